@@ -1,0 +1,5 @@
+"""`python -m tfwatchd`."""
+
+from tfwatchd.cli.main import main
+
+raise SystemExit(main())

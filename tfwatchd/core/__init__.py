@@ -1,0 +1,1 @@
+"""The rules: frames in, alerts out. No I/O and no clock."""

@@ -1,0 +1,197 @@
+"""One tick's facts. Counters are raw, and a field that is added must have a default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from tfwatchd.core.missing import UNREAD, Missing, Reading
+
+
+class Role(StrEnum):
+    LOSS = "loss"
+    GRADIENT_NORM = "gradient_norm"
+    ACCURACY = "accuracy"
+    LEARNING_RATE = "learning_rate"
+    QUEUE_FILL = "queue_fill"
+    STEP_RATE = "step_rate"
+    DATA_SECONDS = "data_seconds"
+    STEP_SECONDS = "step_seconds"
+    INPUT_WAIT_PERCENT = "input_wait_percent"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Meaning:
+    role: Role = Role.OTHER
+    evaluation: bool = False
+    counts_samples: bool = False  # its step is a number of samples or tokens
+    queue_rank: int = 0  # higher is nearer the model; 0 says nothing about the model's input
+
+
+class Point(NamedTuple):
+    wall_time: float
+    step: int
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """What one file gained for one tag since the last frame. Dense points are thinned."""
+
+    tag: str
+    file: str
+    meaning: Meaning
+    points: tuple[Point, ...]
+    steps_logged: int  # changes of step between the first and the last point, before thinning
+
+
+@dataclass(frozen=True, slots=True)
+class RunReading:
+    path: str
+    files: tuple[str, ...] = ()
+    series: tuple[Series, ...] | Missing = ()
+    remote: bool = False  # its newest file names another host
+    graph_has_queue: bool = False
+
+
+class Wait(StrEnum):
+    """What a thread is doing, from its state and wait channel."""
+
+    RUNNING = "running"
+    LOCK = "lock"  # a futex, pipe, socket or child: something that another thread or process must do
+    TIMER = "timer"
+    STORAGE = "storage"
+    STOPPED = "stopped"
+    TRACED = "traced"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadReading:
+    tid: int
+    pid: int
+    wait: Wait
+    cpu_seconds_total: float
+    run_queue_seconds_total: Reading = UNREAD
+
+
+@dataclass(frozen=True, slots=True)
+class CgroupReading:
+    path: str
+    memory_bytes: Reading = UNREAD
+    memory_limit_bytes: Reading = UNREAD  # the lowest of its own and its ancestors'
+    swap_bytes: Reading = UNREAD
+    swap_in_bytes_total: Reading = UNREAD
+    swap_out_bytes_total: Reading = UNREAD
+    oom_kills_total: Reading = UNREAD
+    cpu_quota_cores: Reading = UNREAD
+    cpu_periods_total: Reading = UNREAD
+    cpu_throttled_periods_total: Reading = UNREAD
+    pressure_seconds_total: Mapping[str, float] = field(default_factory=dict)
+    frozen: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class JobReading:
+    """A writer and its descendants. Totals include the children that it has reaped."""
+
+    key: str
+    pid: int
+    program: str
+    monotonic_seconds: float
+    open_runs: tuple[str, ...]
+    closed_runs: tuple[str, ...]
+    pids: tuple[int, ...]
+    threads: tuple[ThreadReading, ...]
+    cpu_seconds_total: float
+    major_faults_total: float
+    resident_bytes: Reading = UNREAD
+    swap_bytes: Reading = UNREAD
+    read_bytes_total: Reading = UNREAD  # any read call, so network mounts count too
+    written_bytes_total: Reading = UNREAD
+    disk_read_bytes_total: Reading = UNREAD
+    opens_gpu: bool = False  # holds a GPU's device file, whether or not NVML lists it
+    cgroup: CgroupReading | Missing = UNREAD
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    job_key: str
+    wait_status: int | Missing
+
+
+@dataclass(frozen=True, slots=True)
+class HostReading:
+    monotonic_seconds: float
+    cpu_count: Reading = UNREAD
+    cpu_seconds_total: Mapping[str, float] = field(default_factory=dict)  # by mode
+    memory_total_bytes: Reading = UNREAD
+    memory_available_bytes: Reading = UNREAD
+    swap_total_bytes: Reading = UNREAD
+    swap_used_bytes: Reading = UNREAD
+    swap_in_bytes_total: Reading = UNREAD
+    swap_out_bytes_total: Reading = UNREAD
+    major_faults_total: Reading = UNREAD
+    written_back_bytes_total: Reading = UNREAD
+    oom_kills_total: Reading = UNREAD
+    pressure_seconds_total: Mapping[str, float] = field(default_factory=dict)  # by resource
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    pid: int
+    memory_bytes: Reading = UNREAD
+    utilization_ratio: Reading = UNREAD
+
+
+@dataclass(frozen=True, slots=True)
+class GpuReading:
+    index: int
+    uuid: str
+    name: str = ""
+    answered: bool = True
+    fault: str = ""  # NVML's word that the GPU is lost or needs a reset
+    utilization_ratio: Reading = UNREAD
+    memory_utilization_ratio: Reading = UNREAD
+    memory_used_bytes: Reading = UNREAD
+    memory_total_bytes: Reading = UNREAD
+    power_watts: Reading = UNREAD
+    power_limit_watts: Reading = UNREAD
+    temperature_celsius: Reading = UNREAD
+    sm_clock_hertz: Reading = UNREAD
+    memory_clock_hertz: Reading = UNREAD
+    uncorrected_ecc_errors_total: Reading = UNREAD
+    throttled: Mapping[str, bool] = field(default_factory=dict)  # by reason
+    processes: tuple[GpuProcess, ...] | Missing = UNREAD
+    xids: tuple[int, ...] = ()  # since the last frame
+
+
+@dataclass(frozen=True, slots=True)
+class SourceHealth:
+    name: str
+    problem: str = ""  # empty while it works
+    poll_seconds: Reading = UNREAD
+
+
+@dataclass(frozen=True, slots=True)
+class ReaderTotals:
+    events: int = 0
+    damaged_records: int = 0
+    older_files: int = 0  # found, but not followed
+    dropped: Mapping[str, int] = field(default_factory=dict)  # by the cap that left them out
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    wall_time: float
+    monotonic_seconds: float
+    hostname: str
+    boot_id: str = ""
+    runs: tuple[RunReading, ...] = ()
+    jobs: tuple[JobReading, ...] | Missing = ()
+    exits: tuple[Exit, ...] = ()
+    host: HostReading | Missing = UNREAD
+    gpus: tuple[GpuReading, ...] | Missing = UNREAD
+    sources: tuple[SourceHealth, ...] = ()
+    totals: ReaderTotals = ReaderTotals()

@@ -1,0 +1,37 @@
+"""Figures and users' text, made fit to show."""
+
+import zlib
+
+MAX_NAME_LENGTH = 512
+
+
+def clean(text: str) -> str:
+    """Spell out undecodable bytes, control characters and terminal escapes. Cut names stay distinct."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else _escape(char) for char in text)
+    if len(text) > MAX_NAME_LENGTH:
+        text = f"{text[: MAX_NAME_LENGTH - 9]}~{zlib.crc32(text.encode()):08x}"
+    return text
+
+
+def _escape(char: str) -> str:
+    # Python keeps a byte that is not UTF-8 as a lone surrogate.
+    return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{number(count)} {unit}"
+        count /= 1024
+    return f"{number(count)} TiB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

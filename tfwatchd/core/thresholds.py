@@ -1,0 +1,17 @@
+"""The settings that the rules take."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    stall_seconds: float = 30
+    busy_stall_seconds: float = 1800
+    slow_seconds: float = 40
+    recover_seconds: float = 15
+    not_finite_seconds: float = 15
+    blind_seconds: float = 30
+    hold_seconds: float = 900
+    slow_ratio: float = 0.3
+    queue_low_ratio: float = 0.1
+    input_wait_ratio: float = 0.5

@@ -1,0 +1,1 @@
+"""The long-running process: settings, the loop, HTTP and systemd."""

@@ -1,0 +1,1 @@
+"""What the daemon reads. A source reports facts, or why it has none, and judges nothing."""

@@ -1,0 +1,44 @@
+"""What a tag means. Scopes, case and punctuation vary by writer, so tags are matched by their words."""
+
+import re
+
+from tfwatchd.core.frame import Meaning, Role
+
+_QUEUE = re.compile(r"fraction_(over_\d+_)?of_\d+_full(_\d+)?$|(^|/)queue_fill(_ratio)?$")
+_FILE_NAME_QUEUE = re.compile(r"input_producer|filenames?|file_names?")
+_EVALUATION = re.compile(r"(^| )(val|valid|validation|eval|evaluation|test|dev)( |$)")
+_COUNTS_SAMPLES = re.compile(r" (vs|by) (samples|tokens|examples)$")
+_ROLES = (
+    (Role.STEP_RATE, r"(^| )(global step sec|steps per sec(ond)?)$"),
+    (Role.DATA_SECONDS, r"(^| )(data (load(ing)? )?time|time data|data loading( s)?)$"),
+    (Role.STEP_SECONDS, r"^(train )?time$|(^| )((step|batch|iter|iteration) time|time (step|batch)|end to end( s)?)$"),
+    (Role.OTHER, r"loss (scale|scaler|weight|coef|time)|(^| )(best|min) "),  # may be infinite by design
+    (Role.GRADIENT_NORM, r"(^| )(grad|grads|gradient|gradients) ?(2 0 )?norm|(^| )gnorm"),
+    (Role.LOSS, r"loss|cross entropy|(^| )(cost|nll)$"),
+    (Role.ACCURACY, r"accuracy|(^| )acc\d*( |$)"),
+    (Role.LEARNING_RATE, r"learning ?rate|(^| )lr( |$)"),
+)
+_PATTERNS = [(role, re.compile(pattern)) for role, pattern in _ROLES]
+
+
+def meaning_of(tag: str) -> Meaning:
+    lowered = tag.lower()
+    words = " ".join(re.findall(r"[^\W_]+", lowered))
+    evaluation = bool(_EVALUATION.search(words))
+    if _QUEUE.search(lowered):
+        return Meaning(Role.QUEUE_FILL, evaluation, queue_rank=_queue_rank(lowered))
+    # tensorboardX writes "(%)" as "___".
+    if lowered.endswith(("data_loading(%)", "data_loading___")):
+        return Meaning(Role.INPUT_WAIT_PERCENT, evaluation)
+    role = next((role for role, pattern in _PATTERNS if pattern.search(words)), Role.OTHER)
+    return Meaning(role, evaluation, bool(_COUNTS_SAMPLES.search(words)))
+
+
+def _queue_rank(tag: str) -> int:
+    if _FILE_NAME_QUEUE.search(tag):
+        return 0  # empty or full by design
+    if "prefetch_queue" in tag:
+        return 4
+    if "parallel_read" in tag:
+        return 1
+    return 2 if "fraction_over" in tag else 3
