@@ -99,6 +99,7 @@ class JobReading:
     key: str
     pid: int
     program: str
+    started_wall_time: float
     monotonic_seconds: float
     open_runs: tuple[str, ...]
     closed_runs: tuple[str, ...]

@@ -5,12 +5,12 @@ import zlib
 MAX_NAME_LENGTH = 512
 
 
-def clean(text: str) -> str:
+def clean(text: str, max_length: int = MAX_NAME_LENGTH) -> str:
     """Spell out undecodable bytes, control characters and terminal escapes. Cut names stay distinct."""
     if not text.isprintable():
         text = "".join(char if char.isprintable() else _escape(char) for char in text)
-    if len(text) > MAX_NAME_LENGTH:
-        text = f"{text[: MAX_NAME_LENGTH - 9]}~{zlib.crc32(text.encode()):08x}"
+    if len(text) > max_length:
+        text = f"{text[: max_length - 9]}~{zlib.crc32(text.encode()):08x}"
     return text
 
 
@@ -26,7 +26,7 @@ def number(value: float) -> str:
 def size(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
-            return f"{number(count)} {unit}"
+            return f"{count:.0f} B" if unit == "B" else f"{number(count)} {unit}"
         count /= 1024
     return f"{number(count)} TiB"
 
@@ -34,4 +34,6 @@ def size(count: float) -> str:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 2 * 86400 else f"{seconds / 86400:,.0f} days"

@@ -32,10 +32,10 @@ def _build() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="tfwatchd/event.proto", package="tfwatchd", syntax="proto2")
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
-        for name, number, kind in fields:
+        for name, number, declared in fields:
             field = message.field.add(name=name, number=number)
-            field.label = field.LABEL_REPEATED if kind.startswith("*") else field.LABEL_OPTIONAL
-            kind = kind.removeprefix("*")
+            field.label = field.LABEL_REPEATED if declared.startswith("*") else field.LABEL_OPTIONAL
+            kind = declared.removeprefix("*")
             if kind in _MESSAGES:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".tfwatchd.{kind}"
             else:

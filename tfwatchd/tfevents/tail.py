@@ -47,11 +47,11 @@ class _Thinned:
 class Tail:
     def __init__(self, path: str, tag_prefix: str, counts: Counter[str]) -> None:
         self.path = path
+        self.label = clean(path)
         self.size = 0
         self.inode = 0
         self.modified_wall_time = 0.0
         self.last_wall_time: float | None = None  # of the last record
-        self.has_summaries = False
         self.graph_has_queue = False
         self._prefix = tag_prefix
         self._counts = counts
@@ -109,7 +109,7 @@ class Tail:
         self._counts.update(damaged_records=reader.damaged, oversized_records=reader.oversized)
         reader.damaged = reader.oversized = 0
         return [
-            Series(self._tags[tag][0], self.path, self._tags[tag][1], tuple(thinned.points), thinned.steps_logged)
+            Series(self._tags[tag][0], self.label, self._tags[tag][1], tuple(thinned.points), thinned.steps_logged)
             for tag, thinned in gained.items()
         ]
 
@@ -124,7 +124,6 @@ class Tail:
             self.graph_has_queue |= event.graph_has_queue
             if not event.has_summary:
                 continue
-            self.has_summaries = True
             for tag, value in event.scalars or [(ANY_SUMMARY, 0.0)]:
                 point = Point(event.wall_time, event.step, value)
                 if tag in gained:

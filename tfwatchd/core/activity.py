@@ -1,0 +1,167 @@
+"""What a job's processes and GPUs did over a stretch of time: rates, made from two readings."""
+
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from tfwatchd.core.frame import CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
+from tfwatchd.core.missing import UNREAD, Missing, Reading, growth, known, ratio
+
+MAX_THREADS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    seconds: float
+    wall_time: float  # at its end
+    cpu_cores: Reading = UNREAD
+    main_cpu_cores: Reading = UNREAD  # the main thread, which wakes for each step
+    child_cpu_cores: Reading = UNREAD  # missing without child processes
+    run_queue_cores: Reading = UNREAD
+    neighbour_cpu_ratio: Reading = UNREAD  # the share of the host's CPUs that others used
+    throttled_ratio: Reading = UNREAD
+    major_faults_per_second: Reading = UNREAD
+    swap_in_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
+    read_bytes_per_second: Reading = UNREAD
+    written_bytes_per_second: Reading = UNREAD
+    disk_read_bytes_per_second: Reading = UNREAD
+    host_written_back_bytes_per_second: Reading = UNREAD
+    storage_wait_ratio: Reading = UNREAD  # the share of looks with any thread waiting for storage
+    main_timer_ratio: Reading = UNREAD  # the share of looks with the main thread asleep on a timer
+    thread_cpu_cores: Mapping[int, float] = field(default_factory=dict)  # the busiest, by thread id
+    gpu_utilization_ratio: Mapping[int, float] = field(default_factory=dict)  # by GPU index
+
+
+_RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
+
+
+def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
+    pids = set(job.pids)
+    return [gpu for gpu in known(gpus) or () if any(each.pid in pids for each in known(gpu.processes) or ())]
+
+
+def main_wait(job: JobReading) -> Wait:
+    return next((thread.wait for thread in job.threads if thread.tid == job.pid), Wait.UNKNOWN)
+
+
+def between(before: JobReading, after: JobReading, host_before: HostReading | Missing, frame: Frame) -> Activity:
+    seconds = after.monotonic_seconds - before.monotonic_seconds
+
+    def per_second(earlier: Reading, later: Reading) -> Reading:
+        return ratio(growth(earlier, later), seconds)
+
+    def host_rate(counter: Callable[[HostReading], Reading]) -> Reading:
+        if isinstance(host_before, Missing) or isinstance(frame.host, Missing):
+            return UNREAD
+        elapsed = frame.host.monotonic_seconds - host_before.monotonic_seconds
+        return ratio(growth(counter(host_before), counter(frame.host)), elapsed)
+
+    def cgroup_growth(counter: Callable[[CgroupReading], Reading]) -> Reading:
+        if isinstance(before.cgroup, Missing) or isinstance(after.cgroup, Missing):
+            return UNREAD
+        return growth(counter(before.cgroup), counter(after.cgroup))
+
+    earlier = {thread.tid: thread for thread in before.threads}
+    thread_cores: dict[int, float] = {}
+    child_cores = 0.0
+    queued: list[float] = []
+    for thread in after.threads:
+        was = earlier.get(thread.tid)
+        cores = known(per_second(was.cpu_seconds_total if was else 0, thread.cpu_seconds_total))
+        if cores:
+            thread_cores[thread.tid] = cores
+            child_cores += cores if thread.pid != after.pid else 0
+        waited = known(per_second(was.run_queue_seconds_total if was else 0, thread.run_queue_seconds_total))
+        if waited is not None:
+            queued.append(waited)
+
+    cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
+    swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
+    host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
+    return Activity(
+        seconds=seconds,
+        wall_time=frame.wall_time,
+        cpu_cores=cpu_cores,
+        main_cpu_cores=thread_cores.get(after.pid, 0.0) if after.pid in earlier and after.threads else UNREAD,
+        child_cpu_cores=child_cores if len(after.pids) > 1 else Missing("no child processes"),
+        run_queue_cores=sum(queued) if queued else UNREAD,
+        neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host_cores),
+        throttled_ratio=ratio(
+            cgroup_growth(lambda cgroup: cgroup.cpu_throttled_periods_total),
+            cgroup_growth(lambda cgroup: cgroup.cpu_periods_total),
+        ),
+        major_faults_per_second=per_second(before.major_faults_total, after.major_faults_total),
+        swap_in_bytes_per_second=(
+            host_rate(lambda host: host.swap_in_bytes_total) if isinstance(swap_in, Missing) else swap_in
+        ),
+        read_bytes_per_second=per_second(before.read_bytes_total, after.read_bytes_total),
+        written_bytes_per_second=per_second(before.written_bytes_total, after.written_bytes_total),
+        disk_read_bytes_per_second=per_second(before.disk_read_bytes_total, after.disk_read_bytes_total),
+        host_written_back_bytes_per_second=host_rate(lambda host: host.written_back_bytes_total),
+        storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
+        main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
+        thread_cpu_cores=_busiest(thread_cores),
+        gpu_utilization_ratio={
+            gpu.index: share
+            for gpu in gpus_of(after, frame.gpus)
+            if (share := known(_own_utilization(gpu, after))) is not None
+        },
+    )
+
+
+def _busy_seconds(host: HostReading) -> Reading:
+    busy = [seconds for mode, seconds in host.cpu_seconds_total.items() if mode not in ("idle", "iowait")]
+    return sum(busy) if busy else UNREAD
+
+
+def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
+    processes = known(gpu.processes) or ()
+    own = [each.utilization_ratio for each in processes if each.pid in job.pids]
+    if len(own) == len(processes):
+        return gpu.utilization_ratio
+    shares = [share for share in own if not isinstance(share, Missing)]
+    return min(1.0, sum(shares)) if shares else Missing("the GPU is shared")
+
+
+def _busiest(thread_cores: Mapping[int, float]) -> dict[int, float]:
+    return dict(heapq.nlargest(MAX_THREADS, thread_cores.items(), key=lambda item: item[1]))
+
+
+def mean(samples: Sequence[Activity]) -> Activity:
+    """Weighted by time. Each rate is the mean of the samples that have it."""
+    seconds = sum(sample.seconds for sample in samples)
+    rates: dict[str, Any] = {
+        name: _weighted([(getattr(sample, name), sample.seconds) for sample in samples]) for name in _RATES
+    }
+    threads: dict[int, float] = {}
+    for sample in samples:
+        for tid, cores in sample.thread_cpu_cores.items():
+            threads[tid] = threads.get(tid, 0) + cores * sample.seconds / seconds
+    gpus = {
+        index: share
+        for index in sorted({index for sample in samples for index in sample.gpu_utilization_ratio})
+        if not isinstance(
+            share := _weighted([(each.gpu_utilization_ratio.get(index, UNREAD), each.seconds) for each in samples]),
+            Missing,
+        )
+    }
+    wall_time = samples[-1].wall_time
+    return Activity(seconds, wall_time, thread_cpu_cores=_busiest(threads), gpu_utilization_ratio=gpus, **rates)
+
+
+def _weighted(values: list[tuple[Reading, float]]) -> Reading:
+    total = weight = 0.0
+    for value, seconds in values:
+        if not isinstance(value, Missing):
+            total, weight = total + value * seconds, weight + seconds
+    return total / weight if weight else values[-1][0]
+
+
+def latest(samples: Sequence[Activity], seconds: float) -> Sequence[Activity]:
+    """The fewest last samples that cover `seconds`, or all."""
+    start, covered = len(samples), 0.0
+    while start > 0 and covered < seconds:
+        start -= 1
+        covered += samples[start].seconds
+    return samples[start:]

@@ -1,0 +1,22 @@
+"""Somebody stopped or froze the job."""
+
+from tfwatchd.core.activity import main_wait
+from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.frame import Wait
+from tfwatchd.core.missing import known
+
+
+def explain(case: Case) -> Explanation | None:
+    if case.job is None:
+        return None
+    job = case.job.reading
+    if (cgroup := known(job.cgroup)) and cgroup.frozen:
+        figures = f"its cgroup {cgroup.path} is frozen"
+        remedy = "Resume it: docker unpause, scontrol resume or systemctl thaw."
+    elif stopped := sorted({thread.pid for thread in job.threads if thread.wait is Wait.STOPPED}):
+        pid = job.pid if main_wait(job) is Wait.STOPPED else stopped[0]
+        figures = f"process {pid} was stopped by a signal, such as Ctrl-Z"
+        remedy = f"Resume it with fg or kill -CONT {pid}."
+    else:
+        return None
+    return Explanation("suspended", "it is suspended", figures, remedy)

@@ -1,0 +1,72 @@
+"""Turns the troubles that hold now into incidents that open and end."""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal
+
+from tfwatchd.core.frame import Frame
+
+
+class Alert(StrEnum):
+    STALLED = "TrainingStalled"
+    STARVED = "InputStarved"
+    SLOW = "TrainingSlow"
+    DIED = "TrainingDied"
+    NOT_FINITE = "LossNotFinite"
+    GPU_FAULT = "GpuFault"
+    BLIND = "WatcherBlind"
+
+    @property
+    def severity(self) -> str:
+        return "warning" if self in (Alert.STARVED, Alert.SLOW, Alert.BLIND) else "critical"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    alert: Alert
+    subject: str  # the job, run, GPU or source; with the alert, it identifies the trouble
+    cause: str
+    run: str
+    summary: str
+    evidence: str
+    remedy: str
+    labels: tuple[tuple[str, str], ...] = ()  # beyond the usual ones
+
+    @property
+    def key(self) -> str:
+        return f"{self.alert}/{self.subject}"
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """Keeps the finding that opened it: to a receiver, a changed label would be a second alert."""
+
+    id: str
+    finding: Finding
+    host: str
+    started_wall_time: float
+    ended_wall_time: float | None = None
+
+    @property
+    def status(self) -> Literal["firing", "resolved"]:
+        return "firing" if self.ended_wall_time is None else "resolved"
+
+
+def reconcile(
+    before: Mapping[str, Incident], findings: Iterable[Finding], frame: Frame
+) -> tuple[dict[str, Incident], list[Incident]]:
+    """The open incidents, and those that just ended or opened, in that order."""
+    after = {finding.key: before.get(finding.key) or _open(finding, frame) for finding in findings}
+    ended = [
+        replace(incident, ended_wall_time=max(frame.wall_time, incident.started_wall_time))
+        for key, incident in before.items()
+        if key not in after
+    ]
+    return after, ended + [incident for key, incident in after.items() if key not in before]
+
+
+def _open(finding: Finding, frame: Frame) -> Incident:
+    digest = zlib.crc32(f"{frame.hostname}/{finding.key}/{frame.wall_time}".encode(errors="backslashreplace"))
+    return Incident(f"{int(frame.wall_time):x}-{digest:08x}", finding, frame.hostname, frame.wall_time)

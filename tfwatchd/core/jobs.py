@@ -1,0 +1,123 @@
+"""What is remembered of each job: its recent activity, and for how long it has been resting."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from tfwatchd.core import activity, rest
+from tfwatchd.core.activity import Activity
+from tfwatchd.core.frame import Frame, HostReading, JobReading
+from tfwatchd.core.missing import Missing, at_least, at_most
+from tfwatchd.core.runs import Run
+from tfwatchd.core.thresholds import Thresholds
+
+HISTORY_SECONDS = 300
+MAX_SAMPLES = 600
+LULL_RATIO = 0.35
+BUSY_CORES = 0.25
+BUSY_GPU_RATIO = 0.5
+RUN_SILENCE_SECONDS = 60
+MAX_LEARNED_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Streak:
+    """For how long a condition has held, and the longest that it held before it ended by itself."""
+
+    seconds: float = 0
+    longest_seconds: float = 0
+
+    def patience(self, at_least_seconds: float) -> float:
+        return max(at_least_seconds, 1.5 * self.longest_seconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    reading: JobReading
+    host: HostReading | Missing  # at the same time
+    run: str = ""  # the one that speaks for it
+    samples: tuple[Activity, ...] = ()
+    watched_seconds: float = 0
+    busy_seconds: float = 0
+    closed_seconds: float = 0  # since it closed its last log
+    gpu_level: Activity | None = None  # stands in until the log confirms a working level
+    still: Streak = Streak()
+    calm: Streak = Streak()
+    lull: Streak = Streak()
+
+    def recent(self, seconds: float) -> Activity | None:
+        return activity.mean(activity.latest(self.samples, seconds)) if self.samples else None
+
+
+def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
+    if job is None:
+        return Job(reading, frame.host)
+    if reading.monotonic_seconds <= job.reading.monotonic_seconds:
+        return job
+    sample = activity.between(job.reading, reading, job.host, frame)
+    history_seconds = max(HISTORY_SECONDS, thresholds.slow_seconds, thresholds.stall_seconds)
+    return replace(
+        job,
+        reading=reading,
+        host=frame.host,
+        samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], history_seconds)),
+        watched_seconds=job.watched_seconds + sample.seconds,
+        busy_seconds=job.busy_seconds + (sample.seconds if at_least(sample.cpu_cores, BUSY_CORES) else 0),
+        closed_seconds=0 if reading.open_runs else job.closed_seconds + sample.seconds,
+    )
+
+
+def measure_rest(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
+    """Call once for each new sample, after the runs have taken the frame's points."""
+    own = [runs[path] for path in job.reading.open_runs if path in runs]
+    if not own:
+        return replace(job, run=job.run or next(iter(job.reading.closed_runs), ""), still=Streak(), calm=Streak())
+    run = _speaking_run(own, job.run)
+    job = replace(job, run=run.path)
+    if not job.samples:
+        return job
+    usual = run.baseline.level
+    shortest = thresholds.stall_seconds / 3
+    quick = activity.mean(activity.latest(job.samples, shortest))
+    if usual is None and max(quick.gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO:
+        busy = [each for each in job.samples if max(each.gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO]
+        if sum(each.seconds for each in busy) >= thresholds.stall_seconds:
+            job = replace(job, gpu_level=activity.mean(busy))
+
+    def extend(streak: Streak, holds: Callable[[Activity], bool], limit_seconds: float) -> Streak:
+        # The window grows with the streak, so that one burst of a background thread does not end it.
+        seconds = streak.seconds + job.samples[-1].seconds
+        window = quick
+        if streak.seconds:
+            window = activity.mean(activity.latest(job.samples, min(thresholds.stall_seconds, seconds)))
+        seconds = min(seconds if streak.seconds else quick.seconds, max(0.0, limit_seconds)) if holds(window) else 0
+        if seconds >= streak.seconds:
+            return replace(streak, seconds=seconds)
+        return Streak(seconds, min(MAX_LEARNED_SECONDS, max(streak.longest_seconds, streak.seconds)))
+
+    def in_lull(now: Activity) -> bool:
+        level = usual or job.gpu_level
+        return at_most(rest.trainer_ratio(now, level, job.reading), LULL_RATIO) and not rest.is_still(now, level)
+
+    silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in own)
+    healthy = run.baseline.healthy_wall_time
+    return replace(
+        job,
+        still=extend(job.still, lambda now: rest.is_still(now, usual), silence),
+        calm=extend(job.calm, lambda now: rest.is_calm(now, usual), silence),
+        lull=extend(job.lull, in_lull, math.inf if healthy is None else frame.wall_time - healthy),
+    )
+
+
+def _speaking_run(own: list[Run], current: str) -> Run:
+    """The run that last advanced: training before evaluation, and the same one for as long as it keeps up."""
+    newest = max(run.advanced_monotonic_seconds for run in own)
+
+    def standing(run: Run) -> tuple[bool, bool, bool, int, str]:
+        lead = run.progress.lead
+        evaluates = lead is None or lead.meaning.evaluation or "eval" in run.path.rpartition("/")[2]
+        patience = RUN_SILENCE_SECONDS + 2 * max(run.arrival_gaps_seconds, default=0)
+        behind = run.advanced_monotonic_seconds < newest - patience
+        return evaluates, behind, run.path != current, len(run.path), run.path
+
+    return min(own, key=standing)

@@ -1,0 +1,93 @@
+"""How far below its own working level a job is. Rest is never zero: background threads tick on through a hang."""
+
+from tfwatchd.core.activity import Activity
+from tfwatchd.core.frame import JobReading
+from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ratio
+
+# A main thread that does less than this when well is no witness: the job sleeps a lot, or trains in another thread.
+WITNESS_CORES = 0.015
+# A main thread that polls ten times a second stays under this, and one that makes a step a second is above it.
+POLLING_CORES = 0.0015
+# What progress bars, trackers and heartbeats use.
+BACKGROUND_CORES = 0.05
+WORK_BYTES_PER_SECOND = 256 * 1024
+WORK_FAULTS_PER_SECOND = 5
+IDLE_GPU_RATIO = 0.03
+# A GPU that is less used than this when well says nothing by falling.
+WORKING_GPU_RATIO = 0.2
+
+
+def main_is_witness(usual: Activity | None) -> bool:
+    return usual is not None and at_least(usual.main_cpu_cores, WITNESS_CORES)
+
+
+def is_calm(now: Activity, usual: Activity | None) -> bool:
+    """Next to no work of any kind. A job that sleeps through most of each step is calm when well, too."""
+    if _moves_data(now) or any(
+        share > max(IDLE_GPU_RATIO, 0.1 * (usual.gpu_utilization_ratio.get(index, 0) if usual else 0))
+        for index, share in now.gpu_utilization_ratio.items()
+    ):
+        return False
+    if usual is None:
+        return at_most(now.cpu_cores, BACKGROUND_CORES)
+    cores = min(0.25, 0.15 * (known(usual.cpu_cores) or 0))
+    if main_is_witness(usual):
+        main_rests = at_most(ratio(now.main_cpu_cores, usual.main_cpu_cores), 0.1)
+        return main_rests and at_most(now.cpu_cores, max(cores, BACKGROUND_CORES))
+    return at_most(now.cpu_cores, max(cores, WITNESS_CORES))
+
+
+def is_still(now: Activity, usual: Activity | None) -> bool:
+    """Calm, and no step is being made, however slowly. This needs no flush of the log."""
+    if not is_calm(now, usual):
+        return False
+    if usual is None:
+        return at_most(now.main_cpu_cores, POLLING_CORES / 10)
+    if main_is_witness(usual):
+        return at_most(now.main_cpu_cores, POLLING_CORES)
+    main_rests = at_most(now.main_cpu_cores, 0.1 * (known(usual.main_cpu_cores) or 0))
+    return main_rests and at_most(ratio(now.cpu_cores, usual.cpu_cores), 0.15)
+
+
+def _moves_data(now: Activity) -> bool:
+    # A checkpoint's fsync uses no CPU, and its bytes were counted when they were written: only the host sees it drain.
+    draining = at_least(now.host_written_back_bytes_per_second, WORK_BYTES_PER_SECOND)
+    return (
+        at_least(now.read_bytes_per_second, WORK_BYTES_PER_SECOND)
+        or at_least(now.written_bytes_per_second, WORK_BYTES_PER_SECOND)
+        or at_least(now.major_faults_per_second, WORK_FAULTS_PER_SECOND)
+        or (at_least(now.storage_wait_ratio, 0.5) and (draining or at_least(now.disk_read_bytes_per_second, 1)))
+    )
+
+
+def working_gpus(now: Activity, usual: Activity) -> dict[int, tuple[float, float]]:
+    """The usual and present utilization of each GPU that the job works on."""
+    return {
+        index: (share, now.gpu_utilization_ratio[index])
+        for index, share in usual.gpu_utilization_ratio.items()
+        if share >= WORKING_GPU_RATIO and index in now.gpu_utilization_ratio
+    }
+
+
+def trainer_ratio(now: Activity, usual: Activity | None, job: JobReading) -> Reading:
+    """How busy the hardware that trains is, against its usual: the idlest GPU, or else the threads that train."""
+    if usual is None:
+        return Missing("no working level yet")
+    if gpus := working_gpus(now, usual):
+        return min(present / share for share, present in gpus.values())
+    if job.opens_gpu and not now.gpu_utilization_ratio:
+        return Missing("the job's GPU cannot be read")
+    # Loaders that go flat out can hide the trainer's rest in the total. So each thread is compared with
+    # itself, and the answer is the median, weighted by who did the work when the job was well.
+    alive = {thread.tid for thread in job.threads}
+    threads = sorted(
+        (now.thread_cpu_cores.get(tid, 0) / cores, cores)
+        for tid, cores in usual.thread_cpu_cores.items()
+        if tid in alive
+    )
+    remaining = sum(cores for _, cores in threads) / 2
+    for share, cores in threads:
+        remaining -= cores
+        if remaining <= 0:
+            return share
+    return Missing("no thread's CPU time is known")

@@ -1,0 +1,103 @@
+"""What is remembered of each run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tfwatchd.core import baseline, progress
+from tfwatchd.core.activity import Activity
+from tfwatchd.core.baseline import Baseline
+from tfwatchd.core.frame import Frame, RunReading
+from tfwatchd.core.missing import Missing
+from tfwatchd.core.progress import Progress
+from tfwatchd.core.thresholds import Thresholds
+
+MAX_ARRIVALS = 32
+# A slower pace that raised no alert in this many windows was meant.
+ADOPT_WINDOWS = 8
+# Writers hold records back for two minutes, and network file systems for one more.
+FRESH_SECONDS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    wall_time: float
+    pid: int
+    wait_status: int | Missing
+    speaks: bool  # a job with several runs dies once
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    path: str
+    found_monotonic_seconds: float
+    progress: Progress = field(default_factory=Progress)
+    baseline: Baseline = field(default_factory=Baseline)
+    readable: bool = True
+    remote: bool = False
+    graph_has_queue: bool = False
+    advanced_monotonic_seconds: float = -math.inf  # when the last step was made
+    arrived_monotonic_seconds: float = -math.inf  # when we learned of it
+    arrival_gaps_seconds: tuple[float, ...] = ()  # how long the writer has kept us waiting for a step
+    seen_advancing: bool = False
+    ending: Ending | None = None
+
+    def is_fresh(self, frame: Frame) -> bool:
+        """Whether the log alone says that it is being written. A copy has old wall times."""
+        advanced, lead = self.progress.advanced_wall_time, self.progress.lead
+        if advanced is None or lead is None or self.ending or not (self.seen_advancing or self.remote):
+            return False
+        patience = FRESH_SECONDS if math.isinf(lead.gap_seconds) else FRESH_SECONDS + 3 * lead.gap_seconds
+        return frame.wall_time - advanced < patience
+
+
+def update(
+    run: Run | None,
+    reading: RunReading,
+    frame: Frame,
+    samples: Sequence[Activity],
+    in_trouble: bool,
+    thresholds: Thresholds,
+) -> Run:
+    now = frame.monotonic_seconds
+    run = run or Run(reading.path, now)
+    if isinstance(reading.series, Missing):
+        return replace(run, readable=False)
+    facts = (True, reading.remote, reading.graph_has_queue)
+    if not reading.series and facts == (run.readable, run.remote, run.graph_has_queue):
+        return run
+
+    before = run.progress
+    after, segments = progress.extend(before, reading.series, reading.files, thresholds)
+    usual = run.baseline
+    if before.pace and after.pace and (before.pace.tag, before.pace.file) != (after.pace.tag, after.pace.file):
+        usual = Baseline()  # another step axis, or another trial
+    for segment in segments:
+        usual = baseline.learn(usual, segment, samples, in_trouble)
+    # Not on attaching: the rules must first have had their look at the slow stretch.
+    window = ADOPT_WINDOWS * thresholds.slow_seconds
+    settled = len(run.baseline.slow) > 3 and now - run.found_monotonic_seconds >= window
+    if settled and not in_trouble and usual.slow_seconds >= window:
+        usual = baseline.adopt(usual)
+    run = replace(
+        run,
+        progress=after,
+        baseline=usual,
+        readable=True,
+        remote=reading.remote,
+        graph_has_queue=reading.graph_has_queue,
+    )
+    if after.advanced_wall_time is None or after.advanced_wall_time == before.advanced_wall_time:
+        return run
+
+    # A buffered record that arrives during a hang is no sign of life, so a step is dated by its own wall time.
+    age = max(0.0, frame.wall_time - after.advanced_wall_time)
+    run = replace(run, advanced_monotonic_seconds=now - age, arrived_monotonic_seconds=now)
+    if run.ending and after.advanced_wall_time > run.ending.wall_time:
+        run = replace(run, ending=None)
+    if run.found_monotonic_seconds == now:
+        return run
+    waited_since = before.advanced_wall_time or min(series.points[0].wall_time for series in reading.series)
+    gaps = (*run.arrival_gaps_seconds, frame.wall_time - waited_since)[-MAX_ARRIVALS:]
+    same_file = before.pace is None or (after.pace is not None and before.pace.file == after.pace.file)
+    return replace(run, seen_advancing=True, arrival_gaps_seconds=gaps if same_file else ())

@@ -1,0 +1,191 @@
+"""A job advances, but waits for its input, or is well below its usual rate for another reason."""
+
+from dataclasses import dataclass, replace
+
+from tfwatchd.core import causes, evidence, inputs, rest
+from tfwatchd.core.case import Case
+from tfwatchd.core.causes import swapping
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.jobs import LULL_RATIO
+from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ratio
+from tfwatchd.core.progress import Segment, rate_of
+from tfwatchd.core.text import duration, number
+
+# A checkpoint followed by an evaluation makes two slow segments.
+MIN_SLOW_SEGMENTS = 3
+# Without the log's word, wait longer.
+LULL_FACTOR = 1.5
+BUSY_GPU_RATIO = 0.7
+FALLEN_GPU_RATIO = 0.7
+RECOVERED_RATIO = 0.7
+FED_QUEUE_RATIO = 0.5
+FLAT_OUT_CORES = 0.7
+
+
+@dataclass(frozen=True, slots=True)
+class Signs:
+    """What showed the trouble. It is over when these are."""
+
+    slowed: bool = False  # the log's rate fell
+    lull: bool = False  # the GPU, or the threads that train, went idle
+    drained: bool = False
+    waiting: bool = False
+
+
+def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
+    """Only what was logged after `after_wall_time` counts: a late flush must not raise a past trouble again."""
+    limits, progress = case.thresholds, case.run.progress
+    slow = _slow_segments(case, after_wall_time)
+    queues = inputs.queues(progress, limits.slow_seconds, after_wall_time)
+    wait = inputs.wait_ratio(progress, limits.slow_seconds, after_wall_time)
+    low = [queue for queue in queues if queue.fill_ratio <= limits.queue_low_ratio and not queue.rising]
+    signs = Signs(
+        slowed=bool(slow),
+        lull=_in_lull(case),
+        drained=bool(low) and (bool(slow) or len(low) == len(queues)),
+        waiting=at_least(wait, limits.input_wait_ratio),
+    )
+    if not (signs.slowed or signs.lull) and (signs == Signs() or _gpu_is_busy(case)):
+        return None
+
+    rate_ratio = ratio(rate_of(slow), case.run.baseline.steps_per_second)
+    fed = (bool(queues) and queues[0].fill_ratio >= FED_QUEUE_RATIO) or at_most(wait, limits.input_wait_ratio / 4)
+    if signs.drained or signs.waiting or _input_is_blocked(case, fed):
+        alert = Alert.STARVED
+    elif not signs.slowed:
+        alert = Alert.STARVED  # a lull that the log does not yet show, so neither can its queue or its data time
+    elif not fed and _trainer_waits(case):
+        alert = Alert.STARVED
+    elif _is_unplanned(case, rate_ratio):
+        alert = Alert.SLOW
+    else:
+        return None
+
+    figures = [_pace_figures(case, slow, signs)]
+    if queues and (signs.slowed or signs.drained):
+        figures.append(f"the queue {queues[0].tag} is {queues[0].fill_ratio:.0%} full")
+    if not isinstance(wait, Missing) and (signs.slowed or signs.waiting):
+        figures.append(f"{wait:.0%} of each step is spent waiting for data")
+    explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else (), case)
+    return evidence.finding(alert, case, figures, explanation), signs
+
+
+def confirm(case: Case, signs: Signs) -> Signs:
+    """Once the log shows the slowdown, only the log can end it: an evaluation also keeps the GPU busy."""
+    return replace(signs, slowed=True) if len(case.run.baseline.slow) >= MIN_SLOW_SEGMENTS else signs
+
+
+def is_over(case: Case, signs: Signs, since_wall_time: float) -> bool:
+    limits, progress = case.thresholds, case.run.progress
+    rate_is_back = _rate_is_back(case, since_wall_time)
+    if signs.slowed and not rate_is_back:
+        return False
+    if signs.drained:
+        queues = inputs.queues(progress, limits.recover_seconds)
+        if not (rate_is_back and signs.slowed) and not any(
+            queue.fill_ratio > 2 * limits.queue_low_ratio for queue in queues
+        ):
+            return False
+        if queues and all(queue.fill_ratio <= limits.queue_low_ratio and not queue.rising for queue in queues):
+            return False
+    if signs.waiting and at_least(inputs.wait_ratio(progress, limits.recover_seconds), 0.7 * limits.input_wait_ratio):
+        return False
+    if signs.lull and not rate_is_back and case.job and (recent := case.job.recent(limits.recover_seconds)):
+        return at_least(rest.trainer_ratio(recent, case.usual, case.job.reading), RECOVERED_RATIO)
+    return True
+
+
+def _slow_segments(case: Case, after_wall_time: float) -> list[Segment]:
+    slow = [segment for segment in case.run.baseline.slow if segment.start_wall_time >= after_wall_time]
+    lasted = sum(segment.seconds for segment in slow) >= case.thresholds.slow_seconds
+    return slow if lasted and len(slow) >= MIN_SLOW_SEGMENTS else []
+
+
+def _rate_is_back(case: Case, since_wall_time: float) -> bool:
+    pace, usual = case.run.progress.pace, case.run.baseline.steps_per_second
+    if pace is None:
+        return False
+    seconds = 0.0
+    for segment in reversed(pace.segments):
+        # With no usual rate the job has begun another trial, and nothing is left to fall short of.
+        if segment.end_wall_time <= since_wall_time or at_most(ratio(segment.rate, usual), RECOVERED_RATIO):
+            break
+        seconds += segment.seconds
+    return seconds >= case.thresholds.recover_seconds
+
+
+def _in_lull(case: Case) -> bool:
+    """Steps still come, by the main thread's pulse, but the trainer idles. A buffered log may not say so for long."""
+    job, now = case.job, case.now
+    if job is None or job.lull.seconds < job.lull.patience(LULL_FACTOR * case.thresholds.slow_seconds):
+        return False
+    if now is None or not at_most(case.trainer_ratio, LULL_RATIO):
+        return False
+    if swapping.explain(case):
+        return True
+    # No pulse is a shuffle buffer filling; a busy main thread, metrics or rollouts; heavy writing, a checkpoint.
+    return (
+        rest.main_is_witness(case.usual)
+        and at_least(now.main_cpu_cores, rest.POLLING_CORES)
+        and at_most(now.main_cpu_cores, FLAT_OUT_CORES)
+        and not _saves(case)
+        and _trainer_waits(case)
+    )
+
+
+def _saves(case: Case) -> bool:
+    if case.now is None or case.usual is None:
+        return False
+    usual = known(case.usual.written_bytes_per_second) or 0
+    return at_least(case.now.written_bytes_per_second, 2 * usual + 4 * rest.WORK_BYTES_PER_SECOND)
+
+
+def _gpu_is_busy(case: Case) -> bool:
+    """Then a low queue or a long data time is a quirk of how it was measured."""
+    shares = case.now.gpu_utilization_ratio.values() if case.now else ()
+    return min(shares, default=0) >= BUSY_GPU_RATIO
+
+
+def _has_working_gpu(case: Case) -> bool:
+    return bool(case.now and case.usual and rest.working_gpus(case.now, case.usual))
+
+
+def _input_is_blocked(case: Case, fed: bool) -> bool:
+    if _has_working_gpu(case) and not at_most(case.trainer_ratio, FALLEN_GPU_RATIO):
+        return False
+    # A queue whose records are in swap still reads full.
+    return bool(swapping.explain(case) if fed else causes.first(causes.OF_BLOCKED_INPUT, case))
+
+
+def _trainer_waits(case: Case) -> bool:
+    now, usual = case.now, case.usual
+    if now is None or usual is None:
+        return False
+    if _has_working_gpu(case):
+        loaders_rest = at_most(ratio(now.child_cpu_cores, usual.child_cpu_cores), FALLEN_GPU_RATIO)
+        main_is_the_limit = loaders_rest and at_least(now.main_cpu_cores, FLAT_OUT_CORES)
+        return at_most(case.trainer_ratio, FALLEN_GPU_RATIO) and not main_is_the_limit
+    # On a CPU the threads that train also fall behind when they are refused a core, or put to sleep by their own loop.
+    refused = at_least(now.throttled_ratio, 0.5) or (
+        at_least(ratio(now.run_queue_cores, now.cpu_cores), 1) and at_least(now.neighbour_cpu_ratio, 0.6)
+    )
+    return at_most(case.trainer_ratio, LULL_RATIO) and not refused and not at_least(now.main_timer_ratio, 0.5)
+
+
+def _is_unplanned(case: Case, rate_ratio: Reading) -> bool:
+    """Longer sequences or larger images also cut the rate, but then the GPU stays as busy as it was."""
+    if not _has_working_gpu(case):
+        return at_most(rate_ratio, case.thresholds.slow_ratio)
+    return at_most(case.trainer_ratio, FALLEN_GPU_RATIO) or at_most(rate_ratio, case.thresholds.slow_ratio * 2 / 3)
+
+
+def _pace_figures(case: Case, slow: list[Segment], signs: Signs) -> str:
+    usual, rate = known(case.run.baseline.steps_per_second), known(rate_of(slow or case.run.baseline.slow))
+    if usual is not None and rate is not None:
+        lasted = case.run.baseline.slow_seconds
+        return f"{number(usual)} -> {number(rate)} steps/s for {duration(lasted)}"
+    if signs.lull and case.job:
+        share = known(case.trainer_ratio) or 0
+        return f"training has run at {share:.0%} of its usual load for {duration(case.job.lull.seconds)}"
+    rate = known(case.run.progress.steps_per_second)
+    return "" if rate is None else f"{number(rate)} steps/s"

@@ -1,0 +1,89 @@
+"""A live job makes no progress. Silence in the log proves nothing by itself."""
+
+import math
+
+from tfwatchd.core import causes, evidence, rest
+from tfwatchd.core.activity import main_wait
+from tfwatchd.core.case import Case
+from tfwatchd.core.frame import Wait
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.jobs import Job
+from tfwatchd.core.missing import at_least, at_most
+from tfwatchd.core.text import duration
+
+# A log is overdue after this many of its longest recent waits.
+OVERDUE_GAPS = 3
+BUSY_GAPS = 5
+# With no working level to compare, a sleep may be the job's habit: wait this many times longer.
+HABIT_FACTOR = 10
+# A main thread that still ticks may be crawling behind a buffered log, which is the other rules' to find first.
+CRAWL_FACTOR = 3
+
+
+def detect(case: Case) -> Finding | None:
+    job = case.job
+    if job is None or main_wait(job.reading) is Wait.TRACED:
+        return None
+    if _is_quiet(case, job):
+        how = f"at rest for {duration(max(job.still.seconds, job.calm.seconds))}"
+    elif _is_busy_for_too_long(case, job):
+        how = "busy, but for far longer than any pause before"
+    else:
+        return None
+    pace, silence = case.run.progress.pace, case.frame.monotonic_seconds - case.advanced_monotonic_seconds
+    last = f"step {pace.last.step:,} was the last logged, {duration(silence)} ago" if pace else "no step was logged yet"
+    return evidence.finding(Alert.STALLED, case, [how, last], causes.explain(causes.OF_STALLS, case))
+
+
+def is_over(case: Case, since_monotonic_seconds: float, was_calm: bool) -> bool:
+    if case.advanced_monotonic_seconds > since_monotonic_seconds - case.thresholds.stall_seconds / 2:
+        return True
+    # The writer may hold the new steps back for a whole epoch, so working again is enough.
+    job = case.job
+    if job is None or not was_calm or job.calm.seconds:
+        return False
+    recent = job.recent(case.thresholds.recover_seconds)
+    if recent is None or case.frame.monotonic_seconds - since_monotonic_seconds < recent.seconds:
+        return False
+    if case.usual is None:
+        return at_least(recent.cpu_cores, 5 * rest.BACKGROUND_CORES)
+    return at_least(rest.trainer_ratio(recent, case.usual, job.reading), 0.7)
+
+
+def _is_quiet(case: Case, job: Job) -> bool:
+    stall_seconds, usual = case.thresholds.stall_seconds, case.run.baseline.level
+    if job.still.seconds >= stall_seconds and main_wait(job.reading) is Wait.STOPPED:
+        return True  # never a habit
+    if usual is None:
+        patience = stall_seconds if _cannot_be_habit(case, job) else HABIT_FACTOR * stall_seconds
+        return job.still.seconds >= job.still.patience(patience)
+    if job.still.seconds >= job.still.patience(stall_seconds):
+        return True
+    patience = job.calm.patience(CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds)
+    overdue_seconds = OVERDUE_GAPS * max(case.run.arrival_gaps_seconds, default=math.inf)
+    return case.run.readable and job.calm.seconds >= max(patience, overdue_seconds)
+
+
+def _cannot_be_habit(case: Case, job: Job) -> bool:
+    if job.still.seconds < case.thresholds.stall_seconds or case.now is None:
+        return False
+    worked = job.busy_seconds >= case.thresholds.stall_seconds / 2
+    if main_wait(job.reading) is Wait.LOCK:
+        # The job may train lightly in another thread, which only a fall from real work rules out.
+        return worked or at_most(case.now.cpu_cores, rest.POLLING_CORES)
+    lead = case.run.progress.lead
+    silence = case.frame.monotonic_seconds - case.advanced_monotonic_seconds
+    overdue = lead is not None and silence > OVERDUE_GAPS * lead.gap_seconds
+    return (worked or overdue) and at_most(case.now.main_cpu_cores, 0)
+
+
+def _is_busy_for_too_long(case: Case, job: Job) -> bool:
+    run, pace = case.run, case.run.progress.pace
+    if not run.readable or pace is None or not pace.segments:
+        return False
+    # A writer that flushes by count is silent for many gaps on end.
+    longest = max(pace.longest_gap_seconds, *run.arrival_gaps_seconds, 0)
+    if len(run.arrival_gaps_seconds) < 2:
+        longest *= 3
+    silence = min(job.watched_seconds, case.frame.monotonic_seconds - case.arrived_monotonic_seconds)
+    return silence >= max(case.thresholds.busy_stall_seconds, BUSY_GAPS * longest)

@@ -1,0 +1,75 @@
+"""What is remembered of each tag. Steps are kept for each tag, since one run can mix step axes."""
+
+import math
+from dataclasses import dataclass, replace
+
+from tfwatchd.core.frame import Meaning, Point, Role, Series
+
+_KEEPS_HISTORY = (Role.QUEUE_FILL, Role.DATA_SECONDS, Role.STEP_SECONDS, Role.INPUT_WAIT_PERCENT)
+MIN_POINTS = 3
+MAX_POINTS = 512
+# With several files writing one tag at once, such as one for each rank, we stay with one until it falls silent.
+FILE_SILENCE_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    meaning: Meaning
+    file: str
+    first_wall_time: float
+    recent: tuple[Point, ...]
+    advanced_wall_time: float  # when its step last changed
+    gap_seconds: float = math.inf  # usual time between logged steps
+    was_finite: bool = False
+    not_finite_since: Point | None = None
+    not_finite_points: int = 0
+
+    @property
+    def last(self) -> Point:
+        return self.recent[-1]
+
+
+def trailing(points: tuple[Point, ...], seconds: float) -> tuple[Point, ...]:
+    """The fewest last points that span `seconds` and are enough to judge by, or all if there are too few."""
+    start = max(0, len(points) - MIN_POINTS)
+    while start > 0 and points[-1].wall_time - points[start].wall_time < seconds:
+        start -= 1
+    return points[start:]
+
+
+def extend(track: Track | None, series: Series, history_seconds: float) -> Track | None:
+    """None if the series is from another file than the one that this tag is following."""
+    first, last = series.points[0], series.points[-1]
+    if track and track.file != series.file:
+        is_newer = first.wall_time >= track.last.wall_time and series.file > track.file
+        if not is_newer and last.wall_time < track.last.wall_time + FILE_SILENCE_SECONDS:
+            return None
+        track = None
+    earlier = track.recent if track else ()
+    track = track or Track(series.meaning, series.file, first.wall_time, (first,), first.wall_time)
+
+    previous, advanced, was_finite = track.last, track.advanced_wall_time, track.was_finite
+    since, not_finite_points = track.not_finite_since, track.not_finite_points
+    for point in series.points:
+        if point.step != previous.step:
+            advanced = point.wall_time
+        if math.isfinite(point.value):
+            was_finite, since, not_finite_points = True, None, 0
+        else:
+            since, not_finite_points = since or point, not_finite_points + 1
+        previous = point
+
+    gap_seconds = track.gap_seconds
+    if steps_logged := series.steps_logged + (first.step != track.last.step):
+        gap = max(0.0, advanced - track.advanced_wall_time) / steps_logged
+        gap_seconds = gap if math.isinf(gap_seconds) else 0.8 * gap_seconds + 0.2 * gap
+    keeps_history = track.meaning.role in _KEEPS_HISTORY
+    return replace(
+        track,
+        recent=trailing((earlier + series.points)[-MAX_POINTS:], history_seconds) if keeps_history else (last,),
+        advanced_wall_time=advanced,
+        gap_seconds=gap_seconds,
+        was_finite=was_finite,
+        not_finite_since=since,
+        not_finite_points=not_finite_points,
+    )
