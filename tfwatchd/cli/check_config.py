@@ -1,0 +1,17 @@
+"""`tfwatchd check-config`: whether the settings hold."""
+
+import os
+from argparse import Namespace
+
+from tfwatchd.core.text import clean
+from tfwatchd.daemon import settings
+
+
+def main(options: Namespace) -> None:
+    loaded = settings.load(options.config, os.environ, {})
+    settings.check_logdirs(loaded.logdirs)
+    print("The settings are valid.")
+    print(f"logdirs: {', '.join(map(clean, loaded.logdirs)) or 'none'}")
+    print(f"listen: {loaded.listen}")
+    print(f"webhooks: {len(loaded.webhook)}")
+    print(f"interval: {loaded.interval:g} s")

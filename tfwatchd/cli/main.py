@@ -1,0 +1,75 @@
+"""The command line: parses it, and runs one command's file."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tfwatchd import __version__
+from tfwatchd.core.text import clean
+from tfwatchd.daemon.errors import BadSettings, Failed
+
+_EXAMPLES = """\
+examples:
+  tfwatchd run ~/runs --webhook https://alerts.example.org/hook
+  tfwatchd status
+  tfwatchd demo
+"""
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadSettings(f"{message}; see {self.prog} --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tfwatchd",
+        description="Tells you when a training job is stuck or starved, and why.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tfwatchd {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, has_settings: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
+        )
+        if has_settings:
+            added.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+        return added
+
+    run = command("run", "watch training jobs, serve metrics and send alerts")
+    run.add_argument("logdirs", metavar="LOGDIR", nargs="*", help="a folder with TensorBoard logs, at any depth")
+    run.add_argument("--listen", metavar="HOST:PORT", help="where to serve HTTP (default 127.0.0.1:9606)")
+    run.add_argument("--webhook", metavar="URL", action="append", help="where to POST alerts; may be repeated")
+    run.add_argument("--state-dir", metavar="DIR", help="where state belongs; this version stores none")
+    run.add_argument("--interval", metavar="SECONDS", help="the time between two looks (default 3)")
+
+    status = command("status", "show what the running daemon sees")
+    status.add_argument("--listen", metavar="HOST:PORT", help="where the daemon listens (default 127.0.0.1:9606)")
+    status.add_argument("--json", action="store_true", help="print /api/v1/status")
+
+    command("check-config", "check the settings and the log directories, and start nothing")
+    command("demo", "watch a real TensorFlow job run well, starve, recover and hang", has_settings=False)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = _parser().parse_args(arguments)
+        importlib.import_module(f"tfwatchd.cli.{options.command.replace('-', '_')}").main(options)
+        sys.stdout.flush()
+    except Failed as failure:
+        print(f"tfwatchd: {clean(str(failure), max_length=2048)}", file=sys.stderr)
+        return failure.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on its way out
+    return 0

@@ -1,0 +1,17 @@
+"""`tfwatchd run`: the daemon."""
+
+import os
+from argparse import Namespace
+
+from tfwatchd.daemon import logs, settings
+
+
+def main(options: Namespace) -> None:
+    loaded = settings.load(options.config, os.environ, vars(options))
+    # Not those from a file: at boot a mount may come late or hang, and the daemon must start all the same.
+    if options.logdirs:
+        settings.check_logdirs(loaded.logdirs)
+    logs.set_up(loaded.log_level)
+    from tfwatchd.daemon.loop import Daemon  # a mistake above is reported without waiting for this
+
+    Daemon(loaded).run()

@@ -1,0 +1,151 @@
+"""Settings: one TOML file, then TFWATCHD_* variables, then flags."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.daemon import values
+from tfwatchd.daemon.errors import BadSettings
+from tfwatchd.daemon.values import Address
+
+PREFIX = "TFWATCHD_"
+CONFIG_VARIABLE = "TFWATCHD_CONFIG"
+MAX_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    logdirs: tuple[str, ...] = ()
+    listen: Address = Address("127.0.0.1", 9606)  # noqa: RUF009
+    webhook: tuple[str, ...] = field(default=(), repr=False)
+    state_dir: str | None = None
+    interval: float = 3
+    retire_seconds: float = 3600
+    scalars: tuple[str, ...] = ()
+    log_level: str = "info"
+    thresholds: Thresholds = field(default_factory=Thresholds)
+
+
+CHECKS: dict[str, Callable[[object], object]] = {
+    "logdirs": values.several(values.path),
+    "listen": values.address,
+    "webhook": values.several(values.url),
+    "state_dir": values.path,
+    "interval": values.interval,
+    "retire_seconds": values.seconds,
+    "scalars": values.several(values.text),
+    "log_level": values.log_level,
+    **{
+        f"thresholds.{each.name}": values.ratio if each.name.endswith("_ratio") else values.seconds
+        for each in fields(Thresholds)
+    },
+}
+VARIABLES = {PREFIX + key.upper().replace(".", "_"): key for key in CHECKS}
+_SEPARATORS = {"logdirs": os.pathsep, "webhook": None, "scalars": ","}
+# Kubernetes sets these for a Service that is named tfwatchd.
+_SERVICE_LINKS = re.compile(rf"{PREFIX}(\w+_)?(PORT|SERVICE_HOST|SERVICE_PORT)(_\w+)?")
+
+
+class _Given(NamedTuple):
+    key: str
+    value: object
+    where: str
+    folder: str = ""  # that relative paths start from
+
+
+def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> Settings:
+    config = config or environment.get(CONFIG_VARIABLE)
+    given = [*(_from_file(os.path.expanduser(config)) if config else ()), *_from_environment(environment)]
+    given += [
+        _Given(key, value, "LOGDIR" if key == "logdirs" else f"--{key.replace('_', '-')}")
+        for key, value in flags.items()
+        if key in CHECKS and value not in (None, [])
+    ]
+    found: dict[str, Any] = {}
+    for key, value, where, folder in given:
+        try:
+            found[key] = CHECKS[key](value)
+        except ValueError as error:
+            raise BadSettings(f"{where}: {error}") from None
+        if key == "logdirs":
+            found[key] = tuple(os.path.abspath(os.path.join(folder, each)) for each in found[key])
+        elif key == "state_dir":
+            found[key] = os.path.abspath(os.path.join(folder, found[key]))
+    thresholds = Thresholds(**{key.partition(".")[2]: value for key, value in found.items() if "." in key})
+    return Settings(**{key: value for key, value in found.items() if "." not in key}, thresholds=thresholds)
+
+
+def _from_environment(environment: Mapping[str, str]) -> Iterator[_Given]:
+    for name, value in environment.items():
+        if not name.startswith(PREFIX) or name == CONFIG_VARIABLE or _SERVICE_LINKS.fullmatch(name):
+            continue
+        if name not in VARIABLES:
+            raise BadSettings(f"unknown variable {name}{_suggestion(name, [*VARIABLES, CONFIG_VARIABLE], PREFIX)}")
+        key = VARIABLES[name]
+        if value and key in _SEPARATORS:
+            yield _Given(key, [part.strip() for part in value.split(_SEPARATORS[key]) if part.strip()], name)
+        elif value:
+            yield _Given(key, value, name)
+
+
+def _from_file(path: str) -> Iterator[_Given]:
+    text = _read(path)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise BadSettings(f"{path} is not valid TOML: {error}") from None
+    nested = table.pop("thresholds", {})
+    if not isinstance(nested, dict):
+        raise BadSettings(f"{path}: thresholds must be a table: write [thresholds] on a line of its own")
+    for key, value in [*table.items(), *((f"thresholds.{name}", value) for name, value in nested.items())]:
+        name = key.removeprefix("thresholds.")
+        match = re.search(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", text, re.MULTILINE)
+        where = f"{path}, line {text.count(chr(10), 0, match.start()) + 1}" if match else path
+        if key not in CHECKS:
+            if name in CHECKS:
+                raise BadSettings(f"{where}: {name!r} belongs above [thresholds]")
+            raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, CHECKS, 'thresholds.')}")
+        yield _Given(key, value, f"{where}: {key}", os.path.dirname(path))
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadSettings(f"cannot read the settings file {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise BadSettings(f"{path} is over 1 MiB: it cannot be a settings file")
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadSettings(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None
+
+
+def _suggestion(name: str, known: Iterable[str], prefix: str) -> str:
+    """A prefix that names share would make any two look alike."""
+    short = {each.removeprefix(prefix).lower(): each for each in known}
+    nearest = difflib.get_close_matches(name.removeprefix(prefix).lower(), short, n=1)
+    return f"; did you mean {short[nearest[0]]!r}?" if nearest else ""
+
+
+def check_logdirs(logdirs: Iterable[str]) -> None:
+    """A directory may appear later. But if even its parent is missing, the path is more likely a typo."""
+    for path in logdirs:
+        try:
+            os.scandir(path).close()
+        except FileNotFoundError:
+            if not os.path.isdir(parent := os.path.dirname(path)):
+                problem = f"{parent} does not exist; check the path, or create it first"
+                raise BadSettings(f"cannot watch {path}: {problem}") from None
+        except NotADirectoryError:
+            problem = "it is not a directory; name the folder that holds the event files"
+            raise BadSettings(f"cannot watch {path}: {problem}") from None
+        except OSError as error:
+            raise BadSettings(f"cannot watch {path}: {error.strerror}") from None

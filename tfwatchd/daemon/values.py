@@ -1,0 +1,82 @@
+"""Checks one setting's value, as TOML, a variable or a flag gives it. Each raises ValueError with what it expected."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+_UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400}
+LOG_LEVELS = ("debug", "info", "warning", "error")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def url(self, any_host: str = "localhost") -> str:
+        return f"http://{self._replace(host=any_host) if self.host in ('0.0.0.0', '::') else self}"
+
+
+def seconds(value: object) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", str(value).strip())
+    if not match or match[2] not in _UNITS or not 0 < (found := float(match[1]) * _UNITS[match[2]]) < math.inf:
+        raise ValueError(f"expected a time above zero, such as 30, '30s' or '5m', not {value!r}")
+    return found
+
+
+def interval(value: object) -> float:
+    if not 0.05 <= (found := seconds(value)) <= 60:
+        raise ValueError(f"expected 0.05 to 60 seconds, not {value!r}")
+    return found
+
+
+def ratio(value: object) -> float:
+    if not re.fullmatch(r"0?\.\d*[1-9]\d*", str(value).strip()):
+        raise ValueError(f"expected a share between 0 and 1, such as 0.3, not {value!r}")
+    return float(str(value))
+
+
+def address(value: object) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):(\d{1,5})", str(value).strip(), re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"expected HOST:PORT, such as '127.0.0.1:9606', not {value!r}")
+    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError(f"expected text in quotes, not {value!r}")
+    return value
+
+
+def path(value: object) -> str:
+    if re.match(r"[a-z][a-z0-9]+://", text(value)):
+        raise ValueError(f"expected a local or mounted path, not the URL {value!r}")
+    return os.path.expanduser(text(value))
+
+
+def url(value: object) -> str:
+    try:
+        parts = urlsplit(found := text(value).strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    # The value is left out, since the URL is often the secret.
+    if not valid or not re.fullmatch(r"[!-~]+", found):
+        raise ValueError("expected a URL that starts with http:// or https://, with spaces and non-ASCII %-encoded")
+    return found
+
+
+def log_level(value: object) -> str:
+    if str(value).lower() not in LOG_LEVELS:
+        raise ValueError(f"expected one of {', '.join(LOG_LEVELS)}, not {value!r}")
+    return str(value).lower()
+
+
+def several(check: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
+    return lambda value: tuple(dict.fromkeys(map(check, value if isinstance(value, list) else [value])))

@@ -1,0 +1,86 @@
+"""The small text files of /proc and /sys."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from tfwatchd.core.missing import Missing, Reading
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_READ_BYTES = 1 << 16
+
+
+def read(path: str) -> str:
+    """Raises OSError. A third of the cost of open(), which counts at hundreds of files a tick."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        chunks = [os.read(fd, _READ_BYTES)]
+        # The kernel hands long tables over a page at a time, cut at a line's end.
+        while len(chunks[-1]) > 512:
+            chunks.append(os.read(fd, _READ_BYTES))
+        return os.fsdecode(b"".join(chunks))
+    finally:
+        os.close(fd)
+
+
+def read_or_empty(path: str) -> str:
+    try:
+        return read(path)
+    except OSError:
+        return ""
+
+
+def number(path: str) -> Reading:
+    text = read_or_empty(path).strip()
+    return int(text) if text.isdecimal() else Missing(f"{path} holds no number")
+
+
+def table(path: str, *names: str) -> dict[str, int]:
+    """Those of `names` that a file of "name number" lines has."""
+    text, found = "\n" + read_or_empty(path), {}
+    for name in names:
+        if (start := text.find("\n" + name + ("" if name.endswith(":") else " "))) >= 0:
+            value = text[start + len(name) + 1 : start + len(name) + 40].split()[:1]
+            if value and value[0].isdecimal():
+                found[name] = int(value[0])
+    return found
+
+
+def pick(values: Mapping[str, int], *names: str, scale: float = 1) -> Reading:
+    """The first of `names` that is there. Kernels differ, so keys are tested and versions are not."""
+    return next((values[name] * scale for name in names if name in values), Missing(f"the kernel gives no {names[0]}"))
+
+
+def pressure(path_of: Callable[[str], str]) -> dict[str, float]:
+    """Seconds in which some task was held up, by resource."""
+    found = {}
+    for resource in ("cpu", "memory", "io"):
+        if match := re.match(r"some .*total=(\d+)", read_or_empty(path_of(resource))):
+            found[resource] = int(match[1]) / 1e6
+    return found
+
+
+class Mount(NamedTuple):
+    root: str
+    point: str
+    kind: str
+    options: str
+
+
+def mounts(proc: str = "/proc") -> list[Mount]:
+    """Touches none of the file systems, so it is safe while one hangs."""
+    found = []
+    for line in read_or_empty(f"{proc}/self/mountinfo").splitlines():
+        before, _, after = (part.split(" ") for part in line.partition(" - "))
+        if len(before) >= 5 and len(after) >= 3:
+            found.append(Mount(_unescape(before[3]), _unescape(before[4]), after[0], after[2]))
+    return found
+
+
+def _unescape(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+
+
+def is_under(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

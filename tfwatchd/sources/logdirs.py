@@ -1,0 +1,189 @@
+"""Follows the recent event files under the log directories of one mount, and groups them into runs."""
+
+import errno
+import logging
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfwatchd.core.frame import RunReading, Series
+from tfwatchd.core.missing import Missing
+from tfwatchd.core.text import clean
+from tfwatchd.sources.roots import Root
+from tfwatchd.sources.writers import EventFile
+from tfwatchd.tfevents import names
+from tfwatchd.tfevents.names import Origin
+from tfwatchd.tfevents.tail import Tail
+
+log = logging.getLogger(__name__)
+
+MAX_FILES = 2000
+MAX_DISMISSED = 100_000
+FIND_BUDGET_SECONDS = 0.2
+READ_BUDGET_SECONDS = 0.4
+# Time for its writer to be looked for, before an old file is let go.
+GRACE_SECONDS = 20
+QUIET_SECONDS = 300
+QUIET_POLL_SECONDS = 15
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.ELOOP)
+
+
+class LogsReport(NamedTuple):
+    runs: tuple[RunReading, ...] = ()
+    files: tuple[EventFile, ...] = ()
+    counts: Counter[str] = Counter()  # noqa: RUF012
+    older_files: int = 0
+    problem: str = ""
+
+
+@dataclass
+class _File:
+    tail: Tail
+    real_path: str
+    identity: tuple[int, int]
+    run: str
+    origin: Origin
+    modified_wall_time: float
+    found: float
+    polled: float | None = None
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.real_path)
+
+    @property
+    def last_wall_time(self) -> float:
+        return self.modified_wall_time if self.tail.last_wall_time is None else self.tail.last_wall_time
+
+
+class LogDirs:
+    def __init__(self, roots: Iterable[str], hostname: str, retire_seconds: float, wake: Callable[[], None]) -> None:
+        self._roots = [Root(path, wake) for path in roots]
+        self._hostname, self._retire_seconds = hostname, retire_seconds
+        self._files: dict[str, _File] = {}
+        self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
+        self._open_names: frozenset[str] = frozenset()
+        self._counts: Counter[str] = Counter()
+
+    def poll(self, open_names: frozenset[str]) -> LogsReport:
+        """Files with one of `open_names` have a writer, and are followed however old."""
+        if open_names - self._open_names - {file.name for file in self._files.values()}:
+            for root in self._roots:
+                root.walk_soon()
+        self._open_names = open_names
+        problems = self._find()
+        gained = self._read()
+        self._retire()
+
+        by_run: dict[str, list[_File]] = defaultdict(list)
+        for file in sorted(self._files.values(), key=lambda file: file.name):
+            if file.polled is not None:
+                by_run[file.run].append(file)
+        read = [file for files in by_run.values() for file in files]
+        return LogsReport(
+            runs=tuple(_run_reading(run, files, gained) for run, files in by_run.items()),
+            files=tuple(
+                EventFile(f.tail.path, f.real_path, f.tail.inode, f.tail.size, f.run, f.origin, f.last_wall_time)
+                for f in read
+            ),
+            counts=self._counts.copy(),
+            older_files=max(0, sum(root.file_count for root in self._roots) - len(self._files)),
+            problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
+        )
+
+    def close(self) -> None:
+        for root in self._roots:
+            root.close()
+
+    def _find(self) -> list[str]:
+        problems = []
+        paths = {file.identity: path for path, file in self._files.items()}
+        for root in self._roots:
+            try:
+                for path, status in root.find(time.monotonic() + FIND_BUDGET_SECONDS / len(self._roots)):
+                    identity = (status.st_dev, status.st_ino)
+                    # The same file under a second name is a link, unless the first name is gone.
+                    if path in self._files or (identity in paths and os.path.exists(paths[identity])):
+                        continue
+                    if file := self._follow(path, status, root.path):
+                        self._files[path], paths[identity] = file, path
+            except OSError as error:
+                problems.append(clean(f"cannot read {root.path}: {error.strerror}"))
+        return problems
+
+    def _follow(self, path: str, status: os.stat_result, root: str) -> _File | None:
+        name = os.path.basename(path)
+        origin = names.origin(name, self._hostname)
+        if name not in self._open_names:
+            recent = time.time() - status.st_mtime < self._retire_seconds
+            if not (recent or (origin.pid and os.path.exists(f"/proc/{origin.pid}"))):
+                return None
+            if self._dismissed.get(path) == (status.st_size, status.st_ctime):
+                return None
+        self._dismissed.pop(path, None)
+        run, prefix = names.run_of(path, root)
+        tail, identity = Tail(path, prefix, self._counts), (status.st_dev, status.st_ino)
+        return _File(tail, os.path.realpath(path), identity, clean(run), origin, status.st_mtime, time.monotonic())
+
+    def _read(self) -> dict[str, list[Series]]:
+        gained, started = {}, time.monotonic()
+        # Whoever missed the last tick's budget goes first, but a backlog of old files never delays a live one.
+        for file in sorted(
+            self._files.values(),
+            key=lambda file: (file.name not in self._open_names, file.polled or 0, -file.modified_wall_time),
+        ):
+            now = time.monotonic()
+            if now - started >= READ_BUDGET_SECONDS:
+                break
+            quiet = file.name not in self._open_names and time.time() - file.modified_wall_time > QUIET_SECONDS
+            if quiet and file.polled and not file.tail.behind and now - file.polled < QUIET_POLL_SECONDS:
+                continue
+            try:
+                gained[file.tail.path] = file.tail.poll()
+                file.polled, file.modified_wall_time, file.problem = now, file.tail.modified_wall_time, ""
+            except OSError as error:
+                file.problem = clean(f"cannot read {file.tail.path}: {error.strerror}")
+                if error.errno in _GONE:
+                    del self._files[file.tail.path]
+                elif file.polled is None:
+                    if not self._counts["unreadable_files"]:
+                        log.warning("%s; further such files are only counted", file.problem)
+                    self._counts["unreadable_files"] += 1
+                    self._dismiss(file)
+        return gained
+
+    def _retire(self) -> None:
+        idle = [file for file in self._files.values() if file.name not in self._open_names]
+        excess = max(0, len(self._files) - MAX_FILES)
+        self._counts["files"] += excess
+        for position, file in enumerate(sorted(idle, key=lambda file: file.last_wall_time)):
+            old = time.time() - file.modified_wall_time >= self._retire_seconds
+            if position < excess or (old and time.monotonic() - file.found >= GRACE_SECONDS):
+                self._dismiss(file)
+
+    def _dismiss(self, file: _File) -> None:
+        path = file.tail.path
+        del self._files[path]
+        if len(self._dismissed) >= MAX_DISMISSED:
+            del self._dismissed[next(iter(self._dismissed))]
+        try:
+            status = os.stat(path)
+        except OSError:
+            return
+        self._dismissed[path] = (status.st_size, status.st_ctime)
+
+
+def _run_reading(run: str, files: list[_File], gained: dict[str, list[Series]]) -> RunReading:
+    series = tuple(each for file in files for each in gained.get(file.tail.path, ()))
+    newest = files[-1]
+    return RunReading(
+        run,
+        files=tuple(file.tail.label for file in files),
+        series=Missing(newest.problem) if newest.problem and not series else series,
+        remote=newest.origin.wall_time is not None and not newest.origin.local,
+        graph_has_queue=any(file.tail.graph_has_queue for file in files),
+    )

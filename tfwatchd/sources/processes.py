@@ -1,0 +1,148 @@
+"""Processes and threads, from /proc. Never `cmdline`, `environ` or `smaps`: they wait for the job's memory lock."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tfwatchd.core.frame import ThreadReading, Wait
+from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.sources import kernel
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+# Names of wait channels differ between kernels, so they are matched by part.
+_STORAGE_CHANNELS = ("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph", "lustre")
+# A driver's or a freezer's uninterruptible wait has nothing to do with storage.
+_OTHER_UNINTERRUPTIBLE = ("refrigerator", "os_acquire", "nv_", "uvm_", "vfork", "kernel_clone", "futex", "nanosleep")
+
+
+class Stat(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    threads: int
+    start_ticks: int
+    own_cpu_seconds: float
+    children_cpu_seconds: float
+    major_faults: int  # with those of reaped children
+    wait_status: int
+
+    @property
+    def key(self) -> str:
+        """A reused pid is another process."""
+        return f"{self.pid}-{self.start_ticks}"
+
+    @property
+    def ended(self) -> bool:
+        return self.state in "ZX" and self.threads <= 1
+
+    @property
+    def started_wall_time(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start_ticks / TICKS_PER_SECOND
+
+
+def read_stat(pid: int, folder: str = "") -> Stat | None:
+    head, _, tail = kernel.read_or_empty(f"{folder or f'/proc/{pid}'}/stat").rpartition(")")
+    fields = ["", "", "", *tail.split()]  # numbered as in proc(5)
+    if len(fields) < 23:
+        return None
+    return Stat(
+        pid=pid,
+        name=head.partition("(")[2],
+        state=fields[3],
+        parent=int(fields[4]),
+        threads=int(fields[20]),
+        start_ticks=int(fields[22]),
+        own_cpu_seconds=(int(fields[14]) + int(fields[15])) / TICKS_PER_SECOND,
+        children_cpu_seconds=(int(fields[16]) + int(fields[17])) / TICKS_PER_SECOND,
+        major_faults=int(fields[12]) + int(fields[13]),
+        wait_status=int(fields[52]) if len(fields) > 52 else 0,
+    )
+
+
+def cpu_seconds(stat: Stat) -> float:
+    """`stat` counts in hundredths, too coarse for a job that mostly sleeps, so use the process's CPU clock."""
+    try:
+        own = time.clock_gettime(~stat.pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
+    except OSError:
+        own = stat.own_cpu_seconds
+    return own + stat.children_cpu_seconds
+
+
+def total(stats: Iterable[Stat], file: str, *names: str, scale: int = 1) -> list[Reading]:
+    """Each of `names` in /proc/PID/`file`, summed. Missing if the first process does not give it."""
+    tables = [kernel.table(f"/proc/{stat.pid}/{file}", *names) for stat in stats]
+    return [
+        sum(table.get(name, 0) for table in tables) * scale if name in tables[0] else Missing(f"cannot read {file}")
+        for name in names
+    ]
+
+
+def numbered(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdecimal()]
+    except OSError:
+        return []
+
+
+class Family:
+    """Who is whose child. Only new processes are read, so a tick costs one listing of /proc."""
+
+    def __init__(self) -> None:
+        self._parents: dict[int, int] = {}
+        self._children: dict[int, list[int]] = {}
+
+    def refresh(self) -> None:
+        known, self._parents, self._children = self._parents, {}, defaultdict(list)
+        pids = set(numbered("/proc")) - {os.getpid()}
+        for pid in pids:
+            parent = known.get(pid)
+            if parent is None or (parent and parent not in pids):  # new, or orphaned and adopted
+                parent = stat.parent if (stat := read_stat(pid)) else 0
+            self._parents[pid] = parent
+            self._children[parent].append(pid)
+
+    def tree(self, root: Stat) -> list[Stat]:
+        found = [root]
+        for member in found:
+            children = filter(None, map(read_stat, self._children.get(member.pid, ())))
+            found.extend(child for child in children if child.parent == member.pid)
+        return found
+
+
+class Threads:
+    """Reads one job's threads. One that has not run since the last look still waits for the same thing."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[str, ThreadReading]] = {}
+
+    def read(self, threads: Iterable[tuple[int, int]]) -> tuple[ThreadReading, ...]:
+        last, self._last = self._last, {}
+        for pid, tid in threads:
+            folder = f"/proc/{pid}/task/{tid}"
+            schedule = kernel.read_or_empty(f"{folder}/schedstat")
+            counted = bool(schedule) and not schedule.startswith("0 ")
+            if counted and tid in last and last[tid][0] == schedule and last[tid][1].wait is not Wait.RUNNING:
+                self._last[tid] = last[tid]
+            elif (stat := read_stat(tid, folder)) and stat.state not in "ZX":
+                wait = _wait(stat.state, "" if stat.state == "R" else kernel.read_or_empty(f"{folder}/wchan"))
+                reading = ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD)
+                if counted:
+                    running, queued, *_ = schedule.split()
+                    reading = ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9)
+                self._last[tid] = (schedule, reading)
+        return tuple(reading for _, reading in self._last.values())
+
+
+def _wait(state: str, channel: str) -> Wait:
+    if state in "RTt":
+        return {"R": Wait.RUNNING, "T": Wait.STOPPED, "t": Wait.TRACED}[state]
+    if any(part in channel for part in _STORAGE_CHANNELS):
+        return Wait.STORAGE
+    if state == "D":
+        return Wait.UNKNOWN if any(part in channel for part in _OTHER_UNINTERRUPTIBLE) else Wait.STORAGE
+    if channel in ("", "0"):
+        return Wait.UNKNOWN  # another user's process reads 0 rather than fail
+    return Wait.TIMER if "nanosleep" in channel else Wait.LOCK

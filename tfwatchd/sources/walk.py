@@ -1,0 +1,43 @@
+"""Walks a log directory for event files, a little at a time."""
+
+import os
+import stat
+from collections import Counter, deque
+from collections.abc import Iterator
+
+from tfwatchd.tfevents.names import is_event_file
+
+MAX_DEPTH = 24
+_ENTRIES_BETWEEN_PAUSES = 500
+
+
+def walk(top: str, counts: Counter[str]) -> Iterator[tuple[str, os.stat_result] | None]:
+    """Yields None wherever the caller may pause. Symbolic links come last, so a run is named by its real path."""
+    folders, links = deque([(top, 0)]), deque[tuple[str, int]]()
+    seen: set[tuple[int, int]] = set()
+    while folders or links:
+        yield None
+        path, depth = (folders or links).popleft()
+        try:
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and is_event_file(os.path.basename(path)):
+                yield path, status
+            if not stat.S_ISDIR(status.st_mode) or (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            counts["folders"] += 1
+            if depth > MAX_DEPTH:
+                counts["deep_folders"] += 1
+                continue
+            with os.scandir(path) as entries:
+                for position, entry in enumerate(entries, 1):
+                    if entry.is_symlink():
+                        links.append((entry.path, depth + 1))
+                    elif is_event_file(entry.name) or entry.is_dir(follow_symlinks=False):
+                        folders.append((entry.path, depth + 1))
+                    if position % _ENTRIES_BETWEEN_PAUSES == 0:
+                        yield None
+        except PermissionError:
+            counts["unreadable_paths"] += 1
+        except OSError:
+            continue  # deleted meanwhile, or a link to nowhere

@@ -1,0 +1,65 @@
+"""Runs one source on a thread of its own, so that a read that hangs cannot stop the loop."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from tfwatchd.core.missing import UNREAD, Missing, Reading
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+# A source that is late for less than this is slow, not down.
+STUCK_SECONDS = 5
+
+
+class Worker(Generic[T]):
+    """One poll at a time: a stuck one is never doubled, and a late result goes into a later frame."""
+
+    def __init__(self, name: str) -> None:
+        self.problem = "not read yet"
+        self.poll_seconds: Reading = UNREAD
+        self._name = name
+        self._asked: float | None = None
+        self._polls: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[T | Missing] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def ask(self, poll: Callable[[], T]) -> None:
+        if self._asked is None:
+            self._asked = time.monotonic()
+            self._polls.put(poll)
+
+    def take(self, deadline: float) -> T | Missing:
+        assert self._asked is not None
+        # One that missed an earlier deadline is not waited for again.
+        overdue = time.monotonic() - self._asked >= STUCK_SECONDS
+        try:
+            result = self._results.get(timeout=0 if overdue else max(0, deadline - time.monotonic()))
+        except queue.Empty:
+            if overdue:
+                self.problem = f"the {self._name} source does not answer"
+            return Missing(f"the {self._name} source is late")
+        self._asked = None
+        self.problem = result.reason if isinstance(result, Missing) else ""
+        return result
+
+    def _serve(self) -> None:
+        last_failure = ""
+        while True:
+            poll, started = self._polls.get(), time.monotonic()
+            result: T | Missing
+            try:
+                result = poll()
+            except OSError as error:
+                result = Missing(str(error))
+            except Exception as error:
+                result = Missing(f"a bug in tfwatchd: {error!r}")
+                if result.reason != last_failure:
+                    log.exception("the %s source failed", self._name)
+                last_failure = result.reason
+            self.poll_seconds = time.monotonic() - started
+            self._results.put(result)

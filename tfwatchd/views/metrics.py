@@ -1,0 +1,126 @@
+"""The snapshot as Prometheus metrics. A missing reading is no series, never a zero."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from prometheus_client.metrics_core import Metric
+
+from tfwatchd import __version__
+from tfwatchd.core.frame import GpuReading, HostReading, Role, Wait
+from tfwatchd.core.missing import Missing, Reading, known
+from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.views.catalog import HELP
+
+MAX_SCALARS = 50
+MAX_QUEUES = 20
+CAPS = ("files", "jobs", "threads", "tag_values", "oversized_records", "lagging_bytes", "unreadable_files")
+_DEFAULT_ROLES = (Role.LOSS, Role.ACCURACY, Role.LEARNING_RATE)
+
+Sample = tuple[str, Mapping[str, str], Reading | None]
+
+
+def families(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str, int]) -> list[Metric]:
+    found: dict[str, Metric] = {}
+    seen = set()
+    for name, labels, value in _samples(snapshot, scalars, deliveries):
+        # A repeated series would make Prometheus refuse the scrape.
+        if value is None or isinstance(value, Missing) or (series := (name, *labels.items())) in seen:
+            continue
+        seen.add(series)
+        if name not in found:
+            kind = "counter" if name.endswith("_total") else "gauge"
+            found[name] = Metric(f"tfwatchd_{name.removesuffix('_total')}", HELP[name], kind)
+        found[name].add_sample(f"tfwatchd_{name}", dict(labels), value)
+    return list(found.values())
+
+
+def _samples(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str, int]) -> Iterator[Sample]:
+    frame = snapshot.frame
+    for run in snapshot.runs:
+        yield from _run(run, scalars)
+    for job in snapshot.jobs:
+        yield from _job(job)
+    for gpu in known(frame.gpus) or ():
+        yield from _gpu(gpu)
+    if host := known(frame.host):
+        yield from _host(host)
+    for incident in snapshot.incidents:
+        finding = incident.finding
+        labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
+        yield "alert_active", labels, 1
+    for source in frame.sources:
+        yield "source_up", {"source": source.name}, not source.problem
+        yield "source_poll_seconds", {"source": source.name}, source.poll_seconds
+    for cap in CAPS:
+        yield "dropped_total", {"what": cap}, frame.totals.dropped.get(cap, 0)
+    for outcome, count in deliveries.items():
+        yield "webhook_messages_total", {"outcome": outcome}, count
+    yield "events_read_total", {}, frame.totals.events
+    yield "damaged_records_total", {}, frame.totals.damaged_records
+    yield "last_tick_timestamp_seconds", {}, frame.wall_time
+    yield "build_info", {"version": __version__}, 1
+
+
+def chosen_scalars(run: RunView, patterns: Sequence[str]) -> dict[str, float]:
+    """Those asked for by name come first, so that the cap never costs them."""
+    named = [tag for tag in run.tracks if tag and any(fnmatchcase(tag, pattern) for pattern in patterns)]
+    usual = [tag for tag, track in run.tracks.items() if track.meaning.role in _DEFAULT_ROLES]
+    return {tag: run.tracks[tag].last.value for tag in sorted(named) + sorted(usual, key=lambda tag: (len(tag), tag))}
+
+
+def _run(run: RunView, patterns: Sequence[str]) -> Iterator[Sample]:
+    labels = {"run": run.path}
+    yield "run_step", labels, run.step
+    yield "run_steps_per_second", labels, run.steps_per_second
+    yield "run_usual_steps_per_second", labels, run.usual_steps_per_second
+    yield "run_last_step_timestamp_seconds", labels, run.advanced_wall_time
+    yield "run_input_wait_ratio", labels, run.input_wait_ratio
+    for state in RunState:
+        yield "run_state", {**labels, "state": state.value}, state is run.state
+    queues, scalars = list(run.queue_fill_ratios.items()), list(chosen_scalars(run, patterns).items())
+    for queue, fill in queues[:MAX_QUEUES]:
+        yield "run_queue_fill_ratio", {**labels, "queue": queue}, fill
+    for tag, value in scalars[:MAX_SCALARS]:
+        yield "run_scalar", {**labels, "tag": tag}, value
+    yield "run_omitted_tags", labels, len(queues[MAX_QUEUES:]) + len(scalars[MAX_SCALARS:])
+
+
+def _job(view: JobView) -> Iterator[Sample]:
+    job = view.reading
+    labels = {"run": view.run, "pid": str(job.pid)}
+    cgroup = known(job.cgroup)
+    yield "job_info", {**labels, "program": job.program, "cgroup": cgroup.path if cgroup else ""}, 1
+    yield "job_processes", labels, len(job.pids)
+    yield "job_storage_waiting_threads", labels, sum(thread.wait is Wait.STORAGE for thread in job.threads)
+    yield from _fields("job_", job, labels)
+    for index in view.gpus:
+        yield "job_gpu_info", {**labels, "gpu": str(index)}, 1
+    if cgroup:
+        yield from _fields("job_cgroup_", cgroup, labels)
+        for resource, seconds in cgroup.pressure_seconds_total.items():
+            yield "job_cgroup_pressure_seconds_total", {**labels, "resource": resource}, seconds
+
+
+def _gpu(gpu: GpuReading) -> Iterator[Sample]:
+    labels = {"gpu": str(gpu.index), "uuid": gpu.uuid}
+    yield "gpu_info", {**labels, "name": gpu.name}, 1
+    yield "gpu_up", labels, gpu.answered
+    yield "gpu_processes", labels, None if isinstance(gpu.processes, Missing) else len(gpu.processes)
+    for reason, active in gpu.throttled.items():
+        yield "gpu_throttled", {**labels, "reason": reason}, active
+    yield from _fields("gpu_", gpu, labels)
+
+
+def _host(host: HostReading) -> Iterator[Sample]:
+    for mode, seconds in host.cpu_seconds_total.items():
+        yield "host_cpu_seconds_total", {"mode": mode}, seconds
+    for resource, seconds in host.pressure_seconds_total.items():
+        yield "host_pressure_seconds_total", {"resource": resource}, seconds
+    yield from _fields("host_", host, {})
+
+
+def _fields(prefix: str, reading: object, labels: Mapping[str, str]) -> Iterator[Sample]:
+    """Each number in a reading whose name the catalog has."""
+    for name in HELP:
+        if name.startswith(prefix) and isinstance(value := getattr(reading, name[len(prefix) :], None), int | float):
+            yield name, labels, value

@@ -1,0 +1,94 @@
+"""The snapshot as the document of /api/v1/status. Its field names are public."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfwatchd import __version__
+from tfwatchd.core.frame import GpuReading, HostReading
+from tfwatchd.core.incidents import Incident
+from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
+
+_GPU_FIELDS = (
+    *("index", "uuid", "name", "utilization_ratio", "memory_used_bytes", "memory_total_bytes"),
+    *("power_watts", "power_limit_watts", "temperature_celsius"),
+)
+_HOST_FIELDS = ("memory_total_bytes", "memory_available_bytes", "swap_total_bytes", "swap_used_bytes")
+_JOB_FIELDS = ("key", "pid", "program", "resident_bytes", "swap_bytes")
+
+
+def document(snapshot: Snapshot, scalars: Sequence[str]) -> dict[str, Any]:
+    frame, order = snapshot.frame, list(RunState)
+    runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
+    found = {
+        "version": __version__,
+        "hostname": frame.hostname,
+        "time": frame.wall_time,
+        "alerts": [_alert(incident) for incident in snapshot.incidents],
+        "runs": [_run(run, scalars) for run in runs],
+        "older_files": frame.totals.older_files,
+        "jobs": [_job(job) for job in snapshot.jobs],
+        "gpus": [_gpu(gpu) for gpu in known(frame.gpus) or ()],
+        "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
+        "sources": [{"name": each.name, "up": not each.problem, "problem": each.problem} for each in frame.sources],
+    }
+    return {name: _strict(value) for name, value in found.items()}
+
+
+def encode(document: Mapping[str, Any]) -> bytes:
+    return json.dumps(document, allow_nan=False).encode() + b"\n"
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _strict(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_strict(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
+    return None if isinstance(value, Missing) else value
+
+
+def _pick(reading: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(reading, name) for name in names}
+
+
+def _alert(incident: Incident) -> dict[str, Any]:
+    finding = incident.finding
+    return {
+        "id": incident.id,
+        "alert": finding.alert.value,
+        "severity": finding.alert.severity,
+        "started": incident.started_wall_time,
+        **_pick(finding, ("cause", "run", "summary", "evidence")),
+        "advice": finding.remedy,
+    }
+
+
+def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
+    return {
+        "run": run.path,
+        "state": run.state.value,
+        **_pick(run, ("step", "steps_per_second", "usual_steps_per_second", "input_wait_ratio", "job_key")),
+        "last_step_time": run.advanced_wall_time,
+        "queues": run.queue_fill_ratios,
+        "scalars": dict(list(chosen_scalars(run, scalars).items())[:MAX_SCALARS]),
+    }
+
+
+def _job(job: JobView) -> dict[str, Any]:
+    return {
+        **_pick(job.reading, _JOB_FIELDS),
+        "run": job.run,
+        "processes": len(job.reading.pids),
+        "gpus": list(job.gpus),
+        "cpu_cores": job.activity and job.activity.cpu_cores,
+        "major_faults_per_second": job.activity and job.activity.major_faults_per_second,
+    }
+
+
+def _gpu(gpu: GpuReading) -> dict[str, Any]:
+    return {**_pick(gpu, _GPU_FIELDS), "up": gpu.answered}

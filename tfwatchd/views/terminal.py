@@ -1,0 +1,77 @@
+"""The status document as plain text. The answer comes first, and the figures after it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tfwatchd.core.text import clean, duration, number, size
+
+_LIVE = ("running", "starting", "stalled", "starved", "slow")
+
+
+def alert_lines(name: str, summary: str, evidence: str, remedy: str) -> list[str]:
+    return [f"{name}: {summary}", f"  Evidence: {evidence}", f"  Try: {remedy}"]
+
+
+def render(status: Mapping[str, Any]) -> str:
+    # Cleaned again, since whatever listens on that port wrote the document.
+    return "".join(clean(line.rstrip(), max_length=4096) + "\n" for line in _lines(status))
+
+
+def _lines(status: Mapping[str, Any]) -> Iterator[str]:
+    live = sum(run["state"] in _LIVE for run in status["runs"])
+    yield f"{status['hostname']}: {_count(len(status['alerts']), 'alert')}, {_count(live, 'live run')}"
+    for alert in status["alerts"]:
+        name = f"{alert['alert']} for {duration(max(0, status['time'] - alert['started']))}"
+        yield from ["", *alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])]
+    if status["runs"]:
+        yield from ["", *_runs(status)]
+    if status["older_files"]:
+        yield f"Not followed: {_count(status['older_files'], 'older event file')}."
+    yield ""
+    for gpu in status["gpus"]:
+        figures = (
+            f"{_show(gpu['utilization_ratio'], '{:.0%}'.format)} busy,"
+            f" {_show(gpu['memory_used_bytes'], size)} of {_show(gpu['memory_total_bytes'], size)},"
+            f" {_show(gpu['power_watts'], number)} W, {_show(gpu['temperature_celsius'], number)} C"
+        )
+        yield f"GPU {gpu['index']} ({gpu['name']}): {figures if gpu['up'] else 'does not answer'}"
+    if host := status["host"]:
+        memory = f"{_show(host['memory_available_bytes'], size)} of {_show(host['memory_total_bytes'], size)} available"
+        swap = f"{_show(host['swap_used_bytes'], size)} of {_show(host['swap_total_bytes'], size)} swap in use"
+        yield f"Memory: {memory}, {'no swap' if host['swap_total_bytes'] == 0 else swap}"
+    for source in status["sources"]:
+        if not source["up"]:
+            yield f"Cannot see {source['name']}: {source['problem']}"
+
+
+def _runs(status: Mapping[str, Any]) -> Iterator[str]:
+    jobs = {job["key"]: job for job in status["jobs"]}
+    rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "PID", "CORES", "GPU", "RUN"]]
+    for run in status["runs"]:
+        job = jobs.get(run["job_key"], {})
+        rows.append(
+            [
+                run["state"],
+                _show(run["step"], "{:,}".format),
+                _show(run["steps_per_second"], number),
+                _show(run["last_step_time"], lambda when: f"{duration(max(0, status['time'] - when))} ago"),
+                _show(job.get("pid"), str),
+                _show(job.get("cpu_cores"), "{:.1f}".format),
+                ",".join(map(str, job.get("gpus", ()))) or "-",
+                run["run"],
+            ]
+        )
+    # The path comes last, so that neither its length nor its script can break the columns.
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
+    for state, *figures, path in rows:
+        yield "  ".join([state.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), path])
+    if any(run["state"] in _LIVE and run["job_key"] is None for run in status["runs"]):
+        yield "A run with no PID has its writer on another host or out of this user's sight: a hang there is not seen."
+
+
+def _show(value: Any, form: Callable[[Any], str]) -> str:
+    return "-" if value is None else value if isinstance(value, str) else form(value)
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'' if count == 1 else 's'}"
