@@ -27,6 +27,12 @@ def last_queues(progress: Progress) -> dict[str, Track]:
     return {tag: track for tag, track in queues.items() if track.meaning.queue_rank == nearest > 0}
 
 
+def emptiest(progress: Progress) -> Queue | None:
+    """By the last logged value alone."""
+    found = [Queue(tag, max(0.0, track.last.value), False) for tag, track in last_queues(progress).items()]
+    return min(found, key=lambda queue: queue.fill_ratio, default=None)
+
+
 def queues(progress: Progress, seconds: float, after_wall_time: float = -math.inf) -> list[Queue]:
     """Each last queue's upper quartile of fill, so that a dip is not a drain. Emptiest first."""
     found = []

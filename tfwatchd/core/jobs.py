@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from tfwatchd.core import activity, rest
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import Frame, HostReading, JobReading
-from tfwatchd.core.missing import Missing, at_least, at_most
+from tfwatchd.core.missing import Missing, at_least
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
 
 HISTORY_SECONDS = 300
 MAX_SAMPLES = 600
-LULL_RATIO = 0.35
 BUSY_CORES = 0.25
 BUSY_GPU_RATIO = 0.5
 RUN_SILENCE_SECONDS = 60
@@ -95,17 +94,18 @@ def measure_rest(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Th
             return replace(streak, seconds=seconds)
         return Streak(seconds, min(MAX_LEARNED_SECONDS, max(streak.longest_seconds, streak.seconds)))
 
-    def in_lull(now: Activity) -> bool:
-        level = usual or job.gpu_level
-        return at_most(rest.trainer_ratio(now, level, job.reading), LULL_RATIO) and not rest.is_still(now, level)
-
+    level = usual or job.gpu_level
     silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in own)
     healthy = run.baseline.healthy_wall_time
     return replace(
         job,
         still=extend(job.still, lambda now: rest.is_still(now, usual), silence),
         calm=extend(job.calm, lambda now: rest.is_calm(now, usual), silence),
-        lull=extend(job.lull, in_lull, math.inf if healthy is None else frame.wall_time - healthy),
+        lull=extend(
+            job.lull,
+            lambda now: rest.is_crawling(now, level, job.reading),
+            math.inf if healthy is None else frame.wall_time - healthy,
+        ),
     )
 
 

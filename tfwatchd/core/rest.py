@@ -13,6 +13,9 @@ BACKGROUND_CORES = 0.05
 WORK_BYTES_PER_SECOND = 256 * 1024
 WORK_FAULTS_PER_SECOND = 5
 IDLE_GPU_RATIO = 0.03
+LULL_RATIO = 0.35
+# The GIL holds Python to one core, however many threads it has.
+FLAT_OUT_CORES = 0.7
 # A GPU that is less used than this when well says nothing by falling.
 WORKING_GPU_RATIO = 0.2
 
@@ -47,6 +50,27 @@ def is_still(now: Activity, usual: Activity | None) -> bool:
         return at_most(now.main_cpu_cores, POLLING_CORES)
     main_rests = at_most(now.main_cpu_cores, 0.1 * (known(usual.main_cpu_cores) or 0))
     return main_rests and at_most(ratio(now.cpu_cores, usual.cpu_cores), 0.15)
+
+
+def is_crawling(now: Activity, usual: Activity | None, job: JobReading) -> bool:
+    """The trainer idles, yet steps still come, by the main thread's pulse. This too needs no flush of the log."""
+    if usual is None or not at_most(trainer_ratio(now, usual, job), LULL_RATIO):
+        return False
+    if at_least(now.major_faults_per_second, WORK_FAULTS_PER_SECOND):
+        return True  # a job that swaps hard may have no pulse left
+    return has_pulse(now, usual)
+
+
+def has_pulse(now: Activity, usual: Activity | None) -> bool:
+    # None is a shuffle buffer filling. A busy main thread is metrics or rollouts, and heavy writing a checkpoint.
+    if usual is None or not main_is_witness(usual):
+        return False
+    saving = 2 * (known(usual.written_bytes_per_second) or 0) + 4 * WORK_BYTES_PER_SECOND
+    return (
+        at_least(now.main_cpu_cores, POLLING_CORES)
+        and at_most(now.main_cpu_cores, FLAT_OUT_CORES)
+        and not at_least(now.written_bytes_per_second, saving)
+    )
 
 
 def _moves_data(now: Activity) -> bool:

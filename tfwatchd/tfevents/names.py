@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 
 _NAME = re.compile(r"tfevents\.(\d{1,12})\.(.*)", re.DOTALL)
-# HOST can hold dots and digits, and a user's suffix can follow the writer's counter.
-_HOST_AND_PID = re.compile(r"(.+?)\.(\d{1,7})\.\d+(?!\d|\.\d)")
+# After the host: the pid, the writer's counter, and any suffix.
+_PID = re.compile(r"\.(\d{1,7})\.\d")
 _FOLDED = ("train", "validation")
 
 
@@ -27,9 +27,9 @@ def origin(name: str, hostname: str) -> Origin:
     if not match:
         return Origin(None, False, None)
     rest = match[2]
-    local = rest.startswith(hostname) and not rest[len(hostname) :][:1].isalnum()
-    writer = _HOST_AND_PID.match("host" + rest[len(hostname) :]) if local else None
-    return Origin(float(match[1]), local, int(writer[2]) if writer else None)
+    local = f"{rest}.".startswith(f"{hostname}.")
+    writer = _PID.match(rest, len(hostname)) if local else None
+    return Origin(float(match[1]), local, int(writer[1]) if writer else None)
 
 
 def run_of(path: str, root: str) -> tuple[str, str]:

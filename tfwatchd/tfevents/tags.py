@@ -14,7 +14,7 @@ _ROLES = (
     (Role.STEP_SECONDS, r"^(train )?time$|(^| )((step|batch|iter|iteration) time|time (step|batch)|end to end( s)?)$"),
     (Role.OTHER, r"loss (scale|scaler|weight|coef|time)|(^| )(best|min) "),  # may be infinite by design
     (Role.GRADIENT_NORM, r"(^| )(grad|grads|gradient|gradients) ?(2 0 )?norm|(^| )gnorm"),
-    (Role.LOSS, r"loss|cross entropy|(^| )(cost|nll)$"),
+    (Role.LOSS, r"loss(es)?(?![a-z])|(^| )loss|cross entropy|(^| )(cost|nll)$"),
     (Role.ACCURACY, r"accuracy|(^| )acc\d*( |$)"),
     (Role.LEARNING_RATE, r"learning ?rate|(^| )lr( |$)"),
 )

@@ -11,10 +11,9 @@ def explain(case: Case) -> Explanation | None:
     # From outside this is a deadlock. Only the log tells, and a dequeue never waits on a timer.
     if case.job is None or main_wait(case.job.reading) is not Wait.LOCK or deadlock.explain(case) is None:
         return None
-    if queues := inputs.last_queues(case.run.progress):
-        tag, track = min(queues.items(), key=lambda item: item[1].last.value)
-        figures = f"the queue {tag} last read {track.last.value:.0%} full"
-        if track.last.value > case.thresholds.queue_low_ratio:
+    if queue := inputs.emptiest(case.run.progress):
+        figures = f"the queue {queue.tag} last read {queue.fill_ratio:.0%} full"
+        if queue.fill_ratio > case.thresholds.queue_low_ratio:
             figures += " (a hung writer often keeps its last values to itself)"
     elif case.run.graph_has_queue:
         figures = "its graph reads from a queue"

@@ -3,10 +3,9 @@
 from tfwatchd.core import inputs, rest
 from tfwatchd.core.case import Case, Explanation
 from tfwatchd.core.missing import Missing, at_least, known
+from tfwatchd.core.rest import FLAT_OUT_CORES
 from tfwatchd.core.text import number
 
-# The GIL holds Python loaders to one core, however many threads they have.
-FLAT_OUT_CORES = 0.7
 MAX_THROTTLED_RATIO = 0.5
 MAX_NEIGHBOUR_RATIO = 0.6
 
@@ -23,6 +22,9 @@ def explain(case: Case) -> Explanation | None:
     training = 0.0
     if case.usual and not rest.working_gpus(now, case.usual):
         training = (known(case.usual.cpu_cores) or 0) * min(0.5, known(case.trainer_ratio) or 0)
+    elif not case.usual and not now.gpu_utilization_ratio:
+        # With nothing to compare, it shows in the threads: those that wait for input are far from flat out.
+        training = sum(cores for cores in now.thread_cpu_cores.values() if cores < FLAT_OUT_CORES / 3)
     loading = now.cpu_cores - training
     # A loader that is ready to run counts as flat out, but only if it also gets to run.
     if loading < FLAT_OUT_CORES / 2 or loading * (1 + queued / now.cpu_cores) < FLAT_OUT_CORES:

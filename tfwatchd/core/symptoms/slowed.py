@@ -6,9 +6,9 @@ from tfwatchd.core import causes, evidence, inputs, rest
 from tfwatchd.core.case import Case
 from tfwatchd.core.causes import swapping
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.jobs import LULL_RATIO
 from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ratio
 from tfwatchd.core.progress import Segment, rate_of
+from tfwatchd.core.rest import FLAT_OUT_CORES, LULL_RATIO
 from tfwatchd.core.text import duration, number
 
 # A checkpoint followed by an evaluation makes two slow segments.
@@ -19,7 +19,6 @@ BUSY_GPU_RATIO = 0.7
 FALLEN_GPU_RATIO = 0.7
 RECOVERED_RATIO = 0.7
 FED_QUEUE_RATIO = 0.5
-FLAT_OUT_CORES = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +49,9 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
 
     rate_ratio = ratio(rate_of(slow), case.run.baseline.steps_per_second)
     fed = (bool(queues) and queues[0].fill_ratio >= FED_QUEUE_RATIO) or at_most(wait, limits.input_wait_ratio / 4)
-    if signs.drained or signs.waiting or _input_is_blocked(case, fed):
-        alert = Alert.STARVED
-    elif not signs.slowed:
-        alert = Alert.STARVED  # a lull that the log does not yet show, so neither can its queue or its data time
-    elif not fed and _trainer_waits(case):
+    if not signs.slowed:
+        fed = fed and _logged_during_lull(case)  # else the queue and the data time are from before it
+    if signs.drained or signs.waiting or _input_is_blocked(case, fed) or (not fed and _trainer_waits(case)):
         alert = Alert.STARVED
     elif _is_unplanned(case, rate_ratio):
         alert = Alert.SLOW
@@ -62,8 +59,10 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
         return None
 
     figures = [_pace_figures(case, slow, signs)]
-    if queues and (signs.slowed or signs.drained):
-        figures.append(f"the queue {queues[0].tag} is {queues[0].fill_ratio:.0%} full")
+    if signs.drained:
+        figures.append(f"the queue {low[0].tag} is {low[0].fill_ratio:.0%} full")
+    elif emptiest := inputs.emptiest(progress):
+        figures.append(f"the queue {emptiest.tag} last read {emptiest.fill_ratio:.0%} full")
     if not isinstance(wait, Missing) and (signs.slowed or signs.waiting):
         figures.append(f"{wait:.0%} of each step is spent waiting for data")
     explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else (), case)
@@ -115,7 +114,6 @@ def _rate_is_back(case: Case, since_wall_time: float) -> bool:
 
 
 def _in_lull(case: Case) -> bool:
-    """Steps still come, by the main thread's pulse, but the trainer idles. A buffered log may not say so for long."""
     job, now = case.job, case.now
     if job is None or job.lull.seconds < job.lull.patience(LULL_FACTOR * case.thresholds.slow_seconds):
         return False
@@ -123,21 +121,14 @@ def _in_lull(case: Case) -> bool:
         return False
     if swapping.explain(case):
         return True
-    # No pulse is a shuffle buffer filling; a busy main thread, metrics or rollouts; heavy writing, a checkpoint.
-    return (
-        rest.main_is_witness(case.usual)
-        and at_least(now.main_cpu_cores, rest.POLLING_CORES)
-        and at_most(now.main_cpu_cores, FLAT_OUT_CORES)
-        and not _saves(case)
-        and _trainer_waits(case)
-    )
+    # A GPU that shows not even a burst is making no steps: the pulse is a loop that polls.
+    bursts = not _has_working_gpu(case) or max(now.gpu_utilization_ratio.values()) > 0
+    return bursts and rest.has_pulse(now, case.usual) and _trainer_waits(case)
 
 
-def _saves(case: Case) -> bool:
-    if case.now is None or case.usual is None:
-        return False
-    usual = known(case.usual.written_bytes_per_second) or 0
-    return at_least(case.now.written_bytes_per_second, 2 * usual + 4 * rest.WORK_BYTES_PER_SECOND)
+def _logged_during_lull(case: Case) -> bool:
+    silence = case.frame.monotonic_seconds - case.advanced_monotonic_seconds
+    return case.job is not None and silence < case.job.lull.seconds / 2
 
 
 def _gpu_is_busy(case: Case) -> bool:

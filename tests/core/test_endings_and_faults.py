@@ -1,0 +1,128 @@
+import math
+import signal
+
+import pytest
+
+from tests.support.story import RUN, Story
+from tfwatchd.core.frame import Wait
+from tfwatchd.core.missing import UNREAD, Missing
+
+
+def once(alert, cause="unknown"):
+    return [("firing", alert, cause), ("resolved", alert, cause)]
+
+
+@pytest.mark.parametrize(
+    ("wait_status", "words"),
+    [(1 << 8, "exited with status 1"), (signal.SIGSEGV | 0x80, "ended on SIGSEGV"), (137 << 8, "status 137")],
+)
+def test_a_crash_is_reported_at_once_and_held_for_a_quarter_of_an_hour(wait_status, words):
+    story = Story().trains(minutes=2).mark().exits(wait_status).rests(minutes=30)
+    assert story.alerts == once("TrainingDied", "crashed")
+    assert [told.seconds for told in story.told] == [3, 903]
+    assert words in story.told[0].evidence
+    assert story.snapshot.runs[0].state == "died"
+
+
+@pytest.mark.parametrize(
+    ("wait_status", "state"),
+    [
+        (0, "finished"),
+        (signal.SIGINT, "ended"),
+        (signal.SIGTERM, "ended"),
+        (130 << 8, "ended"),
+        (Missing("old"), "ended"),
+    ],
+)
+def test_a_finish_a_requested_stop_and_an_unknown_end_are_no_alert(wait_status, state):
+    story = Story().trains(minutes=2).exits(wait_status).rests(minutes=60)
+    assert (story.alerts, story.snapshot.runs[0].state) == ([], state)
+    assert isinstance(story.snapshot.runs[0].steps_per_second, Missing)
+
+
+@pytest.mark.parametrize(("minutes", "alerts"), [(0.1, 1), (10, 0)])
+def test_a_crash_counts_if_the_log_was_closed_on_the_way_out_but_not_long_before(minutes, alerts):
+    story = Story().trains(minutes=2).rests(minutes=minutes, closed=True).exits(1 << 8)
+    assert len(story.alerts) == alerts
+
+
+def test_the_last_flush_of_a_dead_job_does_not_bring_it_back():
+    story = Story(flush_every=50).trains(minutes=2).exits(1 << 8).flushes().rests(minutes=1)
+    assert story.alerts == [("firing", "TrainingDied", "crashed")]
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_loss_that_stays_not_finite_is_reported_with_its_first_step(value):
+    story = Story().trains(minutes=2).mark().trains(minutes=2, loss=value).trains(minutes=1)
+    assert story.alerts == once("LossNotFinite")
+    assert story.told[0].seconds <= 21
+    assert "before step 726" in story.told[0].remedy
+
+
+def test_the_gradient_norm_alone_shows_a_divergence():
+    story = Story(tags=(("train/grad_norm", 1.0),)).trains(minutes=2)
+    story.trains(minutes=2, loss=0.0, tags=(("train/grad_norm", math.nan),))
+    assert story.alerts == [("firing", "LossNotFinite", "unknown")]
+
+
+def test_overflow_steps_and_a_loss_that_is_nan_by_design_raise_nothing():
+    story = Story(rate=1 / 3, log_every=1, tags=(("grad_norm", 1.0), ("unused_head_loss", math.nan)))
+    story.trains(seconds=36, tags=(("grad_norm", math.inf),)).trains(minutes=2).trains(seconds=6, loss=math.nan)
+    assert story.trains(minutes=2).alerts == []
+
+
+def test_a_loss_that_was_never_finite_is_reported_if_it_is_the_only_one():
+    assert Story(loss=math.nan).trains(minutes=1).alerts == [("firing", "LossNotFinite", "unknown")]
+
+
+def test_a_restart_is_not_blamed_for_its_predecessors_nan():
+    story = Story().trains(minutes=1).trains(minutes=1, loss=math.nan).exits(0).rests(minutes=1)
+    story.restarts(step=0).rests(minutes=2, main_cores=1).trains(minutes=1)
+    assert story.alerts == once("LossNotFinite")
+
+
+def test_a_lost_gpu_is_reported_with_the_run_that_was_on_it_until_it_answers():
+    lost = (("fault", "it has fallen off the bus"), ("answered", False), ("processes", UNREAD))
+    story = Story().trains(minutes=1).trains(minutes=60, gpu=UNREAD, gpu_fields=lost).trains(minutes=1)
+    assert story.alerts == once("GpuFault")
+    assert (story.told[0].run, story.told[0].labels) == (RUN, (("gpu", "0"), ("uuid", "GPU-a")))
+
+
+@pytest.mark.parametrize(
+    ("xid", "alerts"), [(79, once("GpuFault")), (48, once("GpuFault")), (13, []), (31, []), (94, [])]
+)
+def test_only_a_fatal_xid_is_a_fault(xid, alerts):
+    assert (
+        Story().trains(minutes=1).trains(seconds=3, gpu_fields=(("xids", (xid,)),)).trains(minutes=20).alerts == alerts
+    )
+
+
+def test_new_uncorrected_ecc_errors_are_a_fault_and_old_ones_are_not():
+    story = Story(gpu_fields=(("uncorrected_ecc_errors_total", 4),)).trains(minutes=2)
+    assert story.alerts == []
+    story.trains(minutes=20, gpu_fields=(("uncorrected_ecc_errors_total", 6),))
+    assert story.alerts == once("GpuFault")
+    assert "2 new uncorrected ECC errors" in story.told[0].evidence
+
+
+@pytest.mark.parametrize("source", ["logs", "processes", "nvml"])
+def test_a_source_that_stops_answering_is_blindness_and_no_verdict_on_the_job(source):
+    story = Story().trains(minutes=5).trains(seconds=15, down=(source,)).trains(minutes=1)
+    assert story.alerts == []
+    story.trains(minutes=45, down=(source,)).trains(minutes=2)
+    assert story.alerts == once("WatcherBlind")
+    assert story.told[0].labels == (("source", source),)
+
+
+def test_a_source_that_never_worked_is_no_loss():
+    assert Story(gpu=None).trains(minutes=5).alerts == []
+
+
+def test_an_open_stall_outlasts_our_own_blindness():
+    story = Story().trains(minutes=5).rests(minutes=1).rests(seconds=21, down=("processes",)).rests(minutes=1)
+    assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
+
+
+def test_a_hang_is_seen_while_the_log_mount_hangs_too():
+    story = Story().trains(minutes=5).rests(minutes=2, down=("logs",), main_wait=Wait.STORAGE)
+    assert sorted(alert for _, alert, _ in story.alerts) == ["TrainingStalled", "WatcherBlind"]

@@ -1,0 +1,66 @@
+import pytest
+
+from tfwatchd.daemon import settings
+from tfwatchd.daemon.errors import BadSettings
+
+
+def load(tmp_path, text, environment=None, **flags):
+    (tmp_path / "t.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return settings.load(str(tmp_path / "t.toml"), environment or {}, flags)
+
+
+def test_flags_beat_variables_and_variables_beat_the_file(tmp_path):
+    text = 'interval = 1\nlisten = ":1"\nlog_level = "debug"\n[thresholds]\nstall_seconds = 1\nslow_ratio = 0.2'
+    environment = {"TFWATCHD_INTERVAL": "2", "TFWATCHD_LISTEN": "[::1]:2", "TFWATCHD_THRESHOLDS_STALL_SECONDS": "2m"}
+    found = load(tmp_path, text, environment, interval="3", listen=None)
+    assert (found.interval, found.listen, found.log_level) == (3, ("::1", 2), "debug")
+    assert (found.thresholds.stall_seconds, found.thresholds.slow_ratio) == (120, 0.2)
+
+
+def test_paths_are_made_absolute_from_where_they_were_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/a")
+    assert load(tmp_path, 'logdirs = ["~/runs/", "here"]').logdirs == ("/home/a/runs", str(tmp_path / "here"))
+    assert load(tmp_path, "", {"TFWATCHD_LOGDIRS": "/a:/b"}).logdirs == ("/a", "/b")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
+    assert load(tmp_path, 'logdirs = "/训练"\r\ninterval = "5s"\r\n'.encode(encoding)).logdirs == ("/训练",)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\nintervall = 3", "line 2: unknown key 'intervall'; did you mean 'interval'?"),
+        ("stall_seconds = 3", "line 1: unknown key 'stall_seconds'; did you mean 'thresholds.stall_seconds'?"),
+        ("[thresholds]\ninterval = 3", "line 2: 'interval' belongs above [thresholds]"),
+        ("interval = 0", "line 1: interval: expected a time above zero"),
+        ("interval = nan", "expected a time above zero"),
+        ("interval = true", "expected a time above zero"),
+        ("interval = 30s", "is not valid TOML: Expected newline or end of document after a statement (at line 1"),
+        ("listen = 9606", "expected HOST:PORT"),
+        ('listen = "a:70000"', "expected HOST:PORT"),
+        ("logdirs = [1]", "expected text in quotes, not 1"),
+        ('logdirs = "s3://bucket/runs"', "expected a local or mounted path"),
+        ("thresholds = 3", "thresholds must be a table"),
+        ("[thresholds]\nslow_ratio = 30", "line 2: thresholds.slow_ratio: expected a share between 0 and 1"),
+        (b"# a\nlogdirs = '\xe9'", "line 2: this is not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
+    with pytest.raises(BadSettings) as raised:
+        load(tmp_path, text)
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize("url", ["hooks.example/s3cret", "ftp://a/s3cret", "http://a:b/s3cret", "http://a/s3cret b"])
+def test_a_bad_url_is_refused_without_being_quoted(tmp_path, url):
+    with pytest.raises(BadSettings, match="--webhook: expected a URL") as raised:
+        load(tmp_path, "", webhook=[url])
+    assert "s3cret" not in str(raised.value)
+
+
+def test_an_unknown_variable_is_an_error_unless_kubernetes_set_it(tmp_path):
+    assert load(tmp_path, "", {"TFWATCHD_PORT_9606_TCP": "x", "TFWATCHD_SERVICE_HOST": "x"}) == settings.Settings()
+    with pytest.raises(BadSettings, match="did you mean 'TFWATCHD_WEBHOOK'"):
+        load(tmp_path, "", {"TFWATCHD_WEBHOOKS": "x"})

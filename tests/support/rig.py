@@ -1,0 +1,134 @@
+"""A real daemon, a receiver and real jobs, each in a process of its own."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.receiver import Receiver
+from tests.support.waiting import wait_for
+
+REPOSITORY = Path(__file__).parents[2]
+TFWATCHD = Path(sys.executable).with_name("tfwatchd")
+QUICK = """
+interval = 0.5
+[thresholds]
+stall_seconds = 6
+slow_seconds = 8
+recover_seconds = 3
+not_finite_seconds = 2
+blind_seconds = 2
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def get(url, **headers):
+    with urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=10) as reply:
+        return reply.read()
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        self.logs = folder / "logs"
+        self.logs.mkdir()
+        self.receiver = Receiver()
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("TFWATCHD_")}
+        self.daemon = self.url = None
+        self._children = []
+
+    def spawn(self, name, command, **options):
+        with (self.folder / f"{name}.log").open("wb") as output:
+            options = {"stdout": output, "stderr": output, "env": self.environment, "cwd": self.folder} | options
+            self._children.append(subprocess.Popen(command, start_new_session=True, **options))
+        return self._children[-1]
+
+    def output(self, name="daemon"):
+        return (self.folder / f"{name}.log").read_text(errors="replace")
+
+    def start_daemon(self, settings=QUICK, logdir=None, program=(TFWATCHD,), seconds=30, **options):
+        (self.folder / "tfwatchd.toml").write_text(settings)
+        flags = ["--config", self.folder / "tfwatchd.toml", "--listen", "127.0.0.1:0", "--webhook", self.receiver.url]
+        self.daemon = self.spawn("daemon", [*program, "run", logdir or self.logs, *flags], **options)
+        self.url = self.wait(lambda: re.search(r"listening on (\S+)", self.output()), seconds)[1]
+
+        def ready():
+            with contextlib.suppress(OSError):
+                return get(f"{self.url}/readyz")
+
+        self.wait(ready, seconds)
+
+    def start_trainer(self, trainer, run="run", prefix=(), python=sys.executable, **plan):
+        """See tests/trainers/harness.py for what a plan holds."""
+        job = Trainer(self.folder / f"{run.replace('/', '_')}.json", self.logs / run, plan)
+        command = [*prefix, python, REPOSITORY / "tests" / "trainers" / f"{trainer}.py", job.plan_file]
+        job.process = self.spawn(job.plan_file.stem, command)
+        return job
+
+    def wait(self, condition, seconds=30):
+        def explain():
+            logs = [f"--- {log.name}\n{self.output(log.stem)[-3000:]}" for log in sorted(self.folder.glob("*.log"))]
+            with contextlib.suppress(OSError, ValueError):
+                logs.append(get(f"{self.url}/").decode())
+            return "\n".join([*logs, str(self.receiver.story)])
+
+        return wait_for(condition, seconds, explain)
+
+    def wait_for_alerts(self, count, seconds=60):
+        self.wait(lambda: len(self.receiver.alerts) >= count, seconds)
+        return self.receiver.alerts[count - 1]
+
+    def watch(self, seconds):
+        """Let the daemon look for this long, to show that it stays quiet."""
+        until = time.time() + seconds
+        self.wait(lambda: self.status()["time"] >= until or time.sleep(0.2), seconds + 30)
+
+    def status(self):
+        return json.loads(get(f"{self.url}/api/v1/status"))
+
+    def metric(self, name, **labels):
+        """None if there is no such series."""
+        for family in text_string_to_metric_families(get(f"{self.url}/metrics").decode()):
+            for sample in family.samples:
+                if sample.name == name and labels.items() <= sample.labels.items():
+                    return sample.value
+        return None
+
+    def run(self, name="run"):
+        return next((run for run in self.status()["runs"] if run["run"] == str(self.logs / name)), {})
+
+    def wait_for_baseline(self, name="run", seconds=120):
+        self.wait(lambda: self.run(name).get("usual_steps_per_second") or time.sleep(0.2), seconds)
+
+    def close(self):
+        for child in self._children:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        self.receiver.close()
+
+
+class Trainer:
+    def __init__(self, plan_file, logdir, plan):
+        self.plan_file, self.logdir, self.process = plan_file, logdir, None
+        self._plan = {"logdir": str(logdir), **plan}
+        self.do()
+
+    def do(self, **changes):
+        """Changes replace the earlier ones, so `do()` makes it well again."""
+        draft = self.plan_file.with_suffix(".draft")
+        draft.write_text(json.dumps(self._plan | changes))
+        os.replace(draft, self.plan_file)

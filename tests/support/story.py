@@ -1,0 +1,213 @@
+"""Tells a job's story in frames. It is healthy by default, so a line names only what differs."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from tfwatchd.core import engine
+from tfwatchd.core.frame import (
+    CgroupReading,
+    Exit,
+    Frame,
+    GpuProcess,
+    GpuReading,
+    HostReading,
+    JobReading,
+    Point,
+    RunReading,
+    Series,
+    SourceHealth,
+    ThreadReading,
+    Wait,
+)
+from tfwatchd.core.missing import UNREAD, Missing
+from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.tfevents.tags import meaning_of
+
+RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
+MIB, GIB = 1 << 20, 1 << 30
+TICK_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Scene:
+    rate: float = 6
+    log_every: int = 6
+    flush_every: int = 1  # logged steps
+    loss: float = 0.5
+    queue: float | None = None
+    tags: tuple = ()  # more (tag, value) pairs
+    gpu: float | Missing | None = 0.95
+    gpu_fields: tuple = ()
+    main_cores: float = 0.3
+    compute_cores: float = 0.5
+    loader_cores: float = 0.2
+    background_cores: float = 0.01
+    main_wait: Wait = Wait.LOCK
+    loader_wait: Wait = Wait.LOCK
+    run_queue_cores: float = 0
+    neighbour_cores: float = 0
+    throttled: float = 0
+    faults: float = 0
+    swap_in: float = 0
+    swapped: float | Missing = 0
+    read: float = 0
+    disk_read: float = 0
+    written: float = 0
+    written_back: float = 0
+    frozen: bool = False
+    linked: bool = True
+    closed: bool = False
+    down: tuple = ()  # sources
+
+
+@dataclass
+class Told:
+    seconds: float  # since the story's mark
+    incident: object
+
+    def __getattr__(self, name):
+        return getattr(self.incident.finding, name)
+
+
+class Story:
+    def __init__(self, thresholds=None, **scene):
+        self.scene, self.thresholds = Scene(**scene), thresholds or Thresholds()
+        self.state, self.snapshot, self.told = engine.State(), None, []
+        self.now = self.marked = 0.0
+        self.wall_offset = 1.8e9
+        self.step, self.generation, self.started = 0.0, 0, self.wall_offset
+        self._counters, self._buffer, self._exits = Counter(), [], ()
+
+    @property
+    def alerts(self):
+        return [(told.incident.status, told.alert, told.cause) for told in self.told]
+
+    def mark(self):
+        self.marked = self.now
+        return self
+
+    def trains(self, minutes=0, seconds=0, **changes):
+        for _ in range(round((60 * minutes + seconds) / TICK_SECONDS)):
+            self._tick(replace(self.scene, **changes))
+        return self
+
+    def crawls(self, share, minutes=0, seconds=0, **changes):
+        """Everything that goes with a step falls with the rate."""
+        scene = self.scene
+        fallen = {
+            name: getattr(scene, name) * share for name in ("rate", "main_cores", "compute_cores", "loader_cores")
+        }
+        gpu = scene.gpu * share if isinstance(scene.gpu, float) else scene.gpu
+        return self.trains(minutes, seconds, **{**fallen, "gpu": gpu, **changes})
+
+    def rests(self, minutes=0, seconds=0, **changes):
+        return self.crawls(0, minutes, seconds, **changes)
+
+    def flushes(self):
+        self._tick(replace(self.scene, rate=0, main_cores=0, compute_cores=0, loader_cores=0, gpu=0, flush_every=1))
+        return self
+
+    def exits(self, wait_status):
+        self._exits = (Exit(f"{PID}-{self.generation}", wait_status),)
+        self.scene = replace(self.scene, linked=False)
+        return self.rests(seconds=TICK_SECONDS)
+
+    def restarts(self, step):
+        self.step, self.generation, self.started = step, self.generation + 1, self.now + self.wall_offset
+        self.scene, self._buffer = replace(self.scene, linked=True), []
+        return self
+
+    def _tick(self, scene):
+        before, self.step = self.step, self.step + scene.rate * TICK_SECONDS
+        for step in range(int(before) + 1, int(self.step) + 1):
+            if step % scene.log_every == 0:
+                tags = {"loss": scene.loss, **dict(scene.tags)} | ({} if scene.queue is None else {QUEUE: scene.queue})
+                self._buffer.append((self.wall_offset + self.now + (step - before) / scene.rate, step, tags))
+        self.now += TICK_SECONDS
+        job = self._job(scene)
+        frame = Frame(
+            wall_time=self.wall_offset + self.now,
+            monotonic_seconds=self.now,
+            hostname="gpu-07",
+            runs=(self._run(scene),),
+            jobs=Missing("late") if "processes" in scene.down else (job,) if scene.linked else (),
+            exits=self._exits,
+            host=self._host(scene),
+            gpus=Missing("no driver") if scene.gpu is None or "nvml" in scene.down else (self._gpu(scene),),
+            sources=tuple(
+                SourceHealth(name, "it hangs" if name in scene.down or (name, scene.gpu) == ("nvml", None) else "")
+                for name in ("logs", "processes", "nvml")
+            ),
+        )
+        self._exits = ()
+        self.state, self.snapshot, transitions = engine.step(self.state, frame, self.thresholds)
+        self.told += [Told(self.now - self.marked, incident) for incident in transitions]
+
+    def _total(self, name, per_second):
+        self._counters[name] += per_second * TICK_SECONDS
+        return self._counters[name]
+
+    def _run(self, scene):
+        files = tuple(f"{RUN}/events.{each}" for each in range(self.generation + 1))
+        if "logs" in scene.down:
+            return RunReading(RUN, files, Missing("late"))
+        points = {}
+        if len(self._buffer) >= scene.flush_every:
+            for wall_time, step, tags in self._buffer:
+                for tag, value in tags.items():
+                    points.setdefault(tag, []).append(Point(wall_time, step, value))
+            self._buffer = []
+        series = (Series(tag, files[-1], meaning_of(tag), tuple(each), len(each) - 1) for tag, each in points.items())
+        return RunReading(RUN, files, tuple(series))
+
+    def _job(self, scene):
+        queued = self._total("queued", scene.run_queue_cores)
+        threads = (
+            ThreadReading(PID, PID, scene.main_wait, self._total("main", scene.main_cores), queued),
+            ThreadReading(PID + 1, PID, Wait.LOCK, self._total("compute", scene.compute_cores), 0),
+            ThreadReading(PID + 2, PID, scene.loader_wait, self._total("loader", scene.loader_cores), 0),
+            ThreadReading(PID + 3, PID, Wait.TIMER, self._total("background", scene.background_cores), 0),
+        )
+        cgroup = CgroupReading(
+            "/jobs/7",
+            memory_limit_bytes=8 * GIB,
+            swap_in_bytes_total=self._total("swap_in", scene.swap_in),
+            cpu_quota_cores=2,
+            cpu_periods_total=self._total("periods", 10),
+            cpu_throttled_periods_total=self._total("throttled", 10 * scene.throttled),
+            frozen=scene.frozen,
+        )
+        return JobReading(
+            key=f"{PID}-{self.generation}",
+            pid=PID,
+            program="python",
+            started_wall_time=self.started,
+            monotonic_seconds=self.now,
+            open_runs=() if scene.closed else (RUN,),
+            closed_runs=(RUN,) if scene.closed else (),
+            pids=(PID,),
+            threads=threads,
+            cpu_seconds_total=sum(thread.cpu_seconds_total for thread in threads),
+            major_faults_total=self._total("faults", scene.faults),
+            swap_bytes=scene.swapped,
+            read_bytes_total=self._total("read", scene.read),
+            written_bytes_total=self._total("written", scene.written),
+            disk_read_bytes_total=self._total("disk_read", scene.disk_read),
+            opens_gpu=scene.gpu is not None,
+            cgroup=cgroup,
+        )
+
+    def _host(self, scene):
+        own = scene.main_cores + scene.compute_cores + scene.loader_cores + scene.background_cores
+        return HostReading(
+            self.now,
+            cpu_count=8,
+            cpu_seconds_total={"user": self._total("host", own + scene.neighbour_cores + 0.01)},
+            memory_total_bytes=64 * GIB,
+            memory_available_bytes=30 * GIB,
+            written_back_bytes_total=self._total("written_back", scene.written_back),
+        )
+
+    def _gpu(self, scene):
+        gpu = GpuReading(0, "GPU-a", "A100", utilization_ratio=scene.gpu, processes=(GpuProcess(PID, GIB, UNREAD),))
+        return replace(gpu, **dict(scene.gpu_fields))

@@ -1,0 +1,26 @@
+"""TF2: a custom loop over tf.data, logged with tf.summary. It writes no queue summaries."""
+
+import harness
+import tensorflow as tf
+
+steps = harness.Steps()
+data = tf.data.Dataset.from_tensors(tf.ones((32, 64))).repeat()
+data = data.map(lambda batch: tf.numpy_function(harness.load, [batch], tf.float32)).prefetch(2)
+weights = tf.Variable(tf.random.normal((64, 64)))
+
+
+@tf.function(autograph=False)
+def train(batch):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.square(batch @ weights - batch))
+    weights.assign_sub(0.001 * tape.gradient(loss, weights))
+    return loss
+
+
+with tf.summary.create_file_writer(steps.logdir).as_default():
+    for step, batch in enumerate(data):
+        loss = train(batch)
+        if step % steps.log_every == 0:
+            tf.summary.scalar("loss", steps.loss(loss), step=step)
+        if not steps.compute():
+            break
