@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from tests.support.rig import TFWATCHD
+
 # Keras has an epoch of half a second, and writes out only every few of them.
 TRAINERS = [
     pytest.param("tf1_queues", {}, "empty_queue", id="tf1"),
@@ -144,4 +146,13 @@ def test_a_stopped_job_is_suspended_and_only_that_job(rig):
     assert rig.receiver.story == [
         ("firing", "TrainingStalled", "suspended"),
         ("resolved", "TrainingStalled", "suspended"),
+    ]
+
+
+def test_the_demo_tells_its_whole_story_and_ends_by_itself(rig):
+    assert rig.spawn("demo", [TFWATCHD, "demo"]).wait(200) == 0, rig.output("demo")
+    assert re.findall(r"receives (\w+) \((\w+)", rig.output("demo")) == [
+        ("InputStarved", "firing"),
+        ("InputStarved", "resolved"),
+        ("TrainingStalled", "firing"),
     ]

@@ -5,12 +5,14 @@ import os
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
 from tests.support import nvml
 from tests.support.waiting import wait_for
 from tfwatchd.core.missing import Missing
 from tfwatchd.sources import gpus as source
+from tfwatchd.sources import processes
 
 
 @pytest.fixture
@@ -104,21 +106,21 @@ def test_a_driver_that_does_not_start_is_named_and_tried_again(driver, gpus, cod
 def test_without_a_driver_no_child_stays(rig):
     rig.start_daemon()
     rig.wait(lambda: "no NVIDIA driver is installed" in rig.output())
-    assert subprocess.run(["pgrep", "-P", str(rig.daemon.pid)], check=False).returncode == 1
+    assert psutil.Process(rig.daemon.pid).children() == []
     assert (rig.metric("tfwatchd_source_up", source="nvml"), rig.metric("tfwatchd_gpu_utilization_ratio")) == (0, None)
 
 
 def test_a_hung_driver_is_blindness_not_an_idle_gpu_and_its_child_dies_with_the_daemon(rig, driver):
     rig.start_daemon()
     rig.wait(lambda: rig.metric("tfwatchd_gpu_utilization_ratio") == 0)
-    child = int(subprocess.check_output(["pgrep", "-P", str(rig.daemon.pid)]))
+    (child,) = psutil.Process(rig.daemon.pid).children()
     driver.set("driver", init_error=nvml.HANG)
 
     assert rig.wait_for_alerts(1)["labels"].items() >= {"alertname": "WatcherBlind", "source": "nvml"}.items()
     assert rig.metric("tfwatchd_gpu_utilization_ratio") is None
     assert rig.metric("tfwatchd_source_up", source="host") == 1
     rig.daemon.kill()
-    wait_for(lambda: subprocess.run(["pgrep", "-f", "nvml_child", "-s", str(child)], check=False).returncode)
+    wait_for(lambda: (stat := processes.read_stat(child.pid)) is None or stat.ended)
 
 
 def test_a_fatal_xid_reaches_the_webhook(rig, driver):

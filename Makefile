@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
+
+.PHONY: demo test lint bench lab test-guest lock tools guest-tools
+
+demo: .venv/demo
+	$(BIN)/tfwatchd demo
+
+# The tests mostly wait for jobs, so more of them run at once than there are cores on a small machine.
+test: .venv/dev tools
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev tools
+	$(BIN)/python -m tests.bench.footprint
+
+lab: .venv/dev tools guest-tools build/tf1/ready
+	$(BIN)/python -m tests.lab $(ARGS)
+
+test-guest: .venv/dev guest-tools
+	$(BIN)/pytest tests/guest $(ARGS)
+
+lock:
+	rm -rf build/lock
+	$(PYTHON) -m venv build/lock
+	build/lock/bin/pip install --quiet 'pip>=25.1'
+	build/lock/bin/pip install --quiet --editable '.[tensorflow]' --group dev
+	build/lock/bin/pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock
+
+tools:
+	@tests/install-tools
+
+guest-tools:
+	@tests/install-tools guest
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tfwatchd needs Python 3.11: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/demo: pyproject.toml requirements.lock | $(BIN)/pip
+	$(PIP) --constraint requirements.lock --editable '.[tensorflow]'
+	touch $@
+
+.venv/dev: .venv/demo
+	$(PIP) 'pip>=25.1'
+	$(PIP) --constraint requirements.lock --group dev
+	touch $@
+
+# TensorFlow 2 takes minutes to import in the guest, and 1.15 needs Python 3.7.
+PYTHON37 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.7*/bin/python) python3.7)
+build/tf1/ready:
+	$(PYTHON37) -m venv build/tf1
+	build/tf1/bin/pip install --quiet --upgrade pip
+	build/tf1/bin/pip install --quiet tensorflow==1.15.5 'protobuf<3.21'
+	touch $@

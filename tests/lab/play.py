@@ -1,0 +1,25 @@
+"""Plays one scenario with one seed, and leaves its frames, logs and truth in a folder: play NAME SEED FOLDER."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.lab import guest, scenarios  # noqa: F401
+from tests.lab.stage import SCENARIOS, Stage
+from tests.support.rig import REPOSITORY
+
+name, seed, out = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+scenario = SCENARIOS[name]
+if scenario.disks is not None and not os.path.ismount(guest.OUT):
+    script = f"cd {REPOSITORY}; TMPDIR=/run {sys.executable} -B -m tests.lab.play {name} {seed} {guest.OUT}"
+    status, output = guest.run(script, out, scenario.disks)
+    sys.exit(status and output)
+with tempfile.TemporaryDirectory(prefix="lab-") as folder:
+    try:
+        Stage(scenario, seed, Path(folder)).play()
+    finally:
+        for pattern in ("*.log", "frames.pickle", "truth.json"):
+            for path in Path(folder).glob(pattern):
+                shutil.copyfile(path, out / path.name)

@@ -1,0 +1,93 @@
+"""Replays recordings through the rules, and holds the alerts against what was really done to each job."""
+
+import contextlib
+import json
+import pickle
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tfwatchd.core import engine
+from tfwatchd.core.thresholds import Thresholds
+
+
+def frames_of(folder):
+    with (folder / "frames.pickle").open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(file)
+
+
+@dataclass
+class Take:
+    scenario: object
+    truth: dict
+    frames: list
+
+    def __post_init__(self):
+        state, self.transitions = engine.State(), []
+        for frame in self.frames:
+            state, _, transitions = engine.step(state, frame, Thresholds())
+            self.transitions += transitions
+        onset = self.truth["onset"] or self.frames[-1].wall_time + 1
+        fired = [each for each in self.transitions if each.status == "firing"]
+        self.false = [each for each in fired if each.started_wall_time < onset]
+        caused = [each for each in fired if each.started_wall_time >= onset]
+        self.hit = next((each for each in caused if each.finding.alert == self.scenario.alert), None)
+        self.extra = [each for each in caused if each is not self.hit]
+        self.seconds = self.hit and self.hit.started_wall_time - onset
+        self.right = bool(self.hit) and self.hit.finding.cause == self.scenario.cause
+        self.resolved = bool(self.hit) and any(
+            each.id == self.hit.id and each.ended_wall_time for each in self.transitions
+        )
+        watched = [frame.wall_time for frame in self.frames if frame.jobs and frame.wall_time < onset]
+        self.healthy_seconds = watched[-1] - watched[0] if watched else 0
+
+    def misses(self):
+        for each in self.false:
+            yield f"false {each.finding.alert} ({each.finding.cause})"
+        for each in self.extra:
+            yield f"also {each.finding.alert} ({each.finding.cause})"
+        if self.scenario.alert and not self.hit:
+            yield "not found"
+        if self.hit and not self.right:
+            yield f"cause {self.hit.finding.cause}, not {self.scenario.cause}"
+        if self.hit and self.seconds > self.scenario.within_seconds:
+            yield f"{self.seconds:.0f} s, over {self.scenario.within_seconds} s"
+        if self.hit and self.truth["mended"] and not self.resolved:
+            yield "not resolved within 45 s of the mend"
+
+
+def _row(name, expected, takes):
+    faults = [take for take in takes if take.scenario.alert]
+    seconds = sorted(round(take.seconds) for take in faults if take.hit)
+    shown = ", ".join(map(str, seconds)) if len(seconds) < 5 else f"median {seconds[len(seconds) // 2]}"
+    found, right = (
+        f"{count}/{len(faults)}" if faults else "" for count in (len(seconds), sum(t.right for t in faults))
+    )
+    healthy = f"{sum(len(take.false) for take in takes)} in {sum(take.healthy_seconds for take in takes) / 60:.0f} min"
+    return f"| {name} | {expected} | {found} | {right} | {shown} | {healthy} |"
+
+
+def report(planned, verbose):
+    """Prints the scorecard as Markdown. Returns 1 if anything was missed."""
+    by_scenario, notes = defaultdict(list), []
+    for scenario, _, folder in planned:
+        if not (folder / "truth.json").exists():
+            notes.append(f"- `{folder.name}`: no recording")
+            continue
+        take = Take(scenario, json.loads((folder / "truth.json").read_text()), list(frames_of(folder)))
+        by_scenario[scenario].append(take)
+        notes += [f"- `{folder.name}`: {miss}" for miss in take.misses()]
+        for each in take.transitions if verbose else ():
+            seconds = (each.ended_wall_time or each.started_wall_time) - (
+                take.truth["onset"] or take.frames[0].wall_time
+            )
+            evidence = each.finding.evidence if each.status == "firing" else ""
+            print(f"{folder.name} {seconds:+.0f} s {each.status} {each.finding.alert} {each.finding.cause} {evidence}")
+
+    print("| scenario | expected | found | right cause | seconds to alert | false alarms, in healthy time |")
+    print("|---|---|---|---|---|---|")
+    for scenario, takes in by_scenario.items():
+        print(_row(f"`{scenario.name}`", f"{scenario.alert}, {scenario.cause}" if scenario.alert else "nothing", takes))
+    print(_row("**all**", "", [take for takes in by_scenario.values() for take in takes]))
+    print("\nMisses:" if notes else "\nNo misses.", *notes, sep="\n")
+    return int(bool(notes))
