@@ -37,7 +37,7 @@ journalctl -u tfwatchd -p warning -o cat
 
 
 def test_the_service_becomes_ready_sees_another_users_job_crash_and_stops_cleanly(tmp_path):
-    status, output = guest.run(SCRIPT, tmp_path)
+    status, output = guest.run(SCRIPT, tmp_path, systemd=True)
     assert status == 0, output
     assert "TrainingDied: /home/ada/run crashed. Evidence: process" in output
     assert "Result=success" in output

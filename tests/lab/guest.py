@@ -30,7 +30,17 @@ cp /trial.service /new/etc/systemd/system/
 rm -f /new/.dockerenv /new/etc/fstab /new/etc/machine-id
 echo 0123456789abcdef0123456789abcdef > /new/etc/machine-id
 echo guest > /new/etc/hostname
-exec switch_root /new /lib/systemd/systemd
+[ "$with_systemd" = 1 ] && exec switch_root /new /lib/systemd/systemd
+mount -t proc proc /new/proc
+mount -t sysfs sys /new/sys
+mount -t cgroup2 cgroup2 /new/sys/fs/cgroup
+mount -t devtmpfs dev /new/dev
+mkdir /new/dev/shm
+for folder in run dev/shm; do mount -t tmpfs tmpfs /new/$folder; done
+ip link set lo up
+hostname guest
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+exec switch_root /new /bin/sh -c 'sh -e /mnt/out/script >/mnt/out/output 2>&1; echo $? >/mnt/out/status'
 """
 UNIT = """[Unit]
 Wants=basic.target
@@ -82,7 +92,7 @@ def prepare():
     shutil.rmtree(unpacked)
 
 
-def run(script, out, disk_iops=(0,), cpus=1, seconds=900):
+def run(script, out, disk_iops=(0,), systemd=False, seconds=1200):
     """Runs a shell script as root, with an empty 2 GiB disk (/dev/vda, ...) for each of `disk_iops`; 0 is unthrottled.
 
     Returns its exit status and output.
@@ -90,7 +100,8 @@ def run(script, out, disk_iops=(0,), cpus=1, seconds=900):
     prepare()
     (out / "script").write_text(script if isinstance(script, str) else shlex.join(map(str, script)))
     options = "console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=trial.service systemd.show_status=0"
-    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", str(cpus), "-m", "4096", "-nic", "none"]
+    options += f" with_systemd={systemd:d}"  # it takes most of a minute to start
+    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "SandyBridge,check=off", "-m", "2048", "-nic", "none"]
     command += ["-display", "none", "-serial", f"file:{out / 'console'}", "-no-reboot"]
     command += ["-kernel", CACHE / "kernel", "-initrd", CACHE / "initrd", "-append", options]
     command += ["-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"]

@@ -1,12 +1,11 @@
 """Plays one scenario with one seed, and leaves its frames, logs and truth in a folder: play NAME SEED FOLDER."""
 
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.lab import guest, scenarios  # noqa: F401
+from tests.lab import faults, guest, guest_faults, healthy  # noqa: F401
 from tests.lab.stage import SCENARIOS, Stage
 from tests.support.rig import REPOSITORY
 
@@ -17,9 +16,6 @@ if scenario.disks is not None and not os.path.ismount(guest.OUT):
     status, output = guest.run(script, out, scenario.disks)
     sys.exit(status and output)
 with tempfile.TemporaryDirectory(prefix="lab-") as folder:
-    try:
-        Stage(scenario, seed, Path(folder)).play()
-    finally:
-        for pattern in ("*.log", "frames.pickle", "truth.json"):
-            for path in Path(folder).glob(pattern):
-                shutil.copyfile(path, out / path.name)
+    for kept in ("daemon.log", "run.log", "frames.pickle", "truth.json"):
+        Path(folder, kept).symlink_to(out / kept)
+    Stage(scenario, seed, Path(folder)).play()

@@ -85,6 +85,11 @@ class Stage:
             mend()
             time.sleep(45)
 
+    def from_the_start(self):
+        """For a job that was never well: its trouble begins when it opens its log."""
+        self.rig.wait(lambda: any(self.job.logdir.rglob("*tfevents*")), 300)
+        self.fault(lambda: None)
+
     def plants(self, **changes):
         self.fault(lambda: self.job.do(**changes), mend=self.job.do)
 

@@ -12,8 +12,6 @@ import time
 import urllib.request
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 
@@ -68,6 +66,7 @@ class Rig:
         def ready():
             with contextlib.suppress(OSError):
                 return get(f"{self.url}/readyz")
+            return time.sleep(0.2)
 
         self.wait(ready, seconds)
 
@@ -80,7 +79,9 @@ class Rig:
 
     def wait(self, condition, seconds=30):
         def explain():
-            logs = [f"--- {log.name}\n{self.output(log.stem)[-3000:]}" for log in sorted(self.folder.glob("*.log"))]
+            logs = [
+                f"--- {log.name}\n{self.output(log.stem)[-3000:]}" for log in self.folder.glob("*.log") if log.exists()
+            ]
             with contextlib.suppress(OSError, ValueError):
                 logs.append(get(f"{self.url}/").decode())
             return "\n".join([*logs, str(self.receiver.story)])
@@ -101,6 +102,8 @@ class Rig:
 
     def metric(self, name, **labels):
         """None if there is no such series."""
+        from prometheus_client.parser import text_string_to_metric_families  # slow to import in the guest
+
         for family in text_string_to_metric_families(get(f"{self.url}/metrics").decode()):
             for sample in family.samples:
                 if sample.name == name and labels.items() <= sample.labels.items():
@@ -111,7 +114,7 @@ class Rig:
         return next((run for run in self.status()["runs"] if run["run"] == str(self.logs / name)), {})
 
     def wait_for_baseline(self, name="run", seconds=120):
-        self.wait(lambda: self.run(name).get("usual_steps_per_second") or time.sleep(0.2), seconds)
+        self.wait(lambda: self.run(name).get("usual_steps_per_second") or time.sleep(1), seconds)
 
     def close(self):
         for child in self._children:

@@ -4,8 +4,14 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
   step_seconds   how long a step holds the GPU, or with no GPU just waits, beyond its real computation
   log_every      steps between summaries
   loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; "hang" blocks until the plan changes
-  step           "finish", "crash", "nan", or "hang"
+  step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "spin" (a collective
+                 that never ends), "evaluate", "compile" or "save"
   data_set_mib   a data set held in memory, of which each batch takes `records` at random
+  data_file      or one on disk; with `uncached`, read as a first pass would
+  scratch        a file that each batch writes to
+  leak_kib       memory that each step keeps; `fill_kib` is added to `fill_file`
+  save_seconds   the time between checkpoints
+  overflows      how many first steps have an infinite gradient norm; `grad_norm` is its value after them
 The writers keep their default flushing. This file also runs on Python 3.7, for TensorFlow 1.15.
 """
 
@@ -21,6 +27,7 @@ import time
 
 _INTERVAL = struct.Struct("ddd")
 _RING = 1024
+_RECORD_BYTES = 16384
 
 
 def plan():
@@ -34,25 +41,46 @@ def burn(seconds):
         pass
 
 
-def block_while(key, value):
-    """Waits as a lost message would, but looks at the plan every two seconds."""
+def wait(seconds):
+    """As for a device or a message, not as a timer's sleep."""
+    select.select([], [], [], seconds)
+
+
+def while_plan(key, value, action):
     while plan().get(key) == value:
-        select.select([], [], [], 2)
+        action()
 
 
 _data_set = bytearray(b"x") * (plan().get("data_set_mib", 0) << 20)
+_kept = []
+
+
+def _read_records(now):
+    with open(now["data_file"], "rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        for _ in range(now["records"]):
+            offset = random.randrange(os.fstat(file.fileno()).st_size // _RECORD_BYTES) * _RECORD_BYTES
+            os.pread(file.fileno(), _RECORD_BYTES, offset)
+            if now.get("uncached"):
+                os.posix_fadvise(file.fileno(), offset, _RECORD_BYTES, os.POSIX_FADV_DONTNEED)
 
 
 def load(batch):
     now = plan()
-    for _ in range(now.get("records", 0)):
-        _data_set[random.randrange(len(_data_set))]
+    if "data_file" in now:
+        _read_records(now)
+    elif _data_set:
+        for _ in range(now["records"]):
+            _data_set[random.randrange(len(_data_set))]
+    if "scratch" in now:
+        with open(now["scratch"], "w") as file:
+            file.write("x")
     if now.get("loader") == "heavy":
         burn(now.get("loader_seconds", 0.3))
     elif now.get("loader") == "sleepy":
         time.sleep(now.get("loader_seconds", 0.3))
-    elif now.get("loader") == "hang":
-        block_while("loader", "hang")
+    while_plan("loader", "hang", lambda: wait(2))
+    while_plan("loader", "refill", lambda: (burn(0.05), wait(0.05), _kept.append(bytearray(b"x") * 100_000)))
     return batch
 
 
@@ -80,18 +108,50 @@ class Gpu:
 
 class Steps:
     def __init__(self):
-        self.gpu = Gpu()
+        self.gpu, self._count, self._saved = Gpu(), 0, time.monotonic()
         self.logdir, self.log_every = plan()["logdir"], plan().get("log_every", 1)
 
     def compute(self):
         """The rest of a step, once its batch has come. False when training is to finish."""
         now = plan()
+        self._count += 1
         if now.get("step") == "crash":
             raise RuntimeError("a planted crash")
-        block_while("step", "hang")
+        self._pause(now)
         with self.gpu.busy():
-            select.select([], [], [], now.get("step_seconds", 0.04))  # a wait for the device, not a timer's sleep
+            wait(now.get("step_seconds", 0.04))
+        wait(now.get("idle_seconds", 0))
+        if now.get("leak_kib"):
+            _kept.append(bytearray(b"x") * (now["leak_kib"] << 10))
+        if now.get("fill_kib"):
+            with open(now["fill_file"], "ab") as file:
+                file.write(bytes(now["fill_kib"] << 10))
+        if time.monotonic() - self._saved >= now.get("save_seconds", float("inf")):
+            self._saved = time.monotonic()
+            with open(f"{self.logdir}/model-{self._count}.pt", "wb") as file:
+                file.write(bytes(100_000))
         return now.get("step") != "finish"
+
+    def _pause(self, now):
+        pause = now.get("step")
+        if pause == "hang":
+            while_plan("step", pause, lambda: wait(2))
+        elif pause == "compile":
+            while_plan("step", pause, lambda: (burn(0.05), wait(0.05)))
+        elif pause == "spin":
+            with self.gpu.busy(effort=0.12):
+                while_plan("step", pause, lambda: (burn(0.02), wait(0.08)))
+        elif pause == "evaluate":
+            while plan().get("step") == pause:
+                burn(0.002)
+                with self.gpu.busy(effort=0.7):
+                    wait(now["step_seconds"] / 3)
+        elif pause == "save":
+            with open(f"{self.logdir}/model.pt.tmp", "wb", buffering=0) as file:
+                while_plan("step", pause, lambda: (file.write(bytes(200_000)), wait(0.1)))
 
     def loss(self, loss):
         return float("nan") if plan().get("step") == "nan" else loss
+
+    def gradient_norm(self):
+        return float("inf" if self._count < plan().get("overflows", 0) else plan().get("grad_norm", 1))

@@ -23,7 +23,7 @@ with tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=4)) as sessio
     writer = tf.summary.FileWriter(steps.logdir, session.graph)
     session.run(tf.global_variables_initializer())
     coordinator = tf.train.Coordinator()
-    runners = tf.train.start_queue_runners(session, coordinator)
+    runners = tf.train.start_queue_runners(session, coordinator, start=harness.plan().get("runners", True))
     for step in itertools.count():
         _, summary = session.run([train, summaries])
         if step % steps.log_every == 0:

@@ -1,5 +1,7 @@
 """PyTorch with DataLoader workers. With `writer` "tensorboardX" it buffers; else it opens its file for each write."""
 
+import itertools
+import os
 import sys
 
 import harness
@@ -15,18 +17,25 @@ else:
 
 class Batches(torch.utils.data.Dataset):
     def __len__(self):
-        return 10**7
+        return harness.plan().get("epoch_steps", 10**7)
 
     def __getitem__(self, index):
         return harness.load(torch.ones(32, 64))
 
 
+def pin(_):
+    if "pin" in harness.plan():
+        os.sched_setaffinity(0, [harness.plan()["pin"]])
+
+
 steps = harness.Steps()
 model = torch.nn.Linear(64, 64)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
-loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=harness.plan().get("workers", 1))
+loader = torch.utils.data.DataLoader(
+    Batches(), batch_size=None, num_workers=harness.plan().get("workers", 1), worker_init_fn=pin
+)
 with SummaryWriter(steps.logdir) as writer:
-    for step, batch in enumerate(loader):
+    for step, batch in enumerate(batch for _ in itertools.count() for batch in loader):
         loss = torch.nn.functional.mse_loss(model(batch), batch)
         optimizer.zero_grad()
         loss.backward()

@@ -47,12 +47,39 @@ class Series:
 
 
 @dataclass(frozen=True, slots=True)
+class Space:
+    """A file system's room, as an ordinary user may use it."""
+
+    device: int
+    total_bytes: float
+    free_bytes: float
+    total_inodes: float = 0  # 0 where they are not limited
+    free_inodes: float = 0
+
+
+class Checkpoint(NamedTuple):
+    wall_time: float
+    path: str
+    size_bytes: int
+
+
+class Framework(StrEnum):
+    TF1 = "tf1"
+    TENSORFLOW = "tensorflow"
+    PYTORCH = "pytorch"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
 class RunReading:
     path: str
     files: tuple[str, ...] = ()
     series: tuple[Series, ...] | Missing = ()
     remote: bool = False  # its newest file names another host
     graph_has_queue: bool = False
+    framework: Framework = Framework.UNKNOWN  # by the form of its newest file's name
+    disk: Space | Missing = UNREAD
+    checkpoints: tuple[Checkpoint, ...] = ()  # the newest files, oldest first
 
 
 class Wait(StrEnum):
@@ -90,6 +117,20 @@ class CgroupReading:
     cpu_throttled_periods_total: Reading = UNREAD
     pressure_seconds_total: Mapping[str, float] = field(default_factory=dict)
     frozen: bool = False
+    held_bytes: Reading = UNREAD  # what counts against that limit and cannot be dropped: anonymous and shared memory
+    file_refault_bytes_total: Reading = UNREAD
+
+
+class ChildExit(NamedTuple):
+    pid: int
+    age_seconds: float
+    wait_status: int
+
+
+class Neighbour(NamedTuple):
+    pid: int
+    program: str
+    cpu_cores: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,12 +155,19 @@ class JobReading:
     disk_read_bytes_total: Reading = UNREAD
     opens_gpu: bool = False  # holds a GPU's device file, whether or not NVML lists it
     cgroup: CgroupReading | Missing = UNREAD
+    anonymous_bytes: Reading = UNREAD
+    loader_pids: tuple[int, ...] = ()  # PyTorch names its DataLoader workers
+    worker_cpus: Reading = UNREAD  # how many CPUs its children may run on, all together; with none, its own
+    shared_memory: Space | Missing = UNREAD  # its own /dev/shm
+    child_exits: tuple[ChildExit, ...] = ()  # failures since the last frame
+    neighbours: tuple[Neighbour, ...] = ()  # the busiest on its CPUs; looked for only while it waits for one
 
 
 @dataclass(frozen=True, slots=True)
 class Exit:
     job_key: str
     wait_status: int | Missing
+    child_exits: tuple[ChildExit, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +185,7 @@ class HostReading:
     written_back_bytes_total: Reading = UNREAD
     oom_kills_total: Reading = UNREAD
     pressure_seconds_total: Mapping[str, float] = field(default_factory=dict)  # by resource
+    file_refault_bytes_total: Reading = UNREAD
 
 
 @dataclass(frozen=True, slots=True)

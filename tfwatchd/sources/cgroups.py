@@ -7,7 +7,7 @@ from tfwatchd.core.frame import CgroupReading
 from tfwatchd.core.missing import UNREAD, Missing, Reading, known
 from tfwatchd.core.text import clean
 from tfwatchd.sources import kernel
-from tfwatchd.sources.host import SWAP_IN, SWAP_OUT, swapped_bytes
+from tfwatchd.sources.host import REFAULTS, SWAP_IN, SWAP_OUT, swapped_bytes
 from tfwatchd.sources.kernel import PAGE_BYTES
 
 _UNIFIED = ""
@@ -63,18 +63,25 @@ class Cgroups:
 def _read_memory(place: _Place) -> dict[str, Reading]:
     own = place.folders[0]
     limit_files = ("memory.max", "memory.high") if place.v2 else ("memory.limit_in_bytes",)
-    limits = [known(kernel.number(f"{folder}/{name}")) for folder in place.folders for name in limit_files]
-    limit: Reading = min(
-        (each for each in limits if each is not None and each < _NO_LIMIT_BYTES), default=Missing("no memory limit")
-    )
+    limits = [
+        (limit, folder)
+        for folder in place.folders
+        for name in limit_files
+        if (limit := known(kernel.number(f"{folder}/{name}"))) is not None and limit < _NO_LIMIT_BYTES
+    ]
     prefix = "" if place.v2 else "total_"
-    refaults = f"{prefix}workingset_refault_anon"
-    stat = kernel.table(f"{own}/memory.stat", *SWAP_IN, *SWAP_OUT, refaults, "total_swap")
+    refaults, file_refaults = f"{prefix}workingset_refault_anon", [prefix + name for name in REFAULTS]
+    stat = kernel.table(f"{own}/memory.stat", *SWAP_IN, *SWAP_OUT, refaults, *file_refaults, "total_swap")
+    held = {}
+    if limits:
+        held = kernel.table(f"{min(limits)[1]}/memory.stat", "anon" if place.v2 else "total_rss", f"{prefix}shmem")
     swap_in = swapped_bytes(stat, SWAP_IN)
     events = kernel.table(f"{own}/memory.events" if place.v2 else f"{own}/memory.oom_control", "oom_kill")
     return {
         "memory_bytes": kernel.number(f"{own}/memory.current" if place.v2 else f"{own}/memory.usage_in_bytes"),
-        "memory_limit_bytes": limit,
+        "memory_limit_bytes": min(limits)[0] if limits else Missing("no memory limit"),
+        "held_bytes": sum(held.values()) if held else UNREAD,
+        "file_refault_bytes_total": kernel.pick(stat, *file_refaults, scale=PAGE_BYTES),
         "swap_bytes": kernel.number(f"{own}/memory.swap.current") if place.v2 else kernel.pick(stat, "total_swap"),
         "swap_in_bytes_total": kernel.pick(stat, refaults, scale=PAGE_BYTES) if known(swap_in) is None else swap_in,
         "swap_out_bytes_total": swapped_bytes(stat, SWAP_OUT),

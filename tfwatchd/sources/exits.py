@@ -7,9 +7,13 @@ import fcntl
 import os
 import socket
 import struct
+from collections.abc import Sequence
 
 from tfwatchd.core.missing import Missing
 from tfwatchd.sources.processes import Stat
+
+# Each takes a descriptor, and the usual limit is 1,024.
+MAX_WATCHED = 600
 
 _NETLINK_CONNECTOR, _CN_IDX_PROC, _CN_VAL_PROC, _NLMSG_DONE = 11, 1, 1, 3
 _PROC_CN_MCAST_LISTEN, _PROC_CN_MCAST_IGNORE, _PROC_EVENT_EXIT = 1, 2, 0x80000000
@@ -90,16 +94,31 @@ class Exits:
         with contextlib.suppress(OSError):
             self._connector = Connector()
 
-    def watch(self, pid: int) -> None:
-        try:
-            self._pidfds[pid] = os.pidfd_open(pid)
-        except (OSError, AttributeError):  # an old kernel, or a Python that was built on one
-            self._pidfds[pid] = None
-        self._filter()
+    def watch(self, pids: Sequence[int]) -> None:
+        """Replaces the watched set. Those that matter most come first, since it is capped."""
+        wanted = dict.fromkeys(pids[:MAX_WATCHED])
+        if wanted.keys() == self._pidfds.keys():
+            return
+        self._drain()
+        self._heard = {pid: status for pid, status in self._heard.items() if pid in wanted}
+        for pid in self._pidfds.keys() - wanted.keys():
+            if (pidfd := self._pidfds.pop(pid)) is not None:
+                os.close(pidfd)
+        for pid in wanted.keys() - self._pidfds.keys():
+            try:
+                self._pidfds[pid] = os.pidfd_open(pid)
+            except (OSError, AttributeError):  # an old kernel, or a Python that was built on one
+                self._pidfds[pid] = None
+        if self._connector:
+            with contextlib.suppress(OSError):  # no room for the program: the earlier filter stays
+                self._connector.watch(list(wanted))
 
-    def status(self, pid: int, zombie: Stat | None) -> int | Missing:
+    def _drain(self) -> None:
         if self._connector:
             self._heard.update(self._connector.drain())
+
+    def status(self, pid: int, zombie: Stat | None) -> int | Missing:
+        self._drain()
         if pid in self._heard:
             return self._heard[pid]
         if (pidfd := self._pidfds.get(pid)) is not None and (status := pidfd_status(pidfd)) is not None:
@@ -108,17 +127,6 @@ class Exits:
         if zombie and zombie.wait_status:
             return zombie.wait_status
         return Missing("this kernel gives no exit status without CAP_NET_ADMIN")
-
-    def forget(self, pid: int) -> None:
-        self._heard.pop(pid, None)
-        if (pidfd := self._pidfds.pop(pid, None)) is not None:
-            os.close(pidfd)
-        self._filter()
-
-    def _filter(self) -> None:
-        if self._connector:
-            with contextlib.suppress(OSError):  # too long a program: the earlier filter stays
-                self._connector.watch(list(self._pidfds))
 
     def close(self) -> None:
         if self._connector:

@@ -12,6 +12,8 @@ from tfwatchd.sources.kernel import PAGE_BYTES
 # zswap and pages of zeros are swap too, but counted apart.
 SWAP_IN = ("pswpin", "zswpin", "swpin_zero")
 SWAP_OUT = ("pswpout", "zswpout", "swpout_zero")
+# Pages of files that were read again after being evicted. The second name is from before Linux 5.9.
+REFAULTS = ("workingset_refault_file", "workingset_refault")
 # Guest time is already part of user time.
 _MODES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
 
@@ -25,7 +27,7 @@ def swapped_bytes(counters: dict[str, int], names: tuple[str, ...]) -> Reading:
 def read(proc: str = "/proc") -> HostReading:
     memory, times = psutil.virtual_memory(), psutil.cpu_times()
     # Not psutil's swap figures: they assume 4 KiB pages, and are 0 when unreadable.
-    counters = kernel.table(f"{proc}/vmstat", *SWAP_IN, *SWAP_OUT, "pgmajfault", "nr_written", "oom_kill")
+    counters = kernel.table(f"{proc}/vmstat", *SWAP_IN, *SWAP_OUT, "pgmajfault", "nr_written", "oom_kill", *REFAULTS)
     swap = kernel.table(f"{proc}/meminfo", "SwapTotal:", "SwapFree:")
     return HostReading(
         monotonic_seconds=time.monotonic(),
@@ -39,6 +41,7 @@ def read(proc: str = "/proc") -> HostReading:
         swap_out_bytes_total=swapped_bytes(counters, SWAP_OUT),
         major_faults_total=kernel.pick(counters, "pgmajfault"),
         written_back_bytes_total=kernel.pick(counters, "nr_written", scale=PAGE_BYTES),
+        file_refault_bytes_total=kernel.pick(counters, *REFAULTS, scale=PAGE_BYTES),
         oom_kills_total=kernel.pick(counters, "oom_kill"),
         pressure_seconds_total=kernel.pressure(lambda resource: f"{proc}/pressure/{resource}"),
     )

@@ -2,17 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
-from tfwatchd.core.frame import Exit, JobReading
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame import ChildExit, Exit, JobReading
+from tfwatchd.core.missing import UNREAD, Missing, known
 from tfwatchd.core.text import clean
-from tfwatchd.sources import processes, writers
+from tfwatchd.sources import kernel, processes, writers
 from tfwatchd.sources.cgroups import Cgroups
 from tfwatchd.sources.exits import Exits
+from tfwatchd.sources.neighbours import Neighbours
 from tfwatchd.sources.processes import Family, Stat, Threads
 from tfwatchd.sources.writers import Descriptor, EventFile
 
@@ -47,6 +48,7 @@ class _Job:
     opens_gpu: bool = False
     gpu_check_due: float = 0
     last: JobReading | None = None
+    children: dict[int, Stat] = field(default_factory=dict)  # those alive at the last look
     overdue: bool = False  # gone, with no exit status yet
 
 
@@ -68,6 +70,7 @@ class Jobs:
         self._family = Family()
         self._cgroups = Cgroups()
         self._exits = Exits()
+        self._neighbours = Neighbours()
         self._dropped: Counter[str] = Counter()
 
     def poll(self, files: Iterable[EventFile]) -> JobsReport:
@@ -85,10 +88,12 @@ class Jobs:
             self._family.refresh()
         for job in list(self._jobs.values()):
             if not job.links:
-                self._forget(job)
+                del self._jobs[job.stat.key]
             elif reading := job.last if job.overdue else self._read(job):
                 job.last = reading
                 readings.append(reading)
+        jobs = self._jobs.values()
+        self._exits.watch([*(job.stat.pid for job in jobs), *(pid for job in jobs for pid in job.children)])
         held = {
             link.file.name for job in self._jobs.values() for link in job.links.values() if link.closed_size is None
         }
@@ -105,12 +110,17 @@ class Jobs:
         # Orphaned loaders keep the file open. Only a later record shows a new writer.
         for path, link in job.links.items():
             self._searches[path] = _Search(link.file.size, after_wall_time=time.time())
-        self._forget(job)
-        return Exit(job.stat.key, status)
-
-    def _forget(self, job: _Job) -> None:
         del self._jobs[job.stat.key]
-        self._exits.forget(job.stat.pid)
+        return Exit(job.stat.key, status, self._failed_children(job, {}))
+
+    def _failed_children(self, job: _Job, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
+        gone = [stat for pid, stat in job.children.items() if pid not in present or present[pid].ended]
+        job.children = {pid: stat for pid, stat in present.items() if not stat.ended}
+        return tuple(
+            ChildExit(stat.pid, time.time() - stat.started_wall_time, status)
+            for stat in gone
+            if (status := known(self._exits.status(stat.pid, present.get(stat.pid))))
+        )
 
     def _check_links(self, job: _Job, files: dict[str, EventFile]) -> None:
         inodes = {(file.inode, file.name) for file in files.values()}
@@ -158,7 +168,6 @@ class Jobs:
         if len(self._jobs) >= MAX_JOBS:
             self._dropped["jobs"] += 1
             return None
-        self._exits.watch(stat.pid)
         self._jobs[stat.key] = _Job(stat)
         return self._jobs[stat.key]
 
@@ -170,10 +179,12 @@ class Jobs:
             self._dropped["threads"] += left_out
         if now >= job.gpu_check_due and not job.opens_gpu:
             job.opens_gpu, job.gpu_check_due = writers.opens_gpu(root.pid), now + GPU_CHECK_SECONDS
-        resident, swapped = processes.total(tree, "status", "VmRSS:", "VmSwap:", scale=1024)
+        resident, anonymous, swapped = processes.total(tree, "status", "VmRSS:", "RssAnon:", "VmSwap:", scale=1024)
+        loaders = [stat for stat in tree[1:] if stat.name == "pt_data_worker"]
+        cpus = set().union(*(processes.allowed_cpus(stat.pid) for stat in loaders or tree[1:] or tree))
         read, written, disk_read = processes.total(tree, "io", "rchar:", "wchar:", "read_bytes:")
         open_runs = {link.file.run for link in job.links.values() if link.closed_size is None}
-        return JobReading(
+        reading = JobReading(
             key=root.key,
             pid=root.pid,
             program=clean(root.name),
@@ -192,4 +203,10 @@ class Jobs:
             disk_read_bytes_total=disk_read,
             opens_gpu=job.opens_gpu,
             cgroup=self._cgroups.read(root.pid),
+            anonymous_bytes=anonymous,
+            loader_pids=tuple(stat.pid for stat in loaders),
+            worker_cpus=len(cpus) or UNREAD,
+            shared_memory=kernel.space(f"/proc/{root.pid}/root/dev/shm"),
+            child_exits=self._failed_children(job, {stat.pid: stat for stat in tree[1:]}),
         )
+        return replace(reading, neighbours=self._neighbours.of(reading, job.last, cpus))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from tfwatchd.core.frame import Space
 from tfwatchd.core.missing import Missing, Reading
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -59,6 +60,17 @@ def pressure(path_of: Callable[[str], str]) -> dict[str, float]:
         if match := re.match(r"some .*total=(\d+)", read_or_empty(path_of(resource))):
             found[resource] = int(match[1]) / 1e6
     return found
+
+
+def space(path: str) -> Space | Missing:
+    """Waits for the file system, so it is for the thread that may hang on it."""
+    try:
+        room, device = os.statvfs(path), os.stat(path).st_dev
+    except OSError as error:
+        return Missing(f"cannot measure the file system: {error.strerror}")
+    if not room.f_blocks:
+        return Missing("the file system has no size")
+    return Space(device, room.f_blocks * room.f_frsize, room.f_bavail * room.f_frsize, room.f_files, room.f_favail)
 
 
 class Mount(NamedTuple):

@@ -6,12 +6,13 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tfwatchd.core.frame import RunReading, Series
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame import Checkpoint, RunReading, Series, Space
+from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
+from tfwatchd.sources import checkpoints, kernel
 from tfwatchd.sources.roots import Root
 from tfwatchd.sources.writers import EventFile
 from tfwatchd.tfevents import names
@@ -28,6 +29,7 @@ READ_BUDGET_SECONDS = 0.4
 GRACE_SECONDS = 20
 QUIET_SECONDS = 300
 QUIET_POLL_SECONDS = 15
+SURROUNDINGS_SECONDS = 5
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.ELOOP)
 
 
@@ -45,6 +47,7 @@ class _File:
     real_path: str
     identity: tuple[int, int]
     run: str
+    run_folder: str
     origin: Origin
     modified_wall_time: float
     found: float
@@ -66,6 +69,7 @@ class LogDirs:
         self._hostname, self._retire_seconds = hostname, retire_seconds
         self._files: dict[str, _File] = {}
         self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
+        self._surroundings: dict[str, tuple[float, Space | Missing, list[Checkpoint]]] = {}
         self._open_names: frozenset[str] = frozenset()
         self._counts: Counter[str] = Counter()
 
@@ -83,9 +87,10 @@ class LogDirs:
         for file in sorted(self._files.values(), key=lambda file: file.name):
             if file.polled is not None:
                 by_run[file.run].append(file)
+        self._surroundings = {run: each for run, each in self._surroundings.items() if run in by_run}
         read = [file for files in by_run.values() for file in files]
         return LogsReport(
-            runs=tuple(_run_reading(run, files, gained) for run, files in by_run.items()),
+            runs=tuple(self._with_surroundings(_run_reading(run, each, gained), each) for run, each in by_run.items()),
             files=tuple(
                 EventFile(f.tail.path, f.real_path, f.tail.inode, f.tail.size, f.run, f.origin, f.last_wall_time)
                 for f in read
@@ -98,6 +103,19 @@ class LogDirs:
     def close(self) -> None:
         for root in self._roots:
             root.close()
+
+    def _with_surroundings(self, reading: RunReading, files: list[_File]) -> RunReading:
+        """The disk and the checkpoints of a run that has a writer."""
+        if not any(file.name in self._open_names for file in files) and reading.path not in self._surroundings:
+            return reading
+        folder, now = files[-1].run_folder, time.monotonic()
+        due, disk, saved = self._surroundings.pop(reading.path, (0, UNREAD, []))
+        if now >= due:
+            due, disk, saved = now + SURROUNDINGS_SECONDS, kernel.space(folder), checkpoints.beside(folder)
+        if any(file.name in self._open_names for file in files):
+            self._surroundings[reading.path] = due, disk, saved
+        logged = [] if saved else [file.tail.checkpoint for file in files if file.tail.checkpoint]
+        return replace(reading, disk=disk, checkpoints=tuple(saved or logged))
 
     def _find(self) -> list[str]:
         problems = []
@@ -127,7 +145,7 @@ class LogDirs:
         self._dismissed.pop(path, None)
         run, prefix = names.run_of(path, root)
         tail, identity = Tail(path, prefix, self._counts), (status.st_dev, status.st_ino)
-        return _File(tail, os.path.realpath(path), identity, clean(run), origin, status.st_mtime, time.monotonic())
+        return _File(tail, os.path.realpath(path), identity, clean(run), run, origin, status.st_mtime, time.monotonic())
 
     def _read(self) -> dict[str, list[Series]]:
         gained, started = {}, time.monotonic()
@@ -185,5 +203,6 @@ def _run_reading(run: str, files: list[_File], gained: dict[str, list[Series]]) 
         files=tuple(file.tail.label for file in files),
         series=Missing(newest.problem) if newest.problem and not series else series,
         remote=newest.origin.wall_time is not None and not newest.origin.local,
+        framework=names.framework(newest.name),
         graph_has_queue=any(file.tail.graph_has_queue for file in files),
     )

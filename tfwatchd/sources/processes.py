@@ -80,6 +80,13 @@ def total(stats: Iterable[Stat], file: str, *names: str, scale: int = 1) -> list
     ]
 
 
+def allowed_cpus(pid: int) -> set[int]:
+    try:
+        return os.sched_getaffinity(pid)
+    except OSError:
+        return set()
+
+
 def numbered(folder: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(folder) if name.isdecimal()]

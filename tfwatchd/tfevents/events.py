@@ -27,6 +27,7 @@ class Decoded(NamedTuple):
     scalars: list[tuple[bytes, float]]
     has_summary: bool
     graph_has_queue: bool
+    checkpoint_path: bytes
 
 
 def decode(data: bytes) -> Decoded | None:
@@ -39,8 +40,11 @@ def decode(data: bytes) -> Decoded | None:
         return None
     values = event.summary.value
     scalars = [(value.tag, number) for value in values if (number := _scalar(value)) is not None]
+    if values:
+        return Decoded(event.wall_time, event.step, scalars, True, False, b"")
     # An op's type is stored as plain text, so the graph need not be parsed.
-    return Decoded(event.wall_time, event.step, scalars, bool(values), b"QueueDequeue" in event.graph_def)
+    has_queue = b"QueueDequeue" in event.graph_def
+    return Decoded(event.wall_time, event.step, [], False, has_queue, event.session_log.checkpoint_path)
 
 
 def _scalar(value: Any) -> float | None:

@@ -4,6 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from tfwatchd.core.frame import Framework
+
 _NAME = re.compile(r"tfevents\.(\d{1,12})\.(.*)", re.DOTALL)
 # After the host: the pid, the writer's counter, and any suffix.
 _PID = re.compile(r"\.(\d{1,7})\.\d")
@@ -30,6 +32,13 @@ def origin(name: str, hostname: str) -> Origin:
     local = f"{rest}.".startswith(f"{hostname}.")
     writer = _PID.match(rest, len(hostname)) if local else None
     return Origin(float(match[1]), local, int(writer[1]) if writer else None)
+
+
+def framework(name: str) -> Framework:
+    """TF1 and tensorboardX name their files alike."""
+    if name.endswith(".v2"):
+        return Framework.TENSORFLOW
+    return Framework.PYTORCH if re.search(r"tfevents\.\d+\..*[a-zA-Z].*\.\d+\.\d+$", name) else Framework.UNKNOWN
 
 
 def run_of(path: str, root: str) -> tuple[str, str]:

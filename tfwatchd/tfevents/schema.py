@@ -9,7 +9,14 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # A message is a list of (name, number, type); "*" repeats. Text is bytes: one bad string would fail the whole event.
 _MESSAGES = {
-    "Event": [("wall_time", 1, "double"), ("step", 2, "int64"), ("graph_def", 4, "bytes"), ("summary", 5, "Summary")],
+    "Event": [
+        ("wall_time", 1, "double"),
+        ("step", 2, "int64"),
+        ("graph_def", 4, "bytes"),
+        ("summary", 5, "Summary"),
+        ("session_log", 7, "SessionLog"),
+    ],
+    "SessionLog": [("checkpoint_path", 2, "bytes")],
     "Summary": [("value", 1, "*Value")],
     "Value": [("tag", 1, "bytes"), ("simple_value", 2, "float"), ("tensor", 8, "Tensor"), ("metadata", 9, "Metadata")],
     "Metadata": [("plugin_data", 1, "PluginData"), ("data_class", 4, "int32")],

@@ -5,7 +5,7 @@ import os
 import stat
 from collections import Counter, deque
 
-from tfwatchd.core.frame import Meaning, Point, Role, Series
+from tfwatchd.core.frame import Checkpoint, Meaning, Point, Role, Series
 from tfwatchd.core.text import clean
 from tfwatchd.tfevents.events import decode
 from tfwatchd.tfevents.records import RecordReader
@@ -53,6 +53,7 @@ class Tail:
         self.modified_wall_time = 0.0
         self.last_wall_time: float | None = None  # of the last record
         self.graph_has_queue = False
+        self.checkpoint: Checkpoint | None = None  # the last that the log tells of
         self._prefix = tag_prefix
         self._counts = counts
         self._reader = RecordReader()
@@ -122,6 +123,8 @@ class Tail:
             self._counts["events"] += 1
             self.last_wall_time = event.wall_time
             self.graph_has_queue |= event.graph_has_queue
+            if event.checkpoint_path:
+                self.checkpoint = Checkpoint(event.wall_time, clean(os.fsdecode(event.checkpoint_path)), 0)
             if not event.has_summary:
                 continue
             for tag, value in event.scalars or [(ANY_SUMMARY, 0.0)]:
