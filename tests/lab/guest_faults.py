@@ -102,7 +102,7 @@ def shared_memory_fills(stage):
     stage.shell("mount -o remount,size=64M /dev/shm")
     job = stage.start("bare_loop", **PACE)
     stage.trains_well()
-    stage.fault(lambda: job.do(fill_file="/dev/shm/batches", fill_kib=stage.random.randint(2, 8) << 10))
+    stage.fault(lambda: job.do(fill_file="/dev/shm/batches", mapped=True, fill_kib=stage.random.randint(2, 8) << 10))
 
 
 @scenario(cores=0.5, disks=(0,))

@@ -124,8 +124,13 @@ class Steps:
         if now.get("leak_kib"):
             _kept.append(bytearray(b"x") * (now["leak_kib"] << 10))
         if now.get("fill_kib"):
-            with open(now["fill_file"], "ab") as file:
-                file.write(bytes(now["fill_kib"] << 10))
+            with open(now["fill_file"], "a+b") as file:
+                start, size = file.tell(), now["fill_kib"] << 10
+                if now.get("mapped"):  # as loaders hand over batches
+                    file.truncate(start + size)
+                    mmap.mmap(file.fileno(), size, offset=start).write(bytes(size))
+                else:
+                    file.write(bytes(size))
         if time.monotonic() - self._saved >= now.get("save_seconds", float("inf")):
             self._saved = time.monotonic()
             with open(f"{self.logdir}/model-{self._count}.pt", "wb") as file:
