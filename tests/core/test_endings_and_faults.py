@@ -3,18 +3,14 @@ import signal
 
 import pytest
 
-from tests.support.story import RUN, Story
+from tests.support.story import MIB, RUN, Story, once
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.missing import UNREAD, Missing
 
 
-def once(alert, cause="unknown"):
-    return [("firing", alert, cause), ("resolved", alert, cause)]
-
-
 @pytest.mark.parametrize(
     ("wait_status", "words"),
-    [(1 << 8, "exited with status 1"), (signal.SIGSEGV | 0x80, "ended on SIGSEGV"), (137 << 8, "status 137")],
+    [(1 << 8, "exited with status 1"), (signal.SIGSEGV | 0x80, "was killed by SIGSEGV"), (137 << 8, "status 137")],
 )
 def test_a_crash_is_reported_at_once_and_held_for_a_quarter_of_an_hour(wait_status, words):
     story = Story().trains(minutes=2).mark().exits(wait_status).rests(minutes=30)
@@ -44,6 +40,61 @@ def test_a_finish_a_requested_stop_and_an_unknown_end_are_no_alert(wait_status, 
 def test_a_crash_counts_if_the_log_was_closed_on_the_way_out_but_not_long_before(minutes, alerts):
     story = Story().trains(minutes=2).rests(minutes=minutes, closed=True).exits(1 << 8)
     assert len(story.alerts) == alerts
+
+
+@pytest.mark.parametrize("wait_status", [signal.SIGKILL, 137 << 8, Missing("an old kernel")])
+def test_an_oom_kill_is_told_by_the_kernels_count(wait_status):
+    story = Story().trains(minutes=2).oom_kills().exits(wait_status)
+    assert story.alerts == [("firing", "TrainingDied", "oom_kill")]
+
+
+def test_an_oom_kill_of_a_worker_is_the_jobs():
+    story = Story().trains(minutes=2).oom_kills().loses_a_worker(signal.SIGKILL).rests(seconds=3).exits(1 << 8)
+    assert story.alerts == [("firing", "TrainingDied", "oom_kill")]
+
+
+def test_another_programs_oom_kill_is_not_blamed():
+    assert Story().trains(minutes=2).oom_kills().exits(1 << 8).alerts == [("firing", "TrainingDied", "crashed")]
+    assert Story().trains(minutes=2).oom_kills().exits(0).alerts == []
+    story = Story().trains(minutes=2).oom_kills().trains(minutes=1).exits(signal.SIGKILL)
+    assert story.alerts == [("firing", "TrainingDied", "crashed")]
+
+
+@pytest.mark.parametrize(
+    ("scene", "worker_status", "cause"),
+    [
+        ({"shm_free": 40 * MIB}, signal.SIGBUS, "shm_full"),
+        ({}, signal.SIGBUS, "worker_died"),
+        ({"shm_free": 40 * MIB}, signal.SIGSEGV, "worker_died"),
+        ({}, signal.SIGTERM, "crashed"),
+    ],
+)
+def test_a_worker_that_went_first_is_named(scene, worker_status, cause):
+    story = Story(**scene).trains(minutes=2).loses_a_worker(worker_status).exits(1 << 8)
+    assert story.alerts == [("firing", "TrainingDied", cause)]
+
+
+def test_a_crash_on_a_full_disk_is_named():
+    story = Story().trains(minutes=2).trains(seconds=3, disk_fill=1 << 40).exits(1 << 8)
+    assert story.alerts == [("firing", "TrainingDied", "disk_full")]
+
+
+def test_a_divergence_names_the_last_checkpoint_from_before_it():
+    story = Story(save_every=60).trains(seconds=123).trains(minutes=1, loss=math.nan)
+    assert f"Resume from {RUN}/model-720.pt" in story.told[0].remedy
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"), [({"deleted": True}, "unknown"), ({"rate": 0, "disk_fill": 1 << 40}, "disk_full")]
+)
+def test_a_job_that_works_on_with_a_dead_log_is_blindness_and_no_stall(how, cause):
+    story = Story().trains(minutes=1).mark().trains(minutes=60, **how)
+    assert story.alerts == [("firing", "WatcherBlind", cause)]
+    assert (story.told[0].run, story.told[0].seconds) == (RUN, 30)
+
+
+def test_a_log_that_dies_for_no_visible_reason_is_told_by_the_jobs_unchanged_rhythm():
+    assert Story().trains(minutes=5).trains(minutes=60, rate=0).trains(minutes=1).alerts == once("WatcherBlind")
 
 
 def test_the_last_flush_of_a_dead_job_does_not_bring_it_back():

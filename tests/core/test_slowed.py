@@ -1,14 +1,10 @@
 import pytest
 
-from tests.support.story import GIB, MIB, QUEUE, Story
-from tfwatchd.core.frame import Wait
+from tests.support.story import GIB, MIB, QUEUE, Story, once
+from tfwatchd.core.frame import Neighbour, Wait
 from tfwatchd.core.missing import Missing
 
 SWAPS = {"faults": 250, "swap_in": 48 * MIB, "swapped": 3.1 * GIB, "loader_wait": Wait.STORAGE, "disk_read": 48 * MIB}
-
-
-def once(alert, cause):
-    return [("firing", alert, cause), ("resolved", alert, cause)]
 
 
 def starve(scene, share=1 / 6, **how):
@@ -80,9 +76,57 @@ def test_loaders_that_are_flat_out_are_named_within_90_seconds(scene):
     assert story.told[0].seconds <= 90
 
 
-@pytest.mark.parametrize("refused", [{"throttled": 0.9}, {"neighbour_cores": 7, "run_queue_cores": 3}])
-def test_preprocessing_is_not_blamed_when_it_is_refused_the_cpu(refused):
-    assert starve({}, loader_cores=1, **refused).alerts == once("InputStarved", "unknown")
+def test_a_data_set_that_is_read_again_after_eviction_thrashes_the_cache():
+    story = starve({}, loader_wait=Wait.STORAGE, disk_read=20 * MIB, refaults=18 * MIB)
+    assert story.alerts == once("InputStarved", "cache_thrash")
+    assert "90% of it evicted earlier, memory limit 8.0 GiB" in story.told[0].evidence
+
+
+def test_a_quota_is_named_and_a_little_throttling_is_not():
+    story = starve({}, loader_cores=1, throttled=0.9, run_queue_cores=3, neighbour_cores=5)
+    assert story.alerts == once("InputStarved", "cpu_quota")
+    assert "throttled in 90% of periods, with a quota of 2 cores" in story.told[0].evidence
+    assert starve({}, loader_cores=1, throttled=0.1).alerts == once("InputStarved", "slow_preprocessing")
+
+
+@pytest.mark.parametrize(("gpu", "alert"), [(0.95, "InputStarved"), (None, "TrainingSlow")])
+def test_a_noisy_neighbour_is_named(gpu, alert):
+    story = starve({"gpu": gpu}, 0.4, neighbour_cores=7, run_queue_cores=3, neighbours=(Neighbour(77, "ffmpeg", 6.5),))
+    assert story.alerts == once(alert, "cpu_contention")
+    assert "ffmpeg (pid 77, 6.5 cores)" in story.told[0].evidence
+
+
+def test_a_busy_neighbour_that_takes_nothing_from_the_job_is_not_blamed():
+    assert starve({}, loader_cores=1, neighbour_cores=6).alerts == once("InputStarved", "slow_preprocessing")
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"), [({}, "slow_preprocessing"), ({"worker_cpus": 1, "run_queue_cores": 7}, "cpu_affinity")]
+)
+@pytest.mark.parametrize("gpu", [0.2, None])
+def test_loaders_that_never_rest_are_starvation_from_the_first_step(gpu, how, cause):
+    story = Story(gpu=gpu, loader_process=True, loader_cores=1, main_cores=0.05, compute_cores=0, **how)
+    assert story.trains(minutes=10).alerts == [("firing", "InputStarved", cause)]
+    assert story.told[0].seconds <= 90
+
+
+@pytest.mark.parametrize("scene", [{"gpu": 0.1, "loader_cores": 0.3}, {"gpu": 0.9, "loader_cores": 1}])
+def test_loaders_that_rest_or_keep_the_gpu_busy_are_no_starvation(scene):
+    assert Story(loader_process=True, **scene).trains(minutes=10).alerts == []
+
+
+def test_throttling_that_creeps_in_is_not_taken_for_the_new_normal():
+    story = Story().trains(minutes=5)
+    for percent in range(99, 39, -1):
+        hot = (("sm_clock_hertz", 14e6 * percent), ("throttled", {"software_thermal": True}))
+        story.trains(seconds=21, rate=0.06 * percent, gpu_fields=hot)
+    assert story.trains(minutes=2).alerts == once("TrainingSlow", "gpu_throttled")
+    assert "software_thermal" in story.told[0].evidence
+
+
+def test_a_power_cap_is_not_blamed_for_a_planned_change_of_pace():
+    story = Story(gpu_fields=(("throttled", {"power_cap": True}),))
+    assert story.trains(minutes=5).trains(minutes=10, rate=3).alerts == []
 
 
 @pytest.mark.parametrize(

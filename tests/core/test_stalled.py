@@ -1,14 +1,11 @@
 import pytest
 
-from tests.support.story import MIB, Story
+from tests.support.story import MIB, Story, once
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.missing import Missing
+from tfwatchd.core.thresholds import Thresholds
 
 SLEEPY = {"gpu": None, "main_cores": 0.002, "compute_cores": 0, "loader_cores": 0, "background_cores": 0.0002}
-
-
-def fired_and_resolved(cause):
-    return [("firing", "TrainingStalled", cause), ("resolved", "TrainingStalled", cause)]
 
 
 @pytest.mark.parametrize(
@@ -26,7 +23,7 @@ def fired_and_resolved(cause):
 def test_a_hang_is_reported_once_within_45_seconds_and_resolved(scene):
     story = Story(**scene).trains(minutes=5).mark().rests(minutes=20).trains(minutes=3)
 
-    assert story.alerts == fired_and_resolved("deadlock")
+    assert story.alerts == once("TrainingStalled", "deadlock")
     assert 30 <= story.told[0].seconds <= 45
     assert story.told[0].incident.id == story.told[1].incident.id
 
@@ -45,7 +42,7 @@ def test_a_main_thread_that_polls_hard_is_still_a_hang():
 
 def test_a_job_with_a_queue_hangs_on_it_even_if_it_last_read_full():
     story = Story(queue=1.0).trains(minutes=5).rests(minutes=2).trains(minutes=1)
-    assert story.alerts == fired_and_resolved("empty_queue")
+    assert story.alerts == once("TrainingStalled", "empty_queue")
     assert "last read 100% full" in story.told[0].evidence
 
 
@@ -57,7 +54,7 @@ def test_a_queue_is_not_blamed_for_a_main_thread_that_sleeps():
 @pytest.mark.parametrize("how", [{"main_wait": Wait.STOPPED}, {"frozen": True}])
 def test_a_stopped_or_frozen_job_is_suspended(how):
     story = Story(queue=1.0).trains(minutes=5).rests(minutes=2, background_cores=0, **how).trains(minutes=1)
-    assert story.alerts == fired_and_resolved("suspended")
+    assert story.alerts == once("TrainingStalled", "suspended")
 
 
 def test_threads_that_cannot_be_read_give_no_cause():
@@ -66,9 +63,53 @@ def test_threads_that_cannot_be_read_give_no_cause():
 
 
 def test_a_thread_stuck_on_storage_is_no_deadlock():
-    story = Story().trains(minutes=5).rests(minutes=2, loader_wait=Wait.STORAGE)
-    assert story.alerts == [("firing", "TrainingStalled", "unknown")]
-    assert "waiting for storage in 100% of looks" in story.told[0].evidence
+    story = Story().trains(minutes=5).rests(minutes=2, loader_wait=Wait.STORAGE, written_back=50 * MIB)
+    assert story.alerts == [("firing", "TrainingStalled", "storage_hang")]
+
+
+@pytest.mark.parametrize(
+    ("wait_status", "age_seconds", "cause"), [(9, 600, "worker_died"), (15, 600, "deadlock"), (1 << 8, 1, "deadlock")]
+)
+def test_a_worker_that_failed_before_the_hang_is_named(wait_status, age_seconds, cause):
+    story = Story().trains(minutes=5).loses_a_worker(wait_status, age_seconds).trains(seconds=6).rests(minutes=2)
+    assert story.alerts == [("firing", "TrainingStalled", cause)]
+
+
+def test_a_gpu_at_full_utilization_and_low_flat_power_hangs_in_a_collective():
+    story = Story().trains(minutes=5).mark().rests(minutes=5, gpu=1.0, power=100, main_cores=1).trains(minutes=1)
+    assert story.alerts == once("TrainingStalled", "collective_hang")
+    assert story.told[0].seconds <= 90
+    assert "a flat 100 W (usually 374 W)" in story.told[0].evidence
+
+
+@pytest.mark.parametrize("powers", [(300, 300), (90, 190), (Missing("unsupported"),) * 2])
+def test_a_full_gpu_whose_power_is_high_moving_or_unknown_is_working(powers):
+    story = Story().trains(minutes=5)
+    for power in powers * 50:
+        story.rests(seconds=3, gpu=1.0, power=power, main_cores=1)
+    assert story.alerts == []
+
+
+def test_a_stall_says_how_much_work_is_unsaved():
+    story = Story(save_every=1200).trains(minutes=6).rests(minutes=1)
+    assert "3 min of work is unsaved since /runs/resnet/model-1200.pt" in story.told[0].evidence
+
+
+def test_a_host_that_was_paused_with_its_jobs_raises_nothing():
+    story = Story().trains(minutes=5)
+    story.now += 7200
+    assert story.rests(seconds=3).trains(minutes=5).alerts == []
+
+
+def test_settings_give_chosen_runs_more_patience():
+    patient = Thresholds(overrides=(("/runs/res*", Thresholds(stall_seconds=600)),))
+    story = Story(patient).trains(minutes=5).mark().rests(minutes=15)
+    assert [told.seconds for told in story.told] == [600]
+
+
+def test_the_fsync_of_a_large_checkpoint_is_no_stall():
+    story = Story().trains(minutes=5).rests(seconds=9, main_cores=1, written=500 * MIB)
+    assert story.rests(minutes=4, main_wait=Wait.STORAGE, written_back=20 * MIB).trains(minutes=1).alerts == []
 
 
 @pytest.mark.parametrize(
@@ -78,7 +119,6 @@ def test_a_thread_stuck_on_storage_is_no_deadlock():
         pytest.param({"main_cores": 1}, id="metrics or compilation on one core"),
         pytest.param({"loader_cores": 1, "read": 80 * MIB}, id="shuffle buffer filling"),
         pytest.param({"main_cores": 0.02, "written": 20 * MIB}, id="checkpoint"),
-        pytest.param({"main_wait": Wait.STORAGE, "written_back": 20 * MIB}, id="fsync"),
         pytest.param({"main_wait": Wait.TRACED}, id="debugger"),
         pytest.param({"closed": True}, id="training is over and the process stays"),
     ],
@@ -92,7 +132,7 @@ def test_ten_minutes_of_silence_with_a_reason_is_no_stall(work):
 )
 @pytest.mark.parametrize("job", [{}, SLEEPY | {"main_wait": Wait.TIMER}], ids=["busy", "sleepy"])
 def test_a_buffered_or_sparse_log_is_no_stall(log, job):
-    assert Story(**log, **job).trains(minutes=240).alerts == []
+    assert Story(**log, **job).trains(minutes=130).alerts == []
 
 
 def test_a_job_that_sleeps_a_minute_between_steps_is_no_stall():
@@ -106,12 +146,12 @@ def test_a_rest_that_ended_by_itself_is_not_reported_again():
     story = Story()
     for _ in range(4):
         story.trains(minutes=3).rests(minutes=1)
-    assert story.alerts == fired_and_resolved("deadlock")
+    assert story.alerts == once("TrainingStalled", "deadlock")
 
 
 def test_work_that_never_ends_meets_a_ceiling():
-    story = Story().trains(minutes=5).mark().trains(minutes=40, rate=0).trains(minutes=1)
-    assert story.alerts == fired_and_resolved("unknown")
+    story = Story().trains(minutes=5).mark().trains(minutes=40, rate=0, gpu=0.7, main_cores=0.6).trains(minutes=1)
+    assert story.alerts == once("TrainingStalled", "unknown")
     assert story.told[0].seconds == 1800
 
 

@@ -17,6 +17,12 @@ def test_flags_beat_variables_and_variables_beat_the_file(tmp_path):
     assert (found.thresholds.stall_seconds, found.thresholds.slow_ratio) == (120, 0.2)
 
 
+def test_chosen_runs_get_their_own_thresholds_on_top_of_the_general_ones(tmp_path):
+    found = load(tmp_path, '[thresholds]\nslow_seconds = 50\n[runs."/rl/*"]\nstall_seconds = "10m"').thresholds
+    assert (found.for_run("/rl/a/b").stall_seconds, found.for_run("/rl/a/b").slow_seconds) == (600, 50)
+    assert found.for_run("/vision").stall_seconds == 30
+
+
 def test_paths_are_made_absolute_from_where_they_were_written(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/a")
     assert load(tmp_path, 'logdirs = ["~/runs/", "here"]').logdirs == ("/home/a/runs", str(tmp_path / "here"))
@@ -42,6 +48,8 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
         ('listen = "a:70000"', "expected HOST:PORT"),
         ("logdirs = [1]", "expected text in quotes, not 1"),
         ('logdirs = "s3://bucket/runs"', "expected a local or mounted path"),
+        ('[runs."/a"]\nstal_seconds = 3', "line 2: unknown key 'thresholds.stal_seconds'; did you mean"),
+        ("[runs.rl]\nstall_seconds = 3", "the pattern 'rl' can match no run"),
         ("thresholds = 3", "thresholds must be a table"),
         ("[thresholds]\nslow_ratio = 30", "line 2: thresholds.slow_ratio: expected a share between 0 and 1"),
         (b"# a\nlogdirs = '\xe9'", "line 2: this is not UTF-8"),

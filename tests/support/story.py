@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from tfwatchd.core import engine
 from tfwatchd.core.frame import (
     CgroupReading,
+    Checkpoint,
+    ChildExit,
     Exit,
     Frame,
     GpuProcess,
@@ -16,6 +18,7 @@ from tfwatchd.core.frame import (
     RunReading,
     Series,
     SourceHealth,
+    Space,
     ThreadReading,
     Wait,
 )
@@ -58,6 +61,23 @@ class Scene:
     linked: bool = True
     closed: bool = False
     down: tuple = ()  # sources
+    power: float | None = None  # by default it follows the utilization
+    refaults: float = 0
+    loader_process: bool = False
+    worker_cpus: int = 8
+    neighbours: tuple = ()
+    leak: float = 0  # bytes a second
+    neighbour_leak: float = 0
+    disk_fill: float = 0
+    shm_free: float = 32 * GIB
+    save_every: int = 0  # steps
+    save_bytes: int = GIB
+    save_name: str = "model-{step}.pt"
+    deleted: bool = False
+
+
+def once(alert, cause="unknown"):
+    return [("firing", alert, cause), ("resolved", alert, cause)]
 
 
 @dataclass
@@ -77,6 +97,7 @@ class Story:
         self.wall_offset = 1.8e9
         self.step, self.generation, self.started = 0.0, 0, self.wall_offset
         self._counters, self._buffer, self._exits = Counter(), [], ()
+        self._child_exits, self._saves = (), {}
 
     @property
     def alerts(self):
@@ -108,9 +129,17 @@ class Story:
         return self
 
     def exits(self, wait_status):
-        self._exits = (Exit(f"{PID}-{self.generation}", wait_status),)
+        self._exits = (Exit(f"{PID}-{self.generation}", wait_status, self._child_exits),)
         self.scene = replace(self.scene, linked=False)
         return self.rests(seconds=TICK_SECONDS)
+
+    def loses_a_worker(self, wait_status, age_seconds=600):
+        self._child_exits = (ChildExit(PID + 9, age_seconds, wait_status),)
+        return self
+
+    def oom_kills(self):
+        self._counters["oom"] += 1
+        return self
 
     def restarts(self, step):
         self.step, self.generation, self.started = step, self.generation + 1, self.now + self.wall_offset
@@ -123,13 +152,16 @@ class Story:
             if step % scene.log_every == 0:
                 tags = {"loss": scene.loss, **dict(scene.tags)} | ({} if scene.queue is None else {QUEUE: scene.queue})
                 self._buffer.append((self.wall_offset + self.now + (step - before) / scene.rate, step, tags))
+            if scene.save_every and step % scene.save_every == 0:
+                path = f"{RUN}/{scene.save_name.format(step=step)}"
+                self._saves[path] = Checkpoint(self.wall_offset + self.now, path, scene.save_bytes)
         self.now += TICK_SECONDS
         job = self._job(scene)
         frame = Frame(
             wall_time=self.wall_offset + self.now,
             monotonic_seconds=self.now,
             hostname="gpu-07",
-            runs=(self._run(scene),),
+            runs=() if scene.deleted else (self._run(scene),),
             jobs=Missing("late") if "processes" in scene.down else (job,) if scene.linked else (),
             exits=self._exits,
             host=self._host(scene),
@@ -139,7 +171,7 @@ class Story:
                 for name in ("logs", "processes", "nvml")
             ),
         )
-        self._exits = ()
+        self._exits = self._child_exits = ()
         self.state, self.snapshot, transitions = engine.step(self.state, frame, self.thresholds)
         self.told += [Told(self.now - self.marked, incident) for incident in transitions]
 
@@ -158,16 +190,20 @@ class Story:
                     points.setdefault(tag, []).append(Point(wall_time, step, value))
             self._buffer = []
         series = (Series(tag, files[-1], meaning_of(tag), tuple(each), len(each) - 1) for tag, each in points.items())
-        return RunReading(RUN, files, tuple(series))
+        disk = Space(1, 200 * GIB, max(0, 100 * GIB - self._total("disk", scene.disk_fill)))
+        return RunReading(RUN, files, tuple(series), disk=disk, checkpoints=tuple(sorted(self._saves.values())[-2:]))
 
     def _job(self, scene):
         queued = self._total("queued", scene.run_queue_cores)
         threads = (
             ThreadReading(PID, PID, scene.main_wait, self._total("main", scene.main_cores), queued),
             ThreadReading(PID + 1, PID, Wait.LOCK, self._total("compute", scene.compute_cores), 0),
-            ThreadReading(PID + 2, PID, scene.loader_wait, self._total("loader", scene.loader_cores), 0),
+            ThreadReading(
+                PID + 2, PID + 2 * scene.loader_process, scene.loader_wait, self._total("loader", scene.loader_cores), 0
+            ),
             ThreadReading(PID + 3, PID, Wait.TIMER, self._total("background", scene.background_cores), 0),
         )
+        own = GIB + self._total("leak", scene.leak)
         cgroup = CgroupReading(
             "/jobs/7",
             memory_limit_bytes=8 * GIB,
@@ -176,6 +212,8 @@ class Story:
             cpu_periods_total=self._total("periods", 10),
             cpu_throttled_periods_total=self._total("throttled", 10 * scene.throttled),
             frozen=scene.frozen,
+            held_bytes=own + self._total("neighbour_leak", scene.neighbour_leak),
+            file_refault_bytes_total=self._total("refaults", scene.refaults),
         )
         return JobReading(
             key=f"{PID}-{self.generation}",
@@ -185,7 +223,7 @@ class Story:
             monotonic_seconds=self.now,
             open_runs=() if scene.closed else (RUN,),
             closed_runs=(RUN,) if scene.closed else (),
-            pids=(PID,),
+            pids=(PID, PID + 2) if scene.loader_process else (PID,),
             threads=threads,
             cpu_seconds_total=sum(thread.cpu_seconds_total for thread in threads),
             major_faults_total=self._total("faults", scene.faults),
@@ -195,6 +233,12 @@ class Story:
             disk_read_bytes_total=self._total("disk_read", scene.disk_read),
             opens_gpu=scene.gpu is not None,
             cgroup=cgroup,
+            anonymous_bytes=own,
+            loader_pids=(PID + 2,) if scene.loader_process else (),
+            worker_cpus=scene.worker_cpus,
+            shared_memory=Space(2, 32 * GIB if scene.shm_free > GIB else 64 * MIB, scene.shm_free),
+            child_exits=self._child_exits,
+            neighbours=scene.neighbours,
         )
 
     def _host(self, scene):
@@ -205,9 +249,11 @@ class Story:
             cpu_seconds_total={"user": self._total("host", own + scene.neighbour_cores + 0.01)},
             memory_total_bytes=64 * GIB,
             memory_available_bytes=30 * GIB,
+            oom_kills_total=self._counters["oom"],
             written_back_bytes_total=self._total("written_back", scene.written_back),
         )
 
     def _gpu(self, scene):
         gpu = GpuReading(0, "GPU-a", "A100", utilization_ratio=scene.gpu, processes=(GpuProcess(PID, GIB, UNREAD),))
-        return replace(gpu, **dict(scene.gpu_fields))
+        power = scene.power or (scene.gpu if isinstance(scene.gpu, Missing) else 60 + 330 * scene.gpu)
+        return replace(gpu, **{"power_watts": power, "sm_clock_hertz": 1.4e9, **dict(scene.gpu_fields)})

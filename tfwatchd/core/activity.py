@@ -3,12 +3,15 @@
 import heapq
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from statistics import median_low
 from typing import Any
 
 from tfwatchd.core.frame import CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
 from tfwatchd.core.missing import UNREAD, Missing, Reading, growth, known, ratio
 
 MAX_THREADS = 32
+# A child with less to do than this is a tracker or a helper.
+LOADER_RATIO = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +32,18 @@ class Activity:
     host_written_back_bytes_per_second: Reading = UNREAD
     storage_wait_ratio: Reading = UNREAD  # the share of looks with any thread waiting for storage
     main_timer_ratio: Reading = UNREAD  # the share of looks with the main thread asleep on a timer
+    file_refault_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
+    loader_demand_ratio: Reading = UNREAD  # the share of time in which its loader processes had work to do
     thread_cpu_cores: Mapping[int, float] = field(default_factory=dict)  # the busiest, by thread id
-    gpu_utilization_ratio: Mapping[int, float] = field(default_factory=dict)  # by GPU index
+    gpu_utilization_ratio: Mapping[int, float] = field(default_factory=dict)  # these are by GPU index
+    gpu_memory_utilization_ratio: Mapping[int, float] = field(default_factory=dict)
+    gpu_power_watts: Mapping[int, float] = field(default_factory=dict)
+    gpu_clock_hertz: Mapping[int, float] = field(default_factory=dict)
+    gpu_held_down_ratio: Mapping[int, float] = field(default_factory=dict)  # by heat or a power brake
 
 
 _RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
+_BY_GPU = [each.name for each in fields(Activity) if each.name.startswith("gpu_")]
 
 
 def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
@@ -66,6 +76,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
     thread_cores: dict[int, float] = {}
     child_cores = 0.0
     queued: list[float] = []
+    demand: dict[int, float] = {}
     for thread in after.threads:
         was = earlier.get(thread.tid)
         cores = known(per_second(was.cpu_seconds_total if was else 0, thread.cpu_seconds_total))
@@ -75,6 +86,18 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         waited = known(per_second(was.run_queue_seconds_total if was else 0, thread.run_queue_seconds_total))
         if waited is not None:
             queued.append(waited)
+        if thread.pid != after.pid:
+            wanted = (cores or 0) + (waited or 0) + (thread.wait is Wait.STORAGE)
+            demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
+
+    gpus = gpus_of(after, frame.gpus)
+    ranks = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
+    loaders = [demand.get(pid, 0) for pid in after.loader_pids]
+    loaders = loaders or [share for pid, share in demand.items() if gpus and pid not in ranks and share >= LOADER_RATIO]
+    refaults = ratio(cgroup_growth(lambda cgroup: cgroup.file_refault_bytes_total), seconds)
+
+    def by_gpu(reading: Callable[[GpuReading], Reading]) -> dict[int, float]:
+        return {gpu.index: value for gpu in gpus if (value := known(reading(gpu))) is not None}
 
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
     swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
@@ -102,11 +125,15 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
         main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
         thread_cpu_cores=_busiest(thread_cores),
-        gpu_utilization_ratio={
-            gpu.index: share
-            for gpu in gpus_of(after, frame.gpus)
-            if (share := known(_own_utilization(gpu, after))) is not None
-        },
+        file_refault_bytes_per_second=(
+            host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
+        ),
+        loader_demand_ratio=ratio(sum(loaders), len(loaders)),
+        gpu_utilization_ratio=by_gpu(lambda gpu: _own_utilization(gpu, after)),
+        gpu_memory_utilization_ratio=by_gpu(lambda gpu: gpu.memory_utilization_ratio),
+        gpu_power_watts=by_gpu(lambda gpu: gpu.power_watts),
+        gpu_clock_hertz=by_gpu(lambda gpu: gpu.sm_clock_hertz),
+        gpu_held_down_ratio=by_gpu(_held_down),
     )
 
 
@@ -124,38 +151,45 @@ def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
     return min(1.0, sum(shares)) if shares else Missing("the GPU is shared")
 
 
+def _held_down(gpu: GpuReading) -> Reading:
+    # A healthy GPU sits at its power cap all day.
+    return float(any(on for reason, on in gpu.throttled.items() if reason != "power_cap")) if gpu.throttled else UNREAD
+
+
 def _busiest(thread_cores: Mapping[int, float]) -> dict[int, float]:
     return dict(heapq.nlargest(MAX_THREADS, thread_cores.items(), key=lambda item: item[1]))
 
 
 def mean(samples: Sequence[Activity]) -> Activity:
     """Weighted by time. Each rate is the mean of the samples that have it."""
-    seconds = sum(sample.seconds for sample in samples)
-    rates: dict[str, Any] = {
-        name: _weighted([(getattr(sample, name), sample.seconds) for sample in samples]) for name in _RATES
-    }
-    threads: dict[int, float] = {}
-    for sample in samples:
-        for tid, cores in sample.thread_cpu_cores.items():
-            threads[tid] = threads.get(tid, 0) + cores * sample.seconds / seconds
-    gpus = {
-        index: share
-        for index in sorted({index for sample in samples for index in sample.gpu_utilization_ratio})
-        if not isinstance(
-            share := _weighted([(each.gpu_utilization_ratio.get(index, UNREAD), each.seconds) for each in samples]),
-            Missing,
-        )
-    }
-    wall_time = samples[-1].wall_time
-    return Activity(seconds, wall_time, thread_cpu_cores=_busiest(threads), gpu_utilization_ratio=gpus, **rates)
+    return _combine(samples, lambda values: sum(v * s for v, s in values) / sum(s for _, s in values))
 
 
-def _weighted(values: list[tuple[Reading, float]]) -> Reading:
-    total = weight = 0.0
-    for value, seconds in values:
-        if not isinstance(value, Missing):
-            total, weight = total + value * seconds, weight + seconds
-    return total / weight if weight else values[-1][0]
+def typical(levels: Sequence[Activity]) -> Activity:
+    """The median, since one of them may hold a compilation or a checkpoint."""
+    return _combine(levels, lambda values: median_low(value for value, _ in values))
+
+
+def _combine(samples: Sequence[Activity], reduce: Callable[[list[tuple[float, float]]], float]) -> Activity:
+    if len(samples) == 1:
+        return samples[0]
+    found: dict[str, Any] = {}
+    for name in _RATES:
+        values = [(value, each.seconds) for each in samples if type(value := getattr(each, name)) is not Missing]
+        found[name] = reduce(values) if values else getattr(samples[-1], name)
+    for name in _BY_GPU:
+        maps = [(getattr(each, name), each.seconds) for each in samples]
+        found[name] = {
+            index: reduce([(each[index], seconds) for each, seconds in maps if index in each])
+            for index in sorted({index for each, _ in maps for index in each})
+        }
+    threads = {
+        tid: cores
+        for tid in {tid for each in samples for tid in each.thread_cpu_cores}
+        if (cores := reduce([(each.thread_cpu_cores.get(tid, 0), each.seconds) for each in samples]))
+    }
+    seconds = sum(each.seconds for each in samples)
+    return Activity(seconds, samples[-1].wall_time, thread_cpu_cores=_busiest(threads), **found)
 
 
 def latest(samples: Sequence[Activity], seconds: float) -> Sequence[Activity]:

@@ -20,7 +20,7 @@ MAX_LEVELS = 12
 class Baseline:
     rates: tuple[float, ...] = ()
     levels: tuple[Activity, ...] = ()
-    level: Activity | None = None  # their mean
+    level: Activity | None = None  # their median
     slow: tuple[Segment, ...] = ()  # the latest segments, while each of them is slow
     healthy_wall_time: float | None = None  # the end of the last one that was not
 
@@ -41,16 +41,19 @@ def learn(baseline: Baseline, segment: Segment, samples: Sequence[Activity], in_
     baseline = replace(baseline, slow=(), healthy_wall_time=segment.end_wall_time)
     if in_trouble:
         return baseline
-    baseline = replace(baseline, rates=(*baseline.rates, segment.rate)[-MAX_RATES:])
     inside = [
         sample
         for sample in samples
         if segment.start_wall_time <= sample.wall_time - sample.seconds / 2 <= segment.end_wall_time
     ]
-    if not inside:
+    level = activity.mean(inside) if inside else None
+    if level and baseline.level and max(level.gpu_held_down_ratio.values(), default=0) >= 0.5:
+        return baseline  # throttling creeps in, and the baseline must not follow it down
+    baseline = replace(baseline, rates=(*baseline.rates, segment.rate)[-MAX_RATES:])
+    if level is None:
         return baseline
-    levels = (*baseline.levels, activity.mean(inside))[-MAX_LEVELS:]
-    return replace(baseline, levels=levels, level=activity.mean(levels))
+    levels = (*baseline.levels, level)[-MAX_LEVELS:]
+    return replace(baseline, levels=levels, level=activity.typical(levels))
 
 
 def adopt(baseline: Baseline) -> Baseline:

@@ -6,11 +6,13 @@ from functools import cached_property
 
 from tfwatchd.core import rest
 from tfwatchd.core.activity import Activity
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, Role
 from tfwatchd.core.jobs import Job
-from tfwatchd.core.missing import Missing, Reading
+from tfwatchd.core.missing import Missing, Reading, known
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
+
+LOST_WORKER_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Case:
     frame: Frame
     thresholds: Thresholds
     advanced_monotonic_seconds: float  # in any of the job's runs
-    arrived_monotonic_seconds: float
+    exit: Exit | None = None  # if the job has just ended
 
     @property
     def started_wall_time(self) -> float:
@@ -44,10 +46,23 @@ class Case:
             return Missing("the job's processes are out of sight")
         return rest.trainer_ratio(self.now, self.usual, self.job.reading)
 
+    @property
+    def wait_status(self) -> int | None:
+        return known(self.exit.wait_status) if self.exit else None
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
-    cause: str
-    because: str  # ends the summary
-    figures: str
-    remedy: str
+    @property
+    def lost_worker(self) -> ChildExit | None:
+        """One that failed around the time of the last step. The others' batches keep a job going for a while."""
+        if self.job is None:
+            return None
+        stopped = self.frame.monotonic_seconds - (0 if self.exit else max(self.job.calm.seconds, self.job.spin.seconds))
+        recent = self.job.mishaps.worker_monotonic_seconds >= stopped - LOST_WORKER_SECONDS
+        return self.job.mishaps.worker if recent else None
+
+    def fitting(self, otherwise: str, *, tf1: str = "", tensorflow: str = "", pytorch: str = "") -> str:
+        """The wording for the framework in use."""
+        if self.run.graph_has_queue or self.run.progress.with_role(Role.QUEUE_FILL):
+            return tf1 or otherwise
+        if self.run.framework is Framework.PYTORCH or (self.job and self.job.reading.loader_pids):
+            return pytorch or otherwise
+        return tensorflow if tensorflow and self.run.framework is Framework.TENSORFLOW else otherwise

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.missing import known
-from tfwatchd.core.text import number
+from tfwatchd.core.text import duration, number
 
 _HEADLINES = {Alert.STALLED: "makes no progress", Alert.STARVED: "is waiting for input", Alert.SLOW: "has slowed down"}
 
@@ -19,9 +20,21 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
         explanation.cause,
         case.run.path,
         summary=f"{case.run.path} {_HEADLINES[alert]}{because}.",
-        evidence="; ".join(part for part in parts if part) + ".",
+        evidence=join(parts),
         remedy=explanation.remedy,
     )
+
+
+def join(parts: Iterable[str]) -> str:
+    return "; ".join(filter(None, parts)) + "."
+
+
+def unsaved(case: Case) -> str:
+    if not case.run.saves or case.run.progress.advanced_wall_time is None:
+        return ""
+    last = case.run.saves[-1]
+    seconds = max(0, case.run.progress.advanced_wall_time - last.wall_time)
+    return f"{duration(seconds)} of work is unsaved since {last.path}"
 
 
 def _hardware(case: Case) -> Iterable[str]:

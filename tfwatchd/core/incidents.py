@@ -15,12 +15,15 @@ class Alert(StrEnum):
     SLOW = "TrainingSlow"
     DIED = "TrainingDied"
     NOT_FINITE = "LossNotFinite"
+    MEMORY = "OutOfMemorySoon"
+    DISK = "DiskFullSoon"
+    OVERDUE = "CheckpointOverdue"
     GPU_FAULT = "GpuFault"
     BLIND = "WatcherBlind"
 
     @property
     def severity(self) -> str:
-        return "warning" if self in (Alert.STARVED, Alert.SLOW, Alert.BLIND) else "critical"
+        return "critical" if self in (Alert.STALLED, Alert.DIED, Alert.NOT_FINITE, Alert.GPU_FAULT) else "warning"
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import activity, rest
+from tfwatchd.core import activity, mishaps, pools, rest
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import Frame, HostReading, JobReading
-from tfwatchd.core.missing import Missing, at_least
+from tfwatchd.core.mishaps import Mishaps
+from tfwatchd.core.missing import UNREAD, Missing, at_least, known
+from tfwatchd.core.pools import Pool
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.core.trends import Trend
 
 HISTORY_SECONDS = 300
 MAX_SAMPLES = 600
 BUSY_CORES = 0.25
 BUSY_GPU_RATIO = 0.5
 RUN_SILENCE_SECONDS = 60
+AWAY_SECONDS = 10
+CHECKPOINT_BYTES = 8 << 20
 MAX_LEARNED_SECONDS = 3600
 
 
@@ -43,6 +48,14 @@ class Job:
     still: Streak = Streak()
     calm: Streak = Streak()
     lull: Streak = Streak()
+    spin: Streak = Streak()
+    choked: Streak = Streak()
+    tick_seconds: float = math.inf  # the last time between two readings
+    silent_seconds: float = 0  # watched since its last step arrived
+    unsaved_seconds: float = 0  # and since its last checkpoint
+    saved_wall_time: float | None = None
+    mishaps: Mishaps = field(default_factory=Mishaps)
+    trends: Mapping[Pool, Trend] = field(default_factory=dict)
 
     def recent(self, seconds: float) -> Activity | None:
         return activity.mean(activity.latest(self.samples, seconds)) if self.samples else None
@@ -54,11 +67,18 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
         return job
     sample = activity.between(job.reading, reading, job.host, frame)
+    was_away = sample.seconds > max(AWAY_SECONDS, 4 * job.tick_seconds)
+    noted = mishaps.note(job.mishaps, reading.child_exits, job.host, frame)
+    job = replace(job, reading=reading, host=frame.host, tick_seconds=sample.seconds, mishaps=noted)
+    if was_away:
+        return job  # the whole host was paused, and us with it
+    # The host's writeback can be this job's checkpoint draining only if the job has written one.
+    written = ((known(each.written_bytes_per_second) or 0) * each.seconds for each in (*job.samples, sample))
+    if at_least(sample.storage_wait_ratio, 1) and sum(written) < CHECKPOINT_BYTES:
+        sample = replace(sample, host_written_back_bytes_per_second=UNREAD)
     history_seconds = max(HISTORY_SECONDS, thresholds.slow_seconds, thresholds.stall_seconds)
     return replace(
         job,
-        reading=reading,
-        host=frame.host,
         samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], history_seconds)),
         watched_seconds=job.watched_seconds + sample.seconds,
         busy_seconds=job.busy_seconds + (sample.seconds if at_least(sample.cpu_cores, BUSY_CORES) else 0),
@@ -66,7 +86,7 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
     )
 
 
-def measure_rest(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
+def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
     """Call once for each new sample, after the runs have taken the frame's points."""
     own = [runs[path] for path in job.reading.open_runs if path in runs]
     if not own:
@@ -75,6 +95,20 @@ def measure_rest(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Th
     job = replace(job, run=run.path)
     if not job.samples:
         return job
+    thresholds, tick = thresholds.for_run(run.path), job.samples[-1].seconds
+    arrived = any(each.arrived_monotonic_seconds > frame.monotonic_seconds - 0.9 * job.tick_seconds for each in own)
+    saved = run.saves[-1].wall_time if run.saves else None
+    job = replace(
+        job,
+        silent_seconds=0 if arrived else job.silent_seconds + tick,
+        unsaved_seconds=job.unsaved_seconds + tick if saved == job.saved_wall_time else 0,
+        saved_wall_time=saved,
+        trends=pools.extend(job.trends, job.reading, run, frame, tick, thresholds.horizon_seconds),
+    )
+    return _with_streaks(job, run, own, frame, thresholds)
+
+
+def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: Thresholds) -> Job:
     usual = run.baseline.level
     shortest = thresholds.stall_seconds / 3
     quick = activity.mean(activity.latest(job.samples, shortest))
@@ -101,6 +135,8 @@ def measure_rest(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Th
         job,
         still=extend(job.still, lambda now: rest.is_still(now, usual), silence),
         calm=extend(job.calm, lambda now: rest.is_calm(now, usual), silence),
+        spin=extend(job.spin, lambda now: bool(rest.spinning_gpus(now, usual)), silence),
+        choked=extend(job.choked, rest.is_choked, math.inf),
         lull=extend(
             job.lull,
             lambda now: rest.is_crawling(now, level, job.reading),

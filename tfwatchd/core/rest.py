@@ -14,6 +14,9 @@ WORK_BYTES_PER_SECOND = 256 * 1024
 WORK_FAULTS_PER_SECOND = 5
 IDLE_GPU_RATIO = 0.03
 LULL_RATIO = 0.35
+CHOKED_RATIO = 0.85
+SPIN_RATIO = 0.95
+SPIN_POWER_RATIO = 0.55
 # The GIL holds Python to one core, however many threads it has.
 FLAT_OUT_CORES = 0.7
 # A GPU that is less used than this when well says nothing by falling.
@@ -71,6 +74,32 @@ def has_pulse(now: Activity, usual: Activity | None) -> bool:
         and at_most(now.main_cpu_cores, FLAT_OUT_CORES)
         and not at_least(now.written_bytes_per_second, saving)
     )
+
+
+def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
+    """Those at full utilization that do no work. None while any other GPU, or the job's I/O, does some."""
+
+    def spins(index: int) -> bool:
+        watts, memory = now.gpu_power_watts.get(index), now.gpu_memory_utilization_ratio.get(index)
+        if watts is None or now.gpu_utilization_ratio[index] < SPIN_RATIO:
+            return False
+        if usual is None:
+            return memory == 0
+        # A job that used its GPU lightly drew little power too, but it did move memory.
+        moved = usual.gpu_memory_utilization_ratio.get(index, 0) > 0
+        return watts <= SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or (moved and memory == 0)
+
+    busy = [index for index, share in now.gpu_utilization_ratio.items() if share > IDLE_GPU_RATIO]
+    return busy if all(map(spins, busy)) and not _moves_data(now) else []
+
+
+def is_choked(now: Activity) -> bool:
+    """Its loaders never rest, while steps come and the trainer has time to spare. This needs no healthy past."""
+    if not at_least(now.loader_demand_ratio, CHOKED_RATIO) or not at_least(now.main_cpu_cores, POLLING_CORES):
+        return False
+    if now.gpu_utilization_ratio:
+        return max(now.gpu_utilization_ratio.values()) <= 0.5
+    return at_most(now.main_cpu_cores, 0.3)
 
 
 def _moves_data(now: Activity) -> bool:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import baseline, progress
+from tfwatchd.core import baseline, progress, saves
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.baseline import Baseline
-from tfwatchd.core.frame import Frame, RunReading
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Space
+from tfwatchd.core.incidents import Finding
+from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.progress import Progress
 from tfwatchd.core.thresholds import Thresholds
 
@@ -22,9 +23,8 @@ FRESH_SECONDS = 300
 @dataclass(frozen=True, slots=True)
 class Ending:
     wall_time: float
-    pid: int
-    wait_status: int | Missing
-    speaks: bool  # a job with several runs dies once
+    finished: bool
+    death: Finding | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,13 @@ class Run:
     baseline: Baseline = field(default_factory=Baseline)
     readable: bool = True
     remote: bool = False
+    deleted: bool = False
     graph_has_queue: bool = False
+    framework: Framework = Framework.UNKNOWN
+    disk: Space | Missing = UNREAD
+    saves: tuple[Checkpoint, ...] = ()
+    step_at_save: int = 0
+    steps_per_save: int | None = None
     advanced_monotonic_seconds: float = -math.inf  # when the last step was made
     arrived_monotonic_seconds: float = -math.inf  # when we learned of it
     arrival_gaps_seconds: tuple[float, ...] = ()  # how long the writer has kept us waiting for a step
@@ -63,8 +69,8 @@ def update(
     run = run or Run(reading.path, now)
     if isinstance(reading.series, Missing):
         return replace(run, readable=False)
-    facts = (True, reading.remote, reading.graph_has_queue)
-    if not reading.series and facts == (run.readable, run.remote, run.graph_has_queue):
+    run = _with_facts(run, reading)
+    if not reading.series:
         return run
 
     before = run.progress
@@ -79,14 +85,7 @@ def update(
     settled = len(run.baseline.slow) > 3 and now - run.found_monotonic_seconds >= window
     if settled and not in_trouble and usual.slow_seconds >= window:
         usual = baseline.adopt(usual)
-    run = replace(
-        run,
-        progress=after,
-        baseline=usual,
-        readable=True,
-        remote=reading.remote,
-        graph_has_queue=reading.graph_has_queue,
-    )
+    run = replace(run, progress=after, baseline=usual)
     if after.advanced_wall_time is None or after.advanced_wall_time == before.advanced_wall_time:
         return run
 
@@ -101,3 +100,24 @@ def update(
     gaps = (*run.arrival_gaps_seconds, frame.wall_time - waited_since)[-MAX_ARRIVALS:]
     same_file = before.pace is None or (after.pace is not None and before.pace.file == after.pace.file)
     return replace(run, seen_advancing=True, arrival_gaps_seconds=gaps if same_file else ())
+
+
+def _with_facts(run: Run, reading: RunReading) -> Run:
+    facts = (True, False, reading.remote, reading.graph_has_queue, reading.framework, reading.disk)
+    if facts != (run.readable, run.deleted, run.remote, run.graph_has_queue, run.framework, run.disk):
+        run = replace(
+            run,
+            readable=True,
+            deleted=False,
+            remote=reading.remote,
+            graph_has_queue=reading.graph_has_queue,
+            framework=reading.framework,
+            disk=reading.disk,
+        )
+    made = saves.merge(run.saves, reading.checkpoints)
+    if made is run.saves:
+        return run
+    step = run.progress.pace.last.step if run.progress.pace else 0
+    # The longest stretch so far, since a buffered log makes the steps between two saves uneven.
+    steps = max(run.steps_per_save or 0, step - run.step_at_save) if run.saves and run.step_at_save else None
+    return replace(run, saves=made, step_at_save=step, steps_per_save=steps)

@@ -6,7 +6,6 @@ from enum import StrEnum
 
 from tfwatchd.core import inputs
 from tfwatchd.core.activity import Activity, gpus_of
-from tfwatchd.core.causes import crashed
 from tfwatchd.core.frame import Frame, JobReading, Role
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.jobs import Job
@@ -95,11 +94,9 @@ def take(frame: Frame, runs: Mapping[str, Run], jobs: Mapping[str, Job], inciden
 
 
 def _how_it_ended(run: Run) -> RunState:
-    if run.ending is None or isinstance(run.ending.wait_status, Missing):
-        return RunState.ENDED
-    if run.ending.wait_status == 0:
-        return RunState.FINISHED
-    return RunState.DIED if crashed.explain(run.ending.wait_status) else RunState.ENDED
+    if run.ending and run.ending.death:
+        return RunState.DIED
+    return RunState.FINISHED if run.ending and run.ending.finished else RunState.ENDED
 
 
 def _view(run: Run, state: RunState, job: Job | None) -> RunView:

@@ -1,6 +1,7 @@
 """The settings that the rules take."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +13,11 @@ class Thresholds:
     not_finite_seconds: float = 15
     blind_seconds: float = 30
     hold_seconds: float = 900
+    horizon_seconds: float = 3600
     slow_ratio: float = 0.3
     queue_low_ratio: float = 0.1
     input_wait_ratio: float = 0.5
+    overrides: tuple[tuple[str, "Thresholds"], ...] = ()  # by a pattern of run paths; the first that matches counts
+
+    def for_run(self, path: str) -> "Thresholds":
+        return next((chosen for pattern, chosen in self.overrides if fnmatchcase(path, pattern)), self)

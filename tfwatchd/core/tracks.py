@@ -23,6 +23,7 @@ class Track:
     was_finite: bool = False
     not_finite_since: Point | None = None
     not_finite_points: int = 0
+    best: Point | None = None  # its lowest if it is a loss, else its highest
 
     @property
     def last(self) -> Point:
@@ -50,11 +51,13 @@ def extend(track: Track | None, series: Series, history_seconds: float) -> Track
 
     previous, advanced, was_finite = track.last, track.advanced_wall_time, track.was_finite
     since, not_finite_points = track.not_finite_since, track.not_finite_points
+    best, sign = track.best, -1 if track.meaning.role is Role.LOSS else 1
     for point in series.points:
         if point.step != previous.step:
             advanced = point.wall_time
         if math.isfinite(point.value):
             was_finite, since, not_finite_points = True, None, 0
+            best = point if best is None or sign * point.value > sign * best.value else best
         else:
             since, not_finite_points = since or point, not_finite_points + 1
         previous = point
@@ -72,4 +75,5 @@ def extend(track: Track | None, series: Series, history_seconds: float) -> Track
         was_finite=was_finite,
         not_finite_since=since,
         not_finite_points=not_finite_points,
+        best=best,
     )

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from tfwatchd.core.thresholds import Thresholds
@@ -43,6 +43,7 @@ CHECKS: dict[str, Callable[[object], object]] = {
     **{
         f"thresholds.{each.name}": values.ratio if each.name.endswith("_ratio") else values.seconds
         for each in fields(Thresholds)
+        if each.name != "overrides"
     },
 }
 VARIABLES = {PREFIX + key.upper().replace(".", "_"): key for key in CHECKS}
@@ -56,6 +57,7 @@ class _Given(NamedTuple):
     value: object
     where: str
     folder: str = ""  # that relative paths start from
+    runs: str = ""  # the pattern of the runs that it is for, if not all
 
 
 def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> Settings:
@@ -67,8 +69,12 @@ def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str,
         if key in CHECKS and value not in (None, [])
     ]
     found: dict[str, Any] = {}
-    for key, value, where, folder in given:
+    chosen: dict[str, dict[str, Any]] = {}
+    for key, value, where, folder, runs in given:
         try:
+            if runs:
+                chosen.setdefault(runs, {})[key.partition(".")[2]] = CHECKS[key](value)
+                continue
             found[key] = CHECKS[key](value)
         except ValueError as error:
             raise BadSettings(f"{where}: {error}") from None
@@ -77,6 +83,8 @@ def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str,
         elif key == "state_dir":
             found[key] = os.path.abspath(os.path.join(folder, found[key]))
     thresholds = Thresholds(**{key.partition(".")[2]: value for key, value in found.items() if "." in key})
+    overrides = tuple((runs, replace(thresholds, **changes)) for runs, changes in chosen.items())
+    thresholds = replace(thresholds, overrides=overrides)
     return Settings(**{key: value for key, value in found.items() if "." not in key}, thresholds=thresholds)
 
 
@@ -99,18 +107,26 @@ def _from_file(path: str) -> Iterator[_Given]:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise BadSettings(f"{path} is not valid TOML: {error}") from None
-    nested = table.pop("thresholds", {})
+    nested, by_run = table.pop("thresholds", {}), table.pop("runs", {})
     if not isinstance(nested, dict):
         raise BadSettings(f"{path}: thresholds must be a table: write [thresholds] on a line of its own")
-    for key, value in [*table.items(), *((f"thresholds.{name}", value) for name, value in nested.items())]:
+    if not isinstance(by_run, dict) or not all(isinstance(each, dict) for each in by_run.values()):
+        raise BadSettings(f'{path}: runs must hold tables that are named by a pattern, such as [runs."/data/rl/*"]')
+    entries = [("", key, value) for key, value in table.items()]
+    for runs, changes in {"": nested, **by_run}.items():
+        if runs and not runs.startswith(("/", "~", "*")):
+            raise BadSettings(f"{path}: the pattern {runs!r} can match no run, since it must match a whole path")
+        entries += [(runs, f"thresholds.{name}", value) for name, value in changes.items()]
+    for runs, key, value in entries:
         name = key.removeprefix("thresholds.")
-        match = re.search(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", text, re.MULTILINE)
+        pattern = re.compile(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", re.MULTILINE)
+        match = pattern.search(text, max(0, text.find(runs)))
         where = f"{path}, line {text.count(chr(10), 0, match.start()) + 1}" if match else path
         if key not in CHECKS:
             if name in CHECKS:
-                raise BadSettings(f"{where}: {name!r} belongs above [thresholds]")
+                raise BadSettings(f"{where}: {name!r} belongs above [thresholds] and [runs]")
             raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, CHECKS, 'thresholds.')}")
-        yield _Given(key, value, f"{where}: {key}", os.path.dirname(path))
+        yield _Given(key, value, f"{where}: {key}", os.path.dirname(path), os.path.expanduser(runs))
 
 
 def _read(path: str) -> str:

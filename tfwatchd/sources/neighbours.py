@@ -9,7 +9,7 @@ from tfwatchd.sources import processes
 
 LOOK_SECONDS = 10
 MIN_QUEUED_CORES = 0.2
-MIN_CORES = 0.1
+MIN_CORES = 0.05
 MAX_NEIGHBOURS = 5
 
 

@@ -2,20 +2,47 @@
 
 from collections.abc import Callable, Sequence
 
-from tfwatchd.core.case import Case, Explanation
-from tfwatchd.core.causes import deadlock, empty_queue, slow_preprocessing, slow_storage, suspended, swapping, unknown
+from tfwatchd.core.case import Case
+from tfwatchd.core.causes import (
+    cache_thrash,
+    collective_hang,
+    cpu_affinity,
+    cpu_contention,
+    cpu_quota,
+    crashed,
+    deadlock,
+    disk_full,
+    empty_queue,
+    gpu_throttled,
+    oom_kill,
+    shm_full,
+    slow_preprocessing,
+    slow_storage,
+    storage_hang,
+    suspended,
+    swapping,
+    unknown,
+    worker_died,
+)
+from tfwatchd.core.explanation import Explanation
 
-Cause = Callable[[Case], Explanation | None]
+Causes = Sequence[Callable[[Case], Explanation | None]]
 
-# Most specific first: a job that swaps also waits for its disk.
-OF_STALLS: Sequence[Cause] = (suspended.explain, swapping.explain, empty_queue.explain, deadlock.explain)
-OF_BLOCKED_INPUT: Sequence[Cause] = (swapping.explain, slow_storage.explain)
-OF_STARVATION: Sequence[Cause] = (*OF_BLOCKED_INPUT, slow_preprocessing.explain)
+# Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.
+OF_STALLS: Causes = (
+    *(suspended.explain, swapping.explain, storage_hang.explain, shm_full.explain, worker_died.explain),
+    *(collective_hang.explain, disk_full.explain, empty_queue.explain, deadlock.explain),
+)
+OF_BLOCKED_INPUT: Causes = (swapping.explain, cache_thrash.explain, slow_storage.explain)
+OF_REFUSED_CPU: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
+OF_STARVATION: Causes = (*OF_BLOCKED_INPUT, *OF_REFUSED_CPU, slow_preprocessing.explain)
+OF_SLOWNESS: Causes = (gpu_throttled.explain, *OF_REFUSED_CPU)
+OF_DEATHS: Causes = (oom_kill.explain, shm_full.explain, worker_died.explain, disk_full.explain, crashed.explain)
 
 
-def first(causes: Sequence[Cause], case: Case) -> Explanation | None:
+def first(causes: Causes, case: Case) -> Explanation | None:
     return next(filter(None, (cause(case) for cause in causes)), None)
 
 
-def explain(causes: Sequence[Cause], case: Case) -> Explanation:
+def explain(causes: Causes, case: Case) -> Explanation:
     return first(causes, case) or unknown.explain(case)

@@ -1,7 +1,8 @@
 """Every thread waits for another, or for something that does not come."""
 
 from tfwatchd.core.activity import main_wait
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.missing import at_most
 
@@ -20,5 +21,5 @@ def explain(case: Case) -> Explanation | None:
         because="all of its threads are waiting",
         figures=f"{asleep} of {len(job.threads)} threads are asleep, and the main thread of process {job.pid} {main}",
         remedy=f"See where with py-spy dump --pid {job.pid}, then restart it."
-        " If it hangs in the loader, start the workers with spawn, or try none.",
+        + case.fitting("", pytorch=" If it hangs in the loader, start the workers with spawn, or try num_workers=0."),
     )

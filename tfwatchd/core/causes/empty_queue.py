@@ -2,8 +2,9 @@
 
 from tfwatchd.core import inputs
 from tfwatchd.core.activity import main_wait
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
 from tfwatchd.core.causes import deadlock
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.frame import Wait
 
 

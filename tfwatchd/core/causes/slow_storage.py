@@ -1,6 +1,7 @@
 """The job's readers spend their time waiting for a disk or a mount."""
 
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.missing import Missing, known
 from tfwatchd.core.text import size
 

@@ -1,7 +1,8 @@
 """Somebody stopped or froze the job."""
 
 from tfwatchd.core.activity import main_wait
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.missing import known
 

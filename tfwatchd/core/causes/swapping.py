@@ -1,6 +1,7 @@
 """The job reads its own memory back from swap."""
 
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.missing import Missing, at_least, known
 from tfwatchd.core.text import number, size
 
@@ -22,18 +23,26 @@ def explain(case: Case) -> Explanation | None:
     enough_swap_in = max(MIN_SWAP_IN_BYTES_PER_SECOND, faults * PAGE_BYTES / 4)
     if faults < MIN_FAULTS_PER_SECOND or swap_in < enough_swap_in or swapped < MIN_SWAPPED_BYTES:
         return None
-    cgroup, host = known(job.cgroup), known(case.frame.host)
+    bound, more = memory_bound(case)
+    figures = f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
+    return Explanation("swapping", "it is swapping", f"{figures} ({size(swapped)} out{bound})", remedy(case, more))
+
+
+def memory_bound(case: Case) -> tuple[str, str]:
+    """The limit that binds, as the end of a list of figures, and how to lift it."""
+    cgroup, host = known(case.job.reading.cgroup) if case.job else None, known(case.frame.host)
     limit = known(cgroup.memory_limit_bytes) if cgroup else None
-    available = known(host.memory_available_bytes) if host else None
     if limit is not None and host and at_least(host.memory_total_bytes, limit):
-        bound, more = f", memory limit {size(limit)}", "raise the job's memory limit"
-    else:
-        bound = "" if available is None else f", {size(available)} available on the host"
-        more = "free memory on the host"
-    return Explanation(
-        "swapping",
-        because="it is swapping",
-        figures=f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
-        f" ({size(swapped)} out{bound})",
-        remedy=f"Shrink the shuffle buffer (shuffle(), min_after_dequeue) or the cache, run fewer workers, or {more}.",
+        return f", memory limit {size(limit)}", "raise the job's memory limit"
+    available = known(host.memory_available_bytes) if host else None
+    return "" if available is None else f", {size(available)} available on the host", "free memory on the host"
+
+
+def remedy(case: Case, more: str) -> str:
+    less = case.fitting(
+        "Shrink the shuffle buffer or the cache, run fewer workers",
+        tf1="Lower min_after_dequeue and capacity, shuffle file names instead of records",
+        tensorflow="Shrink shuffle(), shuffle before decoding, give cache() a file",
+        pytorch="Lower num_workers or prefetch_factor, keep arrays instead of Python lists in the data set",
     )
+    return f"{less}, or {more}."

@@ -1,6 +1,7 @@
 """No cause fits. What was seen is still worth saying."""
 
-from tfwatchd.core.case import Case, Explanation
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.missing import known
 from tfwatchd.core.text import number
 

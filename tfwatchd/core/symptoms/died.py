@@ -1,29 +1,36 @@
-"""A job crashed or was killed. Only its exit status can tell."""
+"""A job crashed or was killed. Only its exit status, or the kernel's count of its own kills, can tell."""
 
-from tfwatchd.core.causes import crashed
-from tfwatchd.core.frame import Frame
+from tfwatchd.core import causes, evidence, mishaps
+from tfwatchd.core.case import Case
+from tfwatchd.core.causes import oom_kill
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.missing import Missing
-from tfwatchd.core.runs import Run
-from tfwatchd.core.thresholds import Thresholds
+
+# A crash closes the log on its way out. Long after that, how the process ends is no longer about training.
+CLOSED_SECONDS = 120
 
 
-def detect(run: Run, frame: Frame, thresholds: Thresholds) -> Finding | None:
-    """Holds until the run is resumed, or for a while: a dead job cannot recover by itself."""
-    ending = run.ending
-    if ending is None or not ending.speaks or isinstance(ending.wait_status, Missing):
+def detect(case: Case) -> Finding | None:
+    if case.job is None or case.job.closed_seconds >= CLOSED_SECONDS:
         return None
-    explanation = crashed.explain(ending.wait_status)
-    if explanation is None or frame.wall_time - ending.wall_time >= thresholds.hold_seconds:
+    status = case.wait_status
+    if status is None:
+        explanation, how = oom_kill.explain(case), "ended"
+    else:
+        explanation = causes.first(causes.OF_DEATHS, case) if mishaps.is_failure(status) else None
+        how = mishaps.describe(status)
+    if explanation is None:
         return None
-    pace = run.progress.pace
+    pace = case.run.progress.pace
     last = f"step {pace.last.step:,} was the last logged" if pace else "no step was logged"
+    headline = f"died because {explanation.because}" if explanation.because else how if "killed" in how else "crashed"
     return Finding(
         Alert.DIED,
-        f"{run.path}@{ending.wall_time}",
+        case.subject,
         explanation.cause,
-        run.path,
-        summary=f"{run.path} {explanation.because}.",
-        evidence=f"process {ending.pid} {explanation.figures}; {last}.",
+        case.run.path,
+        summary=f"{case.run.path} {headline}.",
+        evidence=evidence.join(
+            [f"process {case.job.reading.pid} {how}", explanation.figures, last, evidence.unsaved(case)]
+        ),
         remedy=explanation.remedy,
     )

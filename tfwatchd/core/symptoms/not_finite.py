@@ -2,6 +2,7 @@
 
 import math
 
+from tfwatchd.core import saves
 from tfwatchd.core.frame import Role
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.runs import Run
@@ -32,6 +33,8 @@ def detect(run: Run, after_wall_time: float, thresholds: Thresholds, was_firing:
     since, last = broken[tag].not_finite_since or broken[tag].last, broken[tag].last
     others = f"; {len(broken) - 1} more of its tags are not finite" if len(broken) > 1 else ""
     value = "NaN" if math.isnan(last.value) else "infinite"
+    good = saves.last_before(run.saves, since.wall_time)
+    resume = good.path if good else f"before step {since.step:,}"
     return Finding(
         Alert.NOT_FINITE,
         run.path,
@@ -40,7 +43,7 @@ def detect(run: Run, after_wall_time: float, thresholds: Thresholds, was_firing:
         summary=f"{run.path} has diverged: {tag} is {value}.",
         evidence=f"{tag} has not been finite from step {since.step:,} to step {last.step:,},"
         f" for {duration(last.wall_time - since.wall_time)}{others}.",
-        remedy=f"Stop it before it rotates its good checkpoints away. Resume from before step {since.step:,}"
+        remedy=f"Stop it before it rotates its good checkpoints away. Resume from {resume}"
         " with a lower learning rate or gradient clipping.",
     )
 

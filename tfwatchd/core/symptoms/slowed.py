@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tfwatchd.core import causes, evidence, inputs, rest
 from tfwatchd.core.case import Case
-from tfwatchd.core.causes import swapping
+from tfwatchd.core.causes import gpu_throttled, swapping
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ratio
 from tfwatchd.core.progress import Segment, rate_of
@@ -29,6 +29,7 @@ class Signs:
     lull: bool = False  # the GPU, or the threads that train, went idle
     drained: bool = False
     waiting: bool = False
+    choked: bool = False  # its loaders never rest
 
 
 def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
@@ -43,6 +44,7 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
         lull=_in_lull(case),
         drained=bool(low) and (bool(slow) or len(low) == len(queues)),
         waiting=at_least(wait, limits.input_wait_ratio),
+        choked=_is_choked(case),
     )
     if not (signs.slowed or signs.lull) and (signs == Signs() or _gpu_is_busy(case)):
         return None
@@ -51,7 +53,13 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
     fed = (bool(queues) and queues[0].fill_ratio >= FED_QUEUE_RATIO) or at_most(wait, limits.input_wait_ratio / 4)
     if not signs.slowed:
         fed = fed and _logged_during_lull(case)  # else the queue and the data time are from before it
-    if signs.drained or signs.waiting or _input_is_blocked(case, fed) or (not fed and _trainer_waits(case)):
+    if (
+        signs.drained
+        or signs.waiting
+        or signs.choked
+        or _input_is_blocked(case, fed)
+        or (not fed and _trainer_waits(case))
+    ):
         alert = Alert.STARVED
     elif _is_unplanned(case, rate_ratio):
         alert = Alert.SLOW
@@ -59,13 +67,15 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
         return None
 
     figures = [_pace_figures(case, slow, signs)]
+    if signs.choked and case.now:
+        figures.append(f"its loader processes have work {known(case.now.loader_demand_ratio) or 0:.0%} of the time")
     if signs.drained:
         figures.append(f"the queue {low[0].tag} is {low[0].fill_ratio:.0%} full")
     elif emptiest := inputs.emptiest(progress):
         figures.append(f"the queue {emptiest.tag} last read {emptiest.fill_ratio:.0%} full")
     if not isinstance(wait, Missing) and (signs.slowed or signs.waiting):
         figures.append(f"{wait:.0%} of each step is spent waiting for data")
-    explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else (), case)
+    explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else causes.OF_SLOWNESS, case)
     return evidence.finding(alert, case, figures, explanation), signs
 
 
@@ -89,6 +99,10 @@ def is_over(case: Case, signs: Signs, since_wall_time: float) -> bool:
             return False
     if signs.waiting and at_least(inputs.wait_ratio(progress, limits.recover_seconds), 0.7 * limits.input_wait_ratio):
         return False
+    # An evaluation can rest the loaders for a while.
+    if signs.choked and case.job and (recent := case.job.recent(2 * limits.recover_seconds)):  # noqa: SIM102
+        if at_least(recent.loader_demand_ratio, RECOVERED_RATIO) and not _gpu_is_busy(case):
+            return False
     if signs.lull and not rate_is_back and case.job and (recent := case.job.recent(limits.recover_seconds)):
         return at_least(rest.trainer_ratio(recent, case.usual, case.job.reading), RECOVERED_RATIO)
     return True
@@ -126,6 +140,13 @@ def _in_lull(case: Case) -> bool:
     return bursts and rest.has_pulse(now, case.usual) and _trainer_waits(case)
 
 
+def _is_choked(case: Case) -> bool:
+    """For a job that was never well. In one that was, it may be an evaluation, and the other signs tell."""
+    if case.job is None or case.job.choked.seconds < LULL_FACTOR * case.thresholds.slow_seconds:
+        return False
+    return case.run.progress.pace is not None and (case.usual is None or rest.is_choked(case.usual))
+
+
 def _logged_during_lull(case: Case) -> bool:
     silence = case.frame.monotonic_seconds - case.advanced_monotonic_seconds
     return case.job is not None and silence < case.job.lull.seconds / 2
@@ -157,16 +178,24 @@ def _trainer_waits(case: Case) -> bool:
         main_is_the_limit = loaders_rest and at_least(now.main_cpu_cores, FLAT_OUT_CORES)
         return at_most(case.trainer_ratio, FALLEN_GPU_RATIO) and not main_is_the_limit
     # On a CPU the threads that train also fall behind when they are refused a core, or put to sleep by their own loop.
-    refused = at_least(now.throttled_ratio, 0.5) or (
-        at_least(ratio(now.run_queue_cores, now.cpu_cores), 1) and at_least(now.neighbour_cpu_ratio, 0.6)
+    return (
+        at_most(case.trainer_ratio, LULL_RATIO)
+        and not _is_refused_cpu(case)
+        and not at_least(now.main_timer_ratio, 0.5)
     )
-    return at_most(case.trainer_ratio, LULL_RATIO) and not refused and not at_least(now.main_timer_ratio, 0.5)
+
+
+def _is_refused_cpu(case: Case) -> bool:
+    return causes.first(causes.OF_REFUSED_CPU, case) is not None
 
 
 def _is_unplanned(case: Case, rate_ratio: Reading) -> bool:
     """Longer sequences or larger images also cut the rate, but then the GPU stays as busy as it was."""
+    if gpu_throttled.explain(case):
+        return True
     if not _has_working_gpu(case):
-        return at_most(rate_ratio, case.thresholds.slow_ratio)
+        lost_cpu = case.now and case.usual and at_most(ratio(case.now.cpu_cores, case.usual.cpu_cores), RECOVERED_RATIO)
+        return at_most(rate_ratio, case.thresholds.slow_ratio) or bool(lost_cpu and _is_refused_cpu(case))
     return at_most(case.trainer_ratio, FALLEN_GPU_RATIO) or at_most(rate_ratio, case.thresholds.slow_ratio * 2 / 3)
 
 

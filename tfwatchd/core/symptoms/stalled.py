@@ -3,36 +3,42 @@
 import math
 
 from tfwatchd.core import causes, evidence, rest
-from tfwatchd.core.activity import main_wait
+from tfwatchd.core.activity import latest, main_wait
 from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.jobs import Job
 from tfwatchd.core.missing import at_least, at_most
+from tfwatchd.core.symptoms import dead_log
 from tfwatchd.core.text import duration
 
 # A log is overdue after this many of its longest recent waits.
 OVERDUE_GAPS = 3
-BUSY_GAPS = 5
+SPIN_FACTOR = 2
+FLAT_POWER_RATIO = 0.15
 # With no working level to compare, a sleep may be the job's habit: wait this many times longer.
 HABIT_FACTOR = 10
 # A main thread that still ticks may be crawling behind a buffered log, which is the other rules' to find first.
 CRAWL_FACTOR = 3
 
 
-def detect(case: Case) -> Finding | None:
+def detect(case: Case, log_is_dead: bool) -> Finding | None:
     job = case.job
     if job is None or main_wait(job.reading) is Wait.TRACED:
         return None
     if _is_quiet(case, job):
         how = f"at rest for {duration(max(job.still.seconds, job.calm.seconds))}"
-    elif _is_busy_for_too_long(case, job):
+    elif _spins(case, job):
+        how = f"spinning for {duration(job.spin.seconds)}"
+    elif not log_is_dead and dead_log.is_past_the_ceiling(case):
         how = "busy, but for far longer than any pause before"
     else:
         return None
     pace, silence = case.run.progress.pace, case.frame.monotonic_seconds - case.advanced_monotonic_seconds
     last = f"step {pace.last.step:,} was the last logged, {duration(silence)} ago" if pace else "no step was logged yet"
-    return evidence.finding(Alert.STALLED, case, [how, last], causes.explain(causes.OF_STALLS, case))
+    return evidence.finding(
+        Alert.STALLED, case, [how, last, evidence.unsaved(case)], causes.explain(causes.OF_STALLS, case)
+    )
 
 
 def is_over(case: Case, since_monotonic_seconds: float, was_calm: bool) -> bool:
@@ -40,7 +46,7 @@ def is_over(case: Case, since_monotonic_seconds: float, was_calm: bool) -> bool:
         return True
     # The writer may hold the new steps back for a whole epoch, so working again is enough.
     job = case.job
-    if job is None or not was_calm or job.calm.seconds:
+    if job is None or not was_calm or job.calm.seconds or job.spin.seconds:
         return False
     recent = job.recent(case.thresholds.recover_seconds)
     if recent is None or case.frame.monotonic_seconds - since_monotonic_seconds < recent.seconds:
@@ -77,13 +83,15 @@ def _cannot_be_habit(case: Case, job: Job) -> bool:
     return (worked or overdue) and at_most(case.now.main_cpu_cores, 0)
 
 
-def _is_busy_for_too_long(case: Case, job: Job) -> bool:
-    run, pace = case.run, case.run.progress.pace
-    if not run.readable or pace is None or not pace.segments:
+def _spins(case: Case, job: Job) -> bool:
+    stall_seconds = case.thresholds.stall_seconds
+    patience = job.spin.patience((SPIN_FACTOR if case.run.baseline.level else HABIT_FACTOR) * stall_seconds)
+    if job.spin.seconds < patience or case.now is None:
         return False
-    # A writer that flushes by count is silent for many gaps on end.
-    longest = max(pace.longest_gap_seconds, *run.arrival_gaps_seconds, 0)
-    if len(run.arrival_gaps_seconds) < 2:
-        longest *= 3
-    silence = min(job.watched_seconds, case.frame.monotonic_seconds - case.arrived_monotonic_seconds)
-    return silence >= max(case.thresholds.busy_stall_seconds, BUSY_GAPS * longest)
+    # Real work makes the power move.
+    samples = latest(job.samples, stall_seconds)
+    return all(
+        abs(sample.gpu_power_watts.get(index, watts) - watts) <= FLAT_POWER_RATIO * watts
+        for index, watts in case.now.gpu_power_watts.items()
+        for sample in samples
+    )

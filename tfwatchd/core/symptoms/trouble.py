@@ -12,25 +12,27 @@ from tfwatchd.core.symptoms.slowed import Signs
 @dataclass(frozen=True, slots=True)
 class Trouble:
     finding: Finding | None = None
-    changed_wall_time: float = -math.inf  # when it began, or with no finding, when the last one ended
-    changed_monotonic_seconds: float = -math.inf
+    changed_monotonic_seconds: float = -math.inf  # when it began, or with no finding, when the last one ended
     signs: Signs = field(default_factory=Signs)
     was_calm: bool = False
 
 
-def judge(case: Case, trouble: Trouble) -> Trouble:
-    changed = Trouble(None, case.frame.wall_time, case.frame.monotonic_seconds)
+def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
+    changed = Trouble(None, case.frame.monotonic_seconds)
+    changed_wall_time = case.frame.wall_time - (case.frame.monotonic_seconds - trouble.changed_monotonic_seconds)
     if trouble.finding and trouble.finding.alert is Alert.STALLED:
         return changed if stalled.is_over(case, trouble.changed_monotonic_seconds, trouble.was_calm) else trouble
     # A stall is worse news than a slowdown, and takes its place.
-    if finding := stalled.detect(case):
-        return replace(changed, finding=finding, was_calm=bool(case.job and case.job.calm.seconds))
+    if finding := stalled.detect(case, log_is_dead):
+        return replace(
+            changed, finding=finding, was_calm=bool(case.job and (case.job.calm.seconds or case.job.spin.seconds))
+        )
     if not case.run.readable:
         return trouble
     if trouble.finding:
         signs = slowed.confirm(case, trouble.signs)
-        return changed if slowed.is_over(case, signs, trouble.changed_wall_time) else replace(trouble, signs=signs)
-    after_wall_time = max(trouble.changed_wall_time, case.started_wall_time)
+        return changed if slowed.is_over(case, signs, changed_wall_time) else replace(trouble, signs=signs)
+    after_wall_time = max(changed_wall_time, case.started_wall_time)
     if _can_name_a_cause(case) and (found := slowed.detect(case, after_wall_time)):
         return replace(changed, finding=found[0], signs=found[1])
     return trouble

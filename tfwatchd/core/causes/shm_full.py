@@ -1,0 +1,30 @@
+"""The job's /dev/shm, through which loader workers hand over their batches, is full."""
+
+from signal import Signals
+
+from tfwatchd.core import mishaps
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.missing import known
+from tfwatchd.core.text import size
+
+FULL_RATIO = 0.05
+# SIGBUS also comes from a mapped file that was cut short. With less room than this, a few batches fill it unseen.
+LITTLE_ROOM_BYTES = 1 << 30
+
+
+def explain(case: Case) -> Explanation | None:
+    if case.job is None or (space := known(case.job.reading.shared_memory)) is None:
+        return None
+    statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
+    bus_error = any(status and mishaps.signal_of(status) == Signals.SIGBUS for status in statuses)
+    is_full = space.free_bytes <= FULL_RATIO * space.total_bytes and len(case.job.reading.pids) > 1
+    if not (is_full or (bus_error and space.free_bytes < LITTLE_ROOM_BYTES)):
+        return None
+    return Explanation(
+        "shm_full",
+        because="its /dev/shm is full",
+        figures=f"/dev/shm had {size(space.free_bytes)} of {size(space.total_bytes)} free at the last look",
+        remedy="Give it some GB of /dev/shm (docker --shm-size, or an emptyDir in memory), fewer workers"
+        " or a lower prefetch_factor.",
+    )

@@ -1,0 +1,18 @@
+"""A loader process failed, and the job waits for its batch for ever, or dies of it."""
+
+from tfwatchd.core import mishaps
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
+
+
+def explain(case: Case) -> Explanation | None:
+    if case.job is None or (worker := case.lost_worker) is None:
+        return None
+    # A parent that fails takes its workers with it, so in a death only a signal shows that one went first.
+    if case.exit and (not worker.wait_status & 0x7F or (case.wait_status or 0) & 0x7F):
+        return None
+    figures = f"worker {worker.pid} {mishaps.describe(worker.wait_status)}"
+    if abs(case.job.mishaps.worker_monotonic_seconds - case.job.mishaps.oom_monotonic_seconds) <= 7:
+        figures += ", as the kernel's out-of-memory killer struck"
+    remedy = "Restart it. To see what killed the worker (memory, a bad sample), load in the main process"
+    return Explanation("worker_died", "a worker died", figures, remedy + case.fitting(".", pytorch=": num_workers=0."))
