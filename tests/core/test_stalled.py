@@ -51,7 +51,9 @@ def test_a_queue_is_not_blamed_for_a_main_thread_that_sleeps():
     assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
 
 
-@pytest.mark.parametrize("how", [{"main_wait": Wait.STOPPED}, {"frozen": True}])
+@pytest.mark.parametrize(
+    "how", [{"main_wait": Wait.STOPPED}, {"frozen": True}, {"main_wait": Wait.STOPPED, "gpu": 1.0}]
+)
 def test_a_stopped_or_frozen_job_is_suspended(how):
     story = Story(queue=1.0).trains(minutes=5).rests(minutes=2, background_cores=0, **how).trains(minutes=1)
     assert story.alerts == once("TrainingStalled", "suspended")

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import math
 import pickle
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tests.lab import baselines
 from tfwatchd.core import engine
 from tfwatchd.core.thresholds import Thresholds
 
@@ -27,7 +29,7 @@ class Take:
         for frame in self.frames:
             state, _, transitions = engine.step(state, frame, Thresholds())
             self.transitions += transitions
-        onset = self.truth["onset"] or self.frames[-1].wall_time + 1
+        onset = self.onset = self.truth["onset"] or math.inf
         fired = [each for each in self.transitions if each.status == "firing"]
         self.false = [each for each in fired if each.started_wall_time < onset]
         caused = [each for each in fired if each.started_wall_time >= onset]
@@ -38,7 +40,7 @@ class Take:
         self.resolved = bool(self.hit) and any(
             each.id == self.hit.id and each.ended_wall_time for each in self.transitions
         )
-        watched = [frame.wall_time for frame in self.frames if frame.jobs and frame.wall_time < onset]
+        watched = [frame.monotonic_seconds for frame in self.frames if frame.jobs and frame.wall_time < onset]
         self.healthy_seconds = watched[-1] - watched[0] if watched else 0
 
     def misses(self):
@@ -67,6 +69,29 @@ def _row(name, expected, takes):
     return f"| {name} | {expected} | {found} | {right} | {shown} | {healthy} |"
 
 
+def _print_baselines(takes):
+    """Each at the setting that gives it the most faults found, less false alarms."""
+    faults, hours = sum(bool(take.scenario.alert) for take in takes), sum(take.healthy_seconds for take in takes) / 3600
+
+    def outcome(times_of):
+        delays, false = [], 0
+        for take in takes:
+            times = times_of(take)
+            false += sum(each < take.onset for each in times)
+            delays += [each - take.onset for each in times if each >= take.onset][:1]
+        return sorted(delays), false
+
+    def best(rules):
+        outcomes = {name: outcome(lambda take, rule=rule: rule(take.frames)) for name, rule in rules.items()}
+        return max(outcomes.items(), key=lambda item: len(item[1][0]) - item[1][1])
+
+    ours = outcome(lambda take: [each.started_wall_time for each in (*take.false, take.hit) if each])
+    print("\n| rule | found | median seconds | false alarms per healthy hour |\n|---|---|---|---|")
+    for name, (delays, false) in (("tfwatchd", ours), best(baselines.SILENCE), best(baselines.IDLE_GPU)):
+        median = f"{delays[len(delays) // 2]:.0f}" if delays else ""
+        print(f"| {name} | {len(delays)}/{faults} | {median} | {false / hours:.1f} |")
+
+
 def report(planned, verbose):
     """Prints the scorecard as Markdown. Returns 1 if anything was missed."""
     by_scenario, notes = defaultdict(list), []
@@ -89,5 +114,7 @@ def report(planned, verbose):
     for scenario, takes in by_scenario.items():
         print(_row(f"`{scenario.name}`", f"{scenario.alert}, {scenario.cause}" if scenario.alert else "nothing", takes))
     print(_row("**all**", "", [take for takes in by_scenario.values() for take in takes]))
+    if by_scenario:
+        _print_baselines([take for takes in by_scenario.values() for take in takes])
     print("\nMisses:" if notes else "\nNo misses.", *notes, sep="\n")
     return int(bool(notes))

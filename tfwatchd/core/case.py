@@ -55,7 +55,7 @@ class Case:
         """One that failed around the time of the last step. The others' batches keep a job going for a while."""
         if self.job is None:
             return None
-        stopped = self.frame.monotonic_seconds - (0 if self.exit else max(self.job.calm.seconds, self.job.spin.seconds))
+        stopped = self.frame.monotonic_seconds - (0 if self.exit else self.job.idle_seconds)
         recent = self.job.mishaps.worker_monotonic_seconds >= stopped - LOST_WORKER_SECONDS
         return self.job.mishaps.worker if recent else None
 

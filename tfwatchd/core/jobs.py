@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import activity, mishaps, pools, rest
 from tfwatchd.core.activity import Activity
-from tfwatchd.core.frame import Frame, HostReading, JobReading
+from tfwatchd.core.frame import Frame, HostReading, JobReading, Wait
 from tfwatchd.core.mishaps import Mishaps
-from tfwatchd.core.missing import UNREAD, Missing, at_least, known
+from tfwatchd.core.missing import UNREAD, Missing, at_least, at_most, known
 from tfwatchd.core.pools import Pool
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
@@ -51,11 +51,17 @@ class Job:
     spin: Streak = Streak()
     choked: Streak = Streak()
     tick_seconds: float = math.inf  # the last time between two readings
+    stopped_seconds: float = 0
     silent_seconds: float = 0  # watched since its last step arrived
     unsaved_seconds: float = 0  # and since its last checkpoint
     saved_wall_time: float | None = None
     mishaps: Mishaps = field(default_factory=Mishaps)
     trends: Mapping[Pool, Trend] = field(default_factory=dict)
+
+    @property
+    def idle_seconds(self) -> float:
+        """For how long it has done no work, in whatever way."""
+        return max(self.calm.seconds, self.spin.seconds, self.stopped_seconds)
 
     def recent(self, seconds: float) -> Activity | None:
         return activity.mean(activity.latest(self.samples, seconds)) if self.samples else None
@@ -76,12 +82,15 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
     written = ((known(each.written_bytes_per_second) or 0) * each.seconds for each in (*job.samples, sample))
     if at_least(sample.storage_wait_ratio, 1) and sum(written) < CHECKPOINT_BYTES:
         sample = replace(sample, host_written_back_bytes_per_second=UNREAD)
+    cgroup = known(reading.cgroup)
+    stopped = activity.main_wait(reading) is Wait.STOPPED or (cgroup is not None and cgroup.frozen)
     history_seconds = max(HISTORY_SECONDS, thresholds.slow_seconds, thresholds.stall_seconds)
     return replace(
         job,
         samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], history_seconds)),
         watched_seconds=job.watched_seconds + sample.seconds,
         busy_seconds=job.busy_seconds + (sample.seconds if at_least(sample.cpu_cores, BUSY_CORES) else 0),
+        stopped_seconds=job.stopped_seconds + sample.seconds if stopped and at_most(sample.main_cpu_cores, 0) else 0,
         closed_seconds=0 if reading.open_runs else job.closed_seconds + sample.seconds,
     )
 

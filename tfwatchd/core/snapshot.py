@@ -74,7 +74,9 @@ def take(frame: Frame, runs: Mapping[str, Run], jobs: Mapping[str, Job], inciden
     views = []
     for path, run in sorted(runs.items()):
         job = writers.get(path)
-        if job:
+        if job and _is_past_trial(run, runs.get(job.run)):
+            job, state = None, RunState.ENDED
+        elif job:
             state = troubles.get(job.reading.key, RunState.RUNNING if run.progress.pace else RunState.STARTING)
         elif path not in closed and run.is_fresh(frame):
             state = troubles.get(path, RunState.RUNNING)
@@ -91,6 +93,14 @@ def take(frame: Frame, runs: Mapping[str, Run], jobs: Mapping[str, Job], inciden
         for job in ([] if isinstance(frame.jobs, Missing) else jobs.values())
     ]
     return Snapshot(frame, tuple(views), tuple(job_views), tuple(incidents.values()))
+
+
+def _is_past_trial(run: Run, speaking: Run | None) -> bool:
+    """Not every writer shows that it has closed a run, but in a sweep the next begins after its last step."""
+    own, lead = run.progress.lead, speaking.progress.lead if speaking else None
+    if own is None or lead is None or own.meaning.evaluation or speaking is run:
+        return False
+    return own.last.wall_time < lead.first_wall_time
 
 
 def _how_it_ended(run: Run) -> RunState:

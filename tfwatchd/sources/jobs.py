@@ -51,6 +51,12 @@ class _Job:
     children: dict[int, Stat] = field(default_factory=dict)  # those alive at the last look
     overdue: bool = False  # gone, with no exit status yet
 
+    def held(self) -> list[_Link]:
+        """The files to follow however old. A sweep that holds no descriptors must not keep all of its past trials."""
+        live = [link for link in self.links.values() if link.closed_size is None]
+        newest = max(live, key=lambda link: link.file.last_wall_time, default=None)
+        return [link for link in live if link.descriptor or link is newest]
+
 
 @dataclass
 class _Search:
@@ -94,9 +100,7 @@ class Jobs:
                 readings.append(reading)
         jobs = self._jobs.values()
         self._exits.watch([*(job.stat.pid for job in jobs), *(pid for job in jobs for pid in job.children)])
-        held = {
-            link.file.name for job in self._jobs.values() for link in job.links.values() if link.closed_size is None
-        }
+        held = {link.file.name for job in jobs for link in job.held()}
         return JobsReport(tuple(readings), tuple(exits), (self._unclaimed or frozenset()) | held, dict(self._dropped))
 
     def close(self) -> None:
@@ -124,9 +128,10 @@ class Jobs:
 
     def _check_links(self, job: _Job, files: dict[str, EventFile]) -> None:
         inodes = {(file.inode, file.name) for file in files.values()}
+        held = {link.file.path for link in job.held()}
         for path, link in list(job.links.items()):
             link.file = files.get(path, link.file)
-            if path not in files and (link.closed_size is not None or (link.file.inode, link.file.name) in inodes):
+            if path not in files and (path not in held or (link.file.inode, link.file.name) in inodes):
                 del job.links[path]  # retired, or renamed and about to be found again
             elif link.closed_size is not None:
                 if link.file.size > link.closed_size and link.looks == 0:

@@ -27,7 +27,7 @@ def detect(case: Case, log_is_dead: bool) -> Finding | None:
     if job is None or main_wait(job.reading) is Wait.TRACED:
         return None
     if _is_quiet(case, job):
-        how = f"at rest for {duration(max(job.still.seconds, job.calm.seconds))}"
+        how = f"at rest for {duration(job.idle_seconds)}"
     elif _spins(case, job):
         how = f"spinning for {duration(job.spin.seconds)}"
     elif not log_is_dead and dead_log.is_past_the_ceiling(case):
@@ -41,12 +41,12 @@ def detect(case: Case, log_is_dead: bool) -> Finding | None:
     )
 
 
-def is_over(case: Case, since_monotonic_seconds: float, was_calm: bool) -> bool:
+def is_over(case: Case, since_monotonic_seconds: float, was_idle: bool) -> bool:
     if case.advanced_monotonic_seconds > since_monotonic_seconds - case.thresholds.stall_seconds / 2:
         return True
     # The writer may hold the new steps back for a whole epoch, so working again is enough.
     job = case.job
-    if job is None or not was_calm or job.calm.seconds or job.spin.seconds:
+    if job is None or not was_idle or job.idle_seconds:
         return False
     recent = job.recent(case.thresholds.recover_seconds)
     if recent is None or case.frame.monotonic_seconds - since_monotonic_seconds < recent.seconds:
@@ -58,8 +58,8 @@ def is_over(case: Case, since_monotonic_seconds: float, was_calm: bool) -> bool:
 
 def _is_quiet(case: Case, job: Job) -> bool:
     stall_seconds, usual = case.thresholds.stall_seconds, case.run.baseline.level
-    if job.still.seconds >= stall_seconds and main_wait(job.reading) is Wait.STOPPED:
-        return True  # never a habit
+    if job.stopped_seconds >= stall_seconds:
+        return True  # never a habit, and its GPU may spin on without it
     if usual is None:
         patience = stall_seconds if _cannot_be_habit(case, job) else HABIT_FACTOR * stall_seconds
         return job.still.seconds >= job.still.patience(patience)

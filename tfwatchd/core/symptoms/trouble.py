@@ -14,19 +14,17 @@ class Trouble:
     finding: Finding | None = None
     changed_monotonic_seconds: float = -math.inf  # when it began, or with no finding, when the last one ended
     signs: Signs = field(default_factory=Signs)
-    was_calm: bool = False
+    was_idle: bool = False
 
 
 def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
     changed = Trouble(None, case.frame.monotonic_seconds)
     changed_wall_time = case.frame.wall_time - (case.frame.monotonic_seconds - trouble.changed_monotonic_seconds)
     if trouble.finding and trouble.finding.alert is Alert.STALLED:
-        return changed if stalled.is_over(case, trouble.changed_monotonic_seconds, trouble.was_calm) else trouble
+        return changed if stalled.is_over(case, trouble.changed_monotonic_seconds, trouble.was_idle) else trouble
     # A stall is worse news than a slowdown, and takes its place.
     if finding := stalled.detect(case, log_is_dead):
-        return replace(
-            changed, finding=finding, was_calm=bool(case.job and (case.job.calm.seconds or case.job.spin.seconds))
-        )
+        return replace(changed, finding=finding, was_idle=bool(case.job and case.job.idle_seconds))
     if not case.run.readable:
         return trouble
     if trouble.finding:
