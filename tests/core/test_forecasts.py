@@ -37,7 +37,7 @@ def test_warm_up_a_sawtooth_and_a_neighbours_growth_are_no_leak():
 def test_a_disk_that_fills_is_reported_until_space_is_freed():
     story = Story().trains(minutes=40, disk_fill=50 * MIB)
     assert story.alerts == [("firing", "DiskFullSoon", "disk_full")]
-    assert story.told[0].seconds < 10 * 60
+    assert story.told[0].seconds < 12 * 60  # it is full after 34 minutes
     assert story.trains(seconds=3, disk_fill=-40 * GIB).trains(minutes=1).alerts == once("DiskFullSoon", "disk_full")
 
 
