@@ -34,10 +34,25 @@ def test_records_flushed_during_the_hang_neither_delay_nor_resolve_it():
     assert story.told[0].seconds <= 45
 
 
-def test_a_main_thread_that_polls_hard_is_still_a_hang():
-    story = Story().trains(minutes=5).mark().rests(minutes=5, main_cores=0.01, main_wait=Wait.TIMER)
+@pytest.mark.parametrize(
+    ("scene", "main_wait", "seconds"),
+    [
+        pytest.param({}, Wait.TIMER, 45, id="on a timer"),
+        pytest.param({"flush_every": 120}, Wait.LOCK, 45, id="on a lock, behind a buffered log"),
+        pytest.param(
+            {"gpu": None, "main_cores": 0.03, "compute_cores": 0.02, "loader_cores": 0.01},
+            Wait.TIMER,
+            45,
+            id="light job",
+        ),
+        pytest.param({"compute_cores": 0, "loader_cores": 0}, Wait.TIMER, 100, id="with no other thread to tell"),
+        pytest.param({"log_every": 6 * 3600}, Wait.TIMER, 100, id="in its first long epoch"),
+    ],
+)
+def test_a_main_thread_that_polls_hard_is_still_a_hang(scene, main_wait, seconds):
+    story = Story(**scene).trains(minutes=5).mark().rests(minutes=3, main_cores=0.01, main_wait=main_wait)
     assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
-    assert story.told[0].seconds <= 100
+    assert story.told[0].seconds <= seconds
 
 
 def test_a_job_with_a_queue_hangs_on_it_even_if_it_last_read_full():

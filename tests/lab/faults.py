@@ -20,6 +20,21 @@ def hung_loader(stage, trainer):
     stage.plants(loader="hang")
 
 
+@scenario("TrainingStalled", "deadlock", within=45, cores=0.1, each=["tf1_queues", "keras_fit", "bare_loop"])
+def polls_for_ever(stage, trainer):
+    stage.start(trainer)
+    stage.trains_well()
+    stage.plants(step="poll")
+
+
+@scenario("InputStarved", "unknown", cores=0.4, each=["tf_data_loop", "keras_fit"])
+def slow_data_service(stage, trainer):
+    """A small model at full speed with no GPU, whose loader comes to sleep on something that cannot be seen."""
+    stage.start(trainer, gpu=False, step_seconds=0.002, log_every=stage.random.choice([20, 100, 300]))
+    stage.trains_well()
+    stage.plants(loader="sleepy", loader_seconds=stage.random.uniform(0.05, 0.4))
+
+
 @scenario("TrainingStalled", "empty_queue", within=45)
 def hung_feeder(stage):
     stage.start("tf1_queues")

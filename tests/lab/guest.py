@@ -64,7 +64,9 @@ def prepare():
         (root / name).mkdir(parents=True)
     depends = subprocess.check_output(["apt-cache", "depends", "linux-image-amd64"], text=True)
     kernel = re.search(r"Depends: (linux-image-\S+)", depends)[1]
-    subprocess.run(["apt-get", "download", "-qq", kernel, "busybox-static"], cwd=CACHE, check=True)
+    subprocess.run(
+        ["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root", kernel, "busybox-static"], cwd=CACHE, check=True
+    )
     for package in CACHE.glob("*.deb"):
         subprocess.run(["dpkg", "-x", package, unpacked], check=True)
         package.unlink()

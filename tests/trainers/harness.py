@@ -4,8 +4,8 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
   step_seconds   how long a step holds the GPU, or with no GPU just waits, beyond its real computation
   log_every      steps between summaries
   loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; "hang" blocks until the plan changes
-  step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "spin" (a collective
-                 that never ends), "evaluate", "compile" or "save"
+  step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "poll", "spin" (a
+                 collective that never ends), "evaluate", "compile" or "save"
   data_set_mib   a data set held in memory, of which each batch takes `records` at random
   data_file      or one on disk; with `uncached`, read as a first pass would
   scratch        a file that each batch writes to
@@ -141,6 +141,8 @@ class Steps:
         pause = now.get("step")
         if pause == "hang":
             while_plan("step", pause, lambda: wait(2))
+        elif pause == "poll":
+            while_plan("step", pause, lambda: time.sleep(0.05))
         elif pause == "compile":
             while_plan("step", pause, lambda: (burn(0.05), wait(0.05)))
         elif pause == "spin":

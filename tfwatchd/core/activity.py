@@ -31,6 +31,7 @@ class Activity:
     disk_read_bytes_per_second: Reading = UNREAD
     host_written_back_bytes_per_second: Reading = UNREAD
     storage_wait_ratio: Reading = UNREAD  # the share of looks with any thread waiting for storage
+    io_pressure_ratio: Reading = UNREAD  # the same by the kernel's clock, but for the whole cgroup
     main_timer_ratio: Reading = UNREAD  # the share of looks with the main thread asleep on a timer
     file_refault_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
     loader_demand_ratio: Reading = UNREAD  # the share of time in which its loader processes had work to do
@@ -123,6 +124,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         disk_read_bytes_per_second=per_second(before.disk_read_bytes_total, after.disk_read_bytes_total),
         host_written_back_bytes_per_second=host_rate(lambda host: host.written_back_bytes_total),
         storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
+        io_pressure_ratio=ratio(cgroup_growth(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)), seconds),
         main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
         thread_cpu_cores=_busiest(thread_cores),
         file_refault_bytes_per_second=(

@@ -29,7 +29,8 @@ def last_queues(progress: Progress) -> dict[str, Track]:
 
 def emptiest(progress: Progress) -> Queue | None:
     """By the last logged value alone."""
-    found = [Queue(tag, max(0.0, track.last.value), False) for tag, track in last_queues(progress).items()]
+    fills = {tag: track.last.value for tag, track in last_queues(progress).items()}
+    found = [Queue(tag, max(0.0, fill), False) for tag, fill in fills.items() if math.isfinite(fill)]
     return min(found, key=lambda queue: queue.fill_ratio, default=None)
 
 

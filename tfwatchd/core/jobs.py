@@ -142,8 +142,8 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
     healthy = run.baseline.healthy_wall_time
     return replace(
         job,
-        still=extend(job.still, lambda now: rest.is_still(now, usual), silence),
-        calm=extend(job.calm, lambda now: rest.is_calm(now, usual), silence),
+        still=extend(job.still, lambda now: rest.is_still(now, usual, job.reading), silence),
+        calm=extend(job.calm, lambda now: rest.is_calm(now, usual, job.reading), silence),
         spin=extend(job.spin, lambda now: bool(rest.spinning_gpus(now, usual)), silence),
         choked=extend(job.choked, rest.is_choked, math.inf),
         lull=extend(

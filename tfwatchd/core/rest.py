@@ -27,7 +27,7 @@ def main_is_witness(usual: Activity | None) -> bool:
     return usual is not None and at_least(usual.main_cpu_cores, WITNESS_CORES)
 
 
-def is_calm(now: Activity, usual: Activity | None) -> bool:
+def is_calm(now: Activity, usual: Activity | None, job: JobReading) -> bool:
     """Next to no work of any kind. A job that sleeps through most of each step is calm when well, too."""
     if _moves_data(now) or any(
         share > max(IDLE_GPU_RATIO, 0.1 * (usual.gpu_utilization_ratio.get(index, 0) if usual else 0))
@@ -37,22 +37,35 @@ def is_calm(now: Activity, usual: Activity | None) -> bool:
     if usual is None:
         return at_most(now.cpu_cores, BACKGROUND_CORES)
     cores = min(0.25, 0.15 * (known(usual.cpu_cores) or 0))
-    if main_is_witness(usual):
-        main_rests = at_most(ratio(now.main_cpu_cores, usual.main_cpu_cores), 0.1)
-        return main_rests and at_most(now.cpu_cores, max(cores, BACKGROUND_CORES))
-    return at_most(now.cpu_cores, max(cores, WITNESS_CORES))
+    if _main_rests(now, usual) or _only_polls(now, usual, job):
+        return at_most(now.cpu_cores, max(cores, BACKGROUND_CORES))
+    return not main_is_witness(usual) and at_most(now.cpu_cores, max(cores, WITNESS_CORES))
 
 
-def is_still(now: Activity, usual: Activity | None) -> bool:
+def is_still(now: Activity, usual: Activity | None, job: JobReading) -> bool:
     """Calm, and no step is being made, however slowly. This needs no flush of the log."""
-    if not is_calm(now, usual):
+    if not is_calm(now, usual, job):
         return False
     if usual is None:
         return at_most(now.main_cpu_cores, POLLING_CORES / 10)
-    if main_is_witness(usual):
-        return at_most(now.main_cpu_cores, POLLING_CORES)
-    main_rests = at_most(now.main_cpu_cores, 0.1 * (known(usual.main_cpu_cores) or 0))
-    return main_rests and at_most(ratio(now.cpu_cores, usual.cpu_cores), 0.15)
+    if (_main_rests(now, usual) and at_most(now.main_cpu_cores, POLLING_CORES)) or _only_polls(now, usual, job):
+        return True
+    no_busier = at_most(now.main_cpu_cores, 0.1 * (known(usual.main_cpu_cores) or 0))
+    return not main_is_witness(usual) and no_busier and at_most(ratio(now.cpu_cores, usual.cpu_cores), 0.15)
+
+
+def _main_rests(now: Activity, usual: Activity) -> bool:
+    wakes_for_steps = at_least(usual.main_cpu_cores, 2 * POLLING_CORES)
+    return wakes_for_steps and at_most(ratio(now.main_cpu_cores, usual.main_cpu_cores), 0.1)
+
+
+def _only_polls(now: Activity, usual: Activity, job: JobReading) -> bool:
+    """The main thread ticks, but the threads that each step used to wake are asleep."""
+    if not at_most(now.main_cpu_cores, min(WITNESS_CORES, 0.5 * (known(usual.main_cpu_cores) or 0))):
+        return False
+    helpers = _threads_ratio(now, usual, {thread.tid for thread in job.threads} - {job.pid})
+    # A main thread that waits for a loader may just be very starved, so then they must not stir at all.
+    return at_most(helpers, 0.03 if at_least(now.main_timer_ratio, 0.7) else 0)
 
 
 def is_crawling(now: Activity, usual: Activity | None, job: JobReading) -> bool:
@@ -130,13 +143,18 @@ def trainer_ratio(now: Activity, usual: Activity | None, job: JobReading) -> Rea
         return min(present / share for share, present in gpus.values())
     if job.opens_gpu and not now.gpu_utilization_ratio:
         return Missing("the job's GPU cannot be read")
-    # Loaders that go flat out can hide the trainer's rest in the total. So each thread is compared with
-    # itself, and the answer is the median, weighted by who did the work when the job was well.
-    alive = {thread.tid for thread in job.threads}
+    return _threads_ratio(now, usual, {thread.tid for thread in job.threads})
+
+
+def _threads_ratio(now: Activity, usual: Activity, tids: set[int]) -> Reading:
+    """Each thread against itself, since loaders that go flat out hide the trainer's rest in the total.
+
+    The answer is the median, weighted by who did the work when the job was well.
+    """
     threads = sorted(
         (now.thread_cpu_cores.get(tid, 0) / cores, cores)
         for tid, cores in usual.thread_cpu_cores.items()
-        if tid in alive
+        if tid in tids
     )
     remaining = sum(cores for _, cores in threads) / 2
     for share, cores in threads:

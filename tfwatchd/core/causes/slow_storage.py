@@ -2,15 +2,19 @@
 
 from tfwatchd.core.case import Case
 from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.missing import Missing, at_least, known
 from tfwatchd.core.text import size
 
-MIN_WAIT_RATIO = 0.6
+MIN_WAIT_RATIO = 0.5
+# A few looks are a rough measure. With the cgroup's exact one, they need only show that the wait is this job's.
+MIN_OWN_RATIO = 0.2
 
 
 def explain(case: Case) -> Explanation | None:
     now = case.now
-    if now is None or isinstance(now.storage_wait_ratio, Missing) or now.storage_wait_ratio < MIN_WAIT_RATIO:
+    if now is None or isinstance(now.storage_wait_ratio, Missing):
+        return None
+    if now.storage_wait_ratio < (MIN_OWN_RATIO if at_least(now.io_pressure_ratio, MIN_WAIT_RATIO) else MIN_WAIT_RATIO):
         return None
     # Mapped files show only as disk reads, and network mounts only as read calls.
     read = max(known(now.disk_read_bytes_per_second) or 0, known(now.read_bytes_per_second) or 0)

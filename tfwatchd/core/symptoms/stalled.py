@@ -62,7 +62,11 @@ def _is_quiet(case: Case, job: Job) -> bool:
         return True  # never a habit, and its GPU may spin on without it
     if usual is None:
         patience = stall_seconds if _cannot_be_habit(case, job) else HABIT_FACTOR * stall_seconds
-        return job.still.seconds >= job.still.patience(patience)
+        # Minutes of real work were no start-up, so they show what this job looks like when it trains.
+        fell = job.busy_seconds >= 4 * stall_seconds and job.calm.seconds >= job.calm.patience(
+            CRAWL_FACTOR * stall_seconds
+        )
+        return fell or job.still.seconds >= job.still.patience(patience)
     if job.still.seconds >= job.still.patience(stall_seconds):
         return True
     patience = job.calm.patience(CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds)

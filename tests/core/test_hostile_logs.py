@@ -1,0 +1,36 @@
+"""Whatever a log holds, the engine and the views go on."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client import generate_latest
+
+from tests.support.story import RUN, Story
+from tfwatchd.core.frame import Point, RunReading, Series
+from tfwatchd.tfevents.tags import meaning_of
+from tfwatchd.views import metrics, status, terminal
+
+TAGS = ["", "loss", "val_loss", "grad_norm", "batch/fraction_of_8_full", "data_time", "time", "global_step/sec"]
+wall_times = st.floats(1.8e9, 1.8e9 + 200) | st.floats(allow_nan=False, allow_infinity=False)
+points = st.builds(Point, wall_times, st.integers(0, 9) | st.integers(-(2**63), 2**63 - 1), st.floats())
+gains = st.lists(
+    st.tuples(st.sampled_from(TAGS), st.sampled_from("ab"), st.lists(points, min_size=1, max_size=6)), max_size=4
+)
+
+
+class Scrape(list):
+    def collect(self):
+        return self
+
+
+@given(st.lists(gains, max_size=8), st.booleans())
+def test_no_series_of_points_breaks_the_engine_or_a_view(ticks, linked):
+    story = Story(linked=linked).trains(seconds=18)
+    for gained in ticks:
+        series = tuple(Series(tag, file, meaning_of(tag), tuple(each), len(each) - 1) for tag, file, each in gained)
+        story._run = lambda _, series=series: RunReading(RUN, ("a", "b"), series)
+        story.trains(seconds=3)
+        document = json.loads(status.encode(status.document(story.snapshot, ["*"])))
+        assert RUN in terminal.render(document)
+        assert b"tfwatchd_run_state" in generate_latest(Scrape(metrics.families(story.snapshot, ["*"], {})))
