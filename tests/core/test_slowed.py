@@ -208,6 +208,11 @@ def test_an_evaluation_does_not_end_a_starvation():
     assert story.alerts == [("firing", "InputStarved", "slow_preprocessing")]
 
 
+def test_a_job_that_crawls_behind_a_buffered_log_stays_starved_and_is_no_stall():
+    story = Story(gpu=None, flush_every=10).trains(minutes=5).crawls(0.02, minutes=15)
+    assert story.alerts == [("firing", "InputStarved", "unknown")]
+
+
 def test_a_short_dip_raises_nothing():
     assert Story(queue=1.0).trains(minutes=5).crawls(0.1, seconds=24, queue=0).trains(minutes=5).alerts == []
 

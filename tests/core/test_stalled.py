@@ -55,6 +55,11 @@ def test_a_main_thread_that_polls_hard_is_still_a_hang(scene, main_wait, seconds
     assert story.told[0].seconds <= seconds
 
 
+def test_a_loop_that_sleeps_five_times_longer_behind_a_buffered_log_is_slow_and_not_stalled():
+    story = Story(gpu=None, main_cores=0.03, compute_cores=0, loader_cores=0, main_wait=Wait.TIMER, flush_every=9)
+    assert story.trains(minutes=5).crawls(0.2, minutes=10).alerts == [("firing", "TrainingSlow", "unknown")]
+
+
 def test_a_job_with_a_queue_hangs_on_it_even_if_it_last_read_full():
     story = Story(queue=1.0).trains(minutes=5).rests(minutes=2).trains(minutes=1)
     assert story.alerts == once("TrainingStalled", "empty_queue")

@@ -15,7 +15,7 @@ if scenario.disks is not None and not os.path.ismount(guest.OUT):
     script = f"cd {REPOSITORY}; TMPDIR=/run {sys.executable} -B -m tests.lab.play {name} {seed} {guest.OUT}"
     status, output = guest.run(script, out, scenario.disks)
     sys.exit(status and output)
-with tempfile.TemporaryDirectory(prefix="lab-") as folder:
+with tempfile.TemporaryDirectory(prefix="lab-", ignore_cleanup_errors=True) as folder:
     for kept in ("daemon.log", "run.log", "frames.pickle", "truth.json"):
         Path(folder, kept).symlink_to(out / kept)
     Stage(scenario, seed, Path(folder)).play()

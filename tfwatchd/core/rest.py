@@ -6,13 +6,14 @@ from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ra
 
 # A main thread that does less than this when well is no witness: the job sleeps a lot, or trains in another thread.
 WITNESS_CORES = 0.015
-# A main thread that polls ten times a second stays under this, and one that makes a step a second is above it.
+# A main thread that polls a few times a second stays under this, and one that makes a step a second is above it.
 POLLING_CORES = 0.0015
 # What progress bars, trackers and heartbeats use.
 BACKGROUND_CORES = 0.05
 WORK_BYTES_PER_SECOND = 256 * 1024
 WORK_FAULTS_PER_SECOND = 5
 IDLE_GPU_RATIO = 0.03
+TIMER_RATIO = 0.7
 LULL_RATIO = 0.35
 CHOKED_RATIO = 0.85
 SPIN_RATIO = 0.95
@@ -37,7 +38,7 @@ def is_calm(now: Activity, usual: Activity | None, job: JobReading) -> bool:
     if usual is None:
         return at_most(now.cpu_cores, BACKGROUND_CORES)
     cores = min(0.25, 0.15 * (known(usual.cpu_cores) or 0))
-    if _main_rests(now, usual) or _only_polls(now, usual, job):
+    if _main_rests(now, usual) or dozes(now, usual) or _only_polls(now, usual, job):
         return at_most(now.cpu_cores, max(cores, BACKGROUND_CORES))
     return not main_is_witness(usual) and at_most(now.cpu_cores, max(cores, WITNESS_CORES))
 
@@ -59,13 +60,22 @@ def _main_rests(now: Activity, usual: Activity) -> bool:
     return wakes_for_steps and at_most(ratio(now.main_cpu_cores, usual.main_cpu_cores), 0.1)
 
 
+def dozes(now: Activity, usual: Activity) -> bool:
+    """The main thread sleeps on a timer, and does much less than it did. It polls, or it makes slow steps."""
+    less = at_most(ratio(now.main_cpu_cores, usual.main_cpu_cores), 0.6)
+    return less and at_least(now.main_timer_ratio, TIMER_RATIO) and at_most(now.main_cpu_cores, BACKGROUND_CORES)
+
+
 def _only_polls(now: Activity, usual: Activity, job: JobReading) -> bool:
     """The main thread ticks, but the threads that each step used to wake are asleep."""
-    if not at_most(now.main_cpu_cores, min(WITNESS_CORES, 0.5 * (known(usual.main_cpu_cores) or 0))):
+    if not at_most(now.main_cpu_cores, BACKGROUND_CORES):
         return False
-    helpers = _threads_ratio(now, usual, {thread.tid for thread in job.threads} - {job.pid})
+    helpers = {thread.tid for thread in job.threads} - {job.pid}
+    # A log writer alone is no such thread: it sleeps from one summary to the next.
+    if sum(usual.thread_cpu_cores.get(tid, 0) for tid in helpers) < 0.2 * (known(usual.cpu_cores) or 0):
+        return False
     # A main thread that waits for a loader may just be very starved, so then they must not stir at all.
-    return at_most(helpers, 0.03 if at_least(now.main_timer_ratio, 0.7) else 0)
+    return at_most(_threads_ratio(now, usual, helpers), 0.01 if at_least(now.main_timer_ratio, TIMER_RATIO) else 0)
 
 
 def is_crawling(now: Activity, usual: Activity | None, job: JobReading) -> bool:
@@ -74,7 +84,7 @@ def is_crawling(now: Activity, usual: Activity | None, job: JobReading) -> bool:
         return False
     if at_least(now.major_faults_per_second, WORK_FAULTS_PER_SECOND):
         return True  # a job that swaps hard may have no pulse left
-    return has_pulse(now, usual)
+    return has_pulse(now, usual) and not is_still(now, usual, job)
 
 
 def has_pulse(now: Activity, usual: Activity | None) -> bool:

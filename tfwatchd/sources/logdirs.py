@@ -106,13 +106,12 @@ class LogDirs:
 
     def _with_surroundings(self, reading: RunReading, files: list[_File]) -> RunReading:
         """The disk and the checkpoints of a run that has a writer."""
-        if not any(file.name in self._open_names for file in files) and reading.path not in self._surroundings:
+        if not any(file.name in self._open_names for file in files):
             return reading
         folder, now = files[-1].run_folder, time.monotonic()
-        due, disk, saved = self._surroundings.pop(reading.path, (0, UNREAD, []))
+        due, disk, saved = self._surroundings.get(reading.path, (0, UNREAD, []))
         if now >= due:
             due, disk, saved = now + SURROUNDINGS_SECONDS, kernel.space(folder), checkpoints.beside(folder)
-        if any(file.name in self._open_names for file in files):
             self._surroundings[reading.path] = due, disk, saved
         logged = [] if saved else [file.tail.checkpoint for file in files if file.tail.checkpoint]
         return replace(reading, disk=disk, checkpoints=tuple(saved or logged))

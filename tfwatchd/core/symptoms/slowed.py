@@ -39,12 +39,13 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
     queues = inputs.queues(progress, limits.slow_seconds, after_wall_time)
     wait = inputs.wait_ratio(progress, limits.slow_seconds, after_wall_time)
     low = [queue for queue in queues if queue.fill_ratio <= limits.queue_low_ratio and not queue.rising]
+    watched = case.frame.wall_time - after_wall_time >= LULL_FACTOR * limits.slow_seconds
     signs = Signs(
         slowed=bool(slow),
-        lull=_in_lull(case),
+        lull=watched and _in_lull(case),
         drained=bool(low) and (bool(slow) or len(low) == len(queues)),
         waiting=at_least(wait, limits.input_wait_ratio),
-        choked=_is_choked(case),
+        choked=watched and _is_choked(case),
     )
     if not (signs.slowed or signs.lull) and (signs == Signs() or _gpu_is_busy(case)):
         return None

@@ -8,7 +8,7 @@ from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.jobs import Job
-from tfwatchd.core.missing import at_least, at_most
+from tfwatchd.core.missing import at_least, at_most, known, ratio
 from tfwatchd.core.symptoms import dead_log
 from tfwatchd.core.text import duration
 
@@ -22,11 +22,11 @@ HABIT_FACTOR = 10
 CRAWL_FACTOR = 3
 
 
-def detect(case: Case, log_is_dead: bool) -> Finding | None:
+def detect(case: Case, log_is_dead: bool, is_starved: bool) -> Finding | None:
     job = case.job
     if job is None or main_wait(job.reading) is Wait.TRACED:
         return None
-    if _is_quiet(case, job):
+    if _is_quiet(case, job) or (not is_starved and _polls(case, job)):
         how = f"at rest for {duration(job.idle_seconds)}"
     elif _spins(case, job):
         how = f"spinning for {duration(job.spin.seconds)}"
@@ -67,11 +67,20 @@ def _is_quiet(case: Case, job: Job) -> bool:
             CRAWL_FACTOR * stall_seconds
         )
         return fell or job.still.seconds >= job.still.patience(patience)
-    if job.still.seconds >= job.still.patience(stall_seconds):
-        return True
-    patience = job.calm.patience(CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds)
-    overdue_seconds = OVERDUE_GAPS * max(case.run.arrival_gaps_seconds, default=math.inf)
-    return case.run.readable and job.calm.seconds >= max(patience, overdue_seconds)
+    return job.still.seconds >= job.still.patience(stall_seconds)
+
+
+def _polls(case: Case, job: Job) -> bool:
+    """Calm, but ticking. In a job that is known to be starved, the ticks are steps."""
+    stall_seconds, usual = case.thresholds.stall_seconds, case.run.baseline.level
+    if usual is None or not case.run.readable or job.calm.seconds < stall_seconds or case.now is None:
+        return False
+    flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf)
+    patience = CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds
+    if rest.dozes(case.now, usual) and (share := known(ratio(case.now.main_cpu_cores, usual.main_cpu_cores))):
+        # If its ticks were steps, the log would have come this much later than usual.
+        patience = min(patience, max(stall_seconds, 1.5 * flush_seconds / share))
+    return job.calm.seconds >= max(job.calm.patience(patience), OVERDUE_GAPS * flush_seconds)
 
 
 def _cannot_be_habit(case: Case, job: Job) -> bool:

@@ -23,7 +23,8 @@ def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
     if trouble.finding and trouble.finding.alert is Alert.STALLED:
         return changed if stalled.is_over(case, trouble.changed_monotonic_seconds, trouble.was_idle) else trouble
     # A stall is worse news than a slowdown, and takes its place.
-    if finding := stalled.detect(case, log_is_dead):
+    is_starved = trouble.finding is not None and trouble.finding.alert is Alert.STARVED
+    if finding := stalled.detect(case, log_is_dead, is_starved):
         return replace(changed, finding=finding, was_idle=bool(case.job and case.job.idle_seconds))
     if not case.run.readable:
         return trouble
