@@ -1,5 +1,9 @@
 """TF2: a custom loop over tf.data, logged with tf.summary. It writes no queue summaries."""
 
+import os
+import sys
+import traceback
+
 import harness
 import tensorflow as tf
 
@@ -17,10 +21,15 @@ def train(batch):
     return loss
 
 
+# Dropping an iterator while its thread waits for the GIL can deadlock TensorFlow, so it is kept, and never dropped.
+batches = iter(data)
+sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
 with tf.summary.create_file_writer(steps.logdir).as_default():
-    for step, batch in enumerate(data):
+    for step, batch in enumerate(batches):
         loss = train(batch)
         if step % steps.log_every == 0:
             tf.summary.scalar("loss", steps.loss(loss), step=step)
         if not steps.compute():
             break
+    tf.summary.flush()
+os._exit(0)
