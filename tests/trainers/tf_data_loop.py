@@ -21,7 +21,7 @@ def train(batch):
     return loss
 
 
-# Dropping an iterator while its thread waits for the GIL can deadlock TensorFlow, so it is kept, and never dropped.
+# TensorFlow can sit idle for ten seconds on its way out, which the tests' short windows would take for a stall.
 batches = iter(data)
 sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
 with tf.summary.create_file_writer(steps.logdir).as_default():
