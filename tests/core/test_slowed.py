@@ -213,6 +213,10 @@ def test_a_job_that_crawls_behind_a_buffered_log_stays_starved_and_is_no_stall()
     assert story.alerts == [("firing", "InputStarved", "unknown")]
 
 
+def test_an_evaluation_that_logs_its_batches_may_use_the_gpu_lightly():
+    assert Story().trains(minutes=5).crawls(0.2, minutes=5, loss_tag="val/loss").trains(minutes=2).alerts == []
+
+
 def test_a_short_dip_raises_nothing():
     assert Story(queue=1.0).trains(minutes=5).crawls(0.1, seconds=24, queue=0).trains(minutes=5).alerts == []
 

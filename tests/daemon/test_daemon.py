@@ -46,6 +46,15 @@ def test_a_mistake_gets_one_clear_line(arguments, status, words):
     assert words in result.stderr
 
 
+def test_a_chinese_path_in_the_settings_works_in_an_ascii_locale(tmp_path, monkeypatch):
+    (tmp_path / "训练").mkdir()
+    (tmp_path / "t.toml").write_text('logdirs = "训练/later"', encoding="utf-8")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    result = tfwatchd("check-config", "--config", tmp_path / "t.toml")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_a_busy_port_gets_one_clear_line(rig):
     address = f"127.0.0.1:{rig.receiver.port}"
     result = tfwatchd("run", rig.logs, "--listen", address)

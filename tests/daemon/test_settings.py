@@ -44,6 +44,7 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
         ("interval = nan", "expected a time above zero"),
         ("interval = true", "expected a time above zero"),
         ("interval = 30s", "is not valid TOML: Expected newline or end of document after a statement (at line 1"),
+        ("interval =\u00a03", "it holds no-break spaces or curly quotes"),
         ("listen = 9606", "expected HOST:PORT"),
         ('listen = "a:70000"', "expected HOST:PORT"),
         ("logdirs = [1]", "expected text in quotes, not 1"),

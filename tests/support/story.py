@@ -37,6 +37,7 @@ class Scene:
     log_every: int = 6
     flush_every: int = 1  # logged steps
     loss: float = 0.5
+    loss_tag: str = "loss"
     queue: float | None = None
     tags: tuple = ()  # more (tag, value) pairs
     gpu: float | Missing | None = 0.95
@@ -150,7 +151,9 @@ class Story:
         before, self.step = self.step, self.step + scene.rate * TICK_SECONDS
         for step in range(int(before) + 1, int(self.step) + 1):
             if step % scene.log_every == 0:
-                tags = {"loss": scene.loss, **dict(scene.tags)} | ({} if scene.queue is None else {QUEUE: scene.queue})
+                tags = {scene.loss_tag: scene.loss, **dict(scene.tags)} | (
+                    {} if scene.queue is None else {QUEUE: scene.queue}
+                )
                 self._buffer.append((self.wall_offset + self.now + (step - before) / scene.rate, step, tags))
             if scene.save_every and step % scene.save_every == 0:
                 path = f"{RUN}/{scene.save_name.format(step=step)}"

@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import sys
 from argparse import Namespace
 from typing import Any
 
@@ -37,5 +36,4 @@ def fetch(address: Address) -> Any:
 
 def main(options: Namespace) -> None:
     status = fetch(settings.load(options.config, os.environ, vars(options)).listen)
-    text = json.dumps(status, indent=2) + "\n" if options.json else terminal.render(status)
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, errors="backslashreplace"))
+    print(json.dumps(status, indent=2) + "\n" if options.json else terminal.render(status), end="")

@@ -106,7 +106,9 @@ def _from_file(path: str) -> Iterator[_Given]:
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise BadSettings(f"{path} is not valid TOML: {error}") from None
+        pasted = re.search("[\u00a0\u2018\u2019\u201c\u201d]", text)
+        hint = "; it holds no-break spaces or curly quotes, so retype what was pasted" if pasted else ""
+        raise BadSettings(f"{path} is not valid TOML: {error}{hint}") from None
     nested, by_run = table.pop("thresholds", {}), table.pop("runs", {})
     if not isinstance(nested, dict):
         raise BadSettings(f"{path}: thresholds must be a table: write [thresholds] on a line of its own")

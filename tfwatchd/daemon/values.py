@@ -57,7 +57,12 @@ def text(value: object) -> str:
 def path(value: object) -> str:
     if re.match(r"[a-z][a-z0-9]+://", text(value)):
         raise ValueError(f"expected a local or mounted path, not the URL {value!r}")
-    return os.path.expanduser(text(value))
+    found = os.path.expanduser(text(value))
+    try:
+        os.fsencode(found)
+    except UnicodeEncodeError:  # an ASCII locale, where the name on disk is UTF-8 all the same
+        return os.fsdecode(found.encode(errors="surrogateescape"))
+    return found
 
 
 def url(value: object) -> str:

@@ -1,0 +1,29 @@
+"""Recordings of real faults in the guest, replayed through today's rules."""
+
+import pytest
+
+from tests.lab import guest_faults, keep  # noqa: F401
+from tests.lab.score import Take
+from tests.lab.stage import SCENARIOS
+
+
+def replay(path):
+    truth, frames = keep.load(path)
+    return Take(SCENARIOS[truth["scenario"]], truth, frames)
+
+
+@pytest.mark.parametrize("path", sorted(keep.KEPT.iterdir()), ids=lambda path: path.name.partition(".")[0])
+def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause(path):
+    assert list(replay(path).misses()) == []
+
+
+def test_the_founding_case_is_one_alert_with_the_swap_the_queue_and_the_gpu():
+    (alert,) = replay(keep.KEPT / "swapping-1.json.xz").transitions
+    assert alert.finding.summary.endswith("is waiting for input because it is swapping.")
+    for figure in (
+        "3.7 -> 0.14 steps/s",
+        "the queue batch/fraction_of_64_full",
+        "GPU 0 fell from 78%",
+        "690 KiB/s back",
+    ):
+        assert figure in alert.finding.evidence
