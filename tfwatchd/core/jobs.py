@@ -139,18 +139,17 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
 
     level = usual or job.gpu_level
     silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in own)
-    healthy = run.baseline.healthy_wall_time
+    healthy, lead = run.baseline.healthy_wall_time, run.progress.lead
+    unproven_seconds = math.inf if healthy is None else frame.wall_time - healthy
+    if lead and frame.wall_time - silence - lead.advanced_wall_time > thresholds.slow_seconds / 2:
+        unproven_seconds = 0  # other tags or runs go on without the lead: an evaluation, or a sweep's next trial
     return replace(
         job,
         still=extend(job.still, lambda now: rest.is_still(now, usual, job.reading), silence),
         calm=extend(job.calm, lambda now: rest.is_calm(now, usual, job.reading), silence),
         spin=extend(job.spin, lambda now: bool(rest.spinning_gpus(now, usual)), silence),
         choked=extend(job.choked, rest.is_choked, math.inf),
-        lull=extend(
-            job.lull,
-            lambda now: rest.is_crawling(now, level, job.reading),
-            math.inf if healthy is None else frame.wall_time - healthy,
-        ),
+        lull=extend(job.lull, lambda now: rest.is_crawling(now, level, job.reading), unproven_seconds),
     )
 
 

@@ -134,20 +134,11 @@ def _in_lull(case: Case) -> bool:
         return False
     if now is None or not at_most(case.trainer_ratio, LULL_RATIO):
         return False
-    if _is_in_another_phase(case):
-        return False
     if swapping.explain(case):
         return True
     # A GPU that shows not even a burst is making no steps: the pulse is a loop that polls.
     bursts = not _has_working_gpu(case) or max(now.gpu_utilization_ratio.values()) > 0
     return bursts and rest.has_pulse(now, case.usual) and _trainer_waits(case)
-
-
-def _is_in_another_phase(case: Case) -> bool:
-    """Other tags or runs have gone on without the lead: an evaluation, or a sweep's next trial."""
-    lead = case.run.progress.lead
-    advanced_wall_time = case.frame.wall_time - (case.frame.monotonic_seconds - case.advanced_monotonic_seconds)
-    return lead is not None and advanced_wall_time - lead.advanced_wall_time > case.thresholds.slow_seconds / 2
 
 
 def _is_choked(case: Case) -> bool:
