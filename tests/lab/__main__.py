@@ -21,7 +21,7 @@ def play(takes, cores):
         nvml.build(BUILD / "nvml")
     if any(scenario.disks is not None for scenario, _, _ in takes):
         guest.prepare()
-    waiting, running = sorted(takes, key=lambda take: -take[0].cores), {}
+    waiting, running = sorted(takes, key=lambda take: (take[0].within_seconds < 600, -take[0].cores)), {}
     while waiting or running:
         load = sum(scenario.cores for scenario, _, _ in running.values())
         if take := next((each for each in waiting if not running or load + each[0].cores <= cores), None):

@@ -82,6 +82,13 @@ def collective_spins(stage):
     stage.plants(step="spin")
 
 
+@scenario("TrainingStalled", within=1860, cores=0.05)
+def endless_validation(stage):
+    stage.start("bare_loop")
+    stage.trains_well()
+    stage.plants(step="evaluate")
+
+
 @scenario("InputStarved", "slow_preprocessing", cores=0.7, each=["tf1_queues", *WITHOUT_QUEUES])
 def heavy_decoding(stage, trainer):
     stage.start(trainer, workers=1)
