@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from tests.lab import faults, guest, guest_faults, healthy, score  # noqa: F401
+from tests.lab import faults, guest, guest_faults, healthy, score, shared_hosts, slurm  # noqa: F401
 from tests.lab.stage import BUILD, SCENARIOS
 from tests.support import nvml
 
@@ -21,6 +21,7 @@ def play(takes, cores):
         nvml.build(BUILD / "nvml")
     if any(scenario.disks is not None for scenario, _, _ in takes):
         guest.prepare()
+        slurm.prepare()
     waiting, running = sorted(takes, key=lambda take: (take[0].within_seconds < 600, -take[0].cores)), {}
     while waiting or running:
         load = sum(scenario.cores for scenario, _, _ in running.values())

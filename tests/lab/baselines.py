@@ -25,7 +25,7 @@ def idle_gpu(share, seconds, frames):
     states, looks = [], []
     for frame in frames:
         used = [gpu.utilization_ratio for gpu in known(frame.gpus) or () if known(gpu.processes)]
-        looks = [*looks, (frame.monotonic_seconds, used[0])] if used else []
+        looks = [*looks, (frame.monotonic_seconds, min(used))] if used else []
         window = [value for when, value in looks if when > frame.monotonic_seconds - seconds]
         states.append(len(window) < len(looks) and fmean(window) < share)
     return _rising(frames, states)

@@ -1,6 +1,7 @@
 """Replays recordings through the rules, and holds the alerts against what was really done to each job."""
 
 import contextlib
+import dataclasses
 import json
 import math
 import pickle
@@ -8,8 +9,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tests.lab import baselines
-from tfwatchd.core import engine
+from tfwatchd.core import engine, frame
 from tfwatchd.core.thresholds import Thresholds
+
+# A recording from before a field was added takes its default.
+for each in filter(dataclasses.is_dataclass, vars(frame).values()):
+    each.__setstate__ = lambda self, state: self.__init__(*state)
 
 
 def frames_of(folder):
@@ -26,21 +31,31 @@ class Take:
 
     def __post_init__(self):
         state, self.transitions = engine.State(), []
-        for frame in self.frames:
-            state, _, transitions = engine.step(state, frame, Thresholds())
+        for each in self.frames:
+            state, _, transitions = engine.step(state, each, Thresholds())
             self.transitions += transitions
         onset = self.onset = self.truth["onset"] or math.inf
         fired = [each for each in self.transitions if each.status == "firing"]
         self.false = [each for each in fired if each.started_wall_time < onset]
         caused = [each for each in fired if each.started_wall_time >= onset]
-        self.hit = next((each for each in caused if each.finding.alert == self.scenario.alert), None)
-        self.extra = [each for each in caused if each is not self.hit]
+
+        def first(alert, run):
+            return next(
+                (each for each in caused if each.finding.alert == alert and each.finding.run.endswith(run)), None
+            )
+
+        also = self.truth.get("also")
+        self.hit, second = first(self.scenario.alert, self.truth.get("run", "")), also and first(also[0], also[2])
+        self.extra = [each for each in caused if each is not self.hit and each is not second]
+        self.lacks = [f"{also[0]} ({also[1]})"] if also and not (second and second.finding.cause == also[1]) else []
+        for name, value in self.truth.get("labels", {}).items() if self.hit else ():
+            self.lacks += [] if (name, value) in self.hit.finding.labels else [f"the label {name}={value}"]
         self.seconds = self.hit and self.hit.started_wall_time - onset
-        self.right = bool(self.hit) and self.hit.finding.cause == self.scenario.cause
+        self.right = bool(self.hit) and self.hit.finding.cause == self.scenario.cause and not self.lacks
         self.resolved = bool(self.hit) and any(
             each.id == self.hit.id and each.ended_wall_time for each in self.transitions
         )
-        watched = [frame.monotonic_seconds for frame in self.frames if frame.jobs and frame.wall_time < onset]
+        watched = [each.monotonic_seconds for each in self.frames if each.jobs and each.wall_time < onset]
         self.healthy_seconds = watched[-1] - watched[0] if watched else 0
 
     def misses(self):
@@ -50,7 +65,9 @@ class Take:
             yield f"also {each.finding.alert} ({each.finding.cause})"
         if self.scenario.alert and not self.hit:
             yield "not found"
-        if self.hit and not self.right:
+        for each in self.lacks:
+            yield f"without {each}"
+        if self.hit and self.hit.finding.cause != self.scenario.cause:
             yield f"cause {self.hit.finding.cause}, not {self.scenario.cause}"
         if self.hit and self.seconds > self.scenario.within_seconds:
             yield f"{self.seconds:.0f} s, over {self.scenario.within_seconds} s"

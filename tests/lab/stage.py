@@ -47,11 +47,12 @@ class Stage:
         self.driver = self.job = None
         self.truth = {"scenario": scenario.name, "seed": seed, "onset": None, "mended": None}
 
-    def start(self, trainer=None, gpu=None, **options):
+    def start(self, trainer=None, gpu=None, gpus=1, daemon=True, discover=False, **options):
         """Starts the daemon and a job. What is not given is drawn by the seed."""
         draw = self.random
         if gpu or (gpu is None and draw.random() < 0.6):
             self.driver = Driver(BUILD / "nvml", self.rig.folder / "driver")
+            self.driver.set("driver", count=gpus)
             self.rig.environment |= self.driver.environment
         trainer = trainer or draw.choice(["tf_data_loop", "keras_fit", "torch_loader", "bare_loop"])
         step_seconds = round(draw.uniform(0.04, 0.12), 3)
@@ -61,11 +62,18 @@ class Stage:
             plan["workers"] = draw.choice([1, 2])
         self.plan = plan | options
         self.truth |= {"trainer": trainer, "gpu": bool(self.driver), "plan": self.plan}
-        self.rig.start_daemon(
-            "", program=[sys.executable, Path(__file__).with_name("recording_daemon.py")], seconds=300
-        )
+        if daemon:
+            self.start_daemon(discover)
         self.job = self.rig.start_trainer(trainer, **self.plan)
         return self.job
+
+    def start_daemon(self, discover):
+        program = [sys.executable, Path(__file__).with_name("recording_daemon.py")]
+        self.rig.start_daemon("", program=program, seconds=300, discover=discover)
+
+    def expects(self, run="", also=None, **labels):
+        """The end of the alert's run and its labels; `also` is the alert, cause and run of a second job's."""
+        self.truth |= {"run": run, "also": also, "labels": labels}
 
     def trains_well(self):
         self.rig.wait_for_baseline(seconds=600)

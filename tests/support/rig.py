@@ -12,6 +12,8 @@ import time
 import urllib.request
 from pathlib import Path
 
+import psutil
+
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 
@@ -46,21 +48,35 @@ class Rig:
         self.receiver = Receiver()
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("TFWATCHD_")}
         self.daemon = self.url = None
-        self._children = []
+        self._children, self._enter, self._closing = [], [], contextlib.ExitStack()
+        self.on_close = self._closing.callback
+
+    def isolate(self, hostname="host"):
+        """From now on processes start on a host of their own, where a daemon finds no other test's jobs."""
+        user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
+        flags = [*user, "--pid", "--fork", "--kill-child", "--mount-proc", "--uts"]
+        init = f"import os, socket; socket.sethostname({hostname!r}); print('ready', flush=True); os.system('sleep 1d')"
+        holder = self.spawn("init", ["unshare", *flags, sys.executable, "-S", "-c", init])
+        self.wait(lambda: "ready" in self.output("init"))
+        target = psutil.Process(holder.pid).children()[0].pid
+        flags = [*(["--user", "--preserve-credentials"] if user else []), "--pid", "--mount", "--uts"]
+        self._enter = ["nsenter", f"--target={target}", *flags, "env", f"--chdir={self.folder}"]
 
     def spawn(self, name, command, **options):
         with (self.folder / f"{name}.log").open("wb") as output:
             options = {"stdout": output, "stderr": output, "env": self.environment, "cwd": self.folder} | options
-            self._children.append(subprocess.Popen(command, start_new_session=True, **options))
+            self._children.append(subprocess.Popen([*self._enter, *command], start_new_session=True, **options))
         return self._children[-1]
 
     def output(self, name="daemon"):
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
-    def start_daemon(self, settings=QUICK, logdir=None, program=(TFWATCHD,), seconds=30, **options):
+    def start_daemon(self, settings=QUICK, logdir=None, program=(TFWATCHD,), seconds=30, discover=False, **options):
         (self.folder / "tfwatchd.toml").write_text(settings)
         flags = ["--config", self.folder / "tfwatchd.toml", "--listen", "127.0.0.1:0", "--webhook", self.receiver.url]
-        self.daemon = self.spawn("daemon", [*program, "run", logdir or self.logs, *flags], **options)
+        self.daemon = self.spawn(
+            "daemon", [*program, "run", *([] if discover else [logdir or self.logs]), *flags], **options
+        )
         self.url = self.wait(lambda: re.search(r"listening on (\S+)", self.output()), seconds)[1]
 
         def ready():
@@ -73,7 +89,8 @@ class Rig:
     def start_trainer(self, trainer, run="run", prefix=(), python=sys.executable, **plan):
         """See tests/trainers/harness.py for what a plan holds."""
         job = Trainer(self.folder / f"{run.replace('/', '_')}.json", self.logs / run, plan)
-        command = [*prefix, python, REPOSITORY / "tests" / "trainers" / f"{trainer}.py", job.plan_file]
+        python = python if isinstance(python, list) else [python]
+        command = [*prefix, *python, REPOSITORY / "tests" / "trainers" / f"{trainer}.py", job.plan_file]
         job.process = self.spawn(job.plan_file.stem, command)
         return job
 
@@ -111,16 +128,22 @@ class Rig:
         return None
 
     def run(self, name="run"):
-        return next((run for run in self.status()["runs"] if run["run"] == str(self.logs / name)), {})
+        return next((run for run in self.status()["runs"] if run["run"].endswith(f"/logs/{name}")), {})
 
     def wait_for_baseline(self, name="run", seconds=120):
         self.wait(lambda: self.run(name).get("usual_steps_per_second") or time.sleep(1), seconds)
 
     def close(self):
         for child in self._children:
+            # Launchers and Jupyter give their children sessions of their own.
+            with contextlib.suppress(psutil.Error):
+                for each in psutil.Process(child.pid).children(recursive=True) if child.poll() is None else ():
+                    with contextlib.suppress(psutil.Error):
+                        each.kill()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
+        self._closing.close()
         self.receiver.close()
 
 

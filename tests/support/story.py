@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tfwatchd.core import engine
 from tfwatchd.core.frame import (
+    Awaited,
     CgroupReading,
     Checkpoint,
     ChildExit,
@@ -24,6 +25,7 @@ from tfwatchd.core.frame import (
 )
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.sources import trees
 from tfwatchd.tfevents.tags import meaning_of
 
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
@@ -75,6 +77,16 @@ class Scene:
     save_bytes: int = GIB
     save_name: str = "model-{step}.pt"
     deleted: bool = False
+    logs: bool = True
+    awaited: Awaited = Awaited.OTHER
+    job_fields: tuple = ()
+    spare_gpus: int = 0  # that it holds and does not use
+    ranks: int = 0
+    odd: tuple = ()  # (rank, what differs for it)
+
+    @property
+    def by_rank(self):
+        return [replace(self, **dict(self.odd).get(rank, {})) for rank in range(self.ranks or 1)]
 
 
 def once(alert, cause="unknown"):
@@ -129,8 +141,8 @@ class Story:
         self._tick(replace(self.scene, rate=0, main_cores=0, compute_cores=0, loader_cores=0, gpu=0, flush_every=1))
         return self
 
-    def exits(self, wait_status):
-        self._exits = (Exit(f"{PID}-{self.generation}", wait_status, self._child_exits),)
+    def exits(self, wait_status, **fields):
+        self._exits = (Exit(f"{PID}-{self.generation}", wait_status, self._child_exits, **fields),)
         self.scene = replace(self.scene, linked=False)
         return self.rests(seconds=TICK_SECONDS)
 
@@ -164,11 +176,11 @@ class Story:
             wall_time=self.wall_offset + self.now,
             monotonic_seconds=self.now,
             hostname="gpu-07",
-            runs=() if scene.deleted else (self._run(scene),),
+            runs=() if scene.deleted or not scene.logs else (self._run(scene),),
             jobs=Missing("late") if "processes" in scene.down else (job,) if scene.linked else (),
             exits=self._exits,
             host=self._host(scene),
-            gpus=Missing("no driver") if scene.gpu is None or "nvml" in scene.down else (self._gpu(scene),),
+            gpus=Missing("no driver") if scene.gpu is None or "nvml" in scene.down else self._gpus(scene),
             sources=tuple(
                 SourceHealth(name, "it hangs" if name in scene.down or (name, scene.gpu) == ("nvml", None) else "")
                 for name in ("logs", "processes", "nvml")
@@ -197,51 +209,64 @@ class Story:
         return RunReading(RUN, files, tuple(series), disk=disk, checkpoints=tuple(sorted(self._saves.values())[-2:]))
 
     def _job(self, scene):
-        queued = self._total("queued", scene.run_queue_cores)
+        parts = [self._tree(each, rank) for rank, each in enumerate(scene.by_rank)]
+        return trees.add_up(parts[0], parts) if scene.ranks else parts[0]
+
+    def _tree(self, scene, rank):
+        pid = PID + 10 * rank
+
+        def total(name, per_second):
+            return self._total((name, rank), per_second)
+
+        queued = total("queued", scene.run_queue_cores)
         threads = (
-            ThreadReading(PID, PID, scene.main_wait, self._total("main", scene.main_cores), queued),
-            ThreadReading(PID + 1, PID, Wait.LOCK, self._total("compute", scene.compute_cores), 0),
+            ThreadReading(pid, pid, scene.main_wait, total("main", scene.main_cores), queued),
+            ThreadReading(pid + 1, pid, Wait.LOCK, total("compute", scene.compute_cores), 0),
             ThreadReading(
-                PID + 2, PID + 2 * scene.loader_process, scene.loader_wait, self._total("loader", scene.loader_cores), 0
+                pid + 2, pid + 2 * scene.loader_process, scene.loader_wait, total("loader", scene.loader_cores), 0
             ),
-            ThreadReading(PID + 3, PID, Wait.TIMER, self._total("background", scene.background_cores), 0),
+            ThreadReading(pid + 3, pid, Wait.TIMER, total("background", scene.background_cores), 0),
         )
-        own = GIB + self._total("leak", scene.leak)
+        own = GIB + total("leak", scene.leak)
         cgroup = CgroupReading(
             "/jobs/7",
             memory_limit_bytes=8 * GIB,
-            swap_in_bytes_total=self._total("swap_in", scene.swap_in),
+            swap_in_bytes_total=total("swap_in", scene.swap_in),
             cpu_quota_cores=2,
-            cpu_periods_total=self._total("periods", 10),
-            cpu_throttled_periods_total=self._total("throttled", 10 * scene.throttled),
+            cpu_periods_total=total("periods", 10),
+            cpu_throttled_periods_total=total("throttled", 10 * scene.throttled),
             frozen=scene.frozen,
-            held_bytes=own + self._total("neighbour_leak", scene.neighbour_leak),
-            file_refault_bytes_total=self._total("refaults", scene.refaults),
+            held_bytes=own + total("neighbour_leak", scene.neighbour_leak),
+            file_refault_bytes_total=total("refaults", scene.refaults),
         )
         return JobReading(
-            key=f"{PID}-{self.generation}",
-            pid=PID,
+            key=f"{pid}-{self.generation}",
+            pid=pid,
             program="python",
             started_wall_time=self.started,
             monotonic_seconds=self.now,
-            open_runs=() if scene.closed else (RUN,),
+            open_runs=(RUN,) if scene.logs and not scene.closed else (),
             closed_runs=(RUN,) if scene.closed else (),
-            pids=(PID, PID + 2) if scene.loader_process else (PID,),
+            pids=(pid, pid + 2) if scene.loader_process else (pid,),
             threads=threads,
             cpu_seconds_total=sum(thread.cpu_seconds_total for thread in threads),
-            major_faults_total=self._total("faults", scene.faults),
+            major_faults_total=total("faults", scene.faults),
             swap_bytes=scene.swapped,
-            read_bytes_total=self._total("read", scene.read),
-            written_bytes_total=self._total("written", scene.written),
-            disk_read_bytes_total=self._total("disk_read", scene.disk_read),
+            read_bytes_total=total("read", scene.read),
+            written_bytes_total=total("written", scene.written),
+            disk_read_bytes_total=total("disk_read", scene.disk_read),
             opens_gpu=scene.gpu is not None,
             cgroup=cgroup,
             anonymous_bytes=own,
-            loader_pids=(PID + 2,) if scene.loader_process else (),
+            loader_pids=(pid + 2,) if scene.loader_process else (),
             worker_cpus=scene.worker_cpus,
             shared_memory=Space(2, 32 * GIB if scene.shm_free > GIB else 64 * MIB, scene.shm_free),
             child_exits=self._child_exits,
             neighbours=scene.neighbours,
+            files=(f"{RUN}/events.{self.generation}",) if scene.logs else (),
+            rank=rank if scene.ranks else None,
+            awaited=scene.awaited,
+            **dict(scene.job_fields),
         )
 
     def _host(self, scene):
@@ -256,7 +281,13 @@ class Story:
             written_back_bytes_total=self._total("written_back", scene.written_back),
         )
 
-    def _gpu(self, scene):
-        gpu = GpuReading(0, "GPU-a", "A100", utilization_ratio=scene.gpu, processes=(GpuProcess(PID, GIB, UNREAD),))
+    def _gpus(self, scene):
+        found = [self._gpu(each, rank, PID + 10 * rank) for rank, each in enumerate(scene.by_rank)]
+        spare = range(len(found), len(found) + scene.spare_gpus)
+        return (*found, *(self._gpu(replace(scene, gpu=0.0), index, PID) for index in spare))
+
+    def _gpu(self, scene, index, pid):
+        processes = (GpuProcess(pid, GIB, UNREAD),)
+        gpu = GpuReading(index, f"GPU-{'abcdefgh'[index]}", "A100", utilization_ratio=scene.gpu, processes=processes)
         power = scene.power or (scene.gpu if isinstance(scene.gpu, Missing) else 60 + 330 * scene.gpu)
         return replace(gpu, **{"power_watts": power, "sm_clock_hertz": 1.4e9, **dict(scene.gpu_fields)})

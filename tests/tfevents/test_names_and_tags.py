@@ -5,22 +5,23 @@ from tfwatchd.tfevents.tags import meaning_of
 
 
 @pytest.mark.parametrize(
-    ("rest", "hostname", "local", "pid"),
+    ("rest", "hostname", "host", "pid"),
     [
-        ("gpu7", "gpu7", True, None),
-        ("gpu7.4242.0.v2", "gpu7", True, 4242),
-        ("gpu7.4242.13", "gpu7", True, 4242),
-        ("gpu7.4242.0_suffix", "gpu7", True, 4242),
-        ("gpu7.lab.example.4242.0.v2", "gpu7.lab.example", True, 4242),
-        ("10.0.0.7.4242.0", "10.0.0.7", True, 4242),
-        ("10.0.0.7", "10.0.0.7", True, None),
-        ("gpu70.4242.0", "gpu7", False, None),
-        ("gpu7-2.4242.0", "gpu7", False, None),
-        ("other.4242.0", "gpu7", False, None),
+        ("gpu7", "gpu7", "gpu7", None),
+        ("gpu7.4242.0.v2", "gpu7", "gpu7", 4242),
+        ("gpu7.4242.13", "gpu7", "gpu7", 4242),
+        ("gpu7.4242.0_suffix", "gpu7", "gpu7", 4242),
+        ("gpu7.lab.example.4242.0.v2", "gpu7.lab.example", "gpu7.lab.example", 4242),
+        ("10.0.0.7.4242.0", "10.0.0.7", "10.0.0.7", 4242),
+        ("10.0.0.7", "10.0.0.7", "10.0.0.7", None),
+        ("gpu70.4242.0", "gpu7", "gpu70", 4242),
+        ("pod-2.lab.7.0.v2", "gpu7", "pod-2.lab", 7),
+        ("10.0.0.8.4242.10", "gpu7", "10.0.0.8", 4242),
+        ("other", "gpu7", "other", None),
     ],
 )
-def test_a_name_gives_its_writer_only_on_this_host(rest, hostname, local, pid):
-    assert names.origin(f"events.out.tfevents.1700000000.{rest}", hostname) == (1700000000, local, pid)
+def test_a_name_gives_its_host_and_its_writer(rest, hostname, host, pid):
+    assert names.origin(f"events.out.tfevents.1700000000.{rest}", hostname) == (1700000000, host, pid)
 
 
 @pytest.mark.parametrize(

@@ -5,22 +5,26 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
   log_every      steps between summaries
   loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; "hang" blocks until the plan changes
   step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "poll", "spin" (a
-                 collective that never ends), "evaluate", "compile" or "save"
+                 collective that never ends), "evaluate", "compile" or "save"; or "breakpoint" or "input"
   data_set_mib   a data set held in memory, of which each batch takes `records` at random
   data_file      or one on disk; with `uncached`, read as a first pass would
   scratch        a file that each batch writes to
   leak_kib       memory that each step keeps; `fill_kib` is added to `fill_file`
   save_seconds   the time between checkpoints
   overflows      how many first steps have an infinite gradient norm; `grad_norm` is its value after them
+  gpu            its index; with `takes_turns` it is shared in time slices, and with `on_cpu` held but never used
+  rank0, ...     changes for one rank
 The writers keep their default flushing. This file also runs on Python 3.7, for TensorFlow 1.15.
 """
 
 import contextlib
+import fcntl
 import json
 import mmap
 import os
 import random
 import select
+import signal
 import struct
 import sys
 import time
@@ -28,11 +32,17 @@ import time
 _INTERVAL = struct.Struct("ddd")
 _RING = 1024
 _RECORD_BYTES = 16384
+_TASK = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {})
+
+
+def rank():
+    return int(os.environ.get("RANK", "0")) or _TASK.get("index", 0)
 
 
 def plan():
     with open(sys.argv[1]) as file:
-        return json.load(file)
+        found = json.load(file)
+    return {**found, **found.get(f"rank{rank()}", {})}
 
 
 def burn(seconds):
@@ -53,6 +63,8 @@ def while_plan(key, value, action):
 
 _data_set = bytearray(b"x") * (plan().get("data_set_mib", 0) << 20)
 _kept = []
+if plan().get("ignores_sigterm"):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _read_records(now):
@@ -87,16 +99,21 @@ def load(batch):
 class Gpu:
     """Tells the stand-in driver when this process really is inside a step."""
 
-    def __init__(self):
-        self._ring, self._count = None, 0
+    def __init__(self, index):
+        self._ring, self._turn, self._count = None, None, 0
         folder = os.environ.get("NVML_STAND_IN")
         if folder:
-            with open(f"{folder}/gpu0.{os.getpid()}", "w+b") as file:
+            pid = os.readlink(os.environ.get("NVML_STAND_IN_PROC", "/proc") + "/self")
+            with open(f"{folder}/gpu{index}.{pid}", "w+b") as file:
                 file.truncate(_RING * _INTERVAL.size)
-                self._ring = mmap.mmap(file.fileno(), 0)
+                self._ring = None if plan().get("on_cpu") else mmap.mmap(file.fileno(), 0)
+            if plan().get("takes_turns"):
+                self._turn = os.open(f"{folder}/turn{index}", os.O_CREAT)
 
     @contextlib.contextmanager
     def busy(self, effort=1.0):
+        if self._turn:
+            fcntl.flock(self._turn, fcntl.LOCK_EX)
         start, offset = time.monotonic(), self._count % _RING * _INTERVAL.size
         self._count += 1
         if self._ring:
@@ -104,11 +121,13 @@ class Gpu:
         yield
         if self._ring:
             _INTERVAL.pack_into(self._ring, offset, start, time.monotonic(), effort)
+        if self._turn:
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
 
 
 class Steps:
-    def __init__(self):
-        self.gpu, self._count, self._saved = Gpu(), 0, time.monotonic()
+    def __init__(self, gpu=0):
+        self.gpu, self._count, self._saved = Gpu(plan().get("gpu", gpu)), 0, time.monotonic()
         self.logdir, self.log_every = plan()["logdir"], plan().get("log_every", 1)
 
     def compute(self):
@@ -153,7 +172,12 @@ class Steps:
                 burn(0.002)
                 with self.gpu.busy(effort=0.7):
                     wait(now["step_seconds"] / 3)
+        elif pause == "breakpoint":
+            breakpoint()
+        elif pause == "input":
+            input("Go on? ")
         elif pause == "save":
+            os.makedirs(self.logdir, exist_ok=True)
             with open(f"{self.logdir}/model.pt.tmp", "wb", buffering=0) as file:
                 while_plan("step", pause, lambda: (file.write(bytes(200_000)), wait(0.1)))
 

@@ -14,6 +14,7 @@ from tfwatchd.daemon.errors import BadSettings, Failed
 
 _EXAMPLES = """\
 examples:
+  tfwatchd run
   tfwatchd run ~/runs --webhook https://alerts.example.org/hook
   tfwatchd status
   tfwatchd demo
@@ -46,7 +47,12 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", "watch training jobs, serve metrics and send alerts")
-    run.add_argument("logdirs", metavar="LOGDIR", nargs="*", help="a folder with TensorBoard logs, at any depth")
+    run.add_argument(
+        "logdirs",
+        metavar="LOGDIR",
+        nargs="*",
+        help="a folder with TensorBoard logs, at any depth; with none, live runs are found",
+    )
     run.add_argument("--listen", metavar="HOST:PORT", help="where to serve HTTP (default 127.0.0.1:9606)")
     run.add_argument("--webhook", metavar="URL", action="append", help="where to POST alerts; may be repeated")
     run.add_argument("--state-dir", metavar="DIR", help="where state belongs; this version stores none")

@@ -1,12 +1,12 @@
 """What a job's processes and GPUs did over a stretch of time: rates, made from two readings."""
 
 import heapq
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from statistics import median_low
 from typing import Any
 
-from tfwatchd.core.frame import CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
+from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
 from tfwatchd.core.missing import UNREAD, Missing, Reading, growth, known, ratio
 
 MAX_THREADS = 32
@@ -33,6 +33,7 @@ class Activity:
     storage_wait_ratio: Reading = UNREAD  # the share of looks with any thread waiting for storage
     io_pressure_ratio: Reading = UNREAD  # the same by the kernel's clock, but for the whole cgroup
     main_timer_ratio: Reading = UNREAD  # the share of looks with the main thread asleep on a timer
+    main_lock_ratio: Reading = UNREAD
     file_refault_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
     loader_demand_ratio: Reading = UNREAD  # the share of time in which its loader processes had work to do
     thread_cpu_cores: Mapping[int, float] = field(default_factory=dict)  # the busiest, by thread id
@@ -41,6 +42,7 @@ class Activity:
     gpu_power_watts: Mapping[int, float] = field(default_factory=dict)
     gpu_clock_hertz: Mapping[int, float] = field(default_factory=dict)
     gpu_held_down_ratio: Mapping[int, float] = field(default_factory=dict)  # by heat or a power brake
+    gpu_foreign_ratio: Mapping[int, float] = field(default_factory=dict)  # other jobs' utilization, at most
 
 
 _RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
@@ -50,6 +52,19 @@ _BY_GPU = [each.name for each in fields(Activity) if each.name.startswith("gpu_"
 def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
     pids = set(job.pids)
     return [gpu for gpu in known(gpus) or () if any(each.pid in pids for each in known(gpu.processes) or ())]
+
+
+def held_gpus(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
+    """With those that its scheduler granted."""
+    used, granted = gpus_of(job, gpus), job.granted_gpus
+    return [gpu for gpu in known(gpus) or () if gpu in used or str(gpu.index) in granted or gpu.uuid in granted]
+
+
+def with_gpus(sample: Activity, source: Activity, indexes: Collection[int]) -> Activity:
+    maps: dict[str, Any] = {
+        name: {index: value for index, value in getattr(source, name).items() if index in indexes} for name in _BY_GPU
+    }
+    return replace(sample, **maps)
 
 
 def main_wait(job: JobReading) -> Wait:
@@ -74,6 +89,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         return growth(counter(before.cgroup), counter(after.cgroup))
 
     earlier = {thread.tid: thread for thread in before.threads}
+    mains = {after.pid, *(rank.pid for rank in after.ranks)}
     thread_cores: dict[int, float] = {}
     child_cores = 0.0
     queued: list[float] = []
@@ -83,18 +99,19 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         cores = known(per_second(was.cpu_seconds_total if was else 0, thread.cpu_seconds_total))
         if cores:
             thread_cores[thread.tid] = cores
-            child_cores += cores if thread.pid != after.pid else 0
+            child_cores += cores if thread.pid not in mains else 0
         waited = known(per_second(was.run_queue_seconds_total if was else 0, thread.run_queue_seconds_total))
         if waited is not None:
             queued.append(waited)
-        if thread.pid != after.pid:
+        if thread.pid not in mains:
             wanted = (cores or 0) + (waited or 0) + (thread.wait is Wait.STORAGE)
             demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
 
     gpus = gpus_of(after, frame.gpus)
-    ranks = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
-    loaders = [demand.get(pid, 0) for pid in after.loader_pids]
-    loaders = loaders or [share for pid, share in demand.items() if gpus and pid not in ranks and share >= LOADER_RATIO]
+    on_gpus = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
+    helpers = [share for pid, share in demand.items() if gpus and pid not in on_gpus and share >= LOADER_RATIO]
+    teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in after.ranks or (after,)]
+    loaders = max(teams, key=sum) or helpers  # one starved rank starves them all
     refaults = ratio(cgroup_growth(lambda cgroup: cgroup.file_refault_bytes_total), seconds)
 
     def by_gpu(reading: Callable[[GpuReading], Reading]) -> dict[int, float]:
@@ -108,7 +125,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         wall_time=frame.wall_time,
         cpu_cores=cpu_cores,
         main_cpu_cores=thread_cores.get(after.pid, 0.0) if after.pid in earlier and after.threads else UNREAD,
-        child_cpu_cores=child_cores if len(after.pids) > 1 else Missing("no child processes"),
+        child_cpu_cores=child_cores if len(after.pids) > len(mains) else Missing("no child processes"),
         run_queue_cores=sum(queued) if queued else UNREAD,
         neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host_cores),
         throttled_ratio=ratio(
@@ -126,6 +143,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
         io_pressure_ratio=ratio(cgroup_growth(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)), seconds),
         main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
+        main_lock_ratio=UNREAD if after.hidden else float(after.awaited is Awaited.LOCK),
         thread_cpu_cores=_busiest(thread_cores),
         file_refault_bytes_per_second=(
             host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
@@ -136,6 +154,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
         gpu_power_watts=by_gpu(lambda gpu: gpu.power_watts),
         gpu_clock_hertz=by_gpu(lambda gpu: gpu.sm_clock_hertz),
         gpu_held_down_ratio=by_gpu(_held_down),
+        gpu_foreign_ratio=by_gpu(lambda gpu: _foreign_utilization(gpu, after)),
     )
 
 
@@ -151,6 +170,12 @@ def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
         return gpu.utilization_ratio
     shares = [share for share in own if not isinstance(share, Missing)]
     return min(1.0, sum(shares)) if shares else Missing("the GPU is shared")
+
+
+def _foreign_utilization(gpu: GpuReading, job: JobReading) -> Reading:
+    others = [each.utilization_ratio for each in known(gpu.processes) or () if each.pid not in job.pids]
+    shares = [share for share in others if not isinstance(share, Missing)]
+    return min(1.0, sum(shares)) if len(shares) == len(others) else gpu.utilization_ratio
 
 
 def _held_down(gpu: GpuReading) -> Reading:

@@ -1,13 +1,13 @@
 """All that the rules may look at for one job, or for one run whose job is out of sight."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfwatchd.core import rest
+from tfwatchd.core import ranks, rest
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, Role
-from tfwatchd.core.jobs import Job
+from tfwatchd.core.jobs import Job, Streak
 from tfwatchd.core.missing import Missing, Reading, known
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
@@ -24,6 +24,37 @@ class Case:
     thresholds: Thresholds
     advanced_monotonic_seconds: float  # in any of the job's runs
     exit: Exit | None = None  # if the job has just ended
+    evaluates: bool = False  # and does not train
+    beside_a_trainer: bool = False
+    whole: Job | None = None  # if `job` is only one of its ranks
+
+    @property
+    def name(self) -> str:
+        if self.run.path or self.job is None:
+            return self.run.path
+        reading = (self.whole or self.job).reading
+        return f"{reading.program} (pid {reading.pid})"
+
+    @property
+    def trains(self) -> bool:
+        """Not once it has closed its logs, nor if it has none and may not be inspected."""
+        reading = self.job.reading if self.job else None
+        return reading is None or bool(reading.open_runs) or not (self.run.path or reading.hidden)
+
+    @cached_property
+    def awaited_rank(self) -> "Case | None":
+        """The rank that the others wait for, as if it were the job."""
+        job = self.job
+        if job is None or self.now is None:
+            return None
+        rank = ranks.awaited(ranks.recent(job.reading, job.rank_samples, self.now.seconds, self.usual))
+        if rank is None:
+            return None
+        calm = Streak(job.idle_seconds if rest.is_calm(rank.now, rank.usual, rank.reading) else 0)
+        reading = replace(rank.reading, neighbours=job.reading.neighbours)
+        alone = replace(job, reading=reading, samples=job.rank_samples[reading.pid], rank_samples={}, calm=calm)
+        run = replace(self.run, baseline=replace(self.run.baseline, level=rank.usual))
+        return replace(self, run=run, job=replace(alone, gpu_level=None), whole=job)
 
     @property
     def started_wall_time(self) -> float:

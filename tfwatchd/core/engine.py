@@ -1,17 +1,19 @@
 """One step of the rules: the same frames always give the same alerts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import incidents, jobs, mishaps, runs, snapshot
+from tfwatchd.core import advice, cases, deaths, incidents, jobs, losses, mishaps, runs, snapshot, waiting
 from tfwatchd.core.case import Case
+from tfwatchd.core.deaths import Death
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.jobs import Job
+from tfwatchd.core.losses import Loss
 from tfwatchd.core.missing import Missing
 from tfwatchd.core.runs import Ending, Run
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.core.symptoms import blind, dead_log, died, gpu_fault, not_finite, overdue, running_out, trouble
+from tfwatchd.core.symptoms import blind, dead_log, died, gpu_fault, gpu_idle, not_finite, overdue, running_out, trouble
 from tfwatchd.core.symptoms.gpu_fault import GpuHealth
 from tfwatchd.core.symptoms.trouble import Trouble
 from tfwatchd.core.thresholds import Thresholds
@@ -25,36 +27,43 @@ class State:
     gpus: Mapping[str, GpuHealth] = field(default_factory=dict)
     sources_worked: Mapping[str, float] = field(default_factory=dict)
     incidents: Mapping[str, Incident] = field(default_factory=dict)
+    deaths: Mapping[str, Death] = field(default_factory=dict)
+    lost_gpu_seconds: Mapping[Loss, float] = field(default_factory=dict)
 
 
 def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]]:
     """Returns the new state, its snapshot, and the incidents that ended or opened."""
     all_jobs = _observe_jobs(state, frame, thresholds)
     all_runs = _update_runs(state, all_jobs, frame, thresholds)
+    all_runs, all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
     all_jobs = {
         key: job if job is state.jobs.get(key) else jobs.measure(job, all_runs, frame, thresholds)
         for key, job in all_jobs.items()
     }
+    all_deaths = deaths.review(all_deaths, all_jobs.values(), all_runs, frame, thresholds)
 
-    troubles, findings = {}, []
-    firing = frozenset(state.incidents)
-    for case in _cases(all_jobs, all_runs, frame, thresholds):
-        before = state.troubles.get(case.subject, Trouble())
-        unseen = case.job is not None and isinstance(frame.jobs, Missing)
-        blinded = dead_log.detect(case, f"{Alert.BLIND}/{case.subject}" in firing)
-        judged = troubles[case.subject] = before if unseen else trouble.judge(case, before, log_is_dead=bool(blinded))
-        unsaved = overdue.detect(case, bool(judged.finding), f"{Alert.OVERDUE}/{case.subject}" in firing)
-        findings += [judged.finding, blinded, unsaved, _diverged(case, all_runs, firing)]
-        findings += running_out.detect(case, firing)
+    firing, all_cases = frozenset(state.incidents), list(cases.of_all(all_jobs, all_runs, frame, thresholds))
+    troubles: dict[str, Trouble] = {}
+    judged: list[tuple[Case, list[Finding]]] = []
+    for case in all_cases:
+        inner = [each.job.reading.pid for each, _ in judged if each.job and troubles[each.subject].finding]
+        spoken_for = case.job is not None and any(pid in case.job.reading.pids for pid in inner)
+        troubles[case.subject], found = _judge(case, state, all_runs, firing, spoken_for)
+        judged.append((case, found))
     gpus = gpu_fault.judge(state.gpus, all_jobs.values(), frame, thresholds)
     sources_worked = blind.remember(state.sources_worked, frame)
-    findings += [_death(run, frame, thresholds) for run in all_runs.values()]
+    findings: list[Finding | None] = [finding for _, found in judged for finding in found]
+    findings += [each.finding for each in all_deaths.values()]
     findings += [health.finding for health in gpus.values()]
     findings += blind.detect(sources_worked, frame, thresholds)
 
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
-    state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open)
-    return state, snapshot.take(frame, all_runs, all_jobs, still_open), transitions
+    fresh = [(case, found) for case, found in judged if case.job is not state.jobs.get(case.subject)]
+    lost = losses.add(state.lost_gpu_seconds, fresh, firing)
+    state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost)
+    seen = snapshot.take(frame, all_runs, all_cases, troubles)
+    seen = replace(seen, incidents=tuple(still_open.values()), advice=tuple(advice.give(all_cases, frame)), lost=lost)
+    return state, seen, transitions
 
 
 def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> Mapping[str, Job]:
@@ -64,7 +73,9 @@ def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> Mapping
 
 
 def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresholds: Thresholds) -> dict[str, Run]:
-    writers = {path: job for job in all_jobs.values() for path in job.reading.open_runs}
+    # Where a trainer and its evaluator share a run, the trainer's activity is the one to learn.
+    in_order = sorted(all_jobs.values(), key=lambda job: not waiting.only_evaluates(job.reading, state.runs))
+    writers = {path: job for job in in_order for path in job.reading.open_runs}
     updated = {}
     for reading in frame.runs:
         path, job = reading.path, writers.get(reading.path)
@@ -72,26 +83,57 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
         samples = job.samples if job else ()
         updated[path] = runs.update(state.runs.get(path), reading, frame, samples, in_trouble, thresholds.for_run(path))
     # A job outlives the deletion of its log, and can still hang or crash.
-    spoken_for = {job.run for job in state.jobs.values()}
+    spoken_for = {job.run for job in state.jobs.values()} | {each.run for each in state.deaths.values() if each.finding}
     for path, gone in state.runs.items():
-        if path not in updated and (path in writers or path in spoken_for or _death(gone, frame, thresholds)):
+        if path not in updated and (path in writers or path in spoken_for):
             updated[path] = replace(gone, readable=False, deleted=True)
+    return updated
+
+
+def _note_exits(
+    state: State, all_jobs: Mapping[str, Job], all_runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds
+) -> tuple[dict[str, Run], dict[str, Death]]:
+    updated, all_deaths = dict(all_runs), dict(state.deaths)
     for ended in frame.exits:
         if (job := state.jobs.get(ended.job_key)) is None:
             continue
         job = replace(job, mishaps=mishaps.note(job.mishaps, ended.child_exits, job.host, frame))
-        death = None
-        if run := updated.get(job.run):
-            death = died.detect(replace(_case(ended.job_key, run, job, [run], frame, thresholds), exit=ended))
-        for path in {job.run, *job.reading.open_runs} & updated.keys() - writers.keys():
-            updated[path] = replace(updated[path], ending=Ending(frame.wall_time, ended.wait_status == 0, death))
-    return updated
+        case, told = replace(cases.of_job(job, all_runs, frame, thresholds), exit=ended), False
+        if finding := died.detect(case):
+            subject = deaths.subject_of(job)
+            all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, _signed(finding, case))
+            told = all_deaths[subject].finding is not None
+        written = {path for each in all_jobs.values() for path in each.reading.open_runs}
+        for path in {job.run, *job.reading.open_runs} & updated.keys() - written:
+            updated[path] = replace(updated[path], ending=Ending(frame.wall_time, ended.wait_status == 0, told))
+    return updated, all_deaths
 
 
-def _death(run: Run, frame: Frame, thresholds: Thresholds) -> Finding | None:
-    """Holds until the run is resumed, or for a while: a dead job cannot recover by itself."""
-    held = run.ending and frame.wall_time - run.ending.wall_time < thresholds.hold_seconds
-    return run.ending.death if run.ending and held else None
+def _judge(
+    case: Case, state: State, all_runs: Mapping[str, Run], firing: frozenset[str], spoken_for: bool
+) -> tuple[Trouble, list[Finding]]:
+    def fires(alert: Alert) -> bool:
+        return f"{alert}/{case.subject}" in firing
+
+    judged, findings = Trouble(), []
+    if case.trains:
+        before = state.troubles.get(case.subject, Trouble())
+        unseen = case.job is not None and isinstance(case.frame.jobs, Missing)
+        blinded = dead_log.detect(case, fires(Alert.BLIND))
+        # A driver that waits for the job that it started has no trouble of its own.
+        stays = unseen or (spoken_for and before.finding is None)
+        judged = before if stays else trouble.judge(case, before, log_is_dead=bool(blinded))
+        findings += [judged.finding, blinded, overdue.detect(case, bool(judged.finding), fires(Alert.OVERDUE))]
+        findings += [_diverged(case, all_runs, firing), *running_out.detect(case, firing)]
+    findings.append(gpu_idle.detect(case, bool(judged.finding) or spoken_for, fires(Alert.GPU_IDLE)))
+    return judged, [_signed(finding, case) for finding in findings if finding]
+
+
+def _signed(finding: Finding, case: Case) -> Finding:
+    if case.job is None:
+        return finding
+    pid = () if finding.run else (("pid", str(case.job.reading.pid)),)
+    return replace(finding, labels=(*finding.labels, *pid, *case.job.reading.owner.labels.items()))
 
 
 def _diverged(case: Case, all_runs: Mapping[str, Run], firing: frozenset[str]) -> Finding | None:
@@ -101,21 +143,3 @@ def _diverged(case: Case, all_runs: Mapping[str, Run], firing: frozenset[str]) -
             if finding := not_finite.detect(run, case.started_wall_time, case.thresholds, was_firing):
                 return finding
     return None
-
-
-def _case(subject: str, run: Run, job: Job | None, own: list[Run], frame: Frame, thresholds: Thresholds) -> Case:
-    advanced = max(each.advanced_monotonic_seconds for each in own)
-    return Case(subject, run, job, frame, thresholds.for_run(run.path), advanced)
-
-
-def _cases(
-    all_jobs: Mapping[str, Job], all_runs: Mapping[str, Run], frame: Frame, limits: Thresholds
-) -> Iterator[Case]:
-    linked: set[str] = set()
-    for key, job in all_jobs.items():
-        linked.update(job.reading.open_runs, job.reading.closed_runs)
-        if own := [all_runs[path] for path in job.reading.open_runs if path in all_runs]:
-            yield _case(key, all_runs.get(job.run, own[0]), job, own, frame, limits)
-    for path, run in all_runs.items():
-        if path not in linked and run.is_fresh(frame):
-            yield _case(path, run, None, [run], frame, limits)

@@ -12,17 +12,33 @@ _HEADLINES = {Alert.STALLED: "makes no progress", Alert.STARVED: "is waiting for
 
 
 def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Explanation) -> Finding:
-    because = f" because {explanation.because}" if explanation.because else ""
-    parts = [*figures, *_hardware(case), explanation.figures]
+    """With ranks, the explanation is of the one that the others wait for."""
+    because, parts = explanation.because, [*figures, *_hardware(case)]
+    labels: tuple[tuple[str, str], ...] = ()
+    if (awaited := case.awaited_rank) and awaited.job:
+        rank = awaited.job.reading
+        because = f"the other ranks wait for rank {rank.rank}" + (f": {because}" if because else "")
+        parts.append(_rank_figures(awaited))
+        labels = (("rank", str(rank.rank)),)
     return Finding(
         alert,
         case.subject,
         explanation.cause,
         case.run.path,
-        summary=f"{case.run.path} {_HEADLINES[alert]}{because}.",
-        evidence=join(parts),
+        summary=f"{case.name} {_HEADLINES[alert]}{f' because {because}' if because else ''}.",
+        evidence=join([*parts, explanation.figures]),
         remedy=explanation.remedy,
+        labels=labels,
     )
+
+
+def _rank_figures(case: Case) -> str:
+    assert case.job
+    assert case.now
+    gpus = "".join(f" on GPU {index}" for index in case.now.gpu_utilization_ratio)
+    cores = known(case.now.cpu_cores)
+    uses = "" if cores is None else f", and uses {_cores(cores)} cores"
+    return f"rank {case.job.reading.rank} is process {case.job.reading.pid}{gpus}{uses}"
 
 
 def join(parts: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """One tick's facts. Counters are raw, and a field that is added must have a default."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Meaning:
     evaluation: bool = False
     counts_samples: bool = False  # its step is a number of samples or tokens
     queue_rank: int = 0  # higher is nearer the model; 0 says nothing about the model's input
+    reinforcement: bool = False  # only reinforcement learning logs it
 
 
 class Point(NamedTuple):
@@ -125,6 +126,7 @@ class ChildExit(NamedTuple):
     pid: int
     age_seconds: float
     wait_status: int
+    rank: int | None = None
 
 
 class Neighbour(NamedTuple):
@@ -133,9 +135,48 @@ class Neighbour(NamedTuple):
     cpu_cores: float
 
 
+class Awaited(StrEnum):
+    """What a main thread sleeps on."""
+
+    LOCK = "lock"
+    NETWORK = "network"
+    TERMINAL = "terminal"
+    OTHER = "other"
+
+
+class Purpose(StrEnum):
+    """What a process's command line says that it is."""
+
+    SCRIPT = "script"  # Python, and no more is known
+    TRAINER = "trainer"
+    LEARNER = "learner"
+    EVALUATOR = "evaluator"
+    NOTEBOOK = "notebook"
+    DEBUGGER = "debugger"
+    SERVER = "server"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """Whose job it is, and what its scheduler calls it. These names are public, as labels."""
+
+    user: str = ""
+    slurm_job: str = ""
+    pod: str = ""
+    pod_uid: str = ""
+    container: str = ""
+    unit: str = ""
+    group: str = ""  # only for a job that spans hosts, and the same on all of them
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name: value for name, value in asdict(self).items() if value}
+
+
 @dataclass(frozen=True, slots=True)
 class JobReading:
-    """A writer and its descendants. Totals include the children that it has reaped."""
+    """A process and its descendants, or several ranks added up. Totals include the children that were reaped."""
 
     key: str
     pid: int
@@ -161,13 +202,29 @@ class JobReading:
     shared_memory: Space | Missing = UNREAD  # its own /dev/shm
     child_exits: tuple[ChildExit, ...] = ()  # failures since the last frame
     neighbours: tuple[Neighbour, ...] = ()  # the busiest on its CPUs; looked for only while it waits for one
+    peers: tuple[Neighbour, ...] = ()  # busy processes that it has a TCP connection to; only while it rests
+    files: tuple[str, ...] = ()  # the event files that it has open
+    owner: Owner = Owner()
+    purpose: Purpose = Purpose.SCRIPT
+    awaited: Awaited = Awaited.OTHER
+    hidden: bool = False  # another user's, whose descriptors, waits and environment we may not read
+    rank: int | None = None
+    ranks: tuple["JobReading", ...] = ()  # if it has several on this host
+    launcher_key: str = ""  # of a launcher that may restart it
+    granted_gpus: tuple[str, ...] = ()  # by its scheduler, as indexes or UUIDs
+    scheduled: bool = False  # by something that ends jobs with SIGKILL in the ordinary course
+    asked_to_stop: bool = False  # its parent has just been ended by SIGTERM or SIGINT
 
 
 @dataclass(frozen=True, slots=True)
 class Exit:
     job_key: str
-    wait_status: int | Missing
+    wait_status: int | Missing  # of the first rank that failed, else of its lead
     child_exits: tuple[ChildExit, ...] = ()
+    pid: int | None = None
+    rank: int | None = None
+    restarted: bool = False  # its launcher has started it again
+    asked_to_stop: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,6 +287,7 @@ class ReaderTotals:
     damaged_records: int = 0
     older_files: int = 0  # found, but not followed
     dropped: Mapping[str, int] = field(default_factory=dict)  # by the cap that left them out
+    hidden_processes: int = 0  # other users' Pythons, whose logs cannot be looked for
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ class Alert(StrEnum):
     DISK = "DiskFullSoon"
     OVERDUE = "CheckpointOverdue"
     GPU_FAULT = "GpuFault"
+    GPU_IDLE = "GpuIdle"
     BLIND = "WatcherBlind"
 
     @property

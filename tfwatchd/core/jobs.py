@@ -1,12 +1,14 @@
 """What is remembered of each job: its recent activity, and for how long it has been resting."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import activity, mishaps, pools, rest
+from tfwatchd.core import activity, mishaps, pools, ranks, rest
 from tfwatchd.core.activity import Activity
-from tfwatchd.core.frame import Frame, HostReading, JobReading, Wait
+from tfwatchd.core.baseline import Baseline
+from tfwatchd.core.frame import Frame, HostReading, JobReading, Neighbour, Wait
 from tfwatchd.core.mishaps import Mishaps
 from tfwatchd.core.missing import UNREAD, Missing, at_least, at_most, known
 from tfwatchd.core.pools import Pool
@@ -18,6 +20,8 @@ HISTORY_SECONDS = 300
 MAX_SAMPLES = 600
 BUSY_CORES = 0.25
 BUSY_GPU_RATIO = 0.5
+LEVEL_SECONDS = 15
+PEER_SECONDS = 30
 RUN_SILENCE_SECONDS = 60
 AWAY_SECONDS = 10
 CHECKPOINT_BYTES = 8 << 20
@@ -57,6 +61,14 @@ class Job:
     saved_wall_time: float | None = None
     mishaps: Mishaps = field(default_factory=Mishaps)
     trends: Mapping[Pool, Trend] = field(default_factory=dict)
+    rank_samples: ranks.Samples = field(default_factory=dict)
+    idle_seconds_by_gpu: Mapping[int, float] = field(default_factory=dict)  # of each that it holds
+    peer: Neighbour | None = None  # one that was busy a moment ago
+    peer_monotonic_seconds: float = -math.inf
+
+    @property
+    def gpu_idle_seconds(self) -> float:
+        return min(self.idle_seconds_by_gpu.values(), default=0)
 
     @property
     def idle_seconds(self) -> float:
@@ -74,32 +86,55 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         return job
     sample = activity.between(job.reading, reading, job.host, frame)
     was_away = sample.seconds > max(AWAY_SECONDS, 4 * job.tick_seconds)
-    noted = mishaps.note(job.mishaps, reading.child_exits, job.host, frame)
+    before, noted = job, mishaps.note(job.mishaps, reading.child_exits, job.host, frame)
     job = replace(job, reading=reading, host=frame.host, tick_seconds=sample.seconds, mishaps=noted)
-    if was_away:
-        return job  # the whole host was paused, and us with it
+    if was_away or len(reading.ranks) != len(before.reading.ranks):
+        return job  # the whole host was paused, and us with it; or the totals are of other processes
     # The host's writeback can be this job's checkpoint draining only if the job has written one.
     written = ((known(each.written_bytes_per_second) or 0) * each.seconds for each in (*job.samples, sample))
     if at_least(sample.storage_wait_ratio, 1) and sum(written) < CHECKPOINT_BYTES:
         sample = replace(sample, host_written_back_bytes_per_second=UNREAD)
-    cgroup = known(reading.cgroup)
-    stopped = activity.main_wait(reading) is Wait.STOPPED or (cgroup is not None and cgroup.frozen)
-    history_seconds = max(HISTORY_SECONDS, thresholds.slow_seconds, thresholds.stall_seconds)
+    window = max(thresholds.slow_seconds, thresholds.stall_seconds)
+    by_rank = ranks.observe(job.rank_samples, before.reading, reading, sample, before.host, frame, window)
+    parts = [(rank, by_rank[rank.pid][-1]) for rank in reading.ranks if rank.pid in by_rank] or [(reading, sample)]
+    stopped = any(_is_stopped(part) and at_most(now.main_cpu_cores, 0) for part, now in parts)
+    if reading.peers:
+        job = replace(job, peer=reading.peers[0], peer_monotonic_seconds=frame.monotonic_seconds)
     return replace(
         job,
-        samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], history_seconds)),
+        rank_samples=by_rank,
+        peer=job.peer if frame.monotonic_seconds - job.peer_monotonic_seconds < PEER_SECONDS else None,
+        idle_seconds_by_gpu=_idle_gpus(job, frame, sample.seconds),
+        samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], max(HISTORY_SECONDS, window))),
         watched_seconds=job.watched_seconds + sample.seconds,
         busy_seconds=job.busy_seconds + (sample.seconds if at_least(sample.cpu_cores, BUSY_CORES) else 0),
-        stopped_seconds=job.stopped_seconds + sample.seconds if stopped and at_most(sample.main_cpu_cores, 0) else 0,
-        closed_seconds=0 if reading.open_runs else job.closed_seconds + sample.seconds,
+        stopped_seconds=job.stopped_seconds + sample.seconds if stopped else 0,
+        closed_seconds=0 if reading.open_runs or not job.run else job.closed_seconds + sample.seconds,
     )
+
+
+def _is_stopped(reading: JobReading) -> bool:
+    cgroup = known(reading.cgroup)
+    return activity.main_wait(reading) is Wait.STOPPED or (cgroup is not None and cgroup.frozen)
+
+
+def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
+    """By the whole GPU: one that another job keeps busy is not wasted. One that cannot be read keeps its count."""
+    if isinstance(frame.gpus, Missing):
+        return job.idle_seconds_by_gpu
+    found = {}
+    for gpu in activity.held_gpus(job.reading, frame.gpus):
+        idle, share = job.idle_seconds_by_gpu.get(gpu.index, 0), known(gpu.utilization_ratio)
+        found[gpu.index] = idle if share is None else 0 if share else idle + seconds
+    return found
 
 
 def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
     """Call once for each new sample, after the runs have taken the frame's points."""
     own = [runs[path] for path in job.reading.open_runs if path in runs]
-    if not own:
-        return replace(job, run=job.run or next(iter(job.reading.closed_runs), ""), still=Streak(), calm=Streak())
+    if not own and (last := job.run or next(iter(job.reading.closed_runs), "")):
+        return replace(job, run=last, still=Streak(), calm=Streak())
+    own = own or [Run("", 0, baseline=Baseline(level=job.gpu_level))]
     run = _speaking_run(own, job.run)
     job = replace(job, run=run.path)
     if not job.samples:
@@ -121,10 +156,8 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
     usual = run.baseline.level
     shortest = thresholds.stall_seconds / 3
     quick = activity.mean(activity.latest(job.samples, shortest))
-    if usual is None and max(quick.gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO:
-        busy = [each for each in job.samples if max(each.gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO]
-        if sum(each.seconds for each in busy) >= thresholds.stall_seconds:
-            job = replace(job, gpu_level=activity.mean(busy))
+    if usual is None or not run.path or job.gpu_level is None:
+        job = replace(job, gpu_level=_gpu_level(job, quick, thresholds))
 
     def extend(streak: Streak, holds: Callable[[Activity], bool], limit_seconds: float) -> Streak:
         # The window grows with the streak, so that one burst of a background thread does not end it.
@@ -137,6 +170,17 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
             return replace(streak, seconds=seconds)
         return Streak(seconds, min(MAX_LEARNED_SECONDS, max(streak.longest_seconds, streak.seconds)))
 
+    def each_rank(now: Activity) -> list[ranks.Rank]:
+        return ranks.recent(job.reading, job.rank_samples, now.seconds, level)
+
+    def spins(now: Activity) -> bool:
+        return bool(rest.spinning_gpus(now, usual)) and not any(map(ranks.works, each_rank(now)))
+
+    def crawls(now: Activity) -> bool:
+        if job.rank_samples:
+            return any(rest.is_crawling(rank.now, rank.usual, rank.reading) for rank in each_rank(now))
+        return rest.is_crawling(now, level, job.reading)
+
     level = usual or job.gpu_level
     silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in own)
     healthy, lead = run.baseline.healthy_wall_time, run.progress.lead
@@ -147,10 +191,24 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
         job,
         still=extend(job.still, lambda now: rest.is_still(now, usual, job.reading), silence),
         calm=extend(job.calm, lambda now: rest.is_calm(now, usual, job.reading), silence),
-        spin=extend(job.spin, lambda now: bool(rest.spinning_gpus(now, usual)), silence),
-        choked=extend(job.choked, rest.is_choked, math.inf),
-        lull=extend(job.lull, lambda now: rest.is_crawling(now, level, job.reading), unproven_seconds),
+        spin=extend(job.spin, spins, silence),
+        choked=extend(job.choked, lambda now: rest.is_choked(now, job.reading), math.inf),
+        lull=extend(job.lull, crawls, unproven_seconds),
     )
+
+
+def _gpu_level(job: Job, now: Activity, thresholds: Thresholds) -> Activity | None:
+    level = job.gpu_level
+
+    def works(sample: Activity) -> bool:
+        # The idlest rank's, since a starved rank drives the others up.
+        share = (min if job.reading.ranks else max)(sample.gpu_utilization_ratio.values(), default=0)
+        return share >= BUSY_GPU_RATIO and not rest.spinning_gpus(sample, level)
+
+    if (level and now.wall_time - level.wall_time < LEVEL_SECONDS) or not works(now):
+        return level
+    busy = list(filter(works, job.samples))
+    return activity.mean(busy) if sum(each.seconds for each in busy) >= thresholds.stall_seconds else level
 
 
 def _speaking_run(own: list[Run], current: str) -> Run:
@@ -159,7 +217,7 @@ def _speaking_run(own: list[Run], current: str) -> Run:
 
     def standing(run: Run) -> tuple[bool, bool, bool, int, str]:
         lead = run.progress.lead
-        evaluates = lead is None or lead.meaning.evaluation or "eval" in run.path.rpartition("/")[2]
+        evaluates = lead is None or lead.meaning.evaluation or bool(re.search(r"(/|_|-)eval[^/]*$", run.path))
         patience = RUN_SILENCE_SECONDS + 2 * max(run.arrival_gaps_seconds, default=0)
         behind = run.advanced_monotonic_seconds < newest - patience
         return evaluates, behind, run.path != current, len(run.path), run.path

@@ -18,6 +18,7 @@ LULL_RATIO = 0.35
 CHOKED_RATIO = 0.85
 SPIN_RATIO = 0.95
 SPIN_POWER_RATIO = 0.55
+SPIN_MEMORY_RATIO = 0.01
 # The GIL holds Python to one core, however many threads it has.
 FLAT_OUT_CORES = 0.7
 # A GPU that is less used than this when well says nothing by falling.
@@ -35,11 +36,12 @@ def is_calm(now: Activity, usual: Activity | None, job: JobReading) -> bool:
         for index, share in now.gpu_utilization_ratio.items()
     ):
         return False
+    background = BACKGROUND_CORES * max(1, len(job.ranks))
     if usual is None:
-        return at_most(now.cpu_cores, BACKGROUND_CORES)
+        return at_most(now.cpu_cores, background)
     cores = min(0.25, 0.15 * (known(usual.cpu_cores) or 0))
     if _main_rests(now, usual) or dozes(now, usual) or _only_polls(now, usual, job):
-        return at_most(now.cpu_cores, max(cores, BACKGROUND_CORES))
+        return at_most(now.cpu_cores, max(cores, background))
     return not main_is_witness(usual) and at_most(now.cpu_cores, max(cores, WITNESS_CORES))
 
 
@@ -107,7 +109,7 @@ def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
         if watts is None or now.gpu_utilization_ratio[index] < SPIN_RATIO:
             return False
         if usual is None:
-            return memory == 0
+            return memory is not None and memory <= SPIN_MEMORY_RATIO
         # A job that used its GPU lightly drew little power too, but it did move memory.
         moved = usual.gpu_memory_utilization_ratio.get(index, 0) > 0
         return watts <= SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or (moved and memory == 0)
@@ -116,12 +118,12 @@ def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
     return busy if all(map(spins, busy)) and not _moves_data(now) else []
 
 
-def is_choked(now: Activity) -> bool:
+def is_choked(now: Activity, job: JobReading) -> bool:
     """Its loaders never rest, while steps come and the trainer has time to spare. This needs no healthy past."""
     if not at_least(now.loader_demand_ratio, CHOKED_RATIO) or not at_least(now.main_cpu_cores, POLLING_CORES):
         return False
     if now.gpu_utilization_ratio:
-        return max(now.gpu_utilization_ratio.values()) <= 0.5
+        return (min if job.ranks else max)(now.gpu_utilization_ratio.values()) <= 0.5
     return at_most(now.main_cpu_cores, 0.3)
 
 

@@ -8,7 +8,6 @@ from tfwatchd.core import baseline, progress, saves
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.baseline import Baseline
 from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Space
-from tfwatchd.core.incidents import Finding
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.progress import Progress
 from tfwatchd.core.thresholds import Thresholds
@@ -24,7 +23,7 @@ FRESH_SECONDS = 300
 class Ending:
     wall_time: float
     finished: bool
-    death: Finding | None
+    died: bool
 
 
 @dataclass(frozen=True, slots=True)

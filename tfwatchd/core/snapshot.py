@@ -1,16 +1,20 @@
 """What the engine concluded from the last frame. Outputs read this, never a source."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tfwatchd.core import inputs
+from tfwatchd.core import inputs, waiting
 from tfwatchd.core.activity import Activity, gpus_of
+from tfwatchd.core.advice import Advice
+from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Frame, JobReading, Role
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.jobs import Job
+from tfwatchd.core.losses import Loss
 from tfwatchd.core.missing import Missing, Reading
 from tfwatchd.core.runs import Run
+from tfwatchd.core.symptoms.trouble import Trouble
 from tfwatchd.core.tracks import Track
 
 INPUT_WAIT_SECONDS = 0  # the last few points
@@ -23,6 +27,7 @@ class RunState(StrEnum):
     DIED = "died"
     STARVED = "starved"
     SLOW = "slow"
+    WAITING = "waiting"
     RUNNING = "running"
     STARTING = "starting"
     FINISHED = "finished"
@@ -45,6 +50,7 @@ class RunView:
     queue_fill_ratios: Mapping[str, float]
     tracks: Mapping[str, Track]
     job_key: str | None
+    group: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +59,8 @@ class JobView:
     reading: JobReading
     activity: Activity | None
     gpus: tuple[int, ...]
+    state: RunState | None  # None if it is not judged
+    waits_for: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,39 +68,42 @@ class Snapshot:
     frame: Frame
     runs: tuple[RunView, ...]
     jobs: tuple[JobView, ...]
-    incidents: tuple[Incident, ...]
+    incidents: tuple[Incident, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    lost: Mapping[Loss, float] = field(default_factory=dict)  # GPU-seconds
 
 
-def take(frame: Frame, runs: Mapping[str, Run], jobs: Mapping[str, Job], incidents: Mapping[str, Incident]) -> Snapshot:
-    writers = {path: job for job in jobs.values() for path in job.reading.open_runs}
-    closed = {path for job in jobs.values() for path in job.reading.closed_runs}
-    troubles = {
-        incident.finding.subject: _STATES[incident.finding.alert]
-        for incident in incidents.values()
-        if incident.finding.alert in _STATES
-    }
+def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case], troubles: Mapping[str, Trouble]) -> Snapshot:
+    states = {subject: _STATES[each.finding.alert] for subject, each in troubles.items() if each.finding}
+    jobs = [_job_view(case, case.job, states) for case in sorted(cases, key=lambda c: not c.evaluates) if case.job]
+    writers = {path: job for job in jobs for path in job.reading.open_runs}
+    closed = {path for job in jobs for path in job.reading.closed_runs}
     views = []
     for path, run in sorted(runs.items()):
         job = writers.get(path)
         if job and _is_past_trial(run, runs.get(job.run)):
             job, state = None, RunState.ENDED
-        elif job:
-            state = troubles.get(job.reading.key, RunState.RUNNING if run.progress.pace else RunState.STARTING)
+        elif job and job.state:
+            state = RunState.STARTING if job.state is RunState.RUNNING and not run.progress.pace else job.state
         elif path not in closed and run.is_fresh(frame):
-            state = troubles.get(path, RunState.RUNNING)
+            state = states.get(path, RunState.RUNNING)
         else:
             state = _how_it_ended(run)
         views.append(_view(run, state, job))
-    job_views = [
-        JobView(
-            job.run,
-            job.reading,
-            job.samples[-1] if job.samples else None,
-            tuple(gpu.index for gpu in gpus_of(job.reading, frame.gpus)),
-        )
-        for job in ([] if isinstance(frame.jobs, Missing) else jobs.values())
-    ]
-    return Snapshot(frame, tuple(views), tuple(job_views), tuple(incidents.values()))
+    jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
+    return Snapshot(frame, tuple(views), tuple(jobs))
+
+
+def _job_view(case: Case, job: Job, states: Mapping[str, RunState]) -> JobView:
+    state, waits_for = states.get(case.subject), ""
+    if state is None and case.trains:
+        excuse = waiting.excuse(case)
+        # Many a healthy job is calm. Only one that is still as well says that it waits for other hosts.
+        rests = job.still.seconds or job.spin.seconds or (job.calm.seconds and not job.reading.owner.group)
+        waits_for = excuse.waits_for if excuse and rests else ""
+        state = RunState.WAITING if waits_for else RunState.RUNNING
+    gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame.gpus))
+    return JobView(job.run, job.reading, job.samples[-1] if job.samples else None, gpus, state, waits_for)
 
 
 def _is_past_trial(run: Run, speaking: Run | None) -> bool:
@@ -104,12 +115,12 @@ def _is_past_trial(run: Run, speaking: Run | None) -> bool:
 
 
 def _how_it_ended(run: Run) -> RunState:
-    if run.ending and run.ending.death:
+    if run.ending and run.ending.died:
         return RunState.DIED
     return RunState.FINISHED if run.ending and run.ending.finished else RunState.ENDED
 
 
-def _view(run: Run, state: RunState, job: Job | None) -> RunView:
+def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
     progress, gone = run.progress, Missing("the run is over, or cannot be read")
     live = run.readable and state not in _OVER
     return RunView(
@@ -117,7 +128,11 @@ def _view(run: Run, state: RunState, job: Job | None) -> RunView:
         state=state,
         step=progress.pace.last.step if progress.pace else None,
         advanced_wall_time=progress.advanced_wall_time,
-        steps_per_second=0.0 if state is RunState.STALLED else progress.steps_per_second if live else gone,
+        steps_per_second=0.0
+        if state in (RunState.STALLED, RunState.WAITING)
+        else progress.steps_per_second
+        if live
+        else gone,
         usual_steps_per_second=run.baseline.steps_per_second,
         input_wait_ratio=inputs.wait_ratio(progress, INPUT_WAIT_SECONDS) if live else gone,
         queue_fill_ratios={
@@ -127,4 +142,5 @@ def _view(run: Run, state: RunState, job: Job | None) -> RunView:
         },
         tracks=progress.tracks,
         job_key=job.reading.key if job else None,
+        group=job.reading.owner.group if job else "",
     )

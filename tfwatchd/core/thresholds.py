@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 class Thresholds:
     stall_seconds: float = 30
     busy_stall_seconds: float = 1800
+    wait_seconds: float = 600
+    gpu_idle_seconds: float = 1800
     slow_seconds: float = 40
     recover_seconds: float = 15
     not_finite_seconds: float = 15

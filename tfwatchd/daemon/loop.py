@@ -37,12 +37,15 @@ class Daemon:
         self._routes = Routes(settings, self._deliveries)
         self._server = Server(settings.listen, self._routes.table())
         self._url = self._server.address.url(os.uname().nodename)
-        self._sampler = Sampler(settings.logdirs, settings.retire_seconds, self._wake)
+        self._sampler = Sampler(
+            settings.logdirs, settings.retire_seconds, self._wake, settings.discover, settings.gpu_jobs
+        )
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
-        watched = ", ".join(self._settings.logdirs) or "the host and its GPUs only, since no LOGDIR was given"
+        found = ["every run that a process on this host writes"] if self._settings.discover else []
+        watched = ", ".join([*self._settings.logdirs, *found]) or "no logs"
         log.info("tfwatchd %s is listening on %s and watching %s", __version__, self._url, watched)
         state = engine.State()
         try:

@@ -21,6 +21,8 @@ MAX_FILE_BYTES = 1 << 20
 @dataclass(frozen=True)
 class Settings:
     logdirs: tuple[str, ...] = ()
+    discover: bool = True  # by default only with no log directory
+    gpu_jobs: bool = True
     listen: Address = Address("127.0.0.1", 9606)  # noqa: RUF009
     webhook: tuple[str, ...] = field(default=(), repr=False)
     state_dir: str | None = None
@@ -33,6 +35,8 @@ class Settings:
 
 CHECKS: dict[str, Callable[[object], object]] = {
     "logdirs": values.several(values.path),
+    "discover": values.switch,
+    "gpu_jobs": values.switch,
     "listen": values.address,
     "webhook": values.several(values.url),
     "state_dir": values.path,
@@ -82,6 +86,7 @@ def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str,
             found[key] = tuple(os.path.abspath(os.path.join(folder, each)) for each in found[key])
         elif key == "state_dir":
             found[key] = os.path.abspath(os.path.join(folder, found[key]))
+    found.setdefault("discover", not found.get("logdirs"))
     thresholds = Thresholds(**{key.partition(".")[2]: value for key, value in found.items() if "." in key})
     overrides = tuple((runs, replace(thresholds, **changes)) for runs, changes in chosen.items())
     thresholds = replace(thresholds, overrides=overrides)

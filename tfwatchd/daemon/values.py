@@ -77,6 +77,12 @@ def url(value: object) -> str:
     return found
 
 
+def switch(value: object) -> bool:
+    if str(value).lower() not in ("true", "false", "1", "0"):
+        raise ValueError(f"expected true or false, not {value!r}")
+    return str(value).lower() in ("true", "1")
+
+
 def log_level(value: object) -> str:
     if str(value).lower() not in LOG_LEVELS:
         raise ValueError(f"expected one of {', '.join(LOG_LEVELS)}, not {value!r}")

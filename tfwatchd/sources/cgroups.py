@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tfwatchd.core.frame import CgroupReading
 from tfwatchd.core.missing import UNREAD, Missing, Reading, known
 from tfwatchd.core.text import clean
-from tfwatchd.sources import kernel
+from tfwatchd.sources import kernel, mounts
 from tfwatchd.sources.host import REFAULTS, SWAP_IN, SWAP_OUT, swapped_bytes
 from tfwatchd.sources.kernel import PAGE_BYTES
 
@@ -26,7 +26,7 @@ class Cgroups:
         self._proc = proc
         self._mounts = {
             controller: mount
-            for mount in kernel.mounts(proc)
+            for mount in mounts.read(f"{proc}/self")
             if mount.kind in ("cgroup", "cgroup2")
             for controller in (mount.options.split(",") if mount.kind == "cgroup" else [_UNIFIED])
         }

@@ -128,6 +128,10 @@ class Exits:
             return zombie.wait_status
         return Missing("this kernel gives no exit status without CAP_NET_ADMIN")
 
+    def position(self, pid: int) -> int:
+        """In the order of ending, which only the connector tells."""
+        return list(self._heard).index(pid) if pid in self._heard else len(self._heard)
+
     def close(self) -> None:
         if self._connector:
             self._connector.close()

@@ -1,173 +1,125 @@
-"""Keeps each live run linked to its writer, and reads that writer's process tree as a job."""
+"""Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
 
+import math
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import NamedTuple
 
-from tfwatchd.core.frame import ChildExit, Exit, JobReading
-from tfwatchd.core.missing import UNREAD, Missing, known
+from tfwatchd.core import mishaps
+from tfwatchd.core.frame import ChildExit, Exit, JobReading, Purpose
+from tfwatchd.core.missing import Missing, known
 from tfwatchd.core.text import clean
-from tfwatchd.sources import kernel, processes, writers
+from tfwatchd.sources import kernel, links, processes, schedulers, trees, writers
 from tfwatchd.sources.cgroups import Cgroups
 from tfwatchd.sources.exits import Exits
+from tfwatchd.sources.identities import Identities, Identity
+from tfwatchd.sources.links import Link, Linker
 from tfwatchd.sources.neighbours import Neighbours
 from tfwatchd.sources.processes import Family, Stat, Threads
-from tfwatchd.sources.writers import Descriptor, EventFile
+from tfwatchd.sources.ranks import Ranks
+from tfwatchd.sources.writers import EventFile
 
 MAX_JOBS = 500
-MAX_THREADS = 4096
-MAX_SEARCH_DELAY_SECONDS = 300
-GPU_CHECK_SECONDS = 60
-# PyTorch opens its file for each write. A descriptor that lasted this many looks was not one of those.
-HELD_LOOKS = 3
+MAX_SURVEY_DELAY_SECONDS = 60
+# A launcher gives the other ranks 30 s to go, and then meets the other hosts again.
+RESTART_SECONDS = 120
+# From a scheduler's SIGTERM to its SIGKILL. A job that outlives this has only lost its parent.
+GRACE_SECONDS = 120
 
 
 class JobsReport(NamedTuple):
-    jobs: tuple[JobReading, ...]
-    exits: tuple[Exit, ...]
-    open_names: frozenset[str]  # of event files that have a writer, however old their last record
-    dropped: dict[str, int]
-
-
-@dataclass
-class _Link:
-    file: EventFile
-    descriptor: Descriptor | None
-    looks: int = 0
-    closed_size: int | None = None
+    jobs: tuple[JobReading, ...] = ()
+    exits: tuple[Exit, ...] = ()
+    open_names: frozenset[str] = frozenset()  # of event files that have a writer, however old their last record
+    dropped: Mapping[str, int] = {}
 
 
 @dataclass
 class _Job:
-    stat: Stat
-    links: dict[str, _Link] = field(default_factory=dict)
-    threads: Threads = field(default_factory=Threads)
+    stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU
+    links: dict[str, Link] = field(default_factory=dict)
+    identity: Identity = field(default_factory=Identity)
+    ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
+    spans_hosts: bool = False
+    launcher: Stat | None = None  # if it may restart the ranks
+    threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
+    on_gpu: bool = False
     opens_gpu: bool = False
-    gpu_check_due: float = 0
+    survey_due: float = 0
+    survey_delay_seconds: float = 1
     last: JobReading | None = None
-    children: dict[int, Stat] = field(default_factory=dict)  # those alive at the last look
-    overdue: bool = False  # gone, with no exit status yet
+    others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
+    failed_ranks: list[ChildExit] = field(default_factory=list)
+    parent_stopped: float = -math.inf
+    gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
 
-    def held(self) -> list[_Link]:
-        """The files to follow however old. A sweep that holds no descriptors must not keep all of its past trials."""
-        live = [link for link in self.links.values() if link.closed_size is None]
-        newest = max(live, key=lambda link: link.file.last_wall_time, default=None)
-        return [link for link in live if link.descriptor or link is newest]
+    def has(self, pid: int) -> bool:
+        return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None
 
-
-@dataclass
-class _Search:
-    """A file with no known writer. Looking through every process is costly, so it is done on growth, and ever less."""
-
-    size: int = -1
-    due: float = 0
-    delay_seconds: float = 1
-    after_wall_time: float = 0
+    def rank_of(self, pid: int) -> int | None:
+        return next((rank for rank, stat in self.ranks.items() if stat.pid == pid), None)
 
 
 class Jobs:
     def __init__(self) -> None:
         self._jobs: dict[str, _Job] = {}
-        self._searches: dict[str, _Search] = {}
-        self._unclaimed: frozenset[str] | None = None
         self._family = Family()
+        self._identities = Identities()
+        self._linker = Linker(self._identities)
+        self._ranks = Ranks(self._family, self._identities)
         self._cgroups = Cgroups()
         self._exits = Exits()
         self._neighbours = Neighbours()
         self._dropped: Counter[str] = Counter()
+        self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
-    def poll(self, files: Iterable[EventFile]) -> JobsReport:
+    def poll(self, files: Iterable[EventFile], gpu_pids: Collection[int] = ()) -> JobsReport:
         by_path = {file.path: file for file in files}
-        exits, readings = [], []
-        for job in list(self._jobs.values()):
-            stat = processes.read_stat(job.stat.pid)
-            if stat and stat.key == job.stat.key and not stat.ended:
-                job.stat = stat
-                self._check_links(job, by_path)
-            elif ended := self._end(job, stat if stat and stat.key == job.stat.key else None):
-                exits.append(ended)
-        self._link(by_path)
-        if self._jobs:
+        found = list(self._linker.find(by_path, {path for job in self._jobs.values() for path in job.links}))
+        if self._jobs or found or gpu_pids:
             self._family.refresh()
-        for job in list(self._jobs.values()):
-            if not job.links:
-                del self._jobs[job.stat.key]
-            elif reading := job.last if job.overdue else self._read(job):
-                job.last = reading
-                readings.append(reading)
+        exits = [ended for job in list(self._jobs.values()) if (ended := self._check(job, by_path))]
+        for stat, link in found:
+            if job := self._job_of_writer(stat):
+                job.links[link.file.path] = link
+        self._read_all(self._jobs.values())
+        # Parents first, so that their children are known by the time that their turn comes.
+        unknown = (pid for pid in gpu_pids if not any(job.has(pid) for job in self._jobs.values()))
+        for stat in sorted(filter(None, map(processes.read_stat, unknown)), key=lambda stat: stat.start_ticks):
+            if not stat.ended and not any(job.has(stat.pid) for job in self._jobs.values()):
+                self._read_all(filter(None, [self._add(stat)]))
+        for key, job in list(self._jobs.items()):
+            job.on_gpu = job.on_gpu or any(map(job.has, gpu_pids))
+            if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
+                del self._jobs[key]
+
         jobs = self._jobs.values()
-        self._exits.watch([*(job.stat.pid for job in jobs), *(pid for job in jobs for pid in job.children)])
-        held = {link.file.name for job in jobs for link in job.held()}
-        return JobsReport(tuple(readings), tuple(exits), (self._unclaimed or frozenset()) | held, dict(self._dropped))
+        watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]
+        self._exits.watch([*watched, *(pid for job in jobs for pid in (job.stat.parent, *job.others) if pid)])
+        held = {link.file.name for job in jobs for link in links.held(job.links)}
+        readings = tuple(job.last for job in jobs if job.last)
+        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped))
 
     def close(self) -> None:
         self._exits.close()
 
-    def _end(self, job: _Job, zombie: Stat | None) -> Exit | None:
-        status = self._exits.status(job.stat.pid, zombie)
-        if isinstance(status, Missing) and not job.overdue:
-            job.overdue = True  # the status can follow the process's end by a moment
-            return None
-        # Orphaned loaders keep the file open. Only a later record shows a new writer.
-        for path, link in job.links.items():
-            self._searches[path] = _Search(link.file.size, after_wall_time=time.time())
-        del self._jobs[job.stat.key]
-        return Exit(job.stat.key, status, self._failed_children(job, {}))
-
-    def _failed_children(self, job: _Job, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
-        gone = [stat for pid, stat in job.children.items() if pid not in present or present[pid].ended]
-        job.children = {pid: stat for pid, stat in present.items() if not stat.ended}
-        return tuple(
-            ChildExit(stat.pid, time.time() - stat.started_wall_time, status)
-            for stat in gone
-            if (status := known(self._exits.status(stat.pid, present.get(stat.pid))))
+    def _is_part_of_another(self, job: _Job) -> bool:
+        """Of two with no log, the later is part of the earlier."""
+        position = list(self._jobs).index(job.stat.key)
+        return any(
+            other.has(job.stat.pid) and (bool(other.links) or index < position)
+            for index, other in enumerate(self._jobs.values())
+            if other is not job
         )
 
-    def _check_links(self, job: _Job, files: dict[str, EventFile]) -> None:
-        inodes = {(file.inode, file.name) for file in files.values()}
-        held = {link.file.path for link in job.held()}
-        for path, link in list(job.links.items()):
-            link.file = files.get(path, link.file)
-            if path not in files and (path not in held or (link.file.inode, link.file.name) in inodes):
-                del job.links[path]  # retired, or renamed and about to be found again
-            elif link.closed_size is not None:
-                if link.file.size > link.closed_size and link.looks == 0:
-                    link.closed_size, link.descriptor = None, None  # it opens the file anew when it has more to say
-                elif link.looks:
-                    link.closed_size, link.looks = link.file.size, 0  # closing flushes, so measure from the next look
-            elif link.descriptor and link.descriptor.is_open():
-                link.looks += 1
-            elif link.descriptor:
-                if link.looks < HELD_LOOKS and writers.by_name(link.file):
-                    link.descriptor = None
-                else:
-                    link.closed_size, link.looks = link.file.size, 1
-
-    def _link(self, files: dict[str, EventFile]) -> None:
-        now = time.monotonic()
-        linked = {path for job in self._jobs.values() for path in job.links}
-        self._searches = {path: self._searches.get(path) or _Search() for path in files if path not in linked}
-        due = [
-            files[path]
-            for path, search in self._searches.items()
-            if files[path].size != search.size
-            and now >= search.due
-            and files[path].last_wall_time >= search.after_wall_time
-        ]
-        if not due and self._unclaimed is not None:
-            return
-        descriptors = writers.scan()
-        for file in due:
-            search = self._searches[file.path]
-            search.size, search.due = file.size, now + search.delay_seconds
-            search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
-            stat, descriptor = writers.by_descriptor(file, descriptors) or (writers.by_name(file), None)
-            if stat and (job := self._jobs.get(stat.key) or self._add(stat)):
-                job.links[file.path] = _Link(file, descriptor)
-        self._unclaimed = frozenset(descriptors) - {file.name for file in files.values()}
+    def _job_of_writer(self, stat: Stat) -> _Job | None:
+        """Ranks that each have a log are one job. Any other writer is a job of its own, even inside another."""
+        if stat.key in self._jobs:
+            return self._jobs[stat.key]
+        ranks = {each.key for each in self._ranks.around(stat).values()}
+        return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
     def _add(self, stat: Stat) -> _Job | None:
         if len(self._jobs) >= MAX_JOBS:
@@ -176,42 +128,124 @@ class Jobs:
         self._jobs[stat.key] = _Job(stat)
         return self._jobs[stat.key]
 
+    def _check(self, job: _Job, files: Mapping[str, EventFile]) -> Exit | None:
+        stat = processes.read_stat(job.stat.pid)
+        stat = stat if stat and stat.key == job.stat.key else None
+        if stat is None or stat.parent != job.stat.parent:
+            status = known(self._exits.status(job.stat.parent, None))
+            if status and not mishaps.is_failure(status):
+                job.parent_stopped = time.monotonic()
+        if stat is None or stat.ended:
+            return self._end(job, stat)
+        job.stat = stat
+        self._linker.check(job.links, files)
+        return None
+
+    def _end(self, job: _Job, zombie: Stat | None) -> Exit | None:
+        status, now = self._exits.status(job.stat.pid, zombie), time.monotonic()
+        first_look, job.gone_since = job.gone_since is None, job.gone_since or now
+        # The status can follow the process's end by a moment, and so can the rank whose failure ended it.
+        if first_look and (isinstance(status, Missing) or len(job.ranks) > 1):
+            return None
+        launcher = job.launcher if job.launcher and processes.is_alive(job.launcher) else None
+        restarted = bool(launcher and self._has_new_child(launcher, job))
+        if launcher and not restarted and now - job.gone_since < RESTART_SECONDS:
+            return None
+        self._linker.release(job.links)
+        del self._jobs[job.stat.key]
+        workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
+        culprit = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
+        failed = [each for each in (*job.failed_ranks, culprit) if mishaps.is_failure(each.wait_status)]
+        if failed and status != 0:  # the others fail, or are stopped, because of the first
+            culprit = min(failed, key=lambda each: self._exits.position(each.pid))
+            status = culprit.wait_status
+        return Exit(
+            job.stat.key,
+            status,
+            tuple(each for each in workers if each.rank is None),
+            pid=culprit.pid,
+            rank=culprit.rank,
+            restarted=restarted,
+            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS,
+        )
+
+    def _has_new_child(self, launcher: Stat, job: _Job) -> bool:
+        children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
+        newest = max(stat.start_ticks for stat in (job.stat, *job.ranks.values()))
+        return any(child.start_ticks > newest and not job.has(child.pid) for child in children)
+
+    def _failures(self, job: _Job, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
+        gone = [stat for pid, stat in job.others.items() if pid not in present or present[pid].ended]
+        job.others = {pid: stat for pid, stat in present.items() if not stat.ended}
+        failed = tuple(
+            ChildExit(stat.pid, time.time() - stat.started_wall_time, status, job.rank_of(stat.pid))
+            for stat in gone
+            if (status := known(self._exits.status(stat.pid, present.get(stat.pid))))
+        )
+        job.failed_ranks += [each for each in failed if each.rank is not None]
+        return failed
+
+    def _survey(self, job: _Job) -> None:
+        """What changes seldom, and mostly while a job starts."""
+        job.survey_due = time.monotonic() + job.survey_delay_seconds
+        job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
+        job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
+        job.identity = self._identities.of(job.stat) or job.identity
+        place = job.identity.place
+        if place is None or job.spans_hosts or not job.ranks:
+            found = self._ranks.around(job.stat)
+            job.ranks = found if len(found) > len(job.ranks) else job.ranks
+            # Ranks that were spawned share the place of the process that spawned them.
+            places = {identity.place for stat in job.ranks.values() if (identity := self._identities.of(stat))}
+            job.spans_hosts = place is not None and len(places) < place.size
+        if job.identity.restartable and job.launcher is None:
+            job.launcher = self._ranks.launcher(job.stat)
+        for key, other in list(self._jobs.items()):  # ranks that opened their logs before they met
+            if other is not job and job.links and job.rank_of(other.stat.pid) is not None:
+                job.links |= self._jobs.pop(key).links
+
+    def _read_all(self, jobs: Iterable[_Job]) -> None:
+        for job in list(jobs):
+            if job.gone_since is None and job.stat.key in self._jobs:
+                if time.monotonic() >= job.survey_due:
+                    self._survey(job)
+                job.last = self._read(job)
+
     def _read(self, job: _Job) -> JobReading:
-        root, now = job.stat, time.monotonic()
-        tree = self._family.tree(root)
-        threads = ((stat.pid, tid) for stat in tree for tid in processes.numbered(f"/proc/{stat.pid}/task"))
-        if left_out := max(0, sum(stat.threads for stat in tree) - MAX_THREADS):
-            self._dropped["threads"] += left_out
-        if now >= job.gpu_check_due and not job.opens_gpu:
-            job.opens_gpu, job.gpu_check_due = writers.opens_gpu(root.pid), now + GPU_CHECK_SECONDS
-        resident, anonymous, swapped = processes.total(tree, "status", "VmRSS:", "RssAnon:", "VmSwap:", scale=1024)
-        loaders = [stat for stat in tree[1:] if stat.name == "pt_data_worker"]
-        cpus = set().union(*(processes.allowed_cpus(stat.pid) for stat in loaders or tree[1:] or tree))
-        read, written, disk_read = processes.total(tree, "io", "rchar:", "wchar:", "read_bytes:")
-        open_runs = {link.file.run for link in job.links.values() if link.closed_size is None}
-        reading = JobReading(
-            key=root.key,
-            pid=root.pid,
-            program=clean(root.name),
-            started_wall_time=root.started_wall_time,
-            monotonic_seconds=now,
+        tops = {job.stat.pid: job.stat}
+        for rank in job.ranks.values():
+            if rank.pid not in tops and (stat := processes.read_stat(rank.pid)) and stat.key == rank.key:
+                tops[rank.pid] = stat
+        forest = [self._family.tree(top, tops) for top in tops.values()]
+        parts = [
+            replace(trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped), rank=job.rank_of(top.pid))
+            for tree in forest
+            if not (top := tree[0]).ended
+        ]
+        reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
+        identity, owner = job.identity, job.identity.owner
+        live = [link.file for link in job.links.values() if link.closed_size is None]
+        open_runs = {file.run for file in live}
+        is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)
+        reading = replace(
+            reading,
             open_runs=tuple(sorted(open_runs)),
             closed_runs=tuple(sorted({link.file.run for link in job.links.values()} - open_runs)),
-            pids=tuple(stat.pid for stat in tree),
-            threads=job.threads.read(islice(threads, MAX_THREADS)),
-            cpu_seconds_total=sum(map(processes.cpu_seconds, tree)),
-            major_faults_total=sum(stat.major_faults for stat in tree),
-            resident_bytes=resident,
-            swap_bytes=swapped,
-            read_bytes_total=read,
-            written_bytes_total=written,
-            disk_read_bytes_total=disk_read,
+            files=tuple(sorted(clean(file.path) for file in live)),
             opens_gpu=job.opens_gpu,
-            cgroup=self._cgroups.read(root.pid),
-            anonymous_bytes=anonymous,
-            loader_pids=tuple(stat.pid for stat in loaders),
-            worker_cpus=len(cpus) or UNREAD,
-            shared_memory=kernel.space(f"/proc/{root.pid}/root/dev/shm"),
-            child_exits=self._failed_children(job, {stat.pid: stat for stat in tree[1:]}),
+            child_exits=self._failures(
+                job, {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}
+            ),
+            owner=replace(owner, group=identity.place.group) if identity.place and job.spans_hosts else owner,
+            purpose=Purpose.TRAINER if is_trainer else identity.purpose,
+            hidden=identity.hidden,
+            granted_gpus=identity.granted_gpus,
+            launcher_key=job.launcher.key if job.launcher else "",
+            scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),
+            asked_to_stop=time.monotonic() - job.parent_stopped < GRACE_SECONDS,
         )
-        return replace(reading, neighbours=self._neighbours.of(reading, job.last, cpus))
+        return replace(
+            reading,
+            neighbours=self._neighbours.on_its_cpus(reading, job.last, forest),
+            peers=self._neighbours.connected(reading, job.last),
+        )

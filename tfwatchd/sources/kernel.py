@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from tfwatchd.core.frame import Space
 from tfwatchd.core.missing import Missing, Reading
@@ -28,6 +27,14 @@ def read(path: str) -> str:
 def read_or_empty(path: str) -> str:
     try:
         return read(path)
+    except OSError:
+        return ""
+
+
+def link(path: str) -> str:
+    """Empty if it is gone, or another user's."""
+    try:
+        return os.readlink(path)
     except OSError:
         return ""
 
@@ -71,27 +78,6 @@ def space(path: str) -> Space | Missing:
     if not room.f_blocks:
         return Missing("the file system has no size")
     return Space(device, room.f_blocks * room.f_frsize, room.f_bavail * room.f_frsize, room.f_files, room.f_favail)
-
-
-class Mount(NamedTuple):
-    root: str
-    point: str
-    kind: str
-    options: str
-
-
-def mounts(proc: str = "/proc") -> list[Mount]:
-    """Touches none of the file systems, so it is safe while one hangs."""
-    found = []
-    for line in read_or_empty(f"{proc}/self/mountinfo").splitlines():
-        before, _, after = (part.split(" ") for part in line.partition(" - "))
-        if len(before) >= 5 and len(after) >= 3:
-            found.append(Mount(_unescape(before[3]), _unescape(before[4]), after[0], after[2]))
-    return found
-
-
-def _unescape(path: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
 
 def is_under(path: str, folder: str) -> bool:

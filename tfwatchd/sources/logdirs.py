@@ -1,11 +1,12 @@
 """Follows the recent event files under the log directories of one mount, and groups them into runs."""
 
+import contextlib
 import errno
 import logging
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tfwatchd.core.frame import Checkpoint, RunReading, Series, Space
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
 from tfwatchd.sources import checkpoints, kernel
+from tfwatchd.sources.mounts import Found
 from tfwatchd.sources.roots import Root
 from tfwatchd.sources.writers import EventFile
 from tfwatchd.tfevents import names
@@ -73,13 +75,13 @@ class LogDirs:
         self._open_names: frozenset[str] = frozenset()
         self._counts: Counter[str] = Counter()
 
-    def poll(self, open_names: frozenset[str]) -> LogsReport:
-        """Files with one of `open_names` have a writer, and are followed however old."""
+    def poll(self, open_names: frozenset[str], found: Sequence[Found] = ()) -> LogsReport:
+        """Files with one of `open_names` have a writer, and are followed however old. So are those `found` by one."""
         if open_names - self._open_names - {file.name for file in self._files.values()}:
             for root in self._roots:
                 root.walk_soon()
-        self._open_names = open_names
-        problems = self._find()
+        self._open_names = open_names | {os.path.basename(each.path) for each in found}
+        problems = self._find(found)
         gained = self._read()
         self._retire()
 
@@ -90,7 +92,9 @@ class LogDirs:
         self._surroundings = {run: each for run, each in self._surroundings.items() if run in by_run}
         read = [file for files in by_run.values() for file in files]
         return LogsReport(
-            runs=tuple(self._with_surroundings(_run_reading(run, each, gained), each) for run, each in by_run.items()),
+            runs=tuple(
+                self._with_surroundings(self._run_reading(run, each, gained), each) for run, each in by_run.items()
+            ),
             files=tuple(
                 EventFile(f.tail.path, f.real_path, f.tail.inode, f.tail.size, f.run, f.origin, f.last_wall_time)
                 for f in read
@@ -99,6 +103,9 @@ class LogDirs:
             older_files=max(0, sum(root.file_count for root in self._roots) - len(self._files)),
             problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
         )
+
+    def covers(self, path: str) -> bool:
+        return any(kernel.is_under(path, root.path) for root in self._roots)
 
     def close(self) -> None:
         for root in self._roots:
@@ -116,35 +123,45 @@ class LogDirs:
         logged = [] if saved else [file.tail.checkpoint for file in files if file.tail.checkpoint]
         return replace(reading, disk=disk, checkpoints=tuple(saved or logged))
 
-    def _find(self) -> list[str]:
+    def _find(self, found: Sequence[Found]) -> list[str]:
         problems = []
         paths = {file.identity: path for path, file in self._files.items()}
+
+        def add(each: Found, status: os.stat_result, root: str) -> None:
+            identity = (status.st_dev, status.st_ino)
+            # The same file under a second name is a link, unless the first name is gone.
+            if each.path in self._files or (identity in paths and os.path.exists(paths[identity])):
+                return
+            if file := self._follow(each, status, root):
+                self._files[each.path], paths[identity] = file, each.path
+
         for root in self._roots:
             try:
                 for path, status in root.find(time.monotonic() + FIND_BUDGET_SECONDS / len(self._roots)):
-                    identity = (status.st_dev, status.st_ino)
-                    # The same file under a second name is a link, unless the first name is gone.
-                    if path in self._files or (identity in paths and os.path.exists(paths[identity])):
-                        continue
-                    if file := self._follow(path, status, root.path):
-                        self._files[path], paths[identity] = file, path
+                    add(Found(path), status, root.path)
             except OSError as error:
                 problems.append(clean(f"cannot read {root.path}: {error.strerror}"))
+        for each in found:
+            if each.path not in self._files:
+                with contextlib.suppress(OSError):
+                    root_path = next((root.path for root in self._roots if kernel.is_under(each.path, root.path)), "")
+                    add(each, os.stat(each.path), root_path)
         return problems
 
-    def _follow(self, path: str, status: os.stat_result, root: str) -> _File | None:
-        name = os.path.basename(path)
+    def _follow(self, found: Found, status: os.stat_result, root: str) -> _File | None:
+        path, name = found.path, os.path.basename(found.path)
         origin = names.origin(name, self._hostname)
         if name not in self._open_names:
             recent = time.time() - status.st_mtime < self._retire_seconds
-            if not (recent or (origin.pid and os.path.exists(f"/proc/{origin.pid}"))):
+            if not (recent or (origin.host == self._hostname and os.path.exists(f"/proc/{origin.pid}"))):
                 return None
             if self._dismissed.get(path) == (status.st_size, status.st_ctime):
                 return None
         self._dismissed.pop(path, None)
         run, prefix = names.run_of(path, root)
         tail, identity = Tail(path, prefix, self._counts), (status.st_dev, status.st_ino)
-        return _File(tail, os.path.realpath(path), identity, clean(run), run, origin, status.st_mtime, time.monotonic())
+        shown = clean(names.run_of(found.inner_path, root)[0] if found.inner_path else run)
+        return _File(tail, os.path.realpath(path), identity, shown, run, origin, status.st_mtime, time.monotonic())
 
     def _read(self) -> dict[str, list[Series]]:
         gained, started = {}, time.monotonic()
@@ -193,15 +210,14 @@ class LogDirs:
             return
         self._dismissed[path] = (status.st_size, status.st_ctime)
 
-
-def _run_reading(run: str, files: list[_File], gained: dict[str, list[Series]]) -> RunReading:
-    series = tuple(each for file in files for each in gained.get(file.tail.path, ()))
-    newest = files[-1]
-    return RunReading(
-        run,
-        files=tuple(file.tail.label for file in files),
-        series=Missing(newest.problem) if newest.problem and not series else series,
-        remote=newest.origin.wall_time is not None and not newest.origin.local,
-        framework=names.framework(newest.name),
-        graph_has_queue=any(file.tail.graph_has_queue for file in files),
-    )
+    def _run_reading(self, run: str, files: list[_File], gained: dict[str, list[Series]]) -> RunReading:
+        series = tuple(each for file in files for each in gained.get(file.tail.path, ()))
+        newest = files[-1]
+        return RunReading(
+            run,
+            files=tuple(file.tail.label for file in files),
+            series=Missing(newest.problem) if newest.problem and not series else series,
+            remote=newest.origin.wall_time is not None and newest.origin.host != self._hostname,
+            framework=names.framework(newest.name),
+            graph_has_queue=any(file.tail.graph_has_queue for file in files),
+        )

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tfwatchd.core.frame import ThreadReading, Wait
@@ -11,6 +11,7 @@ from tfwatchd.core.missing import UNREAD, Missing, Reading
 from tfwatchd.sources import kernel
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
 _STORAGE_CHANNELS = ("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph", "lustre")
 # A driver's or a freezer's uninterruptible wait has nothing to do with storage.
@@ -28,6 +29,7 @@ class Stat(NamedTuple):
     children_cpu_seconds: float
     major_faults: int  # with those of reaped children
     wait_status: int
+    in_foreground: bool = False  # of its terminal
 
     @property
     def key(self) -> str:
@@ -59,16 +61,42 @@ def read_stat(pid: int, folder: str = "") -> Stat | None:
         children_cpu_seconds=(int(fields[16]) + int(fields[17])) / TICKS_PER_SECOND,
         major_faults=int(fields[12]) + int(fields[13]),
         wait_status=int(fields[52]) if len(fields) > 52 else 0,
+        in_foreground=fields[5] == fields[8],
     )
+
+
+def is_alive(stat: Stat) -> bool:
+    now = read_stat(stat.pid)
+    return now is not None and now.key == stat.key and not now.ended
+
+
+def is_python(pid: int) -> bool:
+    return os.path.basename(kernel.link(f"/proc/{pid}/exe")).startswith(("python", "pypy"))
+
+
+def inner_pid(pid: int) -> int:
+    """As the process itself knows it."""
+    line = kernel.read_or_empty(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0]
+    return int(line.split()[-1]) if line.strip() else pid
+
+
+def targets(pid: int) -> Iterator[tuple[int, str]]:
+    """Its descriptors. readlink does not touch a file's own file system, as stat would."""
+    for fd in numbered(f"/proc/{pid}/fd"):
+        if target := kernel.link(f"/proc/{pid}/fd/{fd}"):
+            yield fd, target
+
+
+def cpu_clock(pid: int) -> float | None:
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
+    except OSError:
+        return None
 
 
 def cpu_seconds(stat: Stat) -> float:
     """`stat` counts in hundredths, too coarse for a job that mostly sleeps, so use the process's CPU clock."""
-    try:
-        own = time.clock_gettime(~stat.pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
-    except OSError:
-        own = stat.own_cpu_seconds
-    return own + stat.children_cpu_seconds
+    return (cpu_clock(stat.pid) or stat.own_cpu_seconds) + stat.children_cpu_seconds
 
 
 def total(stats: Iterable[Stat], file: str, *names: str, scale: int = 1) -> list[Reading]:
@@ -111,11 +139,18 @@ class Family:
             self._parents[pid] = parent
             self._children[parent].append(pid)
 
-    def tree(self, root: Stat) -> list[Stat]:
+    @property
+    def pids(self) -> Collection[int]:
+        return self._parents.keys()
+
+    def children(self, pid: int) -> Collection[int]:
+        return self._children.get(pid, ())
+
+    def tree(self, root: Stat, without: Collection[int] = ()) -> list[Stat]:
         found = [root]
         for member in found:
-            children = filter(None, map(read_stat, self._children.get(member.pid, ())))
-            found.extend(child for child in children if child.parent == member.pid)
+            children = filter(None, map(read_stat, self.children(member.pid)))
+            found.extend(child for child in children if child.parent == member.pid and child.pid not in without)
         return found
 
 

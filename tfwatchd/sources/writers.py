@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tfwatchd.sources import kernel, processes
+from tfwatchd.sources.identities import Identities, Identity
 from tfwatchd.sources.processes import Stat
 from tfwatchd.tfevents.names import Origin, is_event_file
 
 # Names and first records are cut to whole seconds.
 CLOCK_SLACK_SECONDS = 2
-_COPIERS = frozenset({"rsync", "cp", "mv", "scp", "sftp", "sftp-server", "sshd", "sshfs", "rclone", "tar", "syncthing"})
+COPIERS = frozenset({"rsync", "cp", "mv", "scp", "sftp", "sftp-server", "sshd", "sshfs", "rclone", "tar", "syncthing"})
 _GPU_DEVICE = re.compile(r"/dev/(nvidia\d+|kfd|dxg|accel\d*|dri/render)")
 
 
@@ -38,34 +39,36 @@ class Descriptor(NamedTuple):
 
     def is_open(self) -> bool:
         """By name, since the folder may have been renamed, and a deleted file is still open."""
-        try:
-            return os.path.basename(self.target) in os.readlink(f"/proc/{self.pid}/fd/{self.fd}")
-        except OSError:
-            return False
-
-
-def _targets(pid: int) -> Iterator[tuple[int, str]]:
-    # readlink does not touch the file's own file system, as stat would.
-    for fd in processes.numbered(f"/proc/{pid}/fd"):
-        try:
-            yield fd, os.readlink(f"/proc/{pid}/fd/{fd}")
-        except OSError:
-            continue
+        return os.path.basename(self.target) in kernel.link(f"/proc/{self.pid}/fd/{self.fd}")
 
 
 def opens_gpu(pid: int) -> bool:
-    return any(_GPU_DEVICE.match(target) for _, target in _targets(pid))
+    return any(_GPU_DEVICE.match(target) for _, target in processes.targets(pid))
+
+
+def written_by(pid: int) -> Iterator[Descriptor]:
+    for fd, target in processes.targets(pid):
+        if "tfevents" in target and is_event_file(os.path.basename(target)):
+            info = kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:", "ino:")
+            if int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR):
+                yield Descriptor(pid, fd, target, info.get("ino:"))
 
 
 def scan() -> dict[str, list[Descriptor]]:
     """Every event file that is open for writing, by its name."""
     found = defaultdict(list)
     for pid in processes.numbered("/proc"):
-        for fd, target in _targets(pid):
-            if "tfevents" in target and is_event_file(name := os.path.basename(target)):
-                info = kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:", "ino:")
-                if int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR):
-                    found[name].append(Descriptor(pid, fd, target, info.get("ino:")))
+        for descriptor in written_by(pid):
+            found[os.path.basename(descriptor.target)].append(descriptor)
+    return found
+
+
+def contained() -> dict[int, list[int]]:
+    """The Python processes of other pid namespaces, by the pid that they know themselves by."""
+    found = defaultdict(list)
+    for pid in filter(processes.is_python, processes.numbered("/proc")):
+        if (inner := processes.inner_pid(pid)) != pid:
+            found[inner].append(pid)
     return found
 
 
@@ -74,7 +77,7 @@ def by_descriptor(file: EventFile, descriptors: Mapping[str, list[Descriptor]]) 
         (stat, descriptor)
         for descriptor in descriptors.get(file.name, ())
         if descriptor.target == file.real_path or descriptor.inode == file.inode  # a container's path is another
-        if (stat := processes.read_stat(descriptor.pid)) and stat.name not in _COPIERS
+        if (stat := processes.read_stat(descriptor.pid)) and stat.name not in COPIERS
     ]
     if not holders:
         return None
@@ -85,13 +88,26 @@ def by_descriptor(file: EventFile, descriptors: Mapping[str, list[Descriptor]]) 
     return (stat, descriptor) if stat.started_wall_time <= file.last_wall_time + CLOCK_SLACK_SECONDS else None
 
 
-def by_name(file: EventFile) -> Stat | None:
-    pid, opened = file.origin.pid, file.origin.wall_time
-    if not pid or opened is None or (stat := processes.read_stat(pid)) is None or stat.ended:
+def could_have_opened(stat: Stat, origin: Origin, identity: Identity | None) -> bool:
+    """Else the pid was reused, or is another host's."""
+    if origin.wall_time is None or stat.started_wall_time > origin.wall_time + CLOCK_SLACK_SECONDS or stat.ended:
+        return False
+    return identity is not None and identity.hostname in ("", origin.host)
+
+
+def by_name(file: EventFile, identities: Identities, inner: Mapping[int, list[int]] | None = None) -> Stat | None:
+    if not (pid := file.origin.pid):
         return None
-    if stat.started_wall_time > opened + CLOCK_SLACK_SECONDS or stat.parent == 2 or pid <= 2:
-        return None  # the pid was reused, or is a container's
-    # TensorFlow 2 keeps its file open, so if we can see that it does not, it is done with it.
-    if file.name.endswith(".v2") and next(_targets(pid), None):
-        return None
-    return stat
+    found = [
+        stat
+        for each in (pid, *(contained() if inner is None else inner).get(pid, ()))
+        if (stat := processes.read_stat(each)) and _may_be_python(stat)
+        if could_have_opened(stat, file.origin, identities.of(stat))
+        # TensorFlow 2 keeps its file open, so if we can see that it does not, it is done with it.
+        if not (file.name.endswith(".v2") and next(processes.targets(each), None))
+    ]
+    return max(found, key=lambda stat: stat.start_ticks, default=None)
+
+
+def _may_be_python(stat: Stat) -> bool:
+    return processes.is_python(stat.pid) or stat.name.startswith(("python", "pt_main"))

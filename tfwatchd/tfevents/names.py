@@ -9,13 +9,14 @@ from tfwatchd.core.frame import Framework
 _NAME = re.compile(r"tfevents\.(\d{1,12})\.(.*)", re.DOTALL)
 # After the host: the pid, the writer's counter, and any suffix.
 _PID = re.compile(r"\.(\d{1,7})\.\d")
+_HOST_AND_PID = re.compile(r"(.+?)\.(\d{1,7})\.\d+(?![.\d]*\d$)")
 _FOLDED = ("train", "validation")
 
 
 class Origin(NamedTuple):
     wall_time: float | None
-    local: bool
-    pid: int | None
+    host: str
+    pid: int | None  # as the writer knows itself, which in a container is not as we do
 
 
 def is_event_file(name: str) -> bool:
@@ -24,14 +25,16 @@ def is_event_file(name: str) -> bool:
 
 
 def origin(name: str, hostname: str) -> Origin:
-    """When a file was opened, whether on this host, and if so by which process."""
+    """When a file was opened, where and by which process. A host's name can hold dots, so ours is tried first."""
     match = _NAME.search(name)
     if not match:
-        return Origin(None, False, None)
-    rest = match[2]
-    local = f"{rest}.".startswith(f"{hostname}.")
-    writer = _PID.match(rest, len(hostname)) if local else None
-    return Origin(float(match[1]), local, int(writer[1]) if writer else None)
+        return Origin(None, "", None)
+    wall_time, rest = float(match[1]), match[2]
+    if f"{rest}.".startswith(f"{hostname}."):
+        writer = _PID.match(rest, len(hostname))
+        return Origin(wall_time, hostname, int(writer[1]) if writer else None)
+    writer = _HOST_AND_PID.match(rest)
+    return Origin(wall_time, writer[1], int(writer[2])) if writer else Origin(wall_time, rest, None)
 
 
 def framework(name: str) -> Framework:

@@ -8,6 +8,12 @@ _QUEUE = re.compile(r"fraction_(over_\d+_)?of_\d+_full(_\d+)?$|(^|/)queue_fill(_
 _FILE_NAME_QUEUE = re.compile(r"input_producer|filenames?|file_names?")
 _EVALUATION = re.compile(r"(^| )(val|valid|validation|eval|evaluation|test|dev)( |$)")
 _COUNTS_SAMPLES = re.compile(r" (vs|by) (samples|tokens|examples)$")
+_REINFORCEMENT = re.compile(
+    r"(^| )(rollouts?|(ep|episode|episodic) (rew|returns?|len|length)|rewards?"
+    r"|(policy|actor|critic) (gradient )?loss)( |$)"
+)
+# Preference tuning and reward models log rewards too, and wait for no rollouts.
+_PREFERENCES = re.compile(r"rewards? (chosen|rejected|accurac|margin)")
 _ROLES = (
     (Role.STEP_RATE, r"(^| )(global step sec|steps per sec(ond)?)$"),
     (Role.DATA_SECONDS, r"(^| )(data (load(ing)? )?time|time data|data loading( s)?)$"),
@@ -31,7 +37,8 @@ def meaning_of(tag: str) -> Meaning:
     if lowered.endswith(("data_loading(%)", "data_loading___")):
         return Meaning(Role.INPUT_WAIT_PERCENT, evaluation)
     role = next((role for role, pattern in _PATTERNS if pattern.search(words)), Role.OTHER)
-    return Meaning(role, evaluation, bool(_COUNTS_SAMPLES.search(words)))
+    reinforcement = bool(_REINFORCEMENT.search(words)) and not _PREFERENCES.search(words)
+    return Meaning(role, evaluation, bool(_COUNTS_SAMPLES.search(words)), reinforcement=reinforcement)
 
 
 def _queue_rank(tag: str) -> int:

@@ -48,6 +48,8 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str
         finding = incident.finding
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
         yield "alert_active", labels, 1
+    for loss, seconds in snapshot.lost.items():
+        yield "gpu_lost_seconds_total", loss._asdict(), seconds
     for source in frame.sources:
         yield "source_up", {"source": source.name}, not source.problem
         yield "source_poll_seconds", {"source": source.name}, source.poll_seconds
@@ -57,6 +59,7 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str
         yield "webhook_messages_total", {"outcome": outcome}, count
     yield "events_read_total", {}, frame.totals.events
     yield "damaged_records_total", {}, frame.totals.damaged_records
+    yield "hidden_processes", {}, frame.totals.hidden_processes
     yield "last_tick_timestamp_seconds", {}, frame.wall_time
     yield "build_info", {"version": __version__}, 1
 
@@ -75,8 +78,7 @@ def _run(run: RunView, patterns: Sequence[str]) -> Iterator[Sample]:
     yield "run_usual_steps_per_second", labels, run.usual_steps_per_second
     yield "run_last_step_timestamp_seconds", labels, run.advanced_wall_time
     yield "run_input_wait_ratio", labels, run.input_wait_ratio
-    for state in RunState:
-        yield "run_state", {**labels, "state": state.value}, state is run.state
+    yield from _states(labels, run.group, run.state)
     queues, scalars = list(run.queue_fill_ratios.items()), list(chosen_scalars(run, patterns).items())
     for queue, fill in queues[:MAX_QUEUES]:
         yield "run_queue_fill_ratio", {**labels, "queue": queue}, fill
@@ -85,11 +87,19 @@ def _run(run: RunView, patterns: Sequence[str]) -> Iterator[Sample]:
     yield "run_omitted_tags", labels, len(queues[MAX_QUEUES:]) + len(scalars[MAX_SCALARS:])
 
 
+def _states(labels: Mapping[str, str], group: str, current: RunState) -> Iterator[Sample]:
+    for state in RunState:
+        yield "run_state", {**labels, **({"group": group} if group else {}), "state": state.value}, state is current
+
+
 def _job(view: JobView) -> Iterator[Sample]:
     job = view.reading
     labels = {"run": view.run, "pid": str(job.pid)}
     cgroup = known(job.cgroup)
-    yield "job_info", {**labels, "program": job.program, "cgroup": cgroup.path if cgroup else ""}, 1
+    yield "job_info", {**labels, "program": job.program, "cgroup": cgroup.path if cgroup else "", **job.owner.labels}, 1
+    if view.state and not view.run:
+        yield from _states(labels, job.owner.group, view.state)
+    yield "job_ranks", labels, len(job.ranks) or 1
     yield "job_processes", labels, len(job.pids)
     yield "job_storage_waiting_threads", labels, sum(thread.wait is Wait.STORAGE for thread in job.threads)
     yield from _fields("job_", job, labels)

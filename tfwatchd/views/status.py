@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from tfwatchd import __version__
@@ -28,6 +29,7 @@ def document(snapshot: Snapshot, scalars: Sequence[str]) -> dict[str, Any]:
         "hostname": frame.hostname,
         "time": frame.wall_time,
         "alerts": [_alert(incident) for incident in snapshot.incidents],
+        "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
         "older_files": frame.totals.older_files,
         "jobs": [_job(job) for job in snapshot.jobs],
@@ -65,6 +67,7 @@ def _alert(incident: Incident) -> dict[str, Any]:
         "started": incident.started_wall_time,
         **_pick(finding, ("cause", "run", "summary", "evidence")),
         "advice": finding.remedy,
+        "labels": dict(finding.labels),
     }
 
 
@@ -82,7 +85,11 @@ def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
 def _job(job: JobView) -> dict[str, Any]:
     return {
         **_pick(job.reading, _JOB_FIELDS),
+        **asdict(job.reading.owner),
         "run": job.run,
+        "state": job.state and job.state.value,
+        "waits_for": job.waits_for,
+        "ranks": [{"rank": rank.rank, "pid": rank.pid} for rank in job.reading.ranks],
         "processes": len(job.reading.pids),
         "gpus": list(job.gpus),
         "cpu_cores": job.activity and job.activity.cpu_cores,

@@ -5,7 +5,8 @@ from typing import Any
 
 from tfwatchd.core.text import clean, duration, number, size
 
-_LIVE = ("running", "starting", "stalled", "starved", "slow")
+_NAMES = {"slurm_job": "Slurm job", "pod": "pod", "container": "container", "unit": "unit"}
+_LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
 def alert_lines(name: str, summary: str, evidence: str, remedy: str) -> list[str]:
@@ -19,14 +20,20 @@ def render(status: Mapping[str, Any]) -> str:
 
 def _lines(status: Mapping[str, Any]) -> Iterator[str]:
     live = sum(run["state"] in _LIVE for run in status["runs"])
-    yield f"{status['hostname']}: {_count(len(status['alerts']), 'alert')}, {_count(live, 'live run')}"
+    unlogged = sum(not job["run"] for job in status["jobs"])
+    counts = [_count(len(status["alerts"]), "alert"), _count(live, "live run")]
+    yield f"{status['hostname']}: {', '.join(counts)}" + (
+        f", {_count(unlogged, 'job')} with no log" if unlogged else ""
+    )
     for alert in status["alerts"]:
         name = f"{alert['alert']} for {duration(max(0, status['time'] - alert['started']))}"
         yield from ["", *alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])]
-    if status["runs"]:
+    if status["runs"] or status["jobs"]:
         yield from ["", *_runs(status)]
     if status["older_files"]:
         yield f"Not followed: {_count(status['older_files'], 'older event file')}."
+    if status["advice"]:
+        yield from ["", *(f"Advice: {advice['summary']}" for advice in status["advice"])]
     yield ""
     for gpu in status["gpus"]:
         figures = (
@@ -46,19 +53,28 @@ def _lines(status: Mapping[str, Any]) -> Iterator[str]:
 
 def _runs(status: Mapping[str, Any]) -> Iterator[str]:
     jobs = {job["key"]: job for job in status["jobs"]}
-    rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "PID", "CORES", "GPU", "RUN"]]
-    for run in status["runs"]:
+    rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU", "RUN"]]
+    without_log = [
+        {"state": job["state"] or "unknown", "job_key": key, "run": f"({job['program']}, no log)"}
+        for key, job in jobs.items()
+        if not job["run"]
+    ]
+    for run in (*status["runs"], *without_log):
         job = jobs.get(run["job_key"], {})
+        notes = [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
+        notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
+        notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
         rows.append(
             [
                 run["state"],
-                _show(run["step"], "{:,}".format),
-                _show(run["steps_per_second"], number),
-                _show(run["last_step_time"], lambda when: f"{duration(max(0, status['time'] - when))} ago"),
+                _show(run.get("step"), "{:,}".format),
+                _show(run.get("steps_per_second"), number),
+                _show(run.get("last_step_time"), lambda when: f"{duration(max(0, status['time'] - when))} ago"),
+                job.get("user") or "-",
                 _show(job.get("pid"), str),
                 _show(job.get("cpu_cores"), "{:.1f}".format),
                 ",".join(map(str, job.get("gpus", ()))) or "-",
-                run["run"],
+                run["run"] + (f"  [{', '.join(notes)}]" if notes else ""),
             ]
         )
     # The path comes last, so that neither its length nor its script can break the columns.

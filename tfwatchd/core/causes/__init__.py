@@ -13,12 +13,14 @@ from tfwatchd.core.causes import (
     deadlock,
     disk_full,
     empty_queue,
+    gpu_contention,
     gpu_throttled,
     oom_kill,
     shm_full,
     slow_preprocessing,
     slow_storage,
     storage_hang,
+    straggler,
     suspended,
     swapping,
     unknown,
@@ -29,14 +31,18 @@ from tfwatchd.core.explanation import Explanation
 Causes = Sequence[Callable[[Case], Explanation | None]]
 
 # Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.
-OF_STALLS: Causes = (
-    *(suspended.explain, swapping.explain, storage_hang.explain, shm_full.explain, worker_died.explain),
-    *(collective_hang.explain, disk_full.explain, empty_queue.explain, deadlock.explain),
+ON_THIS_HOST: Causes = (
+    suspended.explain,
+    swapping.explain,
+    storage_hang.explain,
+    shm_full.explain,
+    worker_died.explain,
 )
+OF_STALLS: Causes = (*ON_THIS_HOST, collective_hang.explain, disk_full.explain, empty_queue.explain, deadlock.explain)
 OF_BLOCKED_INPUT: Causes = (swapping.explain, cache_thrash.explain, slow_storage.explain)
 OF_REFUSED_CPU: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
-OF_STARVATION: Causes = (*OF_BLOCKED_INPUT, *OF_REFUSED_CPU, slow_preprocessing.explain)
-OF_SLOWNESS: Causes = (gpu_throttled.explain, *OF_REFUSED_CPU)
+OF_STARVATION: Causes = (*OF_BLOCKED_INPUT, *OF_REFUSED_CPU, slow_preprocessing.explain, straggler.explain)
+OF_SLOWNESS: Causes = (gpu_throttled.explain, gpu_contention.explain, *OF_REFUSED_CPU, straggler.explain)
 OF_DEATHS: Causes = (oom_kill.explain, shm_full.explain, worker_died.explain, disk_full.explain, crashed.explain)
 
 

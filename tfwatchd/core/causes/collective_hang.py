@@ -1,23 +1,35 @@
-"""A GPU reads 100% busy while it only spins, as it does in a collective that another rank never joins."""
+"""Ranks wait in a collective that another never joins. On a GPU they spin, at 100% and low power. Gloo sleeps."""
 
 from tfwatchd.core import rest
 from tfwatchd.core.case import Case
 from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.frame import Awaited
+from tfwatchd.core.jobs import Job
 from tfwatchd.core.text import number
+
+_EVEN_OUT = "Give every rank the same collectives and the same number of batches (drop_last)."
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.job is None or case.now is None or not case.job.spin.seconds:
+    if case.job is None or case.now is None:
         return None
+    if case.whole:
+        remedy = f"See where it is with py-spy dump --pid {case.job.reading.pid}. {_EVEN_OUT}"
+        return Explanation("collective_hang", "it has not joined a collective", "", remedy)
+    remedy = "Find the rank that took another branch or lost its link: py-spy dump on each, or NCCL_DEBUG=INFO. "
     usual = case.run.baseline.level
-    if not (spinning := rest.spinning_gpus(case.now, usual)):
-        return None
-    index = spinning[0]
-    before = f" (usually {number(usual.gpu_power_watts[index])} W)" if usual and index in usual.gpu_power_watts else ""
-    return Explanation(
-        "collective_hang",
-        because="its GPU spins without working",
-        figures=f"GPU {index} draws a flat {number(case.now.gpu_power_watts[index])} W{before}",
-        remedy="Find the rank that took another branch or lost its link: py-spy dump on each, or NCCL_DEBUG=INFO."
-        " Give every rank the same number of batches (drop_last).",
-    )
+    if case.job.spin.seconds and (spinning := rest.spinning_gpus(case.now, usual)):
+        index, watts = spinning[0], usual.gpu_power_watts if usual else {}
+        before = f" (usually {number(watts[index])} W)" if index in watts else ""
+        figures = f"GPU {index} draws a flat {number(case.now.gpu_power_watts[index])} W{before}"
+        return Explanation("collective_hang", "its GPU spins without working", figures, remedy + _EVEN_OUT)
+    # An idle GPU shows that no collective of NCCL's is under way.
+    if case.job.calm.seconds and not case.now.gpu_utilization_ratio and _all_wait_for_others(case.job):
+        figures = "each rank on this host is asleep on a lock"
+        return Explanation("collective_hang", "its ranks wait for each other", figures, remedy + _EVEN_OUT)
+    return None
+
+
+def _all_wait_for_others(job: Job) -> bool:
+    parts = job.reading.ranks or ((job.reading,) if job.reading.owner.group else ())
+    return bool(parts) and all(part.awaited is Awaited.LOCK for part in parts)

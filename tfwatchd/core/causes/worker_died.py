@@ -11,8 +11,11 @@ def explain(case: Case) -> Explanation | None:
     # A parent that fails takes its workers with it, so in a death only a signal shows that one went first.
     if case.exit and (not worker.wait_status & 0x7F or (case.wait_status or 0) & 0x7F):
         return None
-    figures = f"worker {worker.pid} {mishaps.describe(worker.wait_status)}"
+    who = f"worker {worker.pid}" if worker.rank is None else f"rank {worker.rank} (pid {worker.pid})"
+    figures = f"{who} {mishaps.describe(worker.wait_status)}"
     if abs(case.job.mishaps.worker_monotonic_seconds - case.job.mishaps.oom_monotonic_seconds) <= 7:
         figures += ", as the kernel's out-of-memory killer struck"
+    if worker.rank is not None:
+        return Explanation("worker_died", "a rank died", figures, "Read that rank's error, then restart the job.")
     remedy = "Restart it. To see what killed the worker (memory, a bad sample), load in the main process"
     return Explanation("worker_died", "a worker died", figures, remedy + case.fitting(".", pytorch=": num_workers=0."))

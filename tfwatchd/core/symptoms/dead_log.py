@@ -1,6 +1,6 @@
 """A job works on, but its log has died. That is our blindness, not its stall."""
 
-from tfwatchd.core import rest
+from tfwatchd.core import rest, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.causes import disk_full
 from tfwatchd.core.incidents import Alert, Finding
@@ -25,7 +25,7 @@ def is_past_the_ceiling(case: Case) -> bool:
 
 def detect(case: Case, was_firing: bool) -> Finding | None:
     job, run = case.job, case.run
-    if job is None:
+    if job is None or waiting.is_interactive(job.reading):
         return None
     patience = max(case.thresholds.blind_seconds, OVERDUE_GAPS * max(run.arrival_gaps_seconds, default=0))
     if job.silent_seconds < (case.thresholds.blind_seconds if run.deleted else patience):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tfwatchd.core import saves
+from tfwatchd.core import saves, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.causes import disk_full
 from tfwatchd.core.incidents import Alert, Finding
@@ -26,7 +26,7 @@ _NAMES = {
 
 
 def detect(case: Case, firing: frozenset[str]) -> Iterator[Finding]:
-    if (job := case.job) is None:
+    if (job := case.job) is None or waiting.serves(case):
         return
     soon = sorted(
         ((pool, trend.forecast) for pool, trend in job.trends.items() if trend.forecast),
@@ -82,7 +82,7 @@ def _finding(
         subject,
         cause,
         case.run.path,
-        summary=f"{case.run.path} will use up {_NAMES[pool]} in about {duration(forecast.seconds_left)}.",
+        summary=f"{case.name} will use up {_NAMES[pool]} in about {duration(forecast.seconds_left)}.",
         evidence=f"{show(forecast.used)} of {show(forecast.capacity)} is in use, and has grown by"
         f" {show(60 * forecast.per_second)} a minute for {duration(forecast.seen_seconds)}.",
         remedy=remedy,

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from tfwatchd.core import causes, evidence, inputs, rest
+from tfwatchd.core import causes, evidence, inputs, rest, waiting
 from tfwatchd.core.case import Case
-from tfwatchd.core.causes import gpu_throttled, swapping
+from tfwatchd.core.causes import gpu_contention, gpu_throttled, straggler, swapping
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ratio
 from tfwatchd.core.progress import Segment, rate_of
@@ -39,10 +39,13 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
     queues = inputs.queues(progress, limits.slow_seconds, after_wall_time)
     wait = inputs.wait_ratio(progress, limits.slow_seconds, after_wall_time)
     low = [queue for queue in queues if queue.fill_ratio <= limits.queue_low_ratio and not queue.rising]
-    watched = case.frame.wall_time - after_wall_time >= LULL_FACTOR * limits.slow_seconds
+    # A learner's GPU idles through each rollout.
+    watched = case.frame.wall_time - after_wall_time >= LULL_FACTOR * limits.slow_seconds and not waiting.is_learner(
+        case
+    )
     signs = Signs(
         slowed=bool(slow),
-        lull=watched and _in_lull(case),
+        lull=watched and _in_lull(case.awaited_rank or case),
         drained=bool(low) and (bool(slow) or len(low) == len(queues)),
         waiting=at_least(wait, limits.input_wait_ratio),
         choked=watched and _is_choked(case),
@@ -54,15 +57,17 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
     fed = (bool(queues) and queues[0].fill_ratio >= FED_QUEUE_RATIO) or at_most(wait, limits.input_wait_ratio / 4)
     if not signs.slowed:
         fed = fed and _logged_during_lull(case)  # else the queue and the data time are from before it
+    focus = case.awaited_rank or case
+    fed = fed and focus is case  # the log may be another rank's
     if (
         signs.drained
         or signs.waiting
         or signs.choked
-        or _input_is_blocked(case, fed)
-        or (not fed and _trainer_waits(case))
+        or _input_is_blocked(focus, fed)
+        or (not fed and _trainer_waits(focus) and not gpu_contention.explain(focus))
     ):
         alert = Alert.STARVED
-    elif _is_unplanned(case, rate_ratio):
+    elif _is_unplanned(focus, rate_ratio):
         alert = Alert.SLOW
     else:
         return None
@@ -76,7 +81,7 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
         figures.append(f"the queue {emptiest.tag} last read {emptiest.fill_ratio:.0%} full")
     if not isinstance(wait, Missing) and (signs.slowed or signs.waiting):
         figures.append(f"{wait:.0%} of each step is spent waiting for data")
-    explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else causes.OF_SLOWNESS, case)
+    explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else causes.OF_SLOWNESS, focus)
     return evidence.finding(alert, case, figures, explanation), signs
 
 
@@ -145,7 +150,7 @@ def _is_choked(case: Case) -> bool:
     """For a job that was never well. In one that was, it may be an evaluation, and the other signs tell."""
     if case.job is None or case.job.choked.seconds < LULL_FACTOR * case.thresholds.slow_seconds:
         return False
-    return case.run.progress.pace is not None and (case.usual is None or rest.is_choked(case.usual))
+    return case.run.progress.pace is not None and (case.usual is None or rest.is_choked(case.usual, case.job.reading))
 
 
 def _logged_during_lull(case: Case) -> bool:
@@ -192,7 +197,7 @@ def _is_refused_cpu(case: Case) -> bool:
 
 def _is_unplanned(case: Case, rate_ratio: Reading) -> bool:
     """Longer sequences or larger images also cut the rate, but then the GPU stays as busy as it was."""
-    if gpu_throttled.explain(case):
+    if gpu_throttled.explain(case) or gpu_contention.explain(case) or straggler.explain(case):
         return True
     if not _has_working_gpu(case):
         lost_cpu = case.now and case.usual and at_most(ratio(case.now.cpu_cores, case.usual.cpu_cores), RECOVERED_RATIO)

@@ -2,7 +2,7 @@
 
 import math
 
-from tfwatchd.core import causes, evidence, rest
+from tfwatchd.core import causes, evidence, rest, waiting
 from tfwatchd.core.activity import latest, main_wait
 from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Wait
@@ -20,11 +20,13 @@ FLAT_POWER_RATIO = 0.15
 HABIT_FACTOR = 10
 # A main thread that still ticks may be crawling behind a buffered log, which is the other rules' to find first.
 CRAWL_FACTOR = 3
+# A writer holds back this many events, or two minutes of them.
+BUFFERED_GAPS, BUFFERED_SECONDS = 12, 130
 
 
 def detect(case: Case, log_is_dead: bool, is_starved: bool) -> Finding | None:
     job = case.job
-    if job is None or main_wait(job.reading) is Wait.TRACED:
+    if job is None:
         return None
     if _is_quiet(case, job) or (not is_starved and _polls(case, job)):
         how = f"at rest for {duration(job.idle_seconds)}"
@@ -34,11 +36,16 @@ def detect(case: Case, log_is_dead: bool, is_starved: bool) -> Finding | None:
         how = "busy, but for far longer than any pause before"
     else:
         return None
+    focus = case.awaited_rank or case
+    if excuse := waiting.excuse(case):
+        patience = max(streak.patience(excuse.seconds) for streak in (job.calm, job.spin))
+        if math.isinf(patience) or (0 < job.idle_seconds < patience and not causes.first(causes.ON_THIS_HOST, focus)):
+            return None
+        how += f", too long to be waiting for {excuse.waits_for}" if job.idle_seconds >= patience else ""
     pace, silence = case.run.progress.pace, case.frame.monotonic_seconds - case.advanced_monotonic_seconds
     last = f"step {pace.last.step:,} was the last logged, {duration(silence)} ago" if pace else "no step was logged yet"
-    return evidence.finding(
-        Alert.STALLED, case, [how, last, evidence.unsaved(case)], causes.explain(causes.OF_STALLS, case)
-    )
+    figures = [how, last if case.run.path else "it writes no log that was found", evidence.unsaved(case)]
+    return evidence.finding(Alert.STALLED, case, figures, causes.explain(causes.OF_STALLS, focus))
 
 
 def is_over(case: Case, since_monotonic_seconds: float, was_idle: bool) -> bool:
@@ -66,8 +73,21 @@ def _is_quiet(case: Case, job: Job) -> bool:
         fell = job.busy_seconds >= 4 * stall_seconds and job.calm.seconds >= job.calm.patience(
             CRAWL_FACTOR * stall_seconds
         )
-        return fell or job.still.seconds >= job.still.patience(patience)
+        return (
+            fell
+            or (job.calm.seconds >= stall_seconds and _hung_before_we_came(case, job))
+            or job.still.seconds >= job.still.patience(patience)
+        )
     return job.still.seconds >= job.still.patience(stall_seconds)
+
+
+def _hung_before_we_came(case: Case, job: Job) -> bool:
+    """We have never seen it work, but its log's past shows a rhythm, which it has left."""
+    pace, lead = case.run.progress.pace, case.run.progress.lead
+    if pace is None or lead is None or case.run.seen_advancing or pace.last.wall_time < job.reading.started_wall_time:
+        return False
+    silence = case.frame.monotonic_seconds - case.advanced_monotonic_seconds
+    return silence >= max(BUFFERED_SECONDS, BUFFERED_GAPS * lead.gap_seconds, OVERDUE_GAPS * pace.longest_gap_seconds)
 
 
 def _polls(case: Case, job: Job) -> bool:
@@ -75,7 +95,7 @@ def _polls(case: Case, job: Job) -> bool:
     stall_seconds, usual = case.thresholds.stall_seconds, case.run.baseline.level
     if usual is None or not case.run.readable or job.calm.seconds < stall_seconds or case.now is None:
         return False
-    flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf)
+    flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf if case.run.path else 0)
     patience = CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds
     if rest.dozes(case.now, usual) and (share := known(ratio(case.now.main_cpu_cores, usual.main_cpu_cores))):
         # If its ticks were steps, the log would have come this much later than usual.
@@ -84,7 +104,7 @@ def _polls(case: Case, job: Job) -> bool:
 
 
 def _cannot_be_habit(case: Case, job: Job) -> bool:
-    if job.still.seconds < case.thresholds.stall_seconds or case.now is None:
+    if job.still.seconds < case.thresholds.stall_seconds or case.now is None or not case.run.path:
         return False
     worked = job.busy_seconds >= case.thresholds.stall_seconds / 2
     if main_wait(job.reading) is Wait.LOCK:
@@ -98,7 +118,8 @@ def _cannot_be_habit(case: Case, job: Job) -> bool:
 
 def _spins(case: Case, job: Job) -> bool:
     stall_seconds = case.thresholds.stall_seconds
-    patience = job.spin.patience((SPIN_FACTOR if case.run.baseline.level else HABIT_FACTOR) * stall_seconds)
+    is_new = case.run.baseline.level is not None or _hung_before_we_came(case, job)
+    patience = job.spin.patience((SPIN_FACTOR if is_new else HABIT_FACTOR) * stall_seconds)
     if job.spin.seconds < patience or case.now is None:
         return False
     # Real work makes the power move.

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from tfwatchd.core import waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.symptoms import slowed, stalled
@@ -26,15 +27,22 @@ def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
     is_starved = trouble.finding is not None and trouble.finding.alert is Alert.STARVED
     if finding := stalled.detect(case, log_is_dead, is_starved):
         return replace(changed, finding=finding, was_idle=bool(case.job and case.job.idle_seconds))
-    if not case.run.readable:
+    if not case.run.readable or (not trouble.finding and waiting.serves(case)):
         return trouble
     if trouble.finding:
         signs = slowed.confirm(case, trouble.signs)
         return changed if slowed.is_over(case, signs, changed_wall_time) else replace(trouble, signs=signs)
     after_wall_time = max(changed_wall_time, case.started_wall_time)
-    if _can_name_a_cause(case) and (found := slowed.detect(case, after_wall_time)):
-        return replace(changed, finding=found[0], signs=found[1])
+    if not case.evaluates and _can_name_a_cause(case) and (found := slowed.detect(case, after_wall_time)):  # noqa: SIM102
+        if found[0].cause != "unknown" or _keeps_an_even_pace(case):
+            return replace(changed, finding=found[0], signs=found[1])
     return trouble
+
+
+def _keeps_an_even_pace(case: Case) -> bool:
+    """Else a slowdown counts only with a cause to show for it."""
+    interactive = case.job is not None and waiting.is_interactive(case.job.reading)
+    return bool(case.run.path) and not interactive and not waiting.is_learner(case)
 
 
 def _can_name_a_cause(case: Case) -> bool:

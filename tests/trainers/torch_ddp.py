@@ -1,0 +1,51 @@
+"""PyTorch's DistributedDataParallel over Gloo, under torchrun or, with `spawn` ranks, torch.multiprocessing.
+
+Only rank 0 logs. A rank's stand-in GPU spins while it waits for the others, as a real one does under NCCL.
+"""
+
+import itertools
+import os
+import sys
+
+import harness
+import torch
+
+sys.modules["tensorflow"] = None
+from torch.utils.tensorboard import SummaryWriter  # noqa: E402
+
+
+class Batches(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**7
+
+    def __getitem__(self, index):
+        return harness.load(torch.ones(32, 64))
+
+
+def train(rank=None):
+    if rank is not None:
+        size, port = harness.plan()["spawn"], harness.plan()["port"]
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo")
+    steps = harness.Steps(gpu=int(os.environ.get("LOCAL_RANK", os.environ["RANK"])))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=harness.plan().get("workers", 0))
+    writer = SummaryWriter(steps.logdir) if torch.distributed.get_rank() == 0 else None
+    for step, batch in zip(itertools.count(), loader):
+        loss = torch.nn.functional.mse_loss(model(batch), batch)
+        if step == harness.plan().get("crash_at"):
+            raise RuntimeError("a planted crash")
+        if not steps.compute():
+            break
+        with steps.gpu.busy(effort=0.12):
+            loss.backward()
+        if writer and step % steps.log_every == 0:
+            writer.add_scalar("train/loss", loss.item(), step)
+
+
+if __name__ == "__main__":
+    if "spawn" in harness.plan():
+        torch.multiprocessing.spawn(train, nprocs=harness.plan()["spawn"])
+    else:
+        train()

@@ -1,0 +1,66 @@
+"""What is worth knowing, but wakes nobody."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tfwatchd.core.case import Case
+from tfwatchd.core.frame import Frame, Purpose
+from tfwatchd.core.missing import known
+from tfwatchd.core.symptoms import gpu_idle
+from tfwatchd.core.text import duration
+
+UNUSED_WINDOWS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    name: str
+    summary: str
+    run: str = ""
+    job_key: str | None = None
+
+
+def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
+    for case in cases:
+        for name, rule in (("unused_gpus", _unused_gpus), ("idle_gpu", _idle_gpu)):
+            if summary := rule(case):
+                yield Advice(name, summary, case.run.path, case.subject)
+    if summary := _out_of_sight(frame):
+        yield Advice("out_of_sight", summary)
+
+
+def _unused_gpus(case: Case) -> str:
+    if case.job is None or case.job.reading.ranks or case.job.gpu_idle_seconds:
+        return ""
+    idle = case.job.idle_seconds_by_gpu
+    unused = [str(index) for index in idle if idle[index] >= UNUSED_WINDOWS * case.thresholds.stall_seconds]
+    used = [str(index) for index in idle if idle[index] < case.thresholds.stall_seconds]
+    if not unused or not used or case.job.gpu_level is None or len(case.job.gpu_level.gpu_utilization_ratio) < 2:
+        return ""
+    spread = case.fitting("spread the work", tensorflow="use MirroredStrategy", pytorch="start it with torchrun")
+    return (
+        f"{case.name} holds GPU {', '.join(unused)}, but computes only on GPU {', '.join(used)}."
+        f" Give it one with CUDA_VISIBLE_DEVICES, or {spread}."
+    )
+
+
+def _idle_gpu(case: Case) -> str:
+    job = case.job
+    if job is None or job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds or not gpu_idle.is_by_design(case):
+        return ""
+    gpus = ", ".join(str(gpu.index) for gpu in gpu_idle.held(case))
+    remedy = " If no cell is running, restart its kernel." if job.reading.purpose is Purpose.NOTEBOOK else ""
+    return f"{case.name} has held GPU {gpus} for {duration(job.gpu_idle_seconds)} without using it.{remedy}"
+
+
+def _out_of_sight(frame: Frame) -> str:
+    jobs = known(frame.jobs) or ()
+    seen = {pid for job in jobs if not job.hidden for pid in job.pids}
+    on_gpus = {each.pid for gpu in known(frame.gpus) or () for each in known(gpu.processes) or ()} - seen
+    count = max(frame.totals.hidden_processes, len(on_gpus) if any(job.hidden for job in jobs) else 0)
+    if not count:
+        return ""
+    return (
+        f"{count} Python or GPU {'process' if count == 1 else 'processes'} of other users cannot be inspected: their"
+        " logs are not found, and their hangs are not reported. The system service sees every user's jobs."
+    )

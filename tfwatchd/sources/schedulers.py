@@ -1,0 +1,110 @@
+"""What schedulers and launchers say of a process, in its cgroup's path and its environment."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tfwatchd.core.frame import Owner
+from tfwatchd.core.text import clean
+
+MAX_LABEL_LENGTH = 128
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?|0\.0\.0\.0):\d+")
+# For each launcher but PyTorch's and TensorFlow's: the variables of the rank, the number of ranks, and the job's name.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "mpi-{PMIX_NAMESPACE}"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE", "{HOROVOD_GLOO_RENDEZVOUS_ADDR}:{HOROVOD_GLOO_RENDEZVOUS_PORT}"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "slurm-{SLURM_JOB_ID}.{SLURM_STEP_ID}"),
+)
+
+
+class Place(NamedTuple):
+    """A process's place in a distributed job."""
+
+    group: str  # the same on all of its hosts
+    rank: int
+    size: int
+    local_rank: str = ""
+
+    @property
+    def is_private(self) -> bool:
+        """Then a job in another network namespace can have the same name."""
+        return bool(_LOOPBACK.fullmatch(self.group))
+
+
+def _label(text: str) -> str:
+    return clean(text, MAX_LABEL_LENGTH)
+
+
+def _number(environment: Mapping[str, str], name: str) -> int | None:
+    text = environment.get(name, "")
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
+
+
+def owner(user: str, cgroups: str, environment: Mapping[str, str]) -> Owner:
+    """`cgroups` is the text of /proc/PID/cgroup."""
+
+    def last(pattern: str) -> str:
+        return _label(str(next(reversed(re.findall(pattern, cgroups, re.MULTILINE)), "")))
+
+    pod_uid = last(r"kubepods.*pod([0-9a-f_-]{32,36})").replace("_", "-")
+    # From Slurm 26.05 the cgroup has an opaque name.
+    slurm_job = last(r"slurm.*/job_(\d+)") or _label(environment.get("SLURM_JOB_ID", ""))
+    unit = last(r"/([^/\n]+\.service|run-[^/\n]+\.scope)(?=/|$)")
+    container = last(r"[/-]([0-9a-f]{12})[0-9a-f]{52}(?:\.scope|/|$)")
+    return Owner(
+        user=_label(user),
+        slurm_job=slurm_job,
+        pod=_label(environment.get("HOSTNAME", "")) if pod_uid else "",
+        pod_uid=pod_uid,
+        container=container,
+        unit="" if slurm_job or container or unit.startswith("user@") else unit,
+    )
+
+
+def place(environment: Mapping[str, str]) -> Place | None:
+    """The innermost launcher counts: srun often starts one torchrun a host."""
+    if found := _pytorch_place(environment) or _tensorflow_place(environment):
+        return found
+    for rank_name, size_name, group in _LAUNCHERS:
+        rank, size = _number(environment, rank_name), _number(environment, size_name)
+        if rank is not None and size and size > 1 and set(re.findall(r"{(\w+)}", group)) <= environment.keys():
+            return Place(_label(group.format_map(environment)), rank, size)
+    return None
+
+
+def _pytorch_place(environment: Mapping[str, str]) -> Place | None:
+    rank, size = _number(environment, "RANK"), _number(environment, "WORLD_SIZE")
+    if rank is None or not size or size < 2 or "MASTER_ADDR" not in environment:
+        return None
+    group = f"{environment['MASTER_ADDR']}:{environment.get('MASTER_PORT', '')}"
+    return Place(_label(group), rank, size, _label(environment.get("LOCAL_RANK", "")))
+
+
+def tensorflow_task(environment: Mapping[str, str]) -> tuple[str, int, list[str]]:
+    """The task's type, its position among those that train, and their addresses."""
+    try:
+        config = json.loads(environment.get("TF_CONFIG", ""))
+        cluster, kind, index = config["cluster"], str(config["task"]["type"]), int(config["task"].get("index", 0))
+        addresses = [str(each) for name in ("chief", "master", "worker") for each in cluster.get(name, ())]
+        return kind, index + (len(addresses) - len(cluster["worker"]) if kind == "worker" else 0), addresses
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        return "", 0, []
+
+
+def _tensorflow_place(environment: Mapping[str, str]) -> Place | None:
+    kind, rank, addresses = tensorflow_task(environment)
+    trains = kind in ("chief", "master", "worker") and len(addresses) > 1
+    return Place(_label(addresses[0]), rank, len(addresses)) if trains else None
+
+
+def will_be_restarted(environment: Mapping[str, str]) -> bool:
+    allowed = _number(environment, "TORCHELASTIC_MAX_RESTARTS") or 0
+    return allowed > (_number(environment, "TORCHELASTIC_RESTART_COUNT") or 0)
+
+
+def granted_gpus(environment: Mapping[str, str]) -> tuple[str, ...]:
+    """Indexes or UUIDs. CUDA_VISIBLE_DEVICES is no grant: it often lies about in a shell's profile."""
+    indexes = environment.get("SLURM_STEP_GPUS") or environment.get("SLURM_JOB_GPUS", "")
+    uuids = re.findall(r"GPU-[0-9a-f-]{36}", environment.get("NVIDIA_VISIBLE_DEVICES", ""))
+    return (*(each for each in indexes.split(",") if re.fullmatch(r"[0-9]{1,3}", each)), *uuids)[:64]
