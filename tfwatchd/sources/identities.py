@@ -44,7 +44,8 @@ class Identity:
 
 
 def purpose_of(arguments: Sequence[str]) -> Purpose:
-    named = [each for each in arguments[1:8] if not each.startswith("-") and " " not in each][:2]
+    script = next((index for index, each in enumerate(arguments[1:8], 1) if re.fullmatch(r"[^-\s=][^\s=]*", each)), 0)
+    named = arguments[script : script + 2]
     # A debugger runs as a folder's script; of any other path only the last part tells.
     if any(re.search(r"/(debugpy|pydev)/", each) for each in named[:1]):
         return Purpose.DEBUGGER

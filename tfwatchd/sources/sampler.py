@@ -48,7 +48,7 @@ class Sampler:
         """`wake` is called, from another thread, when a new event file makes an early frame worthwhile."""
         self._hostname = os.uname().nodename
         self._boot_id = kernel.read_or_empty("/proc/sys/kernel/random/boot_id").strip()
-        self._new_logs = lambda roots: LogDirs(roots, self._hostname, retire_seconds, wake)
+        self._new_logs = partial(LogDirs, hostname=self._hostname, retire_seconds=retire_seconds, wake=wake)
         self._mounts = {point: _Mount(point, self._new_logs(roots)) for point, roots in _by_mount(logdirs).items()}
         self._points: dict[str, str] = {}  # of the files that were found by their writers
         self._discovery = Discovery() if discover else None
