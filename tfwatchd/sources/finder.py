@@ -34,7 +34,7 @@ class _Seen:
 class Finder:
     def __init__(self) -> None:
         self._seen: dict[int, _Seen] = {}
-        self._held: dict[tuple[str, int | None], tuple[Descriptor, Found]] = {}
+        self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
     def poll(self) -> Findings:
         started = time.monotonic()
@@ -57,7 +57,7 @@ class Finder:
             return
         held = list(writers.written_by(pid))
         for descriptor in held:
-            if (key := (descriptor.target, descriptor.inode)) not in self._held:
+            if (key := (descriptor.target, descriptor.inode, mounts.namespace(pid))) not in self._held:
                 self._held[key] = descriptor, mounts.reach(pid, descriptor.target)
         # Every summary writer has a thread of its own.
         may_log = stat.threads > 1 and stat.name != processes.LOADER_NAME and processes.is_python(pid)

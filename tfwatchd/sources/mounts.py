@@ -63,9 +63,19 @@ def translate(path: str, theirs: Sequence[Mount], ours: Sequence[Mount]) -> str 
     return min(paths, key=len, default=None) if inner.point != "/" else None
 
 
+def namespace(process: int | str) -> str:
+    return kernel.link(f"/proc/{process}/ns/mnt")
+
+
+def is_reachable(path: str, pid: int) -> bool:
+    """False if it is private to another container, whose files can have the same names and inode numbers."""
+    private = re.match(r"/proc/(\d+)/root/", path)
+    return private is None or namespace(private[1]) == namespace(pid)
+
+
 def reach(pid: int, path: str) -> Found:
     """`path` is as process `pid` sees it."""
-    if kernel.link(f"/proc/{pid}/ns/mnt") == kernel.link("/proc/self/ns/mnt"):
+    if namespace(pid) == namespace("self"):
         return Found(path)
     outer = translate(path, read(f"/proc/{pid}"), read())
     return Found(outer) if outer else Found(f"/proc/{pid}/root{path}", path)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tfwatchd.sources import kernel, processes
+from tfwatchd.sources import kernel, mounts, processes
 from tfwatchd.sources.identities import Identities, Identity
 from tfwatchd.sources.processes import Stat
 from tfwatchd.tfevents.names import Origin, is_event_file
@@ -77,6 +77,7 @@ def by_descriptor(file: EventFile, descriptors: Mapping[str, list[Descriptor]]) 
         (stat, descriptor)
         for descriptor in descriptors.get(file.name, ())
         if descriptor.target == file.real_path or descriptor.inode == file.inode  # a container's path is another
+        if mounts.is_reachable(file.path, descriptor.pid)
         if (stat := processes.read_stat(descriptor.pid)) and stat.name not in COPIERS
     ]
     if not holders:
@@ -101,7 +102,7 @@ def by_name(file: EventFile, identities: Identities, inner: Mapping[int, list[in
     found = [
         stat
         for each in (pid, *(contained() if inner is None else inner).get(pid, ()))
-        if (stat := processes.read_stat(each)) and _may_be_python(stat)
+        if (stat := processes.read_stat(each)) and _may_be_python(stat) and mounts.is_reachable(file.path, each)
         if could_have_opened(stat, file.origin, identities.of(stat))
         # TensorFlow 2 keeps its file open, so if we can see that it does not, it is done with it.
         if not (file.name.endswith(".v2") and next(processes.targets(each), None))
