@@ -34,6 +34,7 @@ head -c 128 /dev/urandom > /etc/munge/munge.key
 chmod 600 /etc/munge/munge.key
 chmod 755 /root
 useradd ada
+for name in slurmctld slurmd slurmstepd; do ln -s $name-wlm /usr/sbin/$name; done
 munged --force
 slurmctld
 slurmd
