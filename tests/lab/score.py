@@ -13,7 +13,7 @@ from tfwatchd.core import engine, frame
 from tfwatchd.core.thresholds import Thresholds
 
 # A recording from before a field was added takes its default.
-for each in filter(dataclasses.is_dataclass, vars(frame).values()):
+for each in [kind for kind in vars(frame).values() if isinstance(kind, type) and dataclasses.is_dataclass(kind)]:
     each.__setstate__ = lambda self, state: self.__init__(*state)
 
 
