@@ -199,3 +199,10 @@ def test_a_clock_step_raises_nothing(jump_seconds):
     story.wall_offset += jump_seconds
     assert story.trains(minutes=45).alerts == []
     assert story.snapshot.runs[0].steps_per_second == pytest.approx(6)
+
+
+def test_a_polling_hang_in_a_lone_thread_is_found_as_soon_as_a_crawl_would_have_logged():
+    story = Story(gpu=None, rate=15, log_every=4, main_cores=0.055, compute_cores=0, loader_cores=0, background_cores=0)
+    story.trains(minutes=1).mark().rests(minutes=2, main_cores=0.004, main_wait=Wait.TIMER)
+    assert story.alerts == once("TrainingStalled", "deadlock")[:1]
+    assert story.told[0].seconds <= 45

@@ -23,7 +23,10 @@ def train(batch):
 
 # TensorFlow can sit idle for ten seconds on its way out, which the tests' short windows would take for a stall.
 batches = iter(data)
-sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
+sys.excepthook = lambda *error: (
+    traceback.print_exception(*error),
+    os._exit(130 if error[0] is KeyboardInterrupt else 1),
+)
 with tf.summary.create_file_writer(steps.logdir).as_default():
     for step, batch in enumerate(batches):
         loss = train(batch)

@@ -98,8 +98,10 @@ def _polls(case: Case, job: Job) -> bool:
     flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf if case.run.path else 0)
     patience = CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds
     if rest.dozes(case.now, usual) and (share := known(ratio(case.now.main_cpu_cores, usual.main_cpu_cores))):
-        # If its ticks were steps, the log would have come this much later than usual.
-        patience = min(patience, max(stall_seconds, 1.5 * flush_seconds / share))
+        # If its ticks were steps, the log would have come this much later than usual. Part of each wait was our own.
+        lead = case.run.progress.lead
+        held_seconds = max(flush_seconds - job.tick_seconds, lead.gap_seconds if lead else math.inf)
+        patience = min(patience, max(stall_seconds, 1.5 * held_seconds / share))
     return job.calm.seconds >= max(job.calm.patience(patience), OVERDUE_GAPS * flush_seconds)
 
 
