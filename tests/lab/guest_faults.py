@@ -19,14 +19,20 @@ def limit(stage, cgroup, name, value, mended):
 
 
 @scenario("InputStarved", "swapping", cores=0.8, disks=(200,))
-def swapping(stage):
+def swapping(stage, records="records"):
     """The founding case, on TensorFlow 1.15: the job swaps inside its limit, its queue drains, and its GPU waits."""
     stage.shell("mkswap -q /dev/vda && swapon /dev/vda")
     cgroup, inside = stage.cgroup()
-    stage.start("tf1_queues", gpu=True, prefix=inside, python=TF1_PYTHON, data_set_mib=600, records=400, **PACE)
+    data = {"data_set_mib": 600, "records": 0, records: 400}
+    stage.start("tf1_queues", gpu=True, prefix=inside, python=TF1_PYTHON, **data, **PACE)
     stage.trains_well()
     mib = stage.random.randint(450, 550)
     stage.fault(lambda: stage.shell(f"echo {mib}M > {cgroup}/memory.max &"))
+
+
+@scenario("InputStarved", "swapping", cores=0.8, disks=(200,))
+def swapping_with_a_full_queue(stage):
+    swapping(stage, records="step_records")
 
 
 @scenario("InputStarved", "cache_thrash", cores=0.5, disks=(0,))

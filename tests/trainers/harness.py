@@ -6,7 +6,8 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
   loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; "hang" blocks until the plan changes
   step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "poll", "spin" (a
                  collective that never ends), "evaluate", "compile" or "save"; or "breakpoint" or "input"
-  data_set_mib   a data set held in memory, of which each batch takes `records` at random
+  data_set_mib   a data set held in memory, of which each batch takes `records` at random, and each step
+                 `step_records`
   data_file      or one on disk; with `uncached`, read as a first pass would
   scratch        a file that each batch writes to
   leak_kib       memory that each step keeps; `fill_kib` is added to `fill_file`
@@ -137,6 +138,8 @@ class Steps:
         if now.get("step") == "crash":
             raise RuntimeError("a planted crash")
         self._pause(now)
+        for _ in range(now.get("step_records", 0)):
+            _data_set[random.randrange(len(_data_set))]
         with self.gpu.busy():
             wait(now.get("step_seconds", 0.04))
         wait(now.get("idle_seconds", 0))
