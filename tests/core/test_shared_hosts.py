@@ -169,7 +169,7 @@ def test_a_job_that_fell_back_to_the_cpu_wastes_its_gpu():
         "/runs/resnet trains on the CPU, while its GPU is idle.",
         603,
     )
-    assert story.snapshot.lost == {("GpuIdle", "unknown", "ada"): pytest.approx(1200, abs=5)}
+    assert story.snapshot.lost == (("GpuIdle", "unknown", "ada", pytest.approx(1200, abs=5)),)
 
 
 def test_a_granted_gpu_that_is_never_opened_is_idle_too():
@@ -204,7 +204,7 @@ def test_memory_on_every_gpu_and_work_on_one_is_advice():
 def test_lost_time_is_counted_by_cause_and_user_from_the_start_of_each_trouble():
     story = trained(ranks=4, job_fields=(ADA,)).rests(minutes=10).trains(minutes=5)
     story.crawls(0.25, 10, faults=200, swap_in=GIB, swapped=GIB).trains(minutes=5)
-    assert story.snapshot.lost == {
-        ("TrainingStalled", "deadlock", "ada"): pytest.approx(4 * 600, rel=0.03),
-        ("InputStarved", "swapping", "ada"): pytest.approx(4 * 600 * 0.75, rel=0.05),
-    }
+    assert story.snapshot.lost == (
+        ("TrainingStalled", "deadlock", "ada", pytest.approx(4 * 600, rel=0.03)),
+        ("InputStarved", "swapping", "ada", pytest.approx(4 * 600 * 0.75, rel=0.05)),
+    )

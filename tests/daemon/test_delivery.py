@@ -2,13 +2,13 @@ import json
 import time
 
 import pytest
+from tfwatchd.notify.sender import Sender
 
 from tests.support.receiver import Receiver
 from tests.support.rig import free_port
 from tests.support.story import Story
 from tests.support.waiting import wait_for
 from tfwatchd.notify import sender, webhook
-from tfwatchd.notify.sender import Sender
 
 
 @pytest.fixture(autouse=True)

@@ -47,6 +47,7 @@ class Rig:
         self.logs.mkdir()
         self.receiver = Receiver()
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("TFWATCHD_")}
+        self.environment["XDG_STATE_HOME"] = str(folder / "state")
         self.daemon = self.url = None
         self._children, self._enter, self._closing = [], [], contextlib.ExitStack()
         self.on_close = self._closing.callback

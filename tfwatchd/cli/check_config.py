@@ -13,5 +13,6 @@ def main(options: Namespace) -> None:
     print("The settings are valid.")
     print(f"logdirs: {', '.join(map(clean, loaded.logdirs)) or 'none'}")
     print(f"listen: {loaded.listen}")
-    print(f"webhooks: {len(loaded.webhook)}")
+    print(f"receivers: {', '.join(f'{each.name} ({each.kind})' for each in loaded.receivers) or 'none'}")
+    print(f"state_dir: {clean(loaded.state_dir)}")
     print(f"interval: {loaded.interval:g} s")

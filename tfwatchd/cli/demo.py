@@ -28,7 +28,9 @@ from tfwatchd.views import terminal
 LIMIT_SECONDS = 170
 HEALTHY_SECONDS = 15
 # Half the defaults, to keep the demo short.
-SETTINGS = "interval = 1.5\n[thresholds]\nstall_seconds = 15\nslow_seconds = 20\nrecover_seconds = 7.5\n"
+SETTINGS = (
+    "gpu_jobs = false\ninterval = 1.5\n[thresholds]\nstall_seconds = 15\nslow_seconds = 20\nrecover_seconds = 7.5\n"
+)
 
 
 def main(_: Namespace) -> None:
@@ -49,6 +51,7 @@ class _Demo:
         (folder / "logs").mkdir()
         (folder / "tfwatchd.toml").write_text(SETTINGS)
         daemon = ["-m", "tfwatchd", "run", folder / "logs", "--config", folder / "tfwatchd.toml"]
+        daemon += ["--state-dir", folder / "state"]
         daemon += ["--listen", str(self._address), "--webhook", stack.enter_context(_receiver(self._alerts))]
         job = ["-m", "tfwatchd.cli.demo_job", folder / "logs" / "demo", self._switch]
         self._children = {

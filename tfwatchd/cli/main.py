@@ -17,8 +17,11 @@ examples:
   tfwatchd run
   tfwatchd run ~/runs --webhook https://alerts.example.org/hook
   tfwatchd status
+  tfwatchd incidents
   tfwatchd demo
 """
+_WEBHOOK = "where to send alerts: a webhook, Slack, Discord, Alertmanager and more, by the URL; may be repeated"
+_STATE_DIR = "where incidents and unsent alerts are kept (default ~/.local/state/tfwatchd/HOST)"
 _INTERRUPTED = 130
 
 
@@ -54,13 +57,26 @@ def _parser() -> argparse.ArgumentParser:
         help="a folder with TensorBoard logs, at any depth; with none, live runs are found",
     )
     run.add_argument("--listen", metavar="HOST:PORT", help="where to serve HTTP (default 127.0.0.1:9606)")
-    run.add_argument("--webhook", metavar="URL", action="append", help="where to POST alerts; may be repeated")
-    run.add_argument("--state-dir", metavar="DIR", help="where state belongs; this version stores none")
+    run.add_argument("--webhook", metavar="URL", action="append", help=_WEBHOOK)
+    run.add_argument("--state-dir", metavar="DIR", help=_STATE_DIR)
     run.add_argument("--interval", metavar="SECONDS", help="the time between two looks (default 3)")
 
     status = command("status", "show what the running daemon sees")
     status.add_argument("--listen", metavar="HOST:PORT", help="where the daemon listens (default 127.0.0.1:9606)")
     status.add_argument("--json", action="store_true", help="print /api/v1/status")
+
+    incidents = command("incidents", "list past incidents, or tell one as a timeline")
+    incidents.add_argument("id", metavar="ID", nargs="?", help="an incident's id, or the start of it")
+    incidents.add_argument("--json", action="store_true", help="print JSON")
+    incidents.add_argument("--export", metavar="FILE", help="write its recording, for replay or a bug report")
+    incidents.add_argument("--state-dir", metavar="DIR", help=_STATE_DIR)
+
+    replay = command("replay", "run a recording through the rules again, with the thresholds of --config if given")
+    replay.add_argument("file", metavar="FILE", help="what incidents --export wrote")
+    replay.add_argument("--json", action="store_true", help="print JSON")
+
+    test_alert = command("test-alert", "send a test to each receiver, and show what it answers")
+    test_alert.add_argument("--webhook", metavar="URL", action="append", help=_WEBHOOK)
 
     command("check-config", "check the settings and the log directories, and start nothing")
     command("demo", "watch a real TensorFlow job run well, starve, recover and hang", has_settings=False)

@@ -1,12 +1,14 @@
 """`tfwatchd run`: the daemon."""
 
 import os
+import signal
 from argparse import Namespace
 
 from tfwatchd.daemon import logs, settings
 
 
 def main(options: Namespace) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon can reload
     loaded = settings.load(options.config, os.environ, vars(options))
     # Not those from a file: at boot a mount may come late or hang, and the daemon must start all the same.
     if options.logdirs:
@@ -14,4 +16,4 @@ def main(options: Namespace) -> None:
     logs.set_up(loaded.log_level)
     from tfwatchd.daemon.loop import Daemon  # a mistake above is reported without waiting for this
 
-    Daemon(loaded).run()
+    Daemon(loaded, lambda: settings.load(options.config, os.environ, vars(options))).run()

@@ -35,5 +35,5 @@ def fetch(address: Address) -> Any:
 
 
 def main(options: Namespace) -> None:
-    status = fetch(settings.load(options.config, os.environ, vars(options)).listen)
+    status = fetch(settings.load(options.config, os.environ, vars(options), with_receivers=False).listen)
     print(json.dumps(status, indent=2) + "\n" if options.json else terminal.render(status), end="")

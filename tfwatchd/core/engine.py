@@ -10,7 +10,7 @@ from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.jobs import Job
 from tfwatchd.core.losses import Loss
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.missing import Missing, known
 from tfwatchd.core.runs import Ending, Run
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.symptoms import blind, dead_log, died, gpu_fault, gpu_idle, not_finite, overdue, running_out, trouble
@@ -28,11 +28,14 @@ class State:
     sources_worked: Mapping[str, float] = field(default_factory=dict)
     incidents: Mapping[str, Incident] = field(default_factory=dict)
     deaths: Mapping[str, Death] = field(default_factory=dict)
-    lost_gpu_seconds: Mapping[Loss, float] = field(default_factory=dict)
+    lost_gpu_seconds: tuple[Loss, ...] = ()
+    awaited: frozenset[str] = frozenset()  # jobs and runs from before a restart, which the sources have yet to find
+    awaited_until_monotonic_seconds: float = 0
 
 
 def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]]:
     """Returns the new state, its snapshot, and the incidents that ended or opened."""
+    state = _still_awaiting(state, frame)
     all_jobs = _observe_jobs(state, frame, thresholds)
     all_runs = _update_runs(state, all_jobs, frame, thresholds)
     all_runs, all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
@@ -60,16 +63,30 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
     fresh = [(case, found) for case, found in judged if case.job is not state.jobs.get(case.subject)]
     lost = losses.add(state.lost_gpu_seconds, fresh, firing)
+    awaited, until = state.awaited, state.awaited_until_monotonic_seconds
     state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost)
+    state = replace(state, awaited=awaited, awaited_until_monotonic_seconds=until)
     seen = snapshot.take(frame, all_runs, all_cases, troubles)
     seen = replace(seen, incidents=tuple(still_open.values()), advice=tuple(advice.give(all_cases, frame)), lost=lost)
     return state, seen, transitions
 
 
+def _still_awaiting(state: State, frame: Frame) -> State:
+    if not state.awaited:
+        return state
+    found = {run.path for run in frame.runs} | {ended.job_key for ended in frame.exits}
+    # A job can be seen on its GPU before its log is linked.
+    readings = [(each, state.jobs[each.key].reading) for each in known(frame.jobs) or () if each.key in state.jobs]
+    found |= {now.key for now, was in readings if now.open_runs or not was.open_runs}
+    in_time = frame.monotonic_seconds < state.awaited_until_monotonic_seconds
+    return replace(state, awaited=state.awaited - found if in_time else frozenset())
+
+
 def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> Mapping[str, Job]:
     if isinstance(frame.jobs, Missing):
         return state.jobs
-    return {each.key: jobs.observe(state.jobs.get(each.key), each, frame, thresholds) for each in frame.jobs}
+    seen = {each.key: jobs.observe(state.jobs.get(each.key), each, frame, thresholds) for each in frame.jobs}
+    return seen | {key: job for key, job in state.jobs.items() if key in state.awaited}
 
 
 def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresholds: Thresholds) -> dict[str, Run]:
@@ -85,7 +102,9 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
     # A job outlives the deletion of its log, and can still hang or crash.
     spoken_for = {job.run for job in state.jobs.values()} | {each.run for each in state.deaths.values() if each.finding}
     for path, gone in state.runs.items():
-        if path not in updated and (path in writers or path in spoken_for):
+        if path in state.awaited:
+            updated[path] = replace(gone, readable=False)
+        elif path not in updated and (path in writers or path in spoken_for):
             updated[path] = replace(gone, readable=False, deleted=True)
     return updated
 
@@ -118,7 +137,7 @@ def _judge(
     judged, findings = Trouble(), []
     if case.trains:
         before = state.troubles.get(case.subject, Trouble())
-        unseen = case.job is not None and isinstance(case.frame.jobs, Missing)
+        unseen = case.job is not None and (isinstance(case.frame.jobs, Missing) or case.subject in state.awaited)
         blinded = dead_log.detect(case, fires(Alert.BLIND))
         # A driver that waits for the job that it started has no trouble of its own.
         stays = unseen or (spoken_for and before.finding is None)
@@ -133,7 +152,8 @@ def _signed(finding: Finding, case: Case) -> Finding:
     if case.job is None:
         return finding
     pid = () if finding.run else (("pid", str(case.job.reading.pid)),)
-    return replace(finding, labels=(*finding.labels, *pid, *case.job.reading.owner.labels.items()))
+    labels = (*finding.labels, *pid, *case.job.reading.owner.labels.items())
+    return replace(finding, labels=labels, pid=finding.pid or case.job.reading.pid)
 
 
 def _diverged(case: Case, all_runs: Mapping[str, Run], firing: frozenset[str]) -> Finding | None:

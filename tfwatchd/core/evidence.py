@@ -29,6 +29,7 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
         evidence=join([*parts, explanation.figures]),
         remedy=explanation.remedy,
         labels=labels,
+        pid=focus.reading.pid if (focus := (awaited or case).job) else None,
     )
 
 

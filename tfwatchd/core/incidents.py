@@ -37,6 +37,7 @@ class Finding:
     evidence: str
     remedy: str
     labels: tuple[tuple[str, str], ...] = ()  # beyond the usual ones
+    pid: int | None = None  # the process to look at
 
     @property
     def key(self) -> str:

@@ -1,7 +1,7 @@
 """Counts the GPU-seconds that troubles cost."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -19,12 +19,16 @@ class Loss(NamedTuple):
     alert: str
     cause: str
     user: str
+    gpu_seconds: float
 
 
 def add(
-    lost: Mapping[Loss, float], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: frozenset[str]
-) -> Mapping[Loss, float]:
+    before: tuple[Loss, ...], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: frozenset[str]
+) -> tuple[Loss, ...]:
     """A GPU that several jobs hold is split between them."""
+    if not any(findings for _, findings in judged):
+        return before
+    lost = {(each.alert, each.cause, each.user): each.gpu_seconds for each in before}
     holders = Counter(gpu.uuid for case, _ in judged for gpu in gpu_idle.held(case))
     for case, findings in judged:
         finding = next((each for alert in _COSTLY for each in findings if each.alert is alert), None)
@@ -33,10 +37,10 @@ def add(
         seconds = case.job.samples[-1].seconds if case.job.samples else 0
         if not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
             seconds = max(seconds, _seconds_before(case, finding.alert)) if finding.key not in firing else seconds
-        key = Loss(finding.alert.value, finding.cause, case.job.reading.owner.user)
-        key = key if key in lost or len(lost) < MAX_SERIES else key._replace(user="")
-        lost = {**lost, key: lost.get(key, 0) + gpus * seconds * _lost_ratio(case, finding.alert)}
-    return lost
+        key = (finding.alert.value, finding.cause, case.job.reading.owner.user)
+        key = key if key in lost or len(lost) < MAX_SERIES else (key[0], key[1], "")
+        lost[key] = lost.get(key, 0) + gpus * seconds * _lost_ratio(case, finding.alert)
+    return tuple(Loss(*key, seconds) for key, seconds in lost.items())
 
 
 def _seconds_before(case: Case, alert: Alert) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from tfwatchd.core import baseline, progress, saves
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.baseline import Baseline
-from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Space
+from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, Space
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.progress import Progress
 from tfwatchd.core.thresholds import Thresholds
@@ -46,6 +46,7 @@ class Run:
     arrival_gaps_seconds: tuple[float, ...] = ()  # how long the writer has kept us waiting for a step
     seen_advancing: bool = False
     ending: Ending | None = None
+    resumed: bool = False  # the daemon has restarted, and reads the end of its log again
 
     def is_fresh(self, frame: Frame) -> bool:
         """Whether the log alone says that it is being written. A copy has old wall times."""
@@ -69,11 +70,12 @@ def update(
     if isinstance(reading.series, Missing):
         return replace(run, readable=False)
     run = _with_facts(run, reading)
-    if not reading.series:
+    gained = tuple(filter(None, (_unseen(each, run) for each in reading.series))) if run.resumed else reading.series
+    if not gained:
         return run
 
-    before = run.progress
-    after, segments = progress.extend(before, reading.series, reading.files, thresholds)
+    before, resumed = run.progress, run.resumed
+    after, segments = progress.extend(before, gained, reading.files, thresholds)
     usual = run.baseline
     if before.pace and after.pace and (before.pace.tag, before.pace.file) != (after.pace.tag, after.pace.file):
         usual = Baseline()  # another step axis, or another trial
@@ -84,7 +86,7 @@ def update(
     settled = len(run.baseline.slow) > 3 and now - run.found_monotonic_seconds >= window
     if settled and not in_trouble and usual.slow_seconds >= window:
         usual = baseline.adopt(usual)
-    run = replace(run, progress=after, baseline=usual)
+    run = replace(run, progress=after, baseline=usual, resumed=False)
     if after.advanced_wall_time is None or after.advanced_wall_time == before.advanced_wall_time:
         return run
 
@@ -93,12 +95,20 @@ def update(
     run = replace(run, advanced_monotonic_seconds=now - age, arrived_monotonic_seconds=now)
     if run.ending and after.advanced_wall_time > run.ending.wall_time:
         run = replace(run, ending=None)
-    if run.found_monotonic_seconds == now:
+    if run.found_monotonic_seconds == now or resumed:
         return run
-    waited_since = before.advanced_wall_time or min(series.points[0].wall_time for series in reading.series)
+    waited_since = before.advanced_wall_time or min(series.points[0].wall_time for series in gained)
     gaps = (*run.arrival_gaps_seconds, frame.wall_time - waited_since)[-MAX_ARRIVALS:]
     same_file = before.pace is None or (after.pace is not None and before.pace.file == after.pace.file)
     return replace(run, seen_advancing=True, arrival_gaps_seconds=gaps if same_file else ())
+
+
+def _unseen(series: Series, run: Run) -> Series | None:
+    newest = max((track.last.wall_time for track in run.progress.tracks.values()), default=-math.inf)
+    track = run.progress.tracks.get(series.tag)
+    points = tuple(each for each in series.points if each.wall_time > (track.last.wall_time if track else newest))
+    steps = series.steps_logged * (len(points) - 1) // max(1, len(series.points) - 1)
+    return replace(series, points=points, steps_logged=steps) if points else None
 
 
 def _with_facts(run: Run, reading: RunReading) -> Run:

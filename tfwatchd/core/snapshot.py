@@ -1,7 +1,7 @@
 """What the engine concluded from the last frame. Outputs read this, never a source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 from tfwatchd.core import inputs, waiting
@@ -70,7 +70,28 @@ class Snapshot:
     jobs: tuple[JobView, ...]
     incidents: tuple[Incident, ...] = ()
     advice: tuple[Advice, ...] = ()
-    lost: Mapping[Loss, float] = field(default_factory=dict)  # GPU-seconds
+    lost: tuple[Loss, ...] = ()
+    more_may_fire: bool = False  # some job is well on its way to an alert
+
+
+@dataclass(frozen=True, slots=True)
+class Delivered:
+    """How one receiver fares."""
+
+    name: str
+    kind: str
+    outcomes: Mapping[str, int]
+    waiting: int
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """How the daemon's own work fares. Each problem is empty while there is none."""
+
+    receivers: tuple[Delivered, ...] = ()
+    state_problem: str = ""
+    reload_problem: str = ""
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case], troubles: Mapping[str, Trouble]) -> Snapshot:
@@ -91,7 +112,16 @@ def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case], troubles:
             state = _how_it_ended(run)
         views.append(_view(run, state, job))
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
-    return Snapshot(frame, tuple(views), tuple(jobs))
+    more_may_fire = any(case.subject not in states and _is_failing(case) for case in cases)
+    return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire)
+
+
+def _is_failing(case: Case) -> bool:
+    job, limits = case.job, case.thresholds
+    if job is None or not case.trains:
+        return False
+    at_rest = max(job.still.seconds, job.spin.seconds) >= limits.stall_seconds / 2
+    return (at_rest or case.run.baseline.slow_seconds >= limits.slow_seconds / 2) and not waiting.excuse(case)
 
 
 def _job_view(case: Case, job: Job, states: Mapping[str, RunState]) -> JobView:

@@ -5,69 +5,96 @@ import os
 import queue
 import signal
 import time
-from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 from tfwatchd import __version__
 from tfwatchd.core import engine
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import systemd
+from tfwatchd.daemon import journal, logs, systemd
+from tfwatchd.daemon.errors import Failed
+from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.routes import Routes
 from tfwatchd.daemon.server import Server
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.notify import webhook
-from tfwatchd.notify.sender import Sender
 from tfwatchd.sources.sampler import Sampler
 
 log = logging.getLogger(__name__)
 
 # However many new files wake us, ticks are this far apart.
 MIN_TICK_SECONDS = 1.0
-FLUSH_SECONDS = 3
 
 
 class Daemon:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._stopping = False
-        self._woken = False
+    def __init__(self, settings: Settings, load: Callable[[], Settings]) -> None:
+        self._settings, self._load = settings, load
+        self._stopping = self._woken = self._reloading = False
         # Unlike an Event, a SimpleQueue may be used from a signal handler.
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._senders = [Sender(url) for url in settings.webhook]
-        self._routes = Routes(settings, self._deliveries)
-        self._server = Server(settings.listen, self._routes.table())
+        self._server = Server(settings.listen)
         self._url = self._server.address.url(os.uname().nodename)
-        self._sampler = Sampler(
-            settings.logdirs, settings.retire_seconds, self._wake, settings.discover, settings.gpu_jobs
-        )
+        self._journal = Journal(settings, self._url)
+        self._state = self._journal.state
+        self._routes = Routes(settings, self._journal)
+        self._server.serve(self._routes.table())
+        self._sampler = self._new_sampler()
 
     def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._stop)
-        found = ["every run that a process on this host writes"] if self._settings.discover else []
-        watched = ", ".join([*self._settings.logdirs, *found]) or "no logs"
-        log.info("tfwatchd %s is listening on %s and watching %s", __version__, self._url, watched)
-        state = engine.State()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        log.info("tfwatchd %s is listening on %s and watching %s", __version__, self._url, _watched(self._settings))
         try:
             while not self._stopping:
                 started = time.monotonic()
-                state, snapshot, transitions = engine.step(state, self._sampler.sample(), self._settings.thresholds)
-                before, self._routes.snapshot = self._routes.snapshot, snapshot
-                for incident in transitions:
-                    self._announce(incident)
-                _log_changes(before, snapshot)
-                systemd.notify("WATCHDOG=1" if before else "READY=1")
+                if self._reloading:
+                    self._reload()
+                self._tick()
                 self._rest(started)
         finally:
             systemd.notify("STOPPING=1")
             self._sampler.close()
-            deadline = time.monotonic() + FLUSH_SECONDS
-            for sender in self._senders:
-                sender.close(deadline)
+            self._journal.close()
         log.info("stopped")
 
+    def _tick(self) -> None:
+        state = self._state
+        self._state, snapshot, transitions = engine.step(state, self._sampler.sample(), self._settings.thresholds)
+        before, self._routes.snapshot = self._routes.snapshot, snapshot
+        self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings))
+        for incident in transitions:
+            _log_incident(incident)
+        _log_changes(before, snapshot)
+        systemd.notify("WATCHDOG=1" if before else "READY=1")
+
+    def _new_sampler(self) -> Sampler:
+        settings = self._settings
+        return Sampler(settings.logdirs, settings.retire_seconds, self._wake, settings.discover, settings.gpu_jobs)
+
+    def _reload(self) -> None:
+        self._reloading, old = False, self._settings
+        systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            new = self._load()
+        except Failed as failure:
+            log.error("the old settings stay, since the new are bad: %s", failure)
+            self._routes.reload_problem = str(failure)
+        else:
+            if (new.listen, new.state_dir) != (old.listen, old.state_dir):
+                log.warning("listen and state_dir change only with a restart")
+            self._settings = self._routes.settings = replace(new, listen=old.listen, state_dir=old.state_dir)
+            self._routes.reload_problem = ""
+            logs.set_up(new.log_level)
+            if any(
+                getattr(new, key) != getattr(old, key) for key in ("logdirs", "retire_seconds", "discover", "gpu_jobs")
+            ):
+                self._sampler.close()
+                self._sampler, self._state = self._new_sampler(), journal.resume(self._state, [], new)
+            log.info("the settings are reloaded; watching %s", _watched(new))
+        systemd.notify("READY=1")
+
     def _rest(self, started: float) -> None:
-        while not self._stopping:
+        while not (self._stopping or self._reloading):
             seconds = min(self._settings.interval, MIN_TICK_SECONDS) if self._woken else self._settings.interval
             try:
                 self._wakes.get(timeout=max(0, started + seconds - time.monotonic()))
@@ -80,24 +107,23 @@ class Daemon:
             self._woken = True
             self._wakes.put(None)
 
-    def _stop(self, *_: object) -> None:
-        self._stopping = True
+    def _on_signal(self, number: int, _: object) -> None:
+        self._reloading = self._reloading or number == signal.SIGHUP
+        self._stopping = self._stopping or number != signal.SIGHUP
         self._wakes.put(None)
 
-    def _deliveries(self) -> Counter[str]:
-        total: Counter[str] = Counter()
-        for sender in self._senders:
-            total.update(sender.outcomes)
-        return total
 
-    def _announce(self, incident: Incident) -> None:
-        for sender in self._senders:
-            sender.send(webhook.body(incident, self._url))
-        finding = incident.finding
-        if incident.status == "firing":
-            log.warning("%s: %s Evidence: %s Try: %s", finding.alert, finding.summary, finding.evidence, finding.remedy)
-        else:
-            log.info("%s is resolved: %s", finding.alert, finding.run or finding.subject)
+def _watched(settings: Settings) -> str:
+    found = ["every run that a process on this host writes"] if settings.discover else []
+    return ", ".join([*settings.logdirs, *found]) or "no logs"
+
+
+def _log_incident(incident: Incident) -> None:
+    finding = incident.finding
+    if incident.status == "firing":
+        log.warning("%s: %s Evidence: %s Try: %s", finding.alert, finding.summary, finding.evidence, finding.remedy)
+    else:
+        log.info("%s is resolved: %s", finding.alert, finding.run or finding.subject)
 
 
 def _log_changes(before: Snapshot | None, after: Snapshot) -> None:

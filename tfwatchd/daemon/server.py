@@ -11,6 +11,7 @@ from email.message import Message
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.values import Address
@@ -28,7 +29,12 @@ class Reply(NamedTuple):
     encoding: str = ""
 
 
-Route = Callable[[Message], Reply]
+class Request(NamedTuple):
+    headers: Message
+    query: Mapping[str, str]
+
+
+Route = Callable[[Request], Reply]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -38,9 +44,9 @@ class _Handler(BaseHTTPRequestHandler):
     error_content_type = "text/plain; charset=utf-8"
 
     def do_GET(self) -> None:
-        route = self.server.routes.get(self.path.partition("?")[0])
-        reply = route(self.headers) if route else Reply(b"not found\n", status=HTTPStatus.NOT_FOUND)
-        self._send(reply)
+        path, _, query = self.path.partition("?")
+        route, request = self.server.routes.get(path), Request(self.headers, dict(parse_qsl(query)))
+        self._send(route(request) if route else Reply(b"not found\n", status=HTTPStatus.NOT_FOUND))
 
     do_HEAD = do_GET
 
@@ -74,8 +80,8 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, address: Address, routes: Mapping[str, Route]) -> None:
-        self.routes = routes
+    def __init__(self, address: Address) -> None:
+        self.routes: Mapping[str, Route] = {}
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         try:
@@ -86,6 +92,9 @@ class Server(socketserver.ThreadingTCPServer):
                 reason = "the port is in use; stop the other program, or pass --listen"
             raise Failed(f"cannot listen on {address}: {reason}") from None
         self.address = address._replace(port=self.socket.getsockname()[1])
+
+    def serve(self, routes: Mapping[str, Route]) -> None:
+        self.routes = routes
         threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:

@@ -6,12 +6,16 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+from tfwatchd.core.text import clean
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.daemon import values
+from tfwatchd.daemon import receivers, values
 from tfwatchd.daemon.errors import BadSettings
 from tfwatchd.daemon.values import Address
+from tfwatchd.notify.receiver import Match, Receiver
+from tfwatchd.sources import kernel, stacks
 
 PREFIX = "TFWATCHD_"
 CONFIG_VARIABLE = "TFWATCHD_CONFIG"
@@ -24,13 +28,23 @@ class Settings:
     discover: bool = True  # by default only with no log directory
     gpu_jobs: bool = True
     listen: Address = Address("127.0.0.1", 9606)  # noqa: RUF009
-    webhook: tuple[str, ...] = field(default=(), repr=False)
-    state_dir: str | None = None
+    receivers: tuple[Receiver, ...] = ()  # with those of `webhook`
+    silences: tuple[Match, ...] = ()
+    group_seconds: float = 10
+    heartbeat: str = field(default="", repr=False)
+    heartbeat_seconds: float = 60
+    state_dir: str = ""
+    recordings_bytes: float = 256 << 20
+    stacks: bool = False
+    error_lines: bool = False
     interval: float = 3
     retire_seconds: float = 3600
     scalars: tuple[str, ...] = ()
     log_level: str = "info"
     thresholds: Thresholds = field(default_factory=Thresholds)
+
+    def watches(self, run: str) -> bool:
+        return self.discover or any(kernel.is_under(run, clean(each)) for each in self.logdirs)
 
 
 CHECKS: dict[str, Callable[[object], object]] = {
@@ -38,7 +52,14 @@ CHECKS: dict[str, Callable[[object], object]] = {
     "discover": values.switch,
     "gpu_jobs": values.switch,
     "listen": values.address,
-    "webhook": values.several(values.url),
+    "webhook": lambda urls: [receivers.of_table({"url": url}) for url in values.several(values.receiver_url)(urls)],
+    "silences": receivers.silences,
+    "group_seconds": values.seconds_or_zero,
+    "heartbeat": values.url,
+    "heartbeat_seconds": values.seconds,
+    "recordings_bytes": values.size,
+    "stacks": values.switch,
+    "error_lines": values.switch,
     "state_dir": values.path,
     "interval": values.interval,
     "retire_seconds": values.seconds,
@@ -50,7 +71,9 @@ CHECKS: dict[str, Callable[[object], object]] = {
         if each.name != "overrides"
     },
 }
-VARIABLES = {PREFIX + key.upper().replace(".", "_"): key for key in CHECKS}
+KEYS = (*CHECKS, "receivers")
+VARIABLES = {PREFIX + key.upper().replace(".", "_"): key for key in CHECKS if key != "silences"}
+_HOLD_SECRETS = ("webhook", "heartbeat", "receivers")
 _SEPARATORS = {"logdirs": os.pathsep, "webhook": None, "scalars": ","}
 # Kubernetes sets these for a Service that is named tfwatchd.
 _SERVICE_LINKS = re.compile(rf"{PREFIX}(\w+_)?(PORT|SERVICE_HOST|SERVICE_PORT)(_\w+)?")
@@ -64,7 +87,10 @@ class _Given(NamedTuple):
     runs: str = ""  # the pattern of the runs that it is for, if not all
 
 
-def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> Settings:
+def load(
+    config: str | None, environment: Mapping[str, str], flags: Mapping[str, object], with_receivers: bool = True
+) -> Settings:
+    """A command that sends nothing leaves the receivers out, since its user may not read their secrets."""
     config = config or environment.get(CONFIG_VARIABLE)
     given = [*(_from_file(os.path.expanduser(config)) if config else ()), *_from_environment(environment)]
     given += [
@@ -79,18 +105,38 @@ def load(config: str | None, environment: Mapping[str, str], flags: Mapping[str,
             if runs:
                 chosen.setdefault(runs, {})[key.partition(".")[2]] = CHECKS[key](value)
                 continue
-            found[key] = CHECKS[key](value)
+            reveal = partial(receivers.reveal, folder=folder, environment=environment)
+            if key not in _HOLD_SECRETS:
+                found[key] = CHECKS[key](value)
+            elif with_receivers:
+                found[key] = receivers.of_tables(value, reveal) if key == "receivers" else CHECKS[key](reveal(value))
         except ValueError as error:
             raise BadSettings(f"{where}: {error}") from None
         if key == "logdirs":
             found[key] = tuple(os.path.abspath(os.path.join(folder, each)) for each in found[key])
         elif key == "state_dir":
             found[key] = os.path.abspath(os.path.join(folder, found[key]))
+    try:
+        found["receivers"] = receivers.named([*found.pop("webhook", ()), *found.get("receivers", ())])
+    except ValueError as error:
+        raise BadSettings(f"{config}: receivers: {error}") from None
+    if with_receivers and found.get("stacks") and not stacks.program():
+        raise BadSettings("stacks needs py-spy: install tfwatchd with its stacks extra, or put py-spy on PATH")
+    found.setdefault("state_dir", default_state_dir(environment))
     found.setdefault("discover", not found.get("logdirs"))
     thresholds = Thresholds(**{key.partition(".")[2]: value for key, value in found.items() if "." in key})
     overrides = tuple((runs, replace(thresholds, **changes)) for runs, changes in chosen.items())
     thresholds = replace(thresholds, overrides=overrides)
     return Settings(**{key: value for key, value in found.items() if "." not in key}, thresholds=thresholds)
+
+
+def default_state_dir(environment: Mapping[str, str]) -> str:
+    """A cluster's hosts often share a home directory, so each has a folder of its own in it."""
+    if given := environment.get("STATE_DIRECTORY"):
+        return given.partition(":")[0]
+    base = environment.get("XDG_STATE_HOME", "")
+    base = base if os.path.isabs(base) else os.path.expanduser("~/.local/state")
+    return os.path.abspath(os.path.join(base, "tfwatchd", os.uname().nodename.replace("/", "_")))
 
 
 def _from_environment(environment: Mapping[str, str]) -> Iterator[_Given]:
@@ -129,10 +175,10 @@ def _from_file(path: str) -> Iterator[_Given]:
         pattern = re.compile(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", re.MULTILINE)
         match = pattern.search(text, max(0, text.find(runs)))
         where = f"{path}, line {text.count(chr(10), 0, match.start()) + 1}" if match else path
-        if key not in CHECKS:
-            if name in CHECKS:
+        if key not in KEYS:
+            if name in KEYS:
                 raise BadSettings(f"{where}: {name!r} belongs above [thresholds] and [runs]")
-            raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, CHECKS, 'thresholds.')}")
+            raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, KEYS, 'thresholds.')}")
         yield _Given(key, value, f"{where}: {key}", os.path.dirname(path), os.path.expanduser(runs))
 
 

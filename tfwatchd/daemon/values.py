@@ -29,6 +29,21 @@ def seconds(value: object) -> float:
     return found
 
 
+def seconds_or_never(value: object) -> float:
+    return math.inf if value == "never" else seconds(value)
+
+
+def seconds_or_zero(value: object) -> float:
+    return 0 if str(value).strip() == "0" else seconds(value)
+
+
+def size(value: object) -> float:
+    match = re.fullmatch(r"(\d{1,15}\.?\d*) ?(?:([KMG])i?)?B?", str(value).strip())
+    if not match:
+        raise ValueError(f"expected a size, such as '256MiB', not {value!r}")
+    return float(match[1]) * (1 << 10 * " KMG".index(match[2] or " "))
+
+
 def interval(value: object) -> float:
     if not 0.05 <= (found := seconds(value)) <= 60:
         raise ValueError(f"expected 0.05 to 60 seconds, not {value!r}")
@@ -54,6 +69,18 @@ def text(value: object) -> str:
     return value
 
 
+def name(value: object) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", text(value)):
+        raise ValueError(f"expected letters, digits, dots and dashes, not {value!r}")
+    return text(value)
+
+
+def pattern(value: object) -> str:
+    if not text(value).startswith(("/", "~", "*")):
+        raise ValueError(f"the pattern {value!r} can match no run, since it must match a whole path")
+    return os.path.expanduser(text(value))
+
+
 def path(value: object) -> str:
     if re.match(r"[a-z][a-z0-9]+://", text(value)):
         raise ValueError(f"expected a local or mounted path, not the URL {value!r}")
@@ -67,7 +94,7 @@ def path(value: object) -> str:
 
 def url(value: object) -> str:
     try:
-        parts = urlsplit(found := text(value).strip())
+        parts = urlsplit(found := str(value).strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
@@ -75,6 +102,12 @@ def url(value: object) -> str:
     if not valid or not re.fullmatch(r"[!-~]+", found):
         raise ValueError("expected a URL that starts with http:// or https://, with spaces and non-ASCII %-encoded")
     return found
+
+
+def receiver_url(value: object) -> str:
+    """Any other scheme is Apprise's to judge."""
+    found = str(value).strip()
+    return found if re.fullmatch(r"(?!https?:)[a-z][a-z0-9]+://\S+", found, re.IGNORECASE) else url(value)
 
 
 def switch(value: object) -> bool:

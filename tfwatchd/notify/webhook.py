@@ -2,53 +2,51 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from tfwatchd.core.incidents import Incident
+from tfwatchd.notify.notice import Notice, timestamp
+from tfwatchd.notify.post import post
+from tfwatchd.notify.receiver import Answer, Receiver
 
 _NOT_YET = "0001-01-01T00:00:00Z"
 
 
-def _timestamp(wall_time: float) -> str:
-    return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def _fingerprint(labels: Mapping[str, str]) -> str:
+    return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def body(incident: Incident, external_url: str) -> bytes:
-    finding, ended = incident.finding, incident.ended_wall_time
-    labels = {
-        "alertname": finding.alert.value,
-        "severity": finding.alert.severity,
-        "cause": finding.cause,
-        "run": finding.run,
-        "host": incident.host,
-        **dict(finding.labels),
+def _common(tables: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    return {name: value for name, value in tables[0].items() if all(each.get(name) == value for each in tables)}
+
+
+def entry(notice: Notice) -> dict[str, Any]:
+    return {
+        "status": notice.status,
+        "labels": notice.labels,
+        "annotations": notice.annotations,
+        "startsAt": timestamp(notice.started_wall_time),
+        "endsAt": _NOT_YET if notice.ended_wall_time is None else timestamp(notice.ended_wall_time),
+        "generatorURL": notice.url,
+        "fingerprint": _fingerprint(notice.labels),
     }
-    annotations = {
-        "summary": finding.summary,
-        "evidence": finding.evidence,
-        "advice": finding.remedy,
-        "incident": incident.id,
-    }
-    fingerprint = hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]
-    alert = {
-        "status": incident.status,
-        "labels": labels,
-        "annotations": annotations,
-        "startsAt": _timestamp(incident.started_wall_time),
-        "endsAt": _NOT_YET if ended is None else _timestamp(ended),
-        "generatorURL": external_url,
-        "fingerprint": fingerprint,
-    }
-    message = {
+
+
+def body(notices: Sequence[Notice]) -> dict[str, Any]:
+    common = _common([notice.labels for notice in notices])
+    return {
         "version": "4",
-        "groupKey": f"tfwatchd:{fingerprint}",
+        "groupKey": f"tfwatchd:{_fingerprint(common)}",
         "truncatedAlerts": 0,
-        "status": incident.status,
+        "status": notices[0].status,
         "receiver": "tfwatchd",
-        "groupLabels": labels,
-        "commonLabels": labels,
-        "commonAnnotations": annotations,
-        "externalURL": external_url,
-        "alerts": [alert],
+        "groupLabels": common,
+        "commonLabels": common,
+        "commonAnnotations": _common([notice.annotations for notice in notices]),
+        "externalURL": notices[0].url,
+        "alerts": [entry(notice) for notice in notices],
     }
-    return json.dumps(message, ensure_ascii=False).encode()
+
+
+def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
+    return post(receiver.url, body(notices), receiver.timeout_seconds, receiver.token)

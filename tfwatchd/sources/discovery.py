@@ -32,6 +32,10 @@ class Discovery:
             self._searched = searched
         return self._named([*self.findings.files, *self._searched])
 
+    def close(self) -> None:
+        self._finder_worker.close()
+        self._search_worker.close()
+
     def _named(self, found: list[Found]) -> list[Found]:
         """Containers often use one path. The first keeps it, and the others go by the way that we reach them."""
         folders = [(os.path.dirname(each.inner_path or each.path), os.path.dirname(each.path)) for each in found]

@@ -133,5 +133,6 @@ class Exits:
         return list(self._heard).index(pid) if pid in self._heard else len(self._heard)
 
     def close(self) -> None:
+        self.watch([])
         if self._connector:
             self._connector.close()

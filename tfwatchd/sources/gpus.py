@@ -113,12 +113,12 @@ class Gpus:
             return self._failed(self._problem)
         if self._child and self._reopen and time.monotonic() - self._child.started >= REOPEN_SECONDS:
             self._hanging.clear()
-            self._stop()
+            self.stop()
         try:
             self._child = self._child or _Child()
             return self._read(self._child)
         except _Failure as failure:
-            self._stop()
+            self.stop()
             self._retry_at = time.monotonic() + failure.retry_seconds
             return self._failed(failure.problem)
 
@@ -126,7 +126,7 @@ class Gpus:
         if child := self._child:
             child.process.kill()
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         child, self._child = self._child, None
         self._survivor = child if child and not child.kill() else None
 

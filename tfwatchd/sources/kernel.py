@@ -80,5 +80,9 @@ def space(path: str) -> Space | Missing:
     return Space(device, room.f_blocks * room.f_frsize, room.f_bavail * room.f_frsize, room.f_files, room.f_favail)
 
 
+def boot_id() -> str:
+    return read_or_empty("/proc/sys/kernel/random/boot_id").strip()
+
+
 def is_under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")

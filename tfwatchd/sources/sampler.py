@@ -47,7 +47,7 @@ class Sampler:
     ) -> None:
         """`wake` is called, from another thread, when a new event file makes an early frame worthwhile."""
         self._hostname = os.uname().nodename
-        self._boot_id = kernel.read_or_empty("/proc/sys/kernel/random/boot_id").strip()
+        self._boot_id = kernel.boot_id()
         self._new_logs = partial(LogDirs, hostname=self._hostname, retire_seconds=retire_seconds, wake=wake)
         self._mounts = {point: _Mount(point, self._new_logs(roots)) for point, roots in _by_mount(logdirs).items()}
         self._points: dict[str, str] = {}  # of the files that were found by their writers
@@ -97,9 +97,15 @@ class Sampler:
         )
 
     def close(self) -> None:
-        """Waits for nothing, since any source may be stuck. The threads end with the process."""
+        """Waits for nothing, since any source may be stuck."""
         self._gpus.close()
-        self._jobs.close()
+        self._gpus_worker.close(self._gpus.stop)
+        self._jobs_worker.close(self._jobs.close)
+        self._host_worker.close()
+        for mount in self._mounts.values():
+            mount.worker.close(mount.logs.close)
+        if self._discovery:
+            self._discovery.close()
 
     def _discover(self) -> dict[str, list[Found]]:
         found = self._discovery.poll(time.monotonic() + DEADLINE_SECONDS / 2) if self._discovery else []

@@ -24,7 +24,7 @@ class Worker(Generic[T]):
         self.poll_seconds: Reading = UNREAD
         self._name = name
         self._asked: float | None = None
-        self._polls: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
+        self._polls: queue.SimpleQueue[Callable[[], T] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[T | Missing] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
@@ -47,10 +47,15 @@ class Worker(Generic[T]):
         self.problem = result.reason if isinstance(result, Missing) else ""
         return result
 
+    def close(self, last: Callable[[], None] = lambda: None) -> None:
+        """`last` runs on the worker's thread, once a poll that is under way has ended."""
+        self._last = last
+        self._polls.put(None)
+
     def _serve(self) -> None:
         last_failure = ""
-        while True:
-            poll, started = self._polls.get(), time.monotonic()
+        while poll := self._polls.get():
+            started = time.monotonic()
             result: T | Missing
             try:
                 result = poll()
@@ -63,3 +68,4 @@ class Worker(Generic[T]):
                 last_failure = result.reason
             self.poll_seconds = time.monotonic() - started
             self._results.put(result)
+        self._last()

@@ -64,7 +64,11 @@ HELP = {
     "hidden_processes": "Other users' Python processes, whose logs cannot be looked for.",
     "source_up": "Whether a source can be read.",
     "source_poll_seconds": "How long a source's last poll took.",
-    "webhook_messages_total": "Attempts to send an alert, by outcome.",
+    "receiver_up": "Whether the last message reached a receiver.",
+    "receiver_waiting_alerts": "Alerts and resolutions that a receiver has yet to get.",
+    "receiver_messages_total": "Attempts to send a message, by outcome.",
+    "state_up": "Whether the state directory can be written.",
+    "config_last_reload_successful": "Whether the settings were good when they were last read.",
     "last_tick_timestamp_seconds": "When these readings were taken.",
     "build_info": "The version of tfwatchd.",
 }

@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import Metric
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading, Role, Wait
 from tfwatchd.core.missing import Missing, Reading, known
-from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views.catalog import HELP
 
 MAX_SCALARS = 50
@@ -19,10 +19,10 @@ _DEFAULT_ROLES = (Role.LOSS, Role.ACCURACY, Role.LEARNING_RATE)
 Sample = tuple[str, Mapping[str, str], Reading | None]
 
 
-def families(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str, int]) -> list[Metric]:
+def families(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> list[Metric]:
     found: dict[str, Metric] = {}
     seen = set()
-    for name, labels, value in _samples(snapshot, scalars, deliveries):
+    for name, labels, value in _samples(snapshot, scalars, outputs):
         # A repeated series would make Prometheus refuse the scrape.
         if value is None or isinstance(value, Missing) or (series := (name, *labels.items())) in seen:
             continue
@@ -34,7 +34,7 @@ def families(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str
     return list(found.values())
 
 
-def _samples(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str, int]) -> Iterator[Sample]:
+def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> Iterator[Sample]:
     frame = snapshot.frame
     for run in snapshot.runs:
         yield from _run(run, scalars)
@@ -48,15 +48,20 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], deliveries: Mapping[str
         finding = incident.finding
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
         yield "alert_active", labels, 1
-    for loss, seconds in snapshot.lost.items():
-        yield "gpu_lost_seconds_total", loss._asdict(), seconds
+    for alert, cause, user, seconds in snapshot.lost:
+        yield "gpu_lost_seconds_total", {"alert": alert, "cause": cause, "user": user}, seconds
     for source in frame.sources:
         yield "source_up", {"source": source.name}, not source.problem
         yield "source_poll_seconds", {"source": source.name}, source.poll_seconds
     for cap in CAPS:
         yield "dropped_total", {"what": cap}, frame.totals.dropped.get(cap, 0)
-    for outcome, count in deliveries.items():
-        yield "webhook_messages_total", {"outcome": outcome}, count
+    for receiver in outputs.receivers:
+        yield "receiver_up", {"receiver": receiver.name}, not receiver.problem
+        yield "receiver_waiting_alerts", {"receiver": receiver.name}, receiver.waiting
+        for outcome, count in receiver.outcomes.items():
+            yield "receiver_messages_total", {"receiver": receiver.name, "outcome": outcome}, count
+    yield "state_up", {}, not outputs.state_problem
+    yield "config_last_reload_successful", {}, not outputs.reload_problem
     yield "events_read_total", {}, frame.totals.events
     yield "damaged_records_total", {}, frame.totals.damaged_records
     yield "hidden_processes", {}, frame.totals.hidden_processes

@@ -8,9 +8,9 @@ from typing import Any
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading
-from tfwatchd.core.incidents import Incident
 from tfwatchd.core.missing import Missing, known
-from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
+from tfwatchd.views import incidents
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
 
 _GPU_FIELDS = (
@@ -21,14 +21,14 @@ _HOST_FIELDS = ("memory_total_bytes", "memory_available_bytes", "swap_total_byte
 _JOB_FIELDS = ("key", "pid", "program", "resident_bytes", "swap_bytes")
 
 
-def document(snapshot: Snapshot, scalars: Sequence[str]) -> dict[str, Any]:
+def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> dict[str, Any]:
     frame, order = snapshot.frame, list(RunState)
     runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
     found = {
         "version": __version__,
         "hostname": frame.hostname,
         "time": frame.wall_time,
-        "alerts": [_alert(incident) for incident in snapshot.incidents],
+        "alerts": [incidents.document(incident) for incident in snapshot.incidents],
         "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
         "older_files": frame.totals.older_files,
@@ -36,12 +36,18 @@ def document(snapshot: Snapshot, scalars: Sequence[str]) -> dict[str, Any]:
         "gpus": [_gpu(gpu) for gpu in known(frame.gpus) or ()],
         "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
         "sources": [{"name": each.name, "up": not each.problem, "problem": each.problem} for each in frame.sources],
+        "receivers": [_pick(each, ("name", "kind", "waiting", "problem")) for each in outputs.receivers],
+        **_pick(outputs, ("state_problem", "reload_problem")),
     }
     return {name: _strict(value) for name, value in found.items()}
 
 
 def encode(document: Mapping[str, Any]) -> bytes:
     return json.dumps(document, allow_nan=False).encode() + b"\n"
+
+
+def pretty(document: Mapping[str, Any]) -> str:
+    return json.dumps(_strict(document), indent=2, allow_nan=False)
 
 
 def _strict(value: Any) -> Any:
@@ -56,19 +62,6 @@ def _strict(value: Any) -> Any:
 
 def _pick(reading: object, names: Sequence[str]) -> dict[str, Any]:
     return {name: getattr(reading, name) for name in names}
-
-
-def _alert(incident: Incident) -> dict[str, Any]:
-    finding = incident.finding
-    return {
-        "id": incident.id,
-        "alert": finding.alert.value,
-        "severity": finding.alert.severity,
-        "started": incident.started_wall_time,
-        **_pick(finding, ("cause", "run", "summary", "evidence")),
-        "advice": finding.remedy,
-        "labels": dict(finding.labels),
-    }
 
 
 def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:

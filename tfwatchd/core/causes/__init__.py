@@ -28,6 +28,7 @@ from tfwatchd.core.causes import (
 )
 from tfwatchd.core.explanation import Explanation
 
+NAMES = sorted(name for name, each in dict(globals()).items() if hasattr(each, "explain"))
 Causes = Sequence[Callable[[Case], Explanation | None]]
 
 # Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.

@@ -39,6 +39,7 @@ def detect(case: Case) -> Finding | None:
             [f"{who} {how}", explanation.figures, last * bool(case.run.path), evidence.unsaved(case)]
         ),
         remedy=explanation.remedy,
+        pid=case.exit.pid,
     )
 
 

@@ -1,0 +1,121 @@
+"""All that follows from a tick, off the loop: it is recorded and stored, and its alerts go to their receivers."""
+
+import logging
+import queue
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from tfwatchd.core import restarts
+from tfwatchd.core.engine import State
+from tfwatchd.core.incidents import Alert, Incident
+from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.daemon.details import Details
+from tfwatchd.daemon.errors import BadSettings, Failed
+from tfwatchd.daemon.settings import Settings
+from tfwatchd.notify import notice
+from tfwatchd.notify.heartbeat import Heartbeat
+from tfwatchd.notify.router import Router
+from tfwatchd.sources import kernel, processes
+from tfwatchd.store import codec
+from tfwatchd.store.codec import TooNew, Unreadable
+from tfwatchd.store.keeper import InUse, Keeper
+from tfwatchd.store.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING_TICKS = 200
+FLUSH_SECONDS = 3
+
+
+class Tick(NamedTuple):
+    before: State
+    after: State
+    snapshot: Snapshot
+    transitions: list[Incident]
+    settings: Settings
+
+
+def resume(state: State, still_open: list[Incident], settings: Settings) -> State:
+    return restarts.resume(
+        state,
+        still_open,
+        time.monotonic(),
+        lives=lambda job: (stat := processes.read_stat(job.pid)) is not None and stat.key == job.key and not stat.ended,
+        is_watched=settings.watches,
+    )
+
+
+class Journal:
+    def __init__(self, settings: Settings, url: str) -> None:
+        try:
+            self.keeper = Keeper(settings.state_dir, settings.recordings_bytes)
+        except InUse:
+            remedy = "stop it, or pass another --state-dir"
+            raise Failed(f"another tfwatchd uses the state directory {settings.state_dir}; {remedy}") from None
+        except TooNew as error:
+            raise Failed(f"{error}, or pass another --state-dir") from None
+        if isinstance(self.keeper.error, FileExistsError | NotADirectoryError):
+            raise BadSettings(f"cannot keep state in {settings.state_dir}: it is not a directory")
+        self._url, self._settings = url, settings
+        self._recorder, self._router = Recorder(self.keeper), Router(self.keeper)
+        self._details, self._heartbeat = Details(), Heartbeat()
+        self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
+        self.state = resume(self._stored_state(), [each.incident for each in self.keeper.kept.open_records], settings)
+        # A death from before this start is old news to a receiver that did not hear of it then.
+        self._old_deaths = {each.id for each in self.state.incidents.values() if each.finding.alert is Alert.DIED}
+        self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
+        self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
+        self._thread.start()
+
+    def add(self, tick: Tick) -> None:
+        self._work.put(partial(self._note, tick))
+
+    def report(self) -> Outputs:
+        heartbeat = [self._heartbeat.report()] if self._settings.heartbeat else []
+        return Outputs((*self._router.report(), *heartbeat), self.keeper.problem)
+
+    def close(self) -> None:
+        self._work.put(self._recorder.close)
+        self._work.put(None)
+        self._thread.join(2 * FLUSH_SECONDS)
+        self._router.close(time.monotonic() + FLUSH_SECONDS)
+        self.keeper.settle()
+
+    def _stored_state(self) -> State:
+        kept = self.keeper.kept
+        try:
+            state = codec.decode(State, zlib.decompress(kept.state)) if kept.state else State()
+        except (Unreadable, zlib.error, TypeError) as error:
+            log.error("the stored baselines cannot be read, and are learned anew: %s", error)
+            return State()
+        return state if kept.boot_id == kernel.boot_id() else restarts.after_a_reboot(state)
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            try:
+                with self.keeper.transaction():
+                    work()
+            except Exception:
+                log.exception("a tick could not be stored or sent")
+
+    def _note(self, tick: Tick) -> None:
+        before, after, snapshot, transitions, settings = tick
+        if settings is not self._settings:
+            self._settings, self.keeper.shelf.capacity_bytes = settings, settings.recordings_bytes
+            self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
+        if settings.heartbeat:
+            self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
+        details = self._details.gather(snapshot.frame, transitions, settings)
+        ended = [notice.of(each, self._url) for each in transitions if each.status == "resolved"]
+        firing = [
+            notice.of(each, self._url, details.get(each.id) or self._recorder.detail_of(each))
+            for each in snapshot.incidents
+        ]
+        unsure = {each.id for each in snapshot.incidents if each.finding.subject in after.awaited}
+        unsure -= {each.id for each in transitions}
+        self._router.route(ended, firing, unsure | self._old_deaths, snapshot.more_may_fire)
+        self._recorder.add(before, snapshot.frame, settings.thresholds, after, transitions, details)

@@ -1,0 +1,50 @@
+"""The kinds of receiver, and how each is to be treated."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tfwatchd.notify import alertmanager, command, pagerduty, relay, slack, webhook
+from tfwatchd.notify.notice import Notice
+from tfwatchd.notify.receiver import Answer, Receiver
+
+REMIND_SECONDS = 4 * 3600
+
+
+class Kind(NamedTuple):
+    send: Callable[[Receiver, Sequence[Notice]], Answer]
+    remind_seconds: float = REMIND_SECONDS
+    spacing_seconds: float = 0  # between two messages
+    forgets: bool = False  # so resolutions are repeated too, and it groups alerts itself
+    threads: bool = False  # what was sent as one is resolved as one
+    acts: bool = False  # on one job at a time, and must not once the trouble is over
+
+
+KINDS = {
+    "webhook": Kind(webhook.send),
+    "alertmanager": Kind(alertmanager.send, remind_seconds=60, forgets=True),
+    "slack": Kind(slack.send, spacing_seconds=1),
+    "pagerduty": Kind(pagerduty.send, remind_seconds=math.inf, threads=True),
+    "apprise": Kind(relay.send, spacing_seconds=3),  # DingTalk and WeCom take 20 a minute
+    "command": Kind(command.send, remind_seconds=math.inf, acts=True),
+}
+
+
+def of_url(url: str) -> str:
+    if not url.lower().startswith(("http://", "https://")):
+        return "apprise"
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    if host in ("hooks.slack.com", "hooks.slack-gov.com"):
+        return "slack"
+    if host in ("events.pagerduty.com", "events.eu.pagerduty.com"):
+        return "pagerduty"
+    if relay.HOSTS.fullmatch(host):
+        return "apprise"
+    return "alertmanager" if parts.path.rstrip("/").endswith(alertmanager.PATH) else "webhook"
+
+
+def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
+    answer = KINDS[receiver.kind].send(receiver, notices)
+    return answer._replace(text=receiver.redact(answer.text))

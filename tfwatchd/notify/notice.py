@@ -1,0 +1,56 @@
+"""An alert as receivers get it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tfwatchd.core.incidents import Incident
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    id: str
+    labels: Mapping[str, str]
+    summary: str
+    evidence: str
+    advice: str
+    started_wall_time: float
+    ended_wall_time: float | None = None
+    url: str = ""  # of the daemon
+    pid: int | None = None
+    is_reminder: bool = False
+    thread: str = ""  # the id of the first of those that were sent as one
+
+    @property
+    def status(self) -> str:
+        return "firing" if self.ended_wall_time is None else "resolved"
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        found = {"summary": self.summary, "evidence": self.evidence, "advice": self.advice, "incident": self.id}
+        return found | ({"pid": str(self.pid)} if self.pid else {}) | ({"reminder": "true"} if self.is_reminder else {})
+
+
+def labels_of(incident: Incident) -> dict[str, str]:
+    finding = incident.finding
+    usual = {"alertname": finding.alert.value, "severity": finding.alert.severity, "cause": finding.cause}
+    return {**usual, "run": finding.run, "host": incident.host, **dict(finding.labels)}
+
+
+def of(incident: Incident, url: str, detail: str = "") -> Notice:
+    finding = incident.finding
+    return Notice(
+        incident.id,
+        labels_of(incident),
+        finding.summary,
+        f"{finding.evidence} {detail}".rstrip(),
+        finding.remedy,
+        incident.started_wall_time,
+        incident.ended_wall_time,
+        url,
+        finding.pid,
+    )
+
+
+def timestamp(wall_time: float) -> str:
+    return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

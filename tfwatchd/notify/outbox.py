@@ -1,0 +1,186 @@
+"""What one receiver is owed, and which of it is due. It has no clock, thread or I/O of its own."""
+
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from tfwatchd.notify.kinds import KINDS
+from tfwatchd.notify.notice import Notice
+from tfwatchd.notify.receiver import Answer, Receiver
+
+MAX_DELIVERIES = 2000
+MAX_BATCH = 100
+FIRST_RETRY_SECONDS = 1.0
+MAX_RETRY_SECONDS = 60
+MAX_RETRY_AFTER_SECONDS = 3600
+GIVE_UP_SECONDS = 86400
+REPEAT_RESOLVED_SECONDS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """One incident's way to one receiver. This is what is stored."""
+
+    notice: Notice
+    told_wall_time: float | None = None  # when the last message about it went out
+    resolved: bool = False  # whether that was its resolution
+
+    @property
+    def has_news(self) -> bool:
+        return self.told_wall_time is None or (self.notice.ended_wall_time is not None and not self.resolved)
+
+    @property
+    def next_notice(self) -> Notice:
+        """An alert is sent before its resolution, however late."""
+        if self.told_wall_time is None:
+            return replace(self.notice, ended_wall_time=None)
+        return replace(self.notice, is_reminder=self.notice.ended_wall_time is None)
+
+
+@dataclass
+class _Wait:
+    """In monotonic seconds."""
+
+    since: float
+    retry_at: float = 0
+    delay_seconds: float = 0
+
+
+class Outbox:
+    def __init__(self, receiver: Receiver, kept: Iterable[Delivery], store: Callable[[str, Delivery | None], None]):
+        self.receiver, self._store = receiver, store
+        self.deliveries = {each.notice.id: each for each in sorted(kept, key=lambda d: d.notice.started_wall_time)}
+        self.muted: frozenset[str] = frozenset()  # silenced since they were told
+        self.group_seconds = 0.0
+        self.more_may_fire = False
+        self._waits: dict[str, _Wait] = {}
+        self._paused_until = 0.0
+
+    def add(self, notice: Notice, now: float) -> int:
+        """Takes an alert or its resolution. Returns how many older ones had to make room."""
+        if before := self.deliveries.get(notice.id):
+            ended = replace(before, notice=replace(before.notice, ended_wall_time=notice.ended_wall_time))
+            stale = before.told_wall_time is None and KINDS[self.receiver.kind].acts
+            unwanted = before.told_wall_time is not None and not self.receiver.send_resolved
+            self._set(notice.id, None if stale or unwanted else ended)
+        elif notice.ended_wall_time is None:
+            # A resolution that is repeated would end this one too.
+            for key in [key for key, d in self.deliveries.items() if d.resolved and d.notice.labels == notice.labels]:
+                self._set(key, None)
+            self._set(notice.id, Delivery(notice))
+        if notice.id in self.deliveries:
+            self._waits.setdefault(notice.id, _Wait(now))
+        oldest = [key for key, each in self.deliveries.items() if each.notice.ended_wall_time is not None]
+        dropped = oldest[: max(0, len(self.deliveries) - MAX_DELIVERIES)]
+        for key in dropped:
+            self._set(key, None)
+        return len(dropped)
+
+    def due(self, now: float, wall_time: float) -> tuple[list[Notice], float]:
+        """The next message, or how long until there may be one."""
+        kind, blocked = KINDS[self.receiver.kind], set()
+        waits: list[tuple[float, Delivery]] = []
+        for delivery in list(self.deliveries.values()):
+            labels = tuple(delivery.notice.labels.items())
+            if labels not in blocked and not self._ends_quietly(delivery):
+                waits.append((self._seconds_until(delivery, now, wall_time), delivery))
+            if delivery.has_news:  # to a receiver the same labels are the same alert, whose story must stay in order
+                blocked.add(labels)
+        soonest = max(self._paused_until - now, min((seconds for seconds, _ in waits), default=math.inf))
+        if soonest > 0:
+            return [], soonest
+        first = min((each for seconds, each in waits if seconds <= 0), key=_urgency)
+        batch = [first.next_notice]
+        batch += [
+            each.next_notice
+            for seconds, each in waits
+            if each is not first and _group(each) == _group(first) and (seconds <= 0 or self._may_come_along(each))
+        ][: 0 if kind.acts else MAX_BATCH - 1]
+        if kind.threads and not first.notice.thread:
+            batch = [replace(notice, thread=first.notice.id) for notice in batch]
+            for notice in batch:
+                kept = self.deliveries[notice.id]
+                self._set(notice.id, replace(kept, notice=replace(kept.notice, thread=notice.thread)))
+        return batch, 0
+
+    def answered(self, batch: list[Notice], answer: Answer, now: float, wall_time: float) -> str:
+        """Returns the outcome."""
+        asked = min(answer.retry_after_seconds, MAX_RETRY_AFTER_SECONDS)
+        self._paused_until = now + max(asked, KINDS[self.receiver.kind].spacing_seconds)
+        first = self._waits.setdefault(batch[0].id, _Wait(now))
+        if not answer.delivered and answer.retry and now - first.since < GIVE_UP_SECONDS:
+            # Each message waits by itself, so that one which always fails holds up no other alert.
+            delay = min(MAX_RETRY_SECONDS, 2 * first.delay_seconds or FIRST_RETRY_SECONDS)
+            retry_at = now + delay * random.uniform(0.5, 1)
+            self._waits |= {
+                each.id: _Wait(first.since, retry_at, delay) for each in batch if each.id in self.deliveries
+            }
+            return "retried"
+        for notice in batch:
+            self._waits.pop(notice.id, None)
+            if kept := self.deliveries.get(notice.id):
+                told = Delivery(kept.notice, wall_time, notice.ended_wall_time is not None)
+                self._set(notice.id, None if self._is_done(told, wall_time) else told)
+        for wait in self._waits.values() if answer.delivered else ():
+            wait.retry_at = 0  # it is back
+        return "delivered" if answer.delivered else "dropped"
+
+    def _set(self, key: str, delivery: Delivery | None) -> None:
+        if delivery:
+            self.deliveries[key] = delivery
+        else:
+            del self.deliveries[key]
+            self._waits.pop(key, None)
+        self._store(key, delivery)
+
+    def _is_done(self, delivery: Delivery, wall_time: float) -> bool:
+        if (ended := delivery.notice.ended_wall_time) is None:
+            return False
+        repeats = KINDS[self.receiver.kind].forgets and 0 <= wall_time - ended < REPEAT_RESOLVED_SECONDS
+        return not self.receiver.send_resolved or (delivery.resolved and not repeats)
+
+    def _ends_quietly(self, delivery: Delivery) -> bool:
+        """A page for several alerts is resolved with the last of them."""
+        notice = delivery.notice
+        if not notice.thread or delivery.next_notice.ended_wall_time is None:
+            return False
+        if not any(each is not delivery and each.notice.thread == notice.thread for each in self.deliveries.values()):
+            return False
+        self._set(notice.id, None)
+        return True
+
+    def _may_come_along(self, delivery: Delivery) -> bool:
+        wait = self._waits.get(delivery.notice.id)
+        return delivery.has_news and not (wait and wait.delay_seconds)
+
+    def _seconds_until(self, delivery: Delivery, now: float, wall_time: float) -> float:
+        wait, kind = self._waits.get(delivery.notice.id), KINDS[self.receiver.kind]
+        if wait and wait.delay_seconds:
+            return wait.retry_at - now
+        if delivery.told_wall_time is not None and not delivery.has_news:
+            muted = delivery.notice.id in self.muted and not kind.forgets
+            return math.inf if muted else self.receiver.remind_seconds - abs(wall_time - delivery.told_wall_time)
+        if wait is None or kind.acts or kind.forgets:
+            return 0
+        more = self.more_may_fire if delivery.told_wall_time is None else self._has_open_kin(delivery)
+        return wait.since + self.group_seconds - now if more else 0
+
+    def _has_open_kin(self, delivery: Delivery) -> bool:
+        kin = _trouble(delivery)
+        return any(each.notice.ended_wall_time is None and _trouble(each) == kin for each in self.deliveries.values())
+
+
+def _trouble(delivery: Delivery) -> tuple[str, str]:
+    return delivery.notice.labels["alertname"], delivery.notice.labels["cause"]
+
+
+def _group(delivery: Delivery) -> tuple[object, ...]:
+    notice = delivery.next_notice
+    return *_trouble(delivery), notice.status, notice.is_reminder, notice.thread
+
+
+def _urgency(delivery: Delivery) -> tuple[bool, float, bool]:
+    """News first, in the order in which it happened."""
+    notice = delivery.next_notice
+    return not delivery.has_news, notice.ended_wall_time or notice.started_wall_time, notice.ended_wall_time is None

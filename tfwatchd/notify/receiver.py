@@ -1,0 +1,67 @@
+"""A receiver's settings, which alerts are for it, and what it answers."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from tfwatchd.core.text import clean
+
+MAX_ANSWER_LENGTH = 200
+# Shorter parts of a URL are words such as "api" and "hook".
+MIN_SECRET_LENGTH = 6
+
+
+class Answer(NamedTuple):
+    text: str
+    delivered: bool = False
+    retry: bool = False
+    retry_after_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Match:
+    """By label, the patterns of which one must fit."""
+
+    patterns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    until_wall_time: float = math.inf
+
+    def fits(self, labels: Mapping[str, str], wall_time: float) -> bool:
+        return wall_time < self.until_wall_time and all(
+            any(fnmatchcase(labels.get(name, ""), pattern) for pattern in patterns)
+            for name, patterns in self.patterns.items()
+        )
+
+
+@dataclass(frozen=True)
+class Receiver:
+    kind: str
+    name: str = ""
+    is_named: bool = False  # by its user; then it stays the same receiver when its URL changes
+    url: str = field(default="", repr=False)
+    token: str = field(default="", repr=False)
+    command: tuple[str, ...] = field(default=(), repr=False)
+    timeout_seconds: float = 10
+    remind_seconds: float = math.inf
+    send_resolved: bool = True
+    match: Match = field(default_factory=Match)
+
+    @property
+    def key(self) -> str:
+        """What its outbox goes by."""
+        target = repr((self.kind, self.url, self.token, self.command, self.match.patterns))
+        return self.name if self.is_named else hashlib.sha256(target.encode()).hexdigest()[:16]
+
+    def redact(self, text: str) -> str:
+        """A receiver's answer may quote what it was sent."""
+        # Only in HTTP's URLs is the host no secret.
+        rest = re.sub(r"^https?://([^/?@]*@)?[^/?]*", r"\1", self.url)
+        parts = {part for each in re.split(r"[/?&=:@#]", rest) for part in (each, unquote(each))}
+        secrets = [self.url, self.token, *(part for part in parts if len(part) >= MIN_SECRET_LENGTH)]
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "...")
+        return clean(" ".join(text.split()))[:MAX_ANSWER_LENGTH]

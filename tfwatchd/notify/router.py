@@ -1,0 +1,92 @@
+"""Hands each alert to the receivers that it is for, unless it is silenced."""
+
+import contextlib
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from tfwatchd.core.snapshot import Delivered
+from tfwatchd.notify.channel import Channel
+from tfwatchd.notify.notice import Notice
+from tfwatchd.notify.outbox import Delivery
+from tfwatchd.notify.receiver import Match, Receiver
+from tfwatchd.store import codec
+from tfwatchd.store.codec import Unreadable
+from tfwatchd.store.keeper import Keeper
+
+log = logging.getLogger(__name__)
+
+
+class Router:
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self._channels: dict[str, Channel] = {}
+        self._silences: Sequence[Match] = ()
+        self._kept: dict[str, list[Delivery]] = defaultdict(list)
+        for _, receiver, body in keeper.kept.outbox:
+            with contextlib.suppress(Unreadable):
+                self._kept[receiver].append(codec.decode(Delivery, body))
+
+    def configure(self, receivers: Sequence[Receiver], silences: Sequence[Match], group_seconds: float) -> None:
+        channels = {}
+        for receiver in receivers:
+            key = receiver.key
+            channels[key] = self._channels.get(key) or Channel(receiver, self._keeper, self._kept.pop(key, ()))
+            with channels[key].outbox() as outbox:
+                outbox.receiver, outbox.group_seconds = receiver, group_seconds
+        for key in self._channels.keys() - channels.keys():
+            with self._channels[key].outbox() as outbox:
+                self._kept[key], outbox.deliveries = list(outbox.deliveries.values()), {}
+            self._channels[key].stop()
+        self._channels, self._silences = channels, silences
+        for key, deliveries in self._kept.items():
+            if waiting := sum(each.has_news for each in deliveries):
+                log.warning("%d alerts were waiting for a receiver that the settings no longer have", waiting)
+            for each in deliveries:
+                self._keeper.put("outbox", f"{each.notice.id}/{key}", None)
+        self._kept.clear()
+
+    def route(self, ended: Sequence[Notice], firing: Sequence[Notice], unsure: Collection[str], more: bool) -> None:
+        """Called each tick with all that fire, so that a new receiver or the end of a silence brings them out.
+
+        `unsure` are ids that are not to be sent anew, and `more` says that other jobs are about to fire.
+        """
+        now, wall_time = time.monotonic(), time.time()
+        silenced = frozenset(n.id for n in firing if any(each.fits(n.labels, wall_time) for each in self._silences))
+        known = {notice.id for notice in (*ended, *firing)}
+        for channel in self._channels.values():
+            with channel.outbox() as outbox:
+                outbox.muted, outbox.more_may_fire = silenced, more
+                # An incident that was lost with a damaged state must not stay open at its receiver.
+                lost = [
+                    Notice(key, {}, "", "", "", 0, wall_time)
+                    for key, each in outbox.deliveries.items()
+                    if each.notice.ended_wall_time is None and key not in known
+                ]
+                new = [
+                    notice
+                    for notice in firing
+                    if not (notice.id in outbox.deliveries or notice.id in silenced or notice.id in unsure)
+                    and outbox.receiver.match.fits(notice.labels, wall_time)
+                ]
+                channel.outcomes["dropped"] += sum(outbox.add(notice, now) for notice in (*lost, *ended, *new))
+
+    def report(self) -> list[Delivered]:
+        found = []
+        for channel in list(self._channels.values()):
+            with channel.outbox() as outbox:
+                waiting = sum(each.has_news for each in outbox.deliveries.values())
+                receiver = outbox.receiver
+                found.append(Delivered(receiver.name, receiver.kind, dict(channel.outcomes), waiting, channel.problem))
+        return found
+
+    def close(self, deadline: float) -> None:
+        for channel in self._channels.values():
+            channel.stop()
+        for channel in self._channels.values():
+            channel.join(deadline)
+        for each in self.report():
+            if each.waiting:
+                fate = "they are lost" if self._keeper.problem else "the next start sends them"
+                log.warning("stopping with %d alerts not delivered to %s; %s", each.waiting, each.name, fate)

@@ -1,0 +1,1 @@
+"""What outlives the daemon: its state, past incidents, the outbox and recordings."""

@@ -1,0 +1,87 @@
+"""Frames and state as JSON. Fields go by name, so a later release can add one with a default, or drop one."""
+
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import cache
+from typing import Any, TypeVar
+
+from tfwatchd.core.missing import Missing
+
+T = TypeVar("T")
+Decoder = Callable[[Any], Any]
+
+
+class Unreadable(Exception):
+    """What was stored is damaged, or of a kind that this release does not know."""
+
+
+class TooNew(Unreadable):
+    def __init__(self, what: str, version: int, known: int) -> None:
+        super().__init__(f"{what} has format {version}, and this release reads up to {known}; upgrade tfwatchd")
+
+
+@cache
+def _names(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in dataclasses.fields(kind))
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is Missing:
+        return {"missing": value.reason}
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return {name: getattr(value, name) for name in _names(value.__class__)}
+
+
+encode: Callable[[Any], str] = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+
+
+def decode(kind: type[T], text: str | bytes) -> T:
+    try:
+        return typing.cast(T, _decoder(kind)(json.loads(text)))
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise Unreadable(f"it does not hold a {kind.__name__}: {str(error)[:100]}") from None
+
+
+@cache
+def _decoder(kind: Any) -> Decoder:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return _union(arguments)
+    if origin is Mapping:
+        name, item = arguments[0], _decoder(arguments[1])
+        return lambda value: {name(key): item(each) for key, each in value.items()}
+    if origin is tuple and arguments[-1] is not ...:
+        return lambda value: tuple(_decoder(part)(each) for part, each in zip(arguments, value, strict=True))
+    if origin in (tuple, frozenset):
+        return lambda value: origin(map(_decoder(arguments[0]), value))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return lambda value: kind(**{key: _decoder(hints[key])(each) for key, each in value.items() if key in hints})
+    if issubclass(kind, Enum):
+        return typing.cast(Decoder, kind)
+    if issubclass(kind, tuple):  # a named tuple goes by position, so its new fields come last
+        parts = typing.get_type_hints(kind).values()
+        return lambda value: kind(*(_decoder(part)(each) for part, each in zip(parts, value, strict=False)))
+    return lambda value: _checked(value, (int, float) if kind in (int, float) else (kind,))
+
+
+def _checked(value: Any, kinds: tuple[type, ...]) -> Any:
+    if not isinstance(value, kinds):
+        raise TypeError(f"expected {kinds[-1].__name__}, not {type(value).__name__}")
+    return value
+
+
+def _union(kinds: tuple[Any, ...]) -> Decoder:
+    (present,) = (kind for kind in kinds if kind not in (Missing, type(None)))
+
+    def decode_one(value: Any) -> Any:
+        if Missing in kinds and type(value) is dict and "missing" in value:
+            return Missing(_checked(value["missing"], (str,)))
+        return None if value is None and type(None) in kinds else _decoder(present)(value)
+
+    return decode_one

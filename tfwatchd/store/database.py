@@ -1,0 +1,123 @@
+"""The SQLite file in the state directory: its schema, its version, and what is done when it is damaged."""
+
+import contextlib
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from tfwatchd.core.incidents import Incident
+from tfwatchd.store import codec
+from tfwatchd.store.codec import TooNew, Unreadable
+
+log = logging.getLogger(__name__)
+
+NAME = "state.db"
+MAX_INCIDENTS = 10_000
+# The script at position N turns format N into N + 1. One that was released is never changed.
+MIGRATIONS = (
+    """
+    CREATE TABLE state (key TEXT PRIMARY KEY, boot_id TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE TABLE incidents (key TEXT PRIMARY KEY, is_open INTEGER NOT NULL, body TEXT NOT NULL);
+    CREATE TABLE outbox (key TEXT PRIMARY KEY, receiver TEXT NOT NULL, body TEXT NOT NULL);
+    """,
+)
+
+Row = tuple[str | int, str | bytes]
+Changes = Mapping[tuple[str, str], Row | None]  # by table and key; None deletes
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    incident: Incident
+    detail: str = ""  # a stack or an error line, which is never exported
+    chunks: tuple[str, ...] = ()  # of its recording
+
+
+def is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _connect(folder: str, mode: str) -> tuple[sqlite3.Connection, int]:
+    path = os.path.join(folder, NAME)
+    uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+    try:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise TooNew(path, version, len(MIGRATIONS))
+    except Exception:
+        connection.close()
+        raise
+    return connection, version
+
+
+def open_to_write(folder: str) -> sqlite3.Connection:
+    """Raises TooNew, OSError and sqlite3.Error."""
+    try:
+        return _open_checked(folder)
+    except sqlite3.DatabaseError as error:
+        if not is_damage(error):
+            raise
+        set_aside(folder, error)
+    return _open_checked(folder)
+
+
+def _open_checked(folder: str) -> sqlite3.Connection:
+    connection, version = _connect(folder, "rwc")
+    try:
+        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok" or (version < 1 and connection.execute("SELECT 1 FROM sqlite_master").fetchone()):
+            error = sqlite3.DatabaseError("it is not ours" if verdict == "ok" else verdict)
+            error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+            raise error
+        connection.execute("PRAGMA cache_size = -256")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+    except Exception:
+        connection.close()
+        raise
+    return connection
+
+
+def set_aside(folder: str, error: Exception) -> None:
+    path = os.path.join(folder, NAME)
+    aside = f"{path}.damaged-{time.time_ns()}"
+    os.rename(path, aside)
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(f"{path}-journal", f"{aside}-journal")
+    log.error("%s is damaged (%s); it is kept as %s, and a new one is begun", path, error, aside)
+
+
+def apply(connection: sqlite3.Connection, changes: Changes) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for (table, key), row in changes.items():
+            if row is None:
+                connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+            else:
+                connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)", (key, *row))
+        if any(table == "incidents" for table, _ in changes):
+            oldest = "SELECT key FROM incidents ORDER BY key DESC LIMIT 1 OFFSET ?"
+            connection.execute(f"DELETE FROM incidents WHERE NOT is_open AND key <= ({oldest})", (MAX_INCIDENTS,))
+
+
+def records(bodies: Iterable[tuple[str | bytes]]) -> list[Record]:
+    """A damaged row costs only itself."""
+    found = []
+    for (body,) in bodies:
+        with contextlib.suppress(Unreadable):
+            found.append(codec.decode(Record, body))
+    return found
+
+
+def history(folder: str, limit: int, before: str = "", prefix: str = "") -> list[Record]:
+    """Newest first, since an id begins with its time. Raises TooNew and sqlite3.Error."""
+    # Not read-only: after a kill, the first to open the file must roll its journal back.
+    connection, version = _connect(folder, "rw")
+    with contextlib.closing(connection):
+        query = "SELECT body FROM incidents WHERE key < ? AND substr(key, 1, ?) = ? ORDER BY key DESC LIMIT ?"
+        return records(connection.execute(query, (before or "~", len(prefix), prefix, limit))) if version else []

@@ -1,0 +1,181 @@
+"""Writes to the state directory from a thread of its own. If the disk is full, read-only or hung, work goes on."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tfwatchd.store import database
+from tfwatchd.store.codec import Unreadable
+from tfwatchd.store.database import Changes, Record, Row
+from tfwatchd.store.recordings import Shelf
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 10
+HUNG_SECONDS = 2
+MAX_WAITING_ROWS = 20_000
+MAX_WAITING_CHUNKS = 32
+MAX_READERS = 4
+
+
+class InUse(Exception):
+    """Another daemon has the directory."""
+
+
+@dataclass
+class Kept:
+    """What the last daemon left."""
+
+    boot_id: str = ""
+    state: bytes = b""
+    open_records: list[Record] = field(default_factory=list)
+    outbox: list[tuple[str, str, str]] = field(default_factory=list)  # key, receiver, body
+
+
+class Keeper:
+    def __init__(self, folder: str, recordings_bytes: float) -> None:
+        """Raises InUse and TooNew. With any other failure it works from memory, and `problem` says why."""
+        self.folder, self.problem, self.kept = folder, "", Kept()
+        self.error: Exception | None = None
+        self.shelf = Shelf(folder, recordings_bytes)
+        self._lock_fd: int | None = None
+        self._connection: sqlite3.Connection | None = None
+        self._changed = threading.Condition()
+        self._rows: dict[tuple[str, str], Row | None] = {}
+        self._chunks: dict[str, bytes] = {}
+        self._gathering = self._asked = self._tried = 0
+        self._readers = threading.BoundedSemaphore(MAX_READERS)
+        try:
+            self._read(self._open())
+        except (OSError, sqlite3.Error) as error:
+            self._report(error)
+        threading.Thread(target=self._serve, name="store", daemon=True).start()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that is put meanwhile is stored together, or not at all."""
+        with self._changed:
+            self._gathering += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._gathering -= 1
+                self._changed.notify_all()
+
+    def put(self, table: str, key: str, row: Row | None) -> None:
+        with self._changed:
+            self._rows[table, key] = row
+            if len(self._rows) > MAX_WAITING_ROWS:
+                del self._rows[next(iter(self._rows))]
+            self._ask()
+
+    def put_chunk(self, name: str, data: bytes) -> None:
+        with self._changed:
+            self._chunks[name] = data
+            if len(self._chunks) > MAX_WAITING_CHUNKS:
+                del self._chunks[next(iter(self._chunks))]
+            self._ask()
+
+    def settle(self) -> None:
+        """Waits a moment for what was put to be stored, or to fail."""
+        with self._changed:
+            asked = self._asked
+            if not self._changed.wait_for(lambda: self._tried >= asked, HUNG_SECONDS):
+                self._report(TimeoutError("the disk does not answer"))
+
+    def history(self, limit: int, before: str = "") -> list[Record]:
+        """With what could not be stored yet."""
+        with self._changed:
+            rows = [(row[1],) for (table, _), row in self._rows.items() if table == "incidents" and row]
+        found: list[Record] = []
+        if self._readers.acquire(timeout=HUNG_SECONDS):  # a hung disk must not take every connection
+            try:
+                with contextlib.suppress(sqlite3.Error, Unreadable):
+                    found = database.history(self.folder, limit, before)
+            finally:
+                self._readers.release()
+        by_id = {each.incident.id: each for each in (*found, *database.records(rows))}
+        return [by_id[key] for key in sorted(by_id, reverse=True) if key < (before or "~")][:limit]
+
+    def _ask(self) -> None:
+        self._asked += 1
+        self._changed.notify_all()
+
+    def _open(self) -> sqlite3.Connection:
+        if self._lock_fd is None:
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the directory, which works on a read-only disk too
+            except BlockingIOError:
+                os.close(fd)
+                raise InUse("another tfwatchd uses it") from None
+            except OSError as error:  # NFS locks only what is open for writing, and some file systems nothing
+                fd = self._lock_a_file(fd, error)
+            self._lock_fd = fd
+        self._connection = self._connection or database.open_to_write(self.folder)
+        return self._connection
+
+    def _lock_a_file(self, folder_fd: int, why: OSError) -> int:
+        os.close(folder_fd)
+        fd = os.open(os.path.join(self.folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(fd)
+            raise InUse("another tfwatchd uses it") from None
+        except OSError:
+            log.warning("cannot lock %s (%s); start no second daemon on it", self.folder, why.strerror)
+        return fd
+
+    def _read(self, connection: sqlite3.Connection) -> None:
+        self.kept = Kept(
+            *connection.execute("SELECT boot_id, body FROM state").fetchone() or (),
+            open_records=database.records(connection.execute("SELECT body FROM incidents WHERE is_open")),
+            outbox=connection.execute("SELECT key, receiver, body FROM outbox").fetchall(),
+        )
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._asked > self._tried, RETRY_SECONDS if self._rows else None)
+                self._changed.wait_for(lambda: not self._gathering)
+                asked, rows, chunks, self._chunks = self._asked, dict(self._rows), self._chunks, {}
+            stored = self._write(rows, chunks)
+            with self._changed:
+                self._rows = {
+                    key: row for key, row in self._rows.items() if key not in stored or stored[key] is not row
+                }
+                self._tried = asked
+                self._changed.notify_all()
+
+    def _write(self, rows: Changes, chunks: dict[str, bytes]) -> Changes:
+        stored: Changes = {}
+        try:
+            database.apply(self._open(), rows)
+            stored = rows
+            for name, data in chunks.items():
+                self.shelf.put(name, data)
+        except (OSError, sqlite3.Error, InUse, Unreadable) as error:
+            self._report(error)
+            if self._connection:  # opened anew, in case the disk has been mounted again
+                self._connection.close()
+                self._connection = None
+        else:
+            if self.problem and rows:
+                log.info("state is kept in %s again", self.folder)
+                self.problem = ""
+        return stored
+
+    def _report(self, error: Exception) -> None:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        if not self.problem:
+            lost = "alerts still go out, but a restart would forget them, and nothing is recorded"
+            log.warning("cannot keep state in %s: %s; %s", self.folder, reason, lost)
+        self.error, self.problem = error, f"cannot keep state in {self.folder}: {reason}"

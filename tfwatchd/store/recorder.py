@@ -1,0 +1,103 @@
+"""The flight recorder: keeps the last ten minutes in memory, and stores them with all that follows for an incident."""
+
+import time
+import zlib
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tfwatchd import __version__
+from tfwatchd.core.engine import State
+from tfwatchd.core.frame import Frame
+from tfwatchd.core.incidents import Incident
+from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.store import codec
+from tfwatchd.store.database import Record
+from tfwatchd.store.keeper import Keeper
+from tfwatchd.store.recordings import FORMAT, Chunk, Header
+
+CHUNK_SECONDS = 60
+PAST_CHUNKS = 10
+MAX_PAST_BYTES = 8 << 20
+# One incident may take this share of the shelf. Past it, only its ending is added.
+INCIDENT_RATIO = 1 / 8
+GUESSED_CHUNK_BYTES = 64 << 10
+
+
+class Recorder:
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self._open = {record.incident.id: record for record in keeper.kept.open_records}
+        self._bytes = {key: len(record.chunks) * GUESSED_CHUNK_BYTES for key, record in self._open.items()}
+        self._past: deque[tuple[str, bytes]] = deque(maxlen=PAST_CHUNKS)
+        self._chunk: Chunk | None = None
+        self._began = 0.0
+        self._last: tuple[State, Thresholds, str] | None = None
+        self._saved_nothing = False
+
+    def detail_of(self, incident: Incident) -> str:
+        return self._open[incident.id].detail if incident.id in self._open else ""
+
+    def add(
+        self,
+        before: State,
+        frame: Frame,
+        thresholds: Thresholds,
+        after: State,
+        transitions: Sequence[Incident],
+        details: Mapping[str, str],
+    ) -> None:
+        follows = self._last is not None and self._last[0] is before and self._last[1] is thresholds
+        due = frame.monotonic_seconds - self._began >= CHUNK_SECONDS
+        if self._chunk is None or due or not follows or self._chunk.size_bytes >= MAX_PAST_BYTES / 2:
+            earlier = self._end_chunk()
+            name, self._began = f"{time.time_ns():020}", frame.monotonic_seconds
+            self._chunk = Chunk(Header(FORMAT, __version__, name, earlier if follows else "", thresholds, before))
+        self._chunk.add(frame)
+        self._last = after, thresholds, frame.boot_id
+        if transitions:
+            self._note(transitions, details, (self._chunk.name, self._chunk.so_far()))
+        is_empty = not (after.jobs or after.runs or after.incidents)
+        if transitions or (due and not (is_empty and self._saved_nothing)):  # an idle host's disk may sleep
+            self._save_state()
+            self._saved_nothing = is_empty
+
+    def close(self) -> None:
+        self._end_chunk()
+        self._save_state()
+
+    def _save_state(self) -> None:
+        if self._last:
+            self._keeper.put("state", "engine", (self._last[2], zlib.compress(codec.encode(self._last[0]).encode(), 1)))
+
+    def _end_chunk(self) -> str:
+        if self._chunk is None:
+            return ""
+        ended, self._chunk = (self._chunk.name, self._chunk.so_far()), None
+        self._past.append(ended)
+        while len(self._past) > 1 and sum(len(data) for _, data in self._past) > MAX_PAST_BYTES:
+            self._past.popleft()
+        for key, record in self._open.items():
+            if ended[0] in record.chunks or self._bytes[key] < INCIDENT_RATIO * self._keeper.shelf.capacity_bytes:
+                self._open[key] = self._store(record, [ended])
+        return ended[0]
+
+    def _note(self, transitions: Sequence[Incident], details: Mapping[str, str], present: tuple[str, bytes]) -> None:
+        for incident in transitions:
+            if incident.ended_wall_time is None:
+                record = Record(incident, details.get(incident.id, ""))
+                self._open[incident.id] = self._store(record, [*self._past, present])
+            else:
+                record = replace(self._open.pop(incident.id, Record(incident)), incident=incident)
+                self._store(record, [*list(self._past)[-1:], present])
+                del self._bytes[incident.id]
+
+    def _store(self, record: Record, chunks: Sequence[tuple[str, bytes]]) -> Record:
+        key, chunks = record.incident.id, chunks if self._keeper.shelf.capacity_bytes else ()
+        for name, data in chunks:
+            self._keeper.put_chunk(name, data)
+        added = [(name, data) for name, data in chunks if name not in record.chunks]
+        self._bytes[key] = self._bytes.get(key, 0) + sum(len(data) for _, data in added)
+        record = replace(record, chunks=(*record.chunks, *(name for name, _ in added)))
+        self._keeper.put("incidents", key, (record.incident.ended_wall_time is None, codec.encode(record)))
+        return record

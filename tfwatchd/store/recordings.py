@@ -1,0 +1,111 @@
+"""The recording format, and the shelf that its chunks are kept on.
+
+A chunk is one gzip member of JSON lines: a header with the state and the settings, then a minute of frames.
+A recording is chunks one after another, so it is a gzip file too.
+"""
+
+import contextlib
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from tfwatchd.core.engine import State
+from tfwatchd.core.frame import Frame
+from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.store import codec
+from tfwatchd.store.codec import TooNew, Unreadable
+
+FORMAT = 1
+MAX_LINE_BYTES = 256 << 20
+FOLDER = "recordings"
+_MARK = re.compile(rb'\{"tfwatchd_recording":(\d{1,9}),')
+_GZIP = 31
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    tfwatchd_recording: int
+    version: str
+    name: str
+    follows: str  # the chunk whose last frame gave this state, if any
+    thresholds: Thresholds
+    state: State
+
+
+class Chunk:
+    def __init__(self, header: Header) -> None:
+        self.name = header.name
+        self._packer = zlib.compressobj(3, wbits=_GZIP, memLevel=6)
+        self._data = bytearray()
+        self.add(header)
+
+    def add(self, entry: Header | Frame) -> None:
+        self._data += self._packer.compress(codec.encode(entry).encode() + b"\n")
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self._data)
+
+    def so_far(self) -> bytes:
+        return bytes(self._data) + self._packer.copy().flush()
+
+
+def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
+    """Raises Unreadable at the first damage."""
+    try:
+        with gzip.GzipFile(fileobj=file) as lines:
+            for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE_BYTES), b"")):
+                mark = _MARK.match(line)
+                if mark and int(mark[1]) > FORMAT:
+                    raise TooNew(name, int(mark[1]), FORMAT)
+                if not mark and not number:
+                    raise gzip.BadGzipFile
+                yield codec.decode(Header, line) if mark else codec.decode(Frame, line)
+    except gzip.BadGzipFile:
+        raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
+    except (EOFError, zlib.error):
+        raise Unreadable(f"{name} is cut short or damaged") from None
+    except Unreadable as error:
+        raise (error if isinstance(error, TooNew) else Unreadable(f"{name} is damaged: {error}")) from None
+
+
+def gather(state_dir: str, names: Iterable[str]) -> Iterator[bytes]:
+    """The chunks that are still there and whole."""
+    for name in names:
+        path = os.path.join(state_dir, FOLDER, f"{os.path.basename(name)}.gz")
+        with contextlib.suppress(FileNotFoundError, zlib.error), open(path, "rb") as file:
+            zlib.decompress(data := file.read(), _GZIP)
+            yield data
+
+
+class Shelf:
+    def __init__(self, state_dir: str, capacity_bytes: float) -> None:
+        self.capacity_bytes = capacity_bytes
+        self._folder = os.path.join(state_dir, FOLDER)
+        self._sizes: dict[str, int] | None = None
+
+    def put(self, name: str, data: bytes) -> None:
+        """The oldest make room. Raises OSError."""
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        if self._sizes is None:
+            self._sizes = {each.path: each.stat().st_size for each in os.scandir(self._folder) if each.name != "draft"}
+        path, draft = os.path.join(self._folder, f"{name}.gz"), os.path.join(self._folder, "draft")
+        self._sizes[path] = len(data)
+        excess = sum(self._sizes.values()) - self.capacity_bytes
+        for oldest in sorted(self._sizes.keys() - {path}) if excess > 0 else ():
+            if excess > 0 and oldest.endswith(".gz"):
+                excess -= self._sizes.pop(oldest)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(oldest)
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)  # on a full disk, the database needs the room more
+            raise
+        os.replace(draft, path)
