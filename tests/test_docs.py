@@ -19,7 +19,7 @@ def test_every_metric_is_documented():
 
 
 def test_every_setting_is_documented():
-    assert first_column("settings.md") == set(settings.CHECKS)
+    assert first_column("settings.md") == set(settings.KEYS)
 
 
 def test_every_alert_and_cause_is_documented():

@@ -45,7 +45,8 @@ class Channel:
         self._thread.join(max(0, deadline - time.monotonic()))
 
     def _store(self, incident_id: str, delivery: Delivery | None) -> None:
-        self._keeper.put("outbox", f"{incident_id}/{self._key}", delivery and (self._key, codec.encode(delivery)))
+        row = (self._key, codec.encode(delivery)) if delivery else None
+        self._keeper.put("outbox", f"{incident_id}/{self._key}", row)
 
     def _serve(self) -> None:
         while batch := self._next():

@@ -28,8 +28,8 @@ def where(pid: int, seconds: float) -> str:
     except (subprocess.TimeoutExpired, ValueError) as error:
         raise OSError(type(error).__name__) from None
     # Without a pause it may not learn the names, but the interpreter lists its oldest thread last.
-    main = next((each for each in threads if each.get("thread_name") == "MainThread"), threads[-1] if threads else {})
-    frames = main.get("frames", [])
+    named = [each for each in threads if each.get("thread_name") == "MainThread"] or threads
+    frames = named[-1]["frames"] if named else []
     own = [frame for frame in frames if not _LIBRARY.search(frame["filename"])]
     places = [f"{frame['name']} ({frame['filename']}:{frame['line']})" for frame in (*frames[:1], *own[:2])]
     return clean(", called from ".join(dict.fromkeys(places)), MAX_LENGTH)

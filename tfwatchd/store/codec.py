@@ -42,7 +42,7 @@ encode: Callable[[Any], str] = json.JSONEncoder(default=_plain, separators=(",",
 
 def decode(kind: type[T], text: str | bytes) -> T:
     try:
-        return typing.cast(T, _decoder(kind)(json.loads(text)))
+        return typing.cast(T, _decoder(typing.cast(Any, kind))(json.loads(text)))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(f"it does not hold a {kind.__name__}: {str(error)[:100]}") from None
 

@@ -135,8 +135,10 @@ class Keeper:
         return fd
 
     def _read(self, connection: sqlite3.Connection) -> None:
+        boot_id, state = connection.execute("SELECT boot_id, body FROM state").fetchone() or ("", b"")
         self.kept = Kept(
-            *connection.execute("SELECT boot_id, body FROM state").fetchone() or (),
+            boot_id,
+            state,
             open_records=database.records(connection.execute("SELECT body FROM incidents WHERE is_open")),
             outbox=connection.execute("SELECT key, receiver, body FROM outbox").fetchall(),
         )
@@ -168,7 +170,7 @@ class Keeper:
                 self._connection.close()
                 self._connection = None
         else:
-            if self.problem and rows:
+            if self.problem:
                 log.info("state is kept in %s again", self.folder)
                 self.problem = ""
         return stored

@@ -1,0 +1,144 @@
+"""The recorder, the codec, and every format that was ever written. To add a format's files, run this file."""
+
+import gzip
+import io
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+
+from tests.lab import keep
+from tests.support.story import GIB, Story
+from tfwatchd.cli.main import main
+from tfwatchd.core import engine, restarts
+from tfwatchd.core.frame import Frame, Owner
+from tfwatchd.notify import notice
+from tfwatchd.notify.outbox import Delivery
+from tfwatchd.offline import replay
+from tfwatchd.store import codec, database, recordings
+from tfwatchd.store.keeper import Keeper
+from tfwatchd.store.recorder import Recorder
+
+FORMATS = Path(__file__).with_name("formats")
+
+
+class Recorded(Story):
+    def __init__(self, folder, capacity_bytes=GIB, **scene):
+        super().__init__(**scene)
+        self.keeper = Keeper(str(folder), capacity_bytes)
+        self.recorder = Recorder(self.keeper)
+
+    def _tick(self, scene):
+        before, told = self.state, len(self.told)
+        super()._tick(scene)
+        transitions = [each.incident for each in self.told[told:]]
+        self.recorder.add(before, self.snapshot.frame, self.thresholds, self.state, transitions, {})
+        self.keeper.settle()
+
+    def recording(self):
+        return b"".join(recordings.gather(self.keeper.folder, self.keeper.history(1)[0].chunks))
+
+    def replayed(self):
+        return list(replay.play(recordings.read(io.BytesIO(self.recording()), "it")))
+
+
+def test_a_recording_holds_ten_minutes_before_an_incident_and_replays_to_the_same_alerts(tmp_path):
+    story = Recorded(tmp_path, ranks=2, queue=0.9).trains(minutes=30).rests(minutes=3).trains(minutes=5)
+    played = story.replayed()
+    fired, resolved = (told.incident for told in story.told)
+    assert [each for _, transitions in played for each in transitions] == [fired, resolved]
+    assert 600 <= fired.started_wall_time - played[0][0].frame.wall_time <= 660
+    assert 0 <= played[-1][0].frame.wall_time - resolved.ended_wall_time <= 60
+
+
+def test_a_long_incident_keeps_its_beginning_and_its_end_within_the_cap(tmp_path):
+    story = Recorded(tmp_path, 400_000).trains(minutes=3).rests(minutes=90).trains(minutes=1)
+    played = story.replayed()
+    assert [each for _, transitions in played for each in transitions] == [told.incident for told in story.told]
+    assert len(story.recording()) < 100_000
+
+
+def test_the_oldest_recordings_make_room_and_a_quiet_day_stores_none(tmp_path):
+    story = Recorded(tmp_path, 200_000).trains(minutes=20)
+    assert not (tmp_path / "recordings").exists()
+    for _ in range(12):
+        story.trains(minutes=4, loss=float("nan")).trains(minutes=1)
+    assert 150_000 < sum(path.stat().st_size for path in (tmp_path / "recordings").iterdir()) <= 200_000
+    assert len(story.keeper.history(100)) == 12
+    assert story.replayed()
+
+
+@pytest.mark.parametrize("path", sorted(keep.KEPT.iterdir()), ids=lambda path: path.name.partition(".")[0])
+def test_real_frames_and_their_states_come_back_as_they_were(path):
+    state, thresholds = engine.State(), Story().thresholds
+    for frame in keep.load(path)[1]:
+        assert codec.decode(Frame, codec.encode(frame)) == frame
+        state = engine.step(state, frame, thresholds)[0]
+    assert codec.decode(engine.State, codec.encode(state)) == state
+
+
+def test_jobs_that_the_sources_find_late_after_a_restart_keep_their_alerts():
+    story = Story().trains(minutes=2).rests(minutes=1)
+    story.state = restarts.resume(story.state, [], story.now, lambda _: True, lambda _: True)
+    story.rests(seconds=30, linked=False, logs=False).rests(seconds=9, logs=False).rests(minutes=2)
+    assert len(story.told) == 1
+    story.state = restarts.resume(story.state, [], story.now, lambda _: True, lambda _: True)
+    assert len(story.rests(minutes=2, linked=False, logs=False).told) == 2
+
+
+def test_a_reboot_resolves_what_was_open():
+    story = Story().trains(minutes=2).rests(minutes=1)
+    story.state = restarts.after_a_reboot(story.state)
+    assert [status for status, *_ in story.rests(seconds=3, linked=False).alerts] == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize("version", range(1, len(database.MIGRATIONS) + 1))
+def test_a_state_directory_of_each_format_opens_whole(tmp_path, version):
+    shutil.copytree(FORMATS / f"state-{version}", tmp_path / "state")
+    keeper = Keeper(str(tmp_path / "state"), GIB)
+    state = codec.decode(engine.State, zlib.decompress(keeper.kept.state))
+    assert state.runs["/runs/resnet"].baseline.steps_per_second == pytest.approx(6)
+    assert [each[:3] for each in state.lost_gpu_seconds][-1] == ("TrainingStalled", "deadlock", "ada")
+    assert [each.incident for each in keeper.kept.open_records] == list(state.incidents.values())
+    assert [codec.decode(Delivery, body).notice.labels["user"] for *_, body in keeper.kept.outbox] == ["ada"]
+    assert [each.incident.finding.cause for each in keeper.history(9)] == ["deadlock", "swapping"]
+
+
+@pytest.mark.parametrize("version", range(1, recordings.FORMAT + 1))
+def test_a_recording_of_each_format_replays(capsys, version):
+    assert main(["replay", str(FORMATS / f"recording-{version}.gz"), "--json"]) == 0
+    assert [each["cause"] for each in json.loads(capsys.readouterr().out)["incidents"]] == ["deadlock", "swapping"]
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (lambda data: data[:-500], "is cut short or damaged; only the frames before that were played"),
+        (lambda data: b"", "holds no frames"),
+        (lambda data: b"\x89PNG", "is no recording"),
+        (lambda data: gzip.compress(b"{}\n"), "is no recording"),
+        (
+            lambda data: gzip.compress(b'{"tfwatchd_recording":2,"new":1}\n'),
+            "has format 2, and this release reads up to 1",
+        ),
+        (lambda data: data + gzip.compress(b'{"wall_time":"noon"}\n'), "expected float, not str"),
+    ],
+)
+def test_a_bad_recording_gets_one_clear_line(tmp_path, capsys, change, says):
+    (tmp_path / "file").write_bytes(change((FORMATS / "recording-1.gz").read_bytes()))
+    assert main(["replay", str(tmp_path / "file")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert says in line
+
+
+if __name__ == "__main__":
+    folder = FORMATS / f"state-{len(database.MIGRATIONS)}"
+    assert not folder.exists(), "a format's files are written once"
+    story = Recorded(folder, ranks=2, queue=0.9, save_every=300, job_fields=(("owner", Owner("ada", "77")),))
+    story.trains(minutes=1).crawls(0.2, 1, faults=200, swap_in=GIB, swapped=GIB).trains(minutes=1).rests(seconds=36)
+    story.keeper.put("outbox", "1", ("chat", codec.encode(Delivery(notice.of(story.told[-1].incident, "")))))
+    story.keeper.settle()
+    (FORMATS / f"recording-{recordings.FORMAT}.gz").write_bytes(story.recording())
+    shutil.rmtree(folder / "recordings")
