@@ -70,6 +70,6 @@ def test_a_bad_url_is_refused_without_being_quoted(tmp_path, url):
 
 
 def test_an_unknown_variable_is_an_error_unless_kubernetes_set_it(tmp_path):
-    assert load(tmp_path, "", {"TFWATCHD_PORT_9606_TCP": "x", "TFWATCHD_SERVICE_HOST": "x"}) == settings.Settings()
+    assert load(tmp_path, "", {"TFWATCHD_PORT_9606_TCP": "x", "TFWATCHD_SERVICE_HOST": "x"}) == load(tmp_path, "", {})
     with pytest.raises(BadSettings, match="did you mean 'TFWATCHD_WEBHOOK'"):
         load(tmp_path, "", {"TFWATCHD_WEBHOOKS": "x"})

@@ -29,6 +29,8 @@ echo '{SETTINGS}' > /etc/slurm/slurm.conf
 printf 'CgroupPlugin=cgroup/v2\\nIgnoreSystemd=yes\\n' > /etc/slurm/cgroup.conf
 mkdir -p /sys/fs/cgroup/system.slice
 for folder in . system.slice; do echo +cpu +cpuset +memory > /sys/fs/cgroup/$folder/cgroup.subtree_control; done
+# Slurm resolves no address on a host that has only 127.0.0.1.
+ip address add 192.0.2.1/32 dev lo
 echo '127.0.0.1 localhost guest' > /etc/hosts
 head -c 128 /dev/urandom > /etc/munge/munge.key
 chmod 600 /etc/munge/munge.key

@@ -100,16 +100,16 @@ def test_a_state_directory_of_each_format_opens_whole(tmp_path, version):
     keeper = Keeper(str(tmp_path / "state"), GIB)
     state = codec.decode(engine.State, zlib.decompress(keeper.kept.state))
     assert state.runs["/runs/resnet"].baseline.steps_per_second == pytest.approx(6)
-    assert [each[:3] for each in state.lost_gpu_seconds][-1] == ("TrainingStalled", "deadlock", "ada")
+    assert [each[:3] for each in state.lost_gpu_seconds][-1] == ("TrainingStalled", "empty_queue", "ada")
     assert [each.incident for each in keeper.kept.open_records] == list(state.incidents.values())
     assert [codec.decode(Delivery, body).notice.labels["user"] for *_, body in keeper.kept.outbox] == ["ada"]
-    assert [each.incident.finding.cause for each in keeper.history(9)] == ["deadlock", "swapping"]
+    assert [each.incident.finding.cause for each in keeper.history(9)] == ["empty_queue", "swapping"]
 
 
 @pytest.mark.parametrize("version", range(1, recordings.FORMAT + 1))
 def test_a_recording_of_each_format_replays(capsys, version):
     assert main(["replay", str(FORMATS / f"recording-{version}.gz"), "--json"]) == 0
-    assert [each["cause"] for each in json.loads(capsys.readouterr().out)["incidents"]] == ["deadlock", "swapping"]
+    assert [each["cause"] for each in json.loads(capsys.readouterr().out)["incidents"]] == ["empty_queue", "swapping"]
 
 
 @pytest.mark.parametrize(

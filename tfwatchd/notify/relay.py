@@ -71,5 +71,5 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     told = _ask(receiver.url, receiver.timeout_seconds, title=title, body=body, level=level)
     if "reply" in told and not (answer := post.judge(*told["reply"])).delivered:
         return answer
-    text = answer.text if "reply" in told and told["sent"] else told.get("said") or "sent"
+    text = answer.text if "reply" in told and told["sent"] else told.get("failure") or told.get("said") or "sent"
     return Answer(text, told.get("sent", False), retry=not told.get("unknown"))

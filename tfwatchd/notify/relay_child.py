@@ -15,7 +15,13 @@ def main() -> None:
 
     # Apprise says only yes or no, and says yes to DingTalk's and WeCom's errors.
     def send_and_listen(session: requests.Session, prepared: Any, **options: Any) -> requests.Response:
-        reply = send(session, prepared, **options | {"timeout": request["seconds"]})
+        if request["url"].startswith("dingtalk:"):
+            prepared.url = prepared.url.replace("%25", "%")  # Apprise encodes the signature twice
+        try:
+            reply = send(session, prepared, **options | {"timeout": request["seconds"]})
+        except requests.RequestException as error:
+            told["failure"] = str(getattr(error.args[0], "reason", None) or type(error).__name__)
+            raise
         told["reply"] = [reply.status_code, reply.headers.get("Retry-After", ""), reply.text[:1000]]
         return reply
 
