@@ -73,3 +73,49 @@ def test_an_unknown_variable_is_an_error_unless_kubernetes_set_it(tmp_path):
     assert load(tmp_path, "", {"TFWATCHD_PORT_9606_TCP": "x", "TFWATCHD_SERVICE_HOST": "x"}) == load(tmp_path, "", {})
     with pytest.raises(BadSettings, match="did you mean 'TFWATCHD_WEBHOOK'"):
         load(tmp_path, "", {"TFWATCHD_WEBHOOKS": "x"})
+
+
+def test_secrets_come_from_files_variables_and_credentials_and_are_never_shown(tmp_path):
+    for name in ("beside", "given"):
+        (tmp_path / name).write_text(f"https://hooks.slack.com/services/s3cret-{name}\n")
+    text = """
+        webhook = [{ file = "beside" }, { credential = "given" }]
+        [[receivers]]
+        kind = "pagerduty"
+        token = { env = "KEY" }
+    """
+    found = load(tmp_path, text, {"CREDENTIALS_DIRECTORY": str(tmp_path), "KEY": "s3cret-key"})
+    assert [(each.name, each.token or each.url.rpartition("/")[2]) for each in found.receivers] == [
+        ("slack", "s3cret-beside"),
+        ("slack-2", "s3cret-given"),
+        ("pagerduty", "s3cret-key"),
+    ]
+    assert "s3cret" not in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[receivers]\nurl = "http://a"', "write [[receivers]] above each"),
+        ('[[receivers]]\nname = "a"', "number 1: expected either a url or a command"),
+        (
+            '[[receivers]]\nurl = "http://a"\nseverity = "critical"',
+            "unknown key 'severity'; did you mean 'severities'?",
+        ),
+        ('[[receivers]]\nurl = "http://a"\nalerts = ["Stalled"]', "did you mean 'TrainingStalled'?"),
+        ('[[receivers]]\nurl = "http://a"\nkind = "slak"', "did you mean 'slack'?"),
+        ('[[receivers]]\nurl = { file = "nowhere" }', "nowhere: No such file"),
+        ('[[receivers]]\nurl = { env = "UNSET" }', "the variable UNSET is not set"),
+        ('[[receivers]]\ncommand = "scancel 1"', "expected a program and its arguments"),
+        ('[[receivers]]\ncommand = ["/no/such"]', "there is no program '/no/such'"),
+        ('[[receivers]]\nurl = "http://a"\nname = "x"\n[[receivers]]\nurl = "http://b"\nname = "x"', "'x' is taken"),
+        ('webhook = "https://events.pagerduty.com/v2/enqueue"', "PagerDuty needs its integration key"),
+        ("[[silences]]", "an empty one would silence everything"),
+        ('[[silences]]\nruns = "scratch"', "can match no run"),
+        ('[[silences]]\nruns = "*"\nuntil = "monday"', "expected a date or a time without quotes"),
+    ],
+)
+def test_a_mistake_in_a_receiver_or_a_silence_is_named(tmp_path, text, message):
+    with pytest.raises(BadSettings) as raised:
+        load(tmp_path, text)
+    assert message in str(raised.value)
