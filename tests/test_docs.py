@@ -4,7 +4,8 @@ import re
 
 from tests.support.rig import REPOSITORY
 from tfwatchd.core.incidents import Alert
-from tfwatchd.daemon import settings
+from tfwatchd.daemon import receivers, settings
+from tfwatchd.notify.kinds import KINDS
 from tfwatchd.views.catalog import HELP
 
 
@@ -24,4 +25,8 @@ def test_every_setting_is_documented():
 
 def test_every_alert_and_cause_is_documented():
     causes = {path.stem for path in (REPOSITORY / "tfwatchd/core/causes").glob("[a-z]*.py")}
-    assert first_column("alerts.md") == {*Alert, *causes, "status", "labels", "annotations"}
+    assert first_column("alerts.md") == {*Alert, *causes}
+
+
+def test_every_kind_of_receiver_and_each_of_its_keys_is_documented():
+    assert first_column("receivers.md") >= {*KINDS, *receivers.RECEIVER_KEYS, *receivers.SILENCE_KEYS}

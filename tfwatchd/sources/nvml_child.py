@@ -116,6 +116,7 @@ def _address(handle: Any) -> int | None:
 def main() -> None:
     # Inside a call that hangs we would never see our input close.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # the daemon died before that took hold
     try:
         driver = _Driver()
         for line in sys.stdin:
