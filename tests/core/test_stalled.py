@@ -206,3 +206,9 @@ def test_a_polling_hang_in_a_lone_thread_is_found_as_soon_as_a_crawl_would_have_
     story.trains(minutes=1).mark().rests(minutes=2, main_cores=0.004, main_wait=Wait.TIMER)
     assert story.alerts == once("TrainingStalled", "deadlock")[:1]
     assert story.told[0].seconds <= 45
+
+
+def test_a_hang_whose_polling_passed_for_slow_steps_becomes_a_stall():
+    story = Story(gpu=None, main_cores=0.1, compute_cores=0, loader_cores=0, background_cores=0, flush_every=2)
+    story.trains(minutes=1).rests(minutes=10, main_cores=0.002)
+    assert story.alerts == [*once("InputStarved"), ("firing", "TrainingStalled", "deadlock")]

@@ -237,7 +237,8 @@ def start_under_slurm(stage, script, *flags, **plan):
 def slurm_job_hangs(stage):
     start_under_slurm(stage, 'srun "$@"')
     stage.expects(slurm_job="1", user="ada")
-    stage.plants(step="hang")
+    # Not "hang", whose look at the plan costs so much in the guest that it passes for a slow step.
+    stage.fault(lambda: stage.job.do(step="block"), mend=lambda: stage.shell("scancel 1"))
 
 
 @scenario(cores=0.5, disks=())

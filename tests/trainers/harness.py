@@ -5,7 +5,7 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
   log_every      steps between summaries
   loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; "hang" blocks until the plan changes
   step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "poll", "spin" (a
-                 collective that never ends), "evaluate", "compile" or "save"; or "breakpoint" or "input"
+                 collective that never ends), "evaluate", "compile" or "save"; or "breakpoint", "input" or "block"
   data_set_mib   a data set held in memory, of which each batch takes `records` at random, and each step
                  `step_records`
   data_file      or one on disk; with `uncached`, read as a first pass would
@@ -175,6 +175,8 @@ class Steps:
                 burn(0.002)
                 with self.gpu.busy(effort=0.7):
                     wait(now["step_seconds"] / 3)
+        elif pause == "block":
+            signal.pause()
         elif pause == "breakpoint":
             breakpoint()
         elif pause == "input":

@@ -28,7 +28,7 @@ def detect(case: Case, log_is_dead: bool, is_starved: bool) -> Finding | None:
     job = case.job
     if job is None:
         return None
-    if _is_quiet(case, job) or (not is_starved and _polls(case, job)):
+    if _is_quiet(case, job) or _polls(case, job, is_starved):
         how = f"at rest for {duration(job.idle_seconds)}"
     elif _spins(case, job):
         how = f"spinning for {duration(job.spin.seconds)}"
@@ -90,18 +90,24 @@ def _hung_before_we_came(case: Case, job: Job) -> bool:
     return silence >= max(BUFFERED_SECONDS, BUFFERED_GAPS * lead.gap_seconds, OVERDUE_GAPS * pace.longest_gap_seconds)
 
 
-def _polls(case: Case, job: Job) -> bool:
-    """Calm, but ticking. In a job that is known to be starved, the ticks are steps."""
+def _polls(case: Case, job: Job, is_starved: bool) -> bool:
+    """Calm, but ticking. In a job that is taken for starved the ticks are steps, until the log says otherwise."""
     stall_seconds, usual = case.thresholds.stall_seconds, case.run.baseline.level
     if usual is None or not case.run.readable or job.calm.seconds < stall_seconds or case.now is None:
         return False
     flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf if case.run.path else 0)
     patience = CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds
-    if rest.dozes(case.now, usual) and (share := known(ratio(case.now.main_cpu_cores, usual.main_cpu_cores))):
+    crawl_seconds = math.inf
+    telling = rest.main_is_witness(usual) or rest.dozes(case.now, usual)
+    if telling and (share := known(ratio(case.now.main_cpu_cores, usual.main_cpu_cores))):
         # If its ticks were steps, the log would have come this much later than usual. Part of each wait was our own.
         lead = case.run.progress.lead
         held_seconds = max(flush_seconds - job.tick_seconds, lead.gap_seconds if lead else math.inf)
-        patience = min(patience, max(stall_seconds, 1.5 * held_seconds / share))
+        crawl_seconds = held_seconds / share
+    if is_starved:
+        patience = max(HABIT_FACTOR * stall_seconds, OVERDUE_GAPS * crawl_seconds)
+    else:
+        patience = min(patience, max(stall_seconds, 1.5 * crawl_seconds))
     return job.calm.seconds >= max(job.calm.patience(patience), OVERDUE_GAPS * flush_seconds)
 
 
