@@ -1,6 +1,7 @@
 """All that follows from a tick, off the loop: it is recorded and stored, and its alerts go to their receivers."""
 
 import logging
+import os
 import queue
 import threading
 import time
@@ -51,6 +52,8 @@ def resume(state: State, still_open: list[Incident], settings: Settings) -> Stat
 
 class Journal:
     def __init__(self, settings: Settings, url: str) -> None:
+        if os.path.exists(settings.state_dir) and not os.path.isdir(settings.state_dir):
+            raise BadSettings(f"cannot keep state in {settings.state_dir}: it is not a directory")
         try:
             self.keeper = Keeper(settings.state_dir, settings.recordings_bytes)
         except InUse:
@@ -58,8 +61,6 @@ class Journal:
             raise Failed(f"another tfwatchd uses the state directory {settings.state_dir}; {remedy}") from None
         except TooNew as error:
             raise Failed(f"{error}, or pass another --state-dir") from None
-        if isinstance(self.keeper.error, FileExistsError | NotADirectoryError):
-            raise BadSettings(f"cannot keep state in {settings.state_dir}: it is not a directory")
         self._url, self._settings = url, settings
         self._recorder, self._router = Recorder(self.keeper), Router(self.keeper)
         self._details, self._heartbeat = Details(), Heartbeat()

@@ -41,7 +41,6 @@ class Keeper:
     def __init__(self, folder: str, recordings_bytes: float) -> None:
         """Raises InUse and TooNew. With any other failure it works from memory, and `problem` says why."""
         self.folder, self.problem, self.kept = folder, "", Kept()
-        self.error: Exception | None = None
         self.shelf = Shelf(folder, recordings_bytes)
         self._lock_fd: int | None = None
         self._connection: sqlite3.Connection | None = None
@@ -180,4 +179,4 @@ class Keeper:
         if not self.problem:
             lost = "alerts still go out, but a restart would forget them, and nothing is recorded"
             log.warning("cannot keep state in %s: %s; %s", self.folder, reason, lost)
-        self.error, self.problem = error, f"cannot keep state in {self.folder}: {reason}"
+        self.problem = f"cannot keep state in {self.folder}: {reason}"
