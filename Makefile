@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 
-.PHONY: demo test lint bench lab test-guest lock tools guest-tools
+.PHONY: demo test lint bench bench-fleet lab test-guest deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -21,11 +21,17 @@ lint: .venv/dev
 bench: .venv/dev tools
 	$(BIN)/python -m tests.bench.footprint
 
+bench-fleet: .venv/dev tools
+	$(BIN)/python -m tests.bench.fleet
+
+deploy: .venv/dev
+	$(BIN)/python -m deploy.build
+
 lab: .venv/dev tools guest-tools build/tf1/ready
 	$(BIN)/python -m tests.lab $(ARGS)
 
 test-guest: .venv/dev guest-tools
-	$(BIN)/pytest tests/guest $(ARGS)
+	$(BIN)/pytest -n 2 tests/guest $(ARGS)
 
 lock:
 	rm -rf build/lock

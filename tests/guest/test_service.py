@@ -1,43 +1,106 @@
-"""The unit under real systemd, in the guest."""
+"""The units under real systemd, in the guest, installed as the README says."""
 
+import re
+import subprocess
 import sys
 
-from tests.lab import guest
-from tests.support.rig import REPOSITORY, TFWATCHD
+import pytest
 
-# The checkout's Python may be under /root, which the job's user and the service's must be able to enter.
-SCRIPT = f"""
+from tests.lab import guest
+from tests.support.rig import REPOSITORY
+
+WHEELS = guest.CACHE.with_name("wheels")
+PREAMBLE = f"""
+set -x
 chmod 755 /root
-useradd --system tfwatchd
 useradd --create-home ada
 chmod 700 /home/ada
-mkdir -p /opt/tfwatchd/bin /etc/tfwatchd
-ln -s {TFWATCHD} /opt/tfwatchd/bin/
-printf 'logdirs = ["/home"]\\n' > /etc/tfwatchd/tfwatchd.toml
-cp {REPOSITORY}/systemd/tfwatchd.service /etc/systemd/system/
-systemd-analyze verify tfwatchd.service
-systemctl daemon-reload
-systemctl start tfwatchd
-systemctl is-active tfwatchd
-
+cd {REPOSITORY}
+# The guest has no network, and compiling takes it minutes.
+export PIP_NO_INDEX=1 PIP_FIND_LINKS={WHEELS} PIP_CONFIG_FILE=/dev/null PIP_COMPILE=0 PYTHON={sys._base_executable}
+as_ada() {{ setpriv --reuid=ada --regid=ada --clear-groups env HOME=/home/ada XDG_RUNTIME_DIR=/run/user/$(id -u ada) "$@"; }}
+plan() {{ echo "{{\\"logdir\\": \\"$2\\", \\"step_seconds\\": 0.2$3}}" > /run/next; mv /run/next /run/$1; }}
+train() {{ as_ada {sys.executable} -B tests/trainers/bare_loop.py /run/$1; }}
 wait_for() {{
-    for _ in $(seq 120); do journalctl -u tfwatchd | grep -q "$1" && return; sleep 2; done
-    journalctl -u tfwatchd; exit 1
+    set +x
+    for _ in $(seq 100); do journalctl -t tfwatchd -t systemd -o cat | grep -q "$1" && set -x && return; sleep 3; done
+    journalctl -t tfwatchd -t systemd -n 60; exit 1
 }}
-echo '{{"logdir": "/home/ada/run"}}' > /run/plan
-setpriv --reuid=ada --regid=ada --clear-groups {sys.executable} {REPOSITORY}/tests/trainers/bare_loop.py /run/plan &
-wait_for 'is written by process'
-sleep 10
-echo '{{"logdir": "/home/ada/run", "step": "crash"}}' > /run/next && mv /run/next /run/plan
-wait_for TrainingDied
-systemctl stop tfwatchd
-systemctl show -p Result tfwatchd
-journalctl -u tfwatchd -p warning -o cat
+"""
+SYSTEM = """
+mkswap -q /dev/vda; swapon /dev/vda
+systemd/install
+systemd-analyze verify tfwatchd.service
+systemd-analyze security tfwatchd | tail -1
+
+plan home /home/ada/run; train home &
+plan tmp /tmp/run ', "data_set_mib": 400, "records": 400'; train tmp &
+wait_for '/home/ada/run is written by'
+wait_for '/tmp/run is written by'
+sleep 20
+plan home /home/ada/run ', "step": "crash"'
+wait_for 'TrainingDied: /home/ada/run crashed'
+
+# Memory that cannot be swapped leaves the job too little of the whole host's.
+mkdir /mnt/pinned; mount -t ramfs ramfs /mnt/pinned
+head -c $(awk '/MemAvailable/ {print $2 + 130000 "K"}' /proc/meminfo) /dev/zero > /mnt/pinned/ballast &
+wait_for '/tmp/run .* because it is swapping'
+grep VmSwap /proc/$(systemctl show -P MainPID tfwatchd)/status
+pkill -u ada; wait; umount /mnt/pinned
+
+echo 'log_level = "debug"' >> /etc/tfwatchd/tfwatchd.toml
+systemctl reload tfwatchd
+wait_for 'the settings are reloaded'
+kill -STOP $(systemctl show -P MainPID tfwatchd)
+wait_for 'Watchdog timeout'
+until [ "$(systemctl show -P NRestarts tfwatchd) $(systemctl is-active tfwatchd)" = "1 active" ]; do sleep 3; done
+
+systemd-run --scope --unit=docker-1234 sleep 1d &
+touch /dev/nvidiactl
+echo '# an earlier release' >> /etc/systemd/system/tfwatchd.service
+systemd/install
+systemctl stop docker-1234.scope
+echo releases: $(ls /opt/tfwatchd | grep -c release)
+tfwatchd incidents
+
+systemd/install --remove --purge
+echo left: $(ls -d /opt/tfwatchd /etc/tfwatchd /var/lib/tfwatchd /usr/local/bin/tfwatchd 2>/dev/null) \\
+    $(find /etc/systemd -name 'tfwatchd*') $(getent passwd tfwatchd) $(pgrep -f 'bin/tfwatchd') end
+"""
+USER = """
+install -d -o ada -m 700 /run/user/$(id -u ada)
+mkdir -p /run/systemd/system/user@.service.d
+printf '[Service]\\nPAMName=\\nEnvironment=XDG_RUNTIME_DIR=/run/user/%%i\\n' > /run/systemd/system/user@.service.d/a.conf
+systemctl start user@$(id -u ada)
+as_ada systemd/install --user
+plan home /home/ada/run; train home &
+wait_for '/home/ada/run is written by'
+sleep 30
+plan home /home/ada/run ', "step": "block"'
+wait_for 'TrainingStalled: /home/ada/run'
+as_ada systemd/install --user --remove --purge
+echo left: $(find /home/ada -name 'tfwatchd*') $(pgrep -f 'bin/tfwatchd') end
 """
 
 
-def test_the_service_becomes_ready_sees_another_users_job_crash_and_stops_cleanly(tmp_path):
-    status, output = guest.run(SCRIPT, tmp_path, systemd=True)
+@pytest.fixture(scope="module", autouse=True)
+def wheels():
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", WHEELS, "hatchling", REPOSITORY]
+    subprocess.run(download, check=True)
+
+
+def test_the_system_service_from_its_install_to_its_removal(tmp_path):
+    status, output = guest.run(PREAMBLE + SYSTEM, tmp_path, disk_iops=(200,), systemd=True, seconds=2400)
     assert status == 0, output
-    assert "TrainingDied: /home/ada/run crashed. Evidence: process" in output
-    assert "Result=success" in output
+    assert float(re.search(r"exposure level for tfwatchd.service: ([\d.]+)", output)[1]) < 4
+    assert re.search(r"^VmSwap:\s+0 kB", output, re.MULTILINE)
+    assert "could take the GPUs from these containers:\ndocker-1234.scope" in output
+    assert "\nreleases: 1\n" in output
+    assert re.search(r"TrainingDied +crashed +/home/ada/run", output)
+    assert "\nleft: end\n" in output
+
+
+def test_the_user_service_from_its_install_to_its_removal(tmp_path):
+    status, output = guest.run(PREAMBLE + USER, tmp_path, systemd=True, seconds=2400)
+    assert status == 0, output
+    assert "\nleft: end\n" in output

@@ -3,9 +3,9 @@
 Only rank 0 logs. A rank's stand-in GPU spins while it waits for the others, as a real one does under NCCL.
 """
 
-import itertools
 import os
 import sys
+import time
 
 import harness
 import torch
@@ -32,7 +32,9 @@ def train(rank=None):
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
     loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=harness.plan().get("workers", 0))
     writer = SummaryWriter(steps.logdir) if torch.distributed.get_rank() == 0 else None
-    for step, batch in zip(itertools.count(), loader):
+    asked = time.monotonic()
+    for step, batch in enumerate(loader):
+        data_seconds = time.monotonic() - asked
         loss = torch.nn.functional.mse_loss(model(batch), batch)
         if step == harness.plan().get("crash_at"):
             raise RuntimeError("a planted crash")
@@ -42,6 +44,9 @@ def train(rank=None):
             loss.backward()
         if writer and step % steps.log_every == 0:
             writer.add_scalar("train/loss", loss.item(), step)
+            if harness.plan().get("data_time"):
+                writer.add_scalar("data_time", data_seconds, step)
+        asked = time.monotonic()
 
 
 if __name__ == "__main__":

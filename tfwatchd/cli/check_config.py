@@ -5,11 +5,13 @@ from argparse import Namespace
 
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import settings
+from tfwatchd.daemon.access import Access
 
 
 def main(options: Namespace) -> None:
     loaded = settings.load(options.config, os.environ, {})
     settings.check_logdirs(loaded.logdirs)
+    Access(loaded)
     print("The settings are valid.")
     print(f"logdirs: {', '.join(map(clean, loaded.logdirs)) or 'none'}")
     print(f"listen: {loaded.listen}")

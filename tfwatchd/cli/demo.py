@@ -60,7 +60,7 @@ class _Demo:
         }
 
     def play(self) -> None:
-        self._say(f"Starting a TensorFlow job, and tfwatchd beside it on {self._address.url()}.")
+        self._say(f"Starting a TensorFlow job, and tfwatchd beside it on http://{self._address}.")
         self._say("The daemon's waiting times are halved for this demo, which takes about a minute and a half.")
         while not self._is_training():
             self._pause(0.5, "the job's first steps")
@@ -84,12 +84,12 @@ class _Demo:
 
     def _is_training(self) -> bool:
         with suppress(Failed):
-            return any(run["step"] for run in status.fetch(self._address)["runs"])
+            return any(run["step"] for run in status.fetch(Settings(listen=self._address))["runs"])
         return False
 
     def _show_status(self) -> None:
         self._say("tfwatchd status:")
-        print("\n" + textwrap.indent(terminal.render(status.fetch(self._address)), "    "), flush=True)
+        print("\n" + textwrap.indent(terminal.render(status.fetch(Settings(listen=self._address))), "    "), flush=True)
 
     def _pause(self, seconds: float, awaited: str) -> None:
         for log, child in self._children.items():

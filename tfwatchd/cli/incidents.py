@@ -20,7 +20,7 @@ LISTED = 50
 def main(options: Namespace) -> None:
     if options.export and not options.id:
         raise BadSettings("--export needs the ID of an incident; tfwatchd incidents lists them")
-    folder = settings.load(options.config, os.environ, vars(options), with_receivers=False).state_dir
+    folder = settings.load(options.config, os.environ, vars(options), secrets=()).state_dir
     if (
         folder == settings.default_state_dir(os.environ)
         and not os.path.isdir(folder)

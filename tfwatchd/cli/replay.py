@@ -14,7 +14,7 @@ from tfwatchd.views import incidents, status, terminal
 
 
 def main(options: Namespace) -> None:
-    other = settings.load(options.config, os.environ, {}, with_receivers=False).thresholds if options.config else None
+    other = settings.load(options.config, os.environ, {}, secrets=()).thresholds if options.config else None
     found: dict[str, Incident] = {}
     times, damage = [], None
     try:

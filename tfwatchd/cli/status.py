@@ -3,22 +3,40 @@
 import http.client
 import json
 import os
+import ssl
 from argparse import Namespace
 from typing import Any
 
-from tfwatchd.daemon import settings
+from tfwatchd.daemon import access, settings
 from tfwatchd.daemon.errors import Failed
-from tfwatchd.daemon.values import Address
+from tfwatchd.daemon.settings import Settings
 from tfwatchd.views import terminal
 
 TIMEOUT_SECONDS = 5
 
 
-def fetch(address: Address) -> Any:
-    connection = http.client.HTTPConnection(address.url().removeprefix("http://"), timeout=TIMEOUT_SECONDS)
+def _connect(loaded: Settings) -> http.client.HTTPConnection:
+    host, port = loaded.listen.reachable()
+    if not loaded.tls_cert:
+        return http.client.HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
+    # The daemon's own certificate is trusted, and no other. It need not name localhost.
     try:
-        connection.request("GET", "/api/v1/status")
+        context = ssl.create_default_context(cafile=loaded.tls_cert)
+    except OSError as error:
+        raise Failed(f"cannot read {loaded.tls_cert}: {error.strerror}") from None
+    context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    return http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=context)
+
+
+def fetch(loaded: Settings) -> Any:
+    address, connection = loaded.listen, _connect(loaded)
+    try:
+        allowed = access.authorizations(loaded)
+        headers = {"Authorization": allowed[0]} if allowed else {}
+        connection.request("GET", "/api/v1/status", headers=headers)
         reply = connection.getresponse()
+        if reply.status == http.HTTPStatus.UNAUTHORIZED:
+            raise Failed(f"the daemon on {address} wants credentials; pass the --config that it runs with")
         if reply.status == http.HTTPStatus.SERVICE_UNAVAILABLE:
             raise Failed(f"the daemon on {address} is still starting; try again in a moment")
         status = json.load(reply)
@@ -26,7 +44,9 @@ def fetch(address: Address) -> Any:
             raise ValueError
     except OSError as error:
         reason = error.strerror or "timed out"
-        raise Failed(f"no daemon answers on {address} ({reason}); start tfwatchd run, or pass --listen") from None
+        raise Failed(
+            f"no daemon answers on {address} ({reason}); start tfwatchd run, or pass its --listen or --config"
+        ) from None
     except (ValueError, http.client.HTTPException):
         raise Failed(f"what answers on {address} is not tfwatchd; pass --listen") from None
     finally:
@@ -35,5 +55,5 @@ def fetch(address: Address) -> Any:
 
 
 def main(options: Namespace) -> None:
-    status = fetch(settings.load(options.config, os.environ, vars(options), with_receivers=False).listen)
+    status = fetch(settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS))
     print(json.dumps(status, indent=2) + "\n" if options.json else terminal.render(status), end="")

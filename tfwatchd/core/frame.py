@@ -214,6 +214,7 @@ class JobReading:
     granted_gpus: tuple[str, ...] = ()  # by its scheduler, as indexes or UUIDs
     scheduled: bool = False  # by something that ends jobs with SIGKILL in the ordinary course
     asked_to_stop: bool = False  # its parent has just been ended by SIGTERM or SIGINT
+    group_ratio: float = 1  # the share of its ranks that are on this host
 
 
 @dataclass(frozen=True, slots=True)

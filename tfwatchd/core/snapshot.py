@@ -8,6 +8,7 @@ from tfwatchd.core import inputs, waiting
 from tfwatchd.core.activity import Activity, gpus_of
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.case import Case
+from tfwatchd.core.causes import collective_hang
 from tfwatchd.core.frame import Frame, JobReading, Role
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.jobs import Job
@@ -61,6 +62,8 @@ class JobView:
     gpus: tuple[int, ...]
     state: RunState | None  # None if it is not judged
     waits_for: str
+    waiting_since_wall_time: float | None  # only for a job that spans hosts, and rests with no other excuse
+    in_collective: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +136,12 @@ def _job_view(case: Case, job: Job, states: Mapping[str, RunState]) -> JobView:
         waits_for = excuse.waits_for if excuse and rests else ""
         state = RunState.WAITING if waits_for else RunState.RUNNING
     gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame.gpus))
-    return JobView(job.run, job.reading, job.samples[-1] if job.samples else None, gpus, state, waits_for)
+    since, in_collective = None, False
+    if waits_for == waiting.OTHER_HOSTS or (state is RunState.STALLED and job.reading.owner.group and job.idle_seconds):
+        since = case.frame.wall_time - job.idle_seconds
+        in_collective = case.awaited_rank is None and collective_hang.explain(case) is not None
+    latest = job.samples[-1] if job.samples else None
+    return JobView(job.run, job.reading, latest, gpus, state, waits_for, since, in_collective)
 
 
 def _is_past_trial(run: Run, speaking: Run | None) -> bool:

@@ -11,6 +11,7 @@ from tfwatchd.core.frame import Awaited, JobReading, Purpose, Wait
 from tfwatchd.core.jobs import Job
 from tfwatchd.core.runs import Run
 
+OTHER_HOSTS = "other hosts"
 _EVALUATION_FOLDER = re.compile(r"/(eval(uation|uator)?([-_]\w+)?|validation)/[^/]*$")
 
 
@@ -34,7 +35,7 @@ def excuse(case: Case) -> Excuse | None:
         return Excuse("rollouts", seconds)
     if job.peer:
         return Excuse(f"{job.peer.program} (pid {job.peer.pid}), which is busy", seconds)
-    return Excuse("other hosts", seconds) if reading.owner.group else None
+    return Excuse(OTHER_HOSTS, seconds) if reading.owner.group else None
 
 
 def is_interactive(reading: JobReading) -> bool:

@@ -111,10 +111,10 @@ class Journal:
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
         details = self._details.gather(snapshot.frame, transitions, settings)
-        ended = [notice.of(each, self._url) for each in transitions if each.status == "resolved"]
+        url = settings.external_url or self._url
+        ended = [notice.of(each, url) for each in transitions if each.status == "resolved"]
         firing = [
-            notice.of(each, self._url, details.get(each.id) or self._recorder.detail_of(each))
-            for each in snapshot.incidents
+            notice.of(each, url, details.get(each.id) or self._recorder.detail_of(each)) for each in snapshot.incidents
         ]
         unsure = {each.id for each in snapshot.incidents if each.finding.subject in after.awaited}
         unsure -= {each.id for each in transitions}

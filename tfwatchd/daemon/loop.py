@@ -13,6 +13,7 @@ from tfwatchd.core import engine
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import journal, logs, systemd
+from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.routes import Routes
@@ -32,8 +33,8 @@ class Daemon:
         self._stopping = self._woken = self._reloading = False
         # Unlike an Event, a SimpleQueue may be used from a signal handler.
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._server = Server(settings.listen)
-        self._url = self._server.address.url(os.uname().nodename)
+        self._server = Server(settings.listen, Access(settings))
+        self._url = f"http{'s' * bool(settings.tls_cert)}://{self._server.address.reachable(os.uname().nodename)}"
         self._journal = Journal(settings, self._url)
         self._state = self._journal.state
         self._routes = Routes(settings, self._journal)
@@ -76,6 +77,7 @@ class Daemon:
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             new = self._load()
+            self._server.access = Access(replace(new, listen=old.listen))
         except Failed as failure:
             log.error("the old settings stay, since the new are bad: %s", failure)
             self._routes.reload_problem = str(failure)

@@ -54,9 +54,10 @@ def reveal(value: object, folder: str, environment: Mapping[str, str]) -> object
         if not environment.get(values.text(name)):
             raise ValueError(f"the variable {name} is not set")
         return environment[name].strip()
-    if source == "credential" and not (folder := environment.get("CREDENTIALS_DIRECTORY", "")):
-        raise ValueError(f"there is no credential {name!r}; add LoadCredential= to the systemd unit")
     path = os.path.join(folder, values.path(name))
+    if source == "credential":
+        loaded = os.path.join(environment.get("CREDENTIALS_DIRECTORY", os.devnull), values.name(name))
+        path = loaded if os.path.exists(loaded) else os.path.join(folder, "credentials", name)
     try:
         with open(path, "rb") as file:
             return file.read(MAX_SECRET_BYTES).decode("utf-8-sig", errors="replace").strip()
@@ -109,12 +110,6 @@ def silences(value: object) -> tuple[Match, ...]:
     return tuple(replace(_match(each), until_wall_time=_checked(each, "until", _until, math.inf)) for each in tables)
 
 
-def _token(value: object) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value):
-        raise ValueError("expected text with no spaces")
-    return value
-
-
 def _command(value: object) -> tuple[str, ...]:
     if not isinstance(value, list) or not value or not all(isinstance(each, str) for each in value):
         raise ValueError('expected a program and its arguments, such as ["/usr/local/bin/requeue", "--now"]')
@@ -124,7 +119,7 @@ def _command(value: object) -> tuple[str, ...]:
 
 
 def of_table(table: Mapping[str, Any]) -> Receiver:
-    url, token = _checked(table, "url", values.receiver_url, ""), _checked(table, "token", _token, "")
+    url, token = _checked(table, "url", values.receiver_url, ""), _checked(table, "token", values.token, "")
     kind = table.get("kind") or ("command" if "command" in table else kinds.of_url(url) if url else "")
     if not kind or ("command" in table) != (kind == "command") or ("command" in table and url):
         raise ValueError("expected either a url or a command")

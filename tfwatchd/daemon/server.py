@@ -1,11 +1,14 @@
-"""The read-only HTTP server. It bounds its connections, and drops a client that dawdles."""
+"""The read-only HTTP server. It bounds its connections, the size of a request, and the time that a client may take."""
 
+import contextlib
 import errno
+import io
 import logging
 import socket
 import socketserver
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from email.message import Message
 from http import HTTPStatus
@@ -13,13 +16,16 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.values import Address
 
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 64
-CLIENT_TIMEOUT_SECONDS = 10
+# A browser sends every cookie that other servers on localhost have set.
+MAX_REQUEST_BYTES = 32 << 10
+CLIENT_SECONDS = 10.0
 
 
 class Reply(NamedTuple):
@@ -37,16 +43,40 @@ class Request(NamedTuple):
 Route = Callable[[Request], Reply]
 
 
+def _read_head(connection: socket.socket) -> bytes:
+    """One deadline for all of it, since a client can send a byte just before each timeout."""
+    head, deadline = b"", time.monotonic() + CLIENT_SECONDS
+    while b"\n\n" not in head.replace(b"\r", b"") and len(head) <= MAX_REQUEST_BYTES:
+        connection.settimeout(max(0.001, deadline - time.monotonic()))
+        if not (data := connection.recv(4096)) or time.monotonic() > deadline:
+            raise TimeoutError
+        head += data
+    connection.settimeout(CLIENT_SECONDS)
+    return head
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: "Server"
-    timeout = CLIENT_TIMEOUT_SECONDS
     error_message_format = "%(code)d %(explain)s\n"
     error_content_type = "text/plain; charset=utf-8"
 
+    def handle(self) -> None:
+        head = _read_head(self.connection)
+        if len(head) > MAX_REQUEST_BYTES:
+            self.connection.sendall(b"HTTP/1.0 431 Request Header Fields Too Large\r\n\r\n")
+            return
+        self.rfile.close()
+        self.rfile = io.BytesIO(head)
+        self.handle_one_request()
+
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        route, request = self.server.routes.get(path), Request(self.headers, dict(parse_qsl(query)))
-        self._send(route(request) if route else Reply(b"not found\n", status=HTTPStatus.NOT_FOUND))
+        if refusal := self.server.access.refusal(path, self.headers):
+            self._send(Reply(f"{refusal[1]}\n".encode(), status=refusal[0]))
+        elif route := self.server.routes.get(path):
+            self._send(route(Request(self.headers, dict(parse_qsl(query)))))
+        else:
+            self._send(Reply(b"not found\n", status=HTTPStatus.NOT_FOUND))
 
     do_HEAD = do_GET
 
@@ -64,6 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Cache-Control", "no-store")
         if reply.encoding:
             self.send_header("Content-Encoding", reply.encoding)
+        if reply.status is HTTPStatus.UNAUTHORIZED:
+            self.send_header("WWW-Authenticate", self.server.access.challenge)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(reply.body)
@@ -78,11 +110,14 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = MAX_CONNECTIONS
+    request_queue_size = 4 * MAX_CONNECTIONS
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, access: Access) -> None:
+        self.access = access
         self.routes: Mapping[str, Route] = {}
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._open: dict[socket.socket, None] = {}  # oldest first
+        self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         try:
             super().__init__(address, _Handler)
@@ -98,12 +133,28 @@ class Server(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(3600,), name="http", daemon=True).start()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._slots.acquire(blocking=False)
+        """When all slots are taken the oldest client goes, so that idle ones cannot shut a scrape out."""
+        if not self._slots.acquire(blocking=False):
+            with self._lock, contextlib.suppress(OSError, StopIteration):
+                del self._open[oldest := next(iter(self._open))]
+                oldest.shutdown(socket.SHUT_RDWR)
+            if not self._slots.acquire(timeout=1):
+                return False
+        with self._lock:
+            self._open[request] = None
+        return True
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
-            super().finish_request(request, client_address)
+            # The handshake is made here, on the client's own thread. It takes over the socket that it is given.
+            with request.dup() as own:
+                own.settimeout(CLIENT_SECONDS)
+                context = self.access.context()
+                with context.wrap_socket(own, server_side=True) if context else own as connection:
+                    super().finish_request(connection, client_address)
         finally:
+            with self._lock:
+                self._open.pop(request, None)
             self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,6 +28,11 @@ class Settings:
     discover: bool = True  # by default only with no log directory
     gpu_jobs: bool = True
     listen: Address = Address("127.0.0.1", 9606)  # noqa: RUF009
+    external_url: str = ""
+    tls_cert: str = ""
+    tls_key: str = ""
+    bearer_token: str = field(default="", repr=False)
+    basic_auth: str = field(default="", repr=False)
     receivers: tuple[Receiver, ...] = ()  # with those of `webhook`
     silences: tuple[Match, ...] = ()
     group_seconds: float = 10
@@ -53,6 +58,11 @@ CHECKS: dict[str, Callable[[object], object]] = {
     "gpu_jobs": values.switch,
     "listen": values.address,
     "webhook": lambda urls: [receivers.of_table({"url": url}) for url in values.several(values.receiver_url)(urls)],
+    "external_url": values.url,
+    "tls_cert": values.path,
+    "tls_key": values.path,
+    "bearer_token": values.token,
+    "basic_auth": values.user_and_password,
     "silences": receivers.silences,
     "group_seconds": values.seconds_or_zero,
     "heartbeat": values.url,
@@ -73,7 +83,8 @@ CHECKS: dict[str, Callable[[object], object]] = {
 }
 KEYS = (*CHECKS, "receivers")
 VARIABLES = {PREFIX + key.upper().replace(".", "_"): key for key in CHECKS if key != "silences"}
-_HOLD_SECRETS = ("webhook", "heartbeat", "receivers")
+CREDENTIALS = ("bearer_token", "basic_auth")
+SECRETS = ("webhook", "heartbeat", "receivers", *CREDENTIALS)
 _SEPARATORS = {"logdirs": os.pathsep, "webhook": None, "scalars": ","}
 # Kubernetes sets these for a Service that is named tfwatchd.
 _SERVICE_LINKS = re.compile(rf"{PREFIX}(\w+_)?(PORT|SERVICE_HOST|SERVICE_PORT)(_\w+)?")
@@ -88,9 +99,9 @@ class _Given(NamedTuple):
 
 
 def load(
-    config: str | None, environment: Mapping[str, str], flags: Mapping[str, object], with_receivers: bool = True
+    config: str | None, environment: Mapping[str, str], flags: Mapping[str, object], secrets: Collection[str] = SECRETS
 ) -> Settings:
-    """A command that sends nothing leaves the receivers out, since its user may not read their secrets."""
+    """`secrets` are the keys of that kind that the command needs. Its user may not be able to read the others."""
     config = config or environment.get(CONFIG_VARIABLE)
     given = [*(_from_file(os.path.expanduser(config)) if config else ()), *_from_environment(environment)]
     given += [
@@ -106,22 +117,24 @@ def load(
                 chosen.setdefault(runs, {})[key.partition(".")[2]] = CHECKS[key](value)
                 continue
             reveal = partial(receivers.reveal, folder=folder, environment=environment)
-            if key not in _HOLD_SECRETS:
+            if key not in SECRETS:
                 found[key] = CHECKS[key](value)
-            elif with_receivers:
+            elif key in secrets:
                 found[key] = receivers.of_tables(value, reveal) if key == "receivers" else CHECKS[key](reveal(value))
         except ValueError as error:
             raise BadSettings(f"{where}: {error}") from None
         if key == "logdirs":
             found[key] = tuple(os.path.abspath(os.path.join(folder, each)) for each in found[key])
-        elif key == "state_dir":
+        elif key in ("state_dir", "tls_cert", "tls_key"):
             found[key] = os.path.abspath(os.path.join(folder, found[key]))
     try:
         found["receivers"] = receivers.named([*found.pop("webhook", ()), *found.get("receivers", ())])
     except ValueError as error:
         raise BadSettings(f"{config}: receivers: {error}") from None
-    if with_receivers and found.get("stacks") and not stacks.program():
+    if "receivers" in secrets and found.get("stacks") and not stacks.program():
         raise BadSettings("stacks needs py-spy: install tfwatchd with its stacks extra, or put py-spy on PATH")
+    if ("tls_cert" in found) != ("tls_key" in found):
+        raise BadSettings("tls_cert and tls_key go together; only one is set")
     found.setdefault("state_dir", default_state_dir(environment))
     found.setdefault("discover", not found.get("logdirs"))
     thresholds = Thresholds(**{key.partition(".")[2]: value for key, value in found.items() if "." in key})

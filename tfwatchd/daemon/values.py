@@ -18,8 +18,8 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def url(self, any_host: str = "localhost") -> str:
-        return f"http://{self._replace(host=any_host) if self.host in ('0.0.0.0', '::') else self}"
+    def reachable(self, any_host: str = "localhost") -> "Address":
+        return self._replace(host=any_host) if self.host in ("0.0.0.0", "::") else self
 
 
 def seconds(value: object) -> float:
@@ -66,6 +66,18 @@ def address(value: object) -> Address:
 def text(value: object) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         raise ValueError(f"expected text in quotes, not {value!r}")
+    return value
+
+
+def token(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value):
+        raise ValueError("expected text with no spaces")
+    return value
+
+
+def user_and_password(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[^:]+:.+", value) or not value.isprintable():
+        raise ValueError("expected USER:PASSWORD")
     return value
 
 

@@ -23,7 +23,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -41,7 +41,7 @@ def post(url: str, document: object, timeout_seconds: float, token: str = "") ->
     if token:
         headers["Authorization"] = f"Bearer {token}"
     body = None if document is None else json.dumps(document, ensure_ascii=False).encode(errors="replace")
-    proxies = urllib.request.ProxyHandler({} if _is_loopback(parts.hostname or "") else None)
+    proxies = urllib.request.ProxyHandler({} if is_loopback(parts.hostname or "") else None)
     opener = urllib.request.build_opener(_NoRedirects, proxies)
     try:
         try:

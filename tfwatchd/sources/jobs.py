@@ -42,7 +42,7 @@ class _Job:
     links: dict[str, Link] = field(default_factory=dict)
     identity: Identity = field(default_factory=Identity)
     ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
-    spans_hosts: bool = False
+    group_ratio: float = 1
     launcher: Stat | None = None  # if it may restart the ranks
     threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
     on_gpu: bool = False
@@ -192,12 +192,12 @@ class Jobs:
         job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
         job.identity = self._identities.of(job.stat) or job.identity
         place = job.identity.place
-        if place is None or job.spans_hosts or not job.ranks:
+        if place is None or job.group_ratio < 1 or not job.ranks:
             found = self._ranks.around(job.stat)
             job.ranks = found if len(found) > len(job.ranks) else job.ranks
             # Ranks that were spawned share the place of the process that spawned them.
             places = {identity.place for stat in job.ranks.values() if (identity := self._identities.of(stat))}
-            job.spans_hosts = place is not None and len(places) < place.size
+            job.group_ratio = min(1, len(places) / place.size) if place else 1
         if job.identity.restartable and job.launcher is None:
             job.launcher = self._ranks.launcher(job.stat)
         for key, other in list(self._jobs.items()):  # ranks that opened their logs before they met
@@ -236,8 +236,9 @@ class Jobs:
             child_exits=self._failures(
                 job, {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}
             ),
-            owner=replace(owner, group=identity.place.group) if identity.place and job.spans_hosts else owner,
+            owner=replace(owner, group=identity.place.group) if identity.place and job.group_ratio < 1 else owner,
             purpose=Purpose.TRAINER if is_trainer else identity.purpose,
+            group_ratio=job.group_ratio,
             hidden=identity.hidden,
             granted_gpus=identity.granted_gpus,
             launcher_key=job.launcher.key if job.launcher else "",

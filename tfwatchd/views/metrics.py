@@ -104,6 +104,11 @@ def _job(view: JobView) -> Iterator[Sample]:
     yield "job_info", {**labels, "program": job.program, "cgroup": cgroup.path if cgroup else "", **job.owner.labels}, 1
     if view.state and not view.run:
         yield from _states(labels, job.owner.group, view.state)
+    if job.owner.group:
+        grouped, waits = {**labels, "group": job.owner.group}, view.waiting_since_wall_time is not None
+        yield "job_group_share_ratio", grouped, job.group_ratio
+        yield "job_waiting_since_timestamp_seconds", grouped, view.waiting_since_wall_time
+        yield "job_in_collective", grouped, view.in_collective if waits else None
     yield "job_ranks", labels, len(job.ranks) or 1
     yield "job_processes", labels, len(job.pids)
     yield "job_storage_waiting_threads", labels, sum(thread.wait is Wait.STORAGE for thread in job.threads)

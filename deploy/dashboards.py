@@ -1,0 +1,167 @@
+"""Grafana's dashboards: one for the fleet, and one for a run."""
+
+from typing import Any
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, statetimeline, table, timeseries
+from grafana_foundation_sdk.models import common as shared
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+RUN = 'instance="$instance", run="$run"'
+_TROUBLED = 'state=~"stalled|starved|slow"'
+_LOST = "user_cause:tfwatchd_gpu_lost_seconds:increase1m"
+_ITS_GPUS = f"and on (instance, gpu) tfwatchd_job_gpu_info{{{RUN}}}"
+_RUN_LINK = "/d/tfwatchd-run?var-instance=${__data.fields.instance:percentencode}"
+_RUN_LINK += "&var-run=${__data.fields.run:percentencode}&${datasource:queryparam}&${__url_time_range}"
+
+
+def _board(name: str, purpose: str, since: str) -> dashboard.Dashboard:
+    others = dashboard.DashboardLink("tfwatchd").type(model.DashboardLinkType.DASHBOARDS).tags(["tfwatchd"])
+    return (
+        dashboard.Dashboard(f"tfwatchd / {name.title()}")
+        .uid(f"tfwatchd-{name}")
+        .description(purpose)
+        .tags(["tfwatchd"])
+        .time(f"now-{since}", "now")
+        .refresh("30s")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(others.keep_time(True))
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Prometheus").type("prometheus"))
+    )
+
+
+def _figure(title: str, expression: str, alarm: str = "", decimals: int = 0) -> stat.Panel:
+    steps = [model.Threshold(color="green" if alarm else "text"), *([model.Threshold(1, alarm)] if alarm else [])]
+    return (
+        stat.Panel()
+        .title(title)
+        .datasource(SOURCE)
+        .with_target(prometheus.Dataquery().ref_id("A").expr(expression).instant())
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
+        .graph_mode(shared.BigValueGraphMode.NONE)
+        .decimals(decimals)
+        .height(4)
+        .span(4)
+    )
+
+
+def _table(title: str, expression: str, value: str = "", empty: str = "None") -> table.Panel:
+    """`value` heads the column of values, which is left out without one."""
+    columns = {"excludeByName": {"Time": True, "Value": not value}, "renameByName": {"Value": value or "Value"}}
+    return (
+        table.Panel()
+        .title(title)
+        .datasource(SOURCE)
+        .with_target(prometheus.Dataquery().ref_id("A").expr(expression).instant().format(PromQueryFormat.TABLE))
+        .with_transformation(model.DataTransformerConfig(id_val="organize", options=columns))
+        .no_value(empty)
+        .height(8)
+        .span(12)
+    )
+
+
+def _chart(title: str, unit: str, lines: dict[str, str], span: int = 12) -> timeseries.Panel:
+    panel = timeseries.Panel().title(title).datasource(SOURCE).unit(unit).height(6).span(span).fill_opacity(10)
+    for index, (legend, expression) in enumerate(lines.items()):
+        panel.with_target(prometheus.Dataquery().ref_id("ABCD"[index]).expr(expression).legend_format(legend).range())
+    legend_options = common.VizLegendOptions().show_legend(True).placement(shared.LegendPlacement.BOTTOM)
+    panel.legend(legend_options).axis_width(70).axis_soft_min(0)  # one width, so that the time axes line up
+    return panel.axis_soft_max(1) if unit == "percentunit" else panel
+
+
+def _link_to_runs(panel: table.Panel) -> table.Panel:
+    link: Any = [{"title": "Open this run", "url": _RUN_LINK}]
+    return panel.override_by_name("run", [model.DynamicConfigValue(id_val="links", value=link)])
+
+
+def fleet() -> model.Dashboard:
+    def lost(by: str) -> str:
+        return f"sort_desc(sum by ({by}) (sum_over_time({_LOST}[$__range])) / 3600)"
+
+    troubled_gpus = (
+        'tfwatchd_job_gpu_info and on (instance, run) tfwatchd_alert_active{alert=~"Training.*|Input.*|GpuIdle"}'
+    )
+    firing = "max by (alert, cause, user, instance, run) (tfwatchd_alert_active)"
+    waiting = "time() - min by (group, instance, run) (tfwatchd_job_waiting_since_timestamp_seconds)"
+    unseen = "max by (instance, source) (tfwatchd_source_up) == 0"
+    unseen += ' or max by (instance) (up{job="tfwatchd"}) == 0'
+    panels = [
+        _figure("Runs in trouble", f"sum(state:tfwatchd_runs:sum{{{_TROUBLED}}})", "red"),
+        _figure("GPUs that they hold", f"count({troubled_gpus}) or vector(0)", "red"),
+        _figure("GPU-hours lost", f"sum(sum_over_time({_LOST}[$__range])) / 3600 or vector(0)", "orange", decimals=1),
+        _figure("Live runs", "sum(instance:tfwatchd_live_runs:sum)"),
+        _figure("Hosts", 'sum(up{job="tfwatchd"})'),
+        _figure("Hosts down", 'sum(1 - up{job="tfwatchd"})', "red"),
+        _link_to_runs(_table("What is wrong now", firing, empty="Nothing")).span(24),
+        _table("GPU-hours lost, by user", lost("user"), "GPU-hours").decimals(1),
+        _table("GPU-hours lost, by cause", lost("alert, cause"), "GPU-hours").decimals(1),
+        _chart("GPUs being lost", "short", {"{{alert}} {{cause}}": f"sum by (alert, cause) ({_LOST}) / 60 > 0"}).height(
+            8
+        ),
+        _chart("Runs by state", "short", {"{{state}}": "state:tfwatchd_runs:sum > 0"}).height(8),
+        _link_to_runs(_table("Hosts that wait for other hosts", waiting, "For")).unit("s"),
+        _table("What cannot be seen", unseen, empty="Nothing"),
+    ]
+    board = _board("fleet", "What is stuck, and what it costs.", "24h")
+    for panel in panels:
+        board.with_panel(panel)
+    return board.build()
+
+
+def run() -> model.Dashboard:
+    def rate(name: str) -> str:
+        return f"sum(rate(tfwatchd_job_{name}_total{{{RUN}}}[$__rate_interval]))"
+
+    def choice(label: str, selector: str) -> dashboard.QueryVariable:
+        variable = dashboard.QueryVariable(label).datasource(SOURCE).query(f"label_values({selector}, {label})")
+        return variable.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(model.VariableSort.ALPHABETICAL_ASC)
+
+    state = prometheus.Dataquery().ref_id("A").legend_format("{{state}}").range()
+    state.expr(f"max by (state) (tfwatchd_run_state{{{RUN}}}) == 1")
+    states = statetimeline.Panel().title("State").datasource(SOURCE).with_target(state).height(5).span(24)
+    states.show_value(shared.VisibilityMode.NEVER).axis_width(70).legend(common.VizLegendOptions().show_legend(False))
+    colours = {
+        "stalled|died": "red",
+        "starved|slow": "orange",
+        "running|finished": "green",
+        "waiting|starting|ended": "blue",
+    }
+    for names, colour in colours.items():
+        fixed = model.DynamicConfigValue(id_val="color", value={"mode": "fixed", "fixedColor": colour})
+        states.override_by_regexp(f"/^({names})$/", [fixed])
+    steps = {"now": f"tfwatchd_run_steps_per_second{{{RUN}}}", "usual": f"tfwatchd_run_usual_steps_per_second{{{RUN}}}"}
+    feed = {
+        "{{queue}}": f"tfwatchd_run_queue_fill_ratio{{{RUN}}}",
+        "waiting": f"tfwatchd_run_input_wait_ratio{{{RUN}}}",
+    }
+    swap = {
+        "its cgroup": rate("cgroup_swap_in_bytes"),
+        "the host": 'rate(tfwatchd_host_swap_in_bytes_total{instance="$instance"}[$__rate_interval])',
+    }
+    memory = {
+        "resident": f"tfwatchd_job_resident_bytes{{{RUN}}}",
+        "in swap": f"tfwatchd_job_swap_bytes{{{RUN}}}",
+        "limit": f"tfwatchd_job_cgroup_memory_limit_bytes{{{RUN}}}",
+    }
+    panels = [
+        states,
+        _chart("Steps a second", "short", steps, 24),
+        _chart("Queue fill, and the share of a step spent waiting for input", "percentunit", feed, 24),
+        _chart("GPU utilization", "percentunit", {"GPU {{gpu}}": f"tfwatchd_gpu_utilization_ratio {_ITS_GPUS}"}, 24),
+        _chart("Read back from swap", "binBps", swap, 24),
+        _chart("GPU power", "watt", {"GPU {{gpu}}": f"tfwatchd_gpu_power_watts {_ITS_GPUS}"}),
+        _chart("CPU cores", "short", {"used": rate("cpu_seconds")}),
+        _chart("Memory", "bytes", memory),
+        _chart("Reads and writes", "binBps", {"read": rate("read_bytes"), "written": rate("written_bytes")}),
+        _chart("Losses", "short", {"{{tag}}": f'tfwatchd_run_scalar{{{RUN}, tag=~"(?i).*loss.*"}}'}, 24),
+    ]
+    board = _board("run", "One run's progress, input, GPUs and memory on one time axis.", "3h")
+    board.with_variable(choice("instance", "tfwatchd_job_info").label("Host"))
+    board.with_variable(choice("run", 'tfwatchd_run_state{instance="$instance"}').label("Run"))
+    incidents = dashboard.AnnotationQuery().name("Incidents").datasource(SOURCE).enable(True).icon_color("red")
+    board.annotation(incidents.expr(f"tfwatchd_alert_active{{{RUN}}}"))
+    for panel in panels:
+        board.with_panel(panel)
+    return board.build()

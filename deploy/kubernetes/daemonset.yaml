@@ -1,0 +1,54 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: tfwatchd
+  labels: { app.kubernetes.io/name: tfwatchd }
+spec:
+  selector:
+    matchLabels: { app.kubernetes.io/name: tfwatchd }
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: { maxUnavailable: 10% }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/name: tfwatchd }
+    spec:
+      # NVML lists the host's pids, and exit statuses come only in the host's network.
+      hostPID: true
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      # These two are as NVIDIA's GPU Operator sets a cluster up.
+      runtimeClassName: nvidia
+      nodeSelector: { nvidia.com/gpu.present: "true" }
+      tolerations: [{ operator: Exists }]
+      containers:
+        - name: tfwatchd
+          image: tfwatchd
+          args: [run, --config, /etc/tfwatchd/tfwatchd.toml]
+          ports: [{ name: metrics, containerPort: 9606 }]
+          securityContext:
+            # Any other container gets a cgroup namespace of its own, which hides the jobs' limits.
+            privileged: true
+            readOnlyRootFilesystem: true
+          resources:
+            requests: { cpu: 20m, memory: 96Mi }
+            limits: { memory: 1Gi }
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            initialDelaySeconds: 30
+            periodSeconds: 30
+            timeoutSeconds: 10
+          volumeMounts:
+            - { name: settings, mountPath: /etc/tfwatchd, readOnly: true }
+            - { name: secrets, mountPath: /run/secrets/tfwatchd, readOnly: true }
+            - { name: state, mountPath: /var/lib/tfwatchd }
+      volumes:
+        - { name: settings, configMap: { name: tfwatchd } }
+        - { name: secrets, secret: { secretName: tfwatchd } }
+        - { name: state, hostPath: { path: /var/lib/tfwatchd, type: DirectoryOrCreate } }

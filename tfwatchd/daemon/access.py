@@ -1,0 +1,78 @@
+"""Who may read from the server: TLS, credentials, and on loopback the Host header."""
+
+import base64
+import hmac
+import logging
+import os
+import ssl
+from email.message import Message
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from tfwatchd.daemon.errors import BadSettings
+from tfwatchd.daemon.settings import Settings
+from tfwatchd.notify.post import is_loopback
+
+log = logging.getLogger(__name__)
+
+# Probes carry no credentials, and learn nothing.
+OPEN_PATHS = ("/healthz", "/readyz")
+
+
+def authorizations(settings: Settings) -> list[str]:
+    """The values of the Authorization header that are let in."""
+    found = [f"Bearer {settings.bearer_token}"] if settings.bearer_token else []
+    return found + ([f"Basic {base64.b64encode(settings.basic_auth.encode()).decode()}"] if settings.basic_auth else [])
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        """Raises BadSettings."""
+        self._allowed = [each.encode() for each in authorizations(settings)]
+        self.challenge = 'Basic realm="tfwatchd"' if settings.basic_auth else "Bearer"
+        self._checks_host = is_loopback(settings.listen.host)
+        self._own_host = urlsplit(settings.external_url).hostname
+        self._files = (settings.tls_cert, settings.tls_key) if settings.tls_cert else ()
+        self._versions, self._context = self._stamps(), self._load() if self._files else None
+        if not self._checks_host and not self._allowed:
+            log.warning("anyone who can reach %s can read it; set bearer_token or basic_auth", settings.listen)
+
+    def context(self) -> ssl.SSLContext | None:
+        """A renewed certificate is taken up without a reload."""
+        if (stamps := self._stamps()) != self._versions:
+            self._versions = stamps
+            try:
+                self._context = self._load()
+            except BadSettings as error:
+                log.warning("%s; the earlier certificate stays", error)
+        return self._context
+
+    def refusal(self, path: str, headers: Message) -> tuple[HTTPStatus, str] | None:
+        # A web page can point its own name at 127.0.0.1, and then read what listens there.
+        if self._checks_host and not self._is_own(str(headers.get("Host", "localhost"))):
+            return HTTPStatus.FORBIDDEN, "this Host is not ours; behind a proxy, set external_url"
+        scheme, _, secret = str(headers.get("Authorization", "")).partition(" ")
+        given = f"{scheme.title()} {secret.strip()}".encode(errors="replace")
+        if self._allowed and path not in OPEN_PATHS and not any(hmac.compare_digest(given, a) for a in self._allowed):
+            return HTTPStatus.UNAUTHORIZED, "credentials are needed"
+        return None
+
+    def _is_own(self, header: str) -> bool:
+        try:
+            host = urlsplit(f"//{header}").hostname or ""
+        except ValueError:
+            return False
+        return "@" not in header and (is_loopback(host) or host == self._own_host)
+
+    def _stamps(self) -> list[int]:
+        return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in self._files]
+
+    def _load(self) -> ssl.SSLContext:
+        context, (certificate, key) = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._files
+        try:
+            context.load_cert_chain(certificate, key, password="")  # or OpenSSL would ask at the terminal
+        except ssl.SSLError:
+            raise BadSettings(f"{certificate} and {key} are not a PEM certificate and its unencrypted key") from None
+        except OSError as error:
+            raise BadSettings(f"cannot read {certificate} or {key}: {error.strerror}") from None
+        return context
