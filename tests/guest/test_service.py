@@ -18,7 +18,8 @@ chmod 700 /home/ada
 cd {REPOSITORY}
 # The guest has no network, and compiling takes it minutes.
 export PIP_NO_INDEX=1 PIP_FIND_LINKS={WHEELS} PIP_CONFIG_FILE=/dev/null PIP_COMPILE=0 PYTHON={sys._base_executable}
-as_ada() {{ setpriv --reuid=ada --regid=ada --clear-groups env HOME=/home/ada XDG_RUNTIME_DIR=/run/user/$(id -u ada) "$@"; }}
+runtime=/run/user/$(id -u ada)
+as_ada() {{ setpriv --reuid=ada --regid=ada --clear-groups env HOME=/home/ada XDG_RUNTIME_DIR=$runtime "$@"; }}
 plan() {{ echo "{{\\"logdir\\": \\"$2\\", \\"step_seconds\\": 0.2$3}}" > /run/next; mv /run/next /run/$1; }}
 train() {{ as_ada {sys.executable} -B tests/trainers/bare_loop.py /run/$1; }}
 wait_for() {{
@@ -68,9 +69,10 @@ echo left: $(ls -d /opt/tfwatchd /etc/tfwatchd /var/lib/tfwatchd /usr/local/bin/
     $(find /etc/systemd -name 'tfwatchd*') $(getent passwd tfwatchd) $(pgrep -f 'bin/tfwatchd') end
 """
 USER = """
-install -d -o ada -m 700 /run/user/$(id -u ada)
+install -d -o ada -m 700 $runtime
 mkdir -p /run/systemd/system/user@.service.d
-printf '[Service]\\nPAMName=\\nEnvironment=XDG_RUNTIME_DIR=/run/user/%%i\\n' > /run/systemd/system/user@.service.d/a.conf
+printf '[Service]\\nPAMName=\\nEnvironment=XDG_RUNTIME_DIR=%s\\n' $runtime \\
+    > /run/systemd/system/user@.service.d/a.conf
 systemctl start user@$(id -u ada)
 as_ada systemd/install --user
 plan home /home/ada/run; train home &

@@ -103,6 +103,7 @@ def run(script, out, disk_iops=(0,), systemd=False, seconds=1200):
     (out / "script").write_text(script if isinstance(script, str) else shlex.join(map(str, script)))
     options = "console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=trial.service systemd.show_status=0"
     options += f" with_systemd={systemd:d}"  # it takes most of a minute to start
+    options += " systemd.mask=systemd-tmpfiles-setup.service"  # it would empty the host's /tmp, file by file
     command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "SandyBridge,check=off", "-m", "2048", "-nic", "none"]
     command += ["-display", "none", "-serial", f"file:{out / 'console'}", "-no-reboot"]
     command += ["-kernel", CACHE / "kernel", "-initrd", CACHE / "initrd", "-append", options]
