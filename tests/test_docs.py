@@ -2,7 +2,9 @@
 
 import re
 
+from deploy import rules
 from tests.support.rig import REPOSITORY
+from tfwatchd.core import causes
 from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import receivers, settings
 from tfwatchd.notify.kinds import KINDS
@@ -24,8 +26,26 @@ def test_every_setting_is_documented():
 
 
 def test_every_alert_and_cause_is_documented():
-    causes = {path.stem for path in (REPOSITORY / "tfwatchd/core/causes").glob("[a-z]*.py")}
-    assert first_column("alerts.md") == {*Alert, *causes}
+    assert first_column("alerts.md") == {*Alert, *causes.NAMES}
+
+
+def anchors(page):
+    return {
+        re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", page.read_text())
+    }
+
+
+def test_the_runbook_has_a_section_for_every_alert_and_cause():
+    names = {rule["alert"] for group in rules.groups() for rule in group["rules"] if "alert" in rule}
+    assert anchors(REPOSITORY / "docs/runbook.md") >= {name.lower() for name in (*names, *Alert, *causes.NAMES)}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
 
 
 def test_every_kind_of_receiver_and_each_of_its_keys_is_documented():
