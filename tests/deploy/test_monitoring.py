@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import re
+import signal
 import time
 
 import pytest
@@ -62,7 +64,7 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     hosts["near"].watch(4)
     assert len(messages()) == 1
 
-    hosts["far"].daemon.kill()
+    os.killpg(hosts["far"].daemon.pid, signal.SIGKILL)
     rig.wait(lambda: monitoring.values("up == 0"))
     (swapped,) = {run.path for each in snapshots("swapping-1") for run in each.runs}
     runs = {"near": str(jobs["near"].logdir), "recorded": swapped}

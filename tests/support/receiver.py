@@ -41,7 +41,7 @@ class Receiver:
 
     @property
     def story(self):
-        return [(each["status"], each["labels"]["alertname"], each["labels"]["cause"]) for each in self.alerts]
+        return [(each["status"], each["labels"]["alertname"], each["labels"].get("cause")) for each in self.alerts]
 
     def close(self):
         self._server.shutdown()

@@ -32,7 +32,7 @@ class Access:
         self.challenge = 'Basic realm="tfwatchd"' if settings.basic_auth else "Bearer"
         self._checks_host = is_loopback(settings.listen.host)
         self._own_host = urlsplit(settings.external_url).hostname
-        self._files = (settings.tls_cert, settings.tls_key) if settings.tls_cert else ()
+        self._files = [settings.tls_cert, settings.tls_key] if settings.tls_cert else []
         self._versions, self._context = self._stamps(), self._load() if self._files else None
         if not self._checks_host and not self._allowed:
             log.warning("anyone who can reach %s can read it; set bearer_token or basic_auth", settings.listen)

@@ -98,8 +98,7 @@ class Journal:
     def _serve(self) -> None:
         while work := self._work.get():
             try:
-                with self.keeper.transaction():
-                    work()
+                work()
             except Exception:
                 log.exception("a tick could not be stored or sent")
 
@@ -118,5 +117,6 @@ class Journal:
         ]
         unsure = {each.id for each in snapshot.incidents if each.finding.subject in after.awaited}
         unsure -= {each.id for each in transitions}
-        self._router.route(ended, firing, unsure | self._old_deaths, snapshot.more_may_fire)
-        self._recorder.add(before, snapshot.frame, settings.thresholds, after, transitions, details)
+        with self.keeper.transaction():
+            self._router.route(ended, firing, unsure | self._old_deaths, snapshot.more_may_fire)
+            self._recorder.add(before, snapshot.frame, settings.thresholds, after, transitions, details)
