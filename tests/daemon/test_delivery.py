@@ -57,7 +57,7 @@ def test_a_silent_receiver_delays_neither_the_loop_nor_another_and_its_secret_sh
         run.diverges(False)
         rig.wait_for_alerts(2)
         assert rig.metric("tfwatchd_receiver_waiting_alerts", receiver="pager") == 1
-    rig.wait(lambda: "Cannot reach pager (1 waiting)" in get(f"{rig.url}/").decode())
+    rig.wait(lambda: "Cannot reach pager (1 waiting)" in get(f"{rig.url}/", Accept="text/plain").decode())
     served = b"".join(get(rig.url + path) for path in ("/", "/metrics", "/api/v1/status", "/api/v1/incidents"))
     stored = b"".join(path.read_bytes() for path in (rig.folder / "state").rglob("*") if path.is_file())
     assert b"s3cret" not in served + stored + rig.output().encode()

@@ -101,7 +101,7 @@ class Rig:
                 f"--- {log.name}\n{self.output(log.stem)[-3000:]}" for log in self.folder.glob("*.log") if log.exists()
             ]
             with contextlib.suppress(OSError, ValueError):
-                logs.append(get(f"{self.url}/").decode())
+                logs.append(get(f"{self.url}/", Accept="text/plain").decode())
             return "\n".join([*logs, str(self.receiver.story)])
 
         return wait_for(condition, seconds, explain)

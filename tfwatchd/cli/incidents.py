@@ -73,7 +73,7 @@ def _tell(record: Record, folder: str, options: Namespace) -> None:
     if options.export:
         return _export(recording, options.export)
     played = replay.play(recordings.read(io.BytesIO(recording), "its recording"))
-    moments = [incidents.moment(record.incident, snapshot) for snapshot, _ in played]
+    moments = incidents.moments(record.incident, (snapshot for snapshot, _ in played))
     document = incidents.document(record.incident, record.detail)
     if options.json:
         return print(status.pretty({"incidents": [document | {"timeline": moments}]}))

@@ -4,15 +4,21 @@ import http.client
 import json
 import os
 import ssl
+import sys
 from argparse import Namespace
 from typing import Any
 
 from tfwatchd.daemon import access, settings
 from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.views import terminal
+from tfwatchd.views import cells, terminal
 
 TIMEOUT_SECONDS = 5
+STATUS_PATH = "/api/v1/status"
+
+
+class NoDaemon(Failed):
+    pass
 
 
 def _connect(loaded: Settings) -> http.client.HTTPConnection:
@@ -28,23 +34,23 @@ def _connect(loaded: Settings) -> http.client.HTTPConnection:
     return http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=context)
 
 
-def fetch(loaded: Settings) -> Any:
+def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
     address, connection = loaded.listen, _connect(loaded)
     try:
         allowed = access.authorizations(loaded)
         headers = {"Authorization": allowed[0]} if allowed else {}
-        connection.request("GET", "/api/v1/status", headers=headers)
+        connection.request("GET", path, headers=headers)
         reply = connection.getresponse()
         if reply.status == http.HTTPStatus.UNAUTHORIZED:
             raise Failed(f"the daemon on {address} wants credentials; pass the --config that it runs with")
         if reply.status == http.HTTPStatus.SERVICE_UNAVAILABLE:
             raise Failed(f"the daemon on {address} is still starting; try again in a moment")
         status = json.load(reply)
-        if not isinstance(status, dict) or not {"runs", "alerts", "sources"} <= status.keys():
+        if not isinstance(status, dict) or (path == STATUS_PATH and not {"verdicts", "alerts"} <= status.keys()):
             raise ValueError
     except OSError as error:
         reason = error.strerror or "timed out"
-        raise Failed(
+        raise NoDaemon(
             f"no daemon answers on {address} ({reason}); start tfwatchd run, or pass its --listen or --config"
         ) from None
     except (ValueError, http.client.HTTPException):
@@ -56,4 +62,9 @@ def fetch(loaded: Settings) -> Any:
 
 def main(options: Namespace) -> None:
     status = fetch(settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS))
-    print(json.dumps(status, indent=2) + "\n" if options.json else terminal.render(status), end="")
+    print(
+        json.dumps(status, indent=2) + "\n"
+        if options.json
+        else terminal.render(status, cells.wants_colour(sys.stdout)),
+        end="",
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from tfwatchd.core import setup, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Frame, Purpose
 from tfwatchd.core.missing import known
@@ -22,9 +23,9 @@ class Advice:
 
 def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
     for case in cases:
-        for name, rule in (("unused_gpus", _unused_gpus), ("idle_gpu", _idle_gpu)):
+        for rule in (_unused_gpus, _idle_gpu, *(setup.RULES if case.trains and not waiting.serves(case) else ())):
             if summary := rule(case):
-                yield Advice(name, summary, case.run.path, case.subject)
+                yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)
     if summary := _out_of_sight(frame):
         yield Advice("out_of_sight", summary)
 

@@ -52,6 +52,7 @@ class RunView:
     tracks: Mapping[str, Track]
     job_key: str | None
     group: str
+    last_queue_fill_ratio: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +179,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
             for tag, track in progress.tracks.items()
             if track.meaning.role is Role.QUEUE_FILL
         },
+        last_queue_fill_ratio=queue.fill_ratio if live and (queue := inputs.emptiest(progress)) else None,
         tracks=progress.tracks,
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",

@@ -61,6 +61,7 @@ class Daemon:
     def _tick(self) -> None:
         state = self._state
         self._state, snapshot, transitions = engine.step(state, self._sampler.sample(), self._settings.thresholds)
+        self._routes.history.add(snapshot)
         before, self._routes.snapshot = self._routes.snapshot, snapshot
         self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings))
         for incident in transitions:

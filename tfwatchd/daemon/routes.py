@@ -1,9 +1,14 @@
 """What each path answers, from the last snapshot."""
 
 import gzip
+import io
+import threading
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder, gzip_accepted
@@ -13,10 +18,18 @@ from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.server import Reply, Request, Route
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.views import incidents, metrics, status, terminal
+from tfwatchd.offline import replay
+from tfwatchd.store import recordings
+from tfwatchd.store.codec import Unreadable
+from tfwatchd.store.database import Record
+from tfwatchd.views import incidents, metrics, pages, status, terminal
+from tfwatchd.views.history import MAX_POINTS, History
 
 STALE_SECONDS = 30
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 500
+MAX_SPARK_POINTS = 60
+FIRST_CHUNKS = 20
+REPLAY_WAIT_SECONDS = 5
 _STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
 
@@ -24,6 +37,8 @@ class Routes:
     def __init__(self, settings: Settings, journal: Journal) -> None:
         self.snapshot: Snapshot | None = None
         self.settings, self.reload_problem, self._journal = settings, "", journal
+        self.history = History()
+        self._replaying = threading.Lock()
         self._started = time.monotonic()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -37,6 +52,8 @@ class Routes:
             "/readyz": self._readiness,
             "/api/v1/status": self._status,
             "/api/v1/incidents": self._incidents,
+            "/api/v1/history": self._history,
+            **{f"/{name}": partial(_file, name) for name in pages.FILES},
         }
 
     def collect(self) -> list[Metric]:
@@ -45,10 +62,7 @@ class Routes:
 
     def _metrics(self, request: Request) -> Reply:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        body = encode(self._registry)
-        if gzip_accepted(request.headers.get("Accept-Encoding", "")):
-            return Reply(gzip.compress(body, compresslevel=1), content_type, encoding="gzip")
-        return Reply(body, content_type)
+        return _packed(request, encode(self._registry), content_type)
 
     def _health(self, _: Request) -> Reply:
         ticked = self.snapshot.frame.monotonic_seconds if self.snapshot else self._started
@@ -59,26 +73,78 @@ class Routes:
     def _readiness(self, request: Request) -> Reply:
         return self._health(request) if self.snapshot else _STARTING
 
-    def _status(self, _: Request) -> Reply:
+    def _status(self, request: Request) -> Reply:
         if self.snapshot is None:
             return _STARTING
-        return Reply(
-            status.encode(status.document(self.snapshot, self.settings.scalars, self._outputs())), "application/json"
-        )
+        return _json(request, status.document(self.snapshot, self.settings.scalars, self._outputs()))
+
+    def _history(self, request: Request) -> Reply:
+        if (points := _count(request, "points", MAX_POINTS, MAX_POINTS)) is None:
+            return _bad(f"points must be from 1 to {MAX_POINTS}")
+        if key := request.query.get("key"):
+            return _json(request, self.history.of(key, points))
+        return _json(request, {"steps_per_second": self.history.rates(min(points, MAX_SPARK_POINTS))})
 
     def _incidents(self, request: Request) -> Reply:
-        limit = request.query.get("limit", str(PAGE_SIZE))
-        if not (limit.isdecimal() and len(limit) < 5 and 0 < int(limit) <= MAX_PAGE_SIZE):
-            return Reply(f"limit must be from 1 to {MAX_PAGE_SIZE}\n".encode(), status=HTTPStatus.BAD_REQUEST)
-        found = self._journal.keeper.history(int(limit) + 1, request.query.get("before", ""))
-        page = [incidents.document(each.incident, each.detail) for each in found[: int(limit)]]
-        following = page[-1]["id"] if len(found) > len(page) else None
-        return Reply(status.encode({"incidents": page, "next": following}), "application/json")
+        if (limit := _count(request, "limit", PAGE_SIZE, MAX_PAGE_SIZE)) is None:
+            return _bad(f"limit must be from 1 to {MAX_PAGE_SIZE}")
+        if chosen := request.query.get("id"):
+            return self._incident(request, chosen)
+        found = self._journal.keeper.history(limit + 1, request.query.get("before", ""))
+        page = [incidents.document(each.incident, each.detail) for each in found[:limit]]
+        return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
+
+    def _incident(self, request: Request, chosen: str) -> Reply:
+        keeper = self._journal.keeper
+        found = [each for each in keeper.history(1, before=f"{chosen}!") if each.incident.id == chosen]
+        # Replaying costs as much as watching did, so one is replayed at a time, and only its beginning and its end.
+        if not self._replaying.acquire(timeout=REPLAY_WAIT_SECONDS):
+            return Reply(b"busy\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+        try:
+            told = [
+                incidents.document(each.incident, each.detail) | {"timeline": self._timeline(each)} for each in found
+            ]
+        finally:
+            self._replaying.release()
+        return _json(request, status.strict({"incidents": told, "next": None}))
+
+    def _timeline(self, record: Record) -> list[dict[str, Any]]:
+        chunks = dict.fromkeys((*record.chunks[:FIRST_CHUNKS], *record.chunks[-2:]))
+        try:
+            recording = io.BytesIO(b"".join(recordings.gather(self._journal.keeper.folder, chunks)))
+            return incidents.moments(record.incident, (each for each, _ in replay.play(recordings.read(recording, ""))))
+        except (OSError, Unreadable):
+            return []
 
     def _outputs(self) -> Outputs:
         return replace(self._journal.report(), reload_problem=self.reload_problem)
 
-    def _page(self, _: Request) -> Reply:
+    def _page(self, request: Request) -> Reply:
+        if request.headers.get("Accept") != "text/plain":
+            return _file("index.html", request)
         if self.snapshot is None:
             return _STARTING
         return Reply(terminal.render(status.document(self.snapshot, self.settings.scalars, self._outputs())).encode())
+
+
+def _file(name: str, _: Request) -> Reply:
+    return Reply(pages.read(name).encode(), pages.FILES[name])
+
+
+def _count(request: Request, name: str, default: int, most: int) -> int | None:
+    text = request.query.get(name, str(default))
+    return int(text) if text.isdecimal() and len(text) < 9 and 0 < int(text) <= most else None
+
+
+def _bad(why: str) -> Reply:
+    return Reply(f"{why}\n".encode(), status=HTTPStatus.BAD_REQUEST)
+
+
+def _json(request: Request, document: Mapping[str, Any]) -> Reply:
+    return _packed(request, status.encode(document), "application/json")
+
+
+def _packed(request: Request, body: bytes, content_type: str) -> Reply:
+    if gzip_accepted(request.headers.get("Accept-Encoding", "")):
+        return Reply(gzip.compress(body, compresslevel=1), content_type, encoding="gzip")
+    return Reply(body, content_type)

@@ -19,6 +19,7 @@ from urllib.parse import parse_qsl
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.values import Address
+from tfwatchd.views.pages import POLICY
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", reply.content_type)
         self.send_header("Content-Length", str(len(reply.body)))
         self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Content-Security-Policy", POLICY)
+        self.send_header("Referrer-Policy", "no-referrer")
         self.send_header("Cache-Control", "no-store")
         if reply.encoding:
             self.send_header("Content-Encoding", reply.encoding)

@@ -26,6 +26,11 @@ class Notice:
         return "firing" if self.ended_wall_time is None else "resolved"
 
     @property
+    def link(self) -> str:
+        """To its page."""
+        return f"{self.url.rstrip('/')}/#incident={self.id}" if self.url else ""
+
+    @property
     def annotations(self) -> dict[str, str]:
         found = {"summary": self.summary, "evidence": self.evidence, "advice": self.advice, "incident": self.id}
         return found | ({"pid": str(self.pid)} if self.pid else {}) | ({"reminder": "true"} if self.is_reminder else {})

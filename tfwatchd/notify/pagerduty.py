@@ -27,4 +27,4 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
         "custom_details": {**first.labels, **first.annotations, **others},
     }
     event |= {"event_action": "trigger", "payload": payload, "client": "tfwatchd"}
-    return post(receiver.url, event | ({"client_url": first.url} if first.url else {}), receiver.timeout_seconds)
+    return post(receiver.url, event | ({"client_url": first.link} if first.url else {}), receiver.timeout_seconds)

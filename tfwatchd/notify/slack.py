@@ -23,6 +23,8 @@ def _plain(text: str, limit: int = MAX_SECTION) -> dict[str, object]:
 
 def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     title, (*sections, footer) = chat.title(notices), chat.paragraphs(notices)
+    link = notices[0].link
+    open_it = [{"type": "mrkdwn", "text": f"<{html.escape(link, quote=False)}|Open the incident>"}] if link else []
     message = {
         "text": _escaped(f"{title}: {notices[0].summary}", MAX_SECTION),  # what a phone's notification shows
         "mrkdwn": False,
@@ -30,7 +32,7 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
         "blocks": [
             {"type": "header", "text": _plain(title, MAX_HEADER)},
             *({"type": "section", "text": _plain(text)} for text in sections),
-            {"type": "context", "elements": [_plain(footer)]},
+            {"type": "context", "elements": [_plain(footer.removesuffix(link).rstrip(", ") or "tfwatchd"), *open_it]},
         ],
     }
     return post(receiver.url, message, receiver.timeout_seconds)

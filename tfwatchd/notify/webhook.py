@@ -27,7 +27,7 @@ def entry(notice: Notice) -> dict[str, Any]:
         "annotations": notice.annotations,
         "startsAt": timestamp(notice.started_wall_time),
         "endsAt": _NOT_YET if notice.ended_wall_time is None else timestamp(notice.ended_wall_time),
-        "generatorURL": notice.url,
+        "generatorURL": notice.link,
         "fingerprint": _fingerprint(notice.labels),
     }
 

@@ -1,13 +1,13 @@
 """Past incidents as JSON and as text. The field names are public."""
 
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfwatchd.core.incidents import Incident
-from tfwatchd.core.missing import known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number
+from tfwatchd.views import history, verdicts
+from tfwatchd.views.reports import clock
 from tfwatchd.views.terminal import alert_lines, show, table
 
 MAX_MOMENTS = 30
@@ -21,6 +21,7 @@ def document(incident: Incident, detail: str = "") -> dict[str, Any]:
         "severity": finding.alert.severity,
         "cause": finding.cause,
         "run": finding.run,
+        "key": verdicts.key_of(incident),
         "host": incident.host,
         "started": incident.started_wall_time,
         "ended": incident.ended_wall_time,
@@ -31,27 +32,14 @@ def document(incident: Incident, detail: str = "") -> dict[str, Any]:
     }
 
 
-def moment(incident: Incident, snapshot: Snapshot) -> dict[str, Any]:
-    """The incident's run and job at one tick."""
-    finding, now = incident.finding, snapshot.frame.wall_time
-    run = next((each for each in snapshot.runs if each.path == finding.run), None)
-    keys = (finding.subject, run.job_key if run else None)
-    job = next((job for key in keys for job in snapshot.jobs if job.reading.key == key), None)
-    activity, state = job.activity if job else None, run.state if run else job.state if job else None
-    return {
-        "time": now,
-        "state": state and state.value,
-        "step": run and run.step,
-        "steps_per_second": run and known(run.steps_per_second),
-        "queue_fill_ratio": min(run.queue_fill_ratios.values(), default=None) if run else None,
-        "gpu_utilization_ratio": min(activity.gpu_utilization_ratio.values(), default=None) if activity else None,
-        "cpu_cores": activity and known(activity.cpu_cores),
-        "major_faults_per_second": activity and known(activity.major_faults_per_second),
-    }
-
-
-def _clock(wall_time: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return time.strftime(form, time.localtime(wall_time))
+def moments(incident: Incident, snapshots: Iterable[Snapshot]) -> list[dict[str, Any]]:
+    key = verdicts.key_of(incident)
+    return [
+        history.moment(
+            next((each for each in verdicts.subjects(snapshot) if each.key == key), None), snapshot.frame.wall_time
+        )
+        for snapshot in snapshots
+    ]
 
 
 def _lasted(incident: Mapping[str, Any]) -> str:
@@ -62,14 +50,14 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     rows = [["ID", "STARTED", "LASTED", "ALERT", "CAUSE", "RUN"]]
     for each in incidents:
         rows.append(
-            [each["id"], _clock(each["started"]), _lasted(each), each["alert"], each["cause"], each["run"] or "-"]
+            [each["id"], clock(each["started"]), _lasted(each), each["alert"], each["cause"], each["run"] or "-"]
         )
     yield from table(rows, left=(0, 1, 3, 4))
 
 
 def told(incident: Mapping[str, Any]) -> Iterator[str]:
     ending = "not resolved" if incident["ended"] is None else f"resolved after {_lasted(incident)}"
-    yield f"{incident['id']} on {incident['host']}: {_clock(incident['started'])}, {ending}"
+    yield f"{incident['id']} on {incident['host']}: {clock(incident['started'])}, {ending}"
     yield from alert_lines(incident["alert"], incident["summary"], incident["evidence"], incident["advice"])
 
 
@@ -83,7 +71,7 @@ def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) 
     for each in (moments[index] for index in sorted(kept) if index >= 0):
         rows.append(
             [
-                _clock(each["time"], "%H:%M:%S"),
+                clock(each["time"], "%H:%M:%S"),
                 each["state"] or "-",
                 show(each["step"], "{:,}".format),
                 show(each["steps_per_second"], number),

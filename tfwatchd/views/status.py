@@ -10,7 +10,7 @@ from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading
 from tfwatchd.core.missing import Missing, known
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
-from tfwatchd.views import incidents
+from tfwatchd.views import incidents, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
 
 _GPU_FIELDS = (
@@ -29,6 +29,7 @@ def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> di
         "hostname": frame.hostname,
         "time": frame.wall_time,
         "alerts": [incidents.document(incident) for incident in snapshot.incidents],
+        "verdicts": verdicts.all_of(snapshot),
         "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
         "older_files": frame.totals.older_files,
@@ -39,7 +40,7 @@ def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> di
         "receivers": [_pick(each, ("name", "kind", "waiting", "problem")) for each in outputs.receivers],
         **_pick(outputs, ("state_problem", "reload_problem")),
     }
-    return {name: _strict(value) for name, value in found.items()}
+    return dict(strict({**found, "problems": list(terminal.problems(found))}))
 
 
 def encode(document: Mapping[str, Any]) -> bytes:
@@ -47,14 +48,16 @@ def encode(document: Mapping[str, Any]) -> bytes:
 
 
 def pretty(document: Mapping[str, Any]) -> str:
-    return json.dumps(_strict(document), indent=2, allow_nan=False)
+    return json.dumps(strict(document), indent=2, allow_nan=False)
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
+    if type(value) in (str, int):  # most are
+        return value
     if isinstance(value, Mapping):
-        return {name: _strict(each) for name, each in value.items()}
+        return {name: strict(each) for name, each in value.items()}
     if isinstance(value, list):
-        return [_strict(each) for each in value]
+        return [strict(each) for each in value]
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
     return None if isinstance(value, Missing) else value

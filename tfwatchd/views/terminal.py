@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any
 
 from tfwatchd.core.text import clean, duration, number, size
+from tfwatchd.views.cells import paint
 
 _NAMES = {"slurm_job": "Slurm job", "pod": "pod", "container": "container", "unit": "unit"}
 _LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
@@ -13,13 +14,19 @@ def alert_lines(name: str, summary: str, evidence: str, remedy: str) -> list[str
     return [f"{name}: {summary}", f"  Evidence: {evidence}", f"  Try: {remedy}"]
 
 
-def render(status: Mapping[str, Any]) -> str:
-    return text(_lines(status))
+def render(status: Mapping[str, Any], coloured: bool = False) -> str:
+    return styled(_lines(status), coloured)
 
 
 def text(lines: Iterable[str]) -> str:
+    return styled(((line, "") for line in lines), coloured=False)
+
+
+def styled(lines: Iterable[tuple[str, str]], coloured: bool) -> str:
     # Cleaned again, since a file or whatever listens on a port gave the words.
-    return "".join(clean(line.rstrip(), max_length=4096) + "\n" for line in lines)
+    return "".join(
+        paint(clean(line.rstrip(), max_length=4096), style if coloured else "") + "\n" for line, style in lines
+    )
 
 
 def table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> Iterator[str]:
@@ -30,16 +37,42 @@ def table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> Iterat
         yield "  ".join([*aligned, last])
 
 
-def _lines(status: Mapping[str, Any]) -> Iterator[str]:
+def headline(status: Mapping[str, Any]) -> str:
     live = sum(run["state"] in _LIVE for run in status["runs"])
     unlogged = sum(not job["run"] for job in status["jobs"])
     counts = [count(len(status["alerts"]), "alert"), count(live, "live run")]
-    yield f"{status['hostname']}: {', '.join(counts)}" + (f", {count(unlogged, 'job')} with no log" if unlogged else "")
+    return f"{status['hostname']}: {', '.join(counts)}" + (
+        f", {count(unlogged, 'job')} with no log" if unlogged else ""
+    )
+
+
+def problems(status: Mapping[str, Any]) -> Iterator[str]:
+    """What the daemon cannot do."""
+    for source in status["sources"]:
+        if not source["up"]:
+            yield f"Cannot see {'GPUs' if source['name'] == 'nvml' else source['name']}: {source['problem']}"
+    for receiver in status["receivers"]:
+        if receiver["problem"]:
+            yield f"Cannot reach {receiver['name']} ({receiver['waiting']} waiting): {receiver['problem']}"
+    if status["state_problem"]:
+        yield f"A restart would forget its alerts, and nothing is recorded: {status['state_problem']}"
+    if status["reload_problem"]:
+        yield f"The old settings are still in use: {status['reload_problem']}"
+
+
+def _lines(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield headline(status), "bold"
     for alert in status["alerts"]:
         name = f"{alert['alert']} for {duration(max(0, status['time'] - alert['started']))}"
-        yield from ["", *alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])]
-    if status["runs"] or status["jobs"]:
-        yield from ["", *_runs(status)]
+        first, *rest = alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])
+        yield from [("", ""), (first, alert["severity"]), *((line, "") for line in rest)]
+    if status["verdicts"]:
+        yield from [("", ""), *_runs(status)]
+    yield from ((line, "") for line in _figures(status))
+    yield from ((line, "warning") for line in problems(status))
+
+
+def _figures(status: Mapping[str, Any]) -> Iterator[str]:
     if status["older_files"]:
         yield f"Not followed: {count(status['older_files'], 'older event file')}."
     if status["advice"]:
@@ -56,34 +89,19 @@ def _lines(status: Mapping[str, Any]) -> Iterator[str]:
         memory = f"{show(host['memory_available_bytes'], size)} of {show(host['memory_total_bytes'], size)} available"
         swap = f"{show(host['swap_used_bytes'], size)} of {show(host['swap_total_bytes'], size)} swap in use"
         yield f"Memory: {memory}, {'no swap' if host['swap_total_bytes'] == 0 else swap}"
-    for source in status["sources"]:
-        if not source["up"]:
-            yield f"Cannot see {source['name']}: {source['problem']}"
-    for receiver in status["receivers"]:
-        if receiver["problem"]:
-            yield f"Cannot reach {receiver['name']} ({receiver['waiting']} waiting): {receiver['problem']}"
-    if status["state_problem"]:
-        yield f"A restart would forget its alerts, and nothing is recorded: {status['state_problem']}"
-    if status["reload_problem"]:
-        yield f"The old settings are still in use: {status['reload_problem']}"
 
 
-def _runs(status: Mapping[str, Any]) -> Iterator[str]:
-    jobs = {job["key"]: job for job in status["jobs"]}
+def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    jobs, runs = {job["key"]: job for job in status["jobs"]}, {run["run"]: run for run in status["runs"]}
     rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU", "RUN"]]
-    without_log = [
-        {"state": job["state"] or "unknown", "job_key": key, "run": f"({job['program']}, no log)"}
-        for key, job in jobs.items()
-        if not job["run"]
-    ]
-    for run in (*status["runs"], *without_log):
-        job = jobs.get(run["job_key"], {})
-        notes = [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
+    for verdict in status["verdicts"]:
+        run, job = runs.get(verdict["key"], {}), jobs.get(verdict["job_key"], {})
+        notes = ["no log"] * (not run) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
         notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
         notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
         rows.append(
             [
-                run["state"],
+                verdict["state"],
                 show(run.get("step"), "{:,}".format),
                 show(run.get("steps_per_second"), number),
                 show(run.get("last_step_time"), lambda when: f"{duration(max(0, status['time'] - when))} ago"),
@@ -91,12 +109,16 @@ def _runs(status: Mapping[str, Any]) -> Iterator[str]:
                 show(job.get("pid"), str),
                 show(job.get("cpu_cores"), "{:.1f}".format),
                 ",".join(map(str, job.get("gpus", ()))) or "-",
-                run["run"] + (f"  [{', '.join(notes)}]" if notes else ""),
+                verdict["name"] + (f"  [{', '.join(notes)}]" if notes else ""),
             ]
         )
-    yield from table(rows, left=(0, 4))
+    levels = ["over", *(each["level"] if each["level"] != "ok" else "" for each in status["verdicts"])]
+    yield from zip(table(rows, left=(0, 4)), levels, strict=True)
     if any(run["state"] in _LIVE and run["job_key"] is None for run in status["runs"]):
-        yield "A run with no PID has its writer on another host or out of this user's sight: a hang there is not seen."
+        yield (
+            "A run with no PID has its writer on another host or out of this user's sight: a hang there is not seen.",
+            "",
+        )
 
 
 def show(value: Any, form: Callable[[Any], str]) -> str:

@@ -1,0 +1,74 @@
+"""`tfwatchd doctor`: what this host lets it see, what is lost, and the fix."""
+
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from tfwatchd.cli.status import fetch
+from tfwatchd.core import engine
+from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.daemon import checks, settings
+from tfwatchd.daemon.checks import Check
+from tfwatchd.daemon.errors import Failed
+from tfwatchd.daemon.settings import Settings
+from tfwatchd.sources.sampler import Sampler
+from tfwatchd.views import cells, status, terminal
+
+LOOKS, LOOK_SECONDS = 4, 1
+# NVML can take this long to start.
+MAX_SECONDS = 35
+_STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
+
+
+def _look(loaded: Settings) -> Snapshot:
+    sampler = Sampler(loaded.logdirs, loaded.retire_seconds, discover=loaded.discover, gpu_jobs=loaded.gpu_jobs)
+    state, started, looks = engine.State(), time.monotonic(), 0
+    try:
+        while True:
+            state, snapshot, _ = engine.step(state, sampler.sample(), loaded.thresholds)
+            looks += 1
+            pending = any(each.problem == "not read yet" for each in snapshot.frame.sources)
+            if (looks >= LOOKS and not pending) or time.monotonic() - started >= MAX_SECONDS:
+                return snapshot
+            time.sleep(LOOK_SECONDS)
+    finally:
+        sampler.close()
+
+
+def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    faults = sum(each.status in ("warn", "fail") for each in found)
+    yield (
+        f"{snapshot.frame.hostname}: {terminal.count(faults, 'thing')} to mend"
+        if faults
+        else "All that it needs works.",
+        "bold",
+    )
+    yield "", ""
+    for each in found:
+        yield f"{each.status:5} {each.name}: {each.detail}", _STYLES[each.status]
+        yield from ((f"      {label}: {text}", "") for label, text in (("Lost", each.lost), ("Fix", each.fix)) if text)
+    yield "", ""
+    yield (
+        f"{terminal.count(len(snapshot.jobs), 'live job')}, {'with advice:' if snapshot.advice else 'and no advice.'}".capitalize(),
+        "",
+    )
+    yield from ((f"  {each.summary}", "") for each in snapshot.advice)
+
+
+def main(options: Namespace) -> None:
+    loaded = settings.load(options.config, os.environ, vars(options))
+    snapshot = _look(loaded)
+    try:
+        daemon = fetch(loaded)
+    except Failed:
+        daemon = None
+    found = [*checks.of_sources(loaded, snapshot), *checks.of_outputs(loaded, daemon)]
+    if options.json:
+        print(status.pretty({"checks": list(map(asdict, found)), "advice": list(map(asdict, snapshot.advice))}))
+    else:
+        print(terminal.styled(_lines(found, snapshot), cells.wants_colour(sys.stdout)), end="", flush=True)
+    if failed := [each.name for each in found if each.status == "fail"]:
+        raise Failed(f"these do not work: {', '.join(dict.fromkeys(failed))}")

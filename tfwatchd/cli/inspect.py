@@ -1,0 +1,113 @@
+"""`tfwatchd inspect`: the morning-after report, from event files alone."""
+
+import os
+import sys
+import time
+from argparse import Namespace
+from collections import Counter, defaultdict
+from typing import Any
+
+from tfwatchd.core import saves
+from tfwatchd.core.text import clean, size
+from tfwatchd.daemon.errors import BadSettings, Failed
+from tfwatchd.offline import report
+from tfwatchd.offline.survey import Survey
+from tfwatchd.sources import checkpoints
+from tfwatchd.sources.walk import walk
+from tfwatchd.tfevents import names
+from tfwatchd.views import cells, pages, reports, status, terminal
+
+BAR_CELLS = 30
+
+
+class _Progress:
+    """Shows only on a terminal, and only once the work has taken a moment."""
+
+    def __init__(self, total_bytes: int) -> None:
+        self._total, self._done, self._started = max(1, total_bytes), 0, time.monotonic()
+        self._due, self._shown = self._started + 0.5, False
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        if (now := time.monotonic()) >= self._due and sys.stderr.isatty():
+            share, self._due, self._shown = min(1, self._done / self._total), now + 0.2, True
+            bar = ("#" * round(BAR_CELLS * share)).ljust(BAR_CELLS, ".")
+            left = (now - self._started) * (1 - share) / max(share, 1e-6)
+            print(f"\r[{bar}] {share:4.0%} of {size(self._total)}, {left:.0f} s left\x1b[K", end="", file=sys.stderr)
+
+    def close(self) -> None:
+        print("\r\x1b[K" * self._shown, end="", file=sys.stderr, flush=True)
+
+
+def _find(top: str, problems: list[str]) -> dict[str, int]:
+    """Each file's size. One with two names is read once."""
+    try:
+        if not os.path.isdir(top):
+            if not os.path.isfile(top) and os.stat(top):
+                raise BadSettings(f"cannot inspect {top}: it is neither a folder nor a plain file")
+            return {top: os.path.getsize(top)}
+        os.scandir(top).close()
+    except OSError as error:
+        raise BadSettings(f"cannot inspect {top}: {error.strerror}") from None
+    counts: Counter[str] = Counter()
+    found: dict[tuple[int, int], tuple[str, int]] = {}
+    for path, facts in filter(None, walk(top, counts)):
+        found.setdefault((facts.st_dev, facts.st_ino), (path, facts.st_size))
+    problems += [
+        f"{terminal.count(count, 'path')} under {clean(top)}: {why}"
+        for name, why in _LEFT_OUT
+        if (count := counts[name])
+    ]
+    if not found:
+        raise Failed(
+            f"there are no event files under {top}; their names hold 'tfevents'" + "".join(f"; {p}" for p in problems)
+        )
+    return dict(found.values())
+
+
+_LEFT_OUT = (("unreadable_paths", "permission denied"), ("deep_folders", "nested too deeply"))
+
+
+def _document(top: str) -> dict[str, Any]:
+    document: dict[str, Any] = {"runs": [], "advice": [], "problems": []}
+    sizes, by_run = _find(top, document["problems"]), defaultdict(list)
+    for path in sorted(sizes, key=os.path.basename):
+        run, prefix = names.run_of(path, top if os.path.isdir(top) else os.path.dirname(top))
+        by_run[run].append((path, prefix))
+    progress = _Progress(sum(sizes.values()))
+    try:
+        for run, files in sorted(by_run.items()):
+            survey = Survey()
+            for path, prefix in files:
+                try:
+                    survey.read(path, prefix, progress.advance)
+                except OSError as error:
+                    document["problems"].append(clean(f"{path}: {error.strerror}"))
+            if survey.files:
+                document["runs"].append(report.of(clean(run), survey, saves.merge((), tuple(checkpoints.beside(run)))))
+                document["advice"] += report.advice(clean(run), survey)
+    finally:
+        progress.close()
+    if not document["runs"]:
+        raise Failed(f"cannot read {document['problems'][-1]}")
+    if top in sizes and sizes[top] and not document["runs"][0]["events"]:
+        raise Failed(f"{top} is no event file, or holds no whole record")
+    return dict(status.strict(document))
+
+
+def main(options: Namespace) -> None:
+    document = _document(os.path.abspath(options.path))
+    if options.html:
+        try:
+            if names.is_event_file(os.path.basename(options.html)) and os.path.exists(options.html):
+                raise BadSettings(f"--html would overwrite the event file {options.html}")
+            with open(options.html, "w", encoding="utf-8") as file:
+                file.write(pages.report(document))
+        except OSError as error:
+            raise Failed(f"cannot write {options.html}: {error.strerror}") from None
+    if options.json:
+        print(status.pretty(document))
+    else:
+        charts = (sys.stdout.encoding or "").lower() == "utf-8"
+        wrote = [(f"Wrote {options.html}.", "")] if options.html else []
+        print(terminal.styled([*reports.lines(document, charts), *wrote], cells.wants_colour(sys.stdout)).rstrip())

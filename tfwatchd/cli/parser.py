@@ -1,0 +1,95 @@
+"""The commands, their flags and their help."""
+
+import argparse
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tfwatchd import __version__
+from tfwatchd.daemon.errors import BadSettings
+
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "logdirs": {
+        "metavar": "LOGDIR",
+        "nargs": "*",
+        "help": "a folder with TensorBoard logs; with none, live runs are found",
+    },
+    "path": {"metavar": "PATH", "help": "a folder with TensorBoard logs, or one event file"},
+    "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
+    "file": {"metavar": "FILE", "help": "what incidents --export wrote"},
+    "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
+    "--config": {"metavar": "FILE", "help": "a TOML file of settings"},
+    "--listen": {"metavar": "HOST:PORT", "help": "where the daemon serves HTTP (default 127.0.0.1:9606)"},
+    "--webhook": {
+        "metavar": "URL",
+        "action": "append",
+        "help": "where alerts go; the URL decides the format; may be repeated",
+    },
+    "--state-dir": {"metavar": "DIR", "help": "where incidents are kept (default ~/.local/state/tfwatchd/HOST)"},
+    "--interval": {"metavar": "SECONDS", "help": "the time between two looks (default 3)"},
+    "--json": {"action": "store_true", "help": "print JSON"},
+    "--export": {"metavar": "FILE", "help": "write its recording, for replay or a bug report"},
+    "--html": {"metavar": "FILE", "help": "also write one page with charts"},
+}
+# By name: its purpose, its arguments, and examples.
+_COMMANDS = {
+    "run": (
+        "watch training jobs, serve the page and metrics, and send alerts",
+        "logdirs --config --listen --webhook --state-dir --interval",
+        ["", "~/runs --webhook https://alerts.example.org/hook"],
+    ),
+    "status": ("show what the running daemon sees", "--config --listen --json", ["", "--json | jq .alerts"]),
+    "top": (
+        "show the same live; with no daemon, watch by itself",
+        "logdirs --config --listen --interval",
+        ["", "~/runs"],
+    ),
+    "inspect": ("report on past runs from their event files", "path --json --html", ["~/runs --html report.html"]),
+    "doctor": ("check what this host lets it see, and look over live jobs", "logdirs --config --listen --json", [""]),
+    "incidents": (
+        "list past incidents, or tell one as a timeline",
+        "id --config --json --export --state-dir",
+        ["", "6b2e3417 --export hang.tfwatchd"],
+    ),
+    "replay": (
+        "run a recording through the rules again",
+        "file --config --json",
+        ["hang.tfwatchd --config patient.toml"],
+    ),
+    "test-alert": (
+        "send a test to each receiver, and show its answer",
+        "--config --webhook",
+        ["--config tfwatchd.toml"],
+    ),
+    "check-config": ("check the settings, and start nothing", "--config", ["--config tfwatchd.toml"]),
+    "demo": ("watch a real TensorFlow job run well, starve, recover and hang", "", [""]),
+    "completion": ("print a script that completes commands in a shell", "shell", ["bash >> ~/.bash_completion"]),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, examples: list[str], **options: Any) -> None:
+        epilog = "examples:" + "".join(f"\n  tfwatchd {each}".rstrip() for each in examples)
+        super().__init__(
+            epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise BadSettings(f"{message}; see {self.prog} --help")
+
+
+def build(completers: Mapping[str, object] | None = None) -> argparse.ArgumentParser:
+    """`completers` are by the name that a value has in the help."""
+    examples = [f"{name} {_COMMANDS[name][2][0]}" for name in ("run", "top", "inspect", "doctor")]
+    parser = _Parser(
+        examples, prog="tfwatchd", description="Tells you when a training job is stuck or starved, and why."
+    )
+    parser.add_argument("--version", action="version", version=f"tfwatchd {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (purpose, arguments, uses) in _COMMANDS.items():
+        description, examples = f"{purpose[0].upper()}{purpose[1:]}.", [f"{name} {each}" for each in uses]
+        command = commands.add_parser(name, help=purpose, description=description, examples=examples)
+        for each in arguments.split():
+            action = command.add_argument(each, **_ARGUMENTS[each])
+            if completers and action.metavar in completers:
+                vars(action)["complete"] = completers[str(action.metavar)]
+    return parser

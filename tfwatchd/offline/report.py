@@ -1,0 +1,112 @@
+"""What a survey of one run comes to, as the document of `inspect --json`. Its field names are public."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tfwatchd.core.frame import Checkpoint, Role
+from tfwatchd.core.text import number, size
+from tfwatchd.offline.rhythm import Rhythm
+from tfwatchd.offline.survey import Survey, Tag
+
+# Writing a scalar takes some 50 microseconds, and fetching it makes the GPU wait.
+FREQUENT_PER_SECOND = 200
+LARGE_BYTES_PER_SECOND = 256 << 10
+LARGE_BYTES = 100 << 20
+FULL_RATIO = 0.9
+MIN_POINTS = 10
+MIN_SECONDS = 10
+
+
+def _last_queues(survey: Survey) -> list[Tag]:
+    nearest = max((tag.meaning.queue_rank for tag in survey.tags.values() if not tag.meaning.evaluation), default=0)
+    return [tag for tag in survey.tags.values() if tag.meaning.queue_rank == nearest > 0 and not tag.meaning.evaluation]
+
+
+def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
+    prefix = min(survey.rhythms, key=lambda each: each == "validation/", default="")
+    rhythm, tags = survey.rhythms.get(prefix, Rhythm()), list(survey.tags.values())
+    (gaps, slowdowns), usual = rhythm.losses(), rhythm.usual
+    restarts = [
+        each | {"lost_seconds": each["seconds"] + each["repeated_steps"] / (usual or 1e99)} for each in rhythm.restarts
+    ]
+    first_step, last_step = survey.steps.get(True) or survey.steps.get(False) or (None, None)
+    first_time, last_time = survey.times or (None, None)
+    broken = [(tag.not_finite, tag.name) for tag in tags if tag.not_finite and tag.meaning.role is Role.LOSS]
+    broken = broken or [(tag.not_finite, tag.name) for tag in tags if tag.not_finite]
+    queues = _last_queues(survey)
+    losses = [tag for tag in tags if tag.meaning.role is Role.LOSS and tag.chart]
+    losses.sort(key=lambda tag: (tag.meaning.evaluation, -tag.count, len(tag.name)))
+    return {
+        "run": run,
+        "files": len(survey.files),
+        "bytes": sum(file.size_bytes for file in survey.files),
+        "events": sum(file.events for file in survey.files),
+        **{name: survey.counts[name] for name in ("damaged_records", "unfinished_bytes", "omitted_values")},
+        "first_step": first_step,
+        "last_step": last_step,
+        "first_time": first_time,
+        "last_time": last_time,
+        "step_tag": next(
+            (file.lead.name for file in reversed(survey.files) if file.lead and file.prefix == prefix), None
+        ),
+        "usual_steps_per_second": usual,
+        "lost_seconds": sum(each["lost_seconds"] for each in (*gaps, *slowdowns, *restarts)),
+        "gaps": gaps,
+        "slowdowns": slowdowns,
+        "restarts": restarts,
+        "queue_dips": [
+            {"tag": tag.name, "time": start, "seconds": end - start}
+            for tag in queues
+            for start, end, points in tag.dips
+            if points > 1
+        ],
+        "first_not_finite": next(
+            ({"tag": name, "time": at.wall_time, "step": at.step, "value": at.value} for at, name in sorted(broken)),
+            None,
+        ),
+        "checkpoints": survey.checkpoints
+        or [{"time": each.wall_time, "step": None, "path": each.path} for each in saves],
+        "scalars": {tag.name: {"count": tag.count, "last": tag.last} for tag in tags},
+        "series": {
+            "steps_per_second": rhythm.rates.means(),
+            "queue_fill_ratio": next((tag.chart.means() for tag in queues if tag.chart), []),
+            "loss": next((tag.chart.means() for tag in losses if tag.chart), []),
+        },
+    }
+
+
+def advice(run: str, survey: Survey) -> Iterator[dict[str, str]]:
+    for name, summary in _advice(survey):
+        yield {"name": name, "summary": f"{run} {summary}", "run": run}
+
+
+def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
+    if mixed := _mixed(survey):
+        yield "mixed_runs", f"holds several runs: {mixed}. Give each run a folder of its own."
+    spans = [(file, file.last.wall_time - file.first.wall_time) for file in survey.files if file.first and file.last]
+    seconds = min(sum(each for _, each in spans), survey.times[1] - survey.times[0]) if spans else 0
+    seconds = seconds or (survey.times[1] - survey.times[0] if survey.times else 0)
+    events, other = (sum(getattr(file, name) for file in survey.files) for name in ("events", "other_bytes"))
+    if seconds >= MIN_SECONDS and events / seconds >= FREQUENT_PER_SECOND:
+        rate = number(events / seconds)
+        yield "frequent_summaries", f"logs {rate} events a second, which slows training. Log every 10 or 100 steps."
+    if other >= LARGE_BYTES and other >= LARGE_BYTES_PER_SECOND * seconds:
+        took = f"{size(other)} of images, histograms or other large summaries"
+        yield "large_summaries", f"logged {took}, which slows training. Log fewer, or less often."
+    for tag in _last_queues(survey):
+        if tag.chart and tag.count >= MIN_POINTS and tag.highest < FULL_RATIO:
+            fill = f"has a queue that is never full: {tag.name} reached {max(0, tag.highest):.0%}"
+            yield "queue_never_full", f"{fill}. The input sets the pace, so give it more threads."
+
+
+def _mixed(survey: Survey) -> str:
+    for prefix in survey.rhythms:
+        spans = [(f.first, f.last, f.lead) for f in survey.files if f.prefix == prefix and f.first and f.last]
+        for (begun, ended, lead), (first, _, other) in pairwise(sorted(spans, key=lambda each: each[0])):
+            if lead is other and first.wall_time < ended.wall_time:
+                return "two of its files log the same tag at the same time"
+            # A resumed run goes back to its checkpoint, not to its beginning.
+            if lead is other and first.step <= begun.step < ended.step:
+                return f"a file that had reached step {ended.step:,} is followed by one that begins at {first.step:,}"
+    return ""

@@ -1,0 +1,128 @@
+"""A run's pace over its whole life, and the time that it lost to gaps, slowdowns and restarts."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tfwatchd.core.baseline import SLOWED_RATIO
+from tfwatchd.core.frame import Point
+from tfwatchd.offline.buckets import Buckets
+
+MIN_SECONDS = 30
+# A wait between two points is a gap if their steps would usually have taken this many times less.
+GAP_FACTOR = 3
+# As many gaps on end are slow steps.
+SLOW_GAPS = 3
+MAX_KEPT = 5000
+_BINS_PER_E = 50
+
+
+class _Wait(NamedTuple):
+    seconds: float
+    start: float
+    step: int
+    steps: int
+
+
+class Rhythm:
+    def __init__(self) -> None:
+        self.restarts: list[dict[str, Any]] = []
+        self.rates = Buckets()
+        self._steady = Buckets()  # without the long waits
+        self._last: Point | None = None
+        self._source: tuple[str, str] = ("", "")
+        self._waits: list[_Wait] = []
+        self._steps: Counter[int] = Counter()  # by the logarithm of their length
+        self._seconds: dict[int, float] = {}
+
+    def add(self, point: Point, file: str, tag: str) -> None:
+        last, (was_file, was_tag) = self._last, self._source
+        if last and file == was_file and point.step == last.step:
+            return
+        self._last, self._source = point, (file, tag)
+        if last is None:
+            return
+        seconds, steps = point.wall_time - last.wall_time, point.step - last.step
+        if file != was_file or steps < 0:
+            if len(self.restarts) < MAX_KEPT:
+                found = {
+                    "time": point.wall_time,
+                    "seconds": max(0, seconds),
+                    "from_step": last.step,
+                    "to_step": point.step,
+                }
+                self.restarts.append(found | {"repeated_steps": max(0, -steps) if tag == was_tag else 0})
+        elif seconds > 0:
+            length = round(math.log(seconds / steps) * _BINS_PER_E)
+            self._steps[length] += steps
+            self._seconds[length] = self._seconds.get(length, 0) + seconds
+            self.rates.add(last.wall_time, point.wall_time, steps, seconds)
+            self._place(_Wait(seconds, last.wall_time, last.step, steps))
+
+    def _place(self, wait: _Wait) -> None:
+        """Only the usual rate can tell whether a long wait is a gap, and that is known at the end."""
+        if wait.seconds >= MIN_SECONDS:
+            heapq.heappush(self._waits, wait)
+            if len(self._waits) <= MAX_KEPT:
+                return
+            wait = heapq.heappop(self._waits)
+        self._steady.add(wait.start, wait.start + wait.seconds, wait.steps, wait.seconds)
+
+    @property
+    def usual(self) -> float | None:
+        """The rate of the median step."""
+        remaining = self._steps.total() / 2
+        for length in sorted(self._steps):
+            if (remaining := remaining - self._steps[length]) <= 0:
+                return self._steps[length] / self._seconds[length]
+        return None
+
+    def losses(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """The gaps and the slowdowns. Call it once, after the last point."""
+        if (usual := self.usual) is None:
+            return [], []
+        gaps: list[_Wait] = []
+        for streak in self._streaks(usual):
+            if len(streak) < SLOW_GAPS and streak[0].seconds >= GAP_FACTOR * streak[0].steps / usual:
+                gaps += streak
+            else:
+                for each in streak:
+                    self._steady.add(each.start, each.start + each.seconds, each.steps, each.seconds)
+        found = [
+            {
+                "time": each.start,
+                "seconds": each.seconds,
+                "step": each.step,
+                "lost_seconds": each.seconds - each.steps / usual,
+            }
+            for each in gaps
+        ]
+        return found, list(self._slowdowns(usual))
+
+    def _streaks(self, usual: float) -> list[list[_Wait]]:
+        def is_long(wait: _Wait) -> bool:
+            return wait.seconds >= GAP_FACTOR * wait.steps / usual
+
+        streaks: list[list[_Wait]] = []
+        for wait in sorted(self._waits, key=lambda each: each.start):
+            last = streaks[-1][-1] if streaks else None
+            if last and last.step + last.steps == wait.step and is_long(last) and is_long(wait):
+                streaks[-1].append(wait)
+            else:
+                streaks.append([wait])
+        return streaks
+
+    def _slowdowns(self, usual: float) -> Iterator[dict[str, Any]]:
+        start, end, steps, seconds = 0.0, 0.0, 0.0, 0.0
+        for bucket in (*self._steady, None):
+            is_slow = bucket is not None and bucket.total / bucket.weight < SLOWED_RATIO * usual
+            if seconds and not (bucket and is_slow and bucket.start - end < MIN_SECONDS):
+                if seconds >= MIN_SECONDS:
+                    found = {"time": start, "seconds": end - start, "steps_per_second": steps / seconds}
+                    yield found | {"lost_seconds": seconds - steps / usual}
+                steps = seconds = 0
+            if bucket and is_slow:
+                start = start if seconds else bucket.start
+                end, steps, seconds = bucket.end, steps + bucket.total, seconds + bucket.weight

@@ -1,0 +1,53 @@
+"use strict";
+// Elements and figures. Text only ever becomes text nodes, so a name cannot become markup.
+
+function h(tag, attributes, ...children) {
+  const drawn = ["svg", "path", "rect", "line", "text"].includes(tag);
+  const element = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat(Infinity).filter(child => child || child === 0));
+  return element;
+}
+
+// Changes only what differs, so that the focus and a selection outlast an update.
+function patch(parent, wanted) {
+  const keyed = new Map([...parent.children].filter(each => each.dataset.key).map(each => [each.dataset.key, each]));
+  const focused = document.activeElement;
+  wanted.forEach((node, index) => {
+    const there = parent.childNodes[index];
+    const old = node.dataset?.key ? keyed.get(node.dataset.key) : there?.dataset?.key ? null : there;
+    const kept = old?.nodeName === node.nodeName ? old : node;
+    if (kept !== there) parent.insertBefore(kept, there ?? null);
+    if (kept === node || kept.isEqualNode(node)) return;
+    if (node.nodeType === Node.TEXT_NODE) return void (kept.data = node.data);
+    for (const { name } of [...kept.attributes]) if (!node.hasAttribute(name)) kept.removeAttribute(name);
+    for (const { name, value } of node.attributes) if (kept.getAttribute(name) !== value) kept.setAttribute(name, value);
+    if (!node.classList.contains("charts")) patch(kept, [...node.childNodes]);
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  if (focused?.isConnected && document.activeElement !== focused) focused.focus({ preventScroll: true });
+}
+
+function number(value) {
+  if (value && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e7)) return value.toExponential(1);
+  return value.toLocaleString("en", Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+}
+
+const percent = value => `${Math.round(100 * value)}%`;
+const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+function size(bytes) {
+  const power = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes || 1) / 10)));
+  return `${number(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+function duration(seconds) {
+  if (seconds < 120) return `${Math.max(0, Math.round(seconds))} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
+}
+
+function clock(time, { day = false, seconds = true } = {}) {
+  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...(seconds && { second: "2-digit" }) };
+  return new Date(1000 * time).toLocaleString([], { ...parts, ...(day && { month: "short", day: "numeric" }) });
+}

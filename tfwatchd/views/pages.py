@@ -1,0 +1,57 @@
+"""The files of the status page, and `inspect`'s report as one page that needs no other."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from tfwatchd.views import reports
+
+_SCRIPT = "text/javascript; charset=utf-8"
+FILES = {
+    "index.html": "text/html; charset=utf-8",
+    "style.css": "text/css; charset=utf-8",
+    "icon.svg": "image/svg+xml",
+    **dict.fromkeys(("base.js", "charts.js", "live.js"), _SCRIPT),
+}
+POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'"
+POLICY += "; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+_REPORT = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src '{}'; style-src '{}'; base-uri 'none'">
+<title>tfwatchd report</title>
+<style>{}</style>
+<header><h1>tfwatchd report</h1></header>
+<main></main>
+<noscript>This report draws itself with JavaScript.</noscript>
+<script type="application/json" id="report">{}</script>
+<script>{}</script>
+</html>
+"""
+
+
+@cache
+def read(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), "page", name), encoding="utf-8") as file:
+        return file.read()
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def report(document: Mapping[str, Any]) -> str:
+    runs = [
+        {**run, "scalars": {}, "verdict": reports.verdict(run), "facts": list(reports.facts(run))}
+        for run in document["runs"]
+    ]
+    data = json.dumps({**document, "runs": runs}, allow_nan=False).replace(
+        "<", "\\u003c"
+    )  # or a name could end the script
+    script, style = "".join(map(read, ("base.js", "charts.js", "report.js"))), read("style.css")
+    return _REPORT.format(_digest(script), _digest(style), style, data, script)

@@ -1,0 +1,83 @@
+"""For each run, and each job with no log, the answer in one sentence: is it fine, and if not, why?"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tfwatchd.core.incidents import Incident
+from tfwatchd.core.missing import known
+from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.core.text import number
+
+LEVELS = ("critical", "warning", "ok", "unknown", "over")
+AS_USUAL_RATIO = 0.8
+_FIXED = {
+    RunState.STARTING: "Has logged no step yet.",
+    RunState.FINISHED: "Has finished.",
+    RunState.ENDED: "Has ended.",
+    RunState.DIED: "Has died.",
+}
+
+
+class Subject(NamedTuple):
+    key: str  # a run's path, or a job's key
+    run: RunView | None
+    job: JobView | None
+
+    @property
+    def state(self) -> RunState | None:
+        return self.run.state if self.run else self.job.state if self.job else None
+
+
+def subjects(snapshot: Snapshot) -> Iterator[Subject]:
+    jobs = {job.reading.key: job for job in snapshot.jobs}
+    yield from (Subject(run.path, run, jobs.get(run.job_key or "")) for run in snapshot.runs)
+    yield from (Subject(key, None, job) for key, job in jobs.items() if not job.run)
+
+
+def key_of(incident: Incident) -> str:
+    return incident.finding.run or incident.finding.subject
+
+
+def all_of(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """Worst first."""
+    by_key: dict[str, list[Incident]] = {}
+    for incident in sorted(snapshot.incidents, key=lambda each: LEVELS.index(each.finding.alert.severity)):
+        by_key.setdefault(key_of(incident), []).append(incident)
+    found = [_verdict(subject, by_key.get(subject.key, [])) for subject in subjects(snapshot)]
+    return sorted(found, key=lambda each: (LEVELS.index(each["level"]), each["name"]))
+
+
+def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
+    key, run, job = subject
+    name = run.path if run else f"{job.reading.program} (pid {job.reading.pid})" if job else key
+    if incidents:
+        level, sentence = incidents[0].finding.alert.severity, incidents[0].finding.summary.removeprefix(f"{name} ")
+    else:
+        over = subject.state in (RunState.FINISHED, RunState.ENDED, RunState.DIED)
+        level, sentence = "over" if over else "ok" if subject.state else "unknown", _calm_sentence(subject)
+    return {
+        "key": key,
+        "name": name,
+        "state": subject.state.value if subject.state else "unknown",
+        "level": level,
+        "sentence": sentence if sentence.startswith(name) else sentence[:1].upper() + sentence[1:],
+        "job_key": job.reading.key if job else None,
+        "incidents": [incident.id for incident in incidents],
+    }
+
+
+def _calm_sentence(subject: Subject) -> str:
+    _, run, job = subject
+    if subject.state is None:
+        return "Is another user's, and cannot be judged."
+    if subject.state in _FIXED:
+        return _FIXED[subject.state]
+    if job and job.waits_for:
+        return f"Waits for {job.waits_for}."
+    if run is None:
+        return "Holds a GPU, and writes no log that was found."
+    rate, usual = known(run.steps_per_second), known(run.usual_steps_per_second)
+    pace = "Trains" if rate is None else f"Trains at {number(rate)} steps/s"
+    if rate is not None and usual:
+        pace += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {number(usual)}"
+    return f"{pace}." if job else f"{pace}. Its process is out of sight, so a hang would not be seen."
