@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-fleet lab test-guest deploy lock tools guest-tools
+.PHONY: demo test lint bench bench-fleet picture lab test-guest deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -20,6 +20,10 @@ lint: .venv/dev
 
 bench: .venv/dev tools
 	$(BIN)/python -m tests.bench.footprint
+	$(BIN)/python -m tests.bench.views
+
+picture: .venv/dev tools
+	$(BIN)/python -m tests.lab.picture
 
 bench-fleet: .venv/dev tools
 	$(BIN)/python -m tests.bench.fleet

@@ -3,6 +3,7 @@
 import itertools
 import math
 import threading
+import time
 
 from tests.support.records import append, scalars
 
@@ -23,3 +24,15 @@ class Diverging:
     def _write(self):
         for step in itertools.takewhile(lambda _: not self._stopped.wait(0.04), itertools.count()):
             append(self.folder, scalars(step, loss=self.loss))
+
+
+MARKUP = "<img src=x onerror=alert(1)><b>\x1b[31m&amp;"
+CHINESE = "\u56fe\u50cf\u5206\u7c7b-\u7b2c\u4e09\u6b21\u5b9e\u9a8c"
+LONG = "/".join(["a-very-long-name-for-a-sweep-lr=0.0003-batch=256-warmup=1000"] * 3)
+
+
+def crowd(rig, count):
+    """Runs that another host writes, three of them with awkward names. The one with markup diverges."""
+    for name in (CHINESE, LONG, *(f"sweep/trial-{number:03}" for number in range(count - 3))):
+        append(rig.logs / name, *(scalars(10 * step, time.time() - 60 + step, loss=1.0) for step in range(60)))
+    return Diverging(rig, MARKUP).diverges()

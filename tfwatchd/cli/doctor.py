@@ -40,21 +40,13 @@ def _look(loaded: Settings) -> Snapshot:
 
 def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     faults = sum(each.status in ("warn", "fail") for each in found)
-    yield (
-        f"{snapshot.frame.hostname}: {terminal.count(faults, 'thing')} to mend"
-        if faults
-        else "All that it needs works.",
-        "bold",
-    )
-    yield "", ""
+    answer = f"{terminal.count(faults, 'thing')} to mend" if faults else "all that it needs works"
+    yield from [(f"{snapshot.frame.hostname}: {answer}", "bold"), ("", "")]
     for each in found:
         yield f"{each.status:5} {each.name}: {each.detail}", _STYLES[each.status]
-        yield from ((f"      {label}: {text}", "") for label, text in (("Lost", each.lost), ("Fix", each.fix)) if text)
-    yield "", ""
-    yield (
-        f"{terminal.count(len(snapshot.jobs), 'live job')}, {'with advice:' if snapshot.advice else 'and no advice.'}".capitalize(),
-        "",
-    )
+        yield from ((f"      {name}: {text}", "") for name, text in (("Lost", each.lost), ("Fix", each.fix)) if text)
+    advised = ", with advice:" if snapshot.advice else ", with no advice." if snapshot.jobs else "."
+    yield from [("", ""), (f"{terminal.count(len(snapshot.jobs), 'live job').capitalize()}{advised}", "")]
     yield from ((f"  {each.summary}", "") for each in snapshot.advice)
 
 

@@ -18,6 +18,7 @@ from tfwatchd.tfevents import names
 from tfwatchd.views import cells, pages, reports, status, terminal
 
 BAR_CELLS = 30
+_LEFT_OUT = (("unreadable_paths", "permission denied"), ("deep_folders", "nested too deeply"))
 
 
 class _Progress:
@@ -63,9 +64,6 @@ def _find(top: str, problems: list[str]) -> dict[str, int]:
             f"there are no event files under {top}; their names hold 'tfevents'" + "".join(f"; {p}" for p in problems)
         )
     return dict(found.values())
-
-
-_LEFT_OUT = (("unreadable_paths", "permission denied"), ("deep_folders", "nested too deeply"))
 
 
 def _document(top: str) -> dict[str, Any]:

@@ -125,7 +125,11 @@ def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
     if "no NVIDIA driver" in problem:
         fix = "If this host has one, install its driver; in a container, pass --gpus all."
         yield Check(
-            "nvml", "note", "no NVIDIA driver is installed", f"Nothing, without a GPU. With one: {lost.lower()}", fix
+            "nvml",
+            "note",
+            "no NVIDIA driver is installed",
+            f"Nothing, without a GPU. With one: {lost[0].lower()}{lost[1:]}",
+            fix,
         )
     elif "mismatch" in problem.lower():
         yield Check(

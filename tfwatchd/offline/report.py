@@ -48,7 +48,12 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
         "first_time": first_time,
         "last_time": last_time,
         "step_tag": next(
-            (file.lead.name for file in reversed(survey.files) if file.lead and file.prefix == prefix), None
+            (
+                file.lead.name
+                for file in reversed(survey.files)
+                if file.lead and file.counts_steps and file.prefix == prefix
+            ),
+            None,
         ),
         "usual_steps_per_second": usual,
         "lost_seconds": sum(each["lost_seconds"] for each in (*gaps, *slowdowns, *restarts)),

@@ -45,8 +45,13 @@ class File:
     events: int = 0
     other_bytes: int = 0  # in summaries that hold no scalar
     lead: Tag | None = None
+    counts_steps: bool = False
     first: Point | None = None  # of its lead
     last: Point | None = None
+
+
+def _trains(tag: Tag) -> bool:
+    return not tag.meaning.evaluation and tag.name != "hp_metric"  # Lightning logs that whenever it starts
 
 
 class Survey:
@@ -137,13 +142,15 @@ class Survey:
             return
         counts, tags = Counter(id(tag) for tag, _ in sample), {id(tag): tag for tag, _ in sample}
         last_steps, most = {id(tag): point.step for tag, point in sample}, max(counts.values())
-        earlier = next((each.lead for each in reversed(self.files) if each.lead and each.prefix == file.prefix), None)
+        earlier = next(
+            (each.lead for each in reversed(self.files) if each.counts_steps and each.prefix == file.prefix), None
+        )
 
         def standing(key: int) -> tuple[object, ...]:
             meaning, seldom = tags[key].meaning, counts[key] < most / 2
             is_loss = meaning.role is Role.LOSS
             return (
-                meaning.evaluation,
+                not _trains(tags[key]),
                 tags[key] is not earlier,
                 seldom,
                 meaning.counts_samples,
@@ -152,12 +159,16 @@ class Survey:
             )
 
         lead = file.lead = tags[min(tags, key=standing)]
+        # A test or an evaluation that follows the training in a file of its own is no restart.
+        file.counts_steps = earlier is None or _trains(lead) or not _trains(earlier)
         for tag, point in sample:
             if tag is lead:
                 self._step(file, lead, point)
         sample.clear()
 
     def _step(self, file: File, tag: Tag, point: Point) -> None:
+        if not file.counts_steps:
+            return
         file.first, file.last = file.first or point, point
         if file.prefix not in self.rhythms:
             self.rhythms[file.prefix] = Rhythm()

@@ -50,7 +50,7 @@ class History:
         self._kept: Mapping[str, tuple[array[float], array[float]]] = {}  # times, and their rows of figures
 
     def add(self, snapshot: Snapshot) -> None:
-        kept = {}
+        kept: dict[str, tuple[array[float], array[float]]] = {}
         for subject in sorted(subjects(snapshot), key=lambda each: each.job is None):
             before = self._kept.get(subject.key)
             if len(kept) >= MAX_SUBJECTS or (subject.state in _OVER and not before):

@@ -23,7 +23,8 @@ _REPORT = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src '{}'; style-src '{}'; base-uri 'none'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; script-src '{}'; style-src '{}'; base-uri 'none'">
 <title>tfwatchd report</title>
 <style>{}</style>
 <header><h1>tfwatchd report</h1></header>

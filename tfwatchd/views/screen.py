@@ -34,16 +34,19 @@ def draw(seen: Seen, chosen: str, note: tuple[str, str], columns: int, rows: int
     top: list[Line] = [[(fit(clean(terminal.headline(status)), columns), "bold")]]
     others = [each["summary"] for each in status["alerts"] if not any(each["id"] in v["incidents"] for v in verdicts)]
     notes = [*((text, "critical") for text in others), *((text, "over") for text in terminal.problems(status))]
-    top += [[(fit(clean(text), columns), style)] for text, style in notes[:3]]
+    top.extend([(fit(clean(text), columns), style)] for text, style in notes[:3])
     footer = [(fit(clean(note[0]), columns - 20), note[1]), (fit("  \u2191\u2193 choose  q quit", 19), "over")]
     position = next((index for index, each in enumerate(verdicts) if each["key"] == chosen), None)
     if position is None:
-        body: list[Line] = [[], [("No job is running. One shows here as soon as it logs or uses a GPU."[:columns], "")]]
+        body: list[Line] = [
+            (),
+            [(fit("No job is running. One shows here as soon as it logs or uses a GPU.", columns), "")],
+        ]
     else:
         room = rows - len(top) - 1
         detail = list(_detail(seen, verdicts[position], columns, room - 3 - min(4, len(verdicts))))
         body = [[], *_list(seen, position, columns, room - len(detail) - 2), [], *detail]
-    return [*top, *body, *[[]] * (rows - len(top) - len(body) - 1), footer]
+    return [*top, *body, *[()] * (rows - len(top) - len(body) - 1), footer]
 
 
 def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:

@@ -1,0 +1,163 @@
+"""`inspect`, on logs whose story is known."""
+
+import json
+import math
+import os
+import tracemalloc
+
+import pytest
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from tests.support import browser
+from tests.support.logs import MARKUP
+from tests.support.records import append, record, scalars
+from tfwatchd.cli.main import main
+
+START, QUEUE = 1.8e9, "batch/fraction_of_32_full"
+
+
+class Log:
+    def __init__(self, folder, time=START, step=0):
+        self.folder, self.time, self.step, self.name = folder, time, step, f"events.out.tfevents.{time:.0f}.host"
+
+    def trains(self, seconds, rate=10, every=10, **values):
+        records = []
+        for _ in range(round(seconds * rate / every)):
+            self.time, self.step = self.time + every / rate, self.step + every
+            records.append(scalars(self.step, self.time, **{"loss": 1 / self.step, **values}))
+        self.path = append(self.folder, *records, name=self.name)
+        return self
+
+    def pauses(self, seconds):
+        self.time += seconds
+        return self
+
+
+@pytest.fixture
+def inspect(capsys):
+    def run(*arguments, status=0):
+        assert main(["inspect", *map(str, arguments)]) == status
+        output = capsys.readouterr()
+        return json.loads(output.out) if "--json" in arguments else output.out + output.err
+
+    return run
+
+
+def bad_night(folder):
+    full, drained = {QUEUE: 1}, {QUEUE: 0}
+    log = Log(folder).trains(3600, **full).pauses(900).trains(1800, **full).trains(1200, rate=2, **drained)
+    log.trains(1800, **full)
+    (folder / "model-70000.pt").write_bytes(b"x")
+    return Log(folder, log.time + 300, log.step - 4000).trains(1000, **full).trains(100, loss=math.nan, **full)
+
+
+def test_a_bad_night_is_told_with_what_each_trouble_cost(tmp_path, inspect):
+    bad_night(tmp_path)
+    report = inspect(tmp_path, "--json")
+    (run,) = report["runs"]
+    ((gap,), (slow,), (restart,), (dip,)) = (run[name] for name in ("gaps", "slowdowns", "restarts", "queue_dips"))
+    assert (run["first_step"], run["last_step"], run["usual_steps_per_second"]) == (10, 81400, pytest.approx(10))
+    assert (gap["step"], gap["lost_seconds"]) == (36000, pytest.approx(900))
+    assert (slow["steps_per_second"], slow["lost_seconds"]) == (
+        pytest.approx(2, rel=0.05),
+        pytest.approx(960, rel=0.03),
+    )
+    assert (restart["repeated_steps"], restart["lost_seconds"]) == (3990, pytest.approx(700))
+    assert dip["seconds"] == pytest.approx(1200, abs=5)
+    assert run["first_not_finite"] == {"tag": "loss", "time": START + 10601, "step": 80410, "value": "NaN"}
+    assert (run["scalars"]["loss"], report["advice"]) == ({"count": 8540, "last": "NaN"}, [])
+    text = inspect(tmp_path)
+    for words in ("but loss ends as NaN", "1 gap, costing 15 min", "2.0 steps/s for 20 min", "model-70000.pt"):
+        assert words in text
+
+
+def test_a_steady_run_with_sparse_logs_and_two_step_axes_lost_nothing(tmp_path, inspect):
+    log = Log(tmp_path / "train")
+    for epoch in range(50):
+        log.trains(1000, rate=1, every=100)
+        append(log.folder, scalars(epoch, log.time, epoch_loss=1), name=log.name)
+        append(tmp_path / "validation", scalars(epoch, log.time, epoch_loss=epoch))
+    (run,) = inspect(tmp_path, "--json")["runs"]
+    assert (run["run"], run["step_tag"], run["lost_seconds"], run["events"]) == (str(tmp_path), "train/loss", 0, 600)
+    assert run["scalars"]["validation/epoch_loss"] == {"count": 50, "last": 49}
+
+
+def test_slow_steps_in_a_sparse_log_are_one_slowdown_and_no_gaps(tmp_path, inspect):
+    Log(tmp_path).trains(6000, rate=1, every=60).trains(6000, rate=0.1, every=60).trains(600, rate=1, every=60)
+    (run,) = inspect(tmp_path, "--json")["runs"]
+    assert (run["gaps"], [each["lost_seconds"] for each in run["slowdowns"]]) == ([], [pytest.approx(5400)])
+
+
+def test_a_test_after_the_training_is_no_restart(tmp_path, inspect):
+    append(tmp_path, scalars(0, Log(tmp_path).trains(600).time + 40, hp_metric=-1, test_loss=1), name="tfevents.2")
+    (run,) = inspect(tmp_path, "--json")["runs"]
+    assert (run["restarts"], run["step_tag"]) == ([], "loss")
+
+
+def images(folder):
+    picture = Summary(value=[Summary.Value(tag="input", image=Summary.Image(encoded_image_string=bytes(4 << 20)))])
+    append(
+        folder, *(record(Event(wall_time=START + n, step=n, summary=picture).SerializeToString()) for n in range(30))
+    )
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (lambda folder: [Log(folder, START + later).trains(600) for later in (0, 10)], "mixed_runs"),
+        (lambda folder: [Log(folder, START + later).trains(600) for later in (0, 9000)], "mixed_runs"),
+        (lambda folder: Log(folder).trains(20, rate=500, every=1), "frequent_summaries"),
+        (
+            lambda folder: Log(folder).trains(60, **{QUEUE: 0.2, "input_producer/fraction_of_32_full": 0}),
+            "queue_never_full",
+        ),
+        (images, "large_summaries"),
+    ],
+)
+def test_advice(tmp_path, inspect, write, name):
+    write(tmp_path)
+    assert [each["name"] for each in inspect(tmp_path, "--json")["advice"]] == [name]
+
+
+def test_damage_costs_only_its_records_and_odd_times_cost_nothing(tmp_path, inspect):
+    path = Log(tmp_path).trains(100).path
+    append(
+        tmp_path, scalars(2**62, 1e300, loss=1), scalars(-5, -1e300, loss=1), b"\x40\0\0", name=os.path.basename(path)
+    )
+    with open(path, "r+b") as file:
+        file.seek(1000)
+        file.write(b"\xff\xff")
+    (run,) = inspect(path, "--json")["runs"]
+    assert (run["events"], run["damaged_records"], run["unfinished_bytes"]) == (101, 1, 3)
+    assert "Damaged in 1 place" in inspect(path)
+
+
+def test_a_wrong_path_gets_one_line(tmp_path, inspect):
+    assert "there are no event files under" in inspect(tmp_path, status=1)
+    assert "No such file" in inspect(tmp_path / "nowhere", status=2)
+    (tmp_path / "notes.txt").write_text("not a log at all")
+    assert "is no event file" in inspect(tmp_path / "notes.txt", status=1)
+
+
+def test_its_memory_does_not_grow_with_a_files_size(tmp_path, inspect):
+    peaks = []
+    for count in (1, 4):
+        Log(tmp_path / str(count)).trains(20_000 * count, **{QUEUE: 1})
+        tracemalloc.start()
+        inspect(tmp_path / str(count))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_the_html_report_needs_no_other_file_and_names_stay_text(tmp_path, inspect):
+    bad_night(tmp_path / f"{MARKUP}<" / "script>")
+    assert "\x1b" not in inspect(tmp_path, "--html", tmp_path / "report.html")
+    with browser.page(offline=True) as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.locator("h2").inner_text().endswith("<b>\\x1b[31m&amp;</script>")
+        assert [page.locator(each).count() for each in (".trace", ".shade", "img, b")] == [3, 9, 0]
+        assert (page.errors, len(requests)) == ([], 1)

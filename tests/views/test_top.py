@@ -1,0 +1,82 @@
+"""`top` and `status` in a real terminal, which is tmux."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from tests.support.logs import CHINESE, INSTANT, crowd
+from tests.support.rig import QUICK, TFWATCHD, free_port
+from tests.support.waiting import wait_for
+from tfwatchd.views.cells import width
+
+
+class Terminal:
+    def __init__(self, rig, *arguments, columns=80, rows=24):
+        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", rig.folder / "tmux"]
+        command = (
+            f"{shlex.join(map(str, [TFWATCHD, *arguments]))}; echo exit $? $(stty -a | grep -o '.icanon'); sleep 600"
+        )
+        size, environment = ["-x", str(columns), "-y", str(rows)], rig.environment | {"LC_ALL": "C.UTF-8"}
+        subprocess.run([*self._tmux, "new-session", "-d", *size, command], env=environment, check=True)
+        rig.on_close(self.tmux, "kill-server")
+
+    def tmux(self, *arguments):
+        return subprocess.check_output([*self._tmux, *arguments], encoding="utf-8")
+
+    def screen(self, *flags):
+        return self.tmux("capture-pane", "-p", *flags)
+
+    def shows(self, text, seconds=60):
+        wait_for(lambda: text in self.screen(), seconds, self.screen)
+        return self.screen()
+
+
+def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
+    crowd(rig, 200)
+    rig.start_daemon(INSTANT.format("").replace("0.05", "1", 1))
+    terminal = Terminal(rig, "top", "--listen", rig.url.removeprefix("http://"), "--interval", "0.5")
+    screen = terminal.shows("Has diverged: loss is NaN.")
+    assert "1 alert, 200 live runs" in screen
+    assert "<b>\\x1b[31m&amp;" in screen
+    assert screen.splitlines()[-1].endswith("q quit")
+
+    terminal.tmux("send-keys", "End")
+    rows = [line for line in terminal.shows("(200 of 200)").splitlines() if line[2:9] == "running"]
+    assert CHINESE in rows[-1]
+    assert len({width(row) for row in rows}) == 1
+    terminal.tmux("resize-window", "-x", "160", "-y", "50")
+    wait_for(lambda: terminal.screen().count("Trains at") > 30, explain=terminal.screen)
+
+    rig.daemon.kill()
+    terminal.shows("The daemon does not answer")
+    terminal.tmux("send-keys", "q")
+    assert terminal.shows("exit").strip() == "exit 0 icanon"
+
+
+def test_with_no_daemon_it_watches_by_itself(driver, rig):
+    (rig.folder / "tfwatchd.toml").write_text(f'logdirs = "logs"\nlisten = "127.0.0.1:{free_port()}"\n{QUICK}')
+    terminal = Terminal(rig, "top", "--config", rig.folder / "tfwatchd.toml")
+    assert "Watching by itself" in terminal.shows("No job is running")
+    job = rig.start_trainer("bare_loop")
+    terminal.shows("as usual")
+    job.do(step="hang")
+    screen = terminal.shows("Makes no progress because all of its threads are waiting.")
+    assert any(
+        line.startswith("GPU") and "\u2588" in line and line.endswith("\u2581          0%")
+        for line in screen.splitlines()
+    )
+    terminal.tmux("send-keys", "C-c")
+
+
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_status_has_colour_only_on_a_terminal_that_wants_it(rig, no_colour):
+    crowd(rig, 3)
+    rig.start_daemon(INSTANT.format(""))
+    rig.wait_for_alerts(1)
+    rig.environment["NO_COLOR"] = no_colour
+    arguments = ["status", "--listen", rig.url.removeprefix("http://")]
+    terminal = Terminal(rig, *arguments, columns=200, rows=40)
+    terminal.shows("exit 0")
+    assert ("\x1b[" in terminal.screen("-e")) == (not no_colour)
+    assert b"\x1b" not in subprocess.check_output([TFWATCHD, *arguments])
