@@ -12,21 +12,14 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from tfwatchd.core import causes
 from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import values
 from tfwatchd.notify import kinds, pagerduty, relay
 from tfwatchd.notify.receiver import Match, Receiver
 
 MAX_SECRET_BYTES = 8192
-# By key: the label that it matches, and the values that the label can have.
-_FILTERS: dict[str, tuple[str, Sequence[str]]] = {
-    "severities": ("severity", ("critical", "warning")),
-    "alerts": ("alertname", list(Alert)),
-    "causes": ("cause", causes.NAMES),
-    "runs": ("run", ()),
-    "users": ("user", ()),
-}
+# By key, the label that it matches.
+_FILTERS = {"severities": "severity", "alerts": "alertname", "causes": "cause", "runs": "run", "users": "user"}
 RECEIVER_KEYS = (
     "name",
     "kind",
@@ -85,10 +78,23 @@ def _checked(table: Mapping[str, Any], key: str, check: Callable[[Any], Any], de
         raise ValueError(f"{key}: {error}") from None
 
 
+def _values_of(label: str) -> Sequence[str]:
+    """Empty if it can have any."""
+    from tfwatchd.core import causes  # which would double the time that `status` takes to start
+
+    known: dict[str, Sequence[str]] = {
+        "severity": ("critical", "warning"),
+        "alertname": list(Alert),
+        "cause": causes.NAMES,
+    }
+    return known.get(label, ())
+
+
 def _match(table: Mapping[str, Any]) -> Match:
     patterns = {}
-    for key, (label, known) in _FILTERS.items():
+    for key, label in _FILTERS.items():
         if key in table:
+            known = _values_of(label)
             patterns[label] = _checked(table, key, values.several(values.pattern if key == "runs" else values.text), ())
             for each in patterns[label]:
                 if known and each not in known:

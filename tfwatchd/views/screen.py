@@ -78,7 +78,7 @@ def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> 
     charts: list[Line] = [
         [(f"{label:10} ", "over"), (f"{sparkline(values, columns - 24, ceiling)} {show(values[-1], form):>11}", "")]
         for name, label, form, ceiling in _FIGURES
-        if any(each is not None for each in (values := seen.history.get(name, ())))
+        if (values := seen.history.get(name)) and any(each is not None for each in values)
     ][: max(0, rows - 3)]
     yield [(fit(clean(verdict["name"]), columns, keep_end=True), "bold")]
     lines = [(line, style) for text, style in words for line in wrap(clean(text, 4096), columns)]
