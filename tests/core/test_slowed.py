@@ -226,3 +226,8 @@ def test_a_resumed_run_is_not_judged_by_its_predecessor():
     story.restarts(step=600).rests(minutes=2, main_cores=1).trains(minutes=10, rate=1)
     assert story.alerts == once("InputStarved", "unknown")
     assert story.snapshot.runs[0].step == 1200
+
+
+def test_an_evaluation_on_the_cpu_is_no_starvation_though_the_loaders_did_most_of_the_work():
+    story = Story(gpu=None, loader_process=True, main_cores=0.06, compute_cores=0, loader_cores=0.15).trains(minutes=2)
+    assert story.rests(minutes=5, main_cores=0.085).trains(minutes=2).alerts == []

@@ -84,6 +84,8 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         return Job(reading, frame.host)
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
         return job
+    if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
+        reading = replace(reading, shared_memory=job.reading.shared_memory)
     sample = activity.between(job.reading, reading, job.host, frame)
     was_away = sample.seconds > max(AWAY_SECONDS, 4 * job.tick_seconds)
     before, noted = job, mishaps.note(job.mishaps, reading.child_exits, job.host, frame)

@@ -155,7 +155,8 @@ def trainer_ratio(now: Activity, usual: Activity | None, job: JobReading) -> Rea
         return min(present / share for share, present in gpus.values())
     if job.opens_gpu and not now.gpu_utilization_ratio:
         return Missing("the job's GPU cannot be read")
-    return _threads_ratio(now, usual, {thread.tid for thread in job.threads})
+    # Loaders can do most of the work, and they rest through an evaluation.
+    return _threads_ratio(now, usual, {thread.tid for thread in job.threads if thread.pid not in job.loader_pids})
 
 
 def _threads_ratio(now: Activity, usual: Activity, tids: set[int]) -> Reading:
