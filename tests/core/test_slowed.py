@@ -231,3 +231,8 @@ def test_a_resumed_run_is_not_judged_by_its_predecessor():
 def test_an_evaluation_on_the_cpu_is_no_starvation_though_the_loaders_did_most_of_the_work():
     story = Story(gpu=None, loader_process=True, main_cores=0.06, compute_cores=0, loader_cores=0.15).trains(minutes=2)
     assert story.rests(minutes=5, main_cores=0.085).trains(minutes=2).alerts == []
+
+
+def test_other_work_in_the_main_thread_is_no_starvation_while_the_threads_that_train_never_wake():
+    story = Story(gpu=None, main_cores=0.06, compute_cores=0.13, loader_cores=0.01).trains(minutes=2)
+    assert story.rests(minutes=5, main_cores=0.085).trains(minutes=2).alerts == []
