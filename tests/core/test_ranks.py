@@ -102,6 +102,12 @@ def test_while_one_rank_works_the_others_spin_is_no_hang(work, rank):
     assert trained().rests(minutes=20, **SPINS, odd=((rank, ASLEEP | work),)).trains(minutes=3).alerts == []
 
 
+def test_a_slow_save_is_no_crawl_though_the_ranks_together_usually_write_more():
+    saves = ASLEEP | {"main_cores": 0.02, "written": 3 * MIB}
+    story = trained(written=MIB / 2).rests(minutes=3, **SPINS, written=0, odd=((0, saves),))
+    assert story.trains(seconds=3, odd=((0, {"gpu": 0.6}),)).trains(minutes=2).alerts == []
+
+
 @pytest.mark.parametrize("logs", [True, False])
 def test_a_job_on_many_hosts_is_waiting_at_once_and_stalled_after_ten_minutes(logs):
     story = trained(job_fields=MANY_HOSTS, logs=logs).rests(seconds=15, **SPINS)

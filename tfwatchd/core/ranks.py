@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfwatchd.core import activity, rest
 from tfwatchd.core.activity import Activity
@@ -15,6 +15,7 @@ WORKING_CORES = 0.15
 BUSY_GPU_RATIO = 0.7
 BEHIND_RATIO = 0.6
 WAITING_POWER_RATIO = 0.75
+_ADDED_UP = ("cpu_cores", "child_cpu_cores", "read_bytes_per_second", "written_bytes_per_second")
 
 Samples = Mapping[int, tuple[Activity, ...]]  # by the rank's pid
 
@@ -72,8 +73,8 @@ def share_of(usual: Activity | None, now: Activity, count: int) -> Activity | No
     """One rank's part of the job's working level."""
     if usual is None:
         return None
-    share = replace(usual, cpu_cores=ratio(usual.cpu_cores, count), child_cpu_cores=ratio(usual.child_cpu_cores, count))
-    return activity.with_gpus(share, usual, list(now.gpu_utilization_ratio))
+    shares: dict[str, Any] = {name: ratio(getattr(usual, name), count) for name in _ADDED_UP}
+    return activity.with_gpus(replace(usual, **shares), usual, list(now.gpu_utilization_ratio))
 
 
 def recent(job: JobReading, samples: Samples, seconds: float, usual: Activity | None) -> list[Rank]:

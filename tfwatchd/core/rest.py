@@ -86,8 +86,8 @@ def is_crawling(now: Activity, usual: Activity | None, job: JobReading) -> bool:
         return False
     if at_least(now.major_faults_per_second, WORK_FAULTS_PER_SECOND):
         return True  # a job that swaps hard may have no pulse left
-    if not working_gpus(now, usual) and at_most(trainer_ratio(now, usual, job), 0):
-        return False  # the threads that train never wake, so the main thread is at other work
+    if at_most(trainer_ratio(now, usual, job), 0):
+        return False  # what trains shows not even a burst, so the main thread polls, or is at other work
     return has_pulse(now, usual) and not is_still(now, usual, job)
 
 

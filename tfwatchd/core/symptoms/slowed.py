@@ -141,9 +141,7 @@ def _in_lull(case: Case) -> bool:
         return False
     if swapping.explain(case):
         return True
-    # A GPU that shows not even a burst is making no steps: the pulse is a loop that polls.
-    bursts = not _has_working_gpu(case) or max(now.gpu_utilization_ratio.values()) > 0
-    return bursts and rest.has_pulse(now, case.usual) and _trainer_waits(case)
+    return rest.has_pulse(now, case.usual) and _trainer_waits(case)
 
 
 def _is_choked(case: Case) -> bool:
