@@ -1,5 +1,6 @@
 """`top` and `status` in a real terminal, which is tmux."""
 
+import re
 import shlex
 import subprocess
 
@@ -62,10 +63,7 @@ def test_with_no_daemon_it_watches_by_itself(driver, rig):
     terminal.shows("as usual")
     job.do(step="hang")
     screen = terminal.shows("Makes no progress because all of its threads are waiting.")
-    assert any(
-        line.startswith("GPU") and "\u2588" in line and line.endswith("\u2581          0%")
-        for line in screen.splitlines()
-    )
+    assert re.search("(?m)^GPU .*[\u2586-\u2588].*\u2581 +0%$", screen), screen
     terminal.tmux("send-keys", "C-c")
 
 

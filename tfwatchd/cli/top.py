@@ -24,7 +24,9 @@ from tfwatchd.views import cells, screen, status
 from tfwatchd.views.history import History
 from tfwatchd.views.screen import Seen
 
-_MOVES = {"k": -1, "j": 1, "A": -1, "B": 1, "5~": -10, "6~": 10, "H": -(10**6), "F": 10**6, "g": -(10**6), "G": 10**6}
+# Terminals differ in what Home and End send.
+_MOVES = {"k": -1, "A": -1, "j": 1, "B": 1, "5~": -10, "6~": 10}
+_MOVES |= dict.fromkeys(("g", "H", "1~", "7~"), -(10**6)) | dict.fromkeys(("G", "F", "4~", "8~"), 10**6)
 _KEY = re.compile(r"\x1b[\[O]([\d;]*[A-Z~])|(.)", re.DOTALL)
 
 

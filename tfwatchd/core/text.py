@@ -20,7 +20,7 @@ def _escape(char: str) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
+    return f"{value:,.0f}" if abs(value) >= 9.95 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
 
 
 def size(count: float) -> str:
