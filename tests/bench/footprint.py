@@ -1,4 +1,4 @@
-"""The daemon's memory and CPU beside one live TensorFlow job, with a stand-in GPU and a scrape every 15 s."""
+"""The daemon's memory and CPU on no settings, beside one TensorFlow job, a stand-in GPU and a scrape every 15 s."""
 
 import sys
 import tempfile
@@ -17,7 +17,7 @@ MAX_MIB, MAX_CORE_RATIO = 60, 0.01
 
 def measure(rig):
     rig.environment |= nvml.Driver(nvml.build(rig.folder), rig.folder / "driver").environment
-    rig.start_daemon(settings="")
+    rig.start_daemon(settings="", discover=True)
     rig.start_trainer("tf_data_loop")
     rig.wait_for_baseline()
     daemon = psutil.Process(rig.daemon.pid)

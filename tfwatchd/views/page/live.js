@@ -97,9 +97,10 @@ async function jobView(key) {
 
 async function incidentView(id) {
   const firing = seen.status.alerts.some(each => each.id === id);
-  // Its recording is replayed to draw it, so it is asked for again only when it has ended.
-  if (seen.told?.id !== id || seen.told.firing !== firing || (!firing && seen.told.incident?.ended === null)) {
-    seen.told = { id, firing, incident: (await get(`incidents?${new URLSearchParams({ id })}`)).incidents[0] };
+  // Its recording is replayed to draw it, and grows once a minute.
+  const open = seen.told?.incident?.ended === null;
+  if (seen.told?.id !== id || (firing && !seen.told.incident) || (open && (!firing || Date.now() - seen.told.asked > 60000))) {
+    seen.told = { id, asked: Date.now(), incident: (await get(`incidents?${new URLSearchParams({ id })}`)).incidents[0] };
   }
   const { incident } = seen.told;
   if (!incident) return { nodes: [card("gone", "over", heading(id), h("p", {}, "There is no such incident here."))] };
