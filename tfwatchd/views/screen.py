@@ -8,7 +8,7 @@ from tfwatchd.views import terminal
 from tfwatchd.views.cells import fit, sparkline, width, wrap
 from tfwatchd.views.terminal import show
 
-Line = Sequence[tuple[str, str]]  # pieces of text, each with its style
+Line = list[tuple[str, str]]  # pieces of text, each with its style
 SPARK_CELLS = 12
 MIN_COLUMNS, MIN_ROWS = 60, 16
 _FIGURES: Sequence[tuple[str, str, Callable[[float], str], float]] = (
@@ -39,14 +39,14 @@ def draw(seen: Seen, chosen: str, note: tuple[str, str], columns: int, rows: int
     position = next((index for index, each in enumerate(verdicts) if each["key"] == chosen), None)
     if position is None:
         body: list[Line] = [
-            (),
+            [],
             [(fit("No job is running. One shows here as soon as it logs or uses a GPU.", columns), "")],
         ]
     else:
         room = rows - len(top) - 1
         detail = list(_detail(seen, verdicts[position], columns, room - 3 - min(4, len(verdicts))))
         body = [[], *_list(seen, position, columns, room - len(detail) - 2), [], *detail]
-    return [*top, *body, *[()] * (rows - len(top) - len(body) - 1), footer]
+    return [*top, *body, *[list[tuple[str, str]]()] * (rows - len(top) - len(body) - 1), footer]
 
 
 def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
