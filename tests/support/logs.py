@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import threading
 import time
 
@@ -22,8 +23,12 @@ class Diverging:
         return self
 
     def _write(self):
-        for step in itertools.takewhile(lambda _: not self._stopped.wait(0.04), itertools.count()):
-            append(self.folder, scalars(step, loss=self.loss))
+        # Under a second name, or the daemon would now and then take this process for the run's job.
+        self.folder.mkdir(parents=True)
+        with open(self.folder / "draft", "wb", buffering=0) as file:
+            os.link(file.name, self.folder / "events.out.tfevents.1700000000.elsewhere")
+            for step in itertools.takewhile(lambda _: not self._stopped.wait(0.04), itertools.count()):
+                file.write(scalars(step, loss=self.loss))
 
 
 MARKUP = "<img src=x onerror=alert(1)><b>\x1b[31m&amp;"

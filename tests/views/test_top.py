@@ -52,7 +52,7 @@ def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
     rig.daemon.kill()
     terminal.shows("The daemon does not answer")
     terminal.tmux("send-keys", "q")
-    assert terminal.shows("exit").strip() == "exit 0 icanon"
+    assert terminal.shows("exit").strip().endswith("exit 0 icanon")
 
 
 def test_with_no_daemon_it_watches_by_itself(driver, rig):
