@@ -1,7 +1,7 @@
 import pytest
 
+from tfwatchd.core.errors import BadSettings
 from tfwatchd.daemon import settings
-from tfwatchd.daemon.errors import BadSettings
 
 
 def load(tmp_path, text, environment=None, **flags):

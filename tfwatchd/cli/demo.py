@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from tfwatchd.cli import status
-from tfwatchd.daemon.errors import Failed
+from tfwatchd.core.errors import Failed
 from tfwatchd.daemon.settings import PREFIX, Settings
 from tfwatchd.daemon.values import Address
 from tfwatchd.views import terminal

@@ -9,10 +9,10 @@ from dataclasses import asdict
 
 from tfwatchd.cli.status import fetch
 from tfwatchd.core import engine
+from tfwatchd.core.errors import Failed
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import checks, settings
 from tfwatchd.daemon.checks import Check
-from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
 from tfwatchd.views import cells, status, terminal

@@ -5,8 +5,8 @@ import os
 import sqlite3
 from argparse import Namespace
 
+from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.daemon import settings
-from tfwatchd.daemon.errors import BadSettings, Failed
 from tfwatchd.offline import replay
 from tfwatchd.store import database, recordings
 from tfwatchd.store.codec import Unreadable

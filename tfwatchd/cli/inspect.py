@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from tfwatchd.core import saves
+from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean, size
-from tfwatchd.daemon.errors import BadSettings, Failed
 from tfwatchd.offline import report
 from tfwatchd.offline.survey import Survey
 from tfwatchd.sources import checkpoints

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from tfwatchd.cli import parser
+from tfwatchd.core.errors import Failed
 from tfwatchd.core.text import clean
-from tfwatchd.daemon.errors import Failed
 
 _INTERRUPTED = 130
 

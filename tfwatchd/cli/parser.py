@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from tfwatchd import __version__
-from tfwatchd.daemon.errors import BadSettings
+from tfwatchd.core.errors import BadSettings
 
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "logdirs": {

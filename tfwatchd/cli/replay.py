@@ -3,10 +3,10 @@
 import os
 from argparse import Namespace
 
+from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.text import duration
 from tfwatchd.daemon import settings
-from tfwatchd.daemon.errors import Failed
 from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable

@@ -8,8 +8,8 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from tfwatchd.core.errors import Failed
 from tfwatchd.daemon import access, settings
-from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.views import cells, terminal
 

@@ -6,9 +6,9 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import settings
-from tfwatchd.daemon.errors import BadSettings, Failed
 from tfwatchd.notify import kinds
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver

@@ -15,9 +15,9 @@ from urllib.parse import urlencode
 
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core import engine
+from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.daemon import settings
-from tfwatchd.daemon.errors import BadSettings, Failed
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
 from tfwatchd.views import cells, screen, status

@@ -9,7 +9,7 @@ from email.message import Message
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from tfwatchd.daemon.errors import BadSettings
+from tfwatchd.core.errors import BadSettings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify.post import is_loopback
 

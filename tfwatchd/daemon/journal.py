@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from tfwatchd.core import restarts
 from tfwatchd.core.engine import State
+from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon.details import Details
-from tfwatchd.daemon.errors import BadSettings, Failed
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from tfwatchd import __version__
 from tfwatchd.core import engine
+from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import journal, logs, systemd
 from tfwatchd.daemon.access import Access
-from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.routes import Routes
 from tfwatchd.daemon.server import Server

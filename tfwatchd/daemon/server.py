@@ -16,8 +16,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from tfwatchd.core.errors import Failed
 from tfwatchd.daemon.access import Access
-from tfwatchd.daemon.errors import Failed
 from tfwatchd.daemon.values import Address
 from tfwatchd.views.pages import POLICY
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from tfwatchd.core.errors import BadSettings
 from tfwatchd.core.text import clean
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.daemon import receivers, values
-from tfwatchd.daemon.errors import BadSettings
 from tfwatchd.daemon.values import Address
 from tfwatchd.notify.receiver import Match, Receiver
 from tfwatchd.sources import kernel, stacks
