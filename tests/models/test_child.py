@@ -1,0 +1,67 @@
+"""TensorFlow stays in a child, which is silent, and dies with its parent."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tfwatchd.core.errors import Failed
+from tfwatchd.offline.models import Request, measure
+
+CALL = """
+import json, sys
+from tfwatchd.offline.models import Request, compare
+first, second, entries = compare(sys.argv[1], sys.argv[2], Request(runs=2))
+print(json.dumps([first.document, second.document, entries, sorted({"numpy", "tensorflow"} & set(sys.modules))]))
+"""
+
+
+def command(models):
+    return [sys.executable, "-P", "-c", CALL, models / "saved_model", models / "frozen.pb"]
+
+
+def test_a_comparison_is_silent_and_leaves_the_caller_and_the_files_alone(models, tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit('imported from the current directory')")
+    before = {path: path.stat().st_mtime_ns for path in models.rglob("*")}
+
+    done = subprocess.run(command(models), cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert done.stderr == ""
+    first, second, (entry,), imported = json.loads(done.stdout)
+    assert (first["parameters"], second["parameters"], entry["top1_agreement_ratio"], imported) == (1562, 1562, 1, [])
+    assert before == {path: path.stat().st_mtime_ns for path in models.rglob("*")}
+
+
+def stand_in(tmp_path, monkeypatch, code):
+    (tmp_path / "tensorflow.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+
+def test_a_crash_is_one_line(models, tmp_path, monkeypatch):
+    stand_in(tmp_path, monkeypatch, "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()")
+
+    with pytest.raises(Failed, match=r"TensorFlow crashed on .*frozen.pb \(Aborted\)"):
+        measure(str(models / "frozen.pb"), Request())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_the_child_dies_with_its_parent(models, tmp_path, monkeypatch, number):
+    stand_in(tmp_path, monkeypatch, f"import time; open({str(tmp_path / 'started')!r}, 'w'); time.sleep(60)")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    deadline = time.monotonic() + 30
+    with psutil.Popen(command(models), stderr=subprocess.DEVNULL) as caller:
+        while not (tmp_path / "started").exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        (child,) = caller.children()
+
+        caller.send_signal(number)
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)

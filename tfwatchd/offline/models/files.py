@@ -1,0 +1,92 @@
+"""Tells a model's kind and its files by their names, without TensorFlow."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+
+from tfwatchd.core.errors import Failed
+from tfwatchd.core.text import size
+
+MAX_PROTOBUF_BYTES = 2**31 - 1
+_SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
+_KINDS = {".pb": "frozen_graph", ".pbtxt": "frozen_graph", ".tflite": "tflite"}
+_KINDS |= dict.fromkeys((".keras", ".h5", ".hdf5"), "keras")
+
+
+@dataclass(frozen=True)
+class Located:
+    kind: str
+    file: str  # the one that holds the graph
+
+
+def kind_of(path: str) -> str | None:
+    return located.kind if (located := _locate(path)) else None
+
+
+def _locate(path: str) -> Located | None:
+    if os.path.isdir(path):
+        for name in _SAVED_MODELS:
+            if os.path.isfile(file := os.path.join(path, name)):
+                return Located("saved_model", file)
+        return _newest_checkpoint(path)
+    if os.path.isfile(path):
+        if os.path.basename(path) in _SAVED_MODELS:
+            return Located("saved_model", path)
+        if (kind := _KINDS.get(os.path.splitext(path)[1])) and not path.endswith(".xplane.pb"):
+            return Located(kind, path)
+    meta = re.sub(r"\.(meta|index|data-\d+-of-\d+)$", "", path) + ".meta"
+    return Located("checkpoint", meta) if os.path.isfile(meta) else None
+
+
+def _newest_checkpoint(folder: str) -> Located | None:
+    if not os.path.isfile(state := os.path.join(folder, "checkpoint")):
+        return None
+    try:
+        with open(state, "rb") as file:
+            named = re.search(rb'^model_checkpoint_path: *"(.+)"', file.read(1 << 16), re.MULTILINE)
+        prefix = os.fsdecode(named[1].decode("unicode_escape").encode("latin-1")) if named else ""
+    except (OSError, UnicodeError):
+        return None
+    # The file often holds an absolute path from before the folder was copied.
+    metas = (os.path.join(folder, f"{each}.meta") for each in (os.path.basename(prefix), prefix))
+    return next((Located("checkpoint", meta) for meta in metas if os.path.isfile(meta)), None)
+
+
+def checked(path: str) -> Located:
+    """Refuses what can be told from outside, before the seconds that TensorFlow takes to start."""
+    located = _locate(path)
+    try:
+        if not located:
+            os.stat(path)
+            raise Failed(f"{path} is no model; pass a .pb, .keras, .tflite or .meta file, or a SavedModel folder")
+        with open(located.file, "rb") as file:
+            count = os.fstat(file.fileno()).st_size
+    except OSError as error:
+        raise Failed(f"cannot read {error.filename}: {error.strerror}") from None
+    if not count:
+        raise Failed(f"{located.file} is empty; copy or export it again")
+    if count > MAX_PROTOBUF_BYTES and located.file.endswith((".pb", ".meta")):
+        raise Failed(
+            f"{located.file} is {size(count)}, over the 2 GiB that protobuf can read; "
+            "export a SavedModel that keeps its weights in variables"
+        )
+    if located.kind == "checkpoint":
+        prefix = located.file.removesuffix(".meta")
+        for part in (".index", ".data-*"):
+            # The oldest format keeps everything in one file, named as the prefix.
+            if not os.path.isfile(prefix) and not glob.glob(glob.escape(prefix) + part):
+                raise Failed(f"the checkpoint has no weights: {prefix}{part} is missing; copy it beside the .meta")
+    return located
+
+
+def bytes_on_disk(located: Located) -> int:
+    files = [located.file]
+    if located.kind == "checkpoint":
+        prefix = located.file.removesuffix(".meta")
+        files += [prefix, f"{prefix}.index", *glob.glob(glob.escape(prefix) + ".data-*")]
+    elif located.kind == "saved_model":
+        for part in ("variables", "assets", "fingerprint.pb"):
+            top = os.path.join(os.path.dirname(located.file), part)
+            files += [top, *(os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)]
+    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))

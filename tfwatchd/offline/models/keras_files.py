@@ -1,0 +1,60 @@
+"""Loads a Keras file by way of a temporary SavedModel, so that it is run and traced as it would be served."""
+
+import os
+import tempfile
+import zipfile
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from tfwatchd.core.errors import Failed
+from tfwatchd.offline.models import graphs, sessions
+from tfwatchd.offline.models.model import EXPORT_AGAIN, Model, Wanted, failing
+
+
+def load(file: str, wanted: Wanted, scratch: str) -> Model:
+    # Keras would say that the file is not found.
+    if file.endswith(".keras") and not zipfile.is_zipfile(file):
+        raise Failed(f"{file} is no whole Keras archive; {EXPORT_AGAIN}")
+    with failing(f"cannot load {file}", "save the whole model with Keras 3, or export it as a SavedModel"):
+        # An absolute path is never taken for a URL.
+        model = tf.keras.models.load_model(os.path.abspath(file), compile=False, safe_mode=True)
+    folder = tempfile.mkdtemp(dir=scratch)
+    with failing(f"cannot trace {file}", "pass --input NAME=SHAPE, or profile the SavedModel from model.export()"):
+        names = _export(model, _specs(model, wanted), folder)
+    stored = graphs.saved_model(os.path.join(folder, "saved_model.pb"))
+    # A signature forgets the order, by which another model's tensors may have to be matched.
+    stored = replace(stored, outputs={name: stored.outputs[name] for name in names})
+    return replace(sessions.start(stored, wanted), parameters=model.count_params())
+
+
+def _specs(model: Any, wanted: Wanted) -> Any:
+    if inputs := getattr(model, "inputs", None):
+        nested = model.input if len(inputs) > 1 or isinstance(getattr(model, "input", None), dict) else inputs[0]
+        return tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), nested)
+    # A subclassed model has no inputs, only the shape that it was built with.
+    specs = [tf.TensorSpec(shape, name=name) for name, shape in wanted.shapes.items()]
+    if not specs and (shape := (model.get_build_config() or {}).get("input_shape")):
+        specs = [tf.TensorSpec([None, *shape[1:]], name="input")]
+    if not specs:
+        raise Failed(f"{wanted.path} does not declare its inputs; pass --input NAME=SHAPE for each, in order")
+    return specs if len(specs) > 1 else specs[0]
+
+
+def _export(model: Any, specs: Any, folder: str) -> list[str]:
+    names: list[str] = []
+
+    def serve(*flat: Any) -> dict[str, Any]:
+        result = model(tf.nest.pack_sequence_as(specs, flat), training=False)
+        tensors = tf.nest.flatten(result)
+        names[:] = sorted(result) if isinstance(result, dict) else getattr(model, "output_names", None) or ()
+        if len(set(names)) != len(tensors):
+            names[:] = [f"output_{index}" for index in range(len(tensors))]
+        return dict(zip(names, tensors, strict=True))
+
+    archive = tf.keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serving_default", serve, input_signature=tf.nest.flatten(specs))
+    archive.write_out(folder)
+    return names

@@ -1,0 +1,112 @@
+"""Runs a .tflite file. Its interpreter gives no time for each op."""
+
+import importlib
+import importlib.util
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfwatchd.core.errors import Failed
+from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, Wanted, failing
+from tfwatchd.offline.models.request import short
+
+_FLOAT_TYPES = {0, 1, 10, 18}  # the schema's FLOAT32, FLOAT16, FLOAT64 and BFLOAT16
+
+
+def _runtime() -> tuple[Any, Any]:
+    """The interpreter and the file's schema. TensorFlow's own are deprecated, so LiteRT's come first."""
+    if importlib.util.find_spec("ai_edge_litert"):
+        modules = "ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated"
+    elif hasattr(getattr(tf, "lite", None), "Interpreter"):
+        modules = "tensorflow.lite.python.interpreter", "tensorflow.lite.python.schema_py_generated"
+    else:
+        raise Failed("this TensorFlow cannot run .tflite files; install ai-edge-litert")
+    return importlib.import_module(modules[0]).Interpreter, importlib.import_module(modules[1])
+
+
+def load(file: str, wanted: Wanted) -> Model:
+    interpreter_type, schema = _runtime()
+    with failing(f"cannot load {file}", EXPORT_AGAIN):
+        content = Path(file).read_bytes()
+        interpreter = interpreter_type(model_content=content)
+        inputs, outputs = _details(interpreter)
+        flat = schema.ModelT.InitFromPackedBuf(content, 0)
+    wanted.known("input", inputs.__contains__, inputs)
+    outputs = {name: outputs[name] for name in wanted.known("output", outputs.__contains__, outputs)} or outputs
+    allocated: dict[str, Any] = {}
+
+    def run(values: Arrays) -> Arrays:
+        if (shapes := {name: value.shape for name, value in values.items()}) != allocated or not shapes:
+            for name, shape in shapes.items():
+                interpreter.resize_tensor_input(inputs[name]["index"], shape)
+            interpreter.allocate_tensors()
+            allocated.update(shapes)
+        for name, value in values.items():
+            interpreter.set_tensor(inputs[name]["index"], value)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(each["index"]) for name, each in outputs.items()}
+
+    ops = list(_ops(flat, schema))
+    tables = [used[kind != "GATHER"] for kind, used, _ in ops if kind in ("GATHER", "EMBEDDING_LOOKUP")]
+    drawn = tf.compat.v1.GraphDef()
+    makers = {id(tensor): f"{kind}_{index}" for index, (kind, _, made) in enumerate(ops) for tensor in made}
+    for index, (kind, used, _) in enumerate(ops):
+        drawn.node.add(name=f"{kind}_{index}", op=kind, input=[makers[id(each)] for each in used if id(each) in makers])
+    return Model(
+        inputs=[_port(*each) for each in inputs.items()],
+        outputs=[_port(*each) for each in outputs.items()],
+        run=run,
+        trace=lambda _: None,
+        graph=drawn,
+        parameters=sum(math.prod(map(int, each.shape)) for each in _weights(flat)),
+        op_counts=Counter(kind for kind, _, _ in ops),
+        training_nodes={},
+        index_limit=min((int(each.shape[0]) for each in tables if np.size(each.shape) == 2), default=2),
+        notes=["TensorFlow Lite ran on one thread, and gives no time for each op."],
+    )
+
+
+def _details(interpreter: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A signature has the names of the model that was converted; the tensors' own are made up."""
+    names = {}
+    for key in list(interpreter.get_signature_list())[:1]:
+        runner = interpreter.get_signature_runner(key)
+        for name, each in (*runner.get_input_details().items(), *runner.get_output_details().items()):
+            names[each["name"]] = name
+    inputs, outputs = (
+        {names.get(each["name"], short(each["name"])): each for each in side}
+        for side in (interpreter.get_input_details(), interpreter.get_output_details())
+    )
+    return inputs, outputs
+
+
+def _port(name: str, details: Any) -> Port:
+    shape, dtype = tuple(None if each < 0 else int(each) for each in details["shape_signature"]), details["dtype"]
+    return Port(name, shape, "string" if dtype is np.bytes_ else np.dtype(dtype).name, *details["quantization"])
+
+
+def _ops(flat: Any, schema: Any) -> Iterator[tuple[str, list[Any], list[Any]]]:
+    builtin = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    for part in flat.subgraphs:
+        for op in part.operators or ():
+            code = flat.operatorCodes[op.opcodeIndex]
+            kind = builtin.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
+            used, made = (
+                [part.tensors[index] for index in (() if side is None else side) if index >= 0]
+                for side in (op.inputs, op.outputs)
+            )
+            yield code.customCode.decode(errors="replace") if code.customCode else kind, used, made
+
+
+def _weights(flat: Any) -> Iterator[Any]:
+    for tensor in (each for part in flat.subgraphs for each in part.tensors or ()):
+        buffer = flat.buffers[tensor.buffer]
+        stored = (buffer.data is not None and len(buffer.data)) or buffer.size
+        real = tensor.type in _FLOAT_TYPES or (tensor.quantization and tensor.quantization.scale is not None)
+        if stored and real and tensor.shape is not None and len(tensor.shape):
+            yield tensor

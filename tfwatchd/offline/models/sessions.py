@@ -1,0 +1,135 @@
+"""Runs a graph in a Session, the one way of running that gives each op's time and memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.offline.models import ends, nodes
+from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, Wanted, failing, listed
+from tfwatchd.offline.models.nodes import Graph, node_of
+from tfwatchd.offline.models.request import short
+
+RUN_TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Stored:
+    definition: Any
+    inputs: Mapping[str, str] = field(default_factory=dict)  # a signature's names, and their tensors
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    # Ops that restore weights and fill tables, in order, and the file names that they are fed.
+    setup: tuple[str, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    needs_savers: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def start(stored: Stored, wanted: Wanted) -> Model:
+    graph = Graph(stored.definition)
+    if lacking := {node_of(each) for node in graph.nodes.values() for each in node.input} - set(graph.nodes):
+        raise Failed(f"{wanted.path} lacks nodes that it uses ({listed(sorted(lacking))}); {EXPORT_AGAIN}")
+    feeds, fetches, used = _ends(graph, stored, wanted)
+    session = _session(graph, [*feeds.values(), *fetches.values()], stored, wanted.path)
+    fed, fetched = (
+        {name: _tensor(session, each, wanted.path) for name, each in side.items()} for side in (feeds, fetches)
+    )
+
+    def run(values: Arrays, **options: Any) -> Arrays:
+        return dict(session.run(fetched, {fed[name]: value for name, value in values.items()}, **options))
+
+    def trace(values: Arrays) -> Any:
+        metadata, options = tf.compat.v1.RunMetadata(), tf.compat.v1.RunOptions
+        run(
+            values, options=options(trace_level=options.FULL_TRACE, output_partition_graphs=True), run_metadata=metadata
+        )
+        return metadata
+
+    top = [node for name, node in graph.nodes.items() if name in used]
+    needed = list(graph.inlined(top))
+    unused = (node for name, node in graph.nodes.items() if name not in used)
+    notes = [*stored.notes]
+    if any(node.op == "XlaCallModule" for node in needed) or any(
+        "_XlaMustCompile" in each.attr and each.attr["_XlaMustCompile"].b for each in graph.functions.values()
+    ):
+        notes.append("XLA compiles part of the model, and the trace shows that part as one op.")
+    return Model(
+        inputs=[_port(name, each, ends.without_dropout(graph, each.op.name)) for name, each in fed.items()],
+        outputs=[_port(*each) for each in fetched.items()],
+        run=run,
+        trace=trace,
+        # A trace names the nodes inside functions as they are after inlining.
+        graph=None if any(node.op in nodes.CALLS for node in top) else stored.definition,
+        parameters=nodes.parameters(needed),
+        op_counts=Counter(node.op for node in needed),
+        training_nodes=nodes.training([*needed, *unused], savers=not stored.needs_savers),
+        index_limit=nodes.index_limit(needed),
+        notes=notes,
+    )
+
+
+def _ends(graph: Graph, stored: Stored, wanted: Wanted) -> tuple[dict[str, str], dict[str, str], set[str]]:
+    """The tensors to feed and to fetch, by the names that we show, and the nodes between them."""
+
+    def within(declared: Mapping[str, str]) -> Callable[[str], bool]:
+        return lambda name: node_of(declared.get(name, name)) in graph.nodes
+
+    def walk(cuts: set[str]) -> tuple[list[str], set[str]]:
+        def stops(tensor: str) -> bool:
+            return tensor in cuts or graph.is_source(node_of(tensor)) or _is_switch(graph.nodes[node_of(tensor)])
+
+        tensors = graph.before(fetches.values(), stops)
+        order = {name: index for index, name in enumerate(graph.nodes)}
+        found = sorted((each for each in tensors if stops(each)), key=lambda each: (order[node_of(each)], each))
+        return list(dict.fromkeys(each.lstrip("^") for each in found)), set(map(node_of, tensors))
+
+    usual = dict(stored.outputs) or {name: name for name in ends.outputs(graph)}
+    chosen = wanted.known("output", within(usual), usual, *graph.nodes)
+    if not (fetches := {name: usual.get(name, name) for name in chosen} or usual):
+        raise Failed(f"cannot find the outputs of {wanted.path}; name them with --output")
+    names = {tensor: name for name, tensor in stored.inputs.items()}
+    given = wanted.known("input", within(stored.inputs), [names.get(t, t) for t in walk(set())[0]], *graph.nodes)
+    cuts = {stored.inputs.get(name, name) for name in given}
+    found, used = walk(cuts | set(names))
+    if (idle := cuts - set(found)) and not wanted.follows:
+        raise BadSettings(f"--input {min(idle)!r} does not lead to {listed(fetches)} in {wanted.path}; leave it out")
+    return {names.get(tensor, tensor): tensor for tensor in found}, fetches, used
+
+
+def _is_switch(node: Any) -> bool:
+    """Its default may well be the one for training."""
+    return node.op == "PlaceholderWithDefault" and bool(ends.SWITCHES.search(node.name))
+
+
+def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) -> Any:
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=int(RUN_TIMEOUT_SECONDS * 1e3))
+    config.gpu_options.allow_growth = True
+    with failing(f"cannot load {path}", EXPORT_AGAIN), tf.Graph().as_default():
+        # Only what will run is imported: the rest may need ops that we lack, such as Horovod's.
+        kept = set(map(node_of, graph.before([*tensors, *stored.setup, *stored.files])))
+        pruned = tf.compat.v1.GraphDef(versions=graph.definition.versions, library=graph.definition.library)
+        pruned.node.extend(node for name, node in graph.nodes.items() if name in kept)
+        for node in (*pruned.node, *(node for each in pruned.library.function for node in each.node_def)):
+            node.device = ""
+            node.attr.pop("_class", None)
+        tf.import_graph_def(pruned, name="")
+        session = tf.compat.v1.Session(config=config)
+    with failing(f"cannot restore the weights of {path}", "a file is missing or cut off, so copy all of them again"):
+        for op in stored.setup:
+            session.run(op, stored.files, options=tf.compat.v1.RunOptions(timeout_in_ms=RUN_TIMEOUT_SECONDS * 10_000))
+    return session
+
+
+def _tensor(session: Any, name: str, path: str) -> Any:
+    tensors = {short(each.name): each for each in session.graph.get_operation_by_name(node_of(name)).outputs}
+    if name not in tensors or tensors[name].dtype in (tf.resource, tf.variant):
+        raise BadSettings(f"{name!r} in {path} is no tensor of values; pass another with --input or --output")
+    return tensors[name]
+
+
+def _port(name: str, tensor: Any, setting: float | None = None) -> Port:
+    shape = None if tensor.shape.rank is None else tuple(tensor.shape)
+    return Port(name, shape, tensor.dtype.base_dtype.name, setting=setting)
