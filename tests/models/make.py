@@ -131,6 +131,7 @@ def main(folder):
     graph(folder / "training.pb", (None, 4, 4, 3), left_in_training)
     graph(folder / "open.pbtxt", (None, None, 3), tf.sqrt)
     graph(folder / "nan.pb", (None, None, 3), lambda x: tf.sqrt(x - 0.5))
+    graph(folder / "constant.pb", (None, 3), lambda x: 0 * x)
     graph(folder / "jpeg.pb", (), tf.io.decode_jpeg, tf.string)
 
 

@@ -51,3 +51,10 @@ def test_unrelated_models_are_measured_but_not_compared(models):
     (entry,) = compared(models, "frozen.pb", "iterator")
 
     assert "inputs do not match" in entry["problem"]
+
+
+def test_agreement_on_a_constant_output_comes_with_a_warning(models):
+    first, _, (entry,) = compare(str(models / "constant.pb"), str(models / "constant.pb"), Request(runs=1))
+
+    assert entry["max_relative_difference"] == 0
+    assert "agreement on it says little" in first.document["notes"][-1]

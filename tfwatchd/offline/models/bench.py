@@ -143,3 +143,5 @@ def _notes(model: Model, wanted: Wanted, values: Arrays, results: list[Arrays]) 
     for port in model.outputs:
         if "float" in port.dtype and any(np.isnan(differences.numbers(each[port.name])).any() for each in results):
             yield f"The output {port.name} holds NaN on made-up inputs."
+        elif len(results) > 1 and all(np.array_equal(each[port.name], results[0][port.name]) for each in results):
+            yield f"The output {port.name} is the same for every made-up input, so agreement on it says little."

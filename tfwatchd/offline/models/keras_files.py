@@ -21,25 +21,19 @@ def load(file: str, wanted: Wanted, scratch: str) -> Model:
         # An absolute path is never taken for a URL.
         model = tf.keras.models.load_model(os.path.abspath(file), compile=False, safe_mode=True)
     folder = tempfile.mkdtemp(dir=scratch)
-    with failing(f"cannot trace {file}", "pass --input NAME=SHAPE, or profile the SavedModel from model.export()"):
-        names = _export(model, _specs(model, wanted), folder)
+    with failing(f"cannot trace {file}", "profile the SavedModel from model.export()"):
+        names = _export(model, _specs(model, file), folder)
     stored = graphs.saved_model(os.path.join(folder, "saved_model.pb"))
     # A signature forgets the order, by which another model's tensors may have to be matched.
     stored = replace(stored, outputs={name: stored.outputs[name] for name in names})
     return replace(sessions.start(stored, wanted), parameters=model.count_params())
 
 
-def _specs(model: Any, wanted: Wanted) -> Any:
-    if inputs := getattr(model, "inputs", None):
-        nested = model.input if len(inputs) > 1 or isinstance(getattr(model, "input", None), dict) else inputs[0]
-        return tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), nested)
-    # A subclassed model has no inputs, only the shape that it was built with.
-    specs = [tf.TensorSpec(shape, name=name) for name, shape in wanted.shapes.items()]
-    if not specs and (shape := (model.get_build_config() or {}).get("input_shape")):
-        specs = [tf.TensorSpec([None, *shape[1:]], name="input")]
-    if not specs:
-        raise Failed(f"{wanted.path} does not declare its inputs; pass --input NAME=SHAPE for each, in order")
-    return specs if len(specs) > 1 else specs[0]
+def _specs(model: Any, file: str) -> Any:
+    if not (inputs := getattr(model, "inputs", None)):
+        raise Failed(f"{file} declares no inputs; call the model once, and profile the SavedModel from model.export()")
+    nested = model.input if len(inputs) > 1 or isinstance(getattr(model, "input", None), dict) else inputs[0]
+    return tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), nested)
 
 
 def _export(model: Any, specs: Any, folder: str) -> list[str]:
