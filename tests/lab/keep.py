@@ -27,7 +27,11 @@ def _encode(value):
 
 def _decode(fields):
     fields = {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}
-    return getattr(frame, fields.pop("$"))(**fields) if "$" in fields else fields
+    if "$" not in fields:
+        return fields
+    kind = getattr(frame, fields.pop("$"))
+    known = {each.name for each in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else fields
+    return kind(**{name: each for name, each in fields.items() if name in known})
 
 
 def load(path):

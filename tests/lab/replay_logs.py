@@ -25,7 +25,7 @@ def replay(run, files, folder):
     for index, (path, prefix) in enumerate(sorted(files, key=lambda each: each[0].name)):
         with path.open("rb") as file:
             records = RecordReader().read(file.fileno(), path.stat().st_size, 1 << 60)
-            pending += [(decode(data).wall_time, f"{folder}/{index:04}", data) for data in records]
+            pending += [(decode(data).wall_time, f"{folder}/{index:04}", data) for some in records for data in some]
         Path(folder, f"{index:04}").write_bytes(b"")
         tails[index] = Tail(f"{folder}/{index:04}", prefix, Counter())
     pending.sort(key=lambda each: each[0])

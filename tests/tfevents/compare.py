@@ -5,11 +5,12 @@ Prints a JSON object by file, and exits 1 if any differs.
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import tensorflow as tf
 
-from tfwatchd.tfevents.events import decode
+from tfwatchd.tfevents import batches
 from tfwatchd.tfevents.records import RecordReader
 
 
@@ -29,15 +30,21 @@ def theirs(path):
 
 
 def ours(path):
+    events, found = 0, defaultdict(list)
     with path.open("rb") as file:
-        for event in map(decode, RecordReader().read(file.fileno(), path.stat().st_size, 1 << 60)):
-            yield event.wall_time, event.step, [(tag.decode(), repr(value)) for tag, value in event.scalars]
+        for batch in batches.read(RecordReader(), file.fileno(), path.stat().st_size, 1 << 60):
+            events += batch.events
+            for tag, (wall_times, steps, values) in batch.scalars.items():
+                found[tag.decode()] += zip(wall_times, steps, map(repr, values), strict=True)
+    return events, found
 
 
 report = {}
 for path in sorted(each for folder in sys.argv[1:] for each in Path(folder).rglob("*tfevents*")):
-    expected = list(theirs(path))
-    tags = sorted({tag for _, _, scalars in expected for tag, _ in scalars})
-    report[str(path)] = {"same": list(ours(path)) == expected, "events": len(expected), "tags": tags}
+    events, expected = list(theirs(path)), defaultdict(list)
+    for wall_time, step, scalars in events:
+        for tag, value in scalars:
+            expected[tag].append((wall_time, step, value))
+    report[str(path)] = {"same": ours(path) == (len(events), expected), "events": len(events), "tags": sorted(expected)}
 print(json.dumps(report, indent=1))
 sys.exit(not all(each["same"] for each in report.values()))

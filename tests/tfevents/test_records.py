@@ -1,7 +1,7 @@
 import os
 import struct
 import tracemalloc
-from itertools import pairwise
+from itertools import chain, pairwise
 from unittest import mock
 
 import pytest
@@ -17,15 +17,15 @@ chunk_sizes = st.sampled_from([64, 1 << 20])
 
 
 def read_appends(*appends, chunk_bytes=1 << 20, start=0):
-    reader, found = RecordReader(), []
-    reader.seek(start)
     with (
         open(os.memfd_create("events"), "r+b", buffering=0) as file,
         mock.patch.object(records, "CHUNK_BYTES", chunk_bytes),
     ):
+        reader, found = RecordReader(), []
+        reader.seek(start)
         for part in appends:
             file.write(part)
-            found += reader.read(file.fileno(), file.tell(), 1 << 40)
+            found += chain(*reader.read(file.fileno(), file.tell(), 1 << 40))
     return found, reader
 
 
@@ -86,9 +86,9 @@ def test_zeros_at_the_end_that_are_filled_in_later_lose_nothing(tmp_path):
     path, reader = tmp_path / "events", RecordReader()
     path.write_bytes(record(b"a") + bytes(17))
     with path.open("r+b", buffering=0) as file:
-        assert list(reader.read(file.fileno(), 34, 100)) == [b"a"]
+        assert list(chain(*reader.read(file.fileno(), 34, 100))) == [b"a"]
         os.pwrite(file.fileno(), record(b"b"), 17)
-        assert (list(reader.read(file.fileno(), 34, 100)), reader.damaged) == ([b"b"], 0)
+        assert (list(chain(*reader.read(file.fileno(), 34, 100))), reader.damaged) == ([b"b"], 0)
 
 
 @pytest.mark.parametrize("claimed", [1 << 31, 1 << 62, (1 << 64) - 1])

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfwatchd.core import ranks, rest
+from tfwatchd.core import ranks, rest, signals
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, Role
 from tfwatchd.core.jobs import Job, Streak
 from tfwatchd.core.missing import Missing, Reading, known
 from tfwatchd.core.runs import Run
+from tfwatchd.core.signals import Signal
 from tfwatchd.core.thresholds import Thresholds
 
 LOST_WORKER_SECONDS = 30
@@ -62,6 +63,26 @@ class Case:
         return self.job.reading.started_wall_time if self.job else -math.inf
 
     @property
+    def phase(self) -> Signal | None:
+        return self.run.phase(self.frame, self.started_wall_time, self.thresholds) if self.run.signals else None
+
+    @property
+    def pause_seconds(self) -> float:
+        """How long its declared phase may take, or 0."""
+        phase = self.phase
+        return 0 if phase is None else phase.value if phase.value > 1 else self.thresholds.wait_seconds
+
+    @property
+    def is_paused(self) -> bool:
+        phase = self.phase
+        return phase is not None and (
+            phase.value <= 0 or self.frame.wall_time - phase.since_wall_time < self.pause_seconds
+        )
+
+    def raised(self, role: Role) -> list[Signal]:
+        return signals.raised(self.run.signals, role, self.started_wall_time)
+
+    @property
     def usual(self) -> Activity | None:
         return self.run.baseline.level or (self.job.gpu_level if self.job else None)
 
@@ -92,7 +113,7 @@ class Case:
 
     def fitting(self, otherwise: str, *, tf1: str = "", tensorflow: str = "", pytorch: str = "") -> str:
         """The wording for the framework in use."""
-        if self.run.graph_has_queue or self.run.progress.with_role(Role.QUEUE_FILL):
+        if self.run.progress.graph or self.run.progress.with_role(Role.QUEUE_FILL):
             return tf1 or otherwise
         if self.run.framework is Framework.PYTORCH or (self.job and self.job.reading.loader_pids):
             return pytorch or otherwise

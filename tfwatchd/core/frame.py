@@ -18,6 +18,11 @@ class Role(StrEnum):
     DATA_SECONDS = "data_seconds"
     STEP_SECONDS = "step_seconds"
     INPUT_WAIT_PERCENT = "input_wait_percent"
+    INPUT_WAIT_RATIO = "input_wait_ratio"
+    BLOCKED_SECONDS = "blocked_seconds"
+    PHASE = "phase"
+    EMPTY_QUEUE = "empty_queue"
+    STOPPED_RUNNER = "stopped_runner"
     OTHER = "other"
 
 
@@ -64,6 +69,24 @@ class Checkpoint(NamedTuple):
     size_bytes: int
 
 
+class QueueFacts(NamedTuple):
+    """From a logged graph."""
+
+    name: str
+    capacity: int  # 0 if it has none
+    min_after_dequeue: int
+    record_bytes: int | None
+    feeders: tuple[str, ...]  # the queues that its records come from
+
+
+class SlowestOp(NamedTuple):
+    name: str
+    type: str
+    seconds: float
+    step_seconds: float
+    step: int
+
+
 class Framework(StrEnum):
     TF1 = "tf1"
     TENSORFLOW = "tensorflow"
@@ -77,7 +100,8 @@ class RunReading:
     files: tuple[str, ...] = ()
     series: tuple[Series, ...] | Missing = ()
     remote: bool = False  # its newest file names another host
-    graph_has_queue: bool = False
+    queues: tuple[QueueFacts, ...] = ()
+    slowest_op: SlowestOp | None = None  # of the last trace that it logged
     framework: Framework = Framework.UNKNOWN  # by the form of its newest file's name
     disk: Space | Missing = UNREAD
     checkpoints: tuple[Checkpoint, ...] = ()  # the newest files, oldest first

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.missing import Missing, Reading, ratio
 from tfwatchd.core.progress import Progress
+from tfwatchd.core.queues import last
 from tfwatchd.core.tracks import MIN_POINTS, Track, trailing
 
 # A queue that gains this much over a window is fed faster than it is read.
@@ -20,16 +21,9 @@ class Queue(NamedTuple):
     rising: bool
 
 
-def last_queues(progress: Progress) -> dict[str, Track]:
-    """The queues nearest the model. Those upstream run empty in healthy jobs."""
-    queues = progress.with_role(Role.QUEUE_FILL)
-    nearest = max((track.meaning.queue_rank for track in queues.values()), default=0)
-    return {tag: track for tag, track in queues.items() if track.meaning.queue_rank == nearest > 0}
-
-
 def emptiest(progress: Progress) -> Queue | None:
     """By the last logged value alone."""
-    fills = {tag: track.last.value for tag, track in last_queues(progress).items()}
+    fills = {tag: track.last.value for tag, track in last(progress).items()}
     found = [Queue(tag, max(0.0, fill), False) for tag, fill in fills.items() if math.isfinite(fill)]
     return min(found, key=lambda queue: queue.fill_ratio, default=None)
 
@@ -37,7 +31,7 @@ def emptiest(progress: Progress) -> Queue | None:
 def queues(progress: Progress, seconds: float, after_wall_time: float = -math.inf) -> list[Queue]:
     """Each last queue's upper quartile of fill, so that a dip is not a drain. Emptiest first."""
     found = []
-    for tag, track in last_queues(progress).items():
+    for tag, track in last(progress).items():
         if values := _values(_window(track, seconds, after_wall_time)):
             third = max(1, len(values) // 3)
             rising = median(values[-third:]) > median(values[:third]) + RISE_RATIO
@@ -54,7 +48,9 @@ def wait_ratio(progress: Progress, seconds: float, after_wall_time: float = -mat
                 return fmean(values)
         return Missing("the job logs no data time")
 
-    share = ratio(mean_of(Role.INPUT_WAIT_PERCENT), 100)
+    share = mean_of(Role.INPUT_WAIT_RATIO)
+    if isinstance(share, Missing):
+        share = ratio(mean_of(Role.INPUT_WAIT_PERCENT), 100)
     if isinstance(share, Missing):
         step_seconds = mean_of(Role.STEP_SECONDS)
         if isinstance(step_seconds, Missing):

@@ -168,7 +168,7 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
         if streak.seconds:
             window = activity.mean(activity.latest(job.samples, min(thresholds.stall_seconds, seconds)))
         seconds = min(seconds if streak.seconds else quick.seconds, max(0.0, limit_seconds)) if holds(window) else 0
-        if seconds >= streak.seconds:
+        if seconds >= streak.seconds or declared:
             return replace(streak, seconds=seconds)
         return Streak(seconds, min(MAX_LEARNED_SECONDS, max(streak.longest_seconds, streak.seconds)))
 
@@ -184,6 +184,7 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
         return rest.is_crawling(now, level, job.reading)
 
     level = usual or job.gpu_level
+    declared = run.phase(frame, job.reading.started_wall_time, thresholds)  # then its rest is no habit to learn
     silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in own)
     healthy, lead = run.baseline.healthy_wall_time, run.progress.lead
     unproven_seconds = math.inf if healthy is None else frame.wall_time - healthy

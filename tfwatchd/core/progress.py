@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfwatchd.core import tracks
-from tfwatchd.core.frame import Point, Role, Series
+from tfwatchd.core.frame import Point, QueueFacts, Role, Series
 from tfwatchd.core.missing import Missing, Reading, ratio
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.core.tracks import Track
@@ -46,6 +46,7 @@ class Progress:
     tracks: Mapping[str, Track] = field(default_factory=dict)
     pace: Pace | None = None
     advanced_wall_time: float | None = None
+    graph: tuple[QueueFacts, ...] = ()
 
     @property
     def lead(self) -> Track | None:
@@ -104,7 +105,7 @@ def extend(
         for name, track in known.items()
         if name == tag or track.meaning.role is not Role.OTHER or track.meaning.evaluation
     )
-    return Progress(known, pace, advanced), closed
+    return Progress(known, pace, advanced, progress.graph), closed
 
 
 def _choose_lead(known: Mapping[str, Track], current: str | None) -> str:

@@ -1,15 +1,16 @@
 """What is remembered of each run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import baseline, progress, saves
+from tfwatchd.core import baseline, progress, saves, signals
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.baseline import Baseline
-from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, Space
+from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, SlowestOp, Space
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.progress import Progress
+from tfwatchd.core.signals import Signal
 from tfwatchd.core.thresholds import Thresholds
 
 MAX_ARRIVALS = 32
@@ -35,7 +36,8 @@ class Run:
     readable: bool = True
     remote: bool = False
     deleted: bool = False
-    graph_has_queue: bool = False
+    signals: Mapping[str, Signal] = field(default_factory=dict)  # by tag
+    slowest_op: SlowestOp | None = None
     framework: Framework = Framework.UNKNOWN
     disk: Space | Missing = UNREAD
     saves: tuple[Checkpoint, ...] = ()
@@ -56,6 +58,9 @@ class Run:
         patience = FRESH_SECONDS if math.isinf(lead.gap_seconds) else FRESH_SECONDS + 3 * lead.gap_seconds
         return frame.wall_time - advanced < patience
 
+    def phase(self, frame: Frame, started_wall_time: float, thresholds: Thresholds) -> Signal | None:
+        return signals.phase(self.signals, started_wall_time, frame.wall_time - thresholds.stall_seconds)
+
 
 def update(
     run: Run | None,
@@ -70,7 +75,11 @@ def update(
     if isinstance(reading.series, Missing):
         return replace(run, readable=False)
     run = _with_facts(run, reading)
-    gained = tuple(filter(None, (_unseen(each, run) for each in reading.series))) if run.resumed else reading.series
+    gained = tuple(each for each in reading.series if each.meaning.role not in signals.ROLES)
+    if len(gained) < len(reading.series):
+        raised = (each for each in reading.series if each.meaning.role in signals.ROLES)
+        run = replace(run, signals=signals.extend(run.signals, raised))
+    gained = tuple(filter(None, (_unseen(each, run) for each in gained))) if run.resumed else gained
     if not gained:
         return run
 
@@ -112,17 +121,19 @@ def _unseen(series: Series, run: Run) -> Series | None:
 
 
 def _with_facts(run: Run, reading: RunReading) -> Run:
-    facts = (True, False, reading.remote, reading.graph_has_queue, reading.framework, reading.disk)
-    if facts != (run.readable, run.deleted, run.remote, run.graph_has_queue, run.framework, run.disk):
+    facts = (True, False, reading.remote, reading.slowest_op, reading.framework, reading.disk)
+    if facts != (run.readable, run.deleted, run.remote, run.slowest_op, run.framework, run.disk):
         run = replace(
             run,
             readable=True,
             deleted=False,
             remote=reading.remote,
-            graph_has_queue=reading.graph_has_queue,
+            slowest_op=reading.slowest_op,
             framework=reading.framework,
             disk=reading.disk,
         )
+    if reading.queues != run.progress.graph:
+        run = replace(run, progress=replace(run.progress, graph=reading.queues))
     made = saves.merge(run.saves, reading.checkpoints)
     if made is run.saves:
         return run

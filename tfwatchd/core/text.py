@@ -31,6 +31,12 @@ def size(count: float) -> str:
     return f"{number(count)} TiB"
 
 
+def brief(seconds: float) -> str:
+    """The time of an op or a step."""
+    scale, unit = (1, "s") if abs(seconds) >= 1 else (1e3, "ms") if abs(seconds) >= 1e-3 else (1e6, "us")
+    return f"{number(seconds * scale)} {unit}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"

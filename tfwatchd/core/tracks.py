@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tfwatchd.core.frame import Meaning, Point, Role, Series
 
-_KEEPS_HISTORY = (Role.QUEUE_FILL, Role.DATA_SECONDS, Role.STEP_SECONDS, Role.INPUT_WAIT_PERCENT)
+_KEEPS_HISTORY = (Role.QUEUE_FILL, Role.DATA_SECONDS, Role.STEP_SECONDS, Role.INPUT_WAIT_PERCENT, Role.INPUT_WAIT_RATIO)
 MIN_POINTS = 3
 MAX_POINTS = 512
 # With several files writing one tag at once, such as one for each rank, we stay with one until it falls silent.

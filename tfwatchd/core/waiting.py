@@ -29,6 +29,8 @@ def excuse(case: Case) -> Excuse | None:
         return Excuse(found)
     if reading.asked_to_stop:
         return Excuse("its scheduler to end it")
+    if phase := case.phase:
+        return Excuse(f"its {phase.name}", case.pause_seconds if phase.value > 0 else math.inf)
     if case.evaluates and (case.beside_a_trainer or main_wait(reading) is Wait.TIMER):
         return Excuse("a checkpoint to evaluate")
     if is_learner(case):

@@ -7,7 +7,8 @@ from typing import Any
 from tfwatchd.core.frame import Checkpoint, Role
 from tfwatchd.core.text import number, size
 from tfwatchd.offline.rhythm import Rhythm
-from tfwatchd.offline.survey import Survey, Tag
+from tfwatchd.offline.survey import PROBE, Survey
+from tfwatchd.offline.tags import Tag
 
 # Writing a scalar takes some 50 microseconds, and fetching it makes the GPU wait.
 FREQUENT_PER_SECOND = 200
@@ -23,14 +24,20 @@ def _last_queues(survey: Survey) -> list[Tag]:
     return [tag for tag in survey.tags.values() if tag.meaning.queue_rank == nearest > 0 and not tag.meaning.evaluation]
 
 
+def _input_wait_ratio(survey: Survey) -> float | None:
+    waits = [tag.chart for tag in survey.tags.values() if tag.meaning.role is Role.INPUT_WAIT_RATIO and tag.chart]
+    buckets = [bucket for chart in waits for bucket in chart]
+    return sum(each.total for each in buckets) / sum(each.weight for each in buckets) if buckets else None
+
+
 def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
-    prefix = min(survey.rhythms, key=lambda each: each == "validation/", default="")
-    rhythm, tags = survey.rhythms.get(prefix, Rhythm()), list(survey.tags.values())
+    axis = min(survey.rhythms, key=lambda each: (each == "validation/", each == PROBE), default="")
+    rhythm, tags = survey.rhythms.get(axis, Rhythm()), list(survey.tags.values())
     (gaps, slowdowns), usual = rhythm.losses(), rhythm.usual
     restarts = [
         each | {"lost_seconds": each["seconds"] + each["repeated_steps"] / (usual or 1e99)} for each in rhythm.restarts
     ]
-    first_step, last_step = survey.steps.get(True) or survey.steps.get(False) or (None, None)
+    first_step, last_step = survey.steps[min(survey.steps)] if survey.steps else (None, None)
     first_time, last_time = survey.times or (None, None)
     broken = [(tag.not_finite, tag.name) for tag in tags if tag.not_finite and tag.meaning.role is Role.LOSS]
     broken = broken or [(tag.not_finite, tag.name) for tag in tags if tag.not_finite]
@@ -51,11 +58,12 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
             (
                 file.lead.name
                 for file in reversed(survey.files)
-                if file.lead and file.counts_steps and file.prefix == prefix
+                if file.lead and file.counts_steps and file.axis == axis
             ),
             None,
         ),
         "usual_steps_per_second": usual,
+        "input_wait_ratio": _input_wait_ratio(survey),
         "lost_seconds": sum(each["lost_seconds"] for each in (*gaps, *slowdowns, *restarts)),
         "gaps": gaps,
         "slowdowns": slowdowns,
@@ -106,8 +114,8 @@ def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
 
 
 def _mixed(survey: Survey) -> str:
-    for prefix in survey.rhythms:
-        spans = [(f.first, f.last, f.lead) for f in survey.files if f.prefix == prefix and f.first and f.last]
+    for axis in survey.rhythms:
+        spans = [(f.first, f.last, f.lead) for f in survey.files if f.axis == axis and f.first and f.last]
         for (begun, ended, lead), (first, _, other) in pairwise(sorted(spans, key=lambda each: each[0])):
             if lead is other and first.wall_time < ended.wall_time:
                 return "two of its files log the same tag at the same time"

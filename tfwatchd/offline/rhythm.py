@@ -3,7 +3,8 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import sub
 from typing import Any, NamedTuple
 
 from tfwatchd.core.baseline import SLOWED_RATIO
@@ -16,7 +17,14 @@ GAP_FACTOR = 3
 # As many gaps on end are slow steps.
 SLOW_GAPS = 3
 MAX_KEPT = 5000
+SINGLE_POINTS, MAX_STRIDE = 1000, 200
 _BINS_PER_E = 50
+
+
+def strides(count: int, seen: int) -> Iterator[tuple[int, int]]:
+    """The stretches to take at once of `count` points that follow `seen`: they grow with a long log."""
+    stride = min(MAX_STRIDE, 1 + seen // SINGLE_POINTS)
+    return ((start, min(count, start + stride)) for start in range(0, count, stride))
 
 
 class _Wait(NamedTuple):
@@ -26,18 +34,32 @@ class _Wait(NamedTuple):
     steps: int
 
 
+def _is_even(wall_times: Sequence[float], steps: Sequence[int]) -> bool:
+    """Neither a gap nor a restart lies among these points."""
+    return bool(max(map(sub, wall_times[1:], wall_times)) < MIN_SECONDS and min(map(sub, steps[1:], steps)) > 0)
+
+
 class Rhythm:
     def __init__(self) -> None:
         self.restarts: list[dict[str, Any]] = []
         self.rates = Buckets()
         self._steady = Buckets()  # without the long waits
+        self._points = 0
         self._last: Point | None = None
         self._source: tuple[str, str] = ("", "")
         self._waits: list[_Wait] = []
         self._steps: Counter[int] = Counter()  # by the logarithm of their length
         self._seconds: dict[int, float] = {}
 
-    def add(self, point: Point, file: str, tag: str) -> None:
+    def extend(self, wall_times: Sequence[float], steps: Sequence[int], file: str, tag: str) -> None:
+        for start, stop in strides(len(steps), self._points):
+            self._add(Point(wall_times[start], steps[start], 0), file, tag)
+            even = stop - start > 2 and _is_even(wall_times[start:stop], steps[start:stop])
+            for at in range(stop - 1 if even else start + 1, stop):
+                self._add(Point(wall_times[at], steps[at], 0), file, tag, even)
+        self._points += len(steps)
+
+    def _add(self, point: Point, file: str, tag: str, even: bool = False) -> None:
         last, (was_file, was_tag) = self._last, self._source
         if last and file == was_file and point.step == last.step:
             return
@@ -59,11 +81,11 @@ class Rhythm:
             self._steps[length] += steps
             self._seconds[length] = self._seconds.get(length, 0) + seconds
             self.rates.add(last.wall_time, point.wall_time, steps, seconds)
-            self._place(_Wait(seconds, last.wall_time, last.step, steps))
+            self._place(_Wait(seconds, last.wall_time, last.step, steps), even)
 
-    def _place(self, wait: _Wait) -> None:
+    def _place(self, wait: _Wait, even: bool) -> None:
         """Only the usual rate can tell whether a long wait is a gap, and that is known at the end."""
-        if wait.seconds >= MIN_SECONDS:
+        if wait.seconds >= MIN_SECONDS and not even:
             heapq.heappush(self._waits, wait)
             if len(self._waits) <= MAX_KEPT:
                 return

@@ -177,7 +177,7 @@ class LogDirs:
             if quiet and file.polled and not file.tail.behind and now - file.polled < QUIET_POLL_SECONDS:
                 continue
             try:
-                gained[file.tail.path] = file.tail.poll()
+                gained[file.tail.path] = file.tail.poll(has_writer=file.name in self._open_names)
                 file.polled, file.modified_wall_time, file.problem = now, file.tail.modified_wall_time, ""
             except OSError as error:
                 file.problem = clean(f"cannot read {file.tail.path}: {error.strerror}")
@@ -212,12 +212,13 @@ class LogDirs:
 
     def _run_reading(self, run: str, files: list[_File], gained: dict[str, list[Series]]) -> RunReading:
         series = tuple(each for file in files for each in gained.get(file.tail.path, ()))
-        newest = files[-1]
+        newest, newest_first = files[-1], files[::-1]
         return RunReading(
             run,
             files=tuple(file.tail.label for file in files),
             series=Missing(newest.problem) if newest.problem and not series else series,
             remote=newest.origin.wall_time is not None and newest.origin.host != self._hostname,
-            framework=names.framework(newest.name),
-            graph_has_queue=any(file.tail.graph_has_queue for file in files),
+            framework=names.framework(min(newest_first, key=lambda file: names.is_probe(file.name)).name),
+            queues=next(filter(None, (file.tail.contents.queues for file in newest_first)), ()),
+            slowest_op=next(filter(None, (file.tail.contents.slowest_op for file in newest_first)), None),
         )

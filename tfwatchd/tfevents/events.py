@@ -2,12 +2,41 @@
 
 import math
 import struct
+from enum import Enum
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from tfwatchd.tfevents.schema import Event
+from tfwatchd.tfevents import schema
+from tfwatchd.tfevents.records import Extent
 
+Event = schema.build(
+    Event={
+        1: "wall_time double",
+        2: "step int64",
+        4: "graph_def bytes",
+        5: "summary Summary",
+        7: "session_log SessionLog",
+        8: "tagged_run_metadata bytes",
+    },
+    SessionLog={2: "checkpoint_path bytes"},
+    Summary={1: "value *Value"},
+    Value={1: "tag bytes", 2: "simple_value float", 8: "tensor Tensor", 9: "metadata Metadata"},
+    Metadata={1: "plugin_data PluginData", 4: "data_class int32"},
+    PluginData={1: "plugin_name bytes"},
+    Tensor={
+        1: "dtype int32",
+        2: "tensor_shape Shape",
+        4: "tensor_content bytes",
+        5: "float_val *float",
+        6: "double_val *double",
+        7: "int_val *int32",
+        8: "string_val *bytes",
+        10: "int64_val *int64",
+        13: "half_val *int32",
+    },
+    Shape={2: "dim *bytes"},
+)
 _HALF, _BFLOAT16 = 19, 14
 # By TensorFlow's DataType: the layout in `tensor_content`, and the field that is used instead of it.
 _NUMBERS = {
@@ -21,13 +50,22 @@ _NUMBERS = {
 _DATA_CLASS_SCALAR = 1
 
 
+class Holds(Enum):
+    """By the number of the event's field."""
+
+    OTHER = 0
+    GRAPH = 4
+    SUMMARY = 5
+    CHECKPOINT = 7
+    TRACE = 8
+
+
 class Decoded(NamedTuple):
     wall_time: float
     step: int
+    holds: Holds
     scalars: list[tuple[bytes, float]]
-    has_summary: bool
-    graph_has_queue: bool
-    checkpoint_path: bytes
+    content: bytes | Extent = b""  # a checkpoint's path, a graph or a trace, or where that lies if it is large
 
 
 def decode(data: bytes) -> Decoded | None:
@@ -38,13 +76,16 @@ def decode(data: bytes) -> Decoded | None:
         return None
     if not math.isfinite(event.wall_time):
         return None
-    values = event.summary.value
-    scalars = [(value.tag, number) for value in values if (number := _scalar(value)) is not None]
-    if values:
-        return Decoded(event.wall_time, event.step, scalars, True, False, b"")
-    # An op's type is stored as plain text, so the graph need not be parsed.
-    has_queue = b"QueueDequeue" in event.graph_def
-    return Decoded(event.wall_time, event.step, [], False, has_queue, event.session_log.checkpoint_path)
+    if values := event.summary.value:
+        scalars = [(value.tag, number) for value in values if (number := _scalar(value)) is not None]
+        return Decoded(event.wall_time, event.step, Holds.SUMMARY, scalars)
+    contents = {
+        Holds.GRAPH: event.graph_def,
+        Holds.TRACE: event.tagged_run_metadata,
+        Holds.CHECKPOINT: event.session_log.checkpoint_path,
+    }
+    holds = next(filter(contents.get, contents), Holds.OTHER)
+    return Decoded(event.wall_time, event.step, holds, [], contents.get(holds, b""))
 
 
 def _scalar(value: Any) -> float | None:

@@ -37,6 +37,10 @@ def origin(name: str, hostname: str) -> Origin:
     return Origin(wall_time, writer[1], int(writer[2])) if writer else Origin(wall_time, rest, None)
 
 
+def is_probe(name: str) -> bool:
+    return name.endswith(".tfwatchd")
+
+
 def framework(name: str) -> Framework:
     """TF1 and tensorboardX name their files alike."""
     if name.endswith(".v2"):

@@ -6,20 +6,33 @@ A record is a u64 length, the checksum of that length, the data, and the checksu
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import google_crc32c
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 256 << 10
+# A record from this size on may be passed over unread. Reading starts as small again after one.
+LARGE_BYTES = 16 << 10
 MAX_RECORD_BYTES = 32 << 20
 _ANCHOR_BYTES = 16
+_MAX_KNOWN_HEADERS = 4096
+_NEVER = 1 << 62
 
 _HEADER = struct.Struct("<QI")
-_FOOTER = struct.Struct("<I")
 # A length below 4 GiB ends in four to seven zeros. Looking for its last other byte passes over holes at C speed.
 _LENGTH_END = re.compile(rb"[^\0]\0\0\0\0")
+
+
+class Extent(NamedTuple):
+    offset: int
+    length: int
+
+
+# Is given a large record's place and its first bytes, and says whether it has learned all that it needs.
+Skim = Callable[[Extent, bytes], bool]
 
 
 def checksum(data: bytes) -> int:
@@ -28,6 +41,8 @@ def checksum(data: bytes) -> int:
 
 
 def _length_at(buffer: bytes, at: int) -> int | None:
+    if len(buffer) < at + HEADER_BYTES:
+        return None
     length, expected = _HEADER.unpack_from(buffer, at)
     return int(length) if checksum(buffer[at : at + 8]) == expected else None
 
@@ -35,34 +50,56 @@ def _length_at(buffer: bytes, at: int) -> int | None:
 def _data_at(buffer: bytes, at: int, length: int) -> bytes | None:
     end = at + HEADER_BYTES + length
     data = buffer[at + HEADER_BYTES : end]
-    return data if checksum(data) == _FOOTER.unpack_from(buffer, end)[0] else None
+    return data if checksum(data).to_bytes(FOOTER_BYTES, "little") == buffer[end : end + FOOTER_BYTES] else None
 
 
 def _headers(buffer: bytes, start: int) -> Iterator[tuple[int, int]]:
     """The offset and length of each header at or after `start` whose checksum holds."""
     for match in _LENGTH_END.finditer(buffer, start):
-        for at in range(max(start, match.start() - 3), min(match.start(), len(buffer) - HEADER_BYTES) + 1):
+        for at in range(max(start, match.start() - 3), match.start() + 1):
             if length := _length_at(buffer, at):
                 yield at, length
 
 
-def _holds_a_record(buffer: bytes, start: int) -> bool:
-    return any(
-        at + HEADER_BYTES + length + FOOTER_BYTES <= len(buffer) and _data_at(buffer, at, length) is not None
-        for at, length in _headers(buffer, start)
-    )
+class _SmallLengths(dict[bytes, int]):
+    """By header. A log has few distinct ones, so each is checked once."""
+
+    def __missing__(self, header: bytes) -> int:
+        length = _length_at(header, 0)
+        if length is None or length >= LARGE_BYTES:
+            return _NEVER
+        if len(self) >= _MAX_KNOWN_HEADERS:
+            self.clear()
+        self[header] = length
+        return length
+
+
+_SMALL_LENGTHS = _SmallLengths()
+
+
+def _small_records(buffer: bytes, at: int) -> tuple[list[bytes], int] | None:
+    """The hot loop: all the small records in a row, and where they end. None if any is damaged."""
+    records, footers, lengths, last = [], [], _SMALL_LENGTHS, len(buffer) - FOOTER_BYTES
+    while (end := (start := at + 12) + lengths[buffer[at:start]]) <= last:
+        records.append(buffer[start:end])
+        footers.append(buffer[end : (at := end + 4)])
+    sums = [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in map(google_crc32c.value, records)]
+    return (records, at) if struct.pack(f"<{len(sums)}I", *sums) == b"".join(footers) else None
 
 
 class RecordReader:
     """Keeps a position and no descriptor, so that a deleted log frees its space and a mount can be unmounted."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_record_bytes: int = MAX_RECORD_BYTES) -> None:
         self.offset = 0
         self.damaged = 0  # stretches of bad bytes
         self.oversized = 0
         self.at_end = False
+        self._max_record_bytes = max_record_bytes
         self._lost = False  # between records, looking for the next
         self._anchor = b""
+        self._chunk_bytes = CHUNK_BYTES
+        self._budget_bytes = 0
 
     def seek(self, offset: int) -> None:
         """Go on from the first record at or after `offset`. What precedes it is no damage."""
@@ -72,49 +109,78 @@ class RecordReader:
         """The size cannot tell: a file can be truncated and grow past our position between two looks."""
         return os.pread(fd, len(self._anchor), self.offset - len(self._anchor)) != self._anchor
 
-    def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[bytes]:
-        """Yield each whole record's data. Stops at the first record boundary past the budget."""
-        stop = self.offset + budget_bytes
-        self.at_end = False
-        while not self.at_end and self.offset < stop:
+    def read(self, fd: int, size: int, budget_bytes: int, skim: Skim | None = None) -> Iterator[list[bytes]]:
+        """Yields the data of whole records, many at a time. The budget counts the bytes that are looked at."""
+        self._budget_bytes, self.at_end = budget_bytes, False
+        records: list[bytes] = []
+        due_bytes = budget_bytes - CHUNK_BYTES
+        while not self.at_end and self._budget_bytes > 0:
             before = self.offset
-            yield from self._read_chunk(fd, size)
+            records += self._read_chunk(fd, size, skim)
             self.at_end = self.offset == before or self.offset >= size
+            if self._budget_bytes <= due_bytes:
+                yield records
+                records, due_bytes = [], self._budget_bytes - CHUNK_BYTES
         self._anchor = os.pread(fd, min(_ANCHOR_BYTES, self.offset), max(0, self.offset - _ANCHOR_BYTES))
+        yield records
 
-    def _read_chunk(self, fd: int, size: int) -> Iterator[bytes]:
+    def _read_chunk(self, fd: int, size: int, skim: Skim | None) -> list[bytes]:
         base = self.offset
-        buffer = os.pread(fd, max(0, min(CHUNK_BYTES, size - base)), base)
-        at = 0
-        while at + HEADER_BYTES <= len(buffer):
-            length = _length_at(buffer, at)
-            if length is not None:
-                end = at + HEADER_BYTES + length + FOOTER_BYTES
-                if end <= len(buffer):
-                    data = _data_at(buffer, at, length)
-                elif at > 0:
-                    break  # the next chunk starts with this record
-                elif base + end > size:
+        buffer = os.pread(fd, max(0, min(self._chunk_bytes, size - base)), base)
+        self._budget_bytes -= len(buffer)
+        self._chunk_bytes = min(CHUNK_BYTES, 2 * self._chunk_bytes)
+        records, at = _small_records(buffer, 0) or ([], 0)
+        self._lost &= not records
+        zeros_from = len(buffer.rstrip(b"\0")) if base + len(buffer) >= size else _NEVER
+        while at + HEADER_BYTES <= len(buffer) and (self._budget_bytes > 0 or not at or not self._lost):
+            if (length := _length_at(buffer, at)) is not None:
+                end, data = at + HEADER_BYTES + length + FOOTER_BYTES, None
+                if base + end > size:
                     # Half-written, which is normal, unless its writer died and another appended whole records.
-                    if not _holds_a_record(buffer, HEADER_BYTES):
+                    if not self._ends_in_a_record(fd, base + at + HEADER_BYTES, size):
                         break
-                    data = None
-                elif length > MAX_RECORD_BYTES:
-                    self.oversized += 1
-                    at, self._lost = end, False
+                elif length >= LARGE_BYTES and self._passes_over(fd, Extent(base + at, length), size, skim):
+                    at, self._lost, self._chunk_bytes = end, False, min(CHUNK_BYTES, LARGE_BYTES)
                     break
-                else:
-                    whole = os.pread(fd, end, base)
-                    data = _data_at(whole, 0, length) if len(whole) == end else None
+                elif length <= self._max_record_bytes:
+                    self._budget_bytes -= length * (self._lost or end > len(buffer))
+                    data = _data_at(buffer, at, length) if end <= len(buffer) else None
+                    if end > len(buffer):
+                        data = _data_at(os.pread(fd, end - at, base + at), 0, length)
                 if data is not None:
+                    records.append(data)
                     at, self._lost = end, False
-                    self.offset = base + at
-                    yield data
                     continue
-            if base + len(buffer) >= size and buffer.count(0, at) == len(buffer) - at:
+            if at >= zeros_from:
                 break  # zeros at the end may yet be filled in, as on NFS
             self.damaged += not self._lost
             self._lost = True
             # A header can straddle the chunk's end, so the last bytes are looked at again.
             at, _ = next(_headers(buffer, at + 1), (max(at + 1, len(buffer) - HEADER_BYTES + 1), 0))
         self.offset = base + at
+        return records
+
+    def _passes_over(self, fd: int, record: Extent, size: int, skim: Skim | None) -> bool:
+        """Its own checksum is not looked at. That a header follows it shows that it is all there."""
+        end = record.offset + HEADER_BYTES + record.length + FOOTER_BYTES
+        oversized = record.length > self._max_record_bytes
+        if not (skim or oversized) or (end + HEADER_BYTES <= size and not _length_at(os.pread(fd, 12, end), 0)):
+            return False
+        data = Extent(record.offset + HEADER_BYTES, record.length)
+        if skim and skim(data, os.pread(fd, 64, data.offset)):
+            return True
+        self.oversized += oversized
+        return oversized
+
+    def _ends_in_a_record(self, fd: int, start: int, size: int) -> bool:
+        start = max(start, size - (1 << 20))
+        buffer = os.pread(fd, size - start, start)
+        self._budget_bytes -= len(buffer)
+        for at, length in _headers(buffer, 0):
+            if at + HEADER_BYTES + length + FOOTER_BYTES <= len(buffer):
+                self._budget_bytes -= length
+                if _data_at(buffer, at, length) is not None:
+                    return True
+                if self._budget_bytes < -MAX_RECORD_BYTES:
+                    return True  # so many false headers are damage
+        return False

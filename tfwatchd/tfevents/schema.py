@@ -1,55 +1,64 @@
-"""The few fields of TensorFlow's Event message that we read.
+"""Protobuf classes for the few fields that we read of TensorFlow's messages.
 
-Built at import in a pool of its own: no generated code to match a protobuf version, and no clash with TensorFlow's.
+Each set is built in a pool of its own: no generated code to match a protobuf version, and no clash with TensorFlow's.
 """
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
-# A message is a list of (name, number, type); "*" repeats. Text is bytes: one bad string would fail the whole event.
-_MESSAGES = {
-    "Event": [
-        ("wall_time", 1, "double"),
-        ("step", 2, "int64"),
-        ("graph_def", 4, "bytes"),
-        ("summary", 5, "Summary"),
-        ("session_log", 7, "SessionLog"),
-    ],
-    "SessionLog": [("checkpoint_path", 2, "bytes")],
-    "Summary": [("value", 1, "*Value")],
-    "Value": [("tag", 1, "bytes"), ("simple_value", 2, "float"), ("tensor", 8, "Tensor"), ("metadata", 9, "Metadata")],
-    "Metadata": [("plugin_data", 1, "PluginData"), ("data_class", 4, "int32")],
-    "PluginData": [("plugin_name", 1, "bytes")],
-    "Tensor": [
-        ("dtype", 1, "int32"),
-        ("tensor_shape", 2, "Shape"),
-        ("tensor_content", 4, "bytes"),
-        ("float_val", 5, "*float"),
-        ("double_val", 6, "*double"),
-        ("int_val", 7, "*int32"),
-        ("int64_val", 10, "*int64"),
-        ("half_val", 13, "*int32"),
-    ],
-    "Shape": [("dim", 2, "*bytes")],
-}
+_FIXED_BYTES = {1: 8, 5: 4}
 
 
-def _build() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="tfwatchd/event.proto", package="tfwatchd", syntax="proto2")
-    for message_name, fields in _MESSAGES.items():
+def build(**messages: Mapping[int, str]) -> Any:
+    """The class of the first message. A field reads "name type", and "*" repeats it.
+
+    Declare text as bytes: one bad string would fail the whole message.
+    """
+    file = descriptor_pb2.FileDescriptorProto(name="tfwatchd.proto", syntax="proto2")
+    for message_name, declared in messages.items():
         message = file.message_type.add(name=message_name)
-        for name, number, declared in fields:
+        for number, words in declared.items():
+            name, kind = words.replace("*", "").split()
             field = message.field.add(name=name, number=number)
-            field.label = field.LABEL_REPEATED if declared.startswith("*") else field.LABEL_OPTIONAL
-            kind = declared.removeprefix("*")
-            if kind in _MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".tfwatchd.{kind}"
+            field.label = field.LABEL_REPEATED if "*" in words else field.LABEL_OPTIONAL
+            if kind in messages:
+                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("tfwatchd.Event"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(next(iter(messages))))
 
 
-Event = _build()
+def varint(data: Any, at: int) -> tuple[int, int]:
+    """Its value and its end. Raises DecodeError."""
+    value = 0
+    for count, byte in enumerate(data[at : at + 10], 1):
+        value |= (byte & 127) << 7 * count - 7
+        if byte < 128:
+            return value, at + count
+    raise DecodeError
+
+
+def fields(data: Any, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Each field's number, and where its value starts and ends: for a message too large to parse at once."""
+    while at < stop:
+        key, at = (data[at], at + 1) if data[at] < 128 else varint(data, at)
+        if key & 7 == 2:
+            length, at = (data[at], at + 1) if at < stop and data[at] < 128 else varint(data, at)
+            end = at + length
+        elif key & 7 == 0:
+            end = varint(data, at)[1]
+        else:
+            end = at + _FIXED_BYTES.get(key & 7, stop)
+        if end > stop or key < 8:
+            raise DecodeError
+        yield key >> 3, at, end
+        at = end
+
+
+def text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")

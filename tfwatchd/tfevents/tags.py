@@ -24,10 +24,15 @@ _ROLES = (
     (Role.ACCURACY, r"accuracy|(^| )acc\d*( |$)"),
     (Role.LEARNING_RATE, r"learning ?rate|(^| )lr( |$)"),
 )
+_PROBE = re.compile(
+    r"(?:^|/)tfwatchd/(input_wait_ratio$|input_wait_seconds$|(?:phase|empty_queue|stopped_runner)(?=/))"
+)
 _PATTERNS = [(role, re.compile(pattern)) for role, pattern in _ROLES]
 
 
 def meaning_of(tag: str) -> Meaning:
+    if probe := _PROBE.search(tag):
+        return Meaning(Role.BLOCKED_SECONDS if probe[1] == "input_wait_seconds" else Role(probe[1]))
     lowered = tag.lower()
     words = " ".join(re.findall(r"[^\W_]+", lowered))
     evaluation = bool(_EVALUATION.search(words))

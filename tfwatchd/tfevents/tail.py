@@ -1,47 +1,25 @@
 """Follows one event file, and turns what it gains into series."""
 
-import math
 import os
 import stat
-from collections import Counter, deque
+from collections import Counter, defaultdict
 
-from tfwatchd.core.frame import Checkpoint, Meaning, Point, Role, Series
+from tfwatchd.core.frame import Checkpoint, Meaning, Role, Series
 from tfwatchd.core.text import clean
-from tfwatchd.tfevents.events import decode
-from tfwatchd.tfevents.records import RecordReader
+from tfwatchd.tfevents import batches, schema
+from tfwatchd.tfevents.batches import Column
+from tfwatchd.tfevents.contents import Contents
+from tfwatchd.tfevents.events import Holds
+from tfwatchd.tfevents.records import LARGE_BYTES, RecordReader
 from tfwatchd.tfevents.tags import meaning_of
+from tfwatchd.tfevents.thinning import Thinned
 
 ATTACH_BYTES = 1 << 20
 BUDGET_BYTES = 4 << 20
 MAX_LAG_BYTES = 64 << 20
 MAX_TAGS = 256  # with a meaning, and as many again without
-MAX_POINTS = 512
-RESOLUTION_SECONDS = 0.5
 # Stands for summaries that are not scalars: they too show the step.
 ANY_SUMMARY = b""
-
-
-class _Thinned:
-    """Keeps a point every half second, and both sides of each pause, step back and change of finiteness."""
-
-    def __init__(self, first: Point) -> None:
-        self.points = deque([first], maxlen=MAX_POINTS)
-        self.steps_logged = 0
-        self._keep_last = True
-
-    def add(self, point: Point) -> None:
-        points = self.points
-        last = points[-1]
-        edge = (
-            not 0 <= point.wall_time - last.wall_time < RESOLUTION_SECONDS
-            or point.step < last.step
-            or math.isfinite(point.value) != math.isfinite(last.value)
-        )
-        self.steps_logged += point.step != last.step
-        if not (edge or self._keep_last):
-            points.pop()
-        self._keep_last = edge or point.wall_time - points[-1].wall_time >= RESOLUTION_SECONDS
-        points.append(point)
 
 
 class Tail:
@@ -52,7 +30,7 @@ class Tail:
         self.inode = 0
         self.modified_wall_time = 0.0
         self.last_wall_time: float | None = None  # of the last record
-        self.graph_has_queue = False
+        self.contents = Contents(counts)
         self.checkpoint: Checkpoint | None = None  # the last that the log tells of
         self._prefix = tag_prefix
         self._counts = counts
@@ -60,27 +38,28 @@ class Tail:
         self._tags: dict[bytes, tuple[str, Meaning]] = {}
         self._tag_counts: Counter[bool] = Counter()
         self._seen: tuple[int, int, int] | None = None
+        self._grew = False
         self._look_back_bytes = 0  # above 0 while attaching
 
     @property
     def behind(self) -> bool:
         return not self._reader.at_end
 
-    def poll(self) -> list[Series]:
-        """Raises OSError if the file cannot be read."""
+    def poll(self, has_writer: bool = False) -> list[Series]:
+        """Raises OSError if the file cannot be read. Only a live job's graph and trace are worth parsing."""
         # Opening, unlike stat, makes NFS refresh the size. O_NONBLOCK spares us a pipe put in the file's place.
         fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
-            status = os.fstat(fd)
+            status, series = os.fstat(fd), []
             if not stat.S_ISREG(status.st_mode):
                 raise FileNotFoundError(self.path)
-            seen = (status.st_ino, status.st_size, status.st_mtime_ns)
-            if seen == self._seen and not self.behind:
-                return []
-            self.inode, self.size, self.modified_wall_time = status.st_ino, status.st_size, status.st_mtime
-            self._position(fd)
-            series = self._read(fd)
-            self._seen = seen
+            if (seen := (status.st_ino, status.st_size, status.st_mtime_ns)) != self._seen or self.behind:
+                self._grew |= self._seen is not None and status.st_size > self.size
+                self.inode, self.size, self.modified_wall_time = status.st_ino, status.st_size, status.st_mtime
+                self._position(fd)
+                series, self._seen = self._read(fd), seen
+            if has_writer or self._grew:
+                self.contents.work(fd)
             return series
         finally:
             os.close(fd)
@@ -89,6 +68,10 @@ class Tail:
         reader = self._reader
         if self._seen is None or self.size < reader.offset or reader.was_rewritten(fd):
             self._attach(ATTACH_BYTES)
+            # The graph comes first in a file.
+            head = batches.read(RecordReader(), fd, self.size, LARGE_BYTES) if reader.offset else ()
+            for note in (note for batch in head for note in batch.notes if note.holds is Holds.GRAPH):
+                self.contents.note(note)
         elif self.size - reader.offset > MAX_LAG_BYTES:
             self._counts["lagging_bytes"] += self.size - ATTACH_BYTES - reader.offset
             self._attach(ATTACH_BYTES)
@@ -99,7 +82,7 @@ class Tail:
 
     def _read(self, fd: int) -> list[Series]:
         reader = self._reader
-        gained: dict[bytes, _Thinned] = {}
+        gained: dict[bytes, Thinned] = defaultdict(Thinned)
         self._take(fd, BUDGET_BYTES, gained)
         # The end of a log of images may hold no scalar. Large records are cheap, so look further back at once.
         while reader.at_end and 0 < self._look_back_bytes < MAX_LAG_BYTES and gained.keys() <= {ANY_SUMMARY}:
@@ -114,32 +97,30 @@ class Tail:
             for tag, thinned in gained.items()
         ]
 
-    def _take(self, fd: int, budget_bytes: int, gained: dict[bytes, _Thinned]) -> None:
-        for data in self._reader.read(fd, self.size, budget_bytes):
-            event = decode(data)
-            if event is None:
-                self._counts["damaged_records"] += 1
-                continue
-            self._counts["events"] += 1
-            self.last_wall_time = event.wall_time
-            self.graph_has_queue |= event.graph_has_queue
-            if event.checkpoint_path:
-                self.checkpoint = Checkpoint(event.wall_time, clean(os.fsdecode(event.checkpoint_path)), 0)
-            if not event.has_summary:
-                continue
-            for tag, value in event.scalars or [(ANY_SUMMARY, 0.0)]:
-                point = Point(event.wall_time, event.step, value)
-                if tag in gained:
-                    gained[tag].add(point)
-                elif tag in self._tags or self._admit(tag):
-                    gained[tag] = _Thinned(point)
+    def _take(self, fd: int, budget_bytes: int, gained: dict[bytes, Thinned]) -> None:
+        for batch in batches.read(self._reader, fd, self.size, budget_bytes):
+            self._counts["events"] += batch.events
+            self._counts["damaged_records"] += batch.damaged
+            self.last_wall_time = self.last_wall_time if batch.last_wall_time is None else batch.last_wall_time
+            for note in batch.notes:
+                if note.holds is not Holds.CHECKPOINT:
+                    self.contents.note(note)
+                elif isinstance(note.content, bytes):
+                    self.checkpoint = Checkpoint(note.wall_time, clean(schema.text(note.content)), 0)
+            if batch.others:
+                wall_times, steps, _ = zip(*batch.others, strict=True)
+                batch.scalars[ANY_SUMMARY] = Column(wall_times, steps, [0.0] * len(steps))
+            for tag, column in batch.scalars.items():
+                if tag in self._tags or self._admit(tag):
+                    gained[tag].extend(column)
+                else:
+                    self._counts["tag_values"] += len(column.steps)
 
     def _admit(self, tag: bytes) -> bool:
-        name = clean(self._prefix + tag.decode(errors="surrogateescape")) if tag else ""
+        name = clean(self._prefix + schema.text(tag)) if tag else ""
         meaning = meaning_of(name)
         meaningful = meaning.role is not Role.OTHER
         if self._tag_counts[meaningful] >= MAX_TAGS:
-            self._counts["tag_values"] += 1
             return False
         self._tag_counts[meaningful] += 1
         self._tags[tag] = (name, meaning)

@@ -13,7 +13,16 @@ from tfwatchd.views.catalog import HELP
 
 MAX_SCALARS = 50
 MAX_QUEUES = 20
-CAPS = ("files", "jobs", "threads", "tag_values", "oversized_records", "lagging_bytes", "unreadable_files")
+CAPS = (
+    "files",
+    "jobs",
+    "threads",
+    "tag_values",
+    "oversized_records",
+    "lagging_bytes",
+    "unreadable_files",
+    "graphs_and_traces",
+)
 _DEFAULT_ROLES = (Role.LOSS, Role.ACCURACY, Role.LEARNING_RATE)
 
 Sample = tuple[str, Mapping[str, str], Reading | None]

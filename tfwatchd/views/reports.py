@@ -50,6 +50,8 @@ def _longest(name: str, found: Sequence[Mapping[str, Any]], words: str) -> Itera
 def facts(run: Mapping[str, Any]) -> Iterator[str]:
     if run["usual_steps_per_second"]:
         yield f"Usually {number(run['usual_steps_per_second'])} steps/s, by the tag {run['step_tag']}."
+    if isinstance(run["input_wait_ratio"], float):
+        yield f"Waited for its input {run['input_wait_ratio']:.0%} of the time, by its probe."
     if broken := run["first_not_finite"]:
         yield f"{broken['tag']} was first {broken['value']} at step {broken['step']:,}, {clock(broken['time'])}."
     yield from _longest("gap", run["gaps"], "nothing for {lasted} after step {step:,}")

@@ -1,29 +1,41 @@
 """The model waits on a TF1 queue that nothing fills."""
 
-from tfwatchd.core import inputs
+from tfwatchd.core import inputs, queues
 from tfwatchd.core.activity import main_wait
 from tfwatchd.core.case import Case
 from tfwatchd.core.causes import deadlock
 from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.frame import Wait
+from tfwatchd.core.frame import Role, Wait
+from tfwatchd.core.text import duration
+
+_REMEDY = (
+    "Check that start_queue_runners ran, that no feeder thread raised and that the input files hold records."
+    " With operation_timeout_in_ms the dequeue raises instead of hanging."
+)
 
 
 def explain(case: Case) -> Explanation | None:
+    for empty in case.raised(Role.EMPTY_QUEUE):
+        stopped = any(each.name == empty.name for each in case.raised(Role.STOPPED_RUNNER))
+        figures = f"its step has waited {duration(empty.value)} for the queue {empty.name}, which is empty"
+        figures += ", and whose runner has stopped or never started" * stopped
+        return Explanation("empty_queue", f"nothing fills its queue {empty.name}", figures, _REMEDY)
     # From outside this is a deadlock. Only the log tells, and a dequeue never waits on a timer.
     if case.job is None or main_wait(case.job.reading) is not Wait.LOCK or deadlock.explain(case) is None:
         return None
-    if queue := inputs.emptiest(case.run.progress):
+    progress = case.run.progress
+    if queue := inputs.emptiest(progress):
         figures = f"the queue {queue.tag} last read {queue.fill_ratio:.0%} full"
         if queue.fill_ratio > case.thresholds.queue_low_ratio:
+            if "tfwatchd/" in queue.tag:
+                return None  # the probe's reading is of now
             figures += " (a hung writer often keeps its last values to itself)"
-    elif case.run.graph_has_queue:
-        figures = "its graph reads from a queue"
+        elif stage := queues.stage_behind(progress, queue.tag, case.thresholds.queue_low_ratio):
+            figures += f"; {stage}"
+    elif progress.graph:
+        upstream = {name for each in progress.graph for name in each.feeders}
+        figures = f"its graph reads from {' and '.join([e.name for e in progress.graph if e.name not in upstream][:3])}"
     else:
         return None
-    return Explanation(
-        "empty_queue",
-        because="nothing fills its input queue",
-        figures=f"{figures}, and no thread is reading or preprocessing",
-        remedy="Check that start_queue_runners ran, that no feeder thread raised and that the input files hold records."
-        " With operation_timeout_in_ms the dequeue raises instead of hanging.",
-    )
+    figures += ", and no thread is reading or preprocessing"
+    return Explanation("empty_queue", "nothing fills its input queue", figures, _REMEDY)

@@ -1,5 +1,6 @@
 """The job reads its own memory back from swap."""
 
+from tfwatchd.core import queues
 from tfwatchd.core.case import Case
 from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.missing import Missing, at_least, known
@@ -25,7 +26,10 @@ def explain(case: Case) -> Explanation | None:
         return None
     bound, more = memory_bound(case)
     figures = f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
-    return Explanation("swapping", "it is swapping", f"{figures} ({size(swapped)} out{bound})", remedy(case, more))
+    figures += f" ({size(swapped)} out{bound})"
+    if queue := queues.largest(case.run.progress, swapped + (known(job.anonymous_bytes) or 0)):
+        figures += f"; {queue}"
+    return Explanation("swapping", "it is swapping", figures, remedy(case, more))
 
 
 def memory_bound(case: Case) -> tuple[str, str]:

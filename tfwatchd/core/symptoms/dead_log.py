@@ -15,7 +15,7 @@ LIKENESS_RATIO = 0.15
 def is_past_the_ceiling(case: Case) -> bool:
     """Silent for far longer than any pause before."""
     run, pace = case.run, case.run.progress.pace
-    if case.job is None or not run.readable or pace is None or not pace.segments:
+    if case.job is None or not run.readable or pace is None or not pace.segments or case.is_paused:
         return False
     longest = max(pace.longest_gap_seconds, *run.arrival_gaps_seconds, 0)
     if len(run.arrival_gaps_seconds) < 2:

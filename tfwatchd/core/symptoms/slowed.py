@@ -8,8 +8,9 @@ from tfwatchd.core.causes import gpu_contention, gpu_throttled, straggler, swapp
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.missing import Missing, Reading, at_least, at_most, known, ratio
 from tfwatchd.core.progress import Segment, rate_of
+from tfwatchd.core.queues import stage_behind
 from tfwatchd.core.rest import FLAT_OUT_CORES, LULL_RATIO
-from tfwatchd.core.text import duration, number
+from tfwatchd.core.text import brief, duration, number
 
 # A checkpoint followed by an evaluation makes two slow segments.
 MIN_SLOW_SEGMENTS = 3
@@ -77,10 +78,14 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
         figures.append(f"its loader processes have work {known(case.now.loader_demand_ratio) or 0:.0%} of the time")
     if signs.drained:
         figures.append(f"the queue {low[0].tag} is {low[0].fill_ratio:.0%} full")
+        figures.append(stage_behind(progress, low[0].tag, limits.queue_low_ratio))
     elif emptiest := inputs.emptiest(progress):
         figures.append(f"the queue {emptiest.tag} last read {emptiest.fill_ratio:.0%} full")
     if not isinstance(wait, Missing) and (signs.slowed or signs.waiting):
         figures.append(f"{wait:.0%} of each step is spent waiting for data")
+    if op := case.run.slowest_op:
+        took = f"{brief(op.seconds)} of {brief(op.step_seconds)}"
+        figures.append(f"the slowest op in its trace of step {op.step:,} is {op.name} ({op.type}), with {took}")
     explanation = causes.explain(causes.OF_STARVATION if alert is Alert.STARVED else causes.OF_SLOWNESS, focus)
     return evidence.finding(alert, case, figures, explanation), signs
 

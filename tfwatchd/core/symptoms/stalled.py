@@ -5,7 +5,7 @@ import math
 from tfwatchd.core import causes, evidence, rest, waiting
 from tfwatchd.core.activity import latest, main_wait
 from tfwatchd.core.case import Case
-from tfwatchd.core.frame import Wait
+from tfwatchd.core.frame import Role, Wait
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.jobs import Job
 from tfwatchd.core.missing import at_least, at_most, known, ratio
@@ -45,6 +45,9 @@ def detect(case: Case, log_is_dead: bool, is_starved: bool) -> Finding | None:
     pace, silence = case.run.progress.pace, case.frame.monotonic_seconds - case.advanced_monotonic_seconds
     last = f"step {pace.last.step:,} was the last logged, {duration(silence)} ago" if pace else "no step was logged yet"
     figures = [how, last if case.run.path else "it writes no log that was found", evidence.unsaved(case)]
+    figures += [
+        f"it has waited {duration(each.value)} for its next batch" for each in case.raised(Role.BLOCKED_SECONDS)
+    ]
     return evidence.finding(Alert.STALLED, case, figures, causes.explain(causes.OF_STALLS, focus))
 
 

@@ -27,7 +27,7 @@ def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
     is_starved = trouble.finding is not None and trouble.finding.alert is Alert.STARVED
     if finding := stalled.detect(case, log_is_dead, is_starved):
         return replace(changed, finding=finding, was_idle=bool(case.job and case.job.idle_seconds))
-    if not case.run.readable or (not trouble.finding and waiting.serves(case)):
+    if not case.run.readable or (not trouble.finding and (waiting.serves(case) or case.is_paused)):
         return trouble
     if trouble.finding:
         signs = slowed.confirm(case, trouble.signs)

@@ -1,0 +1,54 @@
+"""What `inspect` keeps of one tag's values."""
+
+import math
+from dataclasses import dataclass, field
+
+from tfwatchd.core.frame import Meaning, Point
+from tfwatchd.offline.buckets import Buckets
+from tfwatchd.offline.rhythm import MAX_KEPT, strides
+from tfwatchd.tfevents.batches import Column
+
+DRAINED_RATIO = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class Tag:
+    name: str
+    meaning: Meaning
+    chart: Buckets | None
+    count: int = 0
+    last: float = math.nan
+    highest: float = -math.inf
+    not_finite: Point | None = None  # the first
+    dips: list[list[float]] = field(default_factory=list)  # of a queue: start, end, points
+    in_dip: bool = False
+
+    def add(self, column: Column) -> None:
+        wall_times, steps, values = column
+        seen, self.count, self.last = self.count, self.count + len(values), values[-1]
+        if not math.isfinite(sum(values)):
+            finite = list(map(math.isfinite, values))
+            if not (self.not_finite or all(finite)):
+                self.not_finite = Point(wall_times[at := finite.index(False)], steps[at], values[at])
+            wall_times, values = (
+                [v for v, ok in zip(each, finite, strict=True) if ok] for each in (wall_times, values)
+            )
+        if self.chart is None or not values:
+            return
+        for start, stop in strides(len(values), seen):
+            self.chart.add(wall_times[start], wall_times[stop - 1], sum(values[start:stop]), stop - start)
+        if self.meaning.queue_rank and (self.in_dip or min(values) <= DRAINED_RATIO):
+            for wall_time, value in zip(wall_times, values, strict=True):
+                self._follow_dips(wall_time, value)
+        self.highest = max(self.highest, *values) if self.meaning.queue_rank else self.highest
+
+    def _follow_dips(self, wall_time: float, value: float) -> None:
+        # A queue that is still filling for the first time has not dipped.
+        drained = value <= DRAINED_RATIO < self.highest
+        if self.in_dip:
+            self.dips[-1][1:] = wall_time, self.dips[-1][2] + drained
+        elif drained and len(self.dips) < MAX_KEPT:
+            self.dips.append([wall_time, wall_time, 1])
+        else:
+            drained = False
+        self.in_dip, self.highest = drained, max(self.highest, value)
