@@ -547,49 +547,81 @@ class _DatasetBatches:
 
 
 class _Fetches(NamedTuple):
-    asked_wall_time: float
-    got_wall_time: float
-    wait_seconds: float
-    batches: float
+    asked_wall_time: float = 0.0
+    got_wall_time: float = 0.0
+    blocked_seconds: float = 0.0
 
-    @property
-    def under_way(self) -> bool:
-        return self.asked_wall_time > self.got_wall_time
+
+class _Timer:
+    """Times the fetches of a Keras that makes them in Python, before its compiled step. No prefetch can mislead it."""
+
+    def __init__(self, function: Any) -> None:
+        self.function, self._fetches = function, _Fetches()
+
+    def read(self) -> _Fetches:
+        return self._fetches
+
+    def train(self, iterator: Any) -> Any:
+        if not (hasattr(iterator, "get_next_as_optional") and hasattr(iterator, "__dict__")):
+            return self.function(iterator)
+        vars(iterator)["get_next_as_optional"] = functools.partial(self._fetch, iterator.get_next_as_optional)
+        try:
+            return self.function(iterator)
+        finally:
+            vars(iterator).pop("get_next_as_optional", None)
+
+    def _fetch(self, fetch: Any) -> Any:
+        asked, (_, got, blocked_seconds) = time.time(), self._fetches
+        self._fetches = _Fetches(asked, got, blocked_seconds)
+        try:
+            return fetch()
+        finally:
+            got = time.time()
+            self._fetches = _Fetches(asked, got, blocked_seconds + got - asked)
 
 
 class _Stamps:
-    """Times fetches inside a tf.data pipeline, with no Python on their path."""
+    """Times the fetches that a compiled step makes, inside the tf.data pipeline and with no Python on their path."""
 
     def __init__(self) -> None:
         tf = self._tf = importlib.import_module("tensorflow")
         # Bare handles, since a distribution strategy would mirror a tf.Variable.
         with tf.device("/cpu:0"):
-            self._asked, self._got = (
-                tf.raw_ops.VarHandleOp(dtype=tf.float64, shape=shape, shared_name=f"tfwatchd_{next(_serials)}")
-                for shape in ([], [3])
-            )
-            tf.raw_ops.AssignVariableOp(resource=self._asked, value=tf.zeros([], tf.float64))
-            tf.raw_ops.AssignVariableOp(resource=self._got, value=tf.zeros([3], tf.float64))
+            self._handles = [
+                tf.raw_ops.VarHandleOp(dtype=tf.float64, shape=[], shared_name=f"tfwatchd_{next(_serials)}")
+                for _ in _Fetches._fields
+            ]
 
-    def _value(self, handle: Any) -> Any:
-        return self._tf.raw_ops.ReadVariableOp(resource=handle, dtype=self._tf.float64)
+    def reset(self) -> None:
+        for handle in self._handles:
+            self._tf.raw_ops.AssignVariableOp(resource=handle, value=self._tf.constant(0, self._tf.float64))
 
     def read(self) -> _Fetches:
-        return _Fetches(float(self._value(self._asked)), *self._value(self._got).numpy().tolist())
+        tf = self._tf
+        return _Fetches(*(float(tf.raw_ops.ReadVariableOp(resource=each, dtype=tf.float64)) for each in self._handles))
 
     def around(self, dataset: Any) -> Any:
         tf = self._tf
+        asked_handle, got_handle, blocked_handle = self._handles
 
         def ask(_: Any) -> Any:
             now = tf.timestamp()
-            tf.raw_ops.AssignVariableOp(resource=self._asked, value=now)
+            tf.raw_ops.AssignVariableOp(resource=asked_handle, value=now)
             return now
 
         def get(asked: Any, batch: Any) -> Any:
             now = tf.timestamp()
-            kept = self._value(self._got) * [0, 1, 1]
-            tf.raw_ops.AssignVariableOp(resource=self._got, value=kept + tf.stack([now, now - asked, 1]))
+            tf.raw_ops.AssignVariableOp(resource=got_handle, value=now)
+            tf.raw_ops.AssignAddVariableOp(resource=blocked_handle, value=now - asked)
             return batch
+
+        def mapped(source: Any, function: Any) -> Any:
+            function = tf.autograph.experimental.do_not_convert(function)
+            # Handing these few ops to the thread pool costs more than running them.
+            with contextlib.suppress(ImportError, AttributeError, TypeError):
+                maps = importlib.import_module("tensorflow.python.data.ops.map_op")
+                return maps._MapDataset(source, function, use_inter_op_parallelism=False, preserve_cardinality=True)
+            return source.map(function)
 
         # tf.data would append a prefetch, and we would time that instead of the model. So it goes before the stamps.
         # Being stateful, they are not parallelised. Zip asks its inputs in order.
@@ -599,9 +631,18 @@ class _Stamps:
             dataset = dataset.prefetch(tf.data.AUTOTUNE)
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False
-        as_is = tf.autograph.experimental.do_not_convert
-        asks = tf.data.Dataset.from_tensors(0).repeat().map(as_is(ask))
-        return tf.data.Dataset.zip((asks, dataset)).map(as_is(get)).with_options(options)
+        asks = mapped(tf.data.Dataset.from_tensors(0).repeat(), ask)
+        return mapped(tf.data.Dataset.zip((asks, dataset)), get).with_options(options)
+
+
+class _FitDataset:
+    """Stamped only when fit iterates it directly: behind a prefetch of Keras's own, the stamps would mislead."""
+
+    _tfwatchd_stamped: Callable[[], Any]
+
+    def __iter__(self) -> Any:
+        stamped = self._tfwatchd_stamped()
+        return super().__iter__() if stamped is None else iter(stamped)  # type: ignore[misc]
 
 
 def _is_in_fit(thread_id: int) -> bool:
@@ -628,38 +669,54 @@ class KerasCallback:
         super().__init__()
         self._logdir = logdir
         self._log: _Log | None = None
-        self._stamps: _Stamps | None = None
+        self._watching = False
+        self._stamps: _Stamps | None = None  # kept, since a pipeline with new ones must be traced anew
+        self._timer: _Timer | _Stamps | None = None
         self._evaluation: tuple[str, float] | None = None
         self._began_at: float | None = None  # of the step under way
         self._fit_thread: int | None = None
         self._batch = 0
         self._tails_seconds: list[float] = []
-        self._measured = self._reads_ahead = False
 
     def watch(self, dataset: _Loader) -> _Loader:
-        """The same tf.data.Dataset, with its fetches timed. Make it the pipeline's last stage."""
-        stamped = self._stamp(dataset)
-        return dataset if stamped is None else cast(_Loader, stamped)
+        """The same tf.data.Dataset, for a fit with this callback. Make it the pipeline's last stage."""
+        self._watching = True
+        watched = self._wrap(dataset) if _is_dataset(dataset) else None
+        return dataset if watched is None else cast(_Loader, watched)
 
     @_guarded
-    def _stamp(self, dataset: Any) -> Any:
-        if not _is_dataset(dataset):
-            return _warn("no input wait", f"KerasCallback.watch takes a tf.data.Dataset, not {type(dataset).__name__}")
-        if "worker" in os.environ.get("TF_CONFIG", ""):
-            return _warn("no input wait", "timing a data set would keep TensorFlow from sharding its files by worker")
-        self._stamps = self._stamps or _Stamps()
-        return self._stamps.around(dataset)
+    def _wrap(self, dataset: Any) -> Any:
+        around = functools.lru_cache(maxsize=1)(lambda stamps: stamps.around(dataset))
+
+        @_guarded
+        def stamped() -> Any:
+            return around(self._timer) if isinstance(self._timer, _Stamps) else None
+
+        copy = dataset.with_options(sys.modules["tensorflow"].data.Options())
+        return _recast(copy, _FitDataset, _tfwatchd_stamped=stamped)
 
     def _iterations(self) -> int:
-        iterations = getattr(getattr(self.model, "optimizer", None), "iterations", 0)
+        iterations: Any = getattr(getattr(self.model, "optimizer", None), "iterations", 0)
         return int(iterations.numpy() if hasattr(iterations, "numpy") else iterations)
+
+    def _steps_per_execution(self) -> int:
+        return int(getattr(self.model, "steps_per_execution", None) or 1)
 
     @_guarded
     def on_train_begin(self, logs: Any = None) -> None:
         self._rest()
-        self._log = _open_log(self._logdir)
+        self._log, self._timer = _open_log(self._logdir), None
         self._fit_thread = threading.get_ident() if _is_in_fit(threading.get_ident()) else None
-        self._measured = self._reads_ahead = False
+        if self._log is not None and self._watching:
+            function = self.model.train_function
+            names = getattr(getattr(function, "__code__", None), "co_names", ())
+            is_compiled = hasattr(function, "get_concrete_function") or "get_next_as_optional" not in names
+            if is_compiled or self._steps_per_execution() > 1:
+                self._stamps = self._stamps or _Stamps()
+                self._stamps.reset()
+                self._timer = self._stamps
+            else:
+                self._timer = _Timer(function)
 
     @_guarded
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -674,43 +731,31 @@ class KerasCallback:
         if self._began_at is not None:
             self._end_step(self._log, batch - self._batch)
         else:
-            # Only here has a backup been restored for certain.
+            # Only here have other callbacks restored a backup, or compiled anew.
             iterations = self._iterations()
             self._log.resume(iterations)
             self._iterations_at_batch_0 = iterations - batch
-            self._fetches = self._stamps.read() if self._stamps else None
-            self._least_lead = self._lead = float("inf")
+            if isinstance(self._timer, _Timer) and self.model.train_function != self._timer.train:
+                self._timer.function, self.model.train_function = self.model.train_function, self._timer.train
+            self._fetches = self._timer.read() if self._timer else _Fetches()
             self._began_at = self._read_at = _training_seconds()
-        self._batch, self._began_wall_time = batch, time.time()
-        self._in_phase = bool(_phases)
+        self._batch, self._in_phase = batch, bool(_phases)
 
     def _end_step(self, log: _Log, steps: int, last: bool = False) -> None:
         now, began_at = _training_seconds(), cast(float, self._began_at)
         self._began_at = now
-        wait_seconds, measured_seconds = None, now - self._read_at
-        if self._stamps and (last or steps > 1 or self._reads_ahead or measured_seconds >= _READ_SECONDS):
-            wait_seconds = self._wait_seconds(self._stamps.read(), steps, measured_seconds, last)
+        wait_seconds, seconds = None, now - self._read_at
+        if self._timer and (isinstance(self._timer, _Timer) or last or steps > 1 or seconds >= _READ_SECONDS):
+            wait_seconds = self._wait_seconds(self._timer.read(), steps, seconds)
             self._read_at = now
         if not self._in_phase:
-            log.count(steps, now - began_at, wait_seconds or 0.0, 0.0 if wait_seconds is None else measured_seconds)
+            log.count(steps, now - began_at, wait_seconds or 0.0, 0.0 if wait_seconds is None else seconds)
 
-    def _wait_seconds(self, after: _Fetches, steps: int, seconds: float, last: bool) -> float | None:
+    def _wait_seconds(self, after: _Fetches, steps: int, seconds: float) -> float | None:
         before, self._fetches = self._fetches, after
-        self._measured = self._measured or (before is not None and after.batches > before.batches)
-        if before is None or not self._measured:
+        if not after.got_wall_time:
             return None
-        lead, self._lead = self._lead, after.batches - self._batch - steps
-        self._least_lead = min(self._least_lead, lead)
-        # Keras prefetches after us for class weights and for strategies, which shows as a fetch between two steps.
-        noticed = after.under_way and not (last or self._reads_ahead)
-        self._reads_ahead = self._reads_ahead or noticed
-        blocked_seconds = after.wait_seconds - before.wait_seconds
-        if self._reads_ahead:
-            if noticed or steps != 1:
-                return None
-            # A step waited only if that buffer was empty, and only until the next batch came.
-            was_empty = lead <= self._least_lead and before.under_way
-            return max(0.0, after.got_wall_time - self._began_wall_time) if was_empty else 0.0
+        blocked_seconds = after.blocked_seconds - before.blocked_seconds
         if steps <= 1:
             return blocked_seconds
         # Within one execution, fetches overlap with work. What follows its last batch is one step's work, or more.
@@ -721,7 +766,7 @@ class KerasCallback:
     def _end_steps(self) -> None:
         if self._log is not None and self._began_at is not None:
             # The epoch's last execution can be short, or find the data at its end.
-            most = int(getattr(self.model, "steps_per_execution", None) or 1)
+            most = self._steps_per_execution()
             steps = self._iterations() - self._iterations_at_batch_0 - self._batch
             self._end_step(self._log, steps if 0 <= steps <= most else most, last=True)
             self._began_at = None
@@ -731,6 +776,8 @@ class KerasCallback:
         self.on_test_end()
         if self._log is not None:
             self._log.leave(self)
+        if isinstance(self._timer, _Timer) and self.model.train_function == self._timer.train:
+            self.model.train_function = self._timer.function
 
     @_guarded
     def on_test_begin(self, logs: Any = None) -> None:
@@ -754,19 +801,17 @@ class KerasCallback:
         # Keras tells no callback when fit raises, and a notebook lives on after it.
         if self._fit_thread is not None and not _is_in_fit(self._fit_thread):
             self._rest()
-        began_at = self._began_at
-        if self._stamps is None or began_at is None:
-            return {"input_wait_seconds": 0.0} if self._measured else {}
-        fetches, step_seconds = self._stamps.read(), _training_seconds() - began_at
-        if fetches.under_way and (self._measured or fetches != self._fetches):
-            return {"input_wait_seconds": max(0.0, min(time.time() - fetches.asked_wall_time, step_seconds))}
-        return {"input_wait_seconds": 0.0} if self._measured else {}
+        began_at, (asked, got, _) = self._began_at, self._timer.read() if self._timer else _Fetches()
+        if began_at is not None and asked > got:
+            return {"input_wait_seconds": max(0.0, min(time.time() - asked, _training_seconds() - began_at))}
+        return {"input_wait_seconds": 0.0} if asked else {}
 
 
 # TF1 sessions
 
 _QUEUES = ("FIFOQueue", "RandomShuffleQueue", "PaddingFIFOQueue", "PriorityQueue")
 _INPUTS = ("QueueDequeue", "IteratorGetNext", "MultiDeviceIteratorGetNext", "ReaderRead")
+_QUIET_RUNS = 100  # fast steps on end that did not wait
 _monitors: weakref.WeakSet[_Monitor] = weakref.WeakSet()
 
 
@@ -1007,6 +1052,7 @@ class SessionHook:
         self._ended_at: float | None = None
         self._read_at = _training_seconds()
         self._trace_at, self._runs, self._tracing = self._read_at + _WARM_UP_SECONDS, 0, False
+        self._quiet_runs = 0
         self._last_options: tuple[Any, int] = (None, 0)
         step = self._global_step(graph, session)
         if step is not None and graph.increments:
@@ -1040,7 +1086,8 @@ class SessionHook:
             now >= self._trace_at and self._runs >= _WARM_UP_STEPS and self._trace_seconds and plan.steps
         )
         if not self._tracing:
-            return plan.request
+            # Even one more fetch is too much for a fast step. While none waits, we time a quarter, in no fixed rhythm.
+            return None if self._quiet_runs > _QUIET_RUNS and self._runs * 0.618034 % 1 > 0.25 else plan.request
         self._trace_at = now + self._trace_seconds
         options = self._tf.RunOptions(trace_level=self._tf.RunOptions.FULL_TRACE)
         return self._tf.train.SessionRunArgs(plan.request and plan.request.fetches, options=options)
@@ -1061,7 +1108,9 @@ class SessionHook:
         if waits is None:
             log.count(steps, seconds)
         else:
-            log.count(steps, seconds, float(max(waits) if isinstance(waits, list) else waits), seconds)
+            wait_seconds = float(max(waits) if isinstance(waits, list) else waits)
+            log.count(steps, seconds, wait_seconds, seconds)
+            self._quiet_runs = self._quiet_runs + 1 if wait_seconds < 0.002 and seconds < 0.05 else 0
         options = run_values.options
         if not self._tracing:
             self._last_options = (options, options.trace_level)

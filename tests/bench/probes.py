@@ -3,6 +3,8 @@
 The steps do next to nothing, so that noise hides no microseconds. Runs with and without a probe take turns.
 """
 
+import atexit
+import shutil
 import statistics
 import sys
 import tempfile
@@ -11,7 +13,7 @@ import warnings
 
 from tfwatchd import probe
 
-STEP_SECONDS, MAX_RATIO, PAIRS = 0.01, 0.005, 21
+STEP_SECONDS, MAX_RATIO, PAIRS = 0.01, 0.005, 61
 
 
 def compare(name, steps, bare, probed):
@@ -25,7 +27,7 @@ def compare(name, steps, bare, probed):
     for pair in range(PAIRS):
         seconds = {train: step_seconds(train) for train in ((bare, probed) if pair % 2 else (probed, bare))}
         pairs.append((seconds[bare], seconds[probed] - seconds[bare]))
-    low, added, high = statistics.quantiles((added for _, added in pairs), n=4)
+    low, added, high = (sorted(added for _, added in pairs)[PAIRS * quarter // 4] for quarter in (1, 2, 3))
     print(
         f"{name:26} {added * 1e6:6.1f} us (quartiles {low * 1e6:.1f} to {high * 1e6:.1f}), "
         f"{added / STEP_SECONDS:.2%} of 10 ms; a bare step took {statistics.median(b for b, _ in pairs) * 1e6:.0f} us",
@@ -40,7 +42,7 @@ def drain(loader):
 
 
 def loops(tf, logdir):
-    for name, steps, loader in (("watch", 20000, range), ("watch, tf.data", 2000, tf.data.Dataset.range)):
+    for name, steps, loader in (("watch", 20000, range), ("watch, tf.data", 500, tf.data.Dataset.range)):
         yield compare(
             name, steps, lambda n, f=loader: drain(f(n)), lambda n, f=loader: drain(probe.watch(f(n), logdir))
         )
@@ -49,14 +51,17 @@ def loops(tf, logdir):
 def fits(tf, logdir):
     model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-    steps, callback = 600, probe.KerasCallback(logdir)
+    steps, callback = 100, probe.KerasCallback(logdir)
     dataset = tf.data.Dataset.from_tensors((tf.ones((2, 1)), tf.ones((2, 1)))).repeat(steps).prefetch(2)
 
     def fit(data, *callbacks):
         return lambda _: model.fit(data, callbacks=list(callbacks), shuffle=False, verbose=0)
 
     yield compare("KerasCallback", steps, fit(dataset), fit(dataset, callback))
-    yield compare("KerasCallback with watch", steps, fit(dataset), fit(callback.watch(dataset), callback))
+    watched = callback.watch(dataset)
+    yield compare("KerasCallback with watch", steps, fit(dataset), fit(watched, callback))
+    model.compile("sgd", "mse", steps_per_execution=10)
+    yield compare("the same, 10 an execution", steps, fit(dataset), fit(watched, callback))
 
 
 def sessions(tf, logdir):
@@ -70,16 +75,17 @@ def sessions(tf, logdir):
             made = tf.train.MonitoredSession(hooks=hooks)
         return lambda steps: drain(made.run(train) for _ in range(steps))
 
-    yield compare("SessionHook", 1000, session(), session(probe.SessionHook(logdir)))
+    yield compare("SessionHook", 400, session(), session(probe.SessionHook(logdir)))
 
 
 def main():
     import tensorflow as tf
 
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as logdir:
-        eager = [*loops(tf, logdir), *fits(tf, logdir)] if tf.executing_eagerly() else []
-        return not all([*eager, *sessions(tf.compat.v1, logdir)])
+    logdir = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, logdir)  # after the probes' last beat
+    eager = [*loops(tf, logdir), *fits(tf, logdir)] if tf.executing_eagerly() else []
+    return not all([*eager, *sessions(tf.compat.v1, logdir)])
 
 
 if __name__ == "__main__":

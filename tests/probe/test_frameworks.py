@@ -32,7 +32,7 @@ def test_the_wait_for_tf_data_is_measured_in_a_loop_and_in_fit(tmp_path):
     unwrapped = beats(tmp_path / "unwrapped")
     assert unwrapped[-1].step == 110
     assert {tag for beat in unwrapped for tag in beat.values} == {"steps_per_second", "phase/evaluation"}
-    assert series(tmp_path / "unwrapped", "phase/evaluation").count(0) == 2
+    assert [beat.step for beat in unwrapped if beat.values.get("phase/evaluation") == 0][:2] == [105, 110]
 
     assert seen["iterations"] == 125, "a plain watch() must not disturb fit"
     bad_logdir, plain_watch = seen["warnings"]
