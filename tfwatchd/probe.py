@@ -675,7 +675,7 @@ class KerasCallback:
         self._evaluation: tuple[str, float] | None = None
         self._began_at: float | None = None  # of the step under way
         self._fit_thread: int | None = None
-        self._batch = 0
+        self._batch = self._read_batch = 0
         self._tails_seconds: list[float] = []
 
     def watch(self, dataset: _Loader) -> _Loader:
@@ -739,15 +739,16 @@ class KerasCallback:
                 self._timer.function, self.model.train_function = self.model.train_function, self._timer.train
             self._fetches = self._timer.read() if self._timer else _Fetches()
             self._began_at = self._read_at = _training_seconds()
+            self._read_batch = batch
         self._batch, self._in_phase = batch, bool(_phases)
 
     def _end_step(self, log: _Log, steps: int, last: bool = False) -> None:
         now, began_at = _training_seconds(), cast(float, self._began_at)
         self._began_at = now
         wait_seconds, seconds = None, now - self._read_at
-        if self._timer and (isinstance(self._timer, _Timer) or last or steps > 1 or seconds >= _READ_SECONDS):
-            wait_seconds = self._wait_seconds(self._timer.read(), steps, seconds)
-            self._read_at = now
+        if self._timer and (isinstance(self._timer, _Timer) or last or seconds >= _READ_SECONDS):
+            wait_seconds = self._wait_seconds(self._timer.read(), self._batch + steps - self._read_batch, seconds)
+            self._read_at, self._read_batch = now, self._batch + steps
         if not self._in_phase:
             log.count(steps, now - began_at, wait_seconds or 0.0, 0.0 if wait_seconds is None else seconds)
 
@@ -756,7 +757,7 @@ class KerasCallback:
         if not after.got_wall_time:
             return None
         blocked_seconds = after.blocked_seconds - before.blocked_seconds
-        if steps <= 1:
+        if isinstance(self._timer, _Timer) or self._steps_per_execution() == 1:
             return blocked_seconds
         # Within one execution, fetches overlap with work. What follows its last batch is one step's work, or more.
         self._tails_seconds = [*self._tails_seconds[-7:], time.time() - after.got_wall_time]
@@ -1086,8 +1087,8 @@ class SessionHook:
             now >= self._trace_at and self._runs >= _WARM_UP_STEPS and self._trace_seconds and plan.steps
         )
         if not self._tracing:
-            # Even one more fetch is too much for a fast step. While none waits, we time a quarter, in no fixed rhythm.
-            return None if self._quiet_runs > _QUIET_RUNS and self._runs * 0.618034 % 1 > 0.25 else plan.request
+            # Even one more fetch is too much for a fast step. While none waits, we time a tenth, in no fixed rhythm.
+            return None if self._quiet_runs > _QUIET_RUNS and self._runs * 0.618034 % 1 > 0.1 else plan.request
         self._trace_at = now + self._trace_seconds
         options = self._tf.RunOptions(trace_level=self._tf.RunOptions.FULL_TRACE)
         return self._tf.train.SessionRunArgs(plan.request and plan.request.fetches, options=options)

@@ -13,10 +13,10 @@ import warnings
 
 from tfwatchd import probe
 
-STEP_SECONDS, MAX_RATIO, PAIRS = 0.01, 0.005, 61
+STEP_SECONDS, MAX_RATIO = 0.01, 0.005
 
 
-def compare(name, steps, bare, probed):
+def compare(name, steps, bare, probed, times=41):
     def step_seconds(train):
         began = time.perf_counter()
         train(steps)
@@ -24,10 +24,10 @@ def compare(name, steps, bare, probed):
 
     bare(steps), probed(steps)
     pairs = []
-    for pair in range(PAIRS):
+    for pair in range(times):
         seconds = {train: step_seconds(train) for train in ((bare, probed) if pair % 2 else (probed, bare))}
         pairs.append((seconds[bare], seconds[probed] - seconds[bare]))
-    low, added, high = (sorted(added for _, added in pairs)[PAIRS * quarter // 4] for quarter in (1, 2, 3))
+    low, added, high = (sorted(added for _, added in pairs)[times * quarter // 4] for quarter in (1, 2, 3))
     print(
         f"{name:26} {added * 1e6:6.1f} us (quartiles {low * 1e6:.1f} to {high * 1e6:.1f}), "
         f"{added / STEP_SECONDS:.2%} of 10 ms; a bare step took {statistics.median(b for b, _ in pairs) * 1e6:.0f} us",
@@ -51,17 +51,18 @@ def loops(tf, logdir):
 def fits(tf, logdir):
     model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-    steps, callback = 100, probe.KerasCallback(logdir)
-    dataset = tf.data.Dataset.from_tensors((tf.ones((2, 1)), tf.ones((2, 1)))).repeat(steps).prefetch(2)
+    steps, callback = 150, probe.KerasCallback(logdir)
+    dataset = tf.data.Dataset.from_tensors((tf.ones((2, 1)), tf.ones((2, 1)))).repeat().prefetch(2)
 
     def fit(data, *callbacks):
-        return lambda _: model.fit(data, callbacks=list(callbacks), shuffle=False, verbose=0)
+        return lambda n: model.fit(data, steps_per_epoch=n, callbacks=list(callbacks), shuffle=False, verbose=0)
 
     yield compare("KerasCallback", steps, fit(dataset), fit(dataset, callback))
     watched = callback.watch(dataset)
     yield compare("KerasCallback with watch", steps, fit(dataset), fit(watched, callback))
     model.compile("sgd", "mse", steps_per_execution=10)
-    yield compare("the same, 10 an execution", steps, fit(dataset), fit(watched, callback))
+    # Long epochs, since the start of each has a cost of its own.
+    yield compare("the same, 10 an execution", 3000, fit(dataset), fit(watched, callback), times=13)
 
 
 def sessions(tf, logdir):

@@ -190,6 +190,16 @@ def sessions():
                 seen[f"{way}_{case}"] = clock.steps()
                 assert (options.trace_level, options.timeout_in_ms) == (0, 60000)
 
+    with tf.Graph().as_default():
+        # After many fast steps only some are timed, and a wait must bring back the rest.
+        clock = Clock(0)
+        dataset = tf.data.Dataset.from_tensors(1.0).repeat().map(lambda x: through(clock.load, x))
+        batch = tf.data.make_one_shot_iterator(dataset).get_next()
+        with tf.train.MonitoredSession(hooks=[probe.SessionHook(logdir("turns"), trace_seconds=0)]) as session:
+            for step in range(340):
+                clock.load_seconds = 0.03 if step >= 300 else 0
+                session.run(batch)
+
     def hang(case, start):
         """Records go through a shuffle queue to a batch queue. The first one's runner is the trouble."""
         with tf.Graph().as_default():

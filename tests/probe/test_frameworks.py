@@ -58,6 +58,9 @@ def test_the_session_hook_measures_the_wait_and_names_the_empty_queue(tmp_path):
         "queue/priority/queue_fill": 0,
     }
 
+    assert beats(tmp_path / "turns")[-1].step == 340
+    assert series(tmp_path / "turns", "input_wait_ratio")[-1] > 0.5
+
     logged = events(tmp_path / "queues_fed")
     (graph,) = [GraphDef.FromString(each.graph_def) for each in logged if each.graph_def]
     (trace,) = [each.tagged_run_metadata for each in logged if each.HasField("tagged_run_metadata")]
