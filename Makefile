@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-fleet picture lab test-guest deploy lock tools guest-tools
+.PHONY: demo test lint bench bench-fleet picture lab test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -33,6 +33,9 @@ deploy: .venv/dev
 
 lab: .venv/dev tools guest-tools build/tf1/ready
 	$(BIN)/python -m tests.lab $(ARGS)
+
+test-tf1: .venv/dev build/tf1/ready
+	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -m tf1 $(ARGS)
 
 test-guest: .venv/dev guest-tools
 	$(BIN)/pytest -n 2 tests/guest $(ARGS)

@@ -54,6 +54,13 @@ def test_without_a_gpu_a_job_starves_hangs_recovers_from_each_and_finishes(rig, 
     assert rig.metric("tfwatchd_alert_active") is None
 
 
+def test_a_session_hook_lets_the_alert_name_the_empty_queue(rig):
+    train_well(rig, "tf1_queues", probe=True).do(loader="hang")
+
+    assert "nothing fills its queue batch/fifo_queue" in rig.wait_for_alerts(1)["annotations"]["summary"]
+    assert rig.receiver.story == [("firing", "TrainingStalled", "empty_queue")]
+
+
 def test_a_starved_gpu_job_is_reported_with_its_queue_and_its_gpu(rig, driver):
     job = train_well(rig, "tf1_queues")
     assert rig.metric("tfwatchd_job_gpu_info", run=str(job.logdir), gpu="0") == 1

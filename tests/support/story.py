@@ -42,6 +42,9 @@ class Scene:
     loss_tag: str = "loss"
     queue: float | None = None
     tags: tuple = ()  # more (tag, value) pairs
+    beats: tuple = ()  # a probe's, logged at every tick
+    graph: tuple = ()
+    slowest_op: tuple | None = None
     gpu: float | Missing | None = 0.95
     gpu_fields: tuple = ()
     main_cores: float = 0.3
@@ -204,9 +207,11 @@ class Story:
                 for tag, value in tags.items():
                     points.setdefault(tag, []).append(Point(wall_time, step, value))
             self._buffer = []
+        points |= {tag: [Point(self.wall_offset + self.now, int(self.step), value)] for tag, value in scene.beats}
         series = (Series(tag, files[-1], meaning_of(tag), tuple(each), len(each) - 1) for tag, each in points.items())
         disk = Space(1, 200 * GIB, max(0, 100 * GIB - self._total("disk", scene.disk_fill)))
-        return RunReading(RUN, files, tuple(series), disk=disk, checkpoints=tuple(sorted(self._saves.values())[-2:]))
+        logged = {"checkpoints": tuple(sorted(self._saves.values())[-2:]), "slowest_op": scene.slowest_op}
+        return RunReading(RUN, files, tuple(series), disk=disk, queues=scene.graph, **logged)
 
     def _job(self, scene):
         parts = [self._tree(each, rank) for rank, each in enumerate(scene.by_rank)]

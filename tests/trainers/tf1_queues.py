@@ -24,8 +24,13 @@ with tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=4)) as sessio
     session.run(tf.global_variables_initializer())
     coordinator = tf.train.Coordinator()
     runners = tf.train.start_queue_runners(session, coordinator, start=harness.plan().get("runners", True))
+    run = session.run
+    if harness.plan().get("probe"):
+        from tfwatchd.probe import SessionHook
+
+        run = SessionHook(steps.logdir, hang_seconds=2).watch(session)
     for step in itertools.count():
-        _, summary = session.run([train, summaries])
+        _, summary = run([train, summaries])
         if step % steps.log_every == 0:
             writer.add_summary(summary, step)
         if not steps.compute():

@@ -2,14 +2,14 @@
 
 import os
 import sys
-import time
 from argparse import Namespace
 from collections import Counter, defaultdict
 from typing import Any
 
+from tfwatchd.cli.progress import Progress
 from tfwatchd.core import saves
 from tfwatchd.core.errors import BadSettings, Failed
-from tfwatchd.core.text import clean, size
+from tfwatchd.core.text import clean
 from tfwatchd.offline import report
 from tfwatchd.offline.survey import Survey
 from tfwatchd.sources import checkpoints
@@ -17,27 +17,7 @@ from tfwatchd.sources.walk import walk
 from tfwatchd.tfevents import names
 from tfwatchd.views import cells, pages, reports, status, terminal
 
-BAR_CELLS = 30
 _LEFT_OUT = (("unreadable_paths", "permission denied"), ("deep_folders", "nested too deeply"))
-
-
-class _Progress:
-    """Shows only on a terminal, and only once the work has taken a moment."""
-
-    def __init__(self, total_bytes: int) -> None:
-        self._total, self._done, self._started = max(1, total_bytes), 0, time.monotonic()
-        self._due, self._shown = self._started + 0.5, False
-
-    def advance(self, count: int) -> None:
-        self._done += count
-        if (now := time.monotonic()) >= self._due and sys.stderr.isatty():
-            share, self._due, self._shown = min(1, self._done / self._total), now + 0.2, True
-            bar = ("#" * round(BAR_CELLS * share)).ljust(BAR_CELLS, ".")
-            left = (now - self._started) * (1 - share) / max(share, 1e-6)
-            print(f"\r[{bar}] {share:4.0%} of {size(self._total)}, {left:.0f} s left\x1b[K", end="", file=sys.stderr)
-
-    def close(self) -> None:
-        print("\r\x1b[K" * self._shown, end="", file=sys.stderr, flush=True)
 
 
 def _find(top: str, problems: list[str]) -> dict[str, int]:
@@ -72,7 +52,7 @@ def _document(top: str) -> dict[str, Any]:
     for path in sorted(sizes, key=os.path.basename):
         run, prefix = names.run_of(path, top if os.path.isdir(top) else os.path.dirname(top))
         by_run[run].append((path, prefix))
-    progress = _Progress(sum(sizes.values()))
+    progress = Progress(sum(sizes.values()))
     try:
         for run, files in sorted(by_run.items()):
             survey = Survey()

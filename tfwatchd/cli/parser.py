@@ -14,6 +14,10 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "help": "a folder with TensorBoard logs; with none, live runs are found",
     },
     "path": {"metavar": "PATH", "help": "a folder with TensorBoard logs, or one event file"},
+    "subject": {
+        "metavar": "PATH",
+        "help": "a trace, a folder of logs with one, or a model; loading a model runs its code",
+    },
     "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
     "file": {"metavar": "FILE", "help": "what incidents --export wrote"},
     "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
@@ -29,6 +33,14 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON"},
     "--export": {"metavar": "FILE", "help": "write its recording, for replay or a bug report"},
     "--html": {"metavar": "FILE", "help": "also write one page with charts"},
+    "--against": {"metavar": "PATH", "help": "a second model or trace: show what changed"},
+    "--chrome-trace": {"metavar": "FILE", "help": "also write a trace that Perfetto opens"},
+    "--step": {"metavar": "N", "type": int, "help": "only this step of a trace (default: all after the warm-up)"},
+    "--top": {"metavar": "N", "type": int, "default": 10, "help": "the rows of each table (default 10; JSON has all)"},
+    "--input": {"metavar": "NAME=SHAPE", "action": "append", "help": "a model's input, such as image=1,224,224,3"},
+    "--output": {"metavar": "NAME", "action": "append", "help": "a model's output; may be repeated, as may --input"},
+    "--runs": {"metavar": "N", "type": int, "help": "how often a model is timed (default: for about 3 s)"},
+    "--logdir": {"metavar": "DIR", "help": "write a model's graph and trace there, for TensorBoard"},
 }
 # By name: its purpose, its arguments, and examples.
 _COMMANDS = {
@@ -44,6 +56,11 @@ _COMMANDS = {
         ["", "~/runs"],
     ),
     "inspect": ("report on past runs from their event files", "path --json --html", ["~/runs --html report.html"]),
+    "profile": (
+        "show where a step's time goes, from a trace or a model",
+        "subject --json --chrome-trace --against --step --top --input --output --runs --logdir",
+        ["~/runs/resnet", "timeline.json --chrome-trace step.json", "saved_model/ --against quantized.tflite"],
+    ),
     "doctor": ("check what this host lets it see, and look over live jobs", "logdirs --config --listen --json", [""]),
     "incidents": (
         "list past incidents, or tell one as a timeline",

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tfwatchd.tfevents.names import is_event_file
 
@@ -11,7 +11,9 @@ MAX_DEPTH = 24
 _ENTRIES_BETWEEN_PAUSES = 500
 
 
-def walk(top: str, counts: Counter[str]) -> Iterator[tuple[str, os.stat_result] | None]:
+def walk(
+    top: str, counts: Counter[str], is_wanted: Callable[[str], bool] = is_event_file
+) -> Iterator[tuple[str, os.stat_result] | None]:
     """Yields None wherever the caller may pause. Symbolic links come last, so a run is named by its real path."""
     folders, links = deque([(top, 0)]), deque[tuple[str, int]]()
     seen: set[tuple[int, int]] = set()
@@ -20,7 +22,7 @@ def walk(top: str, counts: Counter[str]) -> Iterator[tuple[str, os.stat_result] 
         path, depth = (folders or links).popleft()
         try:
             status = os.stat(path)
-            if stat.S_ISREG(status.st_mode) and is_event_file(os.path.basename(path)):
+            if stat.S_ISREG(status.st_mode) and is_wanted(os.path.basename(path)):
                 yield path, status
             if not stat.S_ISDIR(status.st_mode) or (status.st_dev, status.st_ino) in seen:
                 continue
@@ -33,7 +35,7 @@ def walk(top: str, counts: Counter[str]) -> Iterator[tuple[str, os.stat_result] 
                 for position, entry in enumerate(entries, 1):
                     if entry.is_symlink():
                         links.append((entry.path, depth + 1))
-                    elif is_event_file(entry.name) or entry.is_dir(follow_symlinks=False):
+                    elif is_wanted(entry.name) or entry.is_dir(follow_symlinks=False):
                         folders.append((entry.path, depth + 1))
                     if position % _ENTRIES_BETWEEN_PAUSES == 0:
                         yield None

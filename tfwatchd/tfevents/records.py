@@ -47,6 +47,10 @@ def _length_at(buffer: bytes, at: int) -> int | None:
     return int(length) if checksum(buffer[at : at + 8]) == expected else None
 
 
+def starts_a_record(head: bytes) -> bool:
+    return _length_at(head, 0) is not None
+
+
 def _data_at(buffer: bytes, at: int, length: int) -> bytes | None:
     end = at + HEADER_BYTES + length
     data = buffer[at + HEADER_BYTES : end]

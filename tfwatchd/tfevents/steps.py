@@ -27,8 +27,10 @@ _Node = schema.build(
 _TYPE = re.compile(r" = (\w+)\(")
 _PROCESSOR = re.compile(r"(cpu|gpu|tpu):(\d+)", re.IGNORECASE)
 _TASK = re.compile(r"/job:(?!localhost)([^/]+)/(?:replica:\d+/)?task:(\d+)")
-# These stand for no work, or only wait for another device.
-IDLE_TYPES = frozenset({"NoOp", "_Send", "_Recv", "_HostSend", "_HostRecv"})
+# These stand for no work, wait for another device, or call a function whose own ops are in the trace too.
+IDLE_TYPES = frozenset(
+    {"NoOp", "_Send", "_Recv", "_HostSend", "_HostRecv", "PartitionedCall", "StatefulPartitionedCall", "RemoteCall"}
+)
 
 
 class Place(NamedTuple):
@@ -80,6 +82,8 @@ def _node(place: Place, data: bytes) -> Node:
     else:
         name, _, kind = name.partition("#")[0].partition("@@")[0].partition(":")
         kind = kind.partition(":")[0] or "unknown"
+    if kind == "unknown" and name.startswith("__inference_"):
+        kind = "PartitionedCall"
     size = sum(each.total_bytes for each in node.memory)
     if kind in ("_Arg", "_Recv"):  # a fed value was allocated before the step
         size = sum(each.tensor.allocation.requested_bytes for each in node.outputs)

@@ -29,13 +29,13 @@ class Task:
 
 
 def measure(path: str, request: Request) -> Measured:
-    _check(request, path)
+    check(request, path)
     with tempfile.TemporaryDirectory(prefix="tfwatchd-") as scratch:
         return _ask(Task(path, request, scratch))[0]
 
 
 def compare(path: str, other: str, request: Request) -> tuple[Measured, Measured, list[dict[str, Any]]]:
-    _check(request, path, other)
+    check(request, path, other)
     sides = [
         (each, replace(request, logdir=request.logdir and os.path.join(request.logdir, run)))
         for each, run in ((path, "model"), (other, "against"))
@@ -50,7 +50,7 @@ def compare(path: str, other: str, request: Request) -> tuple[Measured, Measured
     return leader, follower, entries
 
 
-def _check(request: Request, *paths: str) -> None:
+def check(request: Request, *paths: str) -> None:
     shapes(request)
     if request.runs is not None and request.runs < 1:
         raise BadSettings(f"--runs must be at least 1, not {request.runs}")

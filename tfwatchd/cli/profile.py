@@ -1,0 +1,132 @@
+"""`tfwatchd profile`: where a step's time goes, from a trace or a model."""
+
+import os
+import stat
+import sys
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from tfwatchd.cli.progress import Progress
+from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.core.text import clean
+from tfwatchd.offline import models, profiles
+from tfwatchd.offline.profiles import Profile
+from tfwatchd.offline.traces import export, files
+from tfwatchd.offline.traces.timeline import Unreadable, Untraced
+from tfwatchd.sources.walk import walk
+from tfwatchd.tfevents.names import is_event_file
+from tfwatchd.views import cells, status, terminal
+from tfwatchd.views import profiles as words
+
+_HOW = "record one with tf.profiler, torch.profiler or tfwatchd.probe.SessionHook"
+
+
+def _read(path: str, step: int | None) -> Profile:
+    """Raises Unreadable."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            progress = Progress(os.fstat(file.fileno()).st_size)
+            try:
+                return profiles.of_trace(path, files.read(file, os.path.basename(path), progress.advance), step)
+            finally:
+                progress.close()
+    except OSError as error:
+        raise Failed(f"cannot read {path}: {error.strerror}") from None
+
+
+def _newest(folder: str, step: int | None) -> Profile | None:
+    """Traces of their own come first: a log may be gigabytes long, and hold none."""
+    found = dict(filter(None, walk(folder, Counter(), files.may_hold_one)))
+
+    def rank(path: str) -> tuple[bool, float]:
+        # The profiler's trace.json is a shortened copy of the .xplane.pb that it wrote just before.
+        return not is_event_file(os.path.basename(path)), found[path].st_mtime + 60 * path.endswith(".xplane.pb")
+
+    problem = None
+    for path in sorted(found, key=rank, reverse=True):
+        try:
+            return _read(path, step)
+        except Untraced:
+            continue
+        except Unreadable as error:
+            problem = problem or Failed(f"{path} {error}")
+    if problem:
+        raise problem
+    return None
+
+
+def _trace(path: str, step: int | None) -> Profile | None:
+    """None for a model."""
+    kind = models.kind_of(path)
+    try:
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            os.scandir(path).close()
+            if kind == "saved_model" or (found := _newest(path, step)) is None:
+                if kind:
+                    return None
+                raise Failed(f"there is no trace under {path}, and it is no model; {_HOW}")
+            return found
+        if not stat.S_ISREG(mode):
+            raise BadSettings(f"cannot profile {path}: it is neither a folder nor a plain file")
+        return None if kind and not files.is_binary_trace(path) else _read(path, step)
+    except OSError as error:
+        if kind:
+            return None  # a checkpoint goes by its files' common start
+        raise BadSettings(f"cannot profile {path}: {error.strerror}") from None
+    except Unreadable as error:
+        raise Failed(f"{path} {error}" + f"; {_HOW}" * isinstance(error, Untraced)) from None
+
+
+def _measure(paths: list[str], options: Namespace) -> tuple[list[Profile], list[dict[str, Any]]]:
+    if options.step is not None:
+        raise BadSettings(f"--step is for traces, and {paths[0]} is a model")
+    request = models.Request(options.input or (), options.output or (), options.runs, options.logdir or "")
+    models.check(request, *paths)
+    print(f"Loading {clean(' and '.join(paths))}. A model can run any code: load only what you trust.", file=sys.stderr)
+    if len(paths) == 1:
+        return [profiles.of_model(models.measure(paths[0], request))], []
+    first, second, outputs = models.compare(paths[0], paths[1], request)
+    return [profiles.of_model(first), profiles.of_model(second)], outputs
+
+
+def _export(profile: Profile, target: str) -> None:
+    if profile.timeline is None:
+        raise Failed(f"{profile.document['path']} gives no trace, so there is nothing for --chrome-trace")
+    try:
+        with open(target, "w", encoding="utf-8") as file:
+            export.write(profile.timeline, file)
+    except OSError as error:
+        raise Failed(f"cannot write {target}: {error.strerror}") from None
+
+
+def _spare_inputs(target: str | None, paths: list[str]) -> None:
+    if not target or not os.path.isfile(target):
+        return
+    is_read = any(os.path.exists(path) and os.path.samefile(path, target) for path in paths)
+    if is_read or is_event_file(os.path.basename(target)) or models.kind_of(target) or target.endswith(".xplane.pb"):
+        raise BadSettings(f"--chrome-trace would overwrite {target}; name another file")
+
+
+def main(options: Namespace) -> None:
+    if options.top < 1:
+        raise BadSettings(f"--top must be at least 1, not {options.top}")
+    paths = [options.subject, *([options.against] if options.against else [])]
+    traces = [_trace(path, options.step) for path in paths]
+    found, outputs = [each for each in traces if each], list[dict[str, Any]]()
+    _spare_inputs(options.chrome_trace, paths + [each.file for each in found])
+    if not found:
+        found, outputs = _measure(paths, options)
+    elif len(found) < len(paths):
+        raise BadSettings(f"cannot compare a trace with a model, as {paths[traces.index(None)]} is")
+    elif flag := next((name for name in ("input", "output", "runs", "logdir") if vars(options)[name]), None):
+        raise BadSettings(f"--{flag} is for models, and {found[0].file} is a trace; name the model's own file")
+    if options.chrome_trace:
+        _export(found[0], options.chrome_trace)
+    document = status.strict(profiles.compared(found[0], found[1], outputs) if options.against else found[0].document)
+    if options.json:
+        print(status.pretty(document))
+    else:
+        wrote = [(f"Wrote {each}.", "") for each in (options.chrome_trace, options.logdir) if each]
+        print(terminal.styled([*words.lines(document, options.top), *wrote], cells.wants_colour(sys.stdout)).rstrip())

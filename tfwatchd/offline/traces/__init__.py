@@ -1,0 +1,1 @@
+"""Traces of TensorFlow and PyTorch, read with neither."""

@@ -1,0 +1,85 @@
+"""Steps as TensorFlow's executor traces them: RunMetadata, in a log or not, and the timeline.json made of it."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline, in_order
+from tfwatchd.tfevents import schema, steps
+from tfwatchd.tfevents.events import Event
+from tfwatchd.tfevents.records import RecordReader
+from tfwatchd.tfevents.steps import Place
+
+MAX_RECORD_BYTES = 256 << 20
+_WAITS = re.compile(r"QueueDequeue\w*|IteratorGetNext\w*|MultiDeviceIteratorGetNextFromShard|\w*Unstage\w*")
+_COPIES = re.compile(r"(?i)memcpy ?(HtoD|DtoH|H2D|D2H)")
+
+
+def op_of(name: str, type: str) -> Op:
+    kind = Kind.WAIT if _WAITS.fullmatch(type) else Kind.COPY if _COPIES.match(type) else Kind.OP
+    scope = "" if name.startswith(("_arg_", "_retval_", "_recv_")) else name.rpartition("/")[0]
+    return Op(name, type, Kind.IDLE if type in steps.IDLE_TYPES else kind, scope)
+
+
+def settle(lane: Lane, place: Place) -> None:
+    lane.device, lane.name, lane.nests, lane.runs_kernels = place.device, place.lane, False, place.lane != "ops"
+
+
+def add(timeline: Timeline, run_metadata: bytes, step: int) -> None:
+    """Raises DecodeError."""
+    start, end = math.inf, -math.inf
+    for node in steps.nodes(run_metadata):
+        settle(lane := timeline.lane(*node.place), node.place)
+        timeline.devices.add(lane.device)
+        op = timeline.number(op_of(node.name, node.type))
+        timeline.add(lane, op, node.start_micros, node.micros, node.size_bytes)
+        start, end = min(start, node.start_micros), max(end, node.start_micros + node.micros)
+    timeline.add_step(start, end, step)
+
+
+def _traces(event: Any) -> Iterator[bytes]:
+    yield steps.Tagged.FromString(event.tagged_run_metadata).run_metadata
+    for value in event.summary.value:
+        if value.metadata.plugin_data.plugin_name == b"graph_run_metadata":  # as Keras did in TensorFlow 2.0
+            yield from value.tensor.string_val
+
+
+def add_logged(timeline: Timeline, fd: int, size: int, advance: Callable[[int], None]) -> bool:
+    """False if the log is damaged or cut off."""
+    reader, done, whole = RecordReader(MAX_RECORD_BYTES), 0, True
+    for records in reader.read(fd, size, size * 2 + MAX_RECORD_BYTES):
+        for data in records:
+            # Every trace names a device, and few other records do.
+            if b"/job:" in data or b"/device:" in data:
+                try:
+                    event = Event.FromString(data)
+                    for trace in _traces(event):
+                        add(timeline, trace, _step_of(event))
+                except DecodeError:
+                    whole = False
+        advance(reader.offset - done)
+        done = reader.offset
+    return whole and not (reader.damaged or reader.oversized or reader.offset < size)
+
+
+def _step_of(event: Any) -> int:
+    """`add_run_metadata` is mostly given the step only in its tag."""
+    tag = schema.text(steps.Tagged.FromString(event.tagged_run_metadata).tag)
+    return event.step or int(next(iter(re.findall(r"[0-9]{1,18}", tag)[-1:]), 0))
+
+
+def find_steps(timeline: Timeline) -> None:
+    """In timelines that were merged. A step begins with a _SOURCE on each device, while nothing else runs."""
+    lanes = list(timeline.lanes.values())
+    start, end, begun = math.inf, -math.inf, set[str]()
+    for at, length, op, lane in in_order(lanes):
+        if timeline.ops[op].name == "_SOURCE":
+            if lanes[lane].device in begun and at > end:
+                timeline.add_step(start, end, len(timeline.steps))
+                start, begun = at, set()
+            begun.add(lanes[lane].device)
+        start, end = min(start, at), max(end, at + length)
+    timeline.add_step(start, end, len(timeline.steps))

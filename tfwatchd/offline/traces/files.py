@@ -1,0 +1,90 @@
+"""Finds the trace that a path means, and reads it by what it holds."""
+
+import codecs
+import gzip
+import io
+import mmap
+import os
+import re
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+from google.protobuf.message import DecodeError
+
+from tfwatchd.offline.traces import chrome, executor, json_stream, xplane
+from tfwatchd.offline.traces.timeline import Timeline, Unreadable
+from tfwatchd.tfevents import names, records
+
+MAX_FILE_BYTES = 8 << 30  # also once it is unpacked
+MAX_UNPACKED_PROTOBUF_BYTES = 256 << 20
+_NAME = re.compile(r"\.xplane\.pb$|(trace|timeline)[^/]*\.json(\.gz)?$")
+_PLANE = re.compile(rb"\x0a.{1,24}\x12.(/host:|/device:|Task Env)", re.DOTALL)
+_STEP_STATS = re.compile(rb"\x0a.{1,5}\x0a.{1,5}\x0a.{1,2}/(job|device|[cg]pu):", re.DOTALL)
+_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def may_hold_one(name: str) -> bool:
+    return bool(_NAME.search(name)) or names.is_event_file(name)
+
+
+def is_binary_trace(path: str) -> bool:
+    """A frozen graph's name ends in .pb too."""
+    with open(path, "rb") as file:
+        head = file.read(128)
+    return path.endswith(".xplane.pb") or bool(_PLANE.match(head) or _STEP_STATS.match(head))
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, inner: Any, advance: Callable[[int], None]) -> None:
+        self._inner, self._advance, self._bytes = inner, advance, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._inner.readinto(buffer)
+        self._advance(count)
+        self._bytes += count
+        if self._bytes > MAX_FILE_BYTES:
+            raise Unreadable("is too large: it unpacks to over 8 GiB; trace fewer steps")
+        return count
+
+
+def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline:
+    """Raises Unreadable and OSError."""
+    size, head = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), 128, 0)
+    try:
+        if records.starts_a_record(head) or (head and names.is_event_file(name)):
+            timeline = Timeline("run_metadata")
+            if not executor.add_logged(timeline, file.fileno(), size, advance) and not timeline.steps:
+                raise Unreadable("is a log that is cut off or damaged, and holds no whole trace")
+            return timeline
+        if not size or size > MAX_FILE_BYTES:
+            raise Unreadable("is too large, at over 8 GiB; trace fewer steps" if size else "is empty")
+        stream = io.BufferedReader(_Counted(file, advance), 1 << 20)
+        if packed := head.startswith(b"\x1f\x8b"):
+            stream = io.BufferedReader(_Counted(gzip.GzipFile(fileobj=stream), lambda _: None), 1 << 20)
+        head = stream.peek(128)[:128]
+        if _PLANE.match(head) or _STEP_STATS.match(head):
+            if not packed:
+                with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as mapped:
+                    return _protobuf(mapped, advance)
+            if len(data := stream.read(MAX_UNPACKED_PROTOBUF_BYTES + 1)) > MAX_UNPACKED_PROTOBUF_BYTES:
+                raise Unreadable("is too large to read while it is packed; gunzip it first")
+            return _protobuf(data, lambda _: None)
+        encoding = "utf-16" if head.startswith(_WIDE) else "utf-8-sig"
+        if not head.decode(encoding, "ignore").lstrip().startswith(("{", "[")):
+            pointer = "; it is only a pointer of Git LFS, so run git lfs pull" * head.startswith(b"version https://")
+            raise Unreadable(f"is neither a trace nor a model of a known kind{pointer}")
+        return chrome.read(json_stream.events(io.TextIOWrapper(stream, encoding, errors="replace", newline="")))
+    except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):
+        raise Unreadable("is cut off or damaged") from None
+
+
+def _protobuf(data: Any, advance: Callable[[int], None]) -> Timeline:
+    if _PLANE.match(data[:128]):
+        return xplane.read(data, advance)
+    timeline = Timeline("run_metadata")
+    executor.add(timeline, data, 0)
+    return timeline

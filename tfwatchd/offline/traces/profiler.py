@@ -1,0 +1,77 @@
+"""What the events of TensorFlow 2's profiler mean, in its .xplane.pb and in its trace.json alike."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tfwatchd.offline.traces.executor import op_of
+from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline
+
+STATS = frozenset({"step_num", "tf_op", "annotation", "hlo_op", "requested_bytes", "kernel_details", "memcpy_details"})
+_OP = re.compile(r"([\w.][\w./>-]*):([A-Z_]\w*)(?:#.*)?")
+_EAGER = re.compile(r"EagerLocalExecute: ([A-Z]\w*)")
+_DEVICE = re.compile(r"/device:((?:GPU|TPU):\d+)")
+_LAYOUT_KERNEL = re.compile(r"nchwToNhwc|nhwcToNchw|SwapDimension\w*")
+# The time of these is only a wait for the threads that they run.
+_ASYNCHRONOUS = re.compile(r"Root|Model|Prefetch|Parallel|MapAndBatch|MaxIntraOp|PrivateThread|Options")
+
+
+def layout_kernel(name: str) -> Op | None:
+    """cuDNN and TensorFlow transpose inside a convolution whose layout does not suit the GPU."""
+    return Op(match[0], "Transpose") if (match := _LAYOUT_KERNEL.search(name)) else None
+
+
+def meaning(name: str, stats: Mapping[str, Any], on_device: bool) -> Op | None:
+    if on_device:
+        named = str(stats.get("tf_op") or stats.get("annotation") or "").partition("#")[0].rpartition("::")[2]
+        if name.startswith(("Memcpy", "Memset")):
+            return op_of(name, name)
+        if match := _OP.fullmatch(named):
+            return (
+                op_of(match[1], match[2])
+                if match[2] == "Transpose"
+                else layout_kernel(name) or op_of(*match.group(1, 2))
+            )
+        return layout_kernel(name) or Op(str(stats.get("hlo_op") or name.partition("<")[0]), "kernel")
+    if match := _OP.fullmatch(name):
+        return op_of(match[1], match[2])
+    if name == "IteratorGetNextOp::DoCompute":
+        return op_of("IteratorGetNext", "IteratorGetNext")
+    if name.startswith("Iterator::"):
+        stage = re.sub(r"\[\d+\]", "", name.rpartition("::")[2])
+        return Op(stage, "tf.data", Kind.IDLE if _ASYNCHRONOUS.match(stage) else Kind.STAGE)
+    if match := _EAGER.fullmatch(name):
+        op = op_of(match[1], match[1])
+        return op._replace(kind=Kind.WRAPPER) if op.kind is Kind.OP else op
+    if "hlo_op" in stats and "kernel_details" not in stats:  # compiled by XLA for the CPU
+        return Op(str(stats["hlo_op"]), re.sub(r"\.\d+$", "", str(stats["hlo_op"])))
+    return Op(name, "", Kind.ALLOCATION) if name == "MemoryAllocation" else None
+
+
+def add(timeline: Timeline, lane: Lane, name: str, stats: Mapping[str, Any], start: float, length: float) -> None:
+    if "step_num" in stats and not lane.runs_kernels and str(stats["step_num"]).isdecimal():
+        timeline.add_step(start, start + length, int(str(stats["step_num"])[:18]))
+        timeline.steps_adjoin = True
+    elif op := meaning(name, stats, lane.runs_kernels):
+        size = str(stats.get("requested_bytes", 0))[:18] if op.kind is Kind.ALLOCATION else "0"
+        timeline.add(
+            lane,
+            timeline.number(op),
+            start,
+            length * (op.kind is not Kind.ALLOCATION),
+            int(size) if size.isdecimal() else 0,
+        )
+
+
+def settle(timeline: Timeline, lane: Lane, plane: str, name: str) -> bool:
+    """False for a line that only repeats the streams' time."""
+    lane.name = name
+    if device := _DEVICE.search(plane):
+        timeline.devices.add(device[1])
+        lane.device, lane.nests, lane.runs_kernels = device[1], False, True
+        return name.startswith("Stream") if device[1].startswith("GPU") else name == "XLA Ops"
+    return True
+
+
+def is_pipeline(lane: Lane) -> bool:
+    return lane.name.startswith("tf_data") and not lane.name.startswith("tf_data_iterator_get_next")

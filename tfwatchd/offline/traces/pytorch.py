@@ -1,0 +1,85 @@
+"""What the events of PyTorch's profiler mean."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Mapping, MutableSequence
+from typing import Any
+
+from tfwatchd.offline.traces.executor import op_of
+from tfwatchd.offline.traces.profiler import layout_kernel
+from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline
+
+# Releases before 1.12 have the names in capitals.
+_ON_HOST = frozenset({"cpu_op", "user_annotation", "python_function", "Operator"})
+_ON_DEVICE = frozenset({"kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset"})
+CATEGORIES = _ON_HOST | _ON_DEVICE
+_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_MAX_SCOPE_DEPTH = 6
+
+
+def _host_op(category: str, name: str) -> Op | None:
+    if name.startswith("enumerate(DataLoader)"):
+        return Op(name, "DataLoader", Kind.WAIT)
+    if category == "python_function":
+        return Op(name.removeprefix("nn.Module: "), "", Kind.SCOPE) if name.startswith("nn.Module: ") else None
+    if name.startswith("autograd::engine::evaluate_function"):
+        return Op("backward", "", Kind.SCOPE)
+    is_scope = category == "user_annotation" or name.startswith("Optimizer.")
+    return Op(name.partition("#")[0], "", Kind.SCOPE) if is_scope else Op(name, name)
+
+
+class Reader:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._links: dict[Lane, MutableSequence[int]] = defaultdict(
+            lambda: array("q")
+        )  # an op and its kernels share one
+
+    def add(
+        self, lane: Lane, category: str, name: str, arguments: Mapping[str, Any], start: float, length: float
+    ) -> None:
+        timeline, size = self._timeline, 0
+        op: Op | None
+        if name == "[memory]":
+            op, size = Op(name, "", Kind.ALLOCATION), arguments.get("Bytes", 0)
+        elif category in _ON_DEVICE:
+            lane.device, lane.nests, lane.runs_kernels = f"GPU:{arguments.get('device', 0)}", False, True
+            op = (
+                op_of(name, name)
+                if name.startswith("Memcpy")
+                else layout_kernel(name) or Op(name.partition("<")[0], "kernel")
+            )
+            size = arguments.get("bytes", 0) if op.kind is Kind.COPY else 0
+        elif step := _STEP.fullmatch(name):
+            timeline.steps_adjoin = True
+            timeline.add_step(start, start + length, int(step[1]))
+            return
+        elif (op := _host_op(category, name)) is None:
+            return
+        timeline.add(lane, timeline.number(op), start, length, size)
+        link, links = arguments.get("External id") or arguments.get("external id") or 0, self._links[lane]
+        links.extend([link] * (len(lane.starts) - len(links)))
+
+    def finish(self) -> None:
+        """Gives each op the scope that it ran in, and each kernel the op that launched it."""
+        timeline = self._timeline
+        launchers = {link: -1 for lane, links in self._links.items() if lane.runs_kernels for link in links if link}
+        for lane, links in self._links.items():
+            paths: dict[int, str] = {}  # of the spans that are open
+            for at, parent in () if lane.runs_kernels else lane.nested():
+                while paths and next(reversed(paths)) != parent:
+                    paths.popitem()
+                op, scope = timeline.ops[lane.ops[at]], "" if parent is None else paths[parent]
+                if op.kind is Kind.SCOPE and scope.count("/") < _MAX_SCOPE_DEPTH:
+                    scope = f"{scope}/{op.name}".removeprefix("/")
+                elif op.kind is Kind.OP:
+                    lane.ops[at] = timeline.number(op := op._replace(scope=scope))
+                    if at < len(links) and links[at] in launchers:
+                        launchers[links[at]] = lane.ops[at]
+                        lane.ops[at] = timeline.number(op._replace(kind=Kind.IDLE))
+                paths[at] = scope
+        for lane, links in self._links.items():
+            for at, link in enumerate(links if lane.runs_kernels else ()):
+                if timeline.ops[lane.ops[at]].type == "kernel" and launchers.get(link, -1) >= 0:
+                    lane.ops[at] = launchers[link]

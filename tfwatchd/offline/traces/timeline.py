@@ -1,0 +1,139 @@
+"""What every format is read into: spans of time on lanes. They are kept in arrays, since a trace can have millions."""
+
+import heapq
+from array import array
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from itertools import pairwise
+from typing import NamedTuple
+
+MAX_SPANS = 20_000_000
+MAX_NAMES = 500_000
+MAX_NAME_LENGTH = 512
+MAX_LANES = MAX_STEPS = 100_000
+# Microseconds: some thirty thousand years. Sums of such times stay finite.
+MAX_MICROS = 1e18
+_SORTED_AT_ONCE = 200_000
+
+
+class Unreadable(Exception):
+    """Ends the sentence "the file ..."."""
+
+
+class Untraced(Unreadable):
+    """It is whole, and holds nothing to add up."""
+
+
+class Kind(IntEnum):
+    OP = 0
+    WAIT = 1  # for input
+    COPY = 2  # between the host and a device
+    STAGE = 3  # of the input pipeline
+    WRAPPER = 4  # an op, unless the trace has the op itself inside it
+    IDLE = 5  # only launches a kernel, or waits for another device
+    SCOPE = 6
+    ALLOCATION = 7
+
+
+class Op(NamedTuple):
+    name: str
+    type: str
+    kind: Kind = Kind.OP
+    scope: str = ""
+
+
+class Step(NamedTuple):
+    start: float
+    end: float
+    number: int
+
+
+class Lane:
+    """Times are in microseconds."""
+
+    def __init__(self, device: str, name: str, nests: bool, runs_kernels: bool) -> None:
+        self.device, self.name, self.nests, self.runs_kernels = device, name, nests, runs_kernels
+        self.starts, self.lengths, self.sizes = array("d"), array("d"), array("d")
+        self.ops = array("I")
+
+    def order(self) -> Sequence[int]:
+        """By start, and the outer span first."""
+
+        def key(at: int) -> tuple[float, float]:
+            return self.starts[at], -self.lengths[at]
+
+        count = len(self.starts)
+        edges = pairwise([*range(0, count, _SORTED_AT_ONCE), count])
+        return array("I", heapq.merge(*[array("I", sorted(range(*each), key=key)) for each in edges], key=key))
+
+    def nested(self) -> Iterator[tuple[int, int | None]]:
+        """Each span in order, with the one that it lies in."""
+        open_spans: list[tuple[float, int]] = []
+        for at in self.order():
+            start, length = self.starts[at], self.lengths[at]
+            # By its middle, since rounding can put its end past its parent's.
+            while open_spans and open_spans[-1][0] <= start + length / 2:
+                open_spans.pop()
+            yield at, open_spans[-1][1] if open_spans else None
+            if self.nests and length:
+                open_spans.append((start + length, at))
+
+
+class Timeline:
+    def __init__(self, format: str) -> None:
+        self.format = format
+        self.ops: list[Op] = []
+        self.lanes: dict[tuple[object, object], Lane] = {}
+        self.steps: list[Step] = []
+        self.steps_adjoin = False  # the trace runs on from one step to the next
+        self.devices: set[str] = set()  # that the job had, used or not
+        self._numbers: dict[Op, int] = {}
+        self._spans = 0
+
+    def number(self, op: Op) -> int:
+        if (number := self._numbers.get(op)) is None:
+            if max(len(op.name), len(op.type), len(op.scope)) > MAX_NAME_LENGTH:
+                return self.number(
+                    Op(op.name[:MAX_NAME_LENGTH], op.type[:MAX_NAME_LENGTH], op.kind, op.scope[:MAX_NAME_LENGTH])
+                )
+            _check(len(self.ops), MAX_NAMES, "distinct ops")
+            number = self._numbers[op] = len(self.ops)
+            self.ops.append(op)
+        return number
+
+    def lane(self, device: object, name: object) -> Lane:
+        """A host's thread, until its reader knows better."""
+        if (lane := self.lanes.get((device, name))) is None:
+            _check(len(self.lanes), MAX_LANES, "threads")
+            lane = self.lanes[device, name] = Lane("CPU", str(name)[:MAX_NAME_LENGTH], nests=True, runs_kernels=False)
+        return lane
+
+    def add(self, lane: Lane, op: int, start: float, length: float, size_bytes: float = 0) -> None:
+        if not (-MAX_MICROS < start < MAX_MICROS and 0 <= length < MAX_MICROS and 0 <= size_bytes < MAX_MICROS):
+            return
+        self._spans += 1
+        if self._spans > MAX_SPANS:
+            _check(self._spans, MAX_SPANS, "events")
+        lane.starts.append(start)
+        lane.lengths.append(length)
+        lane.sizes.append(size_bytes)
+        lane.ops.append(op)
+
+    def add_step(self, start: float, end: float, number: int) -> None:
+        _check(len(self.steps), MAX_STEPS, "steps")
+        if -MAX_MICROS < start < end < MAX_MICROS:
+            self.steps.append(Step(start, end, number))
+
+
+def in_order(lanes: Sequence[Lane]) -> Iterator[tuple[float, float, int, int]]:
+    """The start, the length, the op and the lane's position of every span."""
+
+    def spans(position: int, lane: Lane) -> Iterator[tuple[float, float, int, int]]:
+        return ((lane.starts[at], lane.lengths[at], lane.ops[at], position) for at in lane.order())
+
+    return heapq.merge(*(spans(*each) for each in enumerate(lanes)))
+
+
+def _check(count: int, most: int, what: str) -> None:
+    if count >= most:
+        raise Unreadable(f"is too large, with over {most:,} {what}; trace fewer steps")
