@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-fleet picture lab test-guest test-tf1 deploy lock tools guest-tools
+.PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -18,9 +18,16 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev tools
-	$(BIN)/python -m tests.bench.footprint
-	$(BIN)/python -m tests.bench.views
+bench: .venv/dev tools build/peer/ready
+	$(BIN)/python -m tests.bench $(ARGS)
+
+soak: .venv/dev
+	$(BIN)/python -m tests.bench soak month
+
+FUZZ_TARGETS ?= records events graph chrome xplane recording config process request
+fuzz: .venv/dev
+	$(PIP) atheris==3.0.0
+	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tests.fuzz $$target $(ARGS) || exit; done
 
 picture: .venv/dev tools
 	$(BIN)/python -m tests.lab.picture
@@ -64,6 +71,12 @@ $(BIN)/pip:
 .venv/dev: .venv/demo
 	$(PIP) 'pip>=25.1'
 	$(PIP) --constraint requirements.lock --group dev
+	touch $@
+
+# It needs another version of nvidia-ml-py than ours.
+build/peer/ready:
+	$(PYTHON) -m venv build/peer
+	build/peer/bin/pip install --quiet nvitop-exporter==1.7.2
 	touch $@
 
 # TensorFlow 2 takes minutes to import in the guest, and 1.15 needs Python 3.7.

@@ -1,13 +1,20 @@
 """What a command or a running program costs."""
 
+import contextlib
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from tests.support import nvml
+from tests.support.rig import Rig, get
+
 MIB = 1 << 20
+SCRAPE_SECONDS = 15
 # A child's peak memory starts at its parent's, so a small Python stands between.
 _LAUNCHER = """
 import os, sys
@@ -47,3 +54,41 @@ def cpu_seconds(pid):
 
 def pss_bytes(pid):
     return sum(each.memory_full_info().pss for each in family(pid))
+
+
+@contextlib.contextmanager
+def rig(gpus=0):
+    with tempfile.TemporaryDirectory() as folder:
+        made = Rig(Path(folder))
+        if gpus:
+            driver = nvml.Driver(nvml.build(made.folder), made.folder / "driver")
+            driver.set("driver", count=gpus)
+            made.environment |= driver.environment
+        try:
+            yield made
+        finally:
+            made.close()
+
+
+class Footprint(NamedTuple):
+    core_ratio: float
+    pss_bytes: int
+
+    def __str__(self):
+        return f"{self.pss_bytes / MIB:.1f} MiB PSS, {self.core_ratio:.2%} of a core"
+
+
+def footprints(urls, seconds):
+    """Of servers that run side by side, by their pids. Each is scraped every 15 s, and its largest memory counts."""
+    before, began, memory = {pid: cpu_seconds(pid) for pid in urls}, time.monotonic(), dict.fromkeys(urls, 0)
+    for _ in range(seconds // SCRAPE_SECONDS):
+        time.sleep(SCRAPE_SECONDS)
+        for pid, url in urls.items():
+            get(f"{url}/metrics", **{"Accept-Encoding": "gzip"})
+            memory[pid] = max(memory[pid], pss_bytes(pid))
+    return [Footprint((cpu_seconds(pid) - before[pid]) / (time.monotonic() - began), memory[pid]) for pid in urls]
+
+
+def verdict(what, value, most):
+    print(f"  {what}: {value:.3g} (goal: at most {most:g}){' MISSED' * (value > most)}", flush=True)
+    return value <= most

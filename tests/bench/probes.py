@@ -86,8 +86,8 @@ def main():
     logdir = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, logdir)  # after the probes' last beat
     eager = [*loops(tf, logdir), *fits(tf, logdir)] if tf.executing_eagerly() else []
-    return not all([*eager, *sessions(tf.compat.v1, logdir)])
+    return [*eager, *sessions(tf.compat.v1, logdir)]
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(not all(main()))  # by itself, it also runs with TensorFlow 1.15

@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 
-from tests.bench.measure import command
+from tests.bench.measure import command, verdict
 from tests.support.rig import TFWATCHD
 
 
@@ -32,7 +32,4 @@ def main():
         peer = command(sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", file.name)
     assert len(json.loads(ours.output)["ops"]) == 200
     print(f"a 500 MB trace: profile {ours}; json.load alone {peer}")
-
-
-if __name__ == "__main__":
-    main()
+    yield verdict("memory, in GB", ours.peak_bytes / 1e9, 1)

@@ -3,13 +3,12 @@
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
+from tests.bench import measure
 from tests.support import browser
 from tests.support.logs import crowd
-from tests.support.rig import TFWATCHD, Rig
+from tests.support.rig import TFWATCHD
 from tfwatchd.sources import processes
 
 SECONDS, TRIES = 30, 11
@@ -31,7 +30,7 @@ def cores(rig):
     return (processes.cpu_clock(rig.daemon.pid) - before) / SECONDS
 
 
-def measure(rig, name):
+def look(rig, name):
     status = seconds(TFWATCHD, "status", "--listen", rig.url.removeprefix("http://"))
     bare, alone = seconds(sys.executable, "-c", "import http.client, json"), cores(rig)
     with browser.page() as page:
@@ -43,15 +42,12 @@ def measure(rig, name):
     return status < MAX_SECONDS and added < MAX_CORE_RATIO
 
 
-with tempfile.TemporaryDirectory() as folder:
-    rig = Rig(Path(folder))
-    try:
+def main():
+    with measure.rig() as rig:
         rig.start_daemon(settings="")
         rig.start_trainer("bare_loop")
         rig.wait_for_baseline()
-        held = measure(rig, "1 job")
+        yield look(rig, "1 job")
         crowd(rig, 199)
         rig.wait(lambda: len(rig.status()["runs"]) == 200)
-        sys.exit(not (measure(rig, "200 runs") and held))
-    finally:
-        rig.close()
+        yield look(rig, "200 runs")

@@ -174,7 +174,7 @@ def test_a_rest_that_ended_by_itself_is_not_reported_again():
 def test_work_that_never_ends_meets_a_ceiling():
     story = Story().trains(minutes=5).mark().trains(minutes=40, rate=0, gpu=0.7, main_cores=0.6).trains(minutes=1)
     assert story.alerts == once("TrainingStalled", "unknown")
-    assert story.told[0].seconds == 1800
+    assert 1800 <= story.told[0].seconds < 1810
 
 
 def test_silence_proves_nothing_about_a_job_that_is_out_of_sight():

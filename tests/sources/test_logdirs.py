@@ -8,6 +8,7 @@ import pytest
 from tests.support.records import append, scalars
 from tests.support.waiting import wait_for
 from tfwatchd.sources import logdirs, roots
+from tfwatchd.sources.hints import Hints
 from tfwatchd.sources.logdirs import LogDirs
 
 
@@ -34,7 +35,7 @@ def watch(request, tmp_path, monkeypatch):
     monkeypatch.setattr(roots, "MIN_REST_SECONDS", 0)
     monkeypatch.setattr(roots, "REST_FACTOR", 0)
     if request.param == "polling alone":
-        monkeypatch.setattr(roots.Hints, "take", lambda _: set())
+        monkeypatch.setattr(Hints, "take", lambda _: set())
     watch = Watch(tmp_path / "logs")
     yield watch
     watch.logs.close()

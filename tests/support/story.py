@@ -26,6 +26,7 @@ from tfwatchd.core.frame import (
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.sources import trees
+from tfwatchd.sources.jobs import FALTERING_RATIO
 from tfwatchd.tfevents.tags import meaning_of
 
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
@@ -114,6 +115,7 @@ class Story:
         self.step, self.generation, self.started = 0.0, 0, self.wall_offset
         self._counters, self._buffer, self._exits = Counter(), [], ()
         self._child_exits, self._saves = (), {}
+        self._read, self._cores, self._ticks = None, 0, 0
 
     @property
     def alerts(self):
@@ -174,7 +176,7 @@ class Story:
                 path = f"{RUN}/{scene.save_name.format(step=step)}"
                 self._saves[path] = Checkpoint(self.wall_offset + self.now, path, scene.save_bytes)
         self.now += TICK_SECONDS
-        job = self._job(scene)
+        job = self._sampled(self._job(scene), scene)
         frame = Frame(
             wall_time=self.wall_offset + self.now,
             monotonic_seconds=self.now,
@@ -192,6 +194,21 @@ class Story:
         self._exits = self._child_exits = ()
         self.state, self.snapshot, transitions = engine.step(self.state, frame, self.thresholds)
         self.told += [Told(self.now - self.marked, incident) for incident in transitions]
+
+    def _sampled(self, job, scene):
+        """As the daemon reads it: less often while it is at ease, and its CPU time does not falter."""
+        last, cores = (
+            self._read,
+            scene.main_cores + scene.compute_cores + scene.loader_cores * (not scene.loader_process),
+        )
+        falters, self._cores = cores <= FALTERING_RATIO * self._cores, cores
+        if last and (last.key, last.files) == (job.key, job.files):
+            age, self._ticks = self.now - last.monotonic_seconds, self._ticks + 1
+            if age < self.snapshot.at_ease.get(job.key, 0) and not (falters or job.child_exits):
+                return last
+            job = replace(job, ticks=self._ticks)
+        self._read, self._ticks = job, 0
+        return job
 
     def _total(self, name, per_second):
         self._counters[name] += per_second * TICK_SECONDS

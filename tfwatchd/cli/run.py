@@ -4,7 +4,7 @@ import os
 import signal
 from argparse import Namespace
 
-from tfwatchd.daemon import logs, settings
+from tfwatchd.daemon import logs, memory, settings
 
 
 def main(options: Namespace) -> None:
@@ -16,4 +16,5 @@ def main(options: Namespace) -> None:
     logs.set_up(loaded.log_level)
     from tfwatchd.daemon.loop import Daemon  # a mistake above is reported without waiting for this
 
+    memory.keep_small()
     Daemon(loaded, lambda: settings.load(options.config, os.environ, vars(options))).run()

@@ -1,9 +1,9 @@
 """What a job's processes and GPUs did over a stretch of time: rates, made from two readings."""
 
-import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from statistics import median_low
+from itertools import compress, repeat
+from operator import attrgetter, itemgetter, mul
 from typing import Any
 
 from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
@@ -47,6 +47,7 @@ class Activity:
 
 _RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
 _BY_GPU = [each.name for each in fields(Activity) if each.name.startswith("gpu_")]
+_rates, _by_gpu = attrgetter(*_RATES), attrgetter(*_BY_GPU)
 
 
 def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
@@ -71,7 +72,14 @@ def main_wait(job: JobReading) -> Wait:
     return next((thread.wait for thread in job.threads if thread.tid == job.pid), Wait.UNKNOWN)
 
 
-def between(before: JobReading, after: JobReading, host_before: HostReading | Missing, frame: Frame) -> Activity:
+def between(
+    before: JobReading,
+    after: JobReading,
+    host_before: HostReading | Missing,
+    frame: Frame,
+    looks: Sequence[Activity] = (),
+) -> Activity:
+    """`looks` are those at its GPUs since `before`."""
     seconds = after.monotonic_seconds - before.monotonic_seconds
 
     def per_second(earlier: Reading, later: Reading) -> Reading:
@@ -96,6 +104,9 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
     demand: dict[int, float] = {}
     for thread in after.threads:
         was = earlier.get(thread.tid)
+        if was == thread and thread.wait is not Wait.STORAGE and type(thread.run_queue_seconds_total) is not Missing:
+            queued.append(0)  # most threads have slept throughout
+            continue
         cores = known(per_second(was.cpu_seconds_total if was else 0, thread.cpu_seconds_total))
         if cores:
             thread_cores[thread.tid] = cores
@@ -108,15 +119,12 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
             demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
 
     gpus = gpus_of(after, frame.gpus)
-    on_gpus = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
-    helpers = [share for pid, share in demand.items() if gpus and pid not in on_gpus and share >= LOADER_RATIO]
+    gpu_pids = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
+    helpers = [share for pid, share in demand.items() if gpus and pid not in gpu_pids and share >= LOADER_RATIO]
     teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in after.ranks or (after,)]
     loaders = max(teams, key=sum) or helpers  # one starved rank starves them all
     refaults = ratio(cgroup_growth(lambda cgroup: cgroup.file_refault_bytes_total), seconds)
-
-    def by_gpu(reading: Callable[[GpuReading], Reading]) -> dict[int, float]:
-        return {gpu.index: value for gpu in gpus if (value := known(reading(gpu))) is not None}
-
+    on_its_gpus = mean([*looks, on_gpus(after, frame)])
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
     swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
     host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
@@ -149,12 +157,26 @@ def between(before: JobReading, after: JobReading, host_before: HostReading | Mi
             host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
         ),
         loader_demand_ratio=ratio(sum(loaders), len(loaders)),
-        gpu_utilization_ratio=by_gpu(lambda gpu: _own_utilization(gpu, after)),
+        **{name: getattr(on_its_gpus, name) for name in _BY_GPU},
+    )
+
+
+def on_gpus(job: JobReading, frame: Frame) -> Activity:
+    """One look at its GPUs alone."""
+    gpus = gpus_of(job, frame.gpus)
+
+    def by_gpu(reading: Callable[[GpuReading], Reading]) -> dict[int, float]:
+        return {gpu.index: value for gpu in gpus if (value := known(reading(gpu))) is not None}
+
+    return Activity(
+        seconds=1,
+        wall_time=frame.wall_time,
+        gpu_utilization_ratio=by_gpu(lambda gpu: _own_utilization(gpu, job)),
         gpu_memory_utilization_ratio=by_gpu(lambda gpu: gpu.memory_utilization_ratio),
         gpu_power_watts=by_gpu(lambda gpu: gpu.power_watts),
         gpu_clock_hertz=by_gpu(lambda gpu: gpu.sm_clock_hertz),
         gpu_held_down_ratio=by_gpu(_held_down),
-        gpu_foreign_ratio=by_gpu(lambda gpu: _foreign_utilization(gpu, after)),
+        gpu_foreign_ratio=by_gpu(lambda gpu: _foreign_utilization(gpu, job)),
     )
 
 
@@ -184,39 +206,40 @@ def _held_down(gpu: GpuReading) -> Reading:
 
 
 def _busiest(thread_cores: Mapping[int, float]) -> dict[int, float]:
-    return dict(heapq.nlargest(MAX_THREADS, thread_cores.items(), key=lambda item: item[1]))
+    return dict(sorted(thread_cores.items(), key=itemgetter(1), reverse=True)[:MAX_THREADS])
 
 
 def mean(samples: Sequence[Activity]) -> Activity:
     """Weighted by time. Each rate is the mean of the samples that have it."""
-    return _combine(samples, lambda values: sum(v * s for v, s in values) / sum(s for _, s in values))
+    return _combine(samples, lambda values, seconds: sum(map(mul, values, seconds)) / sum(seconds))
 
 
 def typical(levels: Sequence[Activity]) -> Activity:
     """The median, since one of them may hold a compilation or a checkpoint."""
-    return _combine(levels, lambda values: median_low(value for value, _ in values))
+    return _combine(levels, lambda values, _: sorted(values)[(len(values) - 1) // 2])
 
 
-def _combine(samples: Sequence[Activity], reduce: Callable[[list[tuple[float, float]]], float]) -> Activity:
+def _combine(samples: Sequence[Activity], reduce: Callable[[Sequence[float], Sequence[float]], float]) -> Activity:
+    """The rules' hot spot, so it works by columns."""
     if len(samples) == 1:
         return samples[0]
-    found: dict[str, Any] = {}
-    for name in _RATES:
-        values = [(value, each.seconds) for each in samples if type(value := getattr(each, name)) is not Missing]
-        found[name] = reduce(values) if values else getattr(samples[-1], name)
-    for name in _BY_GPU:
-        maps = [(getattr(each, name), each.seconds) for each in samples]
-        found[name] = {
-            index: reduce([(each[index], seconds) for each, seconds in maps if index in each])
-            for index in sorted({index for each, _ in maps for index in each})
-        }
-    threads = {
-        tid: cores
-        for tid in {tid for each in samples for tid in each.thread_cpu_cores}
-        if (cores := reduce([(each.thread_cpu_cores.get(tid, 0), each.seconds) for each in samples]))
-    }
-    seconds = sum(each.seconds for each in samples)
-    return Activity(seconds, samples[-1].wall_time, thread_cpu_cores=_busiest(threads), **found)
+    seconds = [each.seconds for each in samples]
+
+    def of_those_given(values: Sequence[Any]) -> Any:
+        if Missing not in map(type, values):
+            return reduce(values, seconds)
+        given = [type(value) is not Missing for value in values]
+        return reduce([*compress(values, given)], [*compress(seconds, given)]) if any(given) else values[-1]
+
+    found = dict(zip(_RATES, map(of_those_given, zip(*map(_rates, samples), strict=True)), strict=True))
+    for name, maps in zip(_BY_GPU, zip(*map(_by_gpu, samples), strict=True), strict=True):
+        indexes = sorted(set().union(*maps))
+        found[name] = {index: of_those_given([each.get(index, UNREAD) for each in maps]) for index in indexes}
+    by_thread = [each.thread_cpu_cores for each in samples]
+    tids = sorted(set().union(*by_thread))
+    columns = zip(*(map(each.get, tids, repeat(0)) for each in by_thread), strict=True)
+    threads = {tid: cores for tid, column in zip(tids, columns, strict=True) if (cores := reduce(column, seconds))}
+    return Activity(sum(seconds), samples[-1].wall_time, thread_cpu_cores=_busiest(threads), **found)
 
 
 def latest(samples: Sequence[Activity], seconds: float) -> Sequence[Activity]:

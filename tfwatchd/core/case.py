@@ -46,7 +46,7 @@ class Case:
     def awaited_rank(self) -> "Case | None":
         """The rank that the others wait for, as if it were the job."""
         job = self.job
-        if job is None or self.now is None:
+        if job is None or not job.reading.ranks or self.now is None:
             return None
         rank = ranks.awaited(ranks.recent(job.reading, job.rank_samples, self.now.seconds, self.usual))
         if rank is None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import advice, cases, deaths, incidents, jobs, losses, mishaps, runs, snapshot, waiting
+from tfwatchd.core import advice, cases, deaths, ease, incidents, jobs, losses, mishaps, runs, snapshot, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.deaths import Death
 from tfwatchd.core.frame import Frame
@@ -39,9 +39,9 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     all_jobs = _observe_jobs(state, frame, thresholds)
     all_runs = _update_runs(state, all_jobs, frame, thresholds)
     all_runs, all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
+    unread = {key for key, job in all_jobs.items() if key in state.jobs and job.reading is state.jobs[key].reading}
     all_jobs = {
-        key: job if job is state.jobs.get(key) else jobs.measure(job, all_runs, frame, thresholds)
-        for key, job in all_jobs.items()
+        key: job if key in unread else jobs.measure(job, all_runs, frame, thresholds) for key, job in all_jobs.items()
     }
     all_deaths = deaths.review(all_deaths, all_jobs.values(), all_runs, frame, thresholds)
 
@@ -61,14 +61,18 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     findings += blind.detect(sources_worked, frame, thresholds)
 
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
-    fresh = [(case, found) for case, found in judged if case.job is not state.jobs.get(case.subject)]
+    fresh = [(case, found) for case, found in judged if case.job and case.subject not in unread]
     lost = losses.add(state.lost_gpu_seconds, fresh, firing)
     awaited, until = state.awaited, state.awaited_until_monotonic_seconds
-    state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost)
-    state = replace(state, awaited=awaited, awaited_until_monotonic_seconds=until)
+    state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost, awaited, until)
     seen = snapshot.take(frame, all_runs, all_cases, troubles)
-    seen = replace(seen, incidents=tuple(still_open.values()), advice=tuple(advice.give(all_cases, frame)), lost=lost)
-    return state, seen, transitions
+    advised = tuple(advice.give(all_cases, frame))
+    at_ease = {case.subject: ease.seconds(case) for case, found in judged if not found}
+    return (
+        state,
+        replace(seen, incidents=tuple(still_open.values()), advice=advised, lost=lost, at_ease=at_ease),
+        transitions,
+    )
 
 
 def _still_awaiting(state: State, frame: Frame) -> State:

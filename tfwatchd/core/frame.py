@@ -1,7 +1,7 @@
 """One tick's facts. Counters are raw, and a field that is added must have a default."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -119,8 +119,7 @@ class Wait(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True, slots=True)
-class ThreadReading:
+class ThreadReading(NamedTuple):
     tid: int
     pid: int
     wait: Wait
@@ -195,7 +194,7 @@ class Owner:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {name: value for name, value in asdict(self).items() if value}
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,6 +238,7 @@ class JobReading:
     scheduled: bool = False  # by something that ends jobs with SIGKILL in the ordinary course
     asked_to_stop: bool = False  # its parent has just been ended by SIGTERM or SIGINT
     group_ratio: float = 1  # the share of its ranks that are on this host
+    ticks: int = 1  # since the reading before; in those between, that one was given again
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from tfwatchd.core.trends import Trend
 
 HISTORY_SECONDS = 300
 MAX_SAMPLES = 600
+MAX_LOOKS = 8
 BUSY_CORES = 0.25
 BUSY_GPU_RATIO = 0.5
 LEVEL_SECONDS = 15
@@ -45,6 +46,7 @@ class Job:
     host: HostReading | Missing  # at the same time
     run: str = ""  # the one that speaks for it
     samples: tuple[Activity, ...] = ()
+    gpu_looks: tuple[Activity, ...] = ()  # since its processes were last read
     watched_seconds: float = 0
     busy_seconds: float = 0
     closed_seconds: float = 0  # since it closed its last log
@@ -83,13 +85,13 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
     if job is None:
         return Job(reading, frame.host)
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
-        return job
+        return replace(job, gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:])
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
         reading = replace(reading, shared_memory=job.reading.shared_memory)
-    sample = activity.between(job.reading, reading, job.host, frame)
-    was_away = sample.seconds > max(AWAY_SECONDS, 4 * job.tick_seconds)
+    sample = activity.between(job.reading, reading, job.host, frame, job.gpu_looks)
+    was_away = sample.seconds > max(AWAY_SECONDS, (reading.ticks + 3) * job.tick_seconds / job.reading.ticks)
     before, noted = job, mishaps.note(job.mishaps, reading.child_exits, job.host, frame)
-    job = replace(job, reading=reading, host=frame.host, tick_seconds=sample.seconds, mishaps=noted)
+    job = replace(job, reading=reading, host=frame.host, tick_seconds=sample.seconds, mishaps=noted, gpu_looks=())
     if was_away or len(reading.ranks) != len(before.reading.ranks):
         return job  # the whole host was paused, and us with it; or the totals are of other processes
     # The host's writeback can be this job's checkpoint draining only if the job has written one.

@@ -44,11 +44,11 @@ def small_shm(case: Case) -> str:
 def crowded_threads(case: Case) -> str:
     if case.job is None or (cores := _cores(case.job.reading)) is None or too_many_workers(case):
         return ""
-    if (now := case.now) is None or not (at_least(now.run_queue_cores, cores) or at_least(now.throttled_ratio, 0.5)):
-        return ""
     age = min(RECENT_SECONDS, case.frame.wall_time - case.job.reading.started_wall_time)
     threads = sum(each.cpu_seconds_total >= POOL_THREAD_CORES * age for each in case.job.reading.threads)
-    if threads < max(8, CROWDED_FACTOR * cores) or not at_least(now.cpu_cores, cores / 2):
+    if threads < max(8, CROWDED_FACTOR * cores) or (now := case.now) is None or not at_least(now.cpu_cores, cores / 2):
+        return ""
+    if not (at_least(now.run_queue_cores, cores) or at_least(now.throttled_ratio, 0.5)):
         return ""
     fit = case.fitting("OMP_NUM_THREADS", tensorflow="OMP_NUM_THREADS and tf.config.threading")
     return f"{case.name} runs {threads} threads on {cores:g} cores, and they wait for each other. Lower {fit}."

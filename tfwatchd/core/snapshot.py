@@ -1,7 +1,7 @@
 """What the engine concluded from the last frame. Outputs read this, never a source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from tfwatchd.core import inputs, waiting
@@ -76,6 +76,7 @@ class Snapshot:
     advice: tuple[Advice, ...] = ()
     lost: tuple[Loss, ...] = ()
     more_may_fire: bool = False  # some job is well on its way to an alert
+    at_ease: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
 
 
 @dataclass(frozen=True, slots=True)

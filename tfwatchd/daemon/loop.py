@@ -59,10 +59,11 @@ class Daemon:
         log.info("stopped")
 
     def _tick(self) -> None:
-        state = self._state
-        self._state, snapshot, transitions = engine.step(state, self._sampler.sample(), self._settings.thresholds)
+        state, before = self._state, self._routes.snapshot
+        frame = self._sampler.sample(before.at_ease if before else {})
+        self._state, snapshot, transitions = engine.step(state, frame, self._settings.thresholds)
         self._routes.history.add(snapshot)
-        before, self._routes.snapshot = self._routes.snapshot, snapshot
+        self._routes.snapshot = snapshot
         self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings))
         for incident in transitions:
             _log_incident(incident)

@@ -24,6 +24,7 @@ class _Place(NamedTuple):
 class Cgroups:
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
+        self._readings: dict[str, CgroupReading | Missing] = {}
         self._mounts = {
             controller: mount
             for mount in mounts.read(f"{proc}/self")
@@ -31,8 +32,17 @@ class Cgroups:
             for controller in (mount.options.split(",") if mount.kind == "cgroup" else [_UNIFIED])
         }
 
+    def expire(self) -> None:
+        self._readings.clear()
+
     def read(self, pid: int) -> CgroupReading | Missing:
-        places = self._places(pid)
+        """Ranks and neighbours often share one, which is read once until it expires."""
+        membership = kernel.read_or_empty(f"{self._proc}/{pid}/cgroup")
+        if membership not in self._readings:
+            self._readings[membership] = self._read(self._places(membership))
+        return self._readings[membership]
+
+    def _read(self, places: dict[str, _Place]) -> CgroupReading | Missing:
         unified = places.get(_UNIFIED)
         memory, cpu = places.get("memory", unified), places.get("cpu", unified)
         if memory is None:
@@ -46,9 +56,9 @@ class Cgroups:
         frozen = _is_frozen(places.get("freezer"), unified)
         return CgroupReading(clean(memory.path), **own, **quota, pressure_seconds_total=pressure, frozen=frozen)
 
-    def _places(self, pid: int) -> dict[str, _Place]:
+    def _places(self, membership: str) -> dict[str, _Place]:
         places = {}
-        for line in kernel.read_or_empty(f"{self._proc}/{pid}/cgroup").splitlines():
+        for line in membership.splitlines():
             controllers, _, path = line.partition(":")[2].partition(":")
             for controller in {"memory", "cpu", "freezer", _UNIFIED}.intersection(controllers.split(",")):
                 mount = self._mounts.get(controller)

@@ -14,6 +14,8 @@ MIN_CPU_SECONDS = 0.05
 # A process is left alone for this many times the CPU that its descriptors took to read, and a database has thousands.
 REST_FACTOR = 5000
 MAX_REST_SECONDS = 60
+# Most logs are opened early on, so an older process is looked at less often.
+MAX_SETTLED_SECONDS = 15
 BUDGET_SECONDS = 0.5
 
 
@@ -53,15 +55,18 @@ class Finder:
 
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
-        if stat is None or stat.name in writers.COPIERS:
+        if stat is None or stat.name in writers.COPIERS or stat.name == processes.LOADER_NAME:
+            seen.due = time.monotonic() + MAX_REST_SECONDS * (stat is not None and stat.name == processes.LOADER_NAME)
             return
         held = list(writers.written_by(pid))
         for descriptor in held:
             if (key := (descriptor.target, descriptor.inode, mounts.namespace(pid))) not in self._held:
                 self._held[key] = descriptor, mounts.reach(pid, descriptor.target)
         # Every summary writer has a thread of its own.
-        may_log = stat.threads > 1 and stat.name != processes.LOADER_NAME and processes.is_python(pid)
+        may_log = stat.threads > 1 and processes.is_python(pid)
         seen.suspect = stat if may_log else None
         seen.hidden = stat.name.startswith(("python", "pt_main")) and not kernel.link(f"/proc/{pid}/exe")
         seen.cpu_seconds = cpu_seconds
-        seen.due = time.monotonic() + min(MAX_REST_SECONDS, REST_FACTOR * (time.thread_time() - began))
+        settled_seconds = min(MAX_SETTLED_SECONDS, (time.time() - stat.started_wall_time) / 20)
+        rest_seconds = max(settled_seconds, REST_FACTOR * (time.thread_time() - began))
+        seen.due = time.monotonic() + min(MAX_REST_SECONDS, rest_seconds)

@@ -27,6 +27,7 @@ MAX_SURVEY_DELAY_SECONDS = 60
 RESTART_SECONDS = 120
 # From a scheduler's SIGTERM to its SIGKILL. A job that outlives this has only lost its parent.
 GRACE_SECONDS = 120
+FALTERING_RATIO = 0.6
 
 
 class JobsReport(NamedTuple):
@@ -50,10 +51,26 @@ class _Job:
     survey_due: float = 0
     survey_delay_seconds: float = 1
     last: JobReading | None = None
+    ticks: int = 0  # since that
+    pulse: tuple[float, float, float] = (0, 0, 0)  # the last tick's time, its lead's CPU seconds, and their rate
     others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
     failed_ranks: list[ChildExit] = field(default_factory=list)
     parent_stopped: float = -math.inf
     gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
+
+    def is_due(self, seconds: float) -> bool:
+        """Sooner if its lead's CPU time falters, as it does when a hang begins."""
+        self.ticks += 1
+        now, cpu_seconds = time.monotonic(), processes.cpu_clock(self.stat.pid) or 0
+        (then, cpu_before, cores_before), last = self.pulse, self.last
+        self.pulse = now, cpu_seconds, (cpu_seconds - cpu_before) / (now - then)
+        if last is None or now - last.monotonic_seconds >= seconds or self.open_files != last.files:
+            return True
+        return self.pulse[2] <= FALTERING_RATIO * cores_before
+
+    @property
+    def open_files(self) -> tuple[str, ...]:
+        return tuple(sorted(clean(link.file.path) for link in self.links.values() if link.closed_size is None))
 
     def has(self, pid: int) -> bool:
         return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None
@@ -75,23 +92,29 @@ class Jobs:
         self._dropped: Counter[str] = Counter()
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
-    def poll(self, files: Iterable[EventFile], gpu_pids: Collection[int] = ()) -> JobsReport:
+    def poll(
+        self, files: Iterable[EventFile], gpu_pids: Collection[int] = (), at_ease: Mapping[str, float] | None = None
+    ) -> JobsReport:
+        """`at_ease` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
         found = list(self._linker.find(by_path, {path for job in self._jobs.values() for path in job.links}))
-        if self._jobs or found or gpu_pids:
-            self._family.refresh()
+        self._family.expire()
+        self._cgroups.expire()
         exits = [ended for job in list(self._jobs.values()) if (ended := self._check(job, by_path))]
         for stat, link in found:
             if job := self._job_of_writer(stat):
                 job.links[link.file.path] = link
-        self._read_all(self._jobs.values())
+        self._read_all(job for key, job in self._jobs.items() if job.is_due((at_ease or {}).get(key, 0)))
         # Parents first, so that their children are known by the time that their turn comes.
-        unknown = (pid for pid in gpu_pids if not any(job.has(pid) for job in self._jobs.values()))
-        for stat in sorted(filter(None, map(processes.read_stat, unknown)), key=lambda stat: stat.start_ticks):
-            if not stat.ended and not any(job.has(stat.pid) for job in self._jobs.values()):
+        unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
+        strangers = [stat for stat in map(processes.read_stat, unknown) if stat and not stat.ended]
+        if strangers:  # one may be the new child of a job that was passed over
+            self._read_all(job for job in self._jobs.values() if job.ticks)
+        for stat in sorted(strangers, key=lambda stat: stat.start_ticks):
+            if not any(job.has(stat.pid) for job in self._jobs.values()):
                 self._read_all(filter(None, [self._add(stat)]))
         for key, job in list(self._jobs.items()):
-            job.on_gpu = job.on_gpu or any(map(job.has, gpu_pids))
+            job.on_gpu = job.on_gpu or any(pid in gpu_pids for pid in (job.stat.pid, *job.others))
             if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
                 del self._jobs[key]
 
@@ -209,7 +232,7 @@ class Jobs:
             if job.gone_since is None and job.stat.key in self._jobs:
                 if time.monotonic() >= job.survey_due:
                     self._survey(job)
-                job.last = self._read(job)
+                job.last, job.ticks = self._read(job), 0
 
     def _read(self, job: _Job) -> JobReading:
         tops = {job.stat.pid: job.stat}
@@ -224,14 +247,14 @@ class Jobs:
         ]
         reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
         identity, owner = job.identity, job.identity.owner
-        live = [link.file for link in job.links.values() if link.closed_size is None]
-        open_runs = {file.run for file in live}
+        open_runs = {link.file.run for link in job.links.values() if link.closed_size is None}
         is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)
         reading = replace(
             reading,
             open_runs=tuple(sorted(open_runs)),
             closed_runs=tuple(sorted({link.file.run for link in job.links.values()} - open_runs)),
-            files=tuple(sorted(clean(file.path) for file in live)),
+            files=job.open_files,
+            ticks=max(1, job.ticks),
             opens_gpu=job.opens_gpu,
             child_exits=self._failures(
                 job, {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 
 from tfwatchd.core.frame import Space
@@ -9,17 +10,18 @@ from tfwatchd.core.missing import Missing, Reading
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 1 << 16
+_ENCODING = sys.getfilesystemencoding()
 
 
 def read(path: str) -> str:
     """Raises OSError. A third of the cost of open(), which counts at hundreds of files a tick."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        chunks = [os.read(fd, _READ_BYTES)]
+        data = chunk = os.read(fd, _READ_BYTES)
         # The kernel hands long tables over a page at a time, cut at a line's end.
-        while len(chunks[-1]) > 512:
-            chunks.append(os.read(fd, _READ_BYTES))
-        return os.fsdecode(b"".join(chunks))
+        while len(chunk) > 512:
+            data += (chunk := os.read(fd, _READ_BYTES))
+        return data.decode(_ENCODING, "surrogateescape")
     finally:
         os.close(fd)
 

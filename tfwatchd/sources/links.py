@@ -47,11 +47,12 @@ class Linker:
         self._scanned = False
 
     def check(self, links: dict[str, Link], files: Mapping[str, EventFile]) -> None:
-        inodes = {(file.inode, file.name) for file in files.values()}
-        kept = {link.file.path for link in held(links)}
+        gone = links.keys() - files.keys()
+        inodes = {(file.inode, file.name) for file in files.values()} if gone else set()
+        kept = {link.file.path for link in held(links)} if gone else set()
         for path, link in list(links.items()):
             link.file = files.get(path, link.file)
-            if path not in files and (path not in kept or (link.file.inode, link.file.name) in inodes):
+            if path in gone and (path not in kept or (link.file.inode, link.file.name) in inodes):
                 del links[path]  # retired, or renamed and about to be found again
             elif link.closed_size is not None:
                 if link.file.size > link.closed_size and link.looks == 0:

@@ -58,7 +58,7 @@ class _File:
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.real_path)
+        return self.real_path.rpartition("/")[2]
 
     @property
     def last_wall_time(self) -> float:

@@ -4,6 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from tfwatchd.core.frame import ThreadReading, Wait
@@ -16,6 +17,7 @@ LOADER_NAME = "pt_data_worker"
 _STORAGE_CHANNELS = ("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph", "lustre")
 # A driver's or a freezer's uninterruptible wait has nothing to do with storage.
 _OTHER_UNINTERRUPTIBLE = ("refrigerator", "os_acquire", "nv_", "uvm_", "vfork", "kernel_clone", "futex", "nanosleep")
+_PLAIN_CHANNELS = ("futex", "nanosleep", "poll_schedule", "ep_poll", "do_select", "do_sys_poll", "pipe_read")
 
 
 class Stat(NamedTuple):
@@ -123,13 +125,20 @@ def numbered(folder: str) -> list[int]:
 
 
 class Family:
-    """Who is whose child. Only new processes are read, so a tick costs one listing of /proc."""
+    """Who is whose child. Only new processes are read, so a tick that asks costs one listing of /proc."""
 
     def __init__(self) -> None:
         self._parents: dict[int, int] = {}
         self._children: dict[int, list[int]] = {}
+        self._expired = True
 
-    def refresh(self) -> None:
+    def expire(self) -> None:
+        self._expired = True
+
+    def _refresh(self) -> None:
+        if not self._expired:
+            return
+        self._expired = False
         known, self._parents, self._children = self._parents, {}, defaultdict(list)
         pids = set(numbered("/proc")) - {os.getpid()}
         for pid in pids:
@@ -141,9 +150,11 @@ class Family:
 
     @property
     def pids(self) -> Collection[int]:
+        self._refresh()
         return self._parents.keys()
 
     def children(self, pid: int) -> Collection[int]:
+        self._refresh()
         return self._children.get(pid, ())
 
     def tree(self, root: Stat, without: Collection[int] = ()) -> list[Stat]:
@@ -168,14 +179,25 @@ class Threads:
             counted = bool(schedule) and not schedule.startswith("0 ")
             if counted and tid in last and last[tid][0] == schedule and last[tid][1].wait is not Wait.RUNNING:
                 self._last[tid] = last[tid]
-            elif (stat := read_stat(tid, folder)) and stat.state not in "ZX":
-                wait = _wait(stat.state, "" if stat.state == "R" else kernel.read_or_empty(f"{folder}/wchan"))
-                reading = ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD)
-                if counted:
-                    running, queued, *_ = schedule.split()
-                    reading = ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9)
-                self._last[tid] = (schedule, reading)
+                continue
+            channel = kernel.read_or_empty(f"{folder}/wchan")
+            wait = _plain_wait(channel) if counted else None
+            if wait is None:
+                if (stat := read_stat(tid, folder)) is None or stat.state in "ZX":
+                    continue
+                wait = _wait(stat.state, channel)
+                if not counted:
+                    self._last[tid] = (schedule, ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD))
+                    continue
+            running, queued, *_ = schedule.split()
+            self._last[tid] = (schedule, ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9))
         return tuple(reading for _, reading in self._last.values())
+
+
+@lru_cache(256)
+def _plain_wait(channel: str) -> Wait | None:
+    """Most threads sleep in one of a few calls, and then their state need not be read."""
+    return _wait("S", channel) if any(part in channel for part in _PLAIN_CHANNELS) else None
 
 
 def _wait(state: str, channel: str) -> Wait:

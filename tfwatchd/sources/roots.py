@@ -6,9 +6,12 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from tfwatchd.sources.hints import Hints
 from tfwatchd.sources.walk import walk
+
+if TYPE_CHECKING:
+    from tfwatchd.sources.hints import Hints
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +78,8 @@ class Root:
         self._walking = False
         self._walk_due = time.monotonic() + max(MIN_REST_SECONDS, REST_FACTOR * self._walk_cpu_seconds)
         if self._hints is None:
+            from tfwatchd.sources.hints import Hints  # a megabyte that a daemon with no log directory is spared
+
             self._hints = Hints(self.path, self.counts["folders"], self._wake)
             self.walk_soon()  # for what appeared between the walk and the watch
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -61,7 +61,7 @@ class Sampler:
         self._last_jobs = JobsReport()
         self._gpus_problem = ""
 
-    def sample(self) -> Frame:
+    def sample(self, at_ease: Mapping[str, float] | None = None) -> Frame:
         self._gpus_worker.ask(self._gpus.poll)
         found = self._discover()
         for point, mount in self._mounts.items():
@@ -71,7 +71,7 @@ class Sampler:
 
         # After the logs, so that a new run is linked in the tick that finds it.
         files = [file for mount in self._mounts.values() for file in mount.last.files]
-        self._jobs_worker.ask(partial(self._jobs.poll, files, self._gpu_pids))
+        self._jobs_worker.ask(partial(self._jobs.poll, files, self._gpu_pids, at_ease))
         self._host_worker.ask(host.read)
         deadline = time.monotonic() + DEADLINE_SECONDS
         jobs = self._jobs_worker.take(deadline)

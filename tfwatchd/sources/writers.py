@@ -28,7 +28,7 @@ class EventFile(NamedTuple):
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.real_path)
+        return self.real_path.rpartition("/")[2]
 
 
 class Descriptor(NamedTuple):

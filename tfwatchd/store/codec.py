@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.missing import UNREAD, Missing
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
@@ -25,8 +25,11 @@ class TooNew(Unreadable):
 
 
 @cache
-def _names(kind: type) -> tuple[str, ...]:
-    return tuple(each.name for each in dataclasses.fields(kind))
+def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
+    """Only of fields that are missing by default. Any other default may change between releases."""
+    return tuple(
+        (each.name, UNREAD if each.default is UNREAD else dataclasses.MISSING) for each in dataclasses.fields(kind)
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -34,7 +37,7 @@ def _plain(value: Any) -> Any:
         return {"missing": value.reason}
     if isinstance(value, frozenset):
         return sorted(value)
-    return {name: getattr(value, name) for name in _names(value.__class__)}
+    return {name: each for name, default in _defaults(value.__class__) if (each := getattr(value, name)) is not default}
 
 
 encode: Callable[[Any], str] = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode

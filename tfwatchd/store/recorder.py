@@ -49,26 +49,32 @@ class Recorder:
     ) -> None:
         follows = self._last is not None and self._last[0] is before and self._last[1] is thresholds
         due = frame.monotonic_seconds - self._began >= CHUNK_SECONDS
+        encoded = None
         if self._chunk is None or due or not follows or self._chunk.size_bytes >= MAX_PAST_BYTES / 2:
             earlier = self._end_chunk()
             name, self._began = f"{time.time_ns():020}", frame.monotonic_seconds
-            self._chunk = Chunk(Header(FORMAT, __version__, name, earlier if follows else "", thresholds, before))
+            encoded = codec.encode(before)
+            self._chunk = Chunk(
+                Header(FORMAT, __version__, name, earlier if follows else "", thresholds, State()), encoded
+            )
         self._chunk.add(frame)
         self._last = after, thresholds, frame.boot_id
         if transitions:
             self._note(transitions, details, (self._chunk.name, self._chunk.so_far()))
         is_empty = not (after.jobs or after.runs or after.incidents)
         if transitions or (due and not (is_empty and self._saved_nothing)):  # an idle host's disk may sleep
-            self._save_state()
+            # Encoding is most of the cost, and with no news the state of one tick earlier serves as well.
+            self._save_state(encoded if follows and not transitions else None)
             self._saved_nothing = is_empty
 
     def close(self) -> None:
         self._end_chunk()
         self._save_state()
 
-    def _save_state(self) -> None:
+    def _save_state(self, encoded: str | None = None) -> None:
         if self._last:
-            self._keeper.put("state", "engine", (self._last[2], zlib.compress(codec.encode(self._last[0]).encode(), 1)))
+            data = zlib.compress((encoded or codec.encode(self._last[0])).encode(), 1)
+            self._keeper.put("state", "engine", (self._last[2], data))
 
     def _end_chunk(self) -> str:
         if self._chunk is None:

@@ -10,11 +10,12 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
 
 from tfwatchd.core.engine import State
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import Frame, JobReading
+from tfwatchd.core.missing import known
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec
 from tfwatchd.store.codec import TooNew, Unreadable
@@ -24,6 +25,7 @@ MAX_LINE_BYTES = 256 << 20
 FOLDER = "recordings"
 _MARK = re.compile(rb'\{"tfwatchd_recording":(\d{1,9}),')
 _GZIP = 31
+_STATE = '"state":'
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +38,41 @@ class Header:
     state: State
 
 
+@dataclass(frozen=True, slots=True)
+class _Repeating:
+    """A frame without the jobs whose readings are those of the frame before."""
+
+    job_keys: tuple[str, ...]
+    frame: Frame
+
+    def whole(self, before: Header | Frame | None) -> Frame:
+        earlier = known(before.jobs) if isinstance(before, Frame) else None
+        jobs = {job.key: job for job in (*(earlier or ()), *(known(self.frame.jobs) or ()))}
+        if not jobs.keys() >= set(self.job_keys):
+            raise Unreadable("a frame repeats a job that was never given")
+        return replace(self.frame, jobs=tuple(jobs[key] for key in self.job_keys))
+
+
 class Chunk:
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, state: str) -> None:
+        """`state` is already encoded, and takes the place of the header's."""
         self.name = header.name
         self._packer = zlib.compressobj(3, wbits=_GZIP, memLevel=6)
         self._data = bytearray()
-        self.add(header)
+        self._jobs: dict[str, JobReading] = {}
+        self._write(f"{codec.encode(header).rpartition(_STATE)[0]}{_STATE}{state}}}")
 
-    def add(self, entry: Header | Frame) -> None:
-        self._data += self._packer.compress(codec.encode(entry).encode() + b"\n")
+    def add(self, frame: Frame) -> None:
+        earlier, jobs = self._jobs, known(frame.jobs) or ()
+        self._jobs = {job.key: job for job in jobs}
+        if not any(earlier.get(job.key) is job for job in jobs):
+            self._write(codec.encode(frame))
+            return
+        fresh = tuple(job for job in jobs if earlier.get(job.key) is not job)
+        self._write(codec.encode(_Repeating(tuple(self._jobs), replace(frame, jobs=fresh))))
+
+    def _write(self, line: str) -> None:
+        self._data += self._packer.compress(line.encode() + b"\n")
 
     @property
     def size_bytes(self) -> int:
@@ -56,6 +84,7 @@ class Chunk:
 
 def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
     """Raises Unreadable at the first damage."""
+    entry: Header | Frame | None = None
     try:
         with gzip.GzipFile(fileobj=file) as lines:
             for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE_BYTES), b"")):
@@ -64,7 +93,11 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
                     raise TooNew(name, int(mark[1]), FORMAT)
                 if not mark and not number:
                     raise gzip.BadGzipFile
-                yield codec.decode(Header, line) if mark else codec.decode(Frame, line)
+                if line.startswith(b'{"job_keys"'):
+                    entry = codec.decode(_Repeating, line).whole(entry)
+                else:
+                    entry = codec.decode(Header, line) if mark else codec.decode(Frame, line)
+                yield entry
     except gzip.BadGzipFile:
         raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
     except (EOFError, zlib.error):

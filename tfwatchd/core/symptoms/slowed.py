@@ -139,10 +139,10 @@ def _rate_is_back(case: Case, since_wall_time: float) -> bool:
 
 
 def _in_lull(case: Case) -> bool:
-    job, now = case.job, case.now
+    job = case.job
     if job is None or job.lull.seconds < job.lull.patience(LULL_FACTOR * case.thresholds.slow_seconds):
         return False
-    if now is None or not at_most(case.trainer_ratio, LULL_RATIO):
+    if (now := case.now) is None or not at_most(case.trainer_ratio, LULL_RATIO):
         return False
     if swapping.explain(case):
         return True

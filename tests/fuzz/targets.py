@@ -1,0 +1,161 @@
+"""One function for each of our parsers. It takes any bytes, and may raise nothing but the parser's own refusal."""
+
+import contextlib
+import gzip
+import io
+import os
+import socket
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from unittest import mock
+
+from google.protobuf.message import DecodeError
+
+from tests.support.records import record
+from tests.support.story import RUN, Story
+from tfwatchd.core import engine, queues
+from tfwatchd.core.errors import BadSettings
+from tfwatchd.core.frame import RunReading
+from tfwatchd.core.progress import Progress
+from tfwatchd.core.snapshot import Outputs
+from tfwatchd.daemon import receivers, server, settings
+from tfwatchd.daemon.access import Access
+from tfwatchd.daemon.journal import Journal
+from tfwatchd.daemon.routes import Routes
+from tfwatchd.notify import relay
+from tfwatchd.offline import profiles, replay, report
+from tfwatchd.offline.survey import Survey
+from tfwatchd.offline.traces import executor, export, files
+from tfwatchd.offline.traces.timeline import Timeline, Unreadable
+from tfwatchd.sources import cgroups, host, identities, kernel, mounts, outputs, processes, writers
+from tfwatchd.store import codec, recordings
+from tfwatchd.tfevents import graphs, names, steps
+from tfwatchd.tfevents.records import RecordReader
+from tfwatchd.tfevents.tail import Tail
+from tfwatchd.views import metrics, reports, status, terminal
+from tfwatchd.views import profiles as profile_views
+
+# Parts an input, so that checksums do not keep the fuzzer out of what lies behind them.
+SEPARATOR = b"\n--\n"
+
+
+@contextlib.contextmanager
+def saved(data):
+    with open(os.memfd_create("input"), "r+b", buffering=0) as file:
+        file.write(data)
+        file.seek(0)
+        yield file, f"/proc/self/fd/{file.fileno()}"
+
+
+@cache
+def trained():
+    return Story().trains(seconds=30)
+
+
+def show(snapshot):
+    terminal.render(document := status.document(snapshot, ["*"], Outputs()))
+    status.encode(document)
+    metrics.families(snapshot, ["*"], Outputs())
+
+
+def records(data):
+    """Every second part is framed. A reader that follows the file as it grows must come to its end."""
+    data = b"".join(record(part) if at % 2 else part for at, part in enumerate(data.split(SEPARATOR)))
+    with saved(data) as (file, _):
+        reader = RecordReader()
+        for size in (len(data) // 2, len(data)):
+            for found in reader.read(file.fileno(), size, 1 << 30):
+                assert all(record(each) in data for each in found)
+        assert reader.at_end and reader.offset <= len(data)
+
+
+def events(data):
+    with saved(b"".join(map(record, data.split(SEPARATOR)))) as (_, path):
+        tail, story, survey = Tail(path, "", Counter()), trained(), Survey()
+        run = RunReading(RUN, (tail.label,), tuple(tail.poll(has_writer=True)), queues=tail.contents.queues)
+        show(engine.step(story.state, replace(story.snapshot.frame, runs=(run,)), story.thresholds)[1])
+        survey.read(path, "", lambda _: None)
+    found = status.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
+    status.pretty(found)
+    list(reports.lines(found | {"problems": []}, charts=True))
+
+
+def show_profile(timeline):
+    document = status.strict(profiles.of_trace("", timeline, None).document)
+    status.pretty(document)
+    list(profile_views.lines(document, 10))
+    export.write(timeline, io.StringIO())
+
+
+def graph(data):
+    """A GraphDef, or a RunMetadata."""
+    with contextlib.suppress(DecodeError):
+        queues.largest(Progress(graph=graphs.queues(data)), 1)
+    with contextlib.suppress(DecodeError, Unreadable):
+        steps.slowest(0, steps.nodes(data))
+        executor.add(timeline := Timeline("run_metadata"), data, 0)
+        show_profile(timeline)
+
+
+def trace(data):
+    with saved(data) as (file, _), contextlib.suppress(Unreadable):
+        show_profile(files.read(file, "", lambda _: None))
+
+
+def recording(data):
+    with contextlib.suppress(codec.Unreadable):
+        for snapshot, _ in replay.play(recordings.read(io.BytesIO(gzip.compress(data, 1)), "")):
+            show(snapshot)
+
+
+def config(data):
+    # It must name no real file, and Apprise's parser is not ours.
+    secrets = mock.patch.object(receivers, "open", lambda *_: io.BytesIO(b"secret"), create=True)
+    with saved(data) as (_, path), secrets, mock.patch.object(relay, "knows", bool), contextlib.suppress(BadSettings):
+        settings.load(path, {}, {})
+
+
+def process(data):
+    """The first four parts are what a job's user can choose. The last stands for the kernel's own tables."""
+    parts = [os.fsdecode(each) for each in data.split(SEPARATOR)] + [""] * 5
+    name, command, environment, path, table = parts[:5]
+    stat = f"1 ({name[:15]}) S" + " 1" * 50
+    texts = {"stat": stat, "cmdline": command, "environ": environment, "cgroup": path, "status": "Uid:\t0\n"}
+    with mock.patch.object(kernel, "read", lambda file: texts.get(os.path.basename(file), table)):
+        assert processes.read_stat(os.getpid()).name == name[:15]
+        identities._read(os.getpid())
+        cgroups.Cgroups().read(os.getpid())
+        mounts.translate(f"/{path}", mounts.read(), mounts.read())
+        host.read()
+    writers.could_have_opened(processes.read_stat(os.getpid()), names.origin(path, "host"), None)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(os.fsencode(command))
+        assert outputs.last_error(outputs.Output(file.name, os.fstat(file.fileno()).st_ino)).isprintable()
+
+
+@cache
+def _server():
+    folder = tempfile.TemporaryDirectory()
+    given = settings.Settings(state_dir=folder.name)
+    routes = Routes(given, Journal(given, ""))
+    routes.snapshot = trained().snapshot
+    made = server.Server(given.listen._replace(port=0), Access(given))
+    made.routes = routes.table()
+    made.server_close()
+    return made, folder
+
+
+def request(data):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(data + b"\r\n\r\n")
+        server._Handler(ours, ("127.0.0.1", 0), _server()[0])
+
+
+TARGETS = {
+    **{each.__name__: each for each in (records, events, graph, recording, config, process, request)},
+    "chrome": trace,
+    "xplane": trace,
+}
