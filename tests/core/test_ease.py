@@ -13,7 +13,7 @@ def test_only_a_job_that_is_known_to_be_well_is_read_less_often():
     story = Story()
     assert readings(story, 15) == 15
     assert readings(story.trains(minutes=2), 30) <= 11
-    assert readings(story.trains(seconds=6, gpu=0.1), 12, gpu=0.1) == 12
+    assert readings(story.trains(seconds=6, rate=1, gpu=0.1), 12, rate=1, gpu=0.1) == 12
 
 
 @pytest.mark.parametrize("offset_seconds", [0, 3, 6])

@@ -139,9 +139,10 @@ def process(data):
 def _server():
     folder = tempfile.TemporaryDirectory()
     given = settings.Settings(state_dir=folder.name)
-    routes = Routes(given, Journal(given, ""))
-    routes.snapshot = trained().snapshot
     made = server.Server(given.listen._replace(port=0), Access(given))
+    made.allowance.charge = lambda *_: None  # or nearly every input would be refused
+    routes = Routes(given, Journal(given, ""), made)
+    routes.snapshot = trained().snapshot
     made.routes = routes.table()
     made.server_close()
     return made, folder

@@ -110,6 +110,7 @@ class Story:
     def __init__(self, thresholds=None, **scene):
         self.scene, self.thresholds = Scene(**scene), thresholds or Thresholds()
         self.state, self.snapshot, self.told = engine.State(), None, []
+        self.path = RUN
         self.now = self.marked = 0.0
         self.wall_offset = 1.8e9
         self.step, self.generation, self.started = 0.0, 0, self.wall_offset
@@ -159,7 +160,8 @@ class Story:
         self._counters["oom"] += 1
         return self
 
-    def restarts(self, step):
+    def restarts(self, step, path=None):
+        self.path, self._saves = (path, {}) if path else (self.path, self._saves)
         self.step, self.generation, self.started = step, self.generation + 1, self.now + self.wall_offset
         self.scene, self._buffer = replace(self.scene, linked=True), []
         return self
@@ -173,7 +175,7 @@ class Story:
                 )
                 self._buffer.append((self.wall_offset + self.now + (step - before) / scene.rate, step, tags))
             if scene.save_every and step % scene.save_every == 0:
-                path = f"{RUN}/{scene.save_name.format(step=step)}"
+                path = f"{self.path}/{scene.save_name.format(step=step)}"
                 self._saves[path] = Checkpoint(self.wall_offset + self.now, path, scene.save_bytes)
         self.now += TICK_SECONDS
         job = self._sampled(self._job(scene), scene)
@@ -215,9 +217,9 @@ class Story:
         return self._counters[name]
 
     def _run(self, scene):
-        files = tuple(f"{RUN}/events.{each}" for each in range(self.generation + 1))
+        files = tuple(f"{self.path}/events.{each}" for each in range(self.generation + 1)[-4:])
         if "logs" in scene.down:
-            return RunReading(RUN, files, Missing("late"))
+            return RunReading(self.path, files, Missing("late"))
         points = {}
         if len(self._buffer) >= scene.flush_every:
             for wall_time, step, tags in self._buffer:
@@ -228,7 +230,7 @@ class Story:
         series = (Series(tag, files[-1], meaning_of(tag), tuple(each), len(each) - 1) for tag, each in points.items())
         disk = Space(1, 200 * GIB, max(0, 100 * GIB - self._total("disk", scene.disk_fill)))
         logged = {"checkpoints": tuple(sorted(self._saves.values())[-2:]), "slowest_op": scene.slowest_op}
-        return RunReading(RUN, files, tuple(series), disk=disk, queues=scene.graph, **logged)
+        return RunReading(self.path, files, tuple(series), disk=disk, queues=scene.graph, **logged)
 
     def _job(self, scene):
         parts = [self._tree(each, rank) for rank, each in enumerate(scene.by_rank)]
@@ -267,8 +269,8 @@ class Story:
             program="python",
             started_wall_time=self.started,
             monotonic_seconds=self.now,
-            open_runs=(RUN,) if scene.logs and not scene.closed else (),
-            closed_runs=(RUN,) if scene.closed else (),
+            open_runs=(self.path,) if scene.logs and not scene.closed else (),
+            closed_runs=(self.path,) if scene.closed else (),
             pids=(pid, pid + 2) if scene.loader_process else (pid,),
             threads=threads,
             cpu_seconds_total=sum(thread.cpu_seconds_total for thread in threads),
@@ -285,7 +287,7 @@ class Story:
             shared_memory=Space(2, 32 * GIB if scene.shm_free > GIB else 64 * MIB, scene.shm_free),
             child_exits=self._child_exits,
             neighbours=scene.neighbours,
-            files=(f"{RUN}/events.{self.generation}",) if scene.logs else (),
+            files=(f"{self.path}/events.{self.generation}",) if scene.logs else (),
             rank=rank if scene.ranks else None,
             awaited=scene.awaited,
             **dict(scene.job_fields),

@@ -17,7 +17,7 @@ from tfwatchd.sources.walk import walk
 from tfwatchd.tfevents import names
 from tfwatchd.views import cells, pages, reports, status, terminal
 
-_LEFT_OUT = (("unreadable_paths", "permission denied"), ("deep_folders", "nested too deeply"))
+_LEFT_OUT = (("unreadable_paths", "permission denied"), ("skipped_folders", "nested too deeply, or among too many"))
 
 
 def _find(top: str, problems: list[str]) -> dict[str, int]:

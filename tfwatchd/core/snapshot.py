@@ -97,6 +97,7 @@ class Outputs:
     receivers: tuple[Delivered, ...] = ()
     state_problem: str = ""
     reload_problem: str = ""
+    refused_requests: int = 0
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case], troubles: Mapping[str, Trouble]) -> Snapshot:

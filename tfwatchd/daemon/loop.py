@@ -37,7 +37,7 @@ class Daemon:
         self._url = f"http{'s' * bool(settings.tls_cert)}://{self._server.address.reachable(os.uname().nodename)}"
         self._journal = Journal(settings, self._url)
         self._state = self._journal.state
-        self._routes = Routes(settings, self._journal)
+        self._routes = Routes(settings, self._journal, self._server)
         self._server.serve(self._routes.table())
         self._sampler = self._new_sampler()
 

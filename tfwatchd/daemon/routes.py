@@ -16,7 +16,7 @@ from prometheus_client.metrics_core import Metric
 
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon.journal import Journal
-from tfwatchd.daemon.server import Reply, Request, Route
+from tfwatchd.daemon.server import Reply, Request, Route, Server
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.offline import replay
 from tfwatchd.store import recordings
@@ -34,9 +34,10 @@ _STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 class Routes:
-    def __init__(self, settings: Settings, journal: Journal) -> None:
+    def __init__(self, settings: Settings, journal: Journal, server: Server) -> None:
         self.snapshot: Snapshot | None = None
         self.settings, self.reload_problem, self._journal = settings, "", journal
+        self._server = server
         self.history = History()
         self._replaying = threading.Lock()
         self._started = time.monotonic()
@@ -117,7 +118,9 @@ class Routes:
             return []
 
     def _outputs(self) -> Outputs:
-        return replace(self._journal.report(), reload_problem=self.reload_problem)
+        return replace(
+            self._journal.report(), reload_problem=self.reload_problem, refused_requests=self._server.refused
+        )
 
     def _page(self, request: Request) -> Reply:
         if request.headers.get("Accept") != "text/plain":

@@ -18,6 +18,7 @@ from urllib.parse import parse_qsl
 
 from tfwatchd.core.errors import Failed
 from tfwatchd.daemon.access import Access
+from tfwatchd.daemon.allowance import Allowance
 from tfwatchd.daemon.values import Address
 from tfwatchd.views.pages import POLICY
 
@@ -64,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         head = _read_head(self.connection)
         if len(head) > MAX_REQUEST_BYTES:
+            self.server.refused += 1
             self.connection.sendall(b"HTTP/1.0 431 Request Header Fields Too Large\r\n\r\n")
             return
         self.rfile.close()
@@ -75,11 +77,21 @@ class _Handler(BaseHTTPRequestHandler):
         if refusal := self.server.access.refusal(path, self.headers):
             self._send(Reply(f"{refusal[1]}\n".encode(), status=refusal[0]))
         elif route := self.server.routes.get(path):
-            self._send(route(Request(self.headers, dict(parse_qsl(query)))))
+            self._send(self._answer((self.client_address[0], path), route, query))
         else:
             self._send(Reply(b"not found\n", status=HTTPStatus.NOT_FOUND))
 
     do_HEAD = do_GET
+
+    def _answer(self, client: tuple[str, str], route: Route, query: str) -> Reply:
+        if self.server.allowance.is_spent(client):
+            self.server.refused += 1
+            return Reply(b"too many requests\n", status=HTTPStatus.TOO_MANY_REQUESTS)
+        began = time.thread_time()
+        try:
+            return route(Request(self.headers, dict(parse_qsl(query))))
+        finally:
+            self.server.allowance.charge(client, time.thread_time() - began)
 
     def do_POST(self) -> None:
         self._send(Reply(b"this server is read-only\n", status=HTTPStatus.METHOD_NOT_ALLOWED))
@@ -99,6 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Encoding", reply.encoding)
         if reply.status is HTTPStatus.UNAUTHORIZED:
             self.send_header("WWW-Authenticate", self.server.access.challenge)
+        if reply.status is HTTPStatus.TOO_MANY_REQUESTS:
+            self.send_header("Retry-After", "1")
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(reply.body)
@@ -116,7 +130,7 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 4 * MAX_CONNECTIONS
 
     def __init__(self, address: Address, access: Access) -> None:
-        self.access = access
+        self.access, self.allowance, self.refused = access, Allowance(), 0
         self.routes: Mapping[str, Route] = {}
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._open: dict[socket.socket, None] = {}  # oldest first
@@ -140,6 +154,7 @@ class Server(socketserver.ThreadingTCPServer):
         if not self._slots.acquire(blocking=False):
             with self._lock, contextlib.suppress(OSError, StopIteration):
                 del self._open[oldest := next(iter(self._open))]
+                self.refused += 1
                 oldest.shutdown(socket.SHUT_RDWR)
             if not self._slots.acquire(timeout=1):
                 return False

@@ -239,7 +239,7 @@ class Jobs:
         for rank in job.ranks.values():
             if rank.pid not in tops and (stat := processes.read_stat(rank.pid)) and stat.key == rank.key:
                 tops[rank.pid] = stat
-        forest = [self._family.tree(top, tops) for top in tops.values()]
+        forest = [self._family.tree(top, tops, self._dropped) for top in tops.values()]
         parts = [
             replace(trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped), rank=job.rank_of(top.pid))
             for tree in forest

@@ -99,7 +99,7 @@ class LogDirs:
                 EventFile(f.tail.path, f.real_path, f.tail.inode, f.tail.size, f.run, f.origin, f.last_wall_time)
                 for f in read
             ),
-            counts=self._counts.copy(),
+            counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
             older_files=max(0, sum(root.file_count for root in self._roots) - len(self._files)),
             problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
         )
@@ -191,11 +191,11 @@ class LogDirs:
         return gained
 
     def _retire(self) -> None:
-        idle = [file for file in self._files.values() if file.name not in self._open_names]
         excess = max(0, len(self._files) - MAX_FILES)
         self._counts["files"] += excess
-        for position, file in enumerate(sorted(idle, key=lambda file: file.last_wall_time)):
-            old = time.time() - file.modified_wall_time >= self._retire_seconds
+        in_order = sorted(self._files.values(), key=lambda file: (file.name in self._open_names, file.last_wall_time))
+        for position, file in enumerate(in_order):
+            old = file.name not in self._open_names and time.time() - file.modified_wall_time >= self._retire_seconds
             if position < excess or (old and time.monotonic() - file.found >= GRACE_SECONDS):
                 self._dismiss(file)
 

@@ -4,16 +4,24 @@ Run as a script with pynvml's folder as its argument, and imports nothing of our
 Each line in lists GPU indexes to pass over. Lines out are JSON: the count, then one for each GPU, then the Xids.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import json
 import signal
 import sys
-from collections.abc import Callable
-from typing import Any
 
 sys.path.append(sys.argv[1])
-import pynvml
+# pynvml imports a name from here that it never calls. With what that imports in turn, it is a fifth of this process.
+_util = sys.modules["ctypes.util"] = type(sys)("ctypes.util")
+vars(_util)["find_library"] = lambda _: None
+import pynvml  # noqa: E402
+
+TYPE_CHECKING = False  # typing would be another tenth
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _MAX_EVENTS = 64

@@ -2,12 +2,12 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfwatchd.core.text import clean
 from tfwatchd.sources import kernel, mounts
+from tfwatchd.tfevents.opening import open_plain
 
 TAIL_BYTES = 64 << 10
 MAX_LENGTH = 300
@@ -54,10 +54,10 @@ def _output_of(pid: int) -> Output | None:
 def last_error(output: Output) -> str:
     """Waits for the file system."""
     try:
-        with open(os.open(output.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY), "rb") as file:
+        with open(open_plain(output.path), "rb") as file:
             status = os.fstat(file.fileno())
             # We may read any file, so its owner must not be able to put another in its place.
-            if not stat.S_ISREG(status.st_mode) or status.st_ino != output.inode:
+            if status.st_ino != output.inode or os.path.islink(output.path):
                 return ""
             file.seek(max(0, status.st_size - TAIL_BYTES))
             lines = file.read(TAIL_BYTES).decode(errors="replace").splitlines()

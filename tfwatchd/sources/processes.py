@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from tfwatchd.core.missing import UNREAD, Missing, Reading
 from tfwatchd.sources import kernel
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+MAX_PROCESSES = 1024
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
 _STORAGE_CHANNELS = ("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph", "lustre")
@@ -157,10 +158,12 @@ class Family:
         self._refresh()
         return self._children.get(pid, ())
 
-    def tree(self, root: Stat, without: Collection[int] = ()) -> list[Stat]:
+    def tree(self, root: Stat, without: Collection[int], dropped: Counter[str]) -> list[Stat]:
         found = [root]
         for member in found:
-            children = filter(None, map(read_stat, self.children(member.pid)))
+            pids, room = sorted(self.children(member.pid)), MAX_PROCESSES - len(found)
+            dropped["processes"] += len(pids[room:])
+            children = filter(None, map(read_stat, pids[:room]))
             found.extend(child for child in children if child.parent == member.pid and child.pid not in without)
         return found
 

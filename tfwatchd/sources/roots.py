@@ -25,7 +25,7 @@ Found = tuple[str, os.stat_result]
 class Root:
     def __init__(self, path: str, wake: Callable[[], None]) -> None:
         self.path = path
-        self.file_count = 0
+        self.file_count = self.dropped_folders = 0
         self.counts: Counter[str] = Counter()  # of the last whole walk
         self._wake = wake
         self._identity: tuple[int, int] | None = None
@@ -72,6 +72,7 @@ class Root:
             yield found
         if counts["unreadable_paths"] > self.counts["unreadable_paths"]:
             log.warning("%d paths under %s may not be read by this user", counts["unreadable_paths"], self.path)
+        self.dropped_folders += max(0, counts["skipped_folders"] - self.counts["skipped_folders"])
         self.counts, self.file_count = counts, file_count
 
     def _finish_walk(self) -> None:

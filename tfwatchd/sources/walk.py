@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from tfwatchd.tfevents.names import is_event_file
 
 MAX_DEPTH = 24
+MAX_PATHS = 500_000
 _ENTRIES_BETWEEN_PAUSES = 500
 
 
@@ -28,11 +29,14 @@ def walk(
                 continue
             seen.add((status.st_dev, status.st_ino))
             counts["folders"] += 1
-            if depth > MAX_DEPTH:
-                counts["deep_folders"] += 1
+            if depth > MAX_DEPTH or len(seen) + len(folders) + len(links) > MAX_PATHS:
+                counts["skipped_folders"] += 1
                 continue
             with os.scandir(path) as entries:
                 for position, entry in enumerate(entries, 1):
+                    if len(folders) + len(links) > MAX_PATHS:
+                        counts["skipped_folders"] += 1
+                        break
                     if entry.is_symlink():
                         links.append((entry.path, depth + 1))
                     elif is_wanted(entry.name) or entry.is_dir(follow_symlinks=False):

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
@@ -41,6 +41,18 @@ def _plain(value: Any) -> Any:
 
 
 encode: Callable[[Any], str] = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+
+
+def pieces(value: Any, depth: int = 3) -> Iterator[bytes]:
+    """The same JSON a little at a time: all at once, a state's takes many times its own size in memory."""
+    parts = _plain(value) if dataclasses.is_dataclass(value) else value
+    if not (depth and isinstance(parts, dict) and parts):
+        yield encode(value).encode()
+        return
+    for position, (name, each) in enumerate(parts.items()):
+        yield f"{',' if position else '{'}{encode(str(name))}:".encode()
+        yield from pieces(each, depth - 1)
+    yield b"}"
 
 
 def decode(kind: type[T], text: str | bytes) -> T:

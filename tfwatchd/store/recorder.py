@@ -17,6 +17,7 @@ from tfwatchd.store.keeper import Keeper
 from tfwatchd.store.recordings import FORMAT, Chunk, Header
 
 CHUNK_SECONDS = 60
+QUIET_SAVE_SECONDS = 300
 PAST_CHUNKS = 10
 MAX_PAST_BYTES = 8 << 20
 # One incident may take this share of the shelf. Past it, only its ending is added.
@@ -31,7 +32,7 @@ class Recorder:
         self._bytes = {key: len(record.chunks) * GUESSED_CHUNK_BYTES for key, record in self._open.items()}
         self._past: deque[tuple[str, bytes]] = deque(maxlen=PAST_CHUNKS)
         self._chunk: Chunk | None = None
-        self._began = 0.0
+        self._began = self._saved = 0.0
         self._last: tuple[State, Thresholds, str] | None = None
         self._saved_nothing = False
 
@@ -49,31 +50,29 @@ class Recorder:
     ) -> None:
         follows = self._last is not None and self._last[0] is before and self._last[1] is thresholds
         due = frame.monotonic_seconds - self._began >= CHUNK_SECONDS
-        encoded = None
         if self._chunk is None or due or not follows or self._chunk.size_bytes >= MAX_PAST_BYTES / 2:
             earlier = self._end_chunk()
             name, self._began = f"{time.time_ns():020}", frame.monotonic_seconds
-            encoded = codec.encode(before)
-            self._chunk = Chunk(
-                Header(FORMAT, __version__, name, earlier if follows else "", thresholds, State()), encoded
-            )
+            self._chunk = Chunk(Header(FORMAT, __version__, name, earlier if follows else "", thresholds, before))
         self._chunk.add(frame)
         self._last = after, thresholds, frame.boot_id
         if transitions:
             self._note(transitions, details, (self._chunk.name, self._chunk.so_far()))
         is_empty = not (after.jobs or after.runs or after.incidents)
-        if transitions or (due and not (is_empty and self._saved_nothing)):  # an idle host's disk may sleep
-            # Encoding is most of the cost, and with no news the state of one tick earlier serves as well.
-            self._save_state(encoded if follows and not transitions else None)
-            self._saved_nothing = is_empty
+        # With no incident only baselines are at stake, and the logs teach those again.
+        is_due = due and (after.incidents or frame.monotonic_seconds - self._saved >= QUIET_SAVE_SECONDS)
+        if transitions or (is_due and not (is_empty and self._saved_nothing)):  # an idle host's disk may sleep
+            self._save_state()
+            self._saved, self._saved_nothing = frame.monotonic_seconds, is_empty
 
     def close(self) -> None:
         self._end_chunk()
         self._save_state()
 
-    def _save_state(self, encoded: str | None = None) -> None:
+    def _save_state(self) -> None:
         if self._last:
-            data = zlib.compress((encoded or codec.encode(self._last[0])).encode(), 1)
+            packer = zlib.compressobj(1)
+            data = b"".join(map(packer.compress, codec.pieces(self._last[0], depth=2))) + packer.flush()
             self._keeper.put("state", "engine", (self._last[2], data))
 
     def _end_chunk(self) -> str:

@@ -11,6 +11,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import IO
 
 from tfwatchd.core.engine import State
@@ -25,7 +26,6 @@ MAX_LINE_BYTES = 256 << 20
 FOLDER = "recordings"
 _MARK = re.compile(rb'\{"tfwatchd_recording":(\d{1,9}),')
 _GZIP = 31
-_STATE = '"state":'
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,25 +54,24 @@ class _Repeating:
 
 
 class Chunk:
-    def __init__(self, header: Header, state: str) -> None:
-        """`state` is already encoded, and takes the place of the header's."""
+    def __init__(self, header: Header) -> None:
         self.name = header.name
-        self._packer = zlib.compressobj(3, wbits=_GZIP, memLevel=6)
+        self._packer = zlib.compressobj(1, wbits=_GZIP, memLevel=6)
         self._data = bytearray()
         self._jobs: dict[str, JobReading] = {}
-        self._write(f"{codec.encode(header).rpartition(_STATE)[0]}{_STATE}{state}}}")
+        self._write(codec.pieces(header))
 
     def add(self, frame: Frame) -> None:
         earlier, jobs = self._jobs, known(frame.jobs) or ()
         self._jobs = {job.key: job for job in jobs}
         if not any(earlier.get(job.key) is job for job in jobs):
-            self._write(codec.encode(frame))
+            self._write([codec.encode(frame).encode()])
             return
         fresh = tuple(job for job in jobs if earlier.get(job.key) is not job)
-        self._write(codec.encode(_Repeating(tuple(self._jobs), replace(frame, jobs=fresh))))
+        self._write([codec.encode(_Repeating(tuple(self._jobs), replace(frame, jobs=fresh))).encode()])
 
-    def _write(self, line: str) -> None:
-        self._data += self._packer.compress(line.encode() + b"\n")
+    def _write(self, line: Iterable[bytes]) -> None:
+        self._data += b"".join(map(self._packer.compress, chain(line, [b"\n"])))
 
     @property
     def size_bytes(self) -> int:

@@ -1,8 +1,8 @@
 """Follows one event file, and turns what it gains into series."""
 
 import os
-import stat
 from collections import Counter, defaultdict
+from functools import lru_cache
 
 from tfwatchd.core.frame import Checkpoint, Meaning, Role, Series
 from tfwatchd.core.text import clean
@@ -10,6 +10,7 @@ from tfwatchd.tfevents import batches, schema
 from tfwatchd.tfevents.batches import Column
 from tfwatchd.tfevents.contents import Contents
 from tfwatchd.tfevents.events import Holds
+from tfwatchd.tfevents.opening import open_plain
 from tfwatchd.tfevents.records import LARGE_BYTES, RecordReader
 from tfwatchd.tfevents.tags import meaning_of
 from tfwatchd.tfevents.thinning import Thinned
@@ -18,8 +19,11 @@ ATTACH_BYTES = 1 << 20
 BUDGET_BYTES = 4 << 20
 MAX_LAG_BYTES = 64 << 20
 MAX_TAGS = 256  # with a meaning, and as many again without
+MAX_TAG_BYTES = 4096
 # Stands for summaries that are not scalars: they too show the step.
 ANY_SUMMARY = b""
+# A tag past the cap is offered again with each of its values.
+_meaning_of = lru_cache(1024)(meaning_of)
 
 
 class Tail:
@@ -47,12 +51,9 @@ class Tail:
 
     def poll(self, has_writer: bool = False) -> list[Series]:
         """Raises OSError if the file cannot be read. Only a live job's graph and trace are worth parsing."""
-        # Opening, unlike stat, makes NFS refresh the size. O_NONBLOCK spares us a pipe put in the file's place.
-        fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        fd = open_plain(self.path)  # opening, unlike stat, makes NFS refresh the size
         try:
             status, series = os.fstat(fd), []
-            if not stat.S_ISREG(status.st_mode):
-                raise FileNotFoundError(self.path)
             if (seen := (status.st_ino, status.st_size, status.st_mtime_ns)) != self._seen or self.behind:
                 self._grew |= self._seen is not None and status.st_size > self.size
                 self.inode, self.size, self.modified_wall_time = status.st_ino, status.st_size, status.st_mtime
@@ -117,8 +118,10 @@ class Tail:
                     self._counts["tag_values"] += len(column.steps)
 
     def _admit(self, tag: bytes) -> bool:
+        if len(tag) > MAX_TAG_BYTES or len(self._tags) >= 2 * MAX_TAGS:
+            return False
         name = clean(self._prefix + schema.text(tag)) if tag else ""
-        meaning = meaning_of(name)
+        meaning = _meaning_of(name)
         meaningful = meaning.role is not Role.OTHER
         if self._tag_counts[meaningful] >= MAX_TAGS:
             return False

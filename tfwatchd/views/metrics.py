@@ -16,7 +16,9 @@ MAX_QUEUES = 20
 CAPS = (
     "files",
     "jobs",
+    "processes",
     "threads",
+    "folders",
     "tag_values",
     "oversized_records",
     "lagging_bytes",
@@ -64,6 +66,7 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
         yield "source_poll_seconds", {"source": source.name}, source.poll_seconds
     for cap in CAPS:
         yield "dropped_total", {"what": cap}, frame.totals.dropped.get(cap, 0)
+    yield "dropped_total", {"what": "requests"}, outputs.refused_requests
     for receiver in outputs.receivers:
         yield "receiver_up", {"receiver": receiver.name}, not receiver.problem
         yield "receiver_waiting_alerts", {"receiver": receiver.name}, receiver.waiting
