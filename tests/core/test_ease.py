@@ -11,7 +11,7 @@ def readings(story, ticks, **scene):
 
 def test_only_a_job_that_is_known_to_be_well_is_read_less_often():
     story = Story()
-    assert readings(story, 15) == 15
+    assert readings(story, 10) == 10
     assert readings(story.trains(minutes=2), 30) <= 11
     assert readings(story.trains(seconds=6, rate=1, gpu=0.1), 12, rate=1, gpu=0.1) == 12
 

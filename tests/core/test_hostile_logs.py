@@ -12,7 +12,7 @@ from tfwatchd.core.frame import Point, RunReading, Series
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.store import codec
 from tfwatchd.tfevents.tags import meaning_of
-from tfwatchd.views import metrics, screen, status, terminal
+from tfwatchd.views import metrics, screen, status, strict_json, terminal
 from tfwatchd.views.history import History
 
 TAGS = ["", "loss", "val_loss", "grad_norm", "batch/fraction_of_8_full", "data_time", "time", "global_step/sec"]
@@ -36,10 +36,10 @@ def test_no_series_of_points_breaks_the_engine_or_a_view(ticks, linked):
         series = tuple(Series(tag, file, meaning_of(tag), tuple(each), len(each) - 1) for tag, file, each in gained)
         story._run = lambda _, series=series: RunReading(RUN, ("a", "b"), series)
         story.trains(seconds=3)
-        document = json.loads(status.encode(status.document(story.snapshot, ["*"], Outputs())))
+        document = json.loads(strict_json.encode(status.document(story.snapshot, ["*"], Outputs())))
         assert RUN in terminal.render(document)
         assert b"tfwatchd_run_state" in generate_latest(Scrape(metrics.families(story.snapshot, ["*"], Outputs())))
         history.add(story.snapshot)
-        seen = screen.Seen(document, history.rates(9), json.loads(status.encode(history.of(RUN))))
+        seen = screen.Seen(document, history.rates(9), json.loads(strict_json.encode(history.of(RUN))))
         assert len(screen.draw(seen, RUN, ("", ""), 80, 24)) == 24
         assert codec.decode(State, codec.encode(story.state)).runs.keys() == {RUN}

@@ -34,7 +34,7 @@ from tfwatchd.store import codec, recordings
 from tfwatchd.tfevents import graphs, names, steps
 from tfwatchd.tfevents.records import RecordReader
 from tfwatchd.tfevents.tail import Tail
-from tfwatchd.views import metrics, reports, status, terminal
+from tfwatchd.views import metrics, reports, status, strict_json, terminal
 from tfwatchd.views import profiles as profile_views
 
 # Parts an input, so that checksums do not keep the fuzzer out of what lies behind them.
@@ -56,7 +56,7 @@ def trained():
 
 def show(snapshot):
     terminal.render(document := status.document(snapshot, ["*"], Outputs()))
-    status.encode(document)
+    strict_json.encode(document)
     metrics.families(snapshot, ["*"], Outputs())
 
 
@@ -77,14 +77,14 @@ def events(data):
         run = RunReading(RUN, (tail.label,), tuple(tail.poll(has_writer=True)), queues=tail.contents.queues)
         show(engine.step(story.state, replace(story.snapshot.frame, runs=(run,)), story.thresholds)[1])
         survey.read(path, "", lambda _: None)
-    found = status.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
-    status.pretty(found)
+    found = strict_json.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
+    strict_json.pretty(found)
     list(reports.lines(found | {"problems": []}, charts=True))
 
 
 def show_profile(timeline):
-    document = status.strict(profiles.of_trace("", timeline, None).document)
-    status.pretty(document)
+    document = strict_json.strict(profiles.of_trace("", timeline, None).document)
+    strict_json.pretty(document)
     list(profile_views.lines(document, 10))
     export.write(timeline, io.StringIO())
 

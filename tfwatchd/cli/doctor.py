@@ -15,7 +15,7 @@ from tfwatchd.daemon import checks, settings
 from tfwatchd.daemon.checks import Check
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
-from tfwatchd.views import cells, status, terminal
+from tfwatchd.views import cells, strict_json, terminal
 
 LOOKS, LOOK_SECONDS = 4, 1
 # NVML can take this long to start.
@@ -59,7 +59,7 @@ def main(options: Namespace) -> None:
         daemon = None
     found = [*checks.of_sources(loaded, snapshot), *checks.of_outputs(loaded, daemon)]
     if options.json:
-        print(status.pretty({"checks": list(map(asdict, found)), "advice": list(map(asdict, snapshot.advice))}))
+        print(strict_json.pretty({"checks": list(map(asdict, found)), "advice": list(map(asdict, snapshot.advice))}))
     else:
         print(terminal.styled(_lines(found, snapshot), cells.wants_colour(sys.stdout)), end="", flush=True)
     if failed := [each.name for each in found if each.status == "fail"]:

@@ -11,7 +11,7 @@ from tfwatchd.offline import replay
 from tfwatchd.store import database, recordings
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Record
-from tfwatchd.views import incidents, status, terminal
+from tfwatchd.views import incidents, strict_json, terminal
 
 SERVICE_STATE_DIR = "/var/lib/tfwatchd"
 LISTED = 50
@@ -62,7 +62,7 @@ def _list(found: list[Record], folder: str, as_json: bool) -> None:
     documents = [incidents.document(each.incident, each.detail) for each in found]
     documents.sort(key=lambda each: -each["started"])
     if as_json:
-        return print(status.pretty({"incidents": documents}))
+        return print(strict_json.pretty({"incidents": documents}))
     older = [f"And {len(found) - LISTED} older ones, which --json lists."] if len(found) > LISTED else []
     lines = [*incidents.listing(documents[:LISTED]), *older, "", "tfwatchd incidents ID tells one as a timeline."]
     print(terminal.text(lines if found else [f"No incidents in {folder}."]), end="")
@@ -76,7 +76,7 @@ def _tell(record: Record, folder: str, options: Namespace) -> None:
     moments = incidents.moments(record.incident, (snapshot for snapshot, _ in played))
     document = incidents.document(record.incident, record.detail)
     if options.json:
-        return print(status.pretty({"incidents": [document | {"timeline": moments}]}))
+        return print(strict_json.pretty({"incidents": [document | {"timeline": moments}]}))
     timeline = incidents.timeline(document, moments) if moments else ["Its recording is not kept."]
     print(terminal.text([*incidents.told(document), "", *timeline]), end="")
 

@@ -15,7 +15,7 @@ from tfwatchd.offline.survey import Survey
 from tfwatchd.sources import checkpoints
 from tfwatchd.sources.walk import walk
 from tfwatchd.tfevents import names
-from tfwatchd.views import cells, pages, reports, status, terminal
+from tfwatchd.views import cells, pages, reports, strict_json, terminal
 
 _LEFT_OUT = (("unreadable_paths", "permission denied"), ("skipped_folders", "nested too deeply, or among too many"))
 
@@ -70,7 +70,7 @@ def _document(top: str) -> dict[str, Any]:
         raise Failed(f"cannot read {document['problems'][-1]}")
     if top in sizes and sizes[top] and not document["runs"][0]["events"]:
         raise Failed(f"{top} is no event file, or holds no whole record")
-    return dict(status.strict(document))
+    return dict(strict_json.strict(document))
 
 
 def main(options: Namespace) -> None:
@@ -84,7 +84,7 @@ def main(options: Namespace) -> None:
         except OSError as error:
             raise Failed(f"cannot write {options.html}: {error.strerror}") from None
     if options.json:
-        print(status.pretty(document))
+        print(strict_json.pretty(document))
     else:
         charts = (sys.stdout.encoding or "").lower() == "utf-8"
         wrote = [(f"Wrote {options.html}.", "")] if options.html else []

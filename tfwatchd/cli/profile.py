@@ -16,7 +16,7 @@ from tfwatchd.offline.traces import export, files
 from tfwatchd.offline.traces.timeline import Unreadable, Untraced
 from tfwatchd.sources.walk import walk
 from tfwatchd.tfevents.names import is_event_file
-from tfwatchd.views import cells, status, terminal
+from tfwatchd.views import cells, strict_json, terminal
 from tfwatchd.views import profiles as words
 
 _HOW = "record one with tf.profiler, torch.profiler or tfwatchd.probe.SessionHook"
@@ -124,9 +124,11 @@ def main(options: Namespace) -> None:
         raise BadSettings(f"--{flag} is for models, and {found[0].file} is a trace; name the model's own file")
     if options.chrome_trace:
         _export(found[0], options.chrome_trace)
-    document = status.strict(profiles.compared(found[0], found[1], outputs) if options.against else found[0].document)
+    document = strict_json.strict(
+        profiles.compared(found[0], found[1], outputs) if options.against else found[0].document
+    )
     if options.json:
-        print(status.pretty(document))
+        print(strict_json.pretty(document))
     else:
         wrote = [(f"Wrote {each}.", "") for each in (options.chrome_trace, options.logdir) if each]
         print(terminal.styled([*words.lines(document, options.top), *wrote], cells.wants_colour(sys.stdout)).rstrip())

@@ -10,7 +10,7 @@ from tfwatchd.daemon import settings
 from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable
-from tfwatchd.views import incidents, status, terminal
+from tfwatchd.views import incidents, strict_json, terminal
 
 
 def main(options: Namespace) -> None:
@@ -30,7 +30,7 @@ def main(options: Namespace) -> None:
         raise Failed(damage or f"{options.file} holds no frames")
     documents = [incidents.document(each) for each in found.values()]
     if options.json:
-        print(status.pretty({"frames": len(times), "incidents": documents[::-1]}))
+        print(strict_json.pretty({"frames": len(times), "incidents": documents[::-1]}))
     else:
         using = f"the thresholds of {options.config}" if other else "the recorded thresholds"
         count = terminal.count(len(found), "incident")

@@ -16,7 +16,7 @@ def seconds(case: Case) -> float:
     job, baseline, limits = case.job, case.run.baseline, case.thresholds
     if job is None or not job.samples or (usual := baseline.level) is None or baseline.slow:
         return 0
-    if job.watched_seconds < 2 * limits.stall_seconds or job.idle_seconds or job.lull.seconds or job.choked.seconds:
+    if job.watched_seconds < limits.stall_seconds or job.idle_seconds or job.lull.seconds or job.choked.seconds:
         return 0
     for now in job.samples[-2:]:
         cores = ratio(now.cpu_cores, usual.cpu_cores)

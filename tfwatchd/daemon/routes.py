@@ -22,7 +22,7 @@ from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Record
-from tfwatchd.views import incidents, metrics, pages, status, terminal
+from tfwatchd.views import incidents, metrics, pages, status, strict_json, terminal
 from tfwatchd.views.history import MAX_POINTS, History
 
 STALE_SECONDS = 30
@@ -107,7 +107,7 @@ class Routes:
             ]
         finally:
             self._replaying.release()
-        return _json(request, status.strict({"incidents": told, "next": None}))
+        return _json(request, strict_json.strict({"incidents": told, "next": None}))
 
     def _timeline(self, record: Record) -> list[dict[str, Any]]:
         chunks = dict.fromkeys((*record.chunks[:FIRST_CHUNKS], *record.chunks[-2:]))
@@ -144,7 +144,7 @@ def _bad(why: str) -> Reply:
 
 
 def _json(request: Request, document: Mapping[str, Any]) -> Reply:
-    return _packed(request, status.encode(document), "application/json")
+    return _packed(request, strict_json.encode(document), "application/json")
 
 
 def _packed(request: Request, body: bytes, content_type: str) -> Reply:

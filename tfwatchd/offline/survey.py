@@ -38,6 +38,7 @@ class File:
     size_bytes: int = 0
     events: int = 0
     other_bytes: int = 0  # in summaries that hold no scalar
+    sampled: int = 0
     lead: Tag | None = None
     counts_steps: bool = False
     first: Point | None = None  # of its lead
@@ -95,7 +96,8 @@ class Survey:
                 self._step(file, tag, column)
             elif file.lead is None and tag.meaning.role not in signals.ROLES:
                 sample.append((tag, column))
-        if sum(len(column.steps) for _, column in sample) >= SAMPLE_POINTS:
+                file.sampled += len(column.steps)
+        if file.sampled >= SAMPLE_POINTS:
             self._settle(file, sample)
 
     def _span(self, kind: int, wall_times: Sequence[float], steps: Sequence[int]) -> None:

@@ -125,6 +125,10 @@ def numbered(folder: str) -> list[int]:
         return []
 
 
+def tids(stat: Stat) -> list[int]:
+    return [stat.pid] if stat.threads == 1 else numbered(f"/proc/{stat.pid}/task")
+
+
 class Family:
     """Who is whose child. Only new processes are read, so a tick that asks costs one listing of /proc."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import math
 import os
 import re
 import time
@@ -30,6 +31,7 @@ _NEVER = re.compile(r"^/(proc|sys|dev|usr|lib\w*|etc|snap)$|/(\.[^/]*|__pycache_
 @dataclass
 class _Suspect:
     due: float = 0
+    searched: float = -math.inf
     cpu_seconds: float = -1
     files: tuple[Found, ...] = ()
 
@@ -47,18 +49,23 @@ class Search:
             suspect = self._suspects[stat.key]
             worked = stat.own_cpu_seconds != suspect.cpu_seconds
             if worked and started >= suspect.due and time.monotonic() - started < BUDGET_SECONDS:
-                found = dict.fromkeys((*suspect.files, *(mounts.reach(stat.pid, each) for each in self._search(stat))))
-                suspect.files = tuple(sorted(found, key=lambda each: os.path.basename(each.path))[-MAX_FILES:])
-                # Most logs are opened early on.
-                delay_seconds = min(MAX_DELAY_SECONDS, (time.time() - stat.started_wall_time) / 4)
-                suspect.due, suspect.cpu_seconds = time.monotonic() + delay_seconds, stat.own_cpu_seconds
+                self._look(stat, suspect)
         return tuple(file for suspect in self._suspects.values() for file in suspect.files)
 
-    def _search(self, stat: Stat) -> Iterator[str]:
+    def _look(self, stat: Stat, suspect: _Suspect) -> None:
+        # Most logs are opened early on, and a service that has loaded no framework may never open one.
+        now, delay_seconds = time.monotonic(), (time.time() - stat.started_wall_time) / 4
+        has_framework = kernel.table(f"/proc/{stat.pid}/status", "VmLib:").get("VmLib:", 0) >= FRAMEWORK_KIB
+        if has_framework or suspect.files or now - suspect.searched >= delay_seconds:
+            paths = self._search(stat, MAX_FOLDERS if has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK)
+            found = dict.fromkeys((*suspect.files, *(mounts.reach(stat.pid, each) for each in paths)))
+            suspect.files = tuple(sorted(found, key=lambda each: os.path.basename(each.path))[-MAX_FILES:])
+            suspect.searched = now
+        suspect.due, suspect.cpu_seconds = now + min(MAX_DELAY_SECONDS, delay_seconds), stat.own_cpu_seconds
+
+    def _search(self, stat: Stat, budget: int) -> Iterator[str]:
         identity, inner_pid = self._identities.of(stat), processes.inner_pid(stat.pid)
         tops = [*(identity.folders if identity else ()), kernel.link(f"/proc/{stat.pid}/cwd")]
-        has_framework = kernel.table(f"/proc/{stat.pid}/status", "VmLib:").get("VmLib:", 0) >= FRAMEWORK_KIB
-        budget = MAX_FOLDERS if has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK
         for path in _event_files(f"/proc/{stat.pid}/root", tops, budget):
             origin = names.origin(os.path.basename(path), os.uname().nodename)
             if origin.pid == inner_pid and writers.could_have_opened(stat, origin, identity):
@@ -74,10 +81,10 @@ def _event_files(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
         budget -= 1
         with contextlib.suppress(OSError), os.scandir(root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES):
-                path = os.path.join(folder, entry.name)
+                path = f"{folder.rstrip('/')}/{entry.name}"
                 if names.is_event_file(entry.name):
                     yield path
-                elif depth < MAX_DEPTH and not _NEVER.search(path):
+                elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not _NEVER.search(path):
                     likely = bool(_LIKELY.search(entry.name))
                     if entry.is_dir(follow_symlinks=likely):  # runs/ is often a link to a larger disk
                         heapq.heappush(waiting, (not likely and depth < 2, -entry.stat().st_mtime, depth + 1, path))

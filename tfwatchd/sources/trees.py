@@ -23,7 +23,7 @@ def worker_cpus(tree: Sequence[Stat]) -> set[int]:
 
 def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Counter[str]) -> JobReading:
     root, now = tree[0], time.monotonic()
-    tasks = ((stat.pid, tid) for stat in tree for tid in processes.numbered(f"/proc/{stat.pid}/task"))
+    tasks = ((stat.pid, tid) for stat in tree for tid in processes.tids(stat))
     if left_out := max(0, sum(stat.threads for stat in tree) - MAX_THREADS):
         dropped["threads"] += left_out
     resident, anonymous, swapped = processes.total(tree, "status", "VmRSS:", "RssAnon:", "VmSwap:", scale=1024)

@@ -75,14 +75,21 @@ def _skim(fd: int, record: Extent, head: bytes) -> Decoded | None:
     """A large event by its framing alone. None if it may hold a scalar."""
     if not (match := _HEAD.match(head)):
         return None
-    (wall_time,), holds = struct.unpack("<d", match[1]), _HOLDS[match[3]]
-    content = Extent(record.offset + match.end(), schema.varint(match[4], 0)[0])
-    if not math.isfinite(wall_time) or match.end() + content.length > record.length:
+    stamp, step, field, length = match.groups(b"\0")
+    (wall_time,), holds, start = struct.unpack("<d", stamp), _HOLDS[field], match.end()
+    content = Extent(record.offset + start, _integer(length))
+    if not (math.isfinite(wall_time) and 0 <= content.length <= record.length - start):
         return None
-    if holds is Holds.SUMMARY and not _are_all_large(fd, content, head[match.end() :]):
+    if holds is Holds.SUMMARY and not _are_all_large(fd, content, head[start:]):
         return None
-    step = schema.varint(match[2], 0)[0] if match[2] else 0
-    return Decoded(wall_time, (step + (1 << 63)) % (1 << 64) - (1 << 63), holds, [], content)
+    return Decoded(wall_time, _integer(step), holds, [], content)
+
+
+def _integer(varint: bytes) -> int:
+    if len(varint) > 4:
+        return (schema.varint(varint, 0)[0] + (1 << 63)) % (1 << 64) - (1 << 63)
+    bits = int.from_bytes(varint, "little")
+    return bits & 0x7F | bits >> 1 & 0x3F80 | bits >> 2 & 0x1FC000 | bits >> 3 & 0xFE00000
 
 
 def _are_all_large(fd: int, values: Extent, head: bytes) -> bool:

@@ -18,6 +18,9 @@ CHUNK_BYTES = 256 << 10
 LARGE_BYTES = 16 << 10
 MAX_RECORD_BYTES = 32 << 20
 _ANCHOR_BYTES = 16
+_HEAD_BYTES = HEADER_BYTES + 64
+# What a look at a large record counts for in the budget.
+_LOOK_BYTES = 1024
 _MAX_KNOWN_HEADERS = 4096
 _NEVER = 1 << 62
 
@@ -143,8 +146,8 @@ class RecordReader:
                     # Half-written, which is normal, unless its writer died and another appended whole records.
                     if not self._ends_in_a_record(fd, base + at + HEADER_BYTES, size):
                         break
-                elif length >= LARGE_BYTES and self._passes_over(fd, Extent(base + at, length), size, skim):
-                    at, self._lost, self._chunk_bytes = end, False, min(CHUNK_BYTES, LARGE_BYTES)
+                elif length >= LARGE_BYTES and (past := self._pass_over(fd, base + at, size, skim) - base) > at:
+                    at, self._lost, self._chunk_bytes = past, False, min(CHUNK_BYTES, LARGE_BYTES)
                     break
                 elif length <= self._max_record_bytes:
                     self._budget_bytes -= length * (self._lost or end > len(buffer))
@@ -164,17 +167,24 @@ class RecordReader:
         self.offset = base + at
         return records
 
-    def _passes_over(self, fd: int, record: Extent, size: int, skim: Skim | None) -> bool:
-        """Its own checksum is not looked at. That a header follows it shows that it is all there."""
-        end = record.offset + HEADER_BYTES + record.length + FOOTER_BYTES
-        oversized = record.length > self._max_record_bytes
-        if not (skim or oversized) or (end + HEADER_BYTES <= size and not _length_at(os.pread(fd, 12, end), 0)):
-            return False
-        data = Extent(record.offset + HEADER_BYTES, record.length)
-        if skim and skim(data, os.pread(fd, 64, data.offset)):
-            return True
-        self.oversized += oversized
-        return oversized
+    def _pass_over(self, fd: int, offset: int, size: int, skim: Skim | None) -> int:
+        """Large records on end, with one small read each: that a header follows one shows that it is all there."""
+        head = os.pread(fd, _HEAD_BYTES, offset)
+        length, stop_bytes = _length_at(head, 0) or 0, self._budget_bytes - CHUNK_BYTES
+        while length >= LARGE_BYTES and self._budget_bytes > stop_bytes:
+            if (end := offset + HEADER_BYTES + length + FOOTER_BYTES) > size:
+                break
+            following = os.pread(fd, _HEAD_BYTES, end)
+            next_length = _length_at(following, 0) or 0
+            if end + HEADER_BYTES <= size and not next_length:
+                break
+            if not (skim and skim(Extent(offset + HEADER_BYTES, length), head[HEADER_BYTES:])):
+                if length <= self._max_record_bytes:
+                    break
+                self.oversized += 1
+            offset, head, length = end, following, next_length
+            self._budget_bytes -= _LOOK_BYTES
+        return offset
 
     def _ends_in_a_record(self, fd: int, start: int, size: int) -> bool:
         start = max(start, size - (1 << 20))

@@ -1,17 +1,16 @@
 """The snapshot as the document of /api/v1/status. Its field names are public."""
 
-import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.missing import known
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views import incidents, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
+from tfwatchd.views.strict_json import strict
 
 _GPU_FIELDS = (
     *("index", "uuid", "name", "utilization_ratio", "memory_used_bytes", "memory_total_bytes"),
@@ -41,26 +40,6 @@ def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> di
         **_pick(outputs, ("state_problem", "reload_problem")),
     }
     return dict(strict({**found, "problems": list(terminal.problems(found))}))
-
-
-def encode(document: Mapping[str, Any]) -> bytes:
-    return json.dumps(document, allow_nan=False).encode() + b"\n"
-
-
-def pretty(document: Mapping[str, Any]) -> str:
-    return json.dumps(strict(document), indent=2, allow_nan=False)
-
-
-def strict(value: Any) -> Any:
-    if type(value) in (str, int):  # most are
-        return value
-    if isinstance(value, Mapping):
-        return {name: strict(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [strict(each) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
-    return None if isinstance(value, Missing) else value
 
 
 def _pick(reading: object, names: Sequence[str]) -> dict[str, Any]:
