@@ -9,6 +9,7 @@ from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import receivers, settings
 from tfwatchd.notify.kinds import KINDS
 from tfwatchd.views.catalog import HELP
+from tfwatchd.views.metrics import CAPS
 
 
 def first_column(page):
@@ -50,3 +51,8 @@ def test_every_link_between_pages_leads_somewhere():
 
 def test_every_kind_of_receiver_and_each_of_its_keys_is_documented():
     assert first_column("receivers.md") >= {*KINDS, *receivers.RECEIVER_KEYS, *receivers.SILENCE_KEYS}
+
+
+def test_every_counted_limit_is_documented():
+    text = (REPOSITORY / "docs/limits.md").read_text()
+    assert [cap for cap in (*CAPS, "requests") if f"`{cap}`" not in text] == []

@@ -30,3 +30,12 @@ def test_a_pause_of_the_whole_host_is_still_no_hang(offset_seconds):
     story.now += 33
 
     assert story.rests(seconds=3).trains(minutes=1).alerts == []
+
+
+def test_the_gpus_of_a_job_at_ease_count_at_every_tick():
+    story = Story(gpu=0.9).trains(minutes=5)
+    while story.state.jobs["100-0"].gpu_looks:
+        story.trains(seconds=3)
+    story.trains(seconds=6).trains(seconds=3, gpu=0.0)
+
+    assert story.snapshot.jobs[0].activity.gpu_utilization_ratio == {0: pytest.approx(0.6)}

@@ -25,8 +25,9 @@ from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
 from tfwatchd.notify import relay
-from tfwatchd.offline import profiles, replay, report
-from tfwatchd.offline.survey import Survey
+from tfwatchd.offline import profiles, replay
+from tfwatchd.offline.runs import report
+from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
 from tfwatchd.sources import cgroups, host, identities, kernel, mounts, outputs, processes, writers

@@ -182,3 +182,17 @@ def test_with_neither_a_zombie_tells_a_crash_and_a_reaped_process_tells_nothing(
     process.wait()
     assert isinstance(unaware.status(process.pid, None), Missing)
     unaware.close()
+
+
+def test_a_job_at_ease_is_read_again_once_its_work_falters_and_its_end_is_seen(tmp_path, jobs, python):
+    writer, file = python(), event_file(tmp_path)
+    writer.run(f"log = open({file.path!r}, 'a')")
+    (first,) = jobs.poll([file]).jobs
+    at_ease = {first.key: 3600}
+    writer.run("sum(range(10**6))")
+    assert jobs.poll([file], (), at_ease).jobs[0] is first
+
+    (second,) = wait_for(lambda: [job for job in jobs.poll([file], (), at_ease).jobs if job is not first])
+    assert second.ticks >= 2 and second.cpu_seconds_total > first.cpu_seconds_total
+    writer.kill()
+    assert wait_for(lambda: jobs.poll([file], (), at_ease).exits)[0].job_key == first.key

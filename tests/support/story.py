@@ -26,7 +26,7 @@ from tfwatchd.core.frame import (
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.sources import trees
-from tfwatchd.sources.jobs import FALTERING_RATIO
+from tfwatchd.sources.watched import FALTERING_RATIO
 from tfwatchd.tfevents.tags import meaning_of
 
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"

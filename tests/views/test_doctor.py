@@ -11,8 +11,8 @@ from tests.support import layouts, nvml
 from tests.support.logs import INSTANT, Diverging
 from tests.support.rig import TFWATCHD, free_port
 from tests.support.story import GIB, MIB, Story
+from tfwatchd.cli import checks
 from tfwatchd.core.frame import ThreadReading, Wait
-from tfwatchd.daemon import checks
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources import kernel, mounts
 from tfwatchd.sources.mounts import Mount

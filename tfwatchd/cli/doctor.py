@@ -7,12 +7,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from tfwatchd.cli import checks
+from tfwatchd.cli.checks import Check
 from tfwatchd.cli.status import fetch
 from tfwatchd.core import engine
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import checks, settings
-from tfwatchd.daemon.checks import Check
+from tfwatchd.daemon import settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
 from tfwatchd.views import cells, strict_json, terminal

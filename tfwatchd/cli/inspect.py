@@ -10,8 +10,8 @@ from tfwatchd.cli.progress import Progress
 from tfwatchd.core import saves
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
-from tfwatchd.offline import report
-from tfwatchd.offline.survey import Survey
+from tfwatchd.offline.runs import report
+from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.sources import checkpoints
 from tfwatchd.sources.walk import walk
 from tfwatchd.tfevents import names

@@ -48,11 +48,13 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     firing, all_cases = frozenset(state.incidents), list(cases.of_all(all_jobs, all_runs, frame, thresholds))
     troubles: dict[str, Trouble] = {}
     judged: list[tuple[Case, list[Finding]]] = []
+    troubled_pids: set[int] = set()
     for case in all_cases:
-        inner = [each.job.reading.pid for each, _ in judged if each.job and troubles[each.subject].finding]
-        spoken_for = case.job is not None and any(pid in case.job.reading.pids for pid in inner)
+        spoken_for = case.job is not None and not troubled_pids.isdisjoint(case.job.reading.pids)
         troubles[case.subject], found = _judge(case, state, all_runs, firing, spoken_for)
         judged.append((case, found))
+        if case.job and troubles[case.subject].finding:
+            troubled_pids.add(case.job.reading.pid)
     gpus = gpu_fault.judge(state.gpus, all_jobs.values(), frame, thresholds)
     sources_worked = blind.remember(state.sources_worked, frame)
     findings: list[Finding | None] = [finding for _, found in judged for finding in found]

@@ -88,7 +88,6 @@ class SlowestOp(NamedTuple):
 
 
 class Framework(StrEnum):
-    TF1 = "tf1"
     TENSORFLOW = "tensorflow"
     PYTORCH = "pytorch"
     UNKNOWN = "unknown"

@@ -39,7 +39,7 @@ class Discovery:
     def _named(self, found: list[Found]) -> list[Found]:
         """Containers often use one path. The first keeps it, and the others go by the way that we reach them."""
         folders = [(os.path.dirname(each.inner_path or each.path), os.path.dirname(each.path)) for each in found]
-        self._claims = {shown: folder for shown, folder in self._claims.items() if (shown, folder) in folders}
+        self._claims = dict(self._claims.items() & folders)
         return [
             each if self._claims.setdefault(shown, folder) == folder else Found(each.path)
             for each, (shown, folder) in zip(found, folders, strict=True)

@@ -55,8 +55,10 @@ class Finder:
 
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
-        if stat is None or stat.name in writers.COPIERS or stat.name == processes.LOADER_NAME:
-            seen.due = time.monotonic() + MAX_REST_SECONDS * (stat is not None and stat.name == processes.LOADER_NAME)
+        if stat is None or stat.name in writers.COPIERS:
+            return
+        if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
+            seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None
             return
         held = list(writers.written_by(pid))
         for descriptor in held:

@@ -1,24 +1,23 @@
 """Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
 
-import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core import mishaps
 from tfwatchd.core.frame import ChildExit, Exit, JobReading, Purpose
 from tfwatchd.core.missing import Missing, known
-from tfwatchd.core.text import clean
 from tfwatchd.sources import kernel, links, processes, schedulers, trees, writers
 from tfwatchd.sources.cgroups import Cgroups
 from tfwatchd.sources.exits import Exits
-from tfwatchd.sources.identities import Identities, Identity
-from tfwatchd.sources.links import Link, Linker
+from tfwatchd.sources.identities import Identities
+from tfwatchd.sources.links import Linker
 from tfwatchd.sources.neighbours import Neighbours
-from tfwatchd.sources.processes import Family, Stat, Threads
+from tfwatchd.sources.processes import Family, Stat
 from tfwatchd.sources.ranks import Ranks
+from tfwatchd.sources.watched import Watched
 from tfwatchd.sources.writers import EventFile
 
 MAX_JOBS = 500
@@ -27,7 +26,6 @@ MAX_SURVEY_DELAY_SECONDS = 60
 RESTART_SECONDS = 120
 # From a scheduler's SIGTERM to its SIGKILL. A job that outlives this has only lost its parent.
 GRACE_SECONDS = 120
-FALTERING_RATIO = 0.6
 
 
 class JobsReport(NamedTuple):
@@ -37,51 +35,9 @@ class JobsReport(NamedTuple):
     dropped: Mapping[str, int] = {}
 
 
-@dataclass
-class _Job:
-    stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU
-    links: dict[str, Link] = field(default_factory=dict)
-    identity: Identity = field(default_factory=Identity)
-    ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
-    group_ratio: float = 1
-    launcher: Stat | None = None  # if it may restart the ranks
-    threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
-    on_gpu: bool = False
-    opens_gpu: bool = False
-    survey_due: float = 0
-    survey_delay_seconds: float = 1
-    last: JobReading | None = None
-    ticks: int = 0  # since that
-    pulse: tuple[float, float, float] = (0, 0, 0)  # the last tick's time, its lead's CPU seconds, and their rate
-    others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
-    failed_ranks: list[ChildExit] = field(default_factory=list)
-    parent_stopped: float = -math.inf
-    gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
-
-    def is_due(self, seconds: float) -> bool:
-        """Sooner if its lead's CPU time falters, as it does when a hang begins."""
-        self.ticks += 1
-        now, cpu_seconds = time.monotonic(), processes.cpu_clock(self.stat.pid) or 0
-        (then, cpu_before, cores_before), last = self.pulse, self.last
-        self.pulse = now, cpu_seconds, (cpu_seconds - cpu_before) / (now - then)
-        if last is None or now - last.monotonic_seconds >= seconds or self.open_files != last.files:
-            return True
-        return self.pulse[2] <= FALTERING_RATIO * cores_before
-
-    @property
-    def open_files(self) -> tuple[str, ...]:
-        return tuple(sorted(clean(link.file.path) for link in self.links.values() if link.closed_size is None))
-
-    def has(self, pid: int) -> bool:
-        return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None
-
-    def rank_of(self, pid: int) -> int | None:
-        return next((rank for rank, stat in self.ranks.items() if stat.pid == pid), None)
-
-
 class Jobs:
     def __init__(self) -> None:
-        self._jobs: dict[str, _Job] = {}
+        self._jobs: dict[str, Watched] = {}
         self._family = Family()
         self._identities = Identities()
         self._linker = Linker(self._identities)
@@ -128,7 +84,7 @@ class Jobs:
     def close(self) -> None:
         self._exits.close()
 
-    def _is_part_of_another(self, job: _Job) -> bool:
+    def _is_part_of_another(self, job: Watched) -> bool:
         """Of two with no log, the later is part of the earlier."""
         position = list(self._jobs).index(job.stat.key)
         return any(
@@ -137,21 +93,21 @@ class Jobs:
             if other is not job
         )
 
-    def _job_of_writer(self, stat: Stat) -> _Job | None:
+    def _job_of_writer(self, stat: Stat) -> Watched | None:
         """Ranks that each have a log are one job. Any other writer is a job of its own, even inside another."""
         if stat.key in self._jobs:
             return self._jobs[stat.key]
         ranks = {each.key for each in self._ranks.around(stat).values()}
         return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
-    def _add(self, stat: Stat) -> _Job | None:
+    def _add(self, stat: Stat) -> Watched | None:
         if len(self._jobs) >= MAX_JOBS:
             self._dropped["jobs"] += 1
             return None
-        self._jobs[stat.key] = _Job(stat)
+        self._jobs[stat.key] = Watched(stat)
         return self._jobs[stat.key]
 
-    def _check(self, job: _Job, files: Mapping[str, EventFile]) -> Exit | None:
+    def _check(self, job: Watched, files: Mapping[str, EventFile]) -> Exit | None:
         stat = processes.read_stat(job.stat.pid)
         stat = stat if stat and stat.key == job.stat.key else None
         if stat is None or stat.parent != job.stat.parent:
@@ -164,7 +120,7 @@ class Jobs:
         self._linker.check(job.links, files)
         return None
 
-    def _end(self, job: _Job, zombie: Stat | None) -> Exit | None:
+    def _end(self, job: Watched, zombie: Stat | None) -> Exit | None:
         status, now = self._exits.status(job.stat.pid, zombie), time.monotonic()
         first_look, job.gone_since = job.gone_since is None, job.gone_since or now
         # The status can follow the process's end by a moment, and so can the rank whose failure ended it.
@@ -192,12 +148,12 @@ class Jobs:
             asked_to_stop=now - job.parent_stopped < GRACE_SECONDS,
         )
 
-    def _has_new_child(self, launcher: Stat, job: _Job) -> bool:
+    def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
         children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
         newest = max(stat.start_ticks for stat in (job.stat, *job.ranks.values()))
         return any(child.start_ticks > newest and not job.has(child.pid) for child in children)
 
-    def _failures(self, job: _Job, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
+    def _failures(self, job: Watched, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
         gone = [stat for pid, stat in job.others.items() if pid not in present or present[pid].ended]
         job.others = {pid: stat for pid, stat in present.items() if not stat.ended}
         failed = tuple(
@@ -208,7 +164,7 @@ class Jobs:
         job.failed_ranks += [each for each in failed if each.rank is not None]
         return failed
 
-    def _survey(self, job: _Job) -> None:
+    def _survey(self, job: Watched) -> None:
         """What changes seldom, and mostly while a job starts."""
         job.survey_due = time.monotonic() + job.survey_delay_seconds
         job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
@@ -227,14 +183,14 @@ class Jobs:
             if other is not job and job.links and job.rank_of(other.stat.pid) is not None:
                 job.links |= self._jobs.pop(key).links
 
-    def _read_all(self, jobs: Iterable[_Job]) -> None:
+    def _read_all(self, jobs: Iterable[Watched]) -> None:
         for job in list(jobs):
             if job.gone_since is None and job.stat.key in self._jobs:
                 if time.monotonic() >= job.survey_due:
                     self._survey(job)
                 job.last, job.ticks = self._read(job), 0
 
-    def _read(self, job: _Job) -> JobReading:
+    def _read(self, job: Watched) -> JobReading:
         tops = {job.stat.pid: job.stat}
         for rank in job.ranks.values():
             if rank.pid not in tops and (stat := processes.read_stat(rank.pid)) and stat.key == rank.key:

@@ -6,9 +6,9 @@ from typing import Any
 
 from tfwatchd.core.frame import Checkpoint, Role
 from tfwatchd.core.text import number, size
-from tfwatchd.offline.rhythm import Rhythm
-from tfwatchd.offline.survey import PROBE, Survey
-from tfwatchd.offline.tags import Tag
+from tfwatchd.offline.runs.rhythm import Rhythm
+from tfwatchd.offline.runs.survey import PROBE, Survey
+from tfwatchd.offline.runs.tags import Tag
 
 # Writing a scalar takes some 50 microseconds, and fetching it makes the GPU wait.
 FREQUENT_PER_SECOND = 200

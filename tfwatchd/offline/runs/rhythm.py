@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tfwatchd.core.baseline import SLOWED_RATIO
 from tfwatchd.core.frame import Point
-from tfwatchd.offline.buckets import Buckets
+from tfwatchd.offline.runs.buckets import Buckets
 
 MIN_SECONDS = 30
 # A wait between two points is a gap if their steps would usually have taken this many times less.

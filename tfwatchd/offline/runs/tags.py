@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from tfwatchd.core.frame import Meaning, Point
-from tfwatchd.offline.buckets import Buckets
-from tfwatchd.offline.rhythm import MAX_KEPT, strides
+from tfwatchd.offline.runs.buckets import Buckets
+from tfwatchd.offline.runs.rhythm import MAX_KEPT, strides
 from tfwatchd.tfevents.batches import Column
 
 DRAINED_RATIO = 0.1

@@ -9,9 +9,9 @@ from typing import Any
 from tfwatchd.core import signals
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.text import clean
-from tfwatchd.offline.buckets import Buckets
-from tfwatchd.offline.rhythm import MAX_KEPT, Rhythm
-from tfwatchd.offline.tags import Tag
+from tfwatchd.offline.runs.buckets import Buckets
+from tfwatchd.offline.runs.rhythm import MAX_KEPT, Rhythm
+from tfwatchd.offline.runs.tags import Tag
 from tfwatchd.tfevents import batches, names
 from tfwatchd.tfevents.batches import Batch, Column
 from tfwatchd.tfevents.events import Holds

@@ -1,0 +1,1 @@
+"""What `inspect` makes of whole event files."""
