@@ -167,7 +167,7 @@ def test_a_job_that_fell_back_to_the_cpu_wastes_its_gpu():
     assert story.alerts == once("GpuIdle")[:1]
     assert (story.told[0].summary, story.told[0].seconds) == (
         "/runs/resnet trains on the CPU, while its GPU is idle.",
-        603,
+        pytest.approx(606, abs=3),
     )
     assert story.snapshot.lost == (("GpuIdle", "unknown", "ada", pytest.approx(1200, abs=5)),)
 

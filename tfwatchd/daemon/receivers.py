@@ -9,7 +9,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from tfwatchd.core.incidents import Alert
@@ -17,6 +17,7 @@ from tfwatchd.daemon import values
 from tfwatchd.notify import kinds, pagerduty, relay
 from tfwatchd.notify.receiver import Match, Receiver
 
+T = TypeVar("T")
 MAX_SECRET_BYTES = 8192
 # By key, the label that it matches.
 _FILTERS = {"severities": "severity", "alerts": "alertname", "causes": "cause", "runs": "run", "users": "user"}
@@ -63,12 +64,24 @@ def _nearest(name: str, known: Iterable[str]) -> str:
     return f"did you mean {str(nearest[0])!r}?" if nearest else f"expected one of {', '.join(known)}"
 
 
-def _tables(value: object, name: str, keys: Sequence[str]) -> list[dict[str, Any]]:
+class BadTable(ValueError):
+    def __init__(self, position: int, error: ValueError) -> None:
+        super().__init__(f"number {position + 1}: {error}")
+        self.position = position
+
+
+def _tables(value: object, name: str, keys: Sequence[str], make: Callable[[dict[str, Any]], T]) -> tuple[T, ...]:
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise ValueError(f"expected tables: write [[{name}]] above each")
-    for key in (key for table in value for key in table if key not in keys):
-        raise ValueError(f"unknown key {key!r}; {_nearest(key, keys)}")
-    return value
+    found = []
+    for position, table in enumerate(value):
+        try:
+            for key in (key for key in table if key not in keys):
+                raise ValueError(f"unknown key {key!r}; {_nearest(key, keys)}")
+            found.append(make(table))
+        except ValueError as error:
+            raise BadTable(position, error) from None
+    return tuple(found)
 
 
 def _checked(table: Mapping[str, Any], key: str, check: Callable[[Any], Any], default: Any) -> Any:
@@ -110,10 +123,13 @@ def _until(value: object) -> float:
 
 
 def silences(value: object) -> tuple[Match, ...]:
-    tables = _tables(value, "silences", SILENCE_KEYS)
-    if not all(tables):
+    return _tables(value, "silences", SILENCE_KEYS, _silence)
+
+
+def _silence(table: Mapping[str, Any]) -> Match:
+    if not table:
         raise ValueError('an empty one would silence everything for ever; if that is meant, write runs = "*"')
-    return tuple(replace(_match(each), until_wall_time=_checked(each, "until", _until, math.inf)) for each in tables)
+    return replace(_match(table), until_wall_time=_checked(table, "until", _until, math.inf))
 
 
 def _command(value: object) -> tuple[str, ...]:
@@ -162,14 +178,10 @@ def _pagerduty(url: str, token: str) -> tuple[str, str]:
 
 
 def of_tables(value: object, reveal_one: Callable[[object], object]) -> tuple[Receiver, ...]:
-    found = []
-    for position, table in enumerate(_tables(value, "receivers", RECEIVER_KEYS), 1):
-        try:
-            secrets = {key: _checked(table, key, reveal_one, "") for key in ("url", "token") if key in table}
-            found.append(of_table(table | secrets))
-        except ValueError as error:
-            raise ValueError(f"number {position}: {error}") from None
-    return tuple(found)
+    def make(table: dict[str, Any]) -> Receiver:
+        return of_table(table | {key: _checked(table, key, reveal_one, "") for key in ("url", "token") if key in table})
+
+    return _tables(value, "receivers", RECEIVER_KEYS, make)
 
 
 def named(receivers: Iterable[Receiver]) -> tuple[Receiver, ...]:

@@ -96,6 +96,7 @@ class _Given(NamedTuple):
     where: str
     folder: str = ""  # that relative paths start from
     runs: str = ""  # the pattern of the runs that it is for, if not all
+    tables: tuple[str, ...] = ()  # where each is, if it is a list of tables
 
 
 def load(
@@ -111,7 +112,7 @@ def load(
     ]
     found: dict[str, Any] = {}
     chosen: dict[str, dict[str, Any]] = {}
-    for key, value, where, folder, runs in given:
+    for key, value, where, folder, runs, tables in given:
         try:
             if runs:
                 chosen.setdefault(runs, {})[key.partition(".")[2]] = CHECKS[key](value)
@@ -122,7 +123,8 @@ def load(
             elif key in secrets:
                 found[key] = receivers.of_tables(value, reveal) if key == "receivers" else CHECKS[key](reveal(value))
         except ValueError as error:
-            raise BadSettings(f"{where}: {error}") from None
+            placed = isinstance(error, receivers.BadTable) and tables[error.position :]
+            raise BadSettings(f"{placed[0] if placed else where}: {error}") from None
         if key == "logdirs":
             found[key] = tuple(os.path.abspath(os.path.join(folder, each)) for each in found[key])
         elif key in ("state_dir", "tls_cert", "tls_key"):
@@ -170,9 +172,9 @@ def _from_file(path: str) -> Iterator[_Given]:
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        pasted = re.search("[\u00a0\u2018\u2019\u201c\u201d]", text)
-        hint = "; it holds no-break spaces or curly quotes, so retype what was pasted" if pasted else ""
-        raise BadSettings(f"{path} is not valid TOML: {error}{hint}") from None
+        raise BadSettings(f"{path} is not valid TOML: {error}{_hint(text, str(error))}") from None
+    except RecursionError:
+        raise BadSettings(f"{path} nests its lists or tables too deeply") from None
     nested, by_run = table.pop("thresholds", {}), table.pop("runs", {})
     if not isinstance(nested, dict):
         raise BadSettings(f"{path}: thresholds must be a table: write [thresholds] on a line of its own")
@@ -192,7 +194,19 @@ def _from_file(path: str) -> Iterator[_Given]:
             if name in KEYS:
                 raise BadSettings(f"{where}: {name!r} belongs above [thresholds] and [runs]")
             raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, KEYS, 'thresholds.')}")
-        yield _Given(key, value, f"{where}: {key}", os.path.dirname(path), os.path.expanduser(runs))
+        heads = re.finditer(rf"(?m)^[ \t]*\[\[ *{re.escape(key)} *\]\]", text)
+        tables = tuple(f"{path}, line {text.count(chr(10), 0, head.start()) + 1}: {key}" for head in heads)
+        yield _Given(key, value, f"{where}: {key}", os.path.dirname(path), os.path.expanduser(runs), tables)
+
+
+def _hint(text: str, error: str) -> str:
+    """It never quotes the line, which may hold a secret."""
+    if re.search("[\u00a0\u2018\u2019\u201c\u201d]", text):
+        return "; it holds no-break spaces or curly quotes, so retype what was pasted"
+    at = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(at[1]) - 1 if at else -1]
+    is_bare = re.match(r"[^=#]+= *\[? *(\d[\d.]* ?[a-zA-Z]|[a-zA-Z~/.])", line) and "overwrite" not in error
+    return '; text, a path and a time such as "30s" need quotes' if is_bare else ""
 
 
 def _read(path: str) -> str:
