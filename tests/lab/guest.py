@@ -4,6 +4,7 @@ It needs no KVM and has no network. Its root is the host's, read-only under a tm
 environment. One shared folder, /mnt/out in the guest, carries results back.
 """
 
+import fcntl
 import gzip
 import os
 import re
@@ -55,9 +56,14 @@ ExecStart=/bin/sh -c 'sh -e /mnt/out/script >/mnt/out/output 2>&1; echo $$? >/mn
 
 
 def prepare():
+    with open(__file__) as lock:  # tests start guests side by side
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (CACHE / "initrd").exists():
+            _build()
+
+
+def _build():
     """Unpacks Debian's kernel and busybox, without installing them, and builds the initramfs."""
-    if (CACHE / "initrd").exists():
-        return
     root, unpacked = CACHE / "initramfs", CACHE / "unpacked"
     shutil.rmtree(CACHE, ignore_errors=True)
     for name in ("bin", "dev", "lower", "scratch", "new"):
