@@ -122,9 +122,7 @@ def test_advice(tmp_path, inspect, write, name):
 
 def test_damage_costs_only_its_records_and_odd_times_cost_nothing(tmp_path, inspect):
     path = Log(tmp_path).trains(100).path
-    append(
-        tmp_path, scalars(2**62, 1e300, loss=1), scalars(-5, -1e300, loss=1), b"\x40\0\0", name=os.path.basename(path)
-    )
+    append(tmp_path, scalars(2**62, 1e29, loss=1), scalars(-5, -1e29, loss=1), b"\x40\0\0", name=os.path.basename(path))
     with open(path, "r+b") as file:
         file.seek(1000)
         file.write(b"\xff\xff")
@@ -161,3 +159,11 @@ def test_the_html_report_needs_no_other_file_and_names_stay_text(tmp_path, inspe
         assert page.locator("h2").inner_text().endswith("<b>\\x1b[31m&amp;</script>")
         assert [page.locator(each).count() for each in (".trace", ".shade", "img, b")] == [3, 9, 0]
         assert (page.errors, len(requests)) == ([], 1)
+
+
+@pytest.mark.parametrize("times", [(5e-324, 1e-323, 2e-323), (-1.7e308, 1.7e308, 1.79e308), (1.8e18, 1.9e18, 2e18)])
+def test_times_that_no_clock_shows_give_no_infinite_figure(tmp_path, inspect, times):
+    append(tmp_path, *(scalars(10**step, at, loss=1.0) for step, at in enumerate(times)))
+
+    assert "events with" in inspect(tmp_path)
+    assert "Inf" not in json.dumps(inspect(tmp_path, "--json")["runs"])

@@ -4,7 +4,6 @@ Protobuf merges messages that follow each other. So with every field declared as
 gives their times, steps, tags and values as lists. Records that do not line up that way are decoded one by one.
 """
 
-import math
 import os
 import re
 import struct
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from tfwatchd.tfevents import schema
-from tfwatchd.tfevents.events import Decoded, Holds, decode
+from tfwatchd.tfevents.events import Decoded, Holds, are_times, decode
 from tfwatchd.tfevents.records import Extent, RecordReader
 
 # No writer's lone scalar is longer. Nor is one of many in a record, with all its description.
@@ -78,7 +77,7 @@ def _skim(fd: int, record: Extent, head: bytes) -> Decoded | None:
     stamp, step, field, length = match.groups(b"\0")
     (wall_time,), holds, start = struct.unpack("<d", stamp), _HOLDS[field], match.end()
     content = Extent(record.offset + start, _integer(length))
-    if not (math.isfinite(wall_time) and 0 <= content.length <= record.length - start):
+    if not (are_times(wall_time) and 0 <= content.length <= record.length - start):
         return None
     if holds is Holds.SUMMARY and not _are_all_large(fd, content, head[start:]):
         return None
@@ -117,7 +116,7 @@ def _merge(records: list[bytes]) -> Any:
     if not len(tags) / 2 == len(merged.wall_times) == len(merged.steps) == count or any(tags[1::2]):
         return None
     wall_times = merged.wall_times[:]
-    return (wall_times, merged.steps[:], tags[::2], merged.summary.value) if math.isfinite(sum(wall_times)) else None
+    return (wall_times, merged.steps[:], tags[::2], merged.summary.value) if are_times(*wall_times) else None
 
 
 def _numbers(value: Any, count: int) -> Sequence[float] | None:

@@ -68,13 +68,18 @@ class Decoded(NamedTuple):
     content: bytes | Extent = b""  # a checkpoint's path, a graph or a trace, or where that lies if it is large
 
 
+def are_times(*wall_times: float) -> bool:
+    """Even if logged in nanoseconds by mistake. Sums of larger ones could overflow."""
+    return math.hypot(*wall_times) < 1e30
+
+
 def decode(data: bytes) -> Decoded | None:
     """None if the record is no event."""
     try:
         event = Event.FromString(data)
     except DecodeError:
         return None
-    if not math.isfinite(event.wall_time):
+    if not are_times(event.wall_time):
         return None
     if values := event.summary.value:
         scalars = [(value.tag, number) for value in values if (number := _scalar(value)) is not None]

@@ -12,6 +12,8 @@ from tfwatchd.core.frame import Point
 from tfwatchd.offline.runs.buckets import Buckets
 
 MIN_SECONDS = 30
+# No clock is finer, and the rate over less could overflow.
+CLOCK_TICK_SECONDS = 1e-9
 # A wait between two points is a gap if their steps would usually have taken this many times less.
 GAP_FACTOR = 3
 # As many gaps on end are slow steps.
@@ -76,7 +78,7 @@ class Rhythm:
                     "to_step": point.step,
                 }
                 self.restarts.append(found | {"repeated_steps": max(0, -steps) if tag == was_tag else 0})
-        elif seconds > 0:
+        elif seconds >= CLOCK_TICK_SECONDS:
             length = round(math.log(seconds / steps) * _BINS_PER_E)
             self._steps[length] += steps
             self._seconds[length] = self._seconds.get(length, 0) + seconds
