@@ -42,9 +42,12 @@ if __name__ == "__main__":
     (rig.folder / "disk").mkdir()
     mount = rig.spawn("mount", ["bindfs", "-f", rig.folder / "disk", rig.logs])
     rig.wait(rig.logs.is_mount, 60)
-    rig.spawn("job", [sys.executable, "-c", WRITER, rig.logs / "run"])
+    job = rig.spawn("job", [sys.executable, "-c", WRITER, rig.logs / "run"])
     rig.start_daemon("", seconds=300)
     rig.wait(lambda: time.sleep(1) or (rig.run().get("step") and not sources_down(rig)), 300)
+    assert [each["pid"] for each in rig.wait(lambda: rig.status()["jobs"], 60)] == [job.pid], (
+        "bindfs holds the file too"
+    )
 
     port = rig.receiver.port
     rig.receiver.close()

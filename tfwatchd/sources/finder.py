@@ -55,13 +55,13 @@ class Finder:
 
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
-        if stat is None or stat.name in writers.COPIERS:
+        if stat is None:
             return
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
             seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None
             return
         held = list(writers.written_by(pid))
-        for descriptor in held:
+        for descriptor in () if held and writers.writes_for_others(stat) else held:
             if (key := (descriptor.target, descriptor.inode, mounts.namespace(pid))) not in self._held:
                 self._held[key] = descriptor, mounts.reach(pid, descriptor.target)
         # Every summary writer has a thread of its own.

@@ -13,7 +13,8 @@ from tfwatchd.tfevents.names import Origin, is_event_file
 
 # Names and first records are cut to whole seconds.
 CLOCK_SLACK_SECONDS = 2
-COPIERS = frozenset({"rsync", "cp", "mv", "scp", "sftp", "sftp-server", "sshd", "sshfs", "rclone", "tar", "syncthing"})
+_COPIERS = frozenset({"rsync", "cp", "mv", "scp", "sftp", "sftp-server", "sshd", "sshfs", "rclone", "tar", "syncthing"})
+_FILE_SERVERS = frozenset({"smbd", "ganesha.nfsd", "virtiofsd"})
 _GPU_DEVICE = re.compile(r"/dev/(nvidia\d+|kfd|dxg|accel\d*|dri/render)")
 
 
@@ -44,6 +45,13 @@ class Descriptor(NamedTuple):
 
 def opens_gpu(pid: int) -> bool:
     return any(_GPU_DEVICE.match(target) for _, target in processes.targets(pid))
+
+
+def writes_for_others(stat: Stat) -> bool:
+    """It copies files, or serves them as bindfs, mergerfs and fuse-overlayfs do."""
+    if stat.name in _COPIERS | _FILE_SERVERS:
+        return True
+    return not _may_be_python(stat) and any(target == "/dev/fuse" for _, target in processes.targets(stat.pid))
 
 
 def written_by(pid: int) -> Iterator[Descriptor]:
@@ -78,7 +86,7 @@ def by_descriptor(file: EventFile, descriptors: Mapping[str, list[Descriptor]]) 
         for descriptor in descriptors.get(file.name, ())
         if descriptor.target == file.real_path or descriptor.inode == file.inode  # a container's path is another
         if mounts.is_reachable(file.path, descriptor.pid)
-        if (stat := processes.read_stat(descriptor.pid)) and stat.name not in COPIERS
+        if (stat := processes.read_stat(descriptor.pid)) and not writes_for_others(stat)
     ]
     if not holders:
         return None
