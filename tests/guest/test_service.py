@@ -42,9 +42,9 @@ sleep 20
 plan home /home/ada/run ', "step": "crash"'
 wait_for 'TrainingDied: /home/ada/run crashed'
 
-# Memory that cannot be swapped leaves the job too little of the whole host's.
+# Memory that cannot be swapped pushes out half of the job. With a tenth out, the disk keeps up and no step is late.
 mkdir /mnt/pinned; mount -t ramfs ramfs /mnt/pinned
-head -c $(awk '/MemAvailable/ {print $2 + 130000 "K"}' /proc/meminfo) /dev/zero > /mnt/pinned/ballast &
+head -c $(awk '/MemAvailable/ {print $2 + 300000 "K"}' /proc/meminfo) /dev/zero > /mnt/pinned/ballast &
 wait_for '/tmp/run .* because it is swapping'
 grep VmSwap /proc/$(systemctl show -P MainPID tfwatchd)/status
 pkill -u ada; wait; umount /mnt/pinned
