@@ -19,7 +19,7 @@ MINUTES, JOBS = 70, 6
 SETTINGS = """
 discover = true
 retire_seconds = 120
-recordings_bytes = "8MiB"
+recordings_bytes = "1MiB"
 [thresholds]
 hold_seconds = 60
 """
@@ -53,8 +53,8 @@ def look(rig):
         "descriptors": daemon.num_fds(),
         "threads": daemon.num_threads(),
         "series": sum(not line.startswith(b"#") for line in get(f"{rig.url}/metrics").splitlines()),
-        "state directory, MiB": sum(sizes.values()) / MIB,
-        "of that the database": sizes["database"] / MIB,
+        "recordings, MiB": sizes["recordings"] / MIB,
+        "database, KiB": sizes["database"] / 1024,  # not judged: it grows until it holds 10,000 incidents
     }
 
 

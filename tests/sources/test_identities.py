@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import weakref
 
 import pytest
 
@@ -114,3 +115,13 @@ HOST = [Mount("8:1", "/", "/", "ext4", ""), Mount("8:2", "/", "/data", "xfs", ""
 )
 def test_a_containers_path_is_found_in_our_mounts(theirs, ours, expected):
     assert mounts.translate("/logs/a", theirs, ours) == expected
+
+
+def test_the_ended_are_forgotten_and_the_living_are_not_read_again():
+    known, own = identities.Identities(), processes.read_stat(os.getpid())
+    first = known.of(own)
+
+    ended = [weakref.ref(known.of(own._replace(start_ticks=ticks))) for ticks in range(200)]
+
+    assert known.of(own) is first
+    assert sum(each() is not None for each in ended) < 50

@@ -14,7 +14,7 @@ from tfwatchd.sources.schedulers import Place
 
 WAIT_SECONDS = 0.2
 MAX_STUCK = 8
-MAX_KEPT = 4096
+MIN_KEPT = 32
 MAX_FOLDERS = 8
 # Matched against the words of the script's or module's name and its subcommand. The first that fits counts.
 _PURPOSES = (
@@ -101,21 +101,23 @@ class Identities:
     """Each process is read once, on a thread of its own: its memory lock or the user database can hang."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], Identity] = {}
+        self._known: dict[tuple[str, str], tuple[Stat, Identity]] = {}
+        self._room = MIN_KEPT
         self._reading: dict[tuple[str, str], threading.Thread] = {}
 
     def of(self, stat: Stat) -> Identity | None:
         key = (stat.key, stat.name)  # the name changes with an exec
         if key not in self._known and key not in self._reading and len(self._reading) < MAX_STUCK:
-            if len(self._known) >= MAX_KEPT:
-                self._known.clear()
-            thread = self._reading[key] = threading.Thread(target=self._learn, args=(key, stat.pid), daemon=True)
+            if len(self._known) >= self._room:
+                self._known = {name: kept for name, kept in list(self._known.items()) if processes.is_alive(kept[0])}
+                self._room = MIN_KEPT + 2 * len(self._known)
+            thread = self._reading[key] = threading.Thread(target=self._learn, args=(key, stat), daemon=True)
             thread.start()
             thread.join(WAIT_SECONDS)
-        return self._known.get(key)
+        return self._known[key][1] if key in self._known else None
 
-    def _learn(self, key: tuple[str, str], pid: int) -> None:
+    def _learn(self, key: tuple[str, str], stat: Stat) -> None:
         try:
-            self._known[key] = _read(pid)
+            self._known[key] = stat, _read(stat.pid)
         finally:
             del self._reading[key]
