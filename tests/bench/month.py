@@ -11,6 +11,7 @@ from tests.support.story import MIB, Story
 from tfwatchd.store import codec
 
 DAYS = 30
+SCENE = {"queue": 1.0, "save_every": 3000}
 
 
 def life(story, chance, number):
@@ -20,27 +21,29 @@ def life(story, chance, number):
     story.trains(minutes=2).exits(chance.choice([0, 256]))
 
 
+def cpu_to_a_new_engines(story, path):
+    """They take turns, since the machine's speed drifts."""
+    seconds = {each.restarts(0, path): 0 for each in (story, Story(**SCENE))}
+    for _ in range(26):
+        for each in seconds:
+            began = time.process_time()
+            each.trains(minutes=5)
+            seconds[each] += time.process_time() - began
+    old, new = seconds.values()
+    return old / new
+
+
 def main():
-    story, chance, numbers, days, alerts = Story(queue=1.0, save_every=3000), random.Random(0), itertools.count(), [], 0
+    story, chance, numbers, days, alerts = Story(**SCENE), random.Random(0), itertools.count(), [], 0
     for day in range(1, DAYS + 1):
-        began, start = time.process_time(), story.now
         while story.now < day * 86400:
             life(story, chance, next(numbers))
         alerts, story.told = alerts + len(story.told), []
         # Measured at the same point of a life each day.
-        story.restarts(0, f"/runs/day-{day}").trains(minutes=130)
+        cpu_ratio = cpu_to_a_new_engines(story, f"/runs/day-{day}")
         gc.collect()
-        days.append(
-            (
-                len(codec.encode(story.state)),
-                sys.getallocatedblocks(),
-                (time.process_time() - began) / (story.now - start),
-            )
-        )
+        days.append((len(codec.encode(story.state)), sys.getallocatedblocks(), cpu_ratio))
     print(f"{story.now / 3:,.0f} frames, {next(numbers)} jobs, {alerts} alerts and resolutions")
-    for name, column in zip(
-        ("the state's size", "objects in memory", "CPU a frame"), zip(*days, strict=True), strict=True
-    ):
-        yield verdict(
-            f"{name}, the last week to the first", sum(column[-7:]) / sum(column[:7]), 1.25 if "CPU" in name else 1.02
-        )
+    names = "the state's size", "objects in memory", "CPU a frame"
+    for name, column, most in zip(names, zip(*days, strict=True), (1.02, 1.02, 1.1), strict=True):
+        yield verdict(f"{name}, the last week to the first", sum(column[-7:]) / sum(column[:7]), most)
