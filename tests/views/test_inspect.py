@@ -167,3 +167,12 @@ def test_times_that_no_clock_shows_give_no_infinite_figure(tmp_path, inspect, ti
 
     assert "events with" in inspect(tmp_path)
     assert "Inf" not in json.dumps(inspect(tmp_path, "--json")["runs"])
+
+
+def test_a_heartbeat_that_outlasts_the_last_step_is_a_gap(tmp_path, inspect):
+    log = Log(tmp_path).trains(100)
+    append(tmp_path, *(scalars(log.step, log.time + beat, loss=1.0) for beat in range(5, 605, 5)), name=log.name)
+
+    (gap,) = inspect(tmp_path, "--json")["runs"][0]["gaps"]
+
+    assert (gap["step"], gap["seconds"], gap["lost_seconds"]) == (1000, 600, 600)
