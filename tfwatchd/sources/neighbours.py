@@ -1,5 +1,6 @@
 """Busy processes that bear on a job. Finding them takes a look at every process, so it is done only while it waits."""
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -41,6 +42,7 @@ def _far_ends(pid: int) -> set[str]:
 class Neighbours:
     def __init__(self) -> None:
         self._looked = -3.0 * LOOK_SECONDS
+        self._hurried_looks = 0
         self._cpu_seconds: dict[str, float] = {}
         self._busy: list[Neighbour] = []
         self._far_ends: dict[str, tuple[float, set[str]]] = {}
@@ -63,20 +65,26 @@ class Neighbours:
         if before is None or job.cpu_seconds_total - before.cpu_seconds_total > RESTING_CORES * (
             now - before.monotonic_seconds
         ):
+            self._far_ends.pop(job.key, None)
             return ()
+        just_rested = job.key not in self._far_ends
         self._far_ends = {key: each for key, each in self._far_ends.items() if now - each[0] < LOOK_SECONDS}
         if job.key not in self._far_ends:
             self._far_ends[job.key] = now, _far_ends(job.pid)
         if not (ends := self._far_ends[job.key][1]):
             return ()
-        busy = [each for each in self._look() if each.cpu_cores >= MIN_PEER_CORES and each.pid not in job.pids]
+        if just_rested:  # the rates that we have are from before its peer began to work
+            self._hurried_looks = 2
+        least = MIN_PEER_CORES / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))  # on a crowded host each gets less
+        busy = [each for each in self._look() if each.cpu_cores >= least and each.pid not in job.pids]
         return tuple(each for each in busy[:MAX_PEERS] if ends & _sockets(each.pid))[:MAX_NEIGHBOURS]
 
     def _look(self) -> list[Neighbour]:
         seconds = time.monotonic() - self._looked
         # The first look has no rates to give, so the second follows sooner.
-        if seconds < (LOOK_SECONDS if self._busy else 2):
+        if seconds < (LOOK_SECONDS if self._busy and not self._hurried_looks else 2):
             return self._busy
+        self._hurried_looks = max(0, self._hurried_looks - 1)
         earlier = self._cpu_seconds if seconds < 3 * LOOK_SECONDS else {}
         stats = list(filter(None, map(processes.read_stat, processes.numbered("/proc"))))
         self._looked, self._cpu_seconds = time.monotonic(), {stat.key: stat.own_cpu_seconds for stat in stats}
