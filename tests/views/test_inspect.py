@@ -169,10 +169,12 @@ def test_times_that_no_clock_shows_give_no_infinite_figure(tmp_path, inspect, ti
     assert "Inf" not in json.dumps(inspect(tmp_path, "--json")["runs"])
 
 
-def test_a_heartbeat_that_outlasts_the_last_step_is_a_gap(tmp_path, inspect):
-    log = Log(tmp_path).trains(100)
-    append(tmp_path, *(scalars(log.step, log.time + beat, loss=1.0) for beat in range(5, 605, 5)), name=log.name)
+@pytest.mark.parametrize(("last_wait", "gaps"), [(600, [(1000, 600)]), (0, [])])
+def test_a_probes_wait_that_never_ends_is_a_gap(tmp_path, inspect, last_wait, gaps):
+    log, waits = Log(tmp_path).trains(100), [(300, 300), (600, last_wait)]
+    beats = (scalars(log.step, log.time + at, **{"tfwatchd/input_wait_seconds": wait}) for at, wait in waits)
+    append(tmp_path, *beats, name=log.name)
 
-    (gap,) = inspect(tmp_path, "--json")["runs"][0]["gaps"]
+    (run,) = inspect(tmp_path, "--json")["runs"]
 
-    assert (gap["step"], gap["seconds"], gap["lost_seconds"]) == (1000, 600, 600)
+    assert [(gap["step"], gap["lost_seconds"]) for gap in run["gaps"]] == gaps

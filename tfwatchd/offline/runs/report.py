@@ -6,6 +6,7 @@ from typing import Any
 
 from tfwatchd.core.frame import Checkpoint, Role
 from tfwatchd.core.text import number, size
+from tfwatchd.offline.runs.rhythm import MIN_SECONDS as MIN_GAP_SECONDS
 from tfwatchd.offline.runs.rhythm import Rhythm
 from tfwatchd.offline.runs.survey import PROBE, Survey
 from tfwatchd.offline.runs.tags import Tag
@@ -30,10 +31,18 @@ def _input_wait_ratio(survey: Survey) -> float | None:
     return sum(each.total for each in buckets) / sum(each.weight for each in buckets) if buckets else None
 
 
+def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
+    """No step follows a hang that lasted to the end, so only a probe tells of it."""
+    end, step, seconds = survey.blocked
+    if MIN_GAP_SECONDS <= seconds < end and survey.times[1] - end < MIN_GAP_SECONDS:
+        yield {"time": end - seconds, "seconds": seconds, "step": step, "lost_seconds": seconds}
+
+
 def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
     axis = min(survey.rhythms, key=lambda each: (each == "validation/", each == PROBE), default="")
     rhythm, tags = survey.rhythms.get(axis, Rhythm()), list(survey.tags.values())
     (gaps, slowdowns), usual = rhythm.losses(), rhythm.usual
+    gaps += _last_gap(survey)
     restarts = [
         each | {"lost_seconds": each["seconds"] + each["repeated_steps"] / (usual or 1e99)} for each in rhythm.restarts
     ]

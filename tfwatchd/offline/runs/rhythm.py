@@ -48,7 +48,6 @@ class Rhythm:
         self._steady = Buckets()  # without the long waits
         self._points = 0
         self._last: Point | None = None
-        self._still_seconds = 0.0  # for which the last step has been logged again, as a probe does in a hang
         self._source: tuple[str, str] = ("", "")
         self._waits: list[_Wait] = []
         self._steps: Counter[int] = Counter()  # by the logarithm of their length
@@ -65,9 +64,8 @@ class Rhythm:
     def _add(self, point: Point, file: str, tag: str, even: bool = False) -> None:
         last, (was_file, was_tag) = self._last, self._source
         if last and file == was_file and point.step == last.step:
-            self._still_seconds = point.wall_time - last.wall_time
             return
-        self._last, self._source, self._still_seconds = point, (file, tag), 0
+        self._last, self._source = point, (file, tag)
         if last is None:
             return
         seconds, steps = point.wall_time - last.wall_time, point.step - last.step
@@ -116,8 +114,6 @@ class Rhythm:
             else:
                 for each in streak:
                     self._steady.add(each.start, each.start + each.seconds, each.steps, each.seconds)
-        if self._last and self._still_seconds >= max(MIN_SECONDS, GAP_FACTOR / usual):
-            gaps.append(_Wait(self._still_seconds, self._last.wall_time, self._last.step, 0))
         found = [
             {
                 "time": each.start,

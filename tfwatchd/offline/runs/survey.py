@@ -58,6 +58,7 @@ class Survey:
         self.checkpoints: list[dict[str, Any]] = []
         self.steps: dict[int, list[int]] = {}  # the lowest and the highest, by kind; the lowest kind counts
         self.times: list[float] = []
+        self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
         self._charted = 0
 
     def read(self, path: str, prefix: str, advance: Callable[[int], None]) -> None:
@@ -92,6 +93,8 @@ class Survey:
                 self.counts["omitted_values"] += len(column.steps)
                 continue
             tag.add(column)
+            if tag.meaning.role is Role.BLOCKED_SECONDS:
+                self.blocked = max(self.blocked, Point(column.wall_times[-1], column.steps[-1], column.values[-1]))
             if tag is file.lead:
                 self._step(file, tag, column)
             elif file.lead is None and tag.meaning.role not in signals.ROLES:
