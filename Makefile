@@ -2,15 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
+# Else each of the hundreds of processes that the tests start compiles the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
 
-# The tests mostly wait for jobs, so more of them run at once than there are cores on a small machine.
+# Most tests wait for jobs, so more of them run at once than there are cores on a small machine.
+# ARGS may leave one of the two runs with no test, for which pytest exits with 5.
 test: .venv/dev tools
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -m alone $(ARGS) $(if $(ARGS),|| test $$? = 5)
+	$(BIN)/pytest -m 'not alone' -n 3 --dist worksteal $(ARGS) $(if $(ARGS),|| test $$? = 5)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -54,12 +54,14 @@ def test_the_child_dies_with_its_parent(models, tmp_path, monkeypatch, number):
     stand_in(tmp_path, monkeypatch, f"import time; open({str(tmp_path / 'started')!r}, 'w'); time.sleep(60)")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     deadline = time.monotonic() + 30
-    with psutil.Popen(command(models), stderr=subprocess.DEVNULL) as caller:
+    # A shell's background jobs inherit an ignored SIGINT.
+    with psutil.Popen(["env", "--default-signal=INT", *command(models)], stderr=subprocess.DEVNULL) as caller:
         while not (tmp_path / "started").exists() and time.monotonic() < deadline:
             time.sleep(0.05)
         (child,) = caller.children()
 
         caller.send_signal(number)
+        caller.wait(30)  # well before the child would end by itself
 
     with contextlib.suppress(psutil.NoSuchProcess):
         while child.status() != psutil.STATUS_ZOMBIE:

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.commands import advice, profile, tfwatchd
 
+pytestmark = pytest.mark.alone
+
 
 def make(script, *arguments, python=sys.executable):
     command = [python, Path(__file__).with_name(script), *arguments]

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import browser
 from tests.support.logs import CHINESE, INSTANT, crowd
+from tests.support.priority import first_for_the_cpu
 
 
 @pytest.fixture
@@ -35,8 +36,9 @@ def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_whe
     page.keyboard.press("Enter")
     for title in ("Steps a second", "Queue fill", "GPU utilization", "Swap-in"):
         shows(page, title, ".charts")
-    job.do(loader="heavy", loader_seconds=0.4)
-    shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
+    with first_for_the_cpu(job.process):
+        job.do(loader="heavy", loader_seconds=0.4)
+        shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
     page.locator(".shade.warning").first.wait_for()
     assert page.title().startswith("(1) ")
     page.locator(".charts").focus()
