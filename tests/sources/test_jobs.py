@@ -3,8 +3,6 @@
 import os
 import platform
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -26,27 +24,6 @@ def jobs():
     jobs = Jobs()
     yield jobs
     jobs.close()
-
-
-@pytest.fixture
-def python(rig):
-    """Starts a process that runs each line that it is told."""
-
-    def start():
-        loop = "import os, sys, time, threading\nwhile line := sys.stdin.readline():\n exec(line); print(flush=True)"
-        process = rig.spawn(
-            "python", [sys.executable, "-c", loop], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-
-        def run(line):
-            print(line, file=process.stdin, flush=True)
-            process.stdout.readline()
-
-        process.run = run
-        run("pass")
-        return process
-
-    return start
 
 
 def event_file(folder, name="events.out.tfevents.1.elsewhere", last_wall_time=None):

@@ -3,8 +3,8 @@
 from tfwatchd.core import rest
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.case import Case
-from tfwatchd.core.causes import disk_full
 from tfwatchd.core.missing import at_least, at_most, ratio
+from tfwatchd.core.symptoms import dead_log
 
 # Every third tick, by default.
 MAX_SECONDS = 7
@@ -19,7 +19,7 @@ def seconds(case: Case) -> float:
         return 0
     if job.watched_seconds < limits.stall_seconds or job.idle_seconds or job.lull.seconds or job.choked.seconds:
         return 0
-    if case.run.deleted or disk_full.figures(case.run):  # its log can no longer speak for it
+    if dead_log.known_trouble(case.run):  # its log can no longer speak for it
         return 0
     for now in job.samples[-2:]:
         cores = ratio(now.cpu_cores, usual.cpu_cores)

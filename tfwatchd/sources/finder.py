@@ -55,7 +55,8 @@ class Finder:
 
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
-        if stat is None:
+        seen.cpu_seconds = cpu_seconds
+        if stat is None or stat.name in writers.COPIERS_AND_SERVERS:
             return
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
             seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None
@@ -68,7 +69,6 @@ class Finder:
         may_log = stat.threads > 1 and processes.is_python(pid)
         seen.suspect = stat if may_log else None
         seen.hidden = stat.name.startswith(("python", "pt_main")) and not kernel.link(f"/proc/{pid}/exe")
-        seen.cpu_seconds = cpu_seconds
         settled_seconds = min(MAX_SETTLED_SECONDS, (time.time() - stat.started_wall_time) / 20)
         rest_seconds = max(settled_seconds, REST_FACTOR * (time.thread_time() - began))
         seen.due = time.monotonic() + min(MAX_REST_SECONDS, rest_seconds)

@@ -73,6 +73,7 @@ class Jobs:
             job.on_gpu = job.on_gpu or any(pid in gpu_pids for pid in (job.stat.pid, *job.others))
             if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
                 del self._jobs[key]
+        self._neighbours.keep(self._jobs)
 
         jobs = self._jobs.values()
         watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tfwatchd.core.frame import JobReading, Neighbour
 from tfwatchd.core.missing import known
@@ -45,7 +45,7 @@ class Neighbours:
         self._hurried_looks = 0
         self._cpu_seconds: dict[str, float] = {}
         self._busy: list[Neighbour] = []
-        self._far_ends: dict[str, tuple[float, set[str]]] = {}
+        self._far_ends: dict[str, tuple[float, set[str]]] = {}  # of the jobs that rest, and when they were read
 
     def on_its_cpus(
         self, job: JobReading, before: JobReading | None, forest: Sequence[Sequence[Stat]]
@@ -68,8 +68,7 @@ class Neighbours:
             self._far_ends.pop(job.key, None)
             return ()
         just_rested = job.key not in self._far_ends
-        self._far_ends = {key: each for key, each in self._far_ends.items() if now - each[0] < LOOK_SECONDS}
-        if job.key not in self._far_ends:
+        if just_rested or now - self._far_ends[job.key][0] >= LOOK_SECONDS:
             self._far_ends[job.key] = now, _far_ends(job.pid)
         if not (ends := self._far_ends[job.key][1]):
             return ()
@@ -78,6 +77,9 @@ class Neighbours:
         least = MIN_PEER_CORES / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))  # on a crowded host each gets less
         busy = [each for each in self._look() if each.cpu_cores >= least and each.pid not in job.pids]
         return tuple(each for each in busy[:MAX_PEERS] if ends & _sockets(each.pid))[:MAX_NEIGHBOURS]
+
+    def keep(self, job_keys: Container[str]) -> None:
+        self._far_ends = {key: each for key, each in self._far_ends.items() if key in job_keys}
 
     def _look(self) -> list[Neighbour]:
         seconds = time.monotonic() - self._looked

@@ -14,7 +14,7 @@ from tfwatchd.tfevents.names import Origin, is_event_file
 # Names and first records are cut to whole seconds.
 CLOCK_SLACK_SECONDS = 2
 _COPIERS = frozenset({"rsync", "cp", "mv", "scp", "sftp", "sftp-server", "sshd", "sshfs", "rclone", "tar", "syncthing"})
-_FILE_SERVERS = frozenset({"smbd", "ganesha.nfsd", "virtiofsd"})
+COPIERS_AND_SERVERS = _COPIERS | {"smbd", "ganesha.nfsd", "virtiofsd"}
 _GPU_DEVICE = re.compile(r"/dev/(nvidia\d+|kfd|dxg|accel\d*|dri/render)")
 
 
@@ -49,7 +49,7 @@ def opens_gpu(pid: int) -> bool:
 
 def writes_for_others(stat: Stat) -> bool:
     """It copies files, or serves them as bindfs, mergerfs and fuse-overlayfs do."""
-    if stat.name in _COPIERS | _FILE_SERVERS:
+    if stat.name in COPIERS_AND_SERVERS:
         return True
     return not _may_be_python(stat) and any(target == "/dev/fuse" for _, target in processes.targets(stat.pid))
 

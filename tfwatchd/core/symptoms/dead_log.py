@@ -5,11 +5,17 @@ from tfwatchd.core.case import Case
 from tfwatchd.core.causes import disk_full
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.missing import at_least, at_most, ratio
+from tfwatchd.core.runs import Run
 from tfwatchd.core.text import duration
 
 OVERDUE_GAPS = 3
 BUSY_GAPS = 5
 LIKENESS_RATIO = 0.15
+
+
+def known_trouble(run: Run) -> str:
+    """Why its log cannot grow. Empty if we know of nothing."""
+    return "its event file was deleted" if run.deleted else disk_full.figures(run)
 
 
 def is_past_the_ceiling(case: Case) -> bool:
@@ -31,10 +37,9 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
     if job.silent_seconds < (case.thresholds.blind_seconds if run.deleted else patience):
         return None
     cause, remedy = "unknown", "Look for an error from its summary writer. Restart it to get a new log."
-    if run.deleted:
-        why = "its event file was deleted"
-    elif why := disk_full.figures(run):
-        cause, remedy = "disk_full", disk_full.REMEDY
+    if why := known_trouble(run):
+        if not run.deleted:
+            cause, remedy = "disk_full", disk_full.REMEDY
     elif was_firing or (is_past_the_ceiling(case) and _works_as_usual(case)):
         why = "its CPU and GPU keep their usual rhythm"
     else:

@@ -1,0 +1,72 @@
+"""Real processes on both ends of a connection. The clock is ours, so that their rates do not depend on the load."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.rig import free_port
+from tfwatchd.sources import neighbours, processes
+
+
+class Host:
+    def __init__(self, python, monkeypatch):
+        self.now, self.load, self.scans = 1000, 0, 0
+        self.actor, self.learner, port = python(), python(), free_port()
+        self.actor.run(f"import socket; server = socket.create_server(('127.0.0.1', {port}))")
+        self.learner.run(f"import socket; link = socket.create_connection(('127.0.0.1', {port}))")
+        self.actor.run("link = server.accept()")
+        self._neighbours, self._last, numbered = neighbours.Neighbours(), {}, processes.numbered
+
+        def counted(path):
+            self.scans += path == "/proc"
+            return numbered(path)
+
+        monkeypatch.setattr(neighbours, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(os, "getloadavg", lambda: [self.load * os.cpu_count()] * 3)
+        monkeypatch.setattr(processes, "numbered", counted)
+
+    def tick(self, actor_cores=0, **cores_by_job):
+        """Two seconds pass. Gives the pids that the last job is taken to wait for."""
+        self.now += 2
+        self.actor.run(
+            f"end = time.process_time() + {2 * actor_cores}; all(iter(lambda: time.process_time() < end, 0))"
+        )
+        for key, cores in cores_by_job.items():
+            before = self._last.get(key)
+            total = 2 * cores + (before.cpu_seconds_total if before else 0)
+            job = SimpleNamespace(key=key, pid=self.learner.pid, pids=(), monotonic_seconds=self.now)
+            job.cpu_seconds_total, self._last[key] = total, job
+            peers = self._neighbours.connected(job, before)
+        self._neighbours.keep(cores_by_job)
+        return [peer.pid for peer in peers]
+
+
+@pytest.fixture
+def host(python, monkeypatch):
+    return Host(python, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("load", "cores", "busy"), [(0.1, 0.3, True), (1, 0.12, False), (3, 0.12, True), (3, 0, False)]
+)
+def test_on_a_crowded_host_a_peer_counts_as_busy_with_less(host, load, cores, busy):
+    host.load = load
+    host.tick(job=0), host.tick(job=0)
+    assert host.tick(cores, job=0) == [host.actor.pid] * busy
+
+
+def test_a_peer_that_begins_as_the_job_rests_is_seen_in_two_ticks_despite_another_jobs_recent_look(host):
+    for _ in range(4):
+        assert host.tick(other=0, job=1) == []
+    host.tick(0.3, other=0, job=0)  # this look's rates still include the time before
+    assert host.tick(0.3, other=0, job=0) == [host.actor.pid]
+
+
+def test_jobs_that_go_on_resting_share_one_scan_a_period(host):
+    for _ in range(5):
+        host.tick(first=0, second=0, third=0)
+    host.scans = 0
+    for _ in range(30):
+        host.tick(first=0, second=0, third=0)
+    assert host.scans == 60 / neighbours.LOOK_SECONDS
