@@ -1,5 +1,6 @@
 """Past each cap comes a counted refusal, and the rest goes on."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -15,8 +16,9 @@ from tests.support.logs import INSTANT, Diverging
 from tests.support.records import append, record, scalars
 from tests.support.rig import get
 from tests.support.waiting import wait_for
-from tfwatchd.sources import logdirs, processes, walk
+from tfwatchd.sources import exits, logdirs, processes, walk
 from tfwatchd.sources.logdirs import LogDirs
+from tfwatchd.store import database
 from tfwatchd.tfevents import tail
 
 ROUTES = ("/metrics", "/api/v1/status", "/api/v1/incidents", "/api/v1/history")
@@ -63,6 +65,37 @@ def test_a_tree_of_too_many_processes_is_cut(rig, monkeypatch):
 
     assert len(processes.Family().tree(processes.read_stat(top.pid), (), dropped)) == 4
     assert dropped == {"processes": 3}
+
+
+def test_ranks_and_exits_past_their_caps_are_counted(rig):
+    rig.start_daemon(program=patched("t.sources.ranks.MAX_RANKS = 2", "t.sources.exits.MAX_WATCHED = 2"))
+    assert [rig.metric("tfwatchd_dropped_total", what=what) for what in ("ranks", "exits")] == [0, 0]
+    for rank in range(3):
+        place = [f"RANK={rank}", "WORLD_SIZE=3", "MASTER_ADDR=127.0.0.1", f"MASTER_PORT={rig.url.rpartition(':')[2]}"]
+        rig.start_trainer("bare_loop", f"rank{rank}", prefix=["env", *place], logs=rank == 0)
+
+    rig.wait(lambda: all(rig.metric("tfwatchd_dropped_total", what=what) for what in ("ranks", "exits")))
+    assert [[each["rank"] for each in job["ranks"]] for job in rig.status()["jobs"]] == [[0, 1]]
+
+
+def test_a_process_that_is_named_twice_takes_one_place_among_the_exits(monkeypatch):
+    monkeypatch.setattr(exits, "MAX_WATCHED", 2)
+    with contextlib.closing(exits.Exits()) as heard:
+        assert heard.watch([os.getpid(), os.getpid(), os.getppid()]) == 0
+
+
+def test_the_database_stops_growing_at_its_cap_and_keeps_what_is_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "MAX_INCIDENTS", 200)
+    sizes = []
+    with contextlib.closing(database.open_to_write(tmp_path)) as connection:
+        for first in range(0, 4000, 100):
+            rows = {("incidents", f"{each:04}"): (each == 0, "x" * 1500) for each in range(first, first + 100)}
+            database.apply(connection, rows)
+            sizes.append((tmp_path / database.NAME).stat().st_size)
+        kept = [int(key) for (key,) in connection.execute("SELECT key FROM incidents ORDER BY key")]
+
+    assert kept == [0, *range(3800, 4000)]
+    assert sizes[-1] <= 1.05 * sizes[3]
 
 
 def test_files_with_a_writer_are_capped_too(tmp_path, monkeypatch):

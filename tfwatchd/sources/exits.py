@@ -94,17 +94,20 @@ class Exits:
         with contextlib.suppress(OSError):
             self._connector = Connector()
 
-    def watch(self, pids: Sequence[int]) -> None:
-        """Replaces the watched set. Those that matter most come first, since it is capped."""
-        wanted = dict.fromkeys(pids[:MAX_WATCHED])
-        if wanted.keys() == self._pidfds.keys():
-            return
+    def watch(self, pids: Sequence[int]) -> int:
+        """Replaces the watched set, and says how many were left out. So those that matter most come first."""
+        distinct = list(dict.fromkeys(pids))
+        if (wanted := set(distinct[:MAX_WATCHED])) != self._pidfds.keys():
+            self._replace(wanted)
+        return len(distinct) - len(wanted)
+
+    def _replace(self, wanted: set[int]) -> None:
         self._drain()
         self._heard = {pid: status for pid, status in self._heard.items() if pid in wanted}
-        for pid in self._pidfds.keys() - wanted.keys():
+        for pid in self._pidfds.keys() - wanted:
             if (pidfd := self._pidfds.pop(pid)) is not None:
                 os.close(pidfd)
-        for pid in wanted.keys() - self._pidfds.keys():
+        for pid in wanted - self._pidfds.keys():
             try:
                 self._pidfds[pid] = os.pidfd_open(pid)
             except (OSError, AttributeError):  # an old kernel, or a Python that was built on one

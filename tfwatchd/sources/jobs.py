@@ -41,11 +41,11 @@ class Jobs:
         self._family = Family()
         self._identities = Identities()
         self._linker = Linker(self._identities)
-        self._ranks = Ranks(self._family, self._identities)
+        self._dropped: Counter[str] = Counter()
+        self._ranks = Ranks(self._family, self._identities, self._dropped)
         self._cgroups = Cgroups()
         self._exits = Exits()
         self._neighbours = Neighbours()
-        self._dropped: Counter[str] = Counter()
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
     def poll(
@@ -77,7 +77,8 @@ class Jobs:
 
         jobs = self._jobs.values()
         watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]
-        self._exits.watch([*watched, *(pid for job in jobs for pid in (job.stat.parent, *job.others) if pid)])
+        watched += [pid for job in jobs for pid in (job.stat.parent, *job.others) if pid]
+        self._dropped["exits"] += self._exits.watch(watched)
         held = {link.file.name for job in jobs for link in links.held(job.links)}
         readings = tuple(job.last for job in jobs if job.last)
         return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped))

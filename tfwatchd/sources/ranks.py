@@ -1,6 +1,7 @@
 """Which processes on this host are ranks of one job."""
 
 import re
+from collections import Counter
 
 from tfwatchd.sources import kernel, processes
 from tfwatchd.sources.identities import Identities, Identity
@@ -24,14 +25,16 @@ def _python(pid: int) -> Stat | None:
 
 
 class Ranks:
-    def __init__(self, family: Family, identities: Identities) -> None:
-        self._family, self._identities = family, identities
+    def __init__(self, family: Family, identities: Identities, dropped: Counter[str]) -> None:
+        self._family, self._identities, self._dropped = family, identities, dropped
 
     def around(self, stat: Stat) -> dict[int, Stat]:
         """The ranks of the job that the process is a rank of, by their numbers. Empty if it is none."""
         identity = self._identity(stat)
         found = self._by_environment(stat, identity) if identity.place else {}
-        return found if len(found) > 1 else self._by_threads(stat) or found
+        found = found if len(found) > 1 else self._by_threads(stat) or found
+        self._dropped["ranks"] += max(0, len(found) - MAX_RANKS)
+        return dict(sorted(found.items())[:MAX_RANKS])
 
     def launcher(self, stat: Stat) -> Stat | None:
         """The nearest Python above a rank that was started with restarts allowed."""
@@ -62,7 +65,7 @@ class Ranks:
             if each is stat or each.parent not in members or members[each.parent][1] != place
         ]
         tops.sort(key=lambda top: (top[0].pid != stat.pid, abs(top[0].start_ticks - stat.start_ticks)), reverse=True)
-        return dict(sorted({place.rank: each for each, place in tops}.items())[:MAX_RANKS])
+        return {place.rank: each for each, place in tops}
 
     def _by_threads(self, stat: Stat) -> dict[int, Stat]:
         if not _communicates(stat):
@@ -74,7 +77,7 @@ class Ranks:
             found = [each for each in self._communicating_children(parent) if self._is_spawned(each, parent)]
         else:
             found = [stat, *self._communicating_children(stat)]
-        return dict(enumerate(found[:MAX_RANKS])) if len(found) > 1 else {}
+        return dict(enumerate(found)) if len(found) > 1 else {}
 
     def _is_spawned(self, child: Stat, parent: Stat) -> bool:
         identity = self._identity(child)

@@ -16,6 +16,8 @@ MAX_QUEUES = 20
 CAPS = (
     "files",
     "jobs",
+    "ranks",
+    "exits",
     "processes",
     "threads",
     "folders",
