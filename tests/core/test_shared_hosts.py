@@ -78,6 +78,35 @@ def test_rest_by_design_is_waiting_and_no_stall(scene, waits_for):
     assert story.trains(minutes=2).alerts == []
 
 
+PERSONS = pytest.mark.parametrize("held", [{"awaited": Awaited.TERMINAL}, {"main_wait": Wait.TRACED}], ids=str)
+
+
+@PERSONS
+@pytest.mark.parametrize("gpu", [0.95, None])
+@pytest.mark.parametrize(("minutes", "flush_every"), [(2, 1), (2, 100), (35, 100)])
+def test_a_job_that_a_person_lets_go_has_time_to_log_again(held, gpu, minutes, flush_every):
+    story = trained(6, gpu=gpu, flush_every=flush_every).rests(minutes, **held).rests(seconds=3).trains(minutes=5)
+    assert [each for each in story.alerts if each[1] != "GpuIdle"] == []
+
+
+@PERSONS
+@pytest.mark.parametrize("minutes_between", [0, 2])
+def test_a_persons_pause_is_no_habit_that_would_hide_a_hang(held, minutes_between):
+    story = trained().rests(minutes=10, **held).trains(minutes_between).mark().rests(minutes=1)
+    assert story.alerts == once("TrainingStalled", "deadlock")[:1]
+    assert 30 <= story.told[0].seconds <= 36
+
+
+@pytest.mark.parametrize(
+    ("scene", "waits"),
+    [({"loss_tag": "eval/loss"}, {"main_wait": Wait.TIMER}), ({"logs": False}, {"awaited": Awaited.NETWORK})],
+    ids=["an evaluator", "a server"],
+)
+def test_a_poller_that_is_caught_awake_is_still_waiting(scene, waits):
+    story = trained(**scene).rests(minutes=10, **waits).rests(seconds=3, main_wait=Wait.RUNNING)
+    assert story.rests(minutes=1, **waits).alerts == []
+
+
 def test_short_cells_are_no_slowdown_and_a_restarted_kernel_no_death():
     story = trained(**purpose(Purpose.NOTEBOOK))
     for _ in range(10):

@@ -21,7 +21,7 @@ def _encode(value):
     if dataclasses.is_dataclass(value):
         return {"$": kind, **{each.name: _encode(getattr(value, each.name)) for each in dataclasses.fields(value)}}
     if hasattr(value, "_asdict"):
-        return {"$": kind, **value._asdict()}
+        return {"$": kind, **{name: _encode(each) for name, each in value._asdict().items()}}
     return [_encode(each) for each in value] if isinstance(value, tuple) else value
 
 

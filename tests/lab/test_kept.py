@@ -1,8 +1,8 @@
-"""Recordings of real faults in the guest, replayed through today's rules."""
+"""Recordings of real faults and look-alikes, replayed through today's rules."""
 
 import pytest
 
-from tests.lab import guest_faults, keep  # noqa: F401
+from tests.lab import guest_faults, keep, shared_hosts  # noqa: F401
 from tests.lab.score import Take
 from tests.lab.stage import SCENARIOS
 
@@ -13,7 +13,7 @@ def replay(path):
 
 
 @pytest.mark.parametrize("path", sorted(keep.KEPT.iterdir()), ids=lambda path: path.name.partition(".")[0])
-def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause(path):
+def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(path):
     assert list(replay(path).misses()) == []
 
 

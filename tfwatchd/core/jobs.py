@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from tfwatchd.core import activity, mishaps, pools, ranks, rest
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.baseline import Baseline
-from tfwatchd.core.frame import Frame, HostReading, JobReading, Neighbour, Wait
+from tfwatchd.core.frame import Awaited, Frame, HostReading, JobReading, Neighbour, Wait
 from tfwatchd.core.mishaps import Mishaps
 from tfwatchd.core.missing import UNREAD, Missing, at_least, at_most, known
 from tfwatchd.core.pools import Pool
@@ -27,6 +27,7 @@ RUN_SILENCE_SECONDS = 60
 AWAY_SECONDS = 10
 CHECKPOINT_BYTES = 8 << 20
 MAX_LEARNED_SECONDS = 3600
+FOR_A_PERSON = (Awaited.TERMINAL, Wait.TRACED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,7 @@ class Job:
     idle_seconds_by_gpu: Mapping[int, float] = field(default_factory=dict)  # of each that it holds
     peer: Neighbour | None = None  # one that was busy a moment ago
     peer_monotonic_seconds: float = -math.inf
+    monotonic_seconds_by_wait: Mapping[str, float] = field(default_factory=dict)  # when a main thread was last in it
 
     @property
     def gpu_idle_seconds(self) -> float:
@@ -77,13 +79,18 @@ class Job:
         """For how long it has done no work, in whatever way."""
         return max(self.calm.seconds, self.spin.seconds, self.stopped_seconds)
 
+    def waited(self, seconds: float, *waits: Wait | Awaited) -> bool:
+        """One look can catch a poller awake, or fall between a wait's end and the next step."""
+        last = max(self.monotonic_seconds_by_wait.get(wait.value, -math.inf) for wait in waits)
+        return self.reading.monotonic_seconds - last < seconds
+
     def recent(self, seconds: float) -> Activity | None:
         return activity.mean(activity.latest(self.samples, seconds)) if self.samples else None
 
 
 def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
     if job is None:
-        return Job(reading, frame.host)
+        return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading))
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
         return replace(job, gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:])
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
@@ -92,6 +99,7 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
     was_away = sample.seconds > max(AWAY_SECONDS, (reading.ticks + 3) * job.tick_seconds / job.reading.ticks)
     before, noted = job, mishaps.note(job.mishaps, reading.child_exits, job.host, frame)
     job = replace(job, reading=reading, host=frame.host, tick_seconds=sample.seconds, mishaps=noted, gpu_looks=())
+    job = replace(job, monotonic_seconds_by_wait={**job.monotonic_seconds_by_wait, **_waits(reading)})
     if was_away or len(reading.ranks) != len(before.reading.ranks):
         return job  # the whole host was paused, and us with it; or the totals are of other processes
     # The host's writeback can be this job's checkpoint draining only if the job has written one.
@@ -115,6 +123,11 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         stopped_seconds=job.stopped_seconds + sample.seconds if stopped else 0,
         closed_seconds=0 if reading.open_runs or not job.run else job.closed_seconds + sample.seconds,
     )
+
+
+def _waits(reading: JobReading) -> dict[str, float]:
+    waits = (wait for part in reading.ranks or (reading,) for wait in (part.awaited, activity.main_wait(part)))
+    return {wait.value: reading.monotonic_seconds for wait in waits}
 
 
 def _is_stopped(reading: JobReading) -> bool:
@@ -148,7 +161,7 @@ def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresho
     saved = run.saves[-1].wall_time if run.saves else None
     job = replace(
         job,
-        silent_seconds=0 if arrived else job.silent_seconds + tick,
+        silent_seconds=0 if arrived or job.waited(tick, *FOR_A_PERSON) else job.silent_seconds + tick,
         unsaved_seconds=job.unsaved_seconds + tick if saved == job.saved_wall_time else 0,
         saved_wall_time=saved,
         trends=pools.extend(job.trends, job.reading, run, frame, tick, thresholds.horizon_seconds),
@@ -170,7 +183,7 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
         if streak.seconds:
             window = activity.mean(activity.latest(job.samples, min(thresholds.stall_seconds, seconds)))
         seconds = min(seconds if streak.seconds else quick.seconds, max(0.0, limit_seconds)) if holds(window) else 0
-        if seconds >= streak.seconds or declared:
+        if seconds >= streak.seconds or no_habit:
             return replace(streak, seconds=seconds)
         return Streak(seconds, min(MAX_LEARNED_SECONDS, max(streak.longest_seconds, streak.seconds)))
 
@@ -186,7 +199,8 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
         return rest.is_crawling(now, level, job.reading)
 
     level = usual or job.gpu_level
-    declared = run.phase(frame, job.reading.started_wall_time, thresholds)  # then its rest is no habit to learn
+    declared = run.phase(frame, job.reading.started_wall_time, thresholds)
+    no_habit = declared or job.waited(2 * thresholds.stall_seconds, *FOR_A_PERSON)  # a streak ends up to a window late
     silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in own)
     healthy, lead = run.baseline.healthy_wall_time, run.progress.lead
     unproven_seconds = math.inf if healthy is None else frame.wall_time - healthy

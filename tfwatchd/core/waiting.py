@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfwatchd.core.activity import main_wait
 from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Awaited, JobReading, Purpose, Wait
 from tfwatchd.core.jobs import Job
@@ -25,13 +24,13 @@ def excuse(case: Case) -> Excuse | None:
     if (job := case.job) is None:
         return None
     reading, seconds = job.reading, case.thresholds.wait_seconds
-    if found := _a_person(reading) or _requests(case, job):
+    if found := _a_person(case, job) or _requests(case, job):
         return Excuse(found)
     if reading.asked_to_stop:
         return Excuse("its scheduler to end it")
     if phase := case.phase:
         return Excuse(f"its {phase.name}", case.pause_seconds if phase.value > 0 else math.inf)
-    if case.evaluates and (case.beside_a_trainer or main_wait(reading) is Wait.TIMER):
+    if case.evaluates and (case.beside_a_trainer or job.waited(case.thresholds.stall_seconds, Wait.TIMER)):
         return Excuse("a checkpoint to evaluate")
     if is_learner(case):
         return Excuse("rollouts", seconds)
@@ -68,19 +67,18 @@ def only_evaluates(reading: JobReading, runs: Mapping[str, Run]) -> bool:
     return by_tags or all(_EVALUATION_FOLDER.search(file) for file in reading.files)
 
 
-def _a_person(reading: JobReading) -> str:
-    parts = reading.ranks or (reading,)
-    if reading.purpose is Purpose.NOTEBOOK:
+def _a_person(case: Case, job: Job) -> str:
+    if job.reading.purpose is Purpose.NOTEBOOK:
         return "its next cell"
-    if reading.purpose is Purpose.DEBUGGER or any(main_wait(part) is Wait.TRACED for part in parts):
+    if job.reading.purpose is Purpose.DEBUGGER or job.waited(case.thresholds.stall_seconds, Wait.TRACED):
         return "its debugger"
-    return "input at a prompt" if any(part.awaited is Awaited.TERMINAL for part in parts) else ""
+    return "input at a prompt" if job.waited(case.thresholds.stall_seconds, Awaited.TERMINAL) else ""
 
 
 def _requests(case: Case, job: Job) -> str:
     """Much that holds a GPU and writes no log is not training at all."""
     if case.run.path or job.reading.purpose is Purpose.TRAINER:
         return ""
-    if serves(case) or job.reading.awaited is Awaited.NETWORK:
+    if serves(case) or job.waited(case.thresholds.stall_seconds, Awaited.NETWORK):
         return "requests"
     return "work" if job.gpu_level is None else ""
