@@ -23,7 +23,8 @@ done
 as ada {TFWATCHD} run --config /run/settings.toml 2> /run/log &
 wait_for 'is written by process'
 sleep 30
-plan ada hang; plan bob hang
+# Emulated, the polling of a "hang" costs enough to pass for slow steps.
+plan ada block; plan bob block
 wait_for TrainingStalled
 sleep 10
 {TFWATCHD} status --json > {guest.OUT}/status.json
