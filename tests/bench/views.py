@@ -9,7 +9,7 @@ from tests.bench import measure
 from tests.support import browser
 from tests.support.logs import crowd
 from tests.support.rig import TFWATCHD
-from tfwatchd.sources import processes
+from tfwatchd.sources.linux import processes
 
 SECONDS, TRIES = 30, 11
 MAX_SECONDS, MAX_CORE_RATIO = 0.3, 0.01

@@ -10,8 +10,8 @@ from tests.support.story import RUN, Story
 from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Point, RunReading, Series
 from tfwatchd.core.snapshot import Outputs
+from tfwatchd.formats.tags import meaning_of
 from tfwatchd.store import codec
-from tfwatchd.tfevents.tags import meaning_of
 from tfwatchd.views import metrics, screen, status, strict_json, terminal
 from tfwatchd.views.history import History
 

@@ -3,7 +3,7 @@ import pytest
 from tfwatchd.core import progress
 from tfwatchd.core.frame import Point, Series
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.tfevents.tags import meaning_of
+from tfwatchd.formats.tags import meaning_of
 
 
 def series(tag, every_seconds, steps_per_second, start=0, seconds=60, first_step=0, file="a"):

@@ -16,10 +16,11 @@ from tests.support.logs import INSTANT, Diverging
 from tests.support.records import append, record, scalars
 from tests.support.rig import get
 from tests.support.waiting import wait_for
-from tfwatchd.sources import exits, logdirs, processes, walk
-from tfwatchd.sources.logdirs import LogDirs
+from tfwatchd.formats import tail
+from tfwatchd.sources.linux import exits, processes
+from tfwatchd.sources.runs import logdirs, walk
+from tfwatchd.sources.runs.logdirs import LogDirs
 from tfwatchd.store import database
-from tfwatchd.tfevents import tail
 
 ROUTES = ("/metrics", "/api/v1/status", "/api/v1/incidents", "/api/v1/history")
 

@@ -4,16 +4,16 @@ import gzip
 import json
 import re
 
+from tests.formats.tfevents import test_batches, test_contents
 from tests.fuzz.targets import SEPARATOR
 from tests.support.records import record, scalars
 from tests.support.rig import REPOSITORY
 from tests.support.story import Story
-from tests.tfevents import test_batches, test_contents
 from tests.traces.test_made_traces import span, tf1
 from tfwatchd import __version__
+from tfwatchd.formats.tfevents import schema
+from tfwatchd.formats.tfevents.events import Event
 from tfwatchd.store import codec, recordings
-from tfwatchd.tfevents import schema
-from tfwatchd.tfevents.events import Event
 
 
 def data(framed):

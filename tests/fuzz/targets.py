@@ -24,17 +24,20 @@ from tfwatchd.daemon import receivers, server, settings
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
+from tfwatchd.formats.tail import Tail
+from tfwatchd.formats.tfevents import graphs, names, steps
+from tfwatchd.formats.tfevents.records import RecordReader
 from tfwatchd.notify import relay
 from tfwatchd.offline import profiles, replay
 from tfwatchd.offline.runs import report
 from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
-from tfwatchd.sources import cgroups, host, identities, kernel, mounts, outputs, processes, writers
+from tfwatchd.sources import host
+from tfwatchd.sources.jobs import identities, outputs
+from tfwatchd.sources.linux import cgroups, kernel, mounts, processes
+from tfwatchd.sources.runs import writers
 from tfwatchd.store import codec, recordings
-from tfwatchd.tfevents import graphs, names, steps
-from tfwatchd.tfevents.records import RecordReader
-from tfwatchd.tfevents.tail import Tail
 from tfwatchd.views import metrics, reports, status, strict_json, terminal
 from tfwatchd.views import profiles as profile_views
 

@@ -12,10 +12,10 @@ from tests.support.records import record
 from tfwatchd.core import engine
 from tfwatchd.core.frame import Frame, RunReading
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.tfevents import names
-from tfwatchd.tfevents.events import decode
-from tfwatchd.tfevents.records import RecordReader
-from tfwatchd.tfevents.tail import Tail
+from tfwatchd.formats.tail import Tail
+from tfwatchd.formats.tfevents import names
+from tfwatchd.formats.tfevents.events import decode
+from tfwatchd.formats.tfevents.records import RecordReader
 
 TICK_SECONDS = 3
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tfwatchd.core import saves
-from tfwatchd.sources import checkpoints
+from tfwatchd.sources.runs import checkpoints
 
 
 @pytest.mark.parametrize(

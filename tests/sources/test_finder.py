@@ -2,7 +2,8 @@
 
 import pytest
 
-from tfwatchd.sources import finder, processes, writers
+from tfwatchd.sources.linux import processes
+from tfwatchd.sources.runs import finder, writers
 
 
 @pytest.mark.parametrize(("name", "found"), [("trainer", True), ("rsync", False), ("smbd", False)])

@@ -11,8 +11,8 @@ import pytest
 from tests.support import nvml
 from tests.support.waiting import wait_for
 from tfwatchd.core.missing import Missing
-from tfwatchd.sources import gpus as source
-from tfwatchd.sources import processes
+from tfwatchd.sources.gpus import supervisor as source
+from tfwatchd.sources.linux import processes
 
 
 @pytest.fixture

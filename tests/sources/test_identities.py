@@ -8,8 +8,9 @@ import weakref
 import pytest
 
 from tfwatchd.core.frame import Purpose
-from tfwatchd.sources import identities, mounts, processes, schedulers
-from tfwatchd.sources.mounts import Mount
+from tfwatchd.sources.jobs import identities, schedulers
+from tfwatchd.sources.linux import mounts, processes
+from tfwatchd.sources.linux.mounts import Mount
 
 ID, UID = "3f5a9c1b7d2e" + "0" * 52, "6b1c0f0e-8d5a-4f0b-9a57-0c1d2e3f4a5b"
 IN_A_POD = {"pod": "trainer-0", "pod_uid": UID, "container": ID[:12]}

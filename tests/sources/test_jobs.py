@@ -10,10 +10,10 @@ import pytest
 from tests.support.waiting import wait_for
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.missing import Missing
-from tfwatchd.sources import exits, processes
-from tfwatchd.sources.jobs import Jobs
-from tfwatchd.sources.writers import EventFile
-from tfwatchd.tfevents.names import origin
+from tfwatchd.formats.tfevents.names import origin
+from tfwatchd.sources.jobs.tracker import Jobs
+from tfwatchd.sources.linux import exits, processes
+from tfwatchd.sources.runs.writers import EventFile
 
 KERNEL = tuple(int(part) for part in platform.release().split("-")[0].split(".")[:2])
 HOST = os.uname().nodename

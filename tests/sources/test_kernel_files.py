@@ -5,8 +5,8 @@ import time
 
 from tfwatchd.core.missing import Missing
 from tfwatchd.sources import host, worker
-from tfwatchd.sources.cgroups import Cgroups
-from tfwatchd.sources.kernel import PAGE_BYTES
+from tfwatchd.sources.linux.cgroups import Cgroups
+from tfwatchd.sources.linux.kernel import PAGE_BYTES
 from tfwatchd.sources.worker import Worker
 
 PRESSURE = "some avg10=4.00 avg60=1.00 avg300=0.10 total=2500000\nfull avg10=0 avg60=0 avg300=0 total=7\n"

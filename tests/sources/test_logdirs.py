@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.records import append, scalars
 from tests.support.waiting import wait_for
-from tfwatchd.sources import logdirs, roots
-from tfwatchd.sources.hints import Hints
-from tfwatchd.sources.logdirs import LogDirs
+from tfwatchd.sources.runs import logdirs, roots
+from tfwatchd.sources.runs.hints import Hints
+from tfwatchd.sources.runs.logdirs import LogDirs
 
 
 class Watch:

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.rig import free_port
-from tfwatchd.sources import neighbours, processes
+from tfwatchd.sources.jobs import neighbours
+from tfwatchd.sources.linux import processes
 
 
 class Host:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tfwatchd.sources.outputs import Output, last_error
+from tfwatchd.sources.jobs.outputs import Output, last_error
 
 
 def output(path, text):

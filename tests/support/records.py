@@ -7,7 +7,7 @@ import time
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from tfwatchd.tfevents.records import checksum
+from tfwatchd.formats.tfevents.records import checksum
 
 
 def record(data):

@@ -25,9 +25,9 @@ from tfwatchd.core.frame import (
 )
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.sources import trees
-from tfwatchd.sources.watched import FALTERING_RATIO
-from tfwatchd.tfevents.tags import meaning_of
+from tfwatchd.formats.tags import meaning_of
+from tfwatchd.sources.jobs import trees
+from tfwatchd.sources.jobs.watched import FALTERING_RATIO
 
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
 MIB, GIB = 1 << 20, 1 << 30

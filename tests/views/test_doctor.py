@@ -14,8 +14,8 @@ from tests.support.story import GIB, MIB, Story
 from tfwatchd.cli import checks
 from tfwatchd.core.frame import ThreadReading, Wait
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources import kernel, mounts
-from tfwatchd.sources.mounts import Mount
+from tfwatchd.sources.linux import kernel, mounts
+from tfwatchd.sources.linux.mounts import Mount
 
 
 def doctor(rig, *flags):

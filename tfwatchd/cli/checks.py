@@ -11,9 +11,9 @@ from tfwatchd.core.missing import Missing, known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources import kernel, mounts, processes
-from tfwatchd.sources.cgroups import Cgroups
-from tfwatchd.sources.exits import Exits
+from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux.cgroups import Cgroups
+from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.views.terminal import count
 
 SERVICE = "Run it as the system service: sudo systemd/install"

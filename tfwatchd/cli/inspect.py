@@ -10,11 +10,11 @@ from tfwatchd.cli.progress import Progress
 from tfwatchd.core import saves
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
+from tfwatchd.formats.tfevents import names
 from tfwatchd.offline.runs import report
 from tfwatchd.offline.runs.survey import Survey
-from tfwatchd.sources import checkpoints
-from tfwatchd.sources.walk import walk
-from tfwatchd.tfevents import names
+from tfwatchd.sources.runs import checkpoints
+from tfwatchd.sources.runs.walk import walk
 from tfwatchd.views import cells, pages, reports, strict_json, terminal
 
 _LEFT_OUT = (("unreadable_paths", "permission denied"), ("skipped_folders", "nested too deeply, or among too many"))

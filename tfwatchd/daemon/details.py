@@ -9,7 +9,8 @@ from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.missing import known
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources import outputs, stacks
+from tfwatchd.sources.jobs import outputs
+from tfwatchd.sources.stacks import py_spy
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Details:
                 found[incident.id] = f"Its last error: {line}"
             return
         try:
-            if place := stacks.where(pid, WAIT_SECONDS):
+            if place := py_spy.where(pid, WAIT_SECONDS):
                 found[incident.id] = f"It is in {place}."
         except OSError as error:
             log.warning("py-spy cannot read process %d: %s", pid, error)

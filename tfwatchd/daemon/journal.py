@@ -20,7 +20,7 @@ from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat
 from tfwatchd.notify.router import Router
-from tfwatchd.sources import kernel, processes
+from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.store import codec
 from tfwatchd.store.codec import TooNew, Unreadable
 from tfwatchd.store.keeper import InUse, Keeper

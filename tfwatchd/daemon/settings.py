@@ -15,7 +15,8 @@ from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.daemon import receivers, values
 from tfwatchd.daemon.values import Address
 from tfwatchd.notify.receiver import Match, Receiver
-from tfwatchd.sources import kernel, stacks
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.stacks import py_spy
 
 PREFIX = "TFWATCHD_"
 CONFIG_VARIABLE = "TFWATCHD_CONFIG"
@@ -133,7 +134,7 @@ def load(
         found["receivers"] = receivers.named([*found.pop("webhook", ()), *found.get("receivers", ())])
     except ValueError as error:
         raise BadSettings(f"{config}: receivers: {error}") from None
-    if "receivers" in secrets and found.get("stacks") and not stacks.program():
+    if "receivers" in secrets and found.get("stacks") and not py_spy.program():
         raise BadSettings("stacks needs py-spy: install tfwatchd with its stacks extra, or put py-spy on PATH")
     if ("tls_cert" in found) != ("tls_key" in found):
         raise BadSettings("tls_cert and tls_key go together; only one is set")

@@ -6,8 +6,8 @@ import psutil
 
 from tfwatchd.core.frame import HostReading
 from tfwatchd.core.missing import UNREAD, Missing, Reading
-from tfwatchd.sources import kernel
-from tfwatchd.sources.kernel import PAGE_BYTES
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.kernel import PAGE_BYTES
 
 # zswap and pages of zeros are swap too, but counted apart.
 SWAP_IN = ("pswpin", "zswpin", "swpin_zero")

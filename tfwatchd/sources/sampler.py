@@ -10,12 +10,13 @@ from functools import partial
 from tfwatchd.core.frame import Frame, HostReading, ReaderTotals, RunReading, SourceHealth
 from tfwatchd.core.missing import UNREAD, Missing, known
 from tfwatchd.core.text import clean
-from tfwatchd.sources import host, kernel, mounts
-from tfwatchd.sources.discovery import Discovery
-from tfwatchd.sources.gpus import Gpus, GpusReport
-from tfwatchd.sources.jobs import Jobs, JobsReport
-from tfwatchd.sources.logdirs import LogDirs, LogsReport
-from tfwatchd.sources.mounts import Found, Mount
+from tfwatchd.sources import host
+from tfwatchd.sources.gpus.supervisor import Gpus, GpusReport
+from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
+from tfwatchd.sources.linux import kernel, mounts
+from tfwatchd.sources.linux.mounts import Found, Mount
+from tfwatchd.sources.runs.discovery import Discovery
+from tfwatchd.sources.runs.logdirs import LogDirs, LogsReport
 from tfwatchd.sources.worker import Worker
 
 DEADLINE_SECONDS = 1.0

@@ -9,15 +9,15 @@ from typing import Any
 from tfwatchd.core import signals
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.text import clean
+from tfwatchd.formats.tags import meaning_of
+from tfwatchd.formats.tfevents import batches, names
+from tfwatchd.formats.tfevents.batches import Batch, Column
+from tfwatchd.formats.tfevents.events import Holds
+from tfwatchd.formats.tfevents.records import RecordReader
+from tfwatchd.formats.tfevents.schema import text
 from tfwatchd.offline.runs.buckets import Buckets
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, Rhythm
 from tfwatchd.offline.runs.tags import Tag
-from tfwatchd.tfevents import batches, names
-from tfwatchd.tfevents.batches import Batch, Column
-from tfwatchd.tfevents.events import Holds
-from tfwatchd.tfevents.records import RecordReader
-from tfwatchd.tfevents.schema import text
-from tfwatchd.tfevents.tags import meaning_of
 
 MAX_TAGS = 20_000
 MAX_CHARTED = 24

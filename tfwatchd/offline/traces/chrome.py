@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from tfwatchd.formats.tfevents.steps import place_of
 from tfwatchd.offline.traces import executor, profiler, pytorch
 from tfwatchd.offline.traces.timeline import MAX_LANES, MAX_NAME_LENGTH, Op, Timeline
-from tfwatchd.tfevents.steps import place_of
 
 _MAX_OPEN_SPANS = 1000
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from tfwatchd.formats.tfevents import schema, steps
+from tfwatchd.formats.tfevents.events import Event
+from tfwatchd.formats.tfevents.records import RecordReader
+from tfwatchd.formats.tfevents.steps import Place
 from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline, in_order
-from tfwatchd.tfevents import schema, steps
-from tfwatchd.tfevents.events import Event
-from tfwatchd.tfevents.records import RecordReader
-from tfwatchd.tfevents.steps import Place
 
 MAX_RECORD_BYTES = 256 << 20
 _WAITS = re.compile(r"QueueDequeue\w*|IteratorGetNext\w*|MultiDeviceIteratorGetNextFromShard|\w*Unstage\w*")

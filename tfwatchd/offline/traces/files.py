@@ -12,9 +12,9 @@ from typing import IO, Any
 
 from google.protobuf.message import DecodeError
 
+from tfwatchd.formats.tfevents import names, records
 from tfwatchd.offline.traces import chrome, executor, json_stream, xplane
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
-from tfwatchd.tfevents import names, records
 
 MAX_FILE_BYTES = 8 << 30  # also once it is unpacked
 MAX_UNPACKED_PROTOBUF_BYTES = 256 << 20

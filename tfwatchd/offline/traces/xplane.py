@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from tfwatchd.formats.tfevents.schema import build, fields, text, varint
 from tfwatchd.offline.traces import profiler
 from tfwatchd.offline.traces.timeline import MAX_NAME_LENGTH, MAX_NAMES, Timeline, Unreadable
-from tfwatchd.tfevents.schema import build, fields, text, varint
 
 _STAT = {1: "metadata_id int64", 3: "unsigned uint64", 4: "signed int64", 5: "text bytes", 7: "reference uint64"}
 _Event = build(

@@ -1,0 +1,1 @@
+"""One reader for each format in which jobs log their progress."""

@@ -1,0 +1,203 @@
+"""Decodes many records at once, into columns.
+
+Protobuf merges messages that follow each other. So with every field declared as repeated, one parse of many records
+gives their times, steps, tags and values as lists. Records that do not line up that way are decoded one by one.
+"""
+
+import os
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from tfwatchd.formats.tfevents import schema
+from tfwatchd.formats.tfevents.events import Decoded, Holds, are_times, decode
+from tfwatchd.formats.tfevents.records import Extent, RecordReader
+
+# No writer's lone scalar is longer. Nor is one of many in a record, with all its description.
+SCALAR_RECORD_BYTES, SCALAR_VALUE_BYTES = 256, 4096
+PIECE_RECORDS, MIN_MERGED_RECORDS = 256, 8
+MAX_SKIMMED_VALUES = 1024
+
+_Merged = schema.build(
+    Event={1: "wall_times *double", 2: "steps *int64", 5: "summary Summary"},
+    Summary={1: "value Value"},
+    Value={1: "tags *bytes", 2: "simple_values *float", 8: "tensor Tensor", 9: "metadata Metadata"},
+    Tensor={1: "dtypes *int32", 2: "shapes *bytes", 4: "contents *bytes"},
+    Metadata={1: "plugin_data PluginData"},
+    PluginData={1: "plugin_names *bytes"},
+)
+# An event with one empty tag. Put after each record, it shows where that record's tags end.
+_SEPARATOR = b"\x2a\x04\x0a\x02\x0a\x00"
+_VARINT = rb"([\x80-\xff]{0,9}[\x00-\x7f])"
+_HEAD = re.compile(rb"\x09(.{8})(?:\x10%s)?([\x22\x2a\x42\x4a])%s" % (_VARINT, _VARINT), re.DOTALL)
+_HOLDS = {b"\x22": Holds.GRAPH, b"\x2a": Holds.SUMMARY, b"\x42": Holds.TRACE, b"\x4a": Holds.OTHER}
+
+
+class Column(NamedTuple):
+    wall_times: Sequence[float]
+    steps: Sequence[int]
+    values: Sequence[float]
+
+
+@dataclass
+class Batch:
+    events: int = 0
+    damaged: int = 0
+    last_wall_time: float | None = None
+    scalars: dict[bytes, Column] = field(default_factory=dict)
+    others: list[tuple[float, int, int]] = field(default_factory=list)  # summaries with no scalar: time, step, bytes
+    notes: list[Decoded] = field(default_factory=list)  # checkpoints, graphs and traces
+
+
+def read(reader: RecordReader, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
+    rows = _Rows()
+
+    def skim(record: Extent, head: bytes) -> bool:
+        if event := _skim(fd, record, head):
+            rows.add_event(event, record.length)
+        return event is not None
+
+    for records in reader.read(fd, size, budget_bytes, skim):
+        rows.add(records)
+        if rows.batch.events or rows.batch.damaged:
+            yield rows.finish()
+            rows = _Rows()
+
+
+def _skim(fd: int, record: Extent, head: bytes) -> Decoded | None:
+    """A large event by its framing alone. None if it may hold a scalar."""
+    if not (match := _HEAD.match(head)):
+        return None
+    stamp, step, field, length = match.groups(b"\0")
+    (wall_time,), holds, start = struct.unpack("<d", stamp), _HOLDS[field], match.end()
+    content = Extent(record.offset + start, _integer(length))
+    if not (are_times(wall_time) and 0 <= content.length <= record.length - start):
+        return None
+    if holds is Holds.SUMMARY and not _are_all_large(fd, content, head[start:]):
+        return None
+    return Decoded(wall_time, _integer(step), holds, [], content)
+
+
+def _integer(varint: bytes) -> int:
+    if len(varint) > 4:
+        return (schema.varint(varint, 0)[0] + (1 << 63)) % (1 << 64) - (1 << 63)
+    bits = int.from_bytes(varint, "little")
+    return bits & 0x7F | bits >> 1 & 0x3F80 | bits >> 2 & 0x1FC000 | bits >> 3 & 0xFE00000
+
+
+def _are_all_large(fd: int, values: Extent, head: bytes) -> bool:
+    at, stop = values.offset, values.offset + values.length
+    for _ in range(MAX_SKIMMED_VALUES):
+        try:
+            length, header_bytes = schema.varint(head, 1)
+        except DecodeError:
+            return False
+        if head[0] != 0x0A or length < SCALAR_VALUE_BYTES:
+            return False
+        if (at := at + header_bytes + length) >= stop:
+            return at == stop
+        head = os.pread(fd, 11, at)
+    return False
+
+
+def _merge(records: list[bytes]) -> Any:
+    """None unless each record has a time, a step and one tag."""
+    try:
+        merged = _Merged.FromString(_SEPARATOR.join([*records, b""]))
+    except DecodeError:
+        return None
+    count, tags = len(records), merged.summary.value.tags[:]
+    if not len(tags) / 2 == len(merged.wall_times) == len(merged.steps) == count or any(tags[1::2]):
+        return None
+    wall_times = merged.wall_times[:]
+    return (wall_times, merged.steps[:], tags[::2], merged.summary.value) if are_times(*wall_times) else None
+
+
+def _numbers(value: Any, count: int) -> Sequence[float] | None:
+    """If all are written as TF1 and PyTorch do, or all as TF2 does."""
+    tensor = value.tensor
+    if len(value.simple_values) == count:
+        return None if tensor.dtypes else list(value.simple_values)
+    contents, plugins = tensor.contents[:], set(value.metadata.plugin_data.plugin_names)
+    if len(contents) != count or tensor.dtypes[:] != [1] * count or any(tensor.shapes) or plugins - {b"scalars"}:
+        return None
+    return struct.unpack(f"<{count}f", b"".join(contents)) if set(map(len, contents)) == {4} else None
+
+
+class _Rows:
+    def __init__(self) -> None:
+        self.batch = Batch()
+        self._wall_times: list[float] = []
+        self._steps: list[int] = []
+        self._tags: list[bytes] = []
+        self._values: list[float] = []
+
+    def add(self, records: list[bytes]) -> None:
+        if records and max(map(len, records)) > SCALAR_RECORD_BYTES:  # noqa: SIM102
+            if self._add_others([each for each in records if len(each) > SCALAR_RECORD_BYTES]):
+                records = [each for each in records if len(each) <= SCALAR_RECORD_BYTES]
+        if len(records) > PIECE_RECORDS and self._add_scalars(records):
+            return
+        for start in range(0, len(records), PIECE_RECORDS):
+            piece = records[start : start + PIECE_RECORDS]
+            if len(piece) < MIN_MERGED_RECORDS or not self._add_scalars(piece):
+                for data in piece:
+                    self.add_event(decode(data), len(data))
+
+    def add_event(self, event: Decoded | None, size_bytes: int) -> None:
+        batch = self.batch
+        if event is None:
+            batch.damaged += 1
+            return
+        self._count(1, event.wall_time)
+        for tag, value in event.scalars:
+            self._wall_times.append(event.wall_time)
+            self._steps.append(event.step)
+            self._tags.append(tag)
+            self._values.append(value)
+        if event.holds is not Holds.SUMMARY:
+            batch.notes += [event] * (event.holds is not Holds.OTHER)
+        elif not event.scalars:
+            batch.others.append((event.wall_time, event.step, size_bytes))
+
+    def finish(self) -> Batch:
+        columns = self._wall_times, self._steps, self._values
+        positions = defaultdict(list)
+        for position, tag in enumerate(self._tags):
+            positions[tag].append(position)
+        for tag, own in positions.items():
+            pick: Any = itemgetter(*own) if len(own) > 1 else itemgetter(slice(own[0], own[0] + 1))
+            self.batch.scalars[tag] = Column(*map(pick, columns))
+        self.batch.others.sort()
+        return self.batch
+
+    def _count(self, events: int, wall_time: float) -> None:
+        self.batch.events += events
+        self.batch.last_wall_time = max(wall_time, self.batch.last_wall_time or wall_time)
+
+    def _add_scalars(self, records: list[bytes]) -> bool:
+        if not (merged := _merge(records)) or (values := _numbers(merged[3], len(records))) is None:
+            return False
+        self._wall_times += merged[0]
+        self._steps += merged[1]
+        self._tags += merged[2]
+        self._values += values
+        self._count(len(records), merged[0][-1])
+        return True
+
+    def _add_others(self, records: list[bytes]) -> bool:
+        if not (merged := _merge(records)):
+            return False
+        wall_times, steps, _, value = merged
+        shapes = value.tensor.shapes[:]
+        if value.simple_values or len(shapes) != len(value.tensor.dtypes) or not all(shapes):
+            return False
+        self.batch.others += zip(wall_times, steps, map(len, records), strict=True)
+        self._count(len(records), wall_times[-1])
+        return True

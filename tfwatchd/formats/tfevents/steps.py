@@ -1,0 +1,103 @@
+"""The ops of one traced step, from TensorFlow's RunMetadata."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tfwatchd.core.frame import SlowestOp
+from tfwatchd.core.text import clean
+from tfwatchd.formats.tfevents import schema
+
+Tagged = schema.build(Tagged={1: "tag bytes", 2: "run_metadata bytes"})
+_Node = schema.build(
+    Node={
+        1: "name bytes",
+        2: "start_micros int64",
+        5: "micros int64",
+        6: "memory *Memory",
+        7: "outputs *Output",
+        8: "label bytes",
+    },
+    Memory={2: "total_bytes int64"},
+    Output={3: "tensor Tensor"},
+    Tensor={4: "allocation Allocation"},
+    Allocation={1: "requested_bytes int64"},
+)
+_TYPE = re.compile(r" = (\w+)\(")
+_PROCESSOR = re.compile(r"(cpu|gpu|tpu):(\d+)", re.IGNORECASE)
+_TASK = re.compile(r"/job:(?!localhost)([^/]+)/(?:replica:\d+/)?task:(\d+)")
+# These stand for no work, wait for another device, or call a function whose own ops are in the trace too.
+IDLE_TYPES = frozenset(
+    {"NoOp", "_Send", "_Recv", "_HostSend", "_HostRecv", "PartitionedCall", "StatefulPartitionedCall", "RemoteCall"}
+)
+
+
+class Place(NamedTuple):
+    device: str
+    lane: str  # "ops" as the executor ran or launched them; "kernels" or "copies" as the GPU did
+
+
+class Node(NamedTuple):
+    place: Place
+    name: str
+    type: str
+    start_micros: float
+    micros: float
+    size_bytes: float
+
+
+def place_of(device: str) -> Place | None:
+    """None for a list that repeats another: each kernel is under its own stream too, and each launch on the host."""
+    if (
+        ("stream" in device and not device.endswith("stream:all"))
+        or device.startswith("/host:")
+        or "context#" in device
+    ):
+        return None
+    processor, task = _PROCESSOR.search(device), _TASK.match(device)
+    name = f"{processor[1].upper()}:{processor[2]}" if processor else device
+    lane = "kernels" if device.endswith("stream:all") else "copies" if device.endswith("/memcpy") else "ops"
+    return Place(f"{task[1]}:{task[2]}/{name}" if task else name, lane)
+
+
+def nodes(run_metadata: bytes) -> Iterator[Node]:
+    """Raises DecodeError."""
+
+    def within(number: int, start: int, end: int) -> Iterator[tuple[int, int]]:
+        return ((at, to) for found, at, to in schema.fields(run_metadata, start, end) if found == number)
+
+    for step_stats in within(1, 0, len(run_metadata)):
+        for device in within(1, *step_stats):
+            at, to = next(within(1, *device), (0, 0))
+            if place := place_of(schema.text(run_metadata[at:to])):
+                yield from (_node(place, run_metadata[at:to]) for at, to in within(2, *device))
+
+
+def _node(place: Place, data: bytes) -> Node:
+    node = _Node.FromString(data)
+    name, label = schema.text(node.name), schema.text(node.label)
+    if place.lane == "ops":
+        kind = match[1] if (match := _TYPE.search(label)) else "RecvTensor" if name == "RecvTensor" else "unknown"
+    else:
+        name, _, kind = name.partition("#")[0].partition("@@")[0].partition(":")
+        kind = kind.partition(":")[0] or "unknown"
+    if kind == "unknown" and name.startswith("__inference_"):
+        kind = "PartitionedCall"
+    size = sum(each.total_bytes for each in node.memory)
+    if kind in ("_Arg", "_Recv"):  # a fed value was allocated before the step
+        size = sum(each.tensor.allocation.requested_bytes for each in node.outputs)
+    return Node(place, name, kind, node.start_micros, max(0, node.micros), max(0, size))
+
+
+def slowest(step: int, found: Iterable[Node]) -> SlowestOp | None:
+    micros: dict[str, Counter[tuple[str, str]]] = {"ops": Counter(), "kernels": Counter(), "copies": Counter()}
+    start, end = float("inf"), 0.0
+    for node in found:
+        start, end = min(start, node.start_micros), max(end, node.start_micros + node.micros)
+        if node.type not in IDLE_TYPES:
+            micros[node.place.lane][node.name, node.type] += int(node.micros)
+    # An op's kernels take the place of its launch.
+    for (name, kind), most in Counter({**micros["ops"], **micros["kernels"]}).most_common(1):
+        return SlowestOp(clean(name, 200), clean(kind, 64), most / 1e6, (end - start) / 1e6, step) if most else None
+    return None

@@ -1,0 +1,67 @@
+"""The last error line of a dead job whose output went to a file."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tfwatchd.core.text import clean
+from tfwatchd.formats.opening import open_plain
+from tfwatchd.sources.linux import kernel, mounts
+
+TAIL_BYTES = 64 << 10
+MAX_LENGTH = 300
+MAX_KEPT = 4096
+_ERROR = re.compile(r"^(\[rank\d+\]: *)?[\w.]*(Error|Exception)\b|^F\d{4} |\b(FATAL|Fatal|[Ee]rror):|terminate called")
+# A launcher's report on its ranks follows the error that matters.
+_LAUNCHER = re.compile(r"ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|^srun: ")
+_SECRET = re.compile(
+    r"(?i)(?<=://)[^/\s]+(?=@)|(?<=\?)\S+|\b(hf_|sk-|gh[ps]_|xox\w-|AKIA)[\w-]+|\b[\w+]{32,}=*"
+    r"|(?P<name>(token|secret|passw(or)?d|key|authorization|bearer)\w*[\"']?[ =:]+(bearer )?)\S+"
+)
+
+
+class Output(NamedTuple):
+    path: str
+    inode: int
+
+
+class Outputs:
+    """Where each job's errors go must be learned while it lives."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[str, Output | None]] = {}
+
+    def note(self, processes: Iterable[tuple[int, str]]) -> None:
+        """Each is a pid and its process's key."""
+        for pid, key in processes:
+            if self._known.get(pid, ("",))[0] != key:
+                self._known[pid] = key, _output_of(pid)
+        for pid in list(self._known)[:-MAX_KEPT]:
+            del self._known[pid]
+
+    def of(self, pid: int) -> Output | None:
+        return self._known.get(pid, ("", None))[1]
+
+
+def _output_of(pid: int) -> Output | None:
+    path, info = kernel.link(f"/proc/{pid}/fd/2"), kernel.table(f"/proc/{pid}/fdinfo/2", "flags:", "ino:")
+    writes = int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR)
+    is_file = path.startswith("/") and not path.startswith("/dev/") and writes and "ino:" in info
+    return Output(mounts.reach(pid, path).path, info["ino:"]) if is_file else None
+
+
+def last_error(output: Output) -> str:
+    """Waits for the file system."""
+    try:
+        with open(open_plain(output.path), "rb") as file:
+            status = os.fstat(file.fileno())
+            # We may read any file, so its owner must not be able to put another in its place.
+            if status.st_ino != output.inode or os.path.islink(output.path):
+                return ""
+            file.seek(max(0, status.st_size - TAIL_BYTES))
+            lines = file.read(TAIL_BYTES).decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    line = next((each for each in reversed(lines) if _ERROR.search(each[:2000]) and not _LAUNCHER.search(each)), "")
+    return clean(_SECRET.sub(lambda match: f"{match['name'] or ''}...", line.strip()[:2000]), MAX_LENGTH)

@@ -1,0 +1,88 @@
+"""Which processes on this host are ranks of one job."""
+
+import re
+from collections import Counter
+
+from tfwatchd.sources.jobs.identities import Identities, Identity
+from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux.processes import Family, Stat
+
+MAX_RANKS = 64
+# PyTorch names the threads of a process group. They tell a rank whose variables were set after it began.
+_COLLECTIVE_THREAD = re.compile(r"pt_nccl|pt_gloo|gloo_tcp")
+# Until then a child may still be its parent's copy, about to exec.
+MIN_CPU_SECONDS = 0.05
+
+
+def _communicates(stat: Stat) -> bool:
+    names = (f"/proc/{stat.pid}/task/{tid}/comm" for tid in processes.numbered(f"/proc/{stat.pid}/task"))
+    return any(_COLLECTIVE_THREAD.match(kernel.read_or_empty(name)) for name in names)
+
+
+def _python(pid: int) -> Stat | None:
+    stat = processes.read_stat(pid) if processes.is_python(pid) else None
+    return stat if stat and stat.own_cpu_seconds >= MIN_CPU_SECONDS and stat.name != processes.LOADER_NAME else None
+
+
+class Ranks:
+    def __init__(self, family: Family, identities: Identities, dropped: Counter[str]) -> None:
+        self._family, self._identities, self._dropped = family, identities, dropped
+
+    def around(self, stat: Stat) -> dict[int, Stat]:
+        """The ranks of the job that the process is a rank of, by their numbers. Empty if it is none."""
+        identity = self._identity(stat)
+        found = self._by_environment(stat, identity) if identity.place else {}
+        found = found if len(found) > 1 else self._by_threads(stat) or found
+        self._dropped["ranks"] += max(0, len(found) - MAX_RANKS)
+        return dict(sorted(found.items())[:MAX_RANKS])
+
+    def launcher(self, stat: Stat) -> Stat | None:
+        """The nearest Python above a rank that was started with restarts allowed."""
+        above: Stat | None = stat
+        while above and (above := processes.read_stat(above.parent)):
+            if processes.is_python(above.pid):
+                return above
+        return None
+
+    def _identity(self, stat: Stat) -> Identity:
+        return self._identities.of(stat) or Identity()
+
+    def _by_environment(self, stat: Stat, own: Identity) -> dict[int, Stat]:
+        assert own.place
+        network = kernel.link(f"/proc/{stat.pid}/ns/net")
+        members = {
+            each.pid: (each, identity.place)
+            for each in (stat, *filter(None, map(_python, self._family.pids)))
+            if (identity := self._identity(each)).place
+            and (identity.uid, identity.place.group, identity.place.size) == (own.uid, own.place.group, own.place.size)
+            and bool(identity.place.local_rank) == bool(own.place.local_rank)  # an operator gives the launcher a rank
+            and (not own.place.is_private or kernel.link(f"/proc/{each.pid}/ns/net") == network)
+        }
+        # A rank's helpers inherit its variables, and an earlier attempt may have left orphans.
+        tops = [
+            (each, place)
+            for each, place in members.values()
+            if each is stat or each.parent not in members or members[each.parent][1] != place
+        ]
+        tops.sort(key=lambda top: (top[0].pid != stat.pid, abs(top[0].start_ticks - stat.start_ticks)), reverse=True)
+        return {place.rank: each for each, place in tops}
+
+    def _by_threads(self, stat: Stat) -> dict[int, Stat]:
+        if not _communicates(stat):
+            return {}
+        parent = _python(stat.parent)
+        if parent and _communicates(parent):  # as in Lightning, where the first rank starts the others
+            found = [parent, *self._communicating_children(parent)]
+        elif parent and self._is_spawned(stat, parent):
+            found = [each for each in self._communicating_children(parent) if self._is_spawned(each, parent)]
+        else:
+            found = [stat, *self._communicating_children(stat)]
+        return dict(enumerate(found)) if len(found) > 1 else {}
+
+    def _is_spawned(self, child: Stat, parent: Stat) -> bool:
+        identity = self._identity(child)
+        return identity.spawned or identity.command == self._identity(parent).command
+
+    def _communicating_children(self, parent: Stat) -> list[Stat]:
+        found = filter(_communicates, filter(None, map(_python, self._family.children(parent.pid))))
+        return sorted(found, key=lambda each: (each.start_ticks, each.pid))

@@ -1,0 +1,235 @@
+"""Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tfwatchd.core import mishaps
+from tfwatchd.core.frame import ChildExit, Exit, JobReading, Purpose
+from tfwatchd.core.missing import Missing, known
+from tfwatchd.sources.jobs import schedulers, trees
+from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.jobs.neighbours import Neighbours
+from tfwatchd.sources.jobs.ranks import Ranks
+from tfwatchd.sources.jobs.watched import Watched
+from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux.cgroups import Cgroups
+from tfwatchd.sources.linux.exits import Exits
+from tfwatchd.sources.linux.processes import Family, Stat
+from tfwatchd.sources.runs import links, writers
+from tfwatchd.sources.runs.links import Linker
+from tfwatchd.sources.runs.writers import EventFile
+
+MAX_JOBS = 500
+MAX_SURVEY_DELAY_SECONDS = 60
+# A launcher gives the other ranks 30 s to go, and then meets the other hosts again.
+RESTART_SECONDS = 120
+# From a scheduler's SIGTERM to its SIGKILL. A job that outlives this has only lost its parent.
+GRACE_SECONDS = 120
+
+
+class JobsReport(NamedTuple):
+    jobs: tuple[JobReading, ...] = ()
+    exits: tuple[Exit, ...] = ()
+    open_names: frozenset[str] = frozenset()  # of event files that have a writer, however old their last record
+    dropped: Mapping[str, int] = {}
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._jobs: dict[str, Watched] = {}
+        self._family = Family()
+        self._identities = Identities()
+        self._linker = Linker(self._identities)
+        self._dropped: Counter[str] = Counter()
+        self._ranks = Ranks(self._family, self._identities, self._dropped)
+        self._cgroups = Cgroups()
+        self._exits = Exits()
+        self._neighbours = Neighbours()
+        self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
+
+    def poll(
+        self, files: Iterable[EventFile], gpu_pids: Collection[int] = (), at_ease: Mapping[str, float] | None = None
+    ) -> JobsReport:
+        """`at_ease` says by key how old a job's reading may get. Its end is looked for every time."""
+        by_path = {file.path: file for file in files}
+        found = list(self._linker.find(by_path, {path for job in self._jobs.values() for path in job.links}))
+        self._family.expire()
+        self._cgroups.expire()
+        exits = [ended for job in list(self._jobs.values()) if (ended := self._check(job, by_path))]
+        for stat, link in found:
+            if job := self._job_of_writer(stat):
+                job.links[link.file.path] = link
+        self._read_all(job for key, job in self._jobs.items() if job.is_due((at_ease or {}).get(key, 0)))
+        # Parents first, so that their children are known by the time that their turn comes.
+        unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
+        strangers = [stat for stat in map(processes.read_stat, unknown) if stat and not stat.ended]
+        if strangers:  # one may be the new child of a job that was passed over
+            self._read_all(job for job in self._jobs.values() if job.ticks)
+        for stat in sorted(strangers, key=lambda stat: stat.start_ticks):
+            if not any(job.has(stat.pid) for job in self._jobs.values()):
+                self._read_all(filter(None, [self._add(stat)]))
+        for key, job in list(self._jobs.items()):
+            job.on_gpu = job.on_gpu or any(pid in gpu_pids for pid in (job.stat.pid, *job.others))
+            if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
+                del self._jobs[key]
+        self._neighbours.keep(self._jobs)
+
+        jobs = self._jobs.values()
+        watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]
+        watched += [pid for job in jobs for pid in (job.stat.parent, *job.others) if pid]
+        self._dropped["exits"] += self._exits.watch(watched)
+        held = {link.file.name for job in jobs for link in links.held(job.links)}
+        readings = tuple(job.last for job in jobs if job.last)
+        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped))
+
+    def close(self) -> None:
+        self._exits.close()
+
+    def _is_part_of_another(self, job: Watched) -> bool:
+        """Of two with no log, the later is part of the earlier."""
+        position = list(self._jobs).index(job.stat.key)
+        return any(
+            other.has(job.stat.pid) and (bool(other.links) or index < position)
+            for index, other in enumerate(self._jobs.values())
+            if other is not job
+        )
+
+    def _job_of_writer(self, stat: Stat) -> Watched | None:
+        """Ranks that each have a log are one job. Any other writer is a job of its own, even inside another."""
+        if stat.key in self._jobs:
+            return self._jobs[stat.key]
+        ranks = {each.key for each in self._ranks.around(stat).values()}
+        return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
+
+    def _add(self, stat: Stat) -> Watched | None:
+        if len(self._jobs) >= MAX_JOBS:
+            self._dropped["jobs"] += 1
+            return None
+        self._jobs[stat.key] = Watched(stat)
+        return self._jobs[stat.key]
+
+    def _check(self, job: Watched, files: Mapping[str, EventFile]) -> Exit | None:
+        stat = processes.read_stat(job.stat.pid)
+        stat = stat if stat and stat.key == job.stat.key else None
+        if stat is None or stat.parent != job.stat.parent:
+            status = known(self._exits.status(job.stat.parent, None))
+            if status and not mishaps.is_failure(status):
+                job.parent_stopped = time.monotonic()
+        if stat is None or stat.ended:
+            return self._end(job, stat)
+        job.stat = stat
+        self._linker.check(job.links, files)
+        return None
+
+    def _end(self, job: Watched, zombie: Stat | None) -> Exit | None:
+        status, now = self._exits.status(job.stat.pid, zombie), time.monotonic()
+        first_look, job.gone_since = job.gone_since is None, job.gone_since or now
+        # The status can follow the process's end by a moment, and so can the rank whose failure ended it.
+        if first_look and (isinstance(status, Missing) or len(job.ranks) > 1):
+            return None
+        launcher = job.launcher if job.launcher and processes.is_alive(job.launcher) else None
+        restarted = bool(launcher and self._has_new_child(launcher, job))
+        if launcher and not restarted and now - job.gone_since < RESTART_SECONDS:
+            return None
+        self._linker.release(job.links)
+        del self._jobs[job.stat.key]
+        workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
+        culprit = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
+        failed = [each for each in (*job.failed_ranks, culprit) if mishaps.is_failure(each.wait_status)]
+        if failed and status != 0:  # the others fail, or are stopped, because of the first
+            culprit = min(failed, key=lambda each: self._exits.position(each.pid))
+            status = culprit.wait_status
+        return Exit(
+            job.stat.key,
+            status,
+            tuple(each for each in workers if each.rank is None),
+            pid=culprit.pid,
+            rank=culprit.rank,
+            restarted=restarted,
+            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS,
+        )
+
+    def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
+        children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
+        newest = max(stat.start_ticks for stat in (job.stat, *job.ranks.values()))
+        return any(child.start_ticks > newest and not job.has(child.pid) for child in children)
+
+    def _failures(self, job: Watched, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
+        gone = [stat for pid, stat in job.others.items() if pid not in present or present[pid].ended]
+        job.others = {pid: stat for pid, stat in present.items() if not stat.ended}
+        failed = tuple(
+            ChildExit(stat.pid, time.time() - stat.started_wall_time, status, job.rank_of(stat.pid))
+            for stat in gone
+            if (status := known(self._exits.status(stat.pid, present.get(stat.pid))))
+        )
+        job.failed_ranks += [each for each in failed if each.rank is not None]
+        return failed
+
+    def _survey(self, job: Watched) -> None:
+        """What changes seldom, and mostly while a job starts."""
+        job.survey_due = time.monotonic() + job.survey_delay_seconds
+        job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
+        job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
+        job.identity = self._identities.of(job.stat) or job.identity
+        place = job.identity.place
+        if place is None or job.group_ratio < 1 or not job.ranks:
+            found = self._ranks.around(job.stat)
+            job.ranks = found if len(found) > len(job.ranks) else job.ranks
+            # Ranks that were spawned share the place of the process that spawned them.
+            places = {identity.place for stat in job.ranks.values() if (identity := self._identities.of(stat))}
+            job.group_ratio = min(1, len(places) / place.size) if place else 1
+        if job.identity.restartable and job.launcher is None:
+            job.launcher = self._ranks.launcher(job.stat)
+        for key, other in list(self._jobs.items()):  # ranks that opened their logs before they met
+            if other is not job and job.links and job.rank_of(other.stat.pid) is not None:
+                job.links |= self._jobs.pop(key).links
+
+    def _read_all(self, jobs: Iterable[Watched]) -> None:
+        for job in list(jobs):
+            if job.gone_since is None and job.stat.key in self._jobs:
+                if time.monotonic() >= job.survey_due:
+                    self._survey(job)
+                job.last, job.ticks = self._read(job), 0
+
+    def _read(self, job: Watched) -> JobReading:
+        tops = {job.stat.pid: job.stat}
+        for rank in job.ranks.values():
+            if rank.pid not in tops and (stat := processes.read_stat(rank.pid)) and stat.key == rank.key:
+                tops[rank.pid] = stat
+        forest = [self._family.tree(top, tops, self._dropped) for top in tops.values()]
+        parts = [
+            replace(trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped), rank=job.rank_of(top.pid))
+            for tree in forest
+            if not (top := tree[0]).ended
+        ]
+        reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
+        identity, owner = job.identity, job.identity.owner
+        open_runs = {link.file.run for link in job.links.values() if link.closed_size is None}
+        is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)
+        reading = replace(
+            reading,
+            open_runs=tuple(sorted(open_runs)),
+            closed_runs=tuple(sorted({link.file.run for link in job.links.values()} - open_runs)),
+            files=job.open_files,
+            ticks=max(1, job.ticks),
+            opens_gpu=job.opens_gpu,
+            child_exits=self._failures(
+                job, {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}
+            ),
+            owner=replace(owner, group=identity.place.group) if identity.place and job.group_ratio < 1 else owner,
+            purpose=Purpose.TRAINER if is_trainer else identity.purpose,
+            group_ratio=job.group_ratio,
+            hidden=identity.hidden,
+            granted_gpus=identity.granted_gpus,
+            launcher_key=job.launcher.key if job.launcher else "",
+            scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),
+            asked_to_stop=time.monotonic() - job.parent_stopped < GRACE_SECONDS,
+        )
+        return replace(
+            reading,
+            neighbours=self._neighbours.on_its_cpus(reading, job.last, forest),
+            peers=self._neighbours.connected(reading, job.last),
+        )

@@ -1,0 +1,57 @@
+"""What is kept of one job between two looks, and when it is due for the next."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tfwatchd.core.frame import ChildExit, JobReading
+from tfwatchd.core.text import clean
+from tfwatchd.sources.jobs.identities import Identity
+from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.processes import Stat, Threads
+from tfwatchd.sources.runs.links import Link
+
+FALTERING_RATIO = 0.6
+
+
+@dataclass
+class Watched:
+    stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU
+    links: dict[str, Link] = field(default_factory=dict)
+    identity: Identity = field(default_factory=Identity)
+    ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
+    group_ratio: float = 1
+    launcher: Stat | None = None  # if it may restart the ranks
+    threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
+    on_gpu: bool = False
+    opens_gpu: bool = False
+    survey_due: float = 0
+    survey_delay_seconds: float = 1
+    last: JobReading | None = None
+    ticks: int = 0  # since that
+    pulse: tuple[float, float, float] = (0, 0, 0)  # the last tick's time, its lead's CPU seconds, and their rate
+    others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
+    failed_ranks: list[ChildExit] = field(default_factory=list)
+    parent_stopped: float = -math.inf
+    gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
+
+    def is_due(self, seconds: float) -> bool:
+        """Sooner if its lead's CPU time falters, as it does when a hang begins."""
+        self.ticks += 1
+        now, cpu_seconds = time.monotonic(), processes.cpu_clock(self.stat.pid) or 0
+        (then, cpu_before, cores_before), last = self.pulse, self.last
+        self.pulse = now, cpu_seconds, (cpu_seconds - cpu_before) / (now - then)
+        if last is None or now - last.monotonic_seconds >= seconds or self.open_files != last.files:
+            return True
+        return self.pulse[2] <= FALTERING_RATIO * cores_before
+
+    @property
+    def open_files(self) -> tuple[str, ...]:
+        return tuple(sorted(clean(link.file.path) for link in self.links.values() if link.closed_size is None))
+
+    def has(self, pid: int) -> bool:
+        return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None
+
+    def rank_of(self, pid: int) -> int | None:
+        return next((rank for rank, stat in self.ranks.items() if stat.pid == pid), None)

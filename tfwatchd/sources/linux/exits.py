@@ -1,0 +1,141 @@
+"""The exit status of a process that is not our child. No one way works on every kernel, so three are tried."""
+
+import array
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Sequence
+
+from tfwatchd.core.missing import Missing
+from tfwatchd.sources.linux.processes import Stat
+
+# Each takes a descriptor, and the usual limit is 1,024.
+MAX_WATCHED = 600
+
+_NETLINK_CONNECTOR, _CN_IDX_PROC, _CN_VAL_PROC, _NLMSG_DONE = 11, 1, 1, 3
+_PROC_CN_MCAST_LISTEN, _PROC_CN_MCAST_IGNORE, _PROC_EVENT_EXIT = 1, 2, 0x80000000
+# Offsets in a message: a netlink header of 16 bytes and a connector header of 20 precede the event.
+_WHAT, _PID, _EXIT_CODE = 36, 52, 60
+_SO_ATTACH_FILTER, _BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_RETURN = 26, 0x20, 0x15, 0x06
+
+_PIDFD_INFO_BYTES, _PIDFD_INFO_EXIT, _PIDFD_EXIT_CODE = 64, 8, 60
+_PIDFD_GET_INFO = 3 << 30 | _PIDFD_INFO_BYTES << 16 | 0xFF << 8 | 11
+
+
+class Connector:
+    """The kernel's process connector. It needs the host's namespaces, and before Linux 6.6 CAP_NET_ADMIN."""
+
+    def __init__(self) -> None:
+        """Raises OSError."""
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK, _NETLINK_CONNECTOR)
+        try:
+            self.watch([])
+            self._socket.bind((0, _CN_IDX_PROC))
+            self._ask(_PROC_CN_MCAST_LISTEN)
+        except OSError:
+            self._socket.close()
+            raise
+
+    def _ask(self, operation: int) -> None:
+        body = struct.pack("=IIIIHHI", _CN_IDX_PROC, _CN_VAL_PROC, 0, 0, 4, 0, operation)
+        self._socket.send(struct.pack("=IHHII", 16 + len(body), _NLMSG_DONE, 0, 0, 0) + body)
+
+    def watch(self, pids: list[int]) -> None:
+        """Filter in the kernel: every fork and thread on the host would otherwise overflow the socket."""
+        keep, drop = (_BPF_RETURN, 0, 0, 0xFFFF), (_BPF_RETURN, 0, 0, 0)
+        program = [(_BPF_LOAD, 0, 0, _WHAT), (_BPF_JUMP_IF_EQUAL, 1, 0, socket.htonl(_PROC_EVENT_EXIT)), drop]
+        program.append((_BPF_LOAD, 0, 0, _PID))
+        for pid in pids:
+            program += [(_BPF_JUMP_IF_EQUAL, 0, 1, socket.htonl(pid)), keep]
+        program.append(drop)
+        code = array.array("B", b"".join(struct.pack("HBBI", *instruction) for instruction in program))
+        self._socket.setsockopt(
+            socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), code.buffer_info()[0])
+        )
+
+    def drain(self) -> dict[int, int]:
+        statuses: dict[int, int] = {}
+        while True:
+            try:
+                message, (sender, _) = self._socket.recvfrom(256)
+            except OSError as error:
+                if error.errno == errno.ENOBUFS:
+                    continue
+                return statuses
+            if sender == 0 and len(message) >= _EXIT_CODE + 4:  # only the kernel's word counts
+                pid, _, status = struct.unpack_from("=iiI", message, _PID)
+                statuses[pid] = status
+
+    def close(self) -> None:
+        with self._socket, contextlib.suppress(OSError):
+            self._ask(_PROC_CN_MCAST_IGNORE)
+
+
+def pidfd_status(pidfd: int) -> int | None:
+    """Linux 6.15 and later, once the parent has reaped the process."""
+    info = bytearray(struct.pack("=Q", _PIDFD_INFO_EXIT).ljust(_PIDFD_INFO_BYTES, b"\0"))
+    try:
+        fcntl.ioctl(pidfd, _PIDFD_GET_INFO, info)
+    except OSError:
+        return None
+    if not struct.unpack_from("=Q", info)[0] & _PIDFD_INFO_EXIT:
+        return None
+    return int(struct.unpack_from("=i", info, _PIDFD_EXIT_CODE)[0])
+
+
+class Exits:
+    def __init__(self) -> None:
+        self._pidfds: dict[int, int | None] = {}
+        self._heard: dict[int, int] = {}
+        self._connector: Connector | None = None
+        with contextlib.suppress(OSError):
+            self._connector = Connector()
+
+    def watch(self, pids: Sequence[int]) -> int:
+        """Replaces the watched set, and says how many were left out. So those that matter most come first."""
+        distinct = list(dict.fromkeys(pids))
+        if (wanted := set(distinct[:MAX_WATCHED])) != self._pidfds.keys():
+            self._replace(wanted)
+        return len(distinct) - len(wanted)
+
+    def _replace(self, wanted: set[int]) -> None:
+        self._drain()
+        self._heard = {pid: status for pid, status in self._heard.items() if pid in wanted}
+        for pid in self._pidfds.keys() - wanted:
+            if (pidfd := self._pidfds.pop(pid)) is not None:
+                os.close(pidfd)
+        for pid in wanted - self._pidfds.keys():
+            try:
+                self._pidfds[pid] = os.pidfd_open(pid)
+            except (OSError, AttributeError):  # an old kernel, or a Python that was built on one
+                self._pidfds[pid] = None
+        if self._connector:
+            with contextlib.suppress(OSError):  # no room for the program: the earlier filter stays
+                self._connector.watch(list(wanted))
+
+    def _drain(self) -> None:
+        if self._connector:
+            self._heard.update(self._connector.drain())
+
+    def status(self, pid: int, zombie: Stat | None) -> int | Missing:
+        self._drain()
+        if pid in self._heard:
+            return self._heard[pid]
+        if (pidfd := self._pidfds.get(pid)) is not None and (status := pidfd_status(pidfd)) is not None:
+            return status
+        # Without ptrace access a zombie's status reads 0, so 0 proves nothing.
+        if zombie and zombie.wait_status:
+            return zombie.wait_status
+        return Missing("this kernel gives no exit status without CAP_NET_ADMIN")
+
+    def position(self, pid: int) -> int:
+        """In the order of ending, which only the connector tells."""
+        return list(self._heard).index(pid) if pid in self._heard else len(self._heard)
+
+    def close(self) -> None:
+        self.watch([])
+        if self._connector:
+            self._connector.close()

@@ -1,0 +1,81 @@
+"""Mount tables, and where a path of another mount namespace lies in ours. No file system is touched."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfwatchd.sources.linux import kernel
+
+
+class Mount(NamedTuple):
+    device: str
+    root: str
+    point: str
+    kind: str
+    options: str
+
+
+class Found(NamedTuple):
+    """An event file that was found by its writer."""
+
+    path: str
+    inner_path: str = ""  # the writer's own name for it, if it can be reached only through the writer's root
+
+
+def read(process: str = "/proc/self") -> list[Mount]:
+    found = []
+    for line in kernel.read_or_empty(f"{process}/mountinfo").splitlines():
+        before, _, after = (part.split(" ") for part in line.partition(" - "))
+        if len(before) >= 5 and len(after) >= 3:
+            found.append(Mount(before[2], _unescape(before[3]), _unescape(before[4]), after[0], after[2]))
+    return found
+
+
+def _unescape(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+
+
+def holding(path: str, mounts: Sequence[Mount]) -> Mount | None:
+    """Of two on one point, the later hides the earlier."""
+    above = (mount for mount in reversed(mounts) if kernel.is_under(path, mount.point))
+    return max(above, key=lambda mount: len(mount.point), default=None)
+
+
+def _moved(path: str, old: str, new: str) -> str:
+    return os.path.normpath(os.path.join(new, os.path.relpath(path, old)))
+
+
+def translate(path: str, theirs: Sequence[Mount], ours: Sequence[Mount]) -> str | None:
+    if (inner := holding(path, theirs)) is None:
+        return None
+    on_device = _moved(path, inner.point, inner.root)
+    paths = [
+        outer
+        for mount in ours
+        if mount.device == inner.device
+        and kernel.is_under(on_device, mount.root)
+        and holding(outer := _moved(on_device, mount.root, mount.point), ours) is mount
+    ]
+    if path in paths:
+        return path
+    # A container's own root is mounted under its runtime's folder, by a name that tells its user nothing.
+    return min(paths, key=len, default=None) if inner.point != "/" else None
+
+
+def namespace(process: int | str) -> str:
+    return kernel.link(f"/proc/{process}/ns/mnt")
+
+
+def is_reachable(path: str, pid: int) -> bool:
+    """False if it is private to another container, whose files can have the same names and inode numbers."""
+    private = re.match(r"/proc/(\d+)/root/", path)
+    return private is None or namespace(private[1]) == namespace(pid)
+
+
+def reach(pid: int, path: str) -> Found:
+    """`path` is as process `pid` sees it."""
+    if namespace(pid) == namespace("self"):
+        return Found(path)
+    outer = translate(path, read(f"/proc/{pid}"), read())
+    return Found(outer) if outer else Found(f"/proc/{pid}/root{path}", path)

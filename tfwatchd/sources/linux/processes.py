@@ -1,0 +1,219 @@
+"""Processes and threads, from /proc. Never `cmdline`, `environ` or `smaps`: they wait for the job's memory lock."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from tfwatchd.core.frame import ThreadReading, Wait
+from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.sources.linux import kernel
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+MAX_PROCESSES = 1024
+LOADER_NAME = "pt_data_worker"
+# Names of wait channels differ between kernels, so they are matched by part.
+_STORAGE_CHANNELS = ("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph", "lustre")
+# A driver's or a freezer's uninterruptible wait has nothing to do with storage.
+_OTHER_UNINTERRUPTIBLE = ("refrigerator", "os_acquire", "nv_", "uvm_", "vfork", "kernel_clone", "futex", "nanosleep")
+_PLAIN_CHANNELS = ("futex", "nanosleep", "poll_schedule", "ep_poll", "do_select", "do_sys_poll", "pipe_read")
+
+
+class Stat(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    threads: int
+    start_ticks: int
+    own_cpu_seconds: float
+    children_cpu_seconds: float
+    major_faults: int  # with those of reaped children
+    wait_status: int
+    in_foreground: bool = False  # of its terminal
+
+    @property
+    def key(self) -> str:
+        """A reused pid is another process."""
+        return f"{self.pid}-{self.start_ticks}"
+
+    @property
+    def ended(self) -> bool:
+        return self.state in "ZX" and self.threads <= 1
+
+    @property
+    def started_wall_time(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start_ticks / TICKS_PER_SECOND
+
+
+def read_stat(pid: int, folder: str = "") -> Stat | None:
+    head, _, tail = kernel.read_or_empty(f"{folder or f'/proc/{pid}'}/stat").rpartition(")")
+    fields = ["", "", "", *tail.split()]  # numbered as in proc(5)
+    if len(fields) < 23:
+        return None
+    return Stat(
+        pid=pid,
+        name=head.partition("(")[2],
+        state=fields[3],
+        parent=int(fields[4]),
+        threads=int(fields[20]),
+        start_ticks=int(fields[22]),
+        own_cpu_seconds=(int(fields[14]) + int(fields[15])) / TICKS_PER_SECOND,
+        children_cpu_seconds=(int(fields[16]) + int(fields[17])) / TICKS_PER_SECOND,
+        major_faults=int(fields[12]) + int(fields[13]),
+        wait_status=int(fields[52]) if len(fields) > 52 else 0,
+        in_foreground=fields[5] == fields[8],
+    )
+
+
+def is_alive(stat: Stat) -> bool:
+    now = read_stat(stat.pid)
+    return now is not None and now.key == stat.key and not now.ended
+
+
+def is_python(pid: int) -> bool:
+    return os.path.basename(kernel.link(f"/proc/{pid}/exe")).startswith(("python", "pypy"))
+
+
+def inner_pid(pid: int) -> int:
+    """As the process itself knows it."""
+    line = kernel.read_or_empty(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0]
+    return int(line.split()[-1]) if line.strip() else pid
+
+
+def targets(pid: int) -> Iterator[tuple[int, str]]:
+    """Its descriptors. readlink does not touch a file's own file system, as stat would."""
+    for fd in numbered(f"/proc/{pid}/fd"):
+        if target := kernel.link(f"/proc/{pid}/fd/{fd}"):
+            yield fd, target
+
+
+def cpu_clock(pid: int) -> float | None:
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
+    except OSError:
+        return None
+
+
+def cpu_seconds(stat: Stat) -> float:
+    """`stat` counts in hundredths, too coarse for a job that mostly sleeps, so use the process's CPU clock."""
+    return (cpu_clock(stat.pid) or stat.own_cpu_seconds) + stat.children_cpu_seconds
+
+
+def total(stats: Iterable[Stat], file: str, *names: str, scale: int = 1) -> list[Reading]:
+    """Each of `names` in /proc/PID/`file`, summed. Missing if the first process does not give it."""
+    tables = [kernel.table(f"/proc/{stat.pid}/{file}", *names) for stat in stats]
+    return [
+        sum(table.get(name, 0) for table in tables) * scale if name in tables[0] else Missing(f"cannot read {file}")
+        for name in names
+    ]
+
+
+def allowed_cpus(pid: int) -> set[int]:
+    try:
+        return os.sched_getaffinity(pid)
+    except OSError:
+        return set()
+
+
+def numbered(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdecimal()]
+    except OSError:
+        return []
+
+
+def tids(stat: Stat) -> list[int]:
+    return [stat.pid] if stat.threads == 1 else numbered(f"/proc/{stat.pid}/task")
+
+
+class Family:
+    """Who is whose child. Only new processes are read, so a tick that asks costs one listing of /proc."""
+
+    def __init__(self) -> None:
+        self._parents: dict[int, int] = {}
+        self._children: dict[int, list[int]] = {}
+        self._expired = True
+
+    def expire(self) -> None:
+        self._expired = True
+
+    def _refresh(self) -> None:
+        if not self._expired:
+            return
+        self._expired = False
+        known, self._parents, self._children = self._parents, {}, defaultdict(list)
+        pids = set(numbered("/proc")) - {os.getpid()}
+        for pid in pids:
+            parent = known.get(pid)
+            if parent is None or (parent and parent not in pids):  # new, or orphaned and adopted
+                parent = stat.parent if (stat := read_stat(pid)) else 0
+            self._parents[pid] = parent
+            self._children[parent].append(pid)
+
+    @property
+    def pids(self) -> Collection[int]:
+        self._refresh()
+        return self._parents.keys()
+
+    def children(self, pid: int) -> Collection[int]:
+        self._refresh()
+        return self._children.get(pid, ())
+
+    def tree(self, root: Stat, without: Collection[int], dropped: Counter[str]) -> list[Stat]:
+        found = [root]
+        for member in found:
+            pids, room = sorted(self.children(member.pid)), MAX_PROCESSES - len(found)
+            dropped["processes"] += len(pids[room:])
+            children = filter(None, map(read_stat, pids[:room]))
+            found.extend(child for child in children if child.parent == member.pid and child.pid not in without)
+        return found
+
+
+class Threads:
+    """Reads one job's threads. One that has not run since the last look still waits for the same thing."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[str, ThreadReading]] = {}
+
+    def read(self, threads: Iterable[tuple[int, int]]) -> tuple[ThreadReading, ...]:
+        last, self._last = self._last, {}
+        for pid, tid in threads:
+            folder = f"/proc/{pid}/task/{tid}"
+            schedule = kernel.read_or_empty(f"{folder}/schedstat")
+            counted = bool(schedule) and not schedule.startswith("0 ")
+            if counted and tid in last and last[tid][0] == schedule and last[tid][1].wait is not Wait.RUNNING:
+                self._last[tid] = last[tid]
+                continue
+            channel = kernel.read_or_empty(f"{folder}/wchan")
+            wait = _plain_wait(channel) if counted else None
+            if wait is None:
+                if (stat := read_stat(tid, folder)) is None or stat.state in "ZX":
+                    continue
+                wait = _wait(stat.state, channel)
+                if not counted:
+                    self._last[tid] = (schedule, ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD))
+                    continue
+            running, queued, *_ = schedule.split()
+            self._last[tid] = (schedule, ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9))
+        return tuple(reading for _, reading in self._last.values())
+
+
+@lru_cache(256)
+def _plain_wait(channel: str) -> Wait | None:
+    """Most threads sleep in one of a few calls, and then their state need not be read."""
+    return _wait("S", channel) if any(part in channel for part in _PLAIN_CHANNELS) else None
+
+
+def _wait(state: str, channel: str) -> Wait:
+    if state in "RTt":
+        return {"R": Wait.RUNNING, "T": Wait.STOPPED, "t": Wait.TRACED}[state]
+    if any(part in channel for part in _STORAGE_CHANNELS):
+        return Wait.STORAGE
+    if state == "D":
+        return Wait.UNKNOWN if any(part in channel for part in _OTHER_UNINTERRUPTIBLE) else Wait.STORAGE
+    if channel in ("", "0"):
+        return Wait.UNKNOWN  # another user's process reads 0 rather than fail
+    return Wait.TIMER if "nanosleep" in channel else Wait.LOCK

@@ -1,0 +1,47 @@
+"""What a process's main thread is waiting for, beyond its being asleep."""
+
+import os
+import termios
+
+from tfwatchd.core.frame import Awaited
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.processes import Stat
+
+_NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_woken", "unix_stream")
+# The numbers of read, and of the calls that select is made with.
+_READ, _SELECTS = {"x86_64": ("0", ("23", "270")), "aarch64": ("63", ("72",))}.get(os.uname().machine, ("", ()))
+
+
+def awaited(stat: Stat) -> Awaited:
+    channel = kernel.read_or_empty(f"/proc/{stat.pid}/wchan") if stat.state == "S" else ""
+    if "futex" in channel:
+        return Awaited.LOCK
+    if channel and kernel.link(f"/proc/{stat.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty")):  # noqa: SIM102
+        if _reads_its_terminal(stat, channel):
+            return Awaited.TERMINAL
+    return Awaited.NETWORK if any(part in channel for part in _NETWORK_CHANNELS) else Awaited.OTHER
+
+
+def _reads_its_terminal(stat: Stat, channel: str) -> bool:
+    # This needs the right to attach, which Yama keeps from an ordinary user. A socket's read has the same channel.
+    call = kernel.read_or_empty(f"/proc/{stat.pid}/syscall").split()
+    if len(call) > 1 and _READ:
+        if call[:2] == [_READ, "0x0"] or (call[0] in _SELECTS and call[1] == "0x1"):
+            return True
+    elif "tty_read" in channel or "wait_woken" in channel:
+        return True
+    return stat.in_foreground and ("poll" in channel or "select" in channel) and _is_editing_a_line(stat.pid)
+
+
+def _is_editing_a_line(pid: int) -> bool:
+    """readline and prompt_toolkit turn the terminal's own editing off for as long as they wait."""
+    try:
+        fd = os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        return not termios.tcgetattr(fd)[3] & termios.ICANON
+    except termios.error:
+        return False
+    finally:
+        os.close(fd)

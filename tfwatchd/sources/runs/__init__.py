@@ -1,0 +1,1 @@
+"""Finds progress files, follows them, and learns who writes them."""

@@ -1,0 +1,49 @@
+"""Walks a log directory for event files, a little at a time."""
+
+import os
+import stat
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+
+from tfwatchd.formats.tfevents.names import is_event_file
+
+MAX_DEPTH = 24
+MAX_PATHS = 500_000
+_ENTRIES_BETWEEN_PAUSES = 500
+
+
+def walk(
+    top: str, counts: Counter[str], is_wanted: Callable[[str], bool] = is_event_file
+) -> Iterator[tuple[str, os.stat_result] | None]:
+    """Yields None wherever the caller may pause. Symbolic links come last, so a run is named by its real path."""
+    folders, links = deque([(top, 0)]), deque[tuple[str, int]]()
+    seen: set[tuple[int, int]] = set()
+    while folders or links:
+        yield None
+        path, depth = (folders or links).popleft()
+        try:
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and is_wanted(os.path.basename(path)):
+                yield path, status
+            if not stat.S_ISDIR(status.st_mode) or (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            counts["folders"] += 1
+            if depth > MAX_DEPTH or len(seen) + len(folders) + len(links) > MAX_PATHS:
+                counts["skipped_folders"] += 1
+                continue
+            with os.scandir(path) as entries:
+                for position, entry in enumerate(entries, 1):
+                    if len(folders) + len(links) > MAX_PATHS:
+                        counts["skipped_folders"] += 1
+                        break
+                    if entry.is_symlink():
+                        links.append((entry.path, depth + 1))
+                    elif is_wanted(entry.name) or entry.is_dir(follow_symlinks=False):
+                        folders.append((entry.path, depth + 1))
+                    if position % _ENTRIES_BETWEEN_PAUSES == 0:
+                        yield None
+        except PermissionError:
+            counts["unreadable_paths"] += 1
+        except OSError:
+            continue  # deleted meanwhile, or a link to nowhere

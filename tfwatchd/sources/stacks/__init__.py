@@ -1,0 +1,1 @@
+"""The Python stacks of a job's processes."""
