@@ -16,7 +16,8 @@ from tests.support.logs import INSTANT, Diverging
 from tests.support.records import append, record, scalars
 from tests.support.rig import get
 from tests.support.waiting import wait_for
-from tfwatchd.formats import tail
+from tfwatchd.formats import gains, tail
+from tfwatchd.formats.format import Options
 from tfwatchd.sources.linux import exits, processes
 from tfwatchd.sources.runs import logdirs, walk
 from tfwatchd.sources.runs.logdirs import LogDirs
@@ -50,8 +51,8 @@ def test_a_flood_of_requests_is_refused_and_shuts_out_neither_a_scrape_nor_an_al
 
 def test_what_is_too_deep_too_long_or_too_many_is_counted(rig):
     append(rig.logs.joinpath(*"d" * (walk.MAX_DEPTH + 2)), scalars(1, loss=1))
-    tags = {f"tag{number}": 1 for number in range(tail.MAX_TAGS + 5)}
-    append(rig.logs / "run", scalars(1, **tags), scalars(2, loss=1, **{"x" * (tail.MAX_TAG_BYTES + 1): 1}))
+    tags = {f"tag{number}": 1 for number in range(gains.MAX_TAGS + 5)}
+    append(rig.logs / "run", scalars(1, **tags), scalars(2, loss=1, **{"x" * (gains.MAX_TAG_LENGTH + 1): 1}))
     rig.start_daemon()
 
     assert [(run["run"], run["step"]) for run in rig.status()["runs"]] == [(str(rig.logs / "run"), 2)]
@@ -162,7 +163,7 @@ def test_nothing_is_shown_of_a_file_that_is_no_event_file(rig, tmp_path):
 
 
 def test_a_pipe_put_in_a_logs_place_is_never_opened(tmp_path):
-    follower = tail.Tail(path := append(tmp_path, scalars(1, loss=1)), "", Counter())
+    follower = tail.Tail(path := append(tmp_path, scalars(1, loss=1)), "", Options())
     follower.poll()
     os.unlink(path)
     os.mkfifo(path)

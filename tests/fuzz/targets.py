@@ -6,7 +6,6 @@ import io
 import os
 import socket
 import tempfile
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 from unittest import mock
@@ -24,6 +23,7 @@ from tfwatchd.daemon import receivers, server, settings
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
+from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import graphs, names, steps
 from tfwatchd.formats.tfevents.records import RecordReader
@@ -77,8 +77,8 @@ def records(data):
 
 def events(data):
     with saved(b"".join(map(record, data.split(SEPARATOR)))) as (_, path):
-        tail, story, survey = Tail(path, "", Counter()), trained(), Survey()
-        run = RunReading(RUN, (tail.label,), tuple(tail.poll(has_writer=True)), queues=tail.contents.queues)
+        tail, story, survey = Tail(path, "", Options()), trained(), Survey()
+        run = RunReading(RUN, (tail.label,), tuple(tail.poll(has_writer=True)), queues=tail.reader.queues)
         show(engine.step(story.state, replace(story.snapshot.frame, runs=(run,)), story.thresholds)[1])
         survey.read(path, "", lambda _: None)
     found = strict_json.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})

@@ -5,13 +5,14 @@ The logs are all that is left of those jobs, so this tries only what a log alone
 
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from tests.support.records import record
 from tfwatchd.core import engine
 from tfwatchd.core.frame import Frame, RunReading
 from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import names
 from tfwatchd.formats.tfevents.events import decode
@@ -27,7 +28,7 @@ def replay(run, files, folder):
             records = RecordReader().read(file.fileno(), path.stat().st_size, 1 << 60)
             pending += [(decode(data).wall_time, f"{folder}/{index:04}", data) for some in records for data in some]
         Path(folder, f"{index:04}").write_bytes(b"")
-        tails[index] = Tail(f"{folder}/{index:04}", prefix, Counter())
+        tails[index] = Tail(f"{folder}/{index:04}", prefix, Options())
     pending.sort(key=lambda each: each[0])
     state, now, alerts, due = engine.State(), pending[0][0], [], 0
     while due < len(pending):

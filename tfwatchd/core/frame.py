@@ -23,6 +23,9 @@ class Role(StrEnum):
     PHASE = "phase"
     EMPTY_QUEUE = "empty_queue"
     STOPPED_RUNNER = "stopped_runner"
+    STEP = "step"  # a console's counter; its value is 1 while more steps are due, and 0 once it has finished
+    WORK = "work"  # a console's evaluation, download or preprocessing: a sign of life, but no training step
+    MONITOR = "monitor"  # a reading of the hardware, which a timer may log on through a hang
     OTHER = "other"
 
 
@@ -50,6 +53,8 @@ class Series:
     meaning: Meaning
     points: tuple[Point, ...]
     steps_logged: int  # changes of step between the first and the last point, before thinning
+    source: str = ""  # its file's format, unless that is an event file
+    axis: int = 0  # it changes when the tag begins to count something else
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +72,7 @@ class Checkpoint(NamedTuple):
     wall_time: float
     path: str
     size_bytes: int
+    unscaled: bool = False  # it shows that the job uses no loss scale, so its gradients never overflow by design
 
 
 class QueueFacts(NamedTuple):
@@ -104,6 +110,11 @@ class RunReading:
     framework: Framework = Framework.UNKNOWN  # by the form of its newest file's name
     disk: Space | Missing = UNREAD
     checkpoints: tuple[Checkpoint, ...] = ()  # the newest files, oldest first
+    job_key: str = ""  # only with no path: the progress of a job whose logs name no run
+
+    @property
+    def key(self) -> str:
+        return self.path or self.job_key
 
 
 class Wait(StrEnum):
@@ -238,6 +249,9 @@ class JobReading:
     asked_to_stop: bool = False  # its parent has just been ended by SIGTERM or SIGINT
     group_ratio: float = 1  # the share of its ranks that are on this host
     ticks: int = 1  # since the reading before; in those between, that one was given again
+    name: str = ""  # its script and the last part of its working directory
+    has_steps: bool = False  # a log that names no run has shown it to make steps
+    unread_output: str = ""  # where its output goes, if that cannot be read: "a terminal", "a pipe" or "a socket"
 
 
 @dataclass(frozen=True, slots=True)

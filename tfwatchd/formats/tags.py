@@ -27,10 +27,19 @@ _ROLES = (
 _PROBE = re.compile(
     r"(?:^|/)tfwatchd/(input_wait_ratio$|input_wait_seconds$|(?:phase|empty_queue|stopped_runner)(?=/))"
 )
+_MONITOR = re.compile(
+    r"^((sys|system|hardware|resources?|monitor)|(gpus?|cpus?|cuda|ram|mem|memory|disk)\d*) "
+    r"|(^| )((gpu|cpu) ?\d* (load|util\w*|usage|percent|temp\w*|power\w*|mem\w*)|devicestatsmonitor)( |$)"
+)
+# The console's own tags. No writer's tag begins with a space.
+BAR, LINE, WORK = " bar", " line", " work"
+_CONSOLE = {BAR: Role.STEP, LINE: Role.STEP, WORK: Role.WORK}
 _PATTERNS = [(role, re.compile(pattern)) for role, pattern in _ROLES]
 
 
 def meaning_of(tag: str) -> Meaning:
+    if tag in _CONSOLE:
+        return Meaning(_CONSOLE[tag])
     if probe := _PROBE.search(tag):
         return Meaning(Role.BLOCKED_SECONDS if probe[1] == "input_wait_seconds" else Role(probe[1]))
     lowered = tag.lower()
@@ -42,6 +51,8 @@ def meaning_of(tag: str) -> Meaning:
     if lowered.endswith(("data_loading(%)", "data_loading___")):
         return Meaning(Role.INPUT_WAIT_PERCENT, evaluation)
     role = next((role for role, pattern in _PATTERNS if pattern.search(words)), Role.OTHER)
+    if role is Role.OTHER and _MONITOR.search(words):
+        return Meaning(Role.MONITOR)
     reinforcement = bool(_REINFORCEMENT.search(words)) and not _PREFERENCES.search(words)
     return Meaning(role, evaluation, bool(_COUNTS_SAMPLES.search(words)), reinforcement=reinforcement)
 

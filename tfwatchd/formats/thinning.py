@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from operator import ne, sub
 
 from tfwatchd.core.frame import Point
-from tfwatchd.formats.tfevents.batches import Column
+from tfwatchd.formats.format import Column
 
 MAX_POINTS = 512
 RESOLUTION_SECONDS = 0.5

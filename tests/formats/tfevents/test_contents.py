@@ -10,6 +10,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tests.support.records import append, record, scalars
 from tests.support.waiting import wait_for
 from tfwatchd.core.frame import QueueFacts, SlowestOp
+from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import contents
 
@@ -42,7 +43,7 @@ def trace(ops):
 
 def follow(tmp_path, *records):
     counts = Counter()
-    return Tail(append(tmp_path, *records), "", counts), counts
+    return Tail(append(tmp_path, *records), "", Options(counts)), counts
 
 
 @pytest.mark.parametrize(("constant_bytes", "ops"), [(0, 1), (40 << 20, 3000)], ids=["in the loop", "in a child"])
@@ -50,9 +51,9 @@ def test_the_queues_and_the_slowest_op_are_learned(tmp_path, constant_bytes, ops
     tail, counts = follow(tmp_path, graph(constant_bytes), scalars(6, loss=1), trace(ops), scalars(7, loss=1))
 
     assert tail.poll(has_writer=True)[0].points[-1].step == 7
-    wait_for(lambda: not tail.poll(has_writer=True) and tail.contents.queues and tail.contents.slowest_op, 60, str)
-    assert tail.contents.queues == QUEUES
-    assert tail.contents.slowest_op == SlowestOp("slow", "MatMul", 0.005, 0.01, 7)
+    wait_for(lambda: not tail.poll(has_writer=True) and tail.reader.queues and tail.reader.slowest_op, 60, str)
+    assert tail.reader.queues == QUEUES
+    assert tail.reader.slowest_op == SlowestOp("slow", "MatMul", 0.005, 0.01, 7)
     assert not counts["graphs_and_traces"] and not counts["oversized_records"]
 
 
@@ -63,4 +64,4 @@ def test_an_old_runs_graph_is_not_parsed_and_an_oversized_one_is_counted(tmp_pat
     tail.poll()
     assert not counts["graphs_and_traces"]
     tail.poll(has_writer=True)
-    assert (counts["graphs_and_traces"], tail.contents.queues) == (1, ())
+    assert (counts["graphs_and_traces"], tail.reader.queues) == (1, ())

@@ -11,10 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from tfwatchd.formats.format import Column
 from tfwatchd.formats.tfevents import schema
 from tfwatchd.formats.tfevents.events import Decoded, Holds, are_times, decode
 from tfwatchd.formats.tfevents.records import Extent, RecordReader
@@ -37,12 +38,6 @@ _SEPARATOR = b"\x2a\x04\x0a\x02\x0a\x00"
 _VARINT = rb"([\x80-\xff]{0,9}[\x00-\x7f])"
 _HEAD = re.compile(rb"\x09(.{8})(?:\x10%s)?([\x22\x2a\x42\x4a])%s" % (_VARINT, _VARINT), re.DOTALL)
 _HOLDS = {b"\x22": Holds.GRAPH, b"\x2a": Holds.SUMMARY, b"\x42": Holds.TRACE, b"\x4a": Holds.OTHER}
-
-
-class Column(NamedTuple):
-    wall_times: Sequence[float]
-    steps: Sequence[int]
-    values: Sequence[float]
 
 
 @dataclass

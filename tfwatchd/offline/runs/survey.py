@@ -9,9 +9,10 @@ from typing import Any
 from tfwatchd.core import signals
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.text import clean
+from tfwatchd.formats.format import Column
 from tfwatchd.formats.tags import meaning_of
 from tfwatchd.formats.tfevents import batches, names
-from tfwatchd.formats.tfevents.batches import Batch, Column
+from tfwatchd.formats.tfevents.batches import Batch
 from tfwatchd.formats.tfevents.events import Holds
 from tfwatchd.formats.tfevents.records import RecordReader
 from tfwatchd.formats.tfevents.schema import text

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from tfwatchd.core.frame import Meaning, Point
-from tfwatchd.formats.tfevents.batches import Column
+from tfwatchd.formats.format import Column
 from tfwatchd.offline.runs.buckets import Buckets
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, strides
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tfwatchd.core.frame import Checkpoint, RunReading, Series, Space
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
+from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import names
 from tfwatchd.formats.tfevents.names import Origin
@@ -97,7 +98,7 @@ class LogDirs:
                 self._with_surroundings(self._run_reading(run, each, gained), each) for run, each in by_run.items()
             ),
             files=tuple(
-                EventFile(f.tail.path, f.real_path, f.tail.inode, f.tail.size, f.run, f.origin, f.last_wall_time)
+                EventFile(f.tail.path, f.real_path, f.tail.identity[1], f.tail.size, f.run, f.origin, f.last_wall_time)
                 for f in read
             ),
             counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
@@ -160,7 +161,7 @@ class LogDirs:
                 return None
         self._dismissed.pop(path, None)
         run, prefix = names.run_of(path, root)
-        tail, identity = Tail(path, prefix, self._counts), (status.st_dev, status.st_ino)
+        tail, identity = Tail(path, prefix, Options(self._counts)), (status.st_dev, status.st_ino)
         shown = clean(names.run_of(found.inner_path, root)[0] if found.inner_path else run)
         return _File(tail, os.path.realpath(path), identity, shown, run, origin, status.st_mtime, time.monotonic())
 
@@ -220,6 +221,6 @@ class LogDirs:
             series=Missing(newest.problem) if newest.problem and not series else series,
             remote=newest.origin.wall_time is not None and newest.origin.host != self._hostname,
             framework=names.framework(min(newest_first, key=lambda file: names.is_probe(file.name)).name),
-            queues=next(filter(None, (file.tail.contents.queues for file in newest_first)), ()),
-            slowest_op=next(filter(None, (file.tail.contents.slowest_op for file in newest_first)), None),
+            queues=next(filter(None, (file.tail.reader.queues for file in newest_first)), ()),
+            slowest_op=next(filter(None, (file.tail.reader.slowest_op for file in newest_first)), None),
         )

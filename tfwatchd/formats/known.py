@@ -1,0 +1,13 @@
+"""The progress formats. A new one is a module and a line here."""
+
+from tfwatchd.formats.format import LogFormat
+from tfwatchd.formats.tfevents import log as events
+
+# Where a job writes several, the first of these names its run.
+FORMATS: tuple[LogFormat, ...] = (events,)
+BY_NAME = {each.NAME: each for each in FORMATS}
+
+
+def format_of(name: str) -> LogFormat | None:
+    """By a file's name alone."""
+    return next((each for each in FORMATS if each.matches(name)), None)

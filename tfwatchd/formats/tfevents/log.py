@@ -1,0 +1,78 @@
+"""Event files as a progress format."""
+
+from collections.abc import Iterator
+
+from tfwatchd.core.frame import Checkpoint
+from tfwatchd.core.text import clean
+from tfwatchd.formats.format import Batch, Options, Reader
+from tfwatchd.formats.tfevents import batches, names, schema
+from tfwatchd.formats.tfevents.contents import Contents
+from tfwatchd.formats.tfevents.events import Holds
+from tfwatchd.formats.tfevents.records import LARGE_BYTES, RecordReader
+
+NAME = "events"
+ATTACH_BYTES = 1 << 20
+
+matches, run_of = names.is_event_file, names.run_of
+
+
+class EventReader(Reader):
+    def __init__(self, options: Options) -> None:
+        self._counts = options.counts
+        self._records, self._contents = RecordReader(), Contents(options.counts)
+        self._look_back_bytes = 0  # above 0 while attaching
+
+    def attach(self, fd: int, size: int, start: int = 0) -> None:
+        self._look_back(size, ATTACH_BYTES)
+        # The graph comes first in a file.
+        head = batches.read(RecordReader(), fd, size, LARGE_BYTES) if self.offset else ()
+        for note in (note for batch in head for note in batch.notes if note.holds is Holds.GRAPH):
+            self._contents.note(note)
+
+    def was_rewritten(self, fd: int) -> bool:
+        return self._records.was_rewritten(fd)
+
+    def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
+        found = self._read(fd, size, budget_bytes)
+        # The end of a log of images may hold no scalar. Large records are cheap, so look further back at once.
+        while 0 < self._look_back_bytes < self.max_lag_bytes:
+            sample = next((batch for batch in found if batch.scalars), None)
+            if sample or not self.at_end:
+                yield from filter(None, [sample])
+                break
+            self._look_back(size, 4 * self._look_back_bytes)
+            found = self._read(fd, size, self.max_lag_bytes)
+        self._look_back_bytes = 0
+        yield from found
+
+    def study(self, fd: int) -> None:
+        self._contents.work(fd)
+        self.queues, self.slowest_op = self._contents.queues, self._contents.slowest_op
+
+    def _look_back(self, size: int, look_back_bytes: int) -> None:
+        self.offset = max(0, size - look_back_bytes)
+        self._records.seek(self.offset)
+        self._look_back_bytes = look_back_bytes if self.offset else 0
+
+    def _read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
+        records = self._records
+        for raw in batches.read(records, fd, size, budget_bytes):
+            self.offset = records.offset
+            batch = Batch(raw.events, raw.damaged, last_wall_time=raw.last_wall_time, others=raw.others)
+            batch.scalars = {schema.text(tag): column for tag, column in raw.scalars.items()}
+            for note in raw.notes:
+                if note.holds is not Holds.CHECKPOINT:
+                    self._contents.note(note)
+                elif isinstance(note.content, bytes):
+                    path = clean(schema.text(note.content))
+                    batch.checkpoints.append((note.step, Checkpoint(note.wall_time, path, 0)))
+            yield batch
+        self.offset, self.at_end = records.offset, records.at_end
+        self._counts["oversized_records"] += records.oversized
+        damaged, records.damaged, records.oversized = records.damaged, 0, 0
+        if damaged:
+            yield Batch(damaged=damaged)
+
+
+def reader(options: Options) -> Reader:
+    return EventReader(options)
