@@ -1,0 +1,58 @@
+"""A file that a job's output goes to."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from tfwatchd.formats.console.stream import Stream
+from tfwatchd.formats.format import Batch, Options, Reader
+from tfwatchd.formats.lines import TextReader
+
+NAME = "console"
+# A flood of output must cost the daemon little, and only its last lines matter.
+TICK_BYTES, TICK_LINES = 64 << 10, 200
+HEAD_BYTES = 32 << 10
+_KNOWN = re.compile(r"slurm-[\w.-]+\.out|nohup\.out|(output|stdout|stderr)\.log")
+
+
+def matches(name: str) -> bool:
+    return bool(_KNOWN.fullmatch(name))
+
+
+def may_be(name: str) -> bool:
+    return name.lower().endswith((".log", ".out", ".err", ".txt")) and not name.startswith(".")
+
+
+def run_of(path: str, root: str) -> tuple[str, str]:
+    return "", ""
+
+
+class ConsoleReader(TextReader):
+    attach_bytes = budget_bytes = max_lag_bytes = TICK_BYTES
+
+    def __init__(self, options: Options) -> None:
+        self._stream = Stream(options.pattern)
+        self._max_lines: int | None = None
+
+    def restart(self, fd: int, start: int) -> None:
+        if self._max_lines is None:
+            # Only the first epoch shows whether epochs count from 0 or from 1.
+            head = Stream()
+            head.feed(self.unwrap(os.pread(fd, HEAD_BYTES, start)))
+            self._stream.first_epoch = head.first_epoch
+        self._stream.restart(mid_line=self.offset > start)
+
+    def parse(self, data: bytes) -> Iterator[Batch]:
+        self._stream.feed(self.unwrap(data), self._max_lines)
+        return iter(self._stream.take())
+
+    def attach(self, fd: int, size: int, start: int = 0) -> None:
+        super().attach(fd, size, start)
+        self._max_lines = TICK_LINES
+
+    def unwrap(self, data: bytes) -> bytes:
+        return data
+
+
+def reader(options: Options) -> Reader:
+    return ConsoleReader(options)

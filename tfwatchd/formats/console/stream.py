@@ -1,0 +1,134 @@
+"""Turns a console's bytes into points."""
+
+import math
+import re
+
+from tfwatchd.formats import tags
+from tfwatchd.formats.console import grammar
+from tfwatchd.formats.console.counters import MAX_COUNTERS, Counter, Election
+from tfwatchd.formats.console.grammar import Evidence, Line
+from tfwatchd.formats.format import NO_STEP, Batch
+from tfwatchd.formats.lines import Lines
+
+MAX_LINE_BYTES = 2048
+# tqdm ends a bar only when it draws the next, which a hung job never does.
+_BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\](?:\x1b\[A)*")
+_WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|loss|norm|train", re.IGNORECASE)
+_WIPE = b" " * 20
+_CURSOR_UP = b"\x1b[A"
+
+
+class Stream:
+    def __init__(self, pattern: re.Pattern[str] | None = None) -> None:
+        self.first_epoch: int | None = None
+        self._pattern = pattern
+        self._lines = Lines(MAX_LINE_BYTES, ends=b"\r\b")
+        self._taken = 0  # bars that were read from the unfinished line
+        self._elections = {tags.BAR: Election(), tags.LINE: Election()}
+        self._told: dict[str, tuple[int, int, bool]] = {}  # the last point of each
+        self._last: Counter | None = None  # that a bar was drawn for
+        self._header = Line()  # Keras names the epoch on a line of its own
+        self._has_loss = False
+        self._work: dict[int | None, int] = {}  # the last number, by total
+        self._work_done = 0
+        self._batches = [Batch(dated=False)]  # a new one begins with each new axis
+
+    def restart(self, mid_line: bool) -> None:
+        self._lines.restart(mid_line)
+        self._taken = 0
+
+    def feed(self, data: bytes, max_lines: int | None = None) -> None:
+        """With `max_lines`, only the last that may hold progress are read."""
+        lines = self._lines.feed(data)
+        if lines:
+            taken, self._taken = self._taken, 0
+            wanted = [(at, line) for at, line in enumerate(lines) if line and self._is_wanted(line)]
+            for at, line in wanted[-max_lines:] if max_lines else wanted:
+                self._pieces(line, 0 if at else taken, whole=True)
+        self._taken = self._pieces(self._lines.pending, self._taken, whole=False)
+
+    def take(self) -> list[Batch]:
+        batches, self._batches = self._batches, [Batch(dated=False)]
+        return batches
+
+    @property
+    def _batch(self) -> Batch:
+        return self._batches[-1]
+
+    def _is_wanted(self, line: bytes) -> bool:
+        return bool(self._pattern or line.startswith(_WIPE) or _WORTH_PARSING.search(line))
+
+    def _pieces(self, line: bytes, taken: int, whole: bool) -> int:
+        start = count = 0
+        for count, end in enumerate(_BAR_END.finditer(line), 1):
+            if count > taken:
+                self.line(line[start : end.end()].decode(errors="replace"))
+            # A nested bar ends by moving the cursor back up.
+            if self._last and end[0].endswith(_CURSOR_UP) and count >= taken:
+                self._last.nested = True
+            start = end.end()
+        if whole and line.startswith(_WIPE) and not line.removesuffix(_CURSOR_UP).strip():
+            self._elections[tags.BAR].wipe()
+            self._tell(tags.BAR)
+        elif whole and line[start:]:
+            self.line(line[start:].decode(errors="replace"))
+        return count
+
+    def line(self, text: str, nested: bool = False) -> None:
+        line, self._last = grammar.parse(text, self._pattern), None
+        self._has_loss |= line.evidence is Evidence.LOSS
+        is_news, counter = True, None
+        if line.kind and line.is_work:
+            is_news = self._note_work(line)
+        elif line.kind:
+            counter, is_news = self._count(line, nested)
+        elif line.epoch is not None:
+            self._header = line._replace(epochs=line.epochs or self._header.epochs)
+            self._note_epoch(line)
+        elif line.says_finished:
+            for tag, election in self._elections.items():
+                if election.lead:
+                    election.lead.told_finished = True
+                    self._tell(tag)
+        if is_news and line.values:
+            leads = [election.lead for election in self._elections.values() if election.lead]
+            lead = counter if counter in leads else next(iter(leads), None)
+            for tag, value in line.values:
+                self._batch.add(tag, lead.seconds if lead else math.nan, lead.step if lead else NO_STEP, value)
+
+    def _count(self, line: Line, nested: bool) -> tuple[Counter, bool]:
+        if line.epoch is None and line.kind != grammar.EPOCH:
+            line = line._replace(epoch=self._header.epoch, epochs=self._header.epochs)
+        self._note_epoch(line)
+        tag = tags.BAR if line.kind == grammar.BAR else tags.LINE
+        first_epoch = self.first_epoch if self.first_epoch is not None else int(line.epochs is not None)
+        counter, advanced = self._elections[tag].count(line, nested, first_epoch)
+        self._last = counter if tag == tags.BAR else None
+        if counter is self._elections[tag].lead:
+            self._tell(tag)
+        elif advanced:
+            self._note_work(line)
+        return counter, advanced or not counter.advances
+
+    def _note_epoch(self, line: Line) -> None:
+        if self.first_epoch is None and line.epoch in (0, 1):
+            self.first_epoch = line.epoch
+
+    def _note_work(self, line: Line) -> bool:
+        before = self._work.pop(line.total, None)
+        self._work = dict([*self._work.items(), (line.total, line.number)][-MAX_COUNTERS:])
+        if before != line.number:
+            self._work_done += 1
+            self._batch.add(tags.WORK, math.nan, self._work_done, 1)
+        return before != line.number
+
+    def _tell(self, tag: str) -> None:
+        if (lead := self._elections[tag].lead) is None:
+            return
+        point = (lead.axis, lead.step, lead.is_due(self._has_loss))
+        if point != self._told.get(tag):
+            if self._batch.axes.get(tag, lead.axis) != lead.axis:
+                self._batches.append(Batch(dated=False))
+            self._told[tag], self._batch.axes[tag] = point, lead.axis
+            self._batch.events += 1
+            self._batch.add(tag, lead.seconds, lead.step, float(point[2]))
