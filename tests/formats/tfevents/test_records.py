@@ -106,3 +106,17 @@ def test_a_record_over_the_cap_is_passed_over_and_counted():
     large, too_large = b"x" * (3 << 20), b"x" * (records.MAX_RECORD_BYTES + 1)
     found, reader = read_appends(record(large) + record(too_large) + record(b"a"))
     assert (found, reader.oversized, reader.damaged) == ([large, b"a"], 1, 0)
+
+
+@given(st.lists(st.lists(st.integers(1, 300), min_size=1, max_size=7), min_size=1, max_size=3), st.data())
+def test_a_flipped_bit_among_lengths_that_repeat_costs_only_its_record(rounds, data):
+    lengths = [length for each in rounds for length in each * (600 // len(each))]
+    written = [bytes([1 + at % 255]) * length for at, length in enumerate(lengths)]
+    framed = [bytearray(record(each)) for each in written]
+    found, reader = read_appends(b"".join(framed))
+    assert (found, reader.damaged) == (written, 0)
+
+    victim = data.draw(st.integers(0, len(written) - 2))
+    framed[victim][data.draw(st.integers(-4, 12))] ^= 1 << data.draw(st.integers(0, 7))
+    found, reader = read_appends(b"".join(framed))
+    assert (found, reader.damaged) == (written[:victim] + written[victim + 1 :], 1)

@@ -118,11 +118,22 @@ def _numbers(value: Any, count: int) -> Sequence[float] | None:
     """If all are written as TF1 and PyTorch do, or all as TF2 does."""
     tensor = value.tensor
     if len(value.simple_values) == count:
-        return None if tensor.dtypes else list(value.simple_values)
+        return None if tensor.dtypes else value.simple_values[:]
     contents, plugins = tensor.contents[:], set(value.metadata.plugin_data.plugin_names)
     if len(contents) != count or tensor.dtypes[:] != [1] * count or any(tensor.shapes) or plugins - {b"scalars"}:
         return None
     return struct.unpack(f"<{count}f", b"".join(contents)) if set(map(len, contents)) == {4} else None
+
+
+def _pickers(tags: list[bytes]) -> dict[bytes, Any]:
+    """For each tag, what picks its own rows from a column."""
+    count = len(set(tags))
+    if tags[count:] == tags[:-count]:  # they take turns, as in most logs
+        return {tag: itemgetter(slice(at, None, count)) for at, tag in enumerate(tags[:count])}
+    positions = defaultdict(list)
+    for position, tag in enumerate(tags):
+        positions[tag].append(position)
+    return {tag: itemgetter(*own if own[1:] else [slice(own[0], own[0] + 1)]) for tag, own in positions.items()}
 
 
 class _Rows:
@@ -163,11 +174,7 @@ class _Rows:
 
     def finish(self) -> Batch:
         columns = self._wall_times, self._steps, self._values
-        positions = defaultdict(list)
-        for position, tag in enumerate(self._tags):
-            positions[tag].append(position)
-        for tag, own in positions.items():
-            pick: Any = itemgetter(*own) if len(own) > 1 else itemgetter(slice(own[0], own[0] + 1))
+        for tag, pick in _pickers(self._tags).items():
             self.batch.scalars[tag] = Column(*map(pick, columns))
         self.batch.others.sort()
         return self.batch

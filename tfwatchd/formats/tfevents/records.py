@@ -22,6 +22,8 @@ _HEAD_BYTES = HEADER_BYTES + 64
 # What a look at a large record counts for in the budget.
 _LOOK_BYTES = 1024
 _MAX_KNOWN_HEADERS = 4096
+_MAX_ROUND_RECORDS = 128
+_MASK_DELTA = 0xA282EAD8
 _NEVER = 1 << 62
 
 _HEADER = struct.Struct("<QI")
@@ -40,7 +42,7 @@ Skim = Callable[[Extent, bytes], bool]
 
 def checksum(data: bytes) -> int:
     crc: int = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
 def _length_at(buffer: bytes, at: int) -> int | None:
@@ -86,12 +88,41 @@ _SMALL_LENGTHS = _SmallLengths()
 
 def _small_records(buffer: bytes, at: int) -> tuple[list[bytes], int] | None:
     """The hot loop: all the small records in a row, and where they end. None if any is damaged."""
-    records, footers, lengths, last = [], [], _SMALL_LENGTHS, len(buffer) - FOOTER_BYTES
-    while (end := (start := at + 12) + lengths[buffer[at:start]]) <= last:
-        records.append(buffer[start:end])
-        footers.append(buffer[end : (at := end + 4)])
-    sums = [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in map(google_crc32c.value, records)]
-    return (records, at) if struct.pack(f"<{len(sums)}I", *sums) == b"".join(footers) else None
+    records: list[bytes] = []
+    footers: list[bytes] = []
+    lengths, last = _SMALL_LENGTHS, len(buffer) - FOOTER_BYTES
+    while True:
+        for _ in range(2 * _MAX_ROUND_RECORDS):
+            if (end := (start := at + 12) + lengths[buffer[at:start]]) > last:
+                return (records, at) if _are_intact(records, footers) else None
+            records.append(buffer[start:end])
+            footers.append(buffer[end : (at := end + 4)])
+        for fields, size_bytes in _rounds(buffer, at, records[-2 * _MAX_ROUND_RECORDS :]):
+            records += fields[1::3]
+            footers += fields[2::3]
+            at += size_bytes
+
+
+def _rounds(buffer: bytes, at: int, before: list[bytes]) -> Iterator[tuple[tuple[bytes, ...], int]]:
+    """A job logs the same tags at each step, so lengths repeat. While they do, one call cuts a round of records."""
+    lengths = "".join(map(chr, map(len, before)))
+    if not (count := _MAX_ROUND_RECORDS - lengths.find(lengths[_MAX_ROUND_RECORDS:])):
+        return
+    layout = struct.Struct("".join([f"12s{len(data)}s4s" for data in before[-count:]]))
+    headers = layout.unpack_from(buffer, at - layout.size)[::3]
+    for start in range(at, len(buffer) - layout.size + 1, layout.size):
+        if (fields := layout.unpack_from(buffer, start))[::3] != headers:
+            return
+        yield fields, layout.size
+
+
+def _are_intact(records: list[bytes], footers: list[bytes]) -> bool:
+    """As `checksum` does, but for all at once: each record has 64 bits of one long integer."""
+    ones = int.from_bytes(b"\1\0\0\0\0\0\0\0" * len(records), "little")
+    crcs = int.from_bytes(struct.pack(f"<{len(records)}Q", *map(google_crc32c.value, records)), "little")
+    low = (ones << 32) - ones
+    sums = (((crcs >> 15 | crcs << 17) & low) + ones * _MASK_DELTA) & low
+    return sums == int.from_bytes(b"\0\0\0\0".join(footers), "little")
 
 
 class RecordReader:
