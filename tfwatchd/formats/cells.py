@@ -1,0 +1,69 @@
+"""Splits a line of CSV or of JSON into named cells."""
+
+import csv
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfwatchd.formats.rows import Columns, columns_of
+
+_WRAPPERS = ("data", "metrics", "logs")
+_SETTINGS = ("config", "args", "hparams", "params")
+_MAX_DEPTH = 3
+_decode = json.JSONDecoder(strict=False).decode
+
+
+class Row(NamedTuple):
+    columns: Columns
+    cells: list[object]
+
+
+def json_row(line: str) -> Row | None:
+    try:
+        found = _decode(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(found, dict):
+        return None
+    flat = dict(_flatten(found, "", _MAX_DEPTH))
+    return Row(columns_of(tuple(flat)), list(flat.values()))
+
+
+def _flatten(found: dict[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
+    for key, value in found.items():
+        name = key.strip()
+        if not isinstance(value, dict):
+            yield prefix + name, value
+        elif depth and name.lower() not in _SETTINGS:
+            yield from _flatten(value, prefix if name.lower() in _WRAPPERS else f"{prefix}{name[:256]}/", depth - 1)
+
+
+class Header(NamedTuple):
+    columns: Columns
+    separator: str
+
+    def row(self, line: str) -> Row | None:
+        cells = _split(line, self.separator)
+        count = self.columns.count
+        if any(cells[count:]):
+            return None
+        if self.separator != "," and "," in line:
+            cells = [cell.replace(",", ".") for cell in cells]
+        return Row(self.columns, [*cells, *[""] * (count - len(cells))])
+
+
+def header(line: str, separators: str = "") -> Header | None:
+    """A header is known by its step column. Keras begins with "epoch", and takes any separator."""
+    for separator in separators or ",;\t|" + (line[5:6] if line.startswith("epoch") else "") + " ":
+        if separator in line and separator not in '"_' and not separator.isalnum():
+            columns = Columns(_split(line, separator))
+            if columns.steps and columns.count > 1:
+                return Header(columns, separator)
+    return None
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:
+        return []

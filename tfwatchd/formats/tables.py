@@ -1,0 +1,152 @@
+"""CSV and JSON lines as a progress format. The content tells which of them a file is, and whether it is a run."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator
+
+from tfwatchd.formats import cells
+from tfwatchd.formats.format import Batch, Options, Reader
+from tfwatchd.formats.lines import Lines, TextReader
+from tfwatchd.formats.rows import NO_STEP_COLUMN, Rows
+
+NAME = "table"
+MAX_LINE_BYTES = 256 << 10
+# A log may begin with a title or its settings, but must show a step and a metric this early.
+HEAD_LINES, HEAD_BYTES = 500, 512 << 10
+_HEAD_CHUNK_BYTES = 8 << 10
+_MAX_TITLE_LINES = 3
+_WELL_KNOWN = re.compile(
+    r"(metrics|results|summary)\.csv|trainer_log\.jsonl|scalars\.json|[^.].*\.global_rank_\d+\..+\.jsonl"
+)
+
+
+def matches(name: str) -> bool:
+    return bool(_WELL_KNOWN.fullmatch(name))
+
+
+def may_be(name: str) -> bool:
+    """Whether a file that a job writes is worth a try."""
+    return name == "scalars.json" or (name.lower().endswith((".csv", ".tsv", ".jsonl", ".ndjson")) and name[0] != ".")
+
+
+def looks_like(head: bytes) -> bool:
+    """By a file's first bytes, which must hold a whole row. A console log with a row among its lines is no table."""
+    trial = TableReader()
+    batches = list(trial.parse(head))
+    strays = trial.head_lines - 1 + sum(batch.damaged for batch in batches)
+    return trial.is_log and strays <= _MAX_TITLE_LINES + 1
+
+
+def run_of(path: str, root: str) -> tuple[str, str]:
+    return os.path.dirname(path), ""
+
+
+class TableReader(TextReader):
+    # Text is slow to parse, and only the newest rows of a flood matter.
+    attach_bytes = 16 << 10
+    budget_bytes = max_lag_bytes = 128 << 10
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
+        self.is_log, self.problem = False, ""
+        self.head_lines = self._head_bytes = self._head_crc = 0  # of what it took to judge the file
+        self._header: cells.Header | None = None
+        self._lines, self._rows = Lines(MAX_LINE_BYTES), Rows()
+
+    @property
+    def _is_refused(self) -> bool:
+        return not self.is_log and (self.head_lines >= HEAD_LINES or self._head_bytes >= HEAD_BYTES)
+
+    def _head_changed(self, fd: int) -> bool:
+        return zlib.crc32(os.pread(fd, self._head_bytes, 0)) != self._head_crc
+
+    def was_rewritten(self, fd: int) -> bool:
+        # Lightning moves its columns, and the bytes at our position can be the same by chance.
+        return self._head_changed(fd) or (not self._is_refused and super().was_rewritten(fd))
+
+    def restart(self, fd: int, start: int) -> None:
+        if not self.offset or not (self.is_log or self._is_refused) or self._head_changed(fd):
+            self._forget()
+        while self.offset and not (self.is_log or self._is_refused):
+            if not (data := os.pread(fd, _HEAD_CHUNK_BYTES, self._head_bytes)):
+                self.offset = self._head_bytes  # the header may be half-written, so go on from here
+                return
+            list(self.parse(data))
+        self._lines.restart(mid_line=self.offset > start)
+
+    def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
+        while not self._is_refused and budget_bytes > 0:
+            part = budget_bytes if self.is_log else min(budget_bytes, _HEAD_CHUNK_BYTES)
+            yield from super().read(fd, size, part)
+            budget_bytes = 0 if self.at_end else budget_bytes - part
+        if self._is_refused:
+            self.offset, self.at_end = size, True
+
+    def finish(self) -> Iterator[Batch]:
+        yield from self._parse_lines(b"\n")
+        if not (self.is_log or self.problem):
+            self._object("it has no rows")
+
+    def parse(self, data: bytes) -> Iterator[Batch]:
+        if not self.is_log:
+            self._head_bytes, self._head_crc = self._head_bytes + len(data), zlib.crc32(data, self._head_crc)
+        yield from self._parse_lines(data)
+        if self._is_refused and not self.problem:
+            self._object("it has no whole row near its start")
+
+    def _parse_lines(self, data: bytes) -> list[Batch]:
+        for raw in filter(None, self._lines.feed(data)):
+            if not (line := raw.decode(errors="replace").lstrip("\ufeff").strip(" ")).strip(",; \t"):
+                continue
+            if self.is_log:
+                self._add(line, len(raw))
+            elif self.head_lines < HEAD_LINES:
+                self.head_lines += 1
+                self._judge(line, len(raw))
+        return self._rows.take()
+
+    def _row(self, line: str, size: int) -> cells.Row | None:
+        if size >= MAX_LINE_BYTES:
+            return None
+        return self._header.row(line) if self._header else cells.json_row(line)
+
+    def _add(self, line: str, size: int) -> None:
+        row = self._row(line, size)
+        if row and (self._rows.add(*row, size) or not self._header):
+            return
+        # A resumed run may write its header again.
+        if self._header and (header := cells.header(line, self._header.separator)):
+            self._header = header
+        else:
+            self._rows.add_damaged()
+
+    def _judge(self, line: str, size: int) -> None:
+        is_json = line.lstrip().startswith(("{", "["))
+        if is_json:
+            self._header = None
+        row = self._row(line, size)
+        if "\0" in line:
+            self._object("it is not UTF-8 text; save it as UTF-8")
+        elif row and not (objection := row.columns.objection(row.cells)):
+            self.is_log, self.problem = True, ""
+            self._add(line, size)
+        elif not is_json and not (row and row.columns.counters(row.cells)) and (header := cells.header(line)):
+            self._header, self.problem = header, ""
+        elif row:
+            self._object(objection)
+        elif self._header:
+            self._object("its rows have more cells than its header")
+        elif is_json:
+            self._object(f"its lines are not whole JSON objects of under {MAX_LINE_BYTES >> 10} KiB")
+        elif not self.problem:
+            self._object(NO_STEP_COLUMN)
+
+    def _object(self, objection: str) -> None:
+        self.problem = f"not a training log: {objection}"
+
+
+def reader(options: Options) -> Reader:
+    return TableReader()
