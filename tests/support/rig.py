@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from tests.support.waiting import wait_for
 
 REPOSITORY = Path(__file__).parents[2]
 TFWATCHD = Path(sys.executable).with_name("tfwatchd")
+MAX_OUTPUT_BYTES = 1 << 26  # a flooded console has gigabytes
 QUICK = """
 interval = 0.5
 [thresholds]
@@ -70,15 +72,19 @@ class Rig:
         return self._children[-1]
 
     def output(self, name="daemon"):
-        return (self.folder / f"{name}.log").read_text(errors="replace")
+        with (self.folder / f"{name}.log").open(errors="replace") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - MAX_OUTPUT_BYTES))
+            return file.read()
 
-    def start_daemon(self, settings=QUICK, logdir=None, program=(TFWATCHD,), seconds=30, discover=False, **options):
+    def start_daemon(
+        self, settings=QUICK, logdir=None, program=(TFWATCHD,), seconds=30, discover=False, name="daemon", **options
+    ):
         (self.folder / "tfwatchd.toml").write_text(settings)
         flags = ["--config", self.folder / "tfwatchd.toml", "--listen", "127.0.0.1:0", "--webhook", self.receiver.url]
         self.daemon = self.spawn(
-            "daemon", [*program, "run", *([] if discover else [logdir or self.logs]), *flags], **options
+            name, [*program, "run", *([] if discover else [logdir or self.logs]), *flags], **options
         )
-        self.url = self.wait(lambda: re.search(r"listening on (\S+)", self.output()), seconds)[1]
+        self.url = self.wait(lambda: re.search(r"listening on (\S+)", self.output(name)), seconds)[1]
 
         def ready():
             with contextlib.suppress(OSError):
@@ -87,12 +93,17 @@ class Rig:
 
         self.wait(ready, seconds)
 
-    def start_trainer(self, trainer, run="run", prefix=(), python=sys.executable, **plan):
-        """See tests/trainers/harness.py for what a plan holds."""
+    def start_trainer(self, trainer, run="run", prefix=(), python=sys.executable, alias=None, **plan):
+        """See tests/trainers/harness.py for what a plan holds. `alias` is another name for the script."""
         job = Trainer(self.folder / f"{run.replace('/', '_')}.json", self.logs / run, plan)
         python = python if isinstance(python, list) else [python]
-        command = [*prefix, *python, REPOSITORY / "tests" / "trainers" / f"{trainer}.py", job.plan_file]
-        job.process = self.spawn(job.plan_file.stem, command)
+        script = REPOSITORY / "tests" / "trainers" / f"{trainer}.py"
+        if alias:
+            (self.folder / alias).symlink_to(script)
+        # A job holds its output back as it does for a user, whatever the test was started with.
+        environment = {name: value for name, value in self.environment.items() if name != "PYTHONUNBUFFERED"}
+        command = [*prefix, *python, alias or script, job.plan_file]
+        job.process = self.spawn(job.plan_file.stem, command, env=environment)
         return job
 
     def wait(self, condition, seconds=30):
@@ -152,7 +163,16 @@ class Trainer:
     def __init__(self, plan_file, logdir, plan):
         self.plan_file, self.logdir, self.process = plan_file, logdir, None
         self._plan = {"logdir": str(logdir), **plan}
+        if plan.get("counter") is True:
+            self._plan["counter"] = str(plan_file.with_suffix(".counter"))
         self.do()
+
+    def truth(self):
+        """With `counter=True`: the steps done, and the wall time of the last. Zeros before the first."""
+        with contextlib.suppress(FileNotFoundError, struct.error):
+            step, wall_time = struct.unpack("dd", Path(self._plan["counter"]).read_bytes())
+            return int(step), wall_time
+        return 0, 0.0
 
     def do(self, **changes):
         """Changes replace the earlier ones, so `do()` makes it well again."""

@@ -14,6 +14,7 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
   save_seconds   the time between checkpoints
   overflows      how many first steps have an infinite gradient norm; `grad_norm` is its value after them
   gpu            its index; with `takes_turns` it is shared in time slices, and with `on_cpu` held but never used
+  counter        a file that holds the steps done and the wall time of the last, as two doubles: the truth, for a test
   rank0, ...     changes for one rank
 The writers keep their default flushing. This file also runs on Python 3.7, for TensorFlow 1.15.
 """
@@ -31,6 +32,7 @@ import sys
 import time
 
 _INTERVAL = struct.Struct("ddd")
+_COUNTER = struct.Struct("dd")
 _RING = 1024
 _RECORD_BYTES = 16384
 _TASK = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {})
@@ -130,6 +132,17 @@ class Steps:
     def __init__(self, gpu=0):
         self.gpu, self._count, self._saved = Gpu(plan().get("gpu", gpu)), 0, time.monotonic()
         self.logdir, self.log_every = plan()["logdir"], plan().get("log_every", 1)
+        self._counter = None
+        if "counter" in plan():
+            # Mapped, so that keeping the truth shows no writes to the daemon.
+            with open(plan()["counter"], "w+b") as file:
+                file.truncate(_COUNTER.size)
+                self._counter = mmap.mmap(file.fileno(), 0)
+
+    def enter_logdir(self):
+        """For a framework that logs under its working directory."""
+        os.makedirs(self.logdir, exist_ok=True)
+        os.chdir(self.logdir)
 
     def compute(self):
         """The rest of a step, once its batch has come. False when training is to finish."""
@@ -157,7 +170,14 @@ class Steps:
             self._saved = time.monotonic()
             with open(f"{self.logdir}/model-{self._count}.pt", "wb") as file:
                 file.write(bytes(100_000))
+        if self._counter:
+            self._counter[:] = _COUNTER.pack(self._count, time.time())
         return now.get("step") != "finish"
+
+    def evaluate(self):
+        """The rest of an evaluation batch, which is no step."""
+        with self.gpu.busy(effort=0.7):
+            wait(plan().get("step_seconds", 0.04) / 3)
 
     def _pause(self, now):
         pause = now.get("step")
