@@ -29,7 +29,7 @@ _OF_SAMPLES = re.compile(
 )
 _OPTIMIZING = {Role.LOSS, Role.GRADIENT_NORM, Role.LEARNING_RATE}
 _EVALUATING = {"val", "valid", "validation", "eval", "test", "dev"}
-_BLANK = (None, "", "NA")
+_BLANK = (None, "", "NA", "N/A", "n/a", "None", "null", "-")
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
@@ -37,12 +37,16 @@ NO_STEP_COLUMN = "it has no column named step, global_step, iteration or epoch"
 
 
 def number(value: object) -> float | None:
-    if value in _BLANK or isinstance(value, bool) or not isinstance(value, str | float | int):
+    if value == "" or isinstance(value, bool) or not isinstance(value, str | float | int):
         return None
     try:
         return float(value)
     except (ValueError, OverflowError):
         return None
+
+
+def _is_garbled(value: object) -> bool:
+    return value not in _BLANK and number(value) is None
 
 
 def wall_time_of(value: object) -> float | None:
@@ -117,7 +121,7 @@ class Columns:
             return "its rows are samples, with columns such as prompt, response, label or prediction"
         if not self.counters(cells):
             return "its steps are not whole numbers such as 1200"
-        if not any(cells[at] in _BLANK or number(cells[at]) is not None for at in self._training):
+        if all(_is_garbled(cells[at]) for at in self._training):
             return "its metrics are not plain numbers such as 0.25"
         return ""
 

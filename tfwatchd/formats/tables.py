@@ -15,7 +15,9 @@ MAX_LINE_BYTES = 256 << 10
 # A log may begin with a title or its settings, but must show a step and a metric this early.
 HEAD_LINES, HEAD_BYTES = 500, 512 << 10
 _HEAD_CHUNK_BYTES = 8 << 10
-_MAX_TITLE_LINES = 3
+# Of what a live file gains in a tick, only this much at its end is parsed.
+_TICK_LINES, _TICK_CELLS = 400, 20_000
+_MAX_FIRST_LINES = 5  # a title, the header and a row
 _WELL_KNOWN = re.compile(
     r"(metrics|results|summary)\.csv|trainer_log\.jsonl|scalars\.json|[^.].*\.global_rank_\d+\..+\.jsonl"
 )
@@ -34,8 +36,7 @@ def looks_like(head: bytes) -> bool:
     """By a file's first bytes, which must hold a whole row. A console log with a row among its lines is no table."""
     trial = TableReader()
     batches = list(trial.parse(head))
-    strays = trial.head_lines - 1 + sum(batch.damaged for batch in batches)
-    return trial.is_log and strays <= _MAX_TITLE_LINES + 1
+    return trial.is_log and trial.head_lines + sum(batch.damaged for batch in batches) <= _MAX_FIRST_LINES
 
 
 def run_of(path: str, root: str) -> tuple[str, str]:
@@ -45,9 +46,10 @@ def run_of(path: str, root: str) -> tuple[str, str]:
 class TableReader(TextReader):
     # Text is slow to parse, and only the newest rows of a flood matter.
     attach_bytes = 16 << 10
-    budget_bytes = max_lag_bytes = 128 << 10
+    budget_bytes = max_lag_bytes = 64 << 10
 
     def __init__(self) -> None:
+        self._is_live = False
         self._forget()
 
     def _forget(self) -> None:
@@ -68,6 +70,7 @@ class TableReader(TextReader):
         return self._head_changed(fd) or (not self._is_refused and super().was_rewritten(fd))
 
     def restart(self, fd: int, start: int) -> None:
+        self._is_live = True
         if not self.offset or not (self.is_log or self._is_refused) or self._head_changed(fd):
             self._forget()
         while self.offset and not (self.is_log or self._is_refused):
@@ -98,7 +101,11 @@ class TableReader(TextReader):
             self._object("it has no whole row near its start")
 
     def _parse_lines(self, data: bytes) -> list[Batch]:
-        for raw in filter(None, self._lines.feed(data)):
+        lines = list(filter(None, self._lines.feed(data)))
+        if self._is_live and self.is_log:
+            width = self._header.columns.count if self._header else 1
+            lines = lines[-min(_TICK_LINES, 1 + _TICK_CELLS // width) :]
+        for raw in lines:
             if not (line := raw.decode(errors="replace").lstrip("\ufeff").strip(" ")).strip(",; \t"):
                 continue
             if self.is_log:
@@ -128,11 +135,14 @@ class TableReader(TextReader):
         if is_json:
             self._header = None
         row = self._row(line, size)
-        if "\0" in line:
-            self._object("it is not UTF-8 text; save it as UTF-8")
-        elif row and not (objection := row.columns.objection(row.cells)):
+        if row and not (objection := row.columns.objection(row.cells)):
             self.is_log, self.problem = True, ""
             self._add(line, size)
+        elif "\0" in line:
+            self._object("it is not UTF-8 text; save it as UTF-8")
+        elif line in ("[", "{"):
+            self._object("it is one JSON document, not a JSON object on each line")
+            self.head_lines = HEAD_LINES
         elif not is_json and not (row and row.columns.counters(row.cells)) and (header := cells.header(line)):
             self._header, self.problem = header, ""
         elif row:
@@ -140,6 +150,7 @@ class TableReader(TextReader):
         elif self._header:
             self._object("its rows have more cells than its header")
         elif is_json:
+            self._rows.add_damaged()
             self._object(f"its lines are not whole JSON objects of under {MAX_LINE_BYTES >> 10} KiB")
         elif not self.problem:
             self._object(NO_STEP_COLUMN)

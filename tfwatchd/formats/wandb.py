@@ -43,8 +43,8 @@ def run_of(path: str, root: str) -> tuple[str, str]:
 
 
 class RunReader(TextReader):
-    attach_bytes = 4 * BLOCK_BYTES
-    budget_bytes = max_lag_bytes = 16 * BLOCK_BYTES
+    attach_bytes = 3 * BLOCK_BYTES
+    budget_bytes = max_lag_bytes = 4 * BLOCK_BYTES
 
     def __init__(self, options: Options) -> None:
         self._counts, self._axes = options.counts, Axes()
@@ -54,6 +54,7 @@ class RunReader(TextReader):
 
     def restart(self, fd: int, start: int) -> None:
         self.offset -= self.offset % BLOCK_BYTES
+        self.attach_bytes = BLOCK_BYTES  # a flood brings us here at each tick
         self._pending, self._record, self._resume_offset, self.problem = b"", None, 0, ""
         self._check(os.pread(fd, len(MAGIC), 0))
 
