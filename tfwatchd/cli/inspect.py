@@ -1,88 +1,98 @@
-"""`tfwatchd inspect`: the morning-after report, from event files alone."""
+"""`tfwatchd inspect`: the morning-after report, from logs alone."""
 
+import contextlib
 import os
+import stat
 import sys
 from argparse import Namespace
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
 from tfwatchd.cli.progress import Progress
 from tfwatchd.core import saves
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
-from tfwatchd.formats.tfevents import names
-from tfwatchd.offline.runs import report
-from tfwatchd.offline.runs.survey import Survey
+from tfwatchd.formats.console import log as console
+from tfwatchd.offline.runs import logs, report
+from tfwatchd.offline.runs.logs import Log
+from tfwatchd.offline.runs.sources import Sources
 from tfwatchd.sources.runs import checkpoints
-from tfwatchd.sources.runs.walk import walk
 from tfwatchd.views import cells, pages, reports, strict_json, terminal
 
 _LEFT_OUT = (("unreadable_paths", "permission denied"), ("skipped_folders", "nested too deeply, or among too many"))
+_MAX_REASONS = 3
 
 
-def _find(top: str, problems: list[str]) -> dict[str, int]:
-    """Each file's size. One with two names is read once."""
+def _find(top: str, problems: list[str]) -> list[Log]:
     try:
-        if not os.path.isdir(top):
-            if not os.path.isfile(top) and os.stat(top):
-                raise BadSettings(f"cannot inspect {top}: it is neither a folder nor a plain file")
-            return {top: os.path.getsize(top)}
+        status = os.stat(top)
+        if stat.S_ISREG(status.st_mode):
+            return [_named(top, status)]
+        if not stat.S_ISDIR(status.st_mode):
+            raise BadSettings(f"cannot inspect {top}: it is neither a folder nor a plain file")
         os.scandir(top).close()
     except OSError as error:
         raise BadSettings(f"cannot inspect {top}: {error.strerror}") from None
     counts: Counter[str] = Counter()
-    found: dict[tuple[int, int], tuple[str, int]] = {}
-    for path, facts in filter(None, walk(top, counts)):
-        found.setdefault((facts.st_dev, facts.st_ino), (path, facts.st_size))
+    found = logs.under(top, counts)
     problems += [
         f"{terminal.count(count, 'path')} under {clean(top)}: {why}"
         for name, why in _LEFT_OUT
         if (count := counts[name])
     ]
-    if not found:
-        raise Failed(
-            f"there are no event files under {top}; their names hold 'tfevents'" + "".join(f"; {p}" for p in problems)
-        )
-    return dict(found.values())
+    return found
 
 
-def _document(top: str) -> dict[str, Any]:
-    document: dict[str, Any] = {"runs": [], "advice": [], "problems": []}
-    sizes, by_run = _find(top, document["problems"]), defaultdict(list)
-    for path in sorted(sizes, key=os.path.basename):
-        run, prefix = names.run_of(path, top if os.path.isdir(top) else os.path.dirname(top))
-        by_run[run].append((path, prefix))
-    progress = Progress(sum(sizes.values()))
+def _named(path: str, status: os.stat_result) -> Log:
+    found = logs.format_by_name(os.path.basename(path))
+    if found in (None, console):
+        with contextlib.suppress(OSError):  # reading it will say why
+            found = logs.format_by_content(path)
+    return Log(path, found, status)
+
+
+def _document(top: str, found: list[Log], problems: list[str]) -> dict[str, Any]:
+    document: dict[str, Any] = {"runs": [], "advice": []}
+    is_file, progress = not os.path.isdir(top), Progress(sum(log.status.st_size for log in found))
+    sources = Sources(progress.advance)
     try:
-        for run, files in sorted(by_run.items()):
-            survey = Survey()
-            for path, prefix in files:
-                try:
-                    survey.read(path, prefix, progress.advance)
-                except OSError as error:
-                    document["problems"].append(clean(f"{path}: {error.strerror}"))
-            if survey.files:
-                document["runs"].append(report.of(clean(run), survey, saves.merge((), tuple(checkpoints.beside(run)))))
-                document["advice"] += report.advice(clean(run), survey)
+        for run, own in sorted(logs.by_run(found, os.path.dirname(top) if is_file else top).items()):
+            if surveys := sources.survey(own, is_file):
+                saved = saves.merge((), tuple(checkpoints.beside(run)))
+                document["runs"].append(report.of(clean(run), surveys[0], saved, surveys[1:]))
+                document["advice"] += report.advice(clean(run), surveys[0])
     finally:
         progress.close()
-    if not document["runs"]:
-        raise Failed(f"cannot read {document['problems'][-1]}")
-    if top in sizes and sizes[top] and not document["runs"][0]["events"]:
+    runs, document["problems"] = document["runs"], problems + sources.problems
+    if not runs and sources.problems:
+        raise Failed(f"cannot read {sources.problems[-1]}")
+    if not runs and not is_file:
+        reasons = "".join(f"; {each}" for each in (*problems, *sources.refusals[:_MAX_REASONS]))
+        raise Failed(f"there are no event files under {top}, and no other log there shows a training step{reasons}")
+    if not runs:
+        raise Failed(next(iter(sources.refusals), f"{top} is no event file, and shows no training step or loss"))
+    if is_file and runs[0]["format"] == "events" and runs[0]["bytes"] and not runs[0]["events"]:
         raise Failed(f"{top} is no event file, or holds no whole record")
     return dict(strict_json.strict(document))
 
 
+def _write(path: str, page: str, found: list[Log]) -> None:
+    try:
+        if os.path.exists(path):
+            status, name = os.stat(path), os.path.basename(os.path.realpath(path))
+            if logs.format_by_name(name) or any(os.path.samestat(status, log.status) for log in found):
+                raise BadSettings(f"--html would overwrite the log {path}")
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(page)
+    except OSError as error:
+        raise Failed(f"cannot write {path}: {error.strerror}") from None
+
+
 def main(options: Namespace) -> None:
-    document = _document(os.path.abspath(options.path))
+    top, problems = os.path.abspath(options.path), list[str]()
+    document = _document(top, found := _find(top, problems), problems)
     if options.html:
-        try:
-            if names.is_event_file(os.path.basename(options.html)) and os.path.exists(options.html):
-                raise BadSettings(f"--html would overwrite the event file {options.html}")
-            with open(options.html, "w", encoding="utf-8") as file:
-                file.write(pages.report(document))
-        except OSError as error:
-            raise Failed(f"cannot write {options.html}: {error.strerror}") from None
+        _write(options.html, pages.report(document), found)
     if options.json:
         print(strict_json.pretty(document))
     else:

@@ -13,7 +13,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "nargs": "*",
         "help": "a folder with TensorBoard logs; with none, live runs are found",
     },
-    "path": {"metavar": "PATH", "help": "a folder with TensorBoard logs, or one event file"},
+    "path": {"metavar": "PATH", "help": "a folder of runs, or one log: events, CSV, JSON lines, W&B or output"},
     "subject": {
         "metavar": "PATH",
         "help": "a trace, a folder of logs with one, or a model; loading a model runs its code",
@@ -55,7 +55,11 @@ _COMMANDS = {
         "logdirs --config --listen --interval",
         ["", "~/runs"],
     ),
-    "inspect": ("report on past runs from their event files", "path --json --html", ["~/runs --html report.html"]),
+    "inspect": (
+        "report on past runs from their logs",
+        "path --json --html",
+        ["~/runs --html report.html", "slurm-123.out"],
+    ),
     "profile": (
         "show where a step's time goes, from a trace or a model",
         "subject --json --chrome-trace --against --step --top --input --output --runs --logdir",

@@ -1,1 +1,1 @@
-"""What `inspect` makes of whole event files."""
+"""What `inspect` makes of whole logs."""

@@ -1,11 +1,14 @@
 """What a survey of one run comes to, as the document of `inspect --json`. Its field names are public."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 from tfwatchd.core.frame import Checkpoint, Role
-from tfwatchd.core.text import number, size
+from tfwatchd.core.text import clean, number, size
+from tfwatchd.formats.format import NO_STEP
+from tfwatchd.formats.tfevents import log as events
 from tfwatchd.offline.runs.rhythm import MIN_SECONDS as MIN_GAP_SECONDS
 from tfwatchd.offline.runs.rhythm import Rhythm
 from tfwatchd.offline.runs.survey import PROBE, Survey
@@ -18,6 +21,8 @@ LARGE_BYTES = 100 << 20
 FULL_RATIO = 0.9
 MIN_POINTS = 10
 MIN_SECONDS = 10
+_LISTS = ("gaps", "slowdowns", "restarts", "queue_dips")
+_NEED_TIMES = ("clock", "first_time", "last_time", "usual_steps_per_second", "lost_seconds", *_LISTS)
 
 
 def _last_queues(survey: Survey) -> list[Tag]:
@@ -38,9 +43,51 @@ def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
         yield {"time": end - seconds, "seconds": seconds, "step": step, "lost_seconds": seconds}
 
 
-def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
+def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[Survey] = ()) -> dict[str, Any]:
+    """Steps and times are those of one source. The run's other sources add what that one lacks."""
+    found = _of(run, survey, saves)
+    for other in (_of(run, each, ()) for each in others):
+        found["exit_code"] = other["exit_code"] if found["exit_code"] is None else found["exit_code"]
+        if (tag := other["loss_tag"]) and not found["loss_tag"]:
+            found["loss_tag"], found["scalars"][tag] = tag, other["scalars"][tag]
+        if (broken := other["first_not_finite"]) and not found["first_not_finite"]:
+            found["first_not_finite"], found["scalars"][broken["tag"]] = broken, other["scalars"][broken["tag"]]
+    return found
+
+
+def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
+    found = _figures(run, survey, saves)
+    if survey.format is events:
+        return found
+    broken = found["first_not_finite"] or {}
+    if broken.get("step") == NO_STEP:
+        broken["step"] = None
+    if broken and not (survey.is_timed and math.isfinite(broken["time"])):
+        broken["time"] = None
+    if not survey.is_timed:
+        loss = survey.loss.by_step.means() if survey.loss and survey.loss.by_step else []
+        found |= dict.fromkeys(_NEED_TIMES) | {"series": {name: [] for name in found["series"]} | {"loss": loss}}
+    elif not survey.dated:
+        found["clock"] = "modified"
+        _shift(found, survey.modified_wall_time - survey.times[1])
+    return found
+
+
+def _shift(found: dict[str, Any], seconds: float) -> None:
+    found["first_time"] += seconds
+    found["last_time"] += seconds
+    for each in (found["first_not_finite"], *(each for name in _LISTS for each in found[name])):
+        if each and each["time"] is not None:
+            each["time"] += seconds
+    for point in (point for points in found["series"].values() for point in points):
+        point[0] += seconds
+
+
+def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
     axis = min(survey.rhythms, key=lambda each: (each == "validation/", each == PROBE), default="")
-    rhythm, tags = survey.rhythms.get(axis, Rhythm()), list(survey.tags.values())
+    rhythm = survey.rhythms.get(axis, Rhythm())
+    tags = [tag for tag in survey.tags.values() if tag.meaning.role is not Role.STEP]
+    leads = [file.lead for file in survey.files if file.lead and file.counts_steps and file.axis == axis]
     (gaps, slowdowns), usual = rhythm.losses(), rhythm.usual
     gaps += _last_gap(survey)
     restarts = [
@@ -50,11 +97,14 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
     first_time, last_time = survey.times or (None, None)
     broken = [(tag.not_finite, tag.name) for tag in tags if tag.not_finite and tag.meaning.role is Role.LOSS]
     broken = broken or [(tag.not_finite, tag.name) for tag in tags if tag.not_finite]
-    queues = _last_queues(survey)
-    losses = [tag for tag in tags if tag.meaning.role is Role.LOSS and tag.chart]
-    losses.sort(key=lambda tag: (tag.meaning.evaluation, -tag.count, len(tag.name)))
+    # Without times, steps give the order.
+    broken.sort(key=lambda each: each if survey.is_timed else (each[0].step, each[1]))
+    queues, loss = _last_queues(survey), survey.loss
     return {
         "run": run,
+        "format": survey.format.NAME,
+        "source": clean(survey.files[-1].path),
+        "clock": "log",
         "files": len(survey.files),
         "bytes": sum(file.size_bytes for file in survey.files),
         "events": sum(file.events for file in survey.files),
@@ -63,14 +113,9 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
         "last_step": last_step,
         "first_time": first_time,
         "last_time": last_time,
-        "step_tag": next(
-            (
-                file.lead.name
-                for file in reversed(survey.files)
-                if file.lead and file.counts_steps and file.axis == axis
-            ),
-            None,
-        ),
+        "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
+        "loss_tag": loss.name if loss else None,
+        "exit_code": survey.exit_code,
         "usual_steps_per_second": usual,
         "input_wait_ratio": _input_wait_ratio(survey),
         "lost_seconds": sum(each["lost_seconds"] for each in (*gaps, *slowdowns, *restarts)),
@@ -84,7 +129,7 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
             if points > 1
         ],
         "first_not_finite": next(
-            ({"tag": name, "time": at.wall_time, "step": at.step, "value": at.value} for at, name in sorted(broken)),
+            ({"tag": name, "time": at.wall_time, "step": at.step, "value": at.value} for at, name in broken),
             None,
         ),
         "checkpoints": survey.checkpoints
@@ -93,13 +138,13 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
         "series": {
             "steps_per_second": rhythm.rates.means(),
             "queue_fill_ratio": next((tag.chart.means() for tag in queues if tag.chart), []),
-            "loss": next((tag.chart.means() for tag in losses if tag.chart), []),
+            "loss": loss.chart.means() if loss and loss.chart else [],
         },
     }
 
 
 def advice(run: str, survey: Survey) -> Iterator[dict[str, str]]:
-    for name, summary in _advice(survey):
+    for name, summary in _advice(survey) if survey.format is events else ():
         yield {"name": name, "summary": f"{run} {summary}", "run": run}
 
 
@@ -109,9 +154,9 @@ def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
     spans = [(file, file.last.wall_time - file.first.wall_time) for file in survey.files if file.first and file.last]
     seconds = min(sum(each for _, each in spans), survey.times[1] - survey.times[0]) if spans else 0
     seconds = seconds or (survey.times[1] - survey.times[0] if survey.times else 0)
-    events, other = (sum(getattr(file, name) for file in survey.files) for name in ("events", "other_bytes"))
-    if seconds >= MIN_SECONDS and events / seconds >= FREQUENT_PER_SECOND:
-        rate = number(events / seconds)
+    count, other = (sum(getattr(file, name) for file in survey.files) for name in ("events", "other_bytes"))
+    if seconds >= MIN_SECONDS and count / seconds >= FREQUENT_PER_SECOND:
+        rate = number(count / seconds)
         yield "frequent_summaries", f"logs {rate} events a second, which slows training. Log every 10 or 100 steps."
     if other >= LARGE_BYTES and other >= LARGE_BYTES_PER_SECOND * seconds:
         took = f"{size(other)} of images, histograms or other large summaries"

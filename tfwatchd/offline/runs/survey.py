@@ -1,33 +1,32 @@
-"""Reads all of a run's event files once, in memory that does not grow with them."""
+"""Reads one source of a run once, in memory that does not grow with it: all its event files, or one other log."""
 
-import os
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tfwatchd.core import signals
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.text import clean
-from tfwatchd.formats.format import Column
-from tfwatchd.formats.tags import meaning_of
-from tfwatchd.formats.tfevents import batches, names
-from tfwatchd.formats.tfevents.batches import Batch
-from tfwatchd.formats.tfevents.events import Holds
-from tfwatchd.formats.tfevents.records import RecordReader
-from tfwatchd.formats.tfevents.schema import text
+from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
+from tfwatchd.formats.tags import LINE, meaning_of
+from tfwatchd.formats.tfevents import log as events
+from tfwatchd.formats.tfevents import names
 from tfwatchd.offline.runs.buckets import Buckets
+from tfwatchd.offline.runs.clock import Elapsed, Spacing, timed
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, Rhythm
+from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.tags import Tag
 
 MAX_TAGS = 20_000
 MAX_CHARTED = 24
 # A file's first points show which of its tags counts its steps.
 SAMPLE_POINTS = 4096
-BUDGET_BYTES = 64 << 20
 # A probe counts steps by itself, beside the job's own log.
 PROBE = "probe"
 _CHARTED = (Role.LOSS, Role.QUEUE_FILL, Role.INPUT_WAIT_RATIO)
+_NEVER_THE_STEP = (*signals.ROLES, Role.MONITOR)
 _SCALAR_STEPS, _PROBE_STEPS, _OTHER_STEPS = range(3)
 
 
@@ -39,6 +38,7 @@ class File:
     size_bytes: int = 0
     events: int = 0
     other_bytes: int = 0  # in summaries that hold no scalar
+    sample: list[tuple[Tag, Column]] = field(default_factory=list)
     sampled: int = 0
     lead: Tag | None = None
     counts_steps: bool = False
@@ -52,73 +52,136 @@ def _trains(tag: Tag) -> bool:
 
 class Survey:
     def __init__(self) -> None:
-        self.tags: dict[tuple[str, bytes], Tag] = {}
+        self.format: LogFormat = events
+        self.tags: dict[tuple[str, str], Tag] = {}
         self.files: list[File] = []
         self.rhythms: dict[str, Rhythm] = {}  # by axis
         self.counts: Counter[str] = Counter()
         self.checkpoints: list[dict[str, Any]] = []
         self.steps: dict[int, list[int]] = {}  # the lowest and the highest, by kind; the lowest kind counts
         self.times: list[float] = []
+        self.dated = True  # if not, its times are seconds from an unknown start
+        self.modified_wall_time = 0.0
+        self.exit_code: int | None = None
         self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
         self._charted = 0
+        self._elapsed: dict[str, Elapsed] = defaultdict(Elapsed)
+        self._spacing = Spacing()
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.times) and (self.dated or self.times[0] < self.times[1])
+
+    @property
+    def last_step(self) -> int | None:
+        return self.steps[min(self.steps)][1] if self.steps else None
+
+    @property
+    def has_advanced(self) -> bool:
+        return bool(self.steps) and self.steps[min(self.steps)][0] != self.last_step
+
+    @property
+    def loss(self) -> Tag | None:
+        losses = (tag for tag in self.tags.values() if tag.meaning.role is Role.LOSS and tag.chart)
+        return min(losses, key=lambda tag: (tag.meaning.evaluation, -tag.count, len(tag.name)), default=None)
 
     def read(self, path: str, prefix: str, advance: Callable[[int], None]) -> None:
-        """Raises OSError."""
-        file, reader, done = File(path, prefix, PROBE if names.is_probe(path) else prefix), RecordReader(), 0
-        sample: list[tuple[Tag, Column]] = []
-        with open(path, "rb", buffering=0) as opened:
-            file.size_bytes = os.fstat(opened.fileno()).st_size
-            self.files.append(file)
-            while not reader.at_end:
-                for batch in batches.read(reader, opened.fileno(), file.size_bytes, BUDGET_BYTES):
-                    self._take(batch, file, sample)
-                    advance(reader.offset - done)
-                    done = reader.offset
-        self._settle(file, sample)
-        file.events += reader.oversized
-        self.counts.update(damaged_records=reader.damaged, unfinished_bytes=file.size_bytes - reader.offset)
+        """One more event file. Raises OSError."""
+        self.scan(Scan(path, events, advance), prefix)
 
-    def _take(self, batch: Batch, file: File, sample: list[tuple[Tag, Column]]) -> None:
+    def scan(self, scan: Scan, prefix: str = "") -> None:
+        batches = iter(scan)
+        first = next(batches, Batch())  # a file that cannot be opened is none of ours
+        self.open(scan, prefix)
+        self.take(first)
+        for batch in batches:
+            self.take(batch)
+        self.close(scan)
+
+    def open(self, scan: Scan, prefix: str = "") -> None:
+        self.format = scan.format
+        self.files.append(File(scan.path, prefix, PROBE if names.is_probe(scan.path) else prefix))
+
+    def count_by(self, name: str) -> None:
+        file = self.files[-1]
+        file.lead, file.counts_steps = self._admit("", name), True
+        file.sample.clear()
+
+    def close(self, scan: Scan) -> None:
+        file = self.files[-1]
+        self._settle(file)
+        self._extend(file, self._spacing.rest())
+        file.size_bytes, self.modified_wall_time = scan.size_bytes, scan.modified_wall_time
+        file.events += scan.options.counts["oversized_records"]
+        self.counts["unfinished_bytes"] += scan.size_bytes - scan.done_bytes
+
+    def take(self, batch: Batch) -> None:
+        file = self.files[-1]
         file.events += batch.events
         self.counts["damaged_records"] += batch.damaged
-        for note in batch.notes:
-            if note.holds is Holds.CHECKPOINT and isinstance(note.content, bytes) and len(self.checkpoints) < MAX_KEPT:
-                self.checkpoints.append({"time": note.wall_time, "step": note.step, "path": clean(text(note.content))})
+        self.exit_code = self.exit_code if batch.exit_code is None else batch.exit_code
+        for step, saved in batch.checkpoints[: MAX_KEPT - len(self.checkpoints)]:
+            self.checkpoints.append({"time": saved.wall_time, "step": step, "path": saved.path})
         if batch.others:
             wall_times, steps, sizes = zip(*batch.others, strict=True)
-            file.other_bytes += sum(sizes)
-            self._span(_OTHER_STEPS, wall_times, steps)
+            if self.format is events:
+                file.other_bytes += sum(sizes)
+                self._span(_OTHER_STEPS, wall_times, steps)
+            elif not batch.scalars:  # some tables hold steps and times alone
+                batch.scalars[LINE] = Column(wall_times, steps, sizes)
         for name, column in batch.scalars.items():
-            self._span(_PROBE_STEPS if file.axis == PROBE else _SCALAR_STEPS, column.wall_times, column.steps)
-            if (tag := self.tags.get((file.prefix, name)) or self._admit(file.prefix, name)) is None:
-                self.counts["omitted_values"] += len(column.steps)
-                continue
-            tag.add(column)
-            if tag.meaning.role is Role.BLOCKED_SECONDS:
-                self.blocked = max(self.blocked, Point(column.wall_times[-1], column.steps[-1], column.values[-1]))
-            if tag is file.lead:
-                self._step(file, tag, column)
-            elif file.lead is None and tag.meaning.role not in signals.ROLES:
-                sample.append((tag, column))
-                file.sampled += len(column.steps)
+            self._add(file, name, column, batch.dated)
         if file.sampled >= SAMPLE_POINTS:
-            self._settle(file, sample)
+            self._settle(file)
+
+    def _add(self, file: File, name: str, column: Column, dated: bool) -> None:
+        tag = self.tags.get((file.prefix, name)) or self._admit(file.prefix, name)
+        wall_times, steps = column.wall_times, column.steps
+        if self.format is not events:
+            column = self._on_one_clock(name if tag else "", column, dated)
+            wall_times, steps = timed(column).wall_times, [step for step in steps if step != NO_STEP]
+        is_monitor = tag and tag.meaning.role is Role.MONITOR
+        self._span(_PROBE_STEPS if file.axis == PROBE else _SCALAR_STEPS, wall_times, () if is_monitor else steps)
+        if tag is None:
+            self.counts["omitted_values"] += len(column.steps)
+            return
+        tag.add(column)
+        if tag.meaning.role is Role.BLOCKED_SECONDS:
+            self.blocked = max(self.blocked, Point(column.wall_times[-1], column.steps[-1], column.values[-1]))
+        if tag is file.lead:
+            self._step(file, column)
+        elif file.lead is None and steps and tag.meaning.role not in _NEVER_THE_STEP:
+            file.sample.append((tag, column))
+            file.sampled += len(column.steps)
+
+    def _on_one_clock(self, name: str, column: Column, dated: bool) -> Column:
+        """The first row with a time decides whether times are dates. Those of the other kind do not count."""
+        self.dated = self.dated if self.times else dated
+        if dated != self.dated:
+            return column._replace(wall_times=[math.nan] * len(column.steps))
+        return column if dated else column._replace(wall_times=list(map(self._elapsed[name], column.wall_times)))
 
     def _span(self, kind: int, wall_times: Sequence[float], steps: Sequence[int]) -> None:
-        steps, wall_times = (*self.steps.get(kind, ()), *steps), (*self.times, *wall_times)
-        self.steps[kind], self.times = [min(steps), max(steps)], [min(wall_times), max(wall_times)]
+        # What is in order already is sorted several times as fast as min and max find its ends.
+        if steps:
+            ordered = sorted([*steps, *self.steps.get(kind, ())])
+            self.steps[kind] = [ordered[0], ordered[-1]]
+        if wall_times:
+            times = sorted([*wall_times, *self.times])
+            self.times = [times[0], times[-1]]
 
-    def _admit(self, prefix: str, name: bytes) -> Tag | None:
+    def _admit(self, prefix: str, name: str) -> Tag | None:
         if len(self.tags) >= MAX_TAGS:
             return None
-        meaning = meaning_of(shown := clean(prefix + text(name)))
+        meaning = meaning_of(shown := clean(prefix + name))
         charted = meaning.role in _CHARTED and self._charted < MAX_CHARTED
         self._charted += charted
-        tag = self.tags[prefix, name] = Tag(shown, meaning, Buckets() if charted else None)
+        by_step = None if self.format is events or not charted else Buckets()
+        tag = self.tags[prefix, name] = Tag(shown, meaning, Buckets() if charted else None, by_step)
         return tag
 
-    def _settle(self, file: File, sample: list[tuple[Tag, Column]]) -> None:
-        if file.lead or not sample:
+    def _settle(self, file: File) -> None:
+        if file.lead or not (sample := file.sample):
             return
         counts, last_steps = Counter[Tag](), {tag: column.steps[-1] for tag, column in sample}
         for tag, column in sample:
@@ -145,11 +208,20 @@ class Survey:
             file.counts_steps = False
         for tag, column in sample:
             if tag is lead:
-                self._step(file, lead, column)
+                self._step(file, column)
         sample.clear()
 
-    def _step(self, file: File, tag: Tag, column: Column) -> None:
-        if file.counts_steps:
-            first, file.last = (Point(column.wall_times[at], column.steps[at], 0) for at in (0, -1))
-            file.first = file.first or first
-            self.rhythms.setdefault(file.axis, Rhythm()).extend(column.wall_times, column.steps, file.path, tag.name)
+    def _step(self, file: File, column: Column) -> None:
+        if not (file.counts_steps and file.lead):
+            return
+        if self.format is not events:
+            self._extend(file, self._spacing.take(*timed(column)[:2]))
+            return
+        first, file.last = (Point(column.wall_times[at], column.steps[at], 0) for at in (0, -1))
+        file.first = file.first or first
+        self.rhythms.setdefault(file.axis, Rhythm()).extend(column.wall_times, column.steps, file.path, file.lead.name)
+
+    def _extend(self, file: File, points: list[tuple[float, int]]) -> None:
+        if points:
+            wall_times, steps = zip(*points, strict=True)
+            self.rhythms.setdefault(file.axis, Rhythm()).extend(wall_times, steps, file.path, "")

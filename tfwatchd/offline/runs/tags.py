@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import compress
 
 from tfwatchd.core.frame import Meaning, Point
-from tfwatchd.formats.format import Column
+from tfwatchd.formats.format import NO_STEP, Column
 from tfwatchd.offline.runs.buckets import Buckets
+from tfwatchd.offline.runs.clock import timed
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, strides
 
 DRAINED_RATIO = 0.1
@@ -16,6 +18,7 @@ class Tag:
     name: str
     meaning: Meaning
     chart: Buckets | None
+    by_step: Buckets | None = None  # the same, for a log that may have no times
     count: int = 0
     last: float = math.nan
     highest: float = -math.inf
@@ -30,9 +33,13 @@ class Tag:
             finite = list(map(math.isfinite, values))
             if not (self.not_finite or all(finite)):
                 self.not_finite = Point(wall_times[at := finite.index(False)], steps[at], values[at])
-            wall_times, values = (
-                [v for v, ok in zip(each, finite, strict=True) if ok] for each in (wall_times, values)
-            )
+            wall_times, values = list(compress(wall_times, finite)), list(compress(values, finite))
+            steps = list(compress(steps, finite))
+        if self.by_step is not None:
+            for start, stop in strides(len(values), seen):
+                if steps[start] != NO_STEP:
+                    self.by_step.add(steps[start], steps[stop - 1], sum(values[start:stop]), stop - start)
+            wall_times, steps, values = timed(Column(wall_times, steps, values))
         if self.chart is None or not values:
             return
         for start, stop in strides(len(values), seen):

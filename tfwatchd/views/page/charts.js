@@ -13,8 +13,8 @@ const FIGURES = {
 const LEFT = 68, TITLE = 24, PLOT = 54, AXIS = 22;
 const TICKS = [1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 604800, 2592000, 31536000];
 
-// `series` holds [time, value] points by figure, and `shades` are {start, end, level}.
-function drawCharts(box, series, shades) {
+// `series` holds [time, value] points by figure, and `shades` are {start, end, level}. With `byStep`, times are steps.
+function drawCharts(box, series, shades, { byStep = false } = {}) {
   if (!box.drawn) {
     box.addEventListener("pointermove", event => moveCursor(box, (event.clientX - box.getBoundingClientRect().left - LEFT) / box.drawn.width));
     for (const name of ["pointerleave", "blur"]) box.addEventListener(name, () => moveCursor(box, null));
@@ -25,7 +25,7 @@ function drawCharts(box, series, shades) {
     new ResizeObserver(() => requestAnimationFrame(() => paint(box))).observe(box);
   }
   const shown = Object.keys(FIGURES).filter(name => series[name]?.some(([, value]) => Number.isFinite(value)));
-  box.drawn = { ...box.drawn, series, shades, shown };
+  box.drawn = { ...box.drawn, series, shades, shown, byStep };
   paint(box);
 }
 
@@ -40,7 +40,7 @@ function roundUp(value) {
 }
 
 function paint(box) {
-  const { series, shades, shown, cursor } = box.drawn;
+  const { series, shades, shown, cursor, byStep } = box.drawn;
   if (!shown.length) return patch(box, [h("p", { class: "faint" }, "There is nothing to draw yet.")]);
   const times = shown.flatMap(name => series[name].map(([time]) => time));
   const end = Math.max(...times), start = Math.min(...times, end - 1);
@@ -72,11 +72,12 @@ function paint(box) {
     ];
   });
 
-  const day = end - start > 86400, wanted = ((end - start) * (day ? 130 : 90)) / width;
-  const tick = TICKS.find(each => each >= wanted) ?? wanted, offset = -60 * new Date(1000 * end).getTimezoneOffset();
+  const day = byStep || end - start > 86400, wanted = ((end - start) * (day ? 130 : 90)) / width;
+  const tick = byStep ? Math.ceil(roundUp(wanted)) : (TICKS.find(each => each >= wanted) ?? wanted);
+  const offset = byStep ? 0 : -60 * new Date(1000 * end).getTimezoneOffset();
   const label = (time, seconds) => {
     const anchor = x(time) > LEFT + width - 40 ? "end" : "middle";
-    return h("text", { x: x(time), y: bottom + 16, "text-anchor": anchor }, clock(time, { day, seconds }));
+    return h("text", { x: x(time), y: bottom + 16, "text-anchor": anchor }, byStep ? `step ${Math.round(time).toLocaleString("en")}` : clock(time, { day, seconds }));
   };
   if (cursor != null) parts.push(h("line", { class: "cursor", x1: x(at), x2: x(at), y1: TITLE, y2: bottom }), label(at, true));
   else for (let time = Math.ceil((start + offset) / tick) * tick - offset, left = 20; time <= end && left--; time += tick) parts.push(label(time, tick < 60));

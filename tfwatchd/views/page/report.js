@@ -7,6 +7,10 @@ if (notes.length) page.append(h("section", { class: "card" }, h("h2", {}, "Advic
 for (const run of report.runs) {
   const [level, sentence] = run.verdict, box = chartBox(run.run);
   page.append(h("section", { class: `card ${level}` }, h("h2", {}, run.run), h("p", { class: "sentence" }, sentence), box, h("p", { class: "facts" }, run.facts.join("\n"))));
+  if (!run.clock) {
+    drawCharts(box, run.series, [], { byStep: true });
+    continue;
+  }
   const down = run.restarts.map(each => ({ start: each.time - each.seconds, end: each.time, level: "over" }));
   const gaps = run.gaps.map(each => ({ start: each.time, end: each.time + each.seconds, level: "critical" }));
   const slow = run.slowdowns.map(each => ({ start: each.time, end: each.time + each.seconds, level: "warning" }));
