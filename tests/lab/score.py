@@ -12,6 +12,8 @@ from tests.lab import baselines
 from tfwatchd.core import engine, frame
 from tfwatchd.core.thresholds import Thresholds
 
+FIGURE_ERROR_RATIO = 0.1
+
 # A recording from before a field was added takes its default.
 for each in [kind for kind in vars(frame).values() if isinstance(kind, type) and dataclasses.is_dataclass(kind)]:
     each.__setstate__ = lambda self, state: self.__init__(*state)
@@ -59,6 +61,9 @@ class Take:
         self.healthy_seconds = watched[-1] - watched[0] if watched else 0
 
     def misses(self):
+        for name, (shown, true) in self.truth.get("figures", {}).items():
+            if shown is None or abs(shown - true) > FIGURE_ERROR_RATIO * true:
+                yield f"{name} shown as {shown}, not {true}"
         for each in self.false:
             yield f"false {each.finding.alert} ({each.finding.cause})"
         for each in self.extra:
@@ -119,6 +124,10 @@ def report(planned, verbose):
         take = Take(scenario, json.loads((folder / "truth.json").read_text()), list(frames_of(folder)))
         by_scenario[scenario].append(take)
         notes += [f"- `{folder.name}`: {miss}" for miss in take.misses()]
+        for name, (shown, true) in take.truth.get("figures", {}).items() if verbose else ():
+            print(f"{folder.name} {name} shown as {shown}, truly {true}")
+        if verbose and "nan_delay_seconds" in take.truth:
+            print(f"{folder.name} the NaN took {take.truth['nan_delay_seconds']:.0f} s to reach a file")
         for each in take.transitions if verbose else ():
             seconds = (each.ended_wall_time or each.started_wall_time) - (
                 take.truth["onset"] or take.frames[0].wall_time

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import guest_faults, keep, shared_hosts  # noqa: F401
+from tests.lab import defaults, guest_faults, keep, shared_hosts  # noqa: F401
 from tests.lab.score import Take
 from tests.lab.stage import SCENARIOS
 
