@@ -4,7 +4,7 @@ import compileall
 import importlib
 import sys
 
-USUAL = ["footprint", "slowdown", "logs", "old_runs", "limits", "views", "trace", "probes"]
+USUAL = ["footprint", "release", "consoles", "slowdown", "logs", "old_runs", "limits", "views", "trace", "probes"]
 
 # As pip does for the peers.
 compileall.compile_dir("tfwatchd", quiet=1)
