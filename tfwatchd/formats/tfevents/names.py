@@ -10,7 +10,8 @@ _NAME = re.compile(r"tfevents\.(\d{1,12})\.(.*)", re.DOTALL)
 # After the host: the pid, the writer's counter, and any suffix.
 _PID = re.compile(r"\.(\d{1,7})\.\d")
 _HOST_AND_PID = re.compile(r"(.+?)\.(\d{1,7})\.\d+(?![.\d]*\d$)")
-_FOLDED = ("train", "validation")
+FOLDED = ("train", "validation")
+_ULTRALYTICS = re.compile(r"/(detect|segment|classify|pose|obb)/train$")
 
 
 class Origin(NamedTuple):
@@ -52,4 +53,8 @@ def run_of(path: str, root: str) -> tuple[str, str]:
     """A file's run, and the prefix of its tags: Keras's train/ and validation/ fold into their parent."""
     folder = os.path.dirname(path)
     parent, name = os.path.split(folder)
-    return (parent, f"{name}/") if name in _FOLDED and folder != root else (folder, "")
+    if name not in FOLDED or folder == root:
+        return folder, ""
+    # Ultralytics calls its first run "train", and keeps its settings there. Other PyTorch jobs split as Keras does.
+    is_whole_run = not path.endswith(".v2") and (_ULTRALYTICS.search(folder) or os.path.exists(f"{folder}/args.yaml"))
+    return (folder, "") if is_whole_run else (parent, f"{name}/")

@@ -1,6 +1,7 @@
-"""Finds the checkpoints that lie beside a run, by their names."""
+"""Tells checkpoints by their names, and finds those of a run."""
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -8,46 +9,157 @@ from itertools import islice
 
 from tfwatchd.core.frame import Checkpoint
 from tfwatchd.core.text import clean
+from tfwatchd.formats.tfevents import names
+from tfwatchd.sources.linux import kernel
 
 MAX_ENTRIES = 2000
 MAX_CHECKPOINTS = 32
+MAX_OTHER_FOLDERS = 500
+# A job saves once more at its end, and its log can be buffered for minutes.
+AFTER_LOG_SECONDS = 300
+HOLDERS = ("checkpoints", "checkpoint", "ckpt", "ckpts", "weights", "models")
+TRAINER_STATE = "trainer_state.json"
 _SAVE = re.compile(
-    r"^(checkpoint|ckpt|global_step|iter|step)([-_.]?\d|$)|\.(ckpt|pth?|keras|h5|hdf5|safetensors|index)\b"
+    r"^(checkpoint|ckpt|global_step|iter|step)([-_.]?\d|$)|^epoch[-_=]?\d+$"
+    r"|\.(ckpt|pth?|keras|h5|hdf5|safetensors|index|nemo)\b"
+    # Data is kept in these formats too, so the name must say more.
+    r"|(model|checkpoint|ckpt|weights|\d_steps).*\.(zip|pkl|bin|npz|msgpack|tar)$"
+    r"|=\d+\.\d.*step=\d|step=\d.*=\d+\.\d"
 )
-_UNFINISHED = re.compile(r"te?mp|\.part")
-_HOLDERS = ("checkpoints", "checkpoint", "ckpt", "ckpts", "weights", "models")
+_SAVE_IN_HOLDER = re.compile(r"^\d+$|(?<![a-z])(step|epoch|iter)[-_=]?\d")
+_NO_WEIGHTS = re.compile(r"\.(png|jpe?g|gif|mp4|wav|html|pdf|txt|md|log|out|err|csv|jsonl?|ya?ml|py|lock)$|tfevents")
+# The last part spares a temperature, as in temp_0.7.
+_UNFINISHED = re.compile(r"^\.|^tmp|\.part(ial)?$|unfinished|\.tempstate|(?<![a-z])te?mp(?![a-z]|[-_=]?\d\.\d)")
+_TABLES = ("metrics.csv", "results.csv", "scalars.json", "trainer_log.jsonl")
 # A log folder with such a name is part of one experiment's folder, which holds the checkpoints.
 _LOG_FOLDERS = ("tensorboard", "tb", "tb_logs", "summaries", "events")
 
 
 def beside(run: str) -> list[Checkpoint]:
+    """Oldest first. The nearest place that has any is the run's."""
     parent, name = os.path.split(run)
-    folders = [run, parent] if name in _LOG_FOLDERS else [run]
-    found = [each for folder in folders for each in _saves(folder, depth=0)]
-    if os.path.basename(parent) == "runs":  # Hugging Face logs to OUTPUT/runs/NAME, and saves to OUTPUT/checkpoint-STEP
-        found += [
-            each for each in _saves(os.path.dirname(parent), depth=1) if re.search(r"/checkpoint-\d+$", each.path)
-        ]
-    return sorted(found)[-MAX_CHECKPOINTS:]
+    found = [*_around(run), *(_around(parent) if name in _LOG_FOLDERS else ())]
+    found = found or _in_twin(os.path.abspath(run)) or _above(os.path.abspath(run))
+    return [each._replace(path=clean(each.path)) for each in sorted(found)[-MAX_CHECKPOINTS:]]
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def entries(folder: str) -> list[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as entries:
-            return list(islice(entries, MAX_ENTRIES))
+        with os.scandir(folder) as found:
+            return list(islice(found, MAX_ENTRIES))
     except OSError:
         return []
 
 
-def _saves(folder: str, depth: int) -> Iterator[Checkpoint]:
-    # Numbers in names grow, so only the highest are measured.
-    named = [each for each in _entries(folder) if each.name in _HOLDERS or _SAVE.search(each.name)]
-    named.sort(key=lambda each: [int(digits) for digits in re.findall(r"\d+", each.name)] or [float("inf")])
-    for entry in named[-MAX_CHECKPOINTS:]:
-        with contextlib.suppress(OSError):  # rotated away meanwhile
-            if entry.is_dir() and entry.name in _HOLDERS:
-                yield from () if depth else _saves(entry.path, depth + 1)
-            elif not _UNFINISHED.search(entry.name) and not entry.is_symlink():
-                status = entry.stat()
-                size = sum(each.stat().st_size for each in _entries(entry.path)) if entry.is_dir() else status.st_size
-                yield Checkpoint(status.st_mtime, clean(entry.path), size)
+def _is_named_as_one(name: str, in_holder: bool) -> bool:
+    return bool(_SAVE.search(name) or (in_holder and _SAVE_IN_HOLDER.search(name))) and not _NO_WEIGHTS.search(name)
+
+
+def is_folder_of_one(folder: str) -> bool:
+    """Whole or not, by its name alone."""
+    parent, name = os.path.split(folder)
+    unfinished = _UNFINISHED.search(name) and re.search("checkpoint|ckpt", name)
+    return name not in HOLDERS and bool(unfinished or _is_named_as_one(name, os.path.basename(parent) in HOLDERS))
+
+
+def containing(file: str) -> str:
+    """The checkpoint that a file is, or is part of. Empty if there is none."""
+    *_, parent, name = parts = file.split("/")
+    if _NO_WEIGHTS.search(name):
+        return ""
+    folders = ("/".join(parts[:-up]) for up in (3, 2, 1))
+    return next(filter(is_folder_of_one, folders), file if _is_named_as_one(name, parent in HOLDERS) else "")
+
+
+def among(listed: list[os.DirEntry[str]], in_holder: bool) -> list[Checkpoint]:
+    named = [each for each in listed if _is_named_as_one(each.name, in_holder)]
+    # Numbers in names grow, so only the highest are measured. A metric's value does not.
+    named.sort(key=lambda each: [int(n) for n in re.findall(r"\d+", re.sub(r"\d+\.\d+", "", each.name))] or [math.inf])
+    return [found for each in named[-MAX_CHECKPOINTS:] if (found := _measure(each))]
+
+
+def _measure(entry: os.DirEntry[str]) -> Checkpoint | None:
+    with contextlib.suppress(OSError):  # rotated away meanwhile
+        if _UNFINISHED.search(entry.name) or entry.is_symlink():
+            return None
+        if not entry.is_dir():
+            return Checkpoint(entry.stat().st_mtime, entry.path, entry.stat().st_size)
+        if entry.name in HOLDERS:
+            return None
+        files = [each for each in islice(_below(entry.path, depth=4), MAX_ENTRIES) if not each.is_dir()]
+        held = {each.name for each in files}
+        # With a log in it, it is an experiment that is named after its settings.
+        if any(map(_is_log, held)) or all(map(_NO_WEIGHTS.search, held)):
+            return None
+        stats = [each.stat(follow_symlinks=False) for each in files]
+        unscaled = {TRAINER_STATE, "optimizer.pt"} <= held and "scaler.pt" not in held
+        return Checkpoint(max(s.st_mtime for s in stats), entry.path, sum(s.st_size for s in stats), unscaled)
+    return None
+
+
+def _below(folder: str, depth: int) -> Iterator[os.DirEntry[str]]:
+    for entry in entries(folder):
+        yield entry
+        if depth and entry.is_dir(follow_symlinks=False):
+            yield from _below(entry.path, depth - 1)
+
+
+def _is_log(name: str) -> bool:
+    return name in _TABLES or names.is_event_file(name)
+
+
+def _around(folder: str) -> list[Checkpoint]:
+    listed = entries(folder)
+    held = (save for each in listed if each.name in HOLDERS for save in among(entries(each.path), in_holder=True))
+    return [*among(listed, os.path.basename(folder) in HOLDERS), *held]
+
+
+def _in_twin(run: str) -> list[Checkpoint]:
+    """Another tree repeats the run's name: logs/PROJECT/NAME and checkpoints/PROJECT/NAME."""
+    parts = run.split("/")
+    for start in range(max(2, len(parts) - 2), len(parts)):
+        for holder in HOLDERS:
+            if found := among(entries("/".join([*parts[: start - 1], holder, *parts[start:]])), in_holder=True):
+                return found
+    return []
+
+
+def _above(run: str) -> list[Checkpoint]:
+    """Experiments share the folders above them, so only what was saved while this run alone was logging is its own."""
+    folder = run
+    for depth in (0, 1):
+        folder = os.path.dirname(folder)
+        # A loose file with no number, such as model.pt, could be anybody's.
+        inner = {each: os.path.splitext(os.path.relpath(each.path, folder))[0] for each in _around(folder)}
+        found = [each for each, name in inner.items() if re.search(r"[\d/]", name)]
+        if not found:
+            continue
+        began, ended = _logging_times(run) or (0, math.inf)
+        found = [each for each in found if began <= each.wall_time <= ended + AFTER_LOG_SECONDS]
+        if found:
+            shared_from = _next_other_run(run, folder, depth, began)
+            return [each for each in found if each.wall_time < shared_from]
+    return []
+
+
+def _next_other_run(run: str, top: str, depth: int, after_wall_time: float) -> float:
+    """When the first other run under `top` began, of those that still logged after that time."""
+    folders = [each.path for each in islice(_below(top, depth), 10 * MAX_ENTRIES) if each.is_dir(follow_symlinks=False)]
+    others = [each for each in folders if not (kernel.is_under(each, run) or kernel.is_under(run, each))]
+    if len(others) > MAX_OTHER_FOLDERS:
+        return -math.inf
+    times = filter(None, map(_logging_times, others))
+    return min((began for began, ended in times if ended >= after_wall_time), default=math.inf)
+
+
+def _logging_times(run: str) -> tuple[float, float] | None:
+    """From its start to its last write. None if the folder holds no log."""
+    listed = entries(run)
+    listed += [file for each in listed if each.name in names.FOLDED for file in entries(each.path)]
+    with contextlib.suppress(OSError):
+        if logs := [each for each in listed if _is_log(each.name)]:
+            written = [each.stat().st_mtime for each in logs]
+            opened = filter(None, (names.origin(each.name, "").wall_time for each in logs))
+            # A table does not say when it was opened, but its folder was last changed about then.
+            return min(*written, *opened, os.stat(run).st_mtime), max(written)
+    return None
