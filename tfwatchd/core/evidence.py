@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tfwatchd.core import saves
 from tfwatchd.core.case import Case
 from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.incidents import Alert, Finding
@@ -47,9 +48,9 @@ def join(parts: Iterable[str]) -> str:
 
 
 def unsaved(case: Case) -> str:
-    if not case.run.saves or case.run.progress.advanced_wall_time is None:
+    last = saves.newest(case.run.saves)
+    if last is None or case.run.progress.advanced_wall_time is None:
         return ""
-    last = case.run.saves[-1]
     seconds = max(0, case.run.progress.advanced_wall_time - last.wall_time)
     return f"{duration(seconds)} of work is unsaved since {last.path}"
 

@@ -2,7 +2,7 @@
 
 from tfwatchd.core import saves
 from tfwatchd.core.case import Case
-from tfwatchd.core.frame import Role
+from tfwatchd.core.frame import Checkpoint, Role
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.missing import at_most, ratio
 from tfwatchd.core.text import duration
@@ -23,11 +23,17 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
         case.subject,
         "unknown",
         run.path,
-        summary=f"{run.path} still trains, but has stopped saving.",
-        evidence=f"it saved every {duration(gap)}; the last checkpoint, {run.saves[-1].path},"
-        f" is {duration(job.unsaved_seconds)} old.",
+        summary=f"{case.name} still trains, but has stopped saving.",
+        evidence=f"it saved every {duration(gap)}; {_last_checkpoint(run.saves, job.unsaved_seconds)}.",
         remedy="Look for a failed save in the job's output, and check the room and rights where it saves.",
     )
+
+
+def _last_checkpoint(made: tuple[Checkpoint, ...], unsaved_seconds: float) -> str:
+    if (kept := saves.newest(made)) is None:
+        return f"the last checkpoint was saved {duration(unsaved_seconds)} ago, and none is left"
+    age = duration(unsaved_seconds + made[-1].wall_time - kept.wall_time)
+    return f"the last checkpoint{'' if kept is made[-1] else ' that is left'}, {kept.path}, is {age} old"
 
 
 def _keeps_its_pace(case: Case, gap_seconds: float) -> bool:
