@@ -1,0 +1,332 @@
+"""Finds the checkpoints that a job is seen to write, whether or not it has a run."""
+
+import contextlib
+import heapq
+import math
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from stat import S_IWUSR
+from typing import NamedTuple
+
+from tfwatchd.core.frame import Checkpoint, JobReading, SourceHealth, Space
+from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.text import clean
+from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.runs import checkpoints
+from tfwatchd.sources.runs.files import Found
+from tfwatchd.sources.source import Draft
+from tfwatchd.sources.worker import Worker
+
+# A progress bar writes less than this in a tick, so only an open file shows who wrote a smaller checkpoint.
+MIN_BYTES = 16 << 10
+MAX_SAMPLES = 128
+# A file's time lags a little, and its last bytes may still be on their way.
+SLACK_SECONDS = 0.5
+CHECK_SECONDS = 10
+MAX_REST_SECONDS = 60
+REST_RATIO = 50
+MAX_MISSES = 3
+# A job that has written this much with no jump may save all the time.
+STEADY_BYTES = 4 << 20
+BUDGET_SECONDS = 0.25
+MAX_FOLDERS, MAX_DEPTH, MAX_FOUND, MAX_PIDS, MAX_PLACES = 300, 8, 64, 64, 4
+_LIKELY = re.compile(r"ch?e?c?kp|model|weight|save|out|run|log|exp|result|work", re.IGNORECASE)
+_NEVER = re.compile(r"^/(proc|sys|dev|usr|lib\w*|etc|snap)$|/(\.[^/]*|__pycache__|site-packages|node_modules)$")
+_SHARED = re.compile(r"nfs|lustre|ceph|gpfs|beegfs|weka|panfs|cifs|smb|fuse\b|9p|virtiofs")
+
+
+class _Sample(NamedTuple):
+    monotonic_seconds: float
+    written_bytes_total: float
+    jumped: bool = False  # well above its usual writing, since the sample before
+
+
+class _Seen(NamedTuple):
+    checkpoint: Checkpoint  # by the job's own name for it
+    path: str  # by ours, with links resolved
+    shared_name: str
+    monotonic_seconds: float
+
+
+class _Claim(NamedTuple):
+    """How well a job fits as the writer of a checkpoint. By default it cannot be the writer."""
+
+    nearness: int = 0  # the length of the longest of its folders that holds it
+    jumped: bool = False
+
+    def beats(self, other: "_Claim") -> bool:
+        return self != other and self.nearness >= other.nearness and self.jumped >= other.jumped
+
+
+class _Report(NamedTuple):
+    checkpoints: tuple[Checkpoint, ...] = ()
+    disk: Space | None = None
+    trainer_state: Found | None = None
+
+
+@dataclass
+class _Job:
+    reading: JobReading
+    stat: Stat
+    uid: int
+    given: tuple[str, ...]  # the folders in its arguments
+    samples: deque[_Sample]
+    pending: bool = True
+    misses: int = 0  # searches in a row that found nothing new
+    due: float = 0
+    searched: _Sample = field(default_factory=lambda: _Sample(-math.inf, 0))
+    places: tuple[str, ...] = ()  # where it has saved, the latest last
+    held: set[str] = field(default_factory=set)  # seen open for writing, and not yet measured
+    judged: dict[str, float] = field(default_factory=dict)  # each one's wall time when it was
+    kept: dict[str, tuple[Checkpoint, str]] = field(default_factory=dict)  # by our path, with any private one
+    report: _Report = field(default_factory=_Report)
+
+    @property
+    def root(self) -> str:
+        return f"/proc/{self.stat.pid}/root"
+
+    @property
+    def folders(self) -> list[str]:
+        tops = (*reversed(self.places), *self.given, kernel.link(f"/proc/{self.stat.pid}/cwd"))
+        return list(dict.fromkeys(os.path.normpath(top) for top in tops if top.startswith("/")))
+
+    def is_due(self, now: float) -> bool:
+        return self.pending and now >= self.due
+
+    def observe(self, reading: JobReading) -> None:
+        self.reading, total = reading, known(reading.written_bytes_total)
+        if total is not None and reading.monotonic_seconds > self.samples[-1].monotonic_seconds:
+            self._add(reading.monotonic_seconds, total)
+
+    def sample(self) -> None:
+        """A job at ease is read only at every third tick, which is too coarse to tell two writers apart."""
+        if time.monotonic() - self.samples[-1].monotonic_seconds > 2 * SLACK_SECONDS:
+            tables = [kernel.table(f"/proc/{pid}/io", "wchar:") for pid in self.reading.pids]
+            self._add(time.monotonic(), sum(table.get("wchar:", 0) for table in tables))
+
+    def _add(self, now: float, total: float) -> None:
+        then, before, _ = self.samples[-1]
+        jumped = False
+        if total - before >= MIN_BYTES and len(self.samples) > 1:
+            rates = sorted((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(list(self.samples)[-32:]))
+            jumped = total - before >= MIN_BYTES + 2 * rates[len(rates) // 4] * (now - then)
+        self.samples.append(_Sample(now, total, jumped))
+        if len(self.samples) > MAX_SAMPLES:
+            del self.samples[1]  # the first is its start
+        steady = now - self.searched[0] >= MAX_REST_SECONDS and total - self.searched[1] >= STEADY_BYTES
+        # Saves that come in most ticks are its usual writing, and make no jump.
+        last = self.report.checkpoints[-1:]
+        again = self.misses < MAX_MISSES and any(total - before >= max(MIN_BYTES, each.size_bytes) for each in last)
+        self.pending |= jumped or steady or again
+
+    def window(self, seen: _Seen) -> list[_Sample]:
+        """The samples around the writing of a checkpoint. Empty if the job wrote too little then."""
+        samples, at, size_bytes = list(self.samples), seen.monotonic_seconds, seen.checkpoint.size_bytes
+        first = max((i for i, each in enumerate(samples) if each[0] <= at - SLACK_SECONDS), default=0)
+        last = next((i for i, each in enumerate(samples) if each[0] >= at + SLACK_SECONDS), len(samples) - 1)
+        while samples[first].jumped and samples[last][1] - samples[first][1] < size_bytes:  # a save of several ticks
+            first -= 1
+        fits = at >= samples[0].monotonic_seconds and samples[last][1] - samples[first][1] >= size_bytes
+        return samples[first : last + 1] if fits else []
+
+    def claim(self, seen: _Seen) -> _Claim:
+        if not (window := self.window(seen)):
+            return _Claim()
+        tops = (_shared_name(mounts.reach(self.stat.pid, top).path) for top in self.folders)
+        nearness = max((len(top) for top in tops if kernel.is_under(seen.shared_name, top)), default=0)
+        return _Claim(nearness, bool(nearness) and any(each.jumped for each in window[1:]))
+
+
+class Saves:
+    def __init__(self) -> None:
+        self._worker = Worker[dict[str, _Report]]("checkpoints")
+        self._identities = Identities()
+        self._jobs: dict[str, _Job] = {}
+        self._asked = True  # until the worker answers, the jobs are its to touch
+        self._checked = -math.inf
+
+    def ask(self, draft: Draft) -> None:
+        readings = None if isinstance(draft.jobs, Missing) else {job.key: job for job in draft.jobs if not job.hidden}
+        # Waking the worker costs more than all else in a quiet tick.
+        if not self._asked and readings is not None:
+            self._observe(readings)
+            now, jobs = time.monotonic(), self._jobs.values()
+            stale = now - self._checked >= CHECK_SECONDS and any(job.places for job in jobs)
+            self._asked = stale or readings.keys() != self._jobs.keys() or any(job.is_due(now) for job in jobs)
+        if self._asked:
+            self._worker.ask(partial(self._poll, readings))
+
+    def take(self, draft: Draft, deadline: float) -> None:
+        if not self._asked or isinstance(reports := self._worker.take(deadline), Missing):
+            return
+        self._asked = False
+        draft.checkpoints = {key: each.checkpoints for key, each in reports.items() if each.checkpoints}
+        draft.disks = {key: each.disk for key, each in reports.items() if each.disk}
+        draft.found["checkpoints"] = tuple(each.trainer_state for each in reports.values() if each.trainer_state)
+
+    def health(self) -> SourceHealth:
+        return SourceHealth("checkpoints", self._worker.problem, self._worker.poll_seconds)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _observe(self, readings: Mapping[str, JobReading]) -> None:
+        for key in readings.keys() & self._jobs.keys():
+            self._jobs[key].observe(readings[key])
+
+    def _poll(self, readings: Mapping[str, JobReading] | None) -> dict[str, _Report]:
+        if readings is not None:
+            jobs = {key: self._jobs.get(key) or self._new(each) for key, each in readings.items()}
+            self._jobs = {key: job for key, job in jobs.items() if job}
+            self._observe(readings)
+        started = self._checked = time.monotonic()
+        for job in self._jobs.values():
+            if job.is_due(started) and time.monotonic() - started < BUDGET_SECONDS:
+                self._search(job)
+            _check(job)
+        return {key: job.report for key, job in self._jobs.items() if job.places}
+
+    def _new(self, reading: JobReading) -> _Job | None:
+        stat = processes.read_stat(reading.pid)
+        if stat is None or (identity := self._identities.of(stat)) is None:
+            return None
+        start = _Sample(time.monotonic() - time.time() + reading.started_wall_time, 0)
+        return _Job(reading, stat, identity.uid, identity.folders, deque([start]))
+
+    def _search(self, job: _Job) -> None:
+        started = time.monotonic()
+        rivals = [each for each in self._jobs.values() if each is not job and each.uid == job.uid]
+        for each in (job, *rivals):
+            each.sample()
+        settled = min(each.samples[-1].monotonic_seconds for each in (job, *rivals)) - SLACK_SECONDS
+        writing = set(_being_written(job))
+        job.held |= writing
+        for path in writing:
+            _note_place(job, path)
+        found = heapq.nlargest(MAX_FOUND, _saved(job, started + BUDGET_SECONDS))
+        new = [each for each in found if job.judged.get(each.path) != each.checkpoint.wall_time]
+        # A time far ahead is a file server's clock, which waiting does not mend.
+        waiting = [each for each in new if settled < each.monotonic_seconds < time.monotonic() + MAX_REST_SECONDS]
+        ready = [each for each in new if each not in waiting and each.checkpoint.path not in writing]
+        own = [each for each in ready if _is_own(job, each, found, rivals)]
+        for seen in ready:
+            _record(job, seen, seen in own)
+        job.judged = {each.path: job.judged[each.path] for each in found if each.path in job.judged}
+        job.held &= writing | {each.checkpoint.path for each in waiting}
+
+        now = time.monotonic()
+        # Once more after a find, since the oldest is deleted after the newest is saved.
+        job.pending, job.searched = bool(writing or waiting or own), job.samples[-1]._replace(monotonic_seconds=now)
+        grows = any(each.checkpoint.path in writing and each.monotonic_seconds > now - CHECK_SECONDS for each in new)
+        job.misses = 0 if own or grows or (waiting and job.samples[-1].jumped) else job.misses + 1
+        restless = writing or sum(each.jumped for each in list(job.samples)[-16:]) > 2
+        backoff_seconds = 2 ** min(job.misses, 6) if job.misses > MAX_MISSES and restless else 0
+        job.due = now + min(MAX_REST_SECONDS, max(REST_RATIO * (now - started), backoff_seconds))
+
+
+def _shared_name(path: str) -> str:
+    """The same for all processes of one container."""
+    return re.sub(r"^/proc/(\d+)/root", lambda match: mounts.namespace(match[1]), path).rstrip("/") or "/"
+
+
+def _being_written(job: _Job) -> Iterator[str]:
+    for pid in [pid for pid in job.reading.pids if pid not in job.reading.loader_pids][:MAX_PIDS]:
+        for fd, target in processes.targets(pid):
+            is_file = target.startswith("/") and not target.endswith(" (deleted)")
+            if is_file and (path := checkpoints.containing(target)):
+                with contextlib.suppress(OSError):
+                    if os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & S_IWUSR:  # the link's mode is how it was opened
+                        yield path
+
+
+def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
+    """What its user has saved in its folders since it began. Likely folders first, and of those the last changed."""
+    waiting = [(False, -math.inf, 0, order, top) for order, top in enumerate(job.folders)]
+    visited: set[tuple[int, int]] = set()
+    began, offset_seconds = job.reading.started_wall_time, time.monotonic() - time.time()
+    while waiting and len(visited) < MAX_FOLDERS and time.monotonic() < deadline:
+        _, _, depth, _, folder = heapq.heappop(waiting)
+        try:
+            status = os.stat(job.root + folder)
+        except OSError:
+            continue
+        if (status.st_dev, status.st_ino) in visited:
+            continue
+        visited.add((status.st_dev, status.st_ino))
+        listed = checkpoints.entries(job.root + folder)
+        saved = {each.path: each for each in checkpoints.among(listed, os.path.basename(folder) in checkpoints.HOLDERS)}
+        for entry in listed:
+            path = f"{folder.rstrip('/')}/{entry.name}"
+            with contextlib.suppress(OSError):
+                if each := saved.get(entry.path):
+                    if each.wall_time >= began and entry.stat().st_uid == job.uid:
+                        ours = mounts.reach(job.stat.pid, path).path
+                        real = ours if ours.startswith(job.root) else os.path.realpath(ours)
+                        yield _Seen(each._replace(path=path), real, _shared_name(ours), each.wall_time + offset_seconds)
+                elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not _NEVER.search(path):
+                    likely = bool(_LIKELY.search(entry.name))
+                    # outputs/ is often a link to a larger disk.
+                    if entry.is_dir(follow_symlinks=likely) and not checkpoints.is_folder_of_one(path):
+                        changed = entry.stat().st_mtime
+                        heapq.heappush(waiting, (not likely and changed < began, -changed, depth + 1, 0, path))
+
+
+def _is_own(job: _Job, seen: _Seen, found: list[_Seen], rivals: list[_Job]) -> bool:
+    if seen.checkpoint.path in job.held:
+        return True
+    claim, others = job.claim(seen), [rival.claim(seen) for rival in rivals]
+    if seen.path in job.kept and not any(other.nearness and not claim.beats(other) for other in others):
+        return True  # a folder gets its last small files
+    if seen.checkpoint.size_bytes < MIN_BYTES or not all(map(claim.beats, (_Claim(), *others))):
+        return False
+    # Other hosts' jobs are not visible, and neither are those that have ended. They show as more than this job wrote.
+    first, *_, last = job.window(seen)
+    peers = [
+        each
+        for each in found
+        if first.monotonic_seconds <= each.monotonic_seconds <= last.monotonic_seconds
+        and not any(rival.claim(each).beats(job.claim(each)) for rival in rivals)
+    ]
+    if sum(each.checkpoint.size_bytes for each in peers) > last.written_bytes_total - first.written_bytes_total:
+        return False
+    if claim.jumped:
+        return True
+    # With no jump, the job writes all the time or was not yet watched, and the bytes prove little.
+    mount = mounts.holding(seen.checkpoint.path, mounts.read(f"/proc/{job.stat.pid}"))
+    return len({os.path.dirname(each.path) for each in peers}) == 1 and not (mount and _SHARED.match(mount.kind))
+
+
+def _record(job: _Job, seen: _Seen, is_own: bool) -> None:
+    job.judged[seen.path] = seen.checkpoint.wall_time
+    job.kept.pop(seen.path, None)
+    if is_own:
+        inner_path = seen.checkpoint.path if seen.path.startswith(job.root) else ""
+        job.kept[seen.path] = seen.checkpoint._replace(path=clean(inner_path or seen.path)), inner_path
+        _note_place(job, seen.checkpoint.path)
+
+
+def _note_place(job: _Job, path: str) -> None:
+    folder = os.path.dirname(path)
+    job.places = (*(each for each in job.places if each != folder), folder)[-MAX_PLACES:]
+
+
+def _check(job: _Job) -> None:
+    """Forgets what has been deleted, and makes the job's report."""
+    left = sorted((each for each in job.kept.items() if os.access(each[0], os.F_OK)), key=lambda each: each[1])
+    job.kept = dict(left[-checkpoints.MAX_CHECKPOINTS :])
+    state = None
+    if left:
+        path, (_, inner_path) = left[-1]
+        if os.path.isfile(path := f"{path}/{checkpoints.TRAINER_STATE}"):
+            inner_path = inner_path and f"{inner_path}/{checkpoints.TRAINER_STATE}"
+            state = Found(path, inner_path, format="trainer_state", writers=(job.stat,))
+    disk = known(kernel.space(job.root + job.places[-1])) if job.places else None
+    job.report = _Report(tuple(each for each, _ in job.kept.values()), disk, state)
