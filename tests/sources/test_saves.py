@@ -185,3 +185,13 @@ def test_a_job_that_saves_in_most_ticks_has_each_save_found(host):
         if step == 14:
             host.tick()
     host.sees(job, *(f"model-{step:02}.pt" for step in range(16)))
+
+
+def test_a_save_that_has_just_ended_is_no_claim_on_another_jobs_next(host):
+    first, second = host.starts(), host.starts()
+    host.settles()
+    first.does("import time; save('a.pt'); time.sleep(0.1)")
+    host.tick()
+    second.does("import time; time.sleep(0.1); save('b.pt')")
+    host.sees(second, "b.pt")
+    assert host.names(first) == ["a.pt"]

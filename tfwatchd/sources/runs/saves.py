@@ -132,7 +132,8 @@ class _Job:
         samples, at, size_bytes = list(self.samples), seen.monotonic_seconds, seen.checkpoint.size_bytes
         first = max((i for i, each in enumerate(samples) if each[0] <= at - SLACK_SECONDS), default=0)
         last = next((i for i, each in enumerate(samples) if each[0] >= at + SLACK_SECONDS), len(samples) - 1)
-        while samples[first].jumped and samples[last][1] - samples[first][1] < size_bytes:  # a save of several ticks
+        still_saving = any(each.jumped for each in samples[first + 1 : last + 1])  # a save can take several ticks
+        while still_saving and samples[first].jumped and samples[last][1] - samples[first][1] < size_bytes:
             first -= 1
         fits = at >= samples[0].monotonic_seconds and samples[last][1] - samples[first][1] >= size_bytes
         return samples[first : last + 1] if fits else []
