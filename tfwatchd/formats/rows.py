@@ -45,6 +45,10 @@ def number(value: object) -> float | None:
         return None
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
 def _is_garbled(value: object) -> bool:
     return value not in _BLANK and number(value) is None
 
@@ -53,7 +57,7 @@ def wall_time_of(value: object) -> float | None:
     """From seconds since 1970 or their thousandths, down to nanoseconds, or from ISO 8601 with a zone."""
     if (count := number(value)) is None:
         try:
-            moment = datetime.fromisoformat(str(value))
+            moment = datetime.fromisoformat(_text(value))
         except ValueError:
             return None
         count = moment.timestamp() if moment.tzinfo else 0
@@ -61,7 +65,7 @@ def wall_time_of(value: object) -> float | None:
 
 
 def _seconds(value: object) -> float | None:
-    if isinstance(value, str) and (parts := _DURATION.fullmatch(value)):
+    if parts := _DURATION.fullmatch(_text(value)):
         return sum(float(part) * unit for part, unit in zip(parts.groups("0"), (86400, 3600, 60, 1), strict=True))
     return seconds if (seconds := number(value)) is not None and 0 <= seconds < 1e9 else None
 
@@ -174,7 +178,7 @@ class Rows:
         self._is_mmengine |= columns.is_mmengine
         # mmengine marks its validation rows only by what they lack, and their step may be the epoch.
         evaluating = (self._is_mmengine and not columns.has_lr) or any(
-            str(cells[at]).lower() in _EVALUATING for at in columns.phases
+            _text(cells[at]).lower() in _EVALUATING for at in columns.phases
         )
         prefix = "val/" if evaluating else ""
         values = {prefix + name: value for name, at in columns.metrics if (value := number(cells[at])) is not None}
