@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 
+from tests.formats import test_tables, test_trainer_state, test_wandb
 from tests.formats.tfevents import test_batches, test_contents
 from tests.fuzz.targets import SEPARATOR
 from tests.support.records import record, scalars
@@ -33,6 +34,33 @@ def events():
             made = (test_batches.Event(wall_time=n, step=n, summary={"value": values(n)}) for n in range(9))
             yield SEPARATOR.join(each.SerializeToString() for each in made)
     yield data(test_contents.graph(0)) + SEPARATOR + data(test_contents.trace(2))
+
+
+def table():
+    yield b"epoch,step,phase,loss,timestamp\r\n0,9,train,0.5,2027-01-15T09:00:00Z\r\n1,2,val,nan,1.8e12\r\n"
+    yield b'Title\nepoch;time;"train/loss";lr/pg0\n1;2,5;NA;1\nepoch;loss\n2;1\n'
+    for row in (
+        {"current_steps": 1, "data": {"a": {"reward": "nan"}}, "elapsed_time": "1 day, 0:00:01"},
+        {"step": 1, "lr": 1, "time": 1, "data_time": 1},
+        {"step": 1, "time_us": 1.8e15, "log_type_name": "step_end"},
+    ):
+        yield test_tables.lines(row, row | {"step": 2}, {"epoch": 1}).encode()
+
+
+def wandb():
+    rows = [test_wandb.history(_step=1, loss=1), test_wandb.history(**{"train/global_step": 2, "a._type": "b"})]
+    yield SEPARATOR.join([*rows, test_wandb.config(9), test_wandb.Record(exit={"code": 1}).SerializeToString(), b""])
+    yield SEPARATOR.join([test_wandb.config(32_700), *rows, b"rest"])
+
+
+def trainer_state():
+    yield test_trainer_state.document([{"loss": 1, "epoch": 0.5, "step": 1}, {"eval_f1": {"a": 1}, "step": 2}])
+
+
+def console():
+    yield b"\r 10%|#  | 1/10 [00:01<00:09,  1.00it/s, loss=2]\r{'loss': '1.5', 'grad_norm': 'nan', 'epoch': '0.5'}\n"
+    yield b"Epoch 1/2\n\x1b[1m3/9\x1b[0m \xe2\x94\x81 1s 5ms/step - loss: 0.5\x08\x08\rEpoch 2/2\n"
+    yield b"step 120 | loss 2.31\niter=121, train_loss: nan\nEpoch [1][50/99] data_time: 0.1\n\x1b[2K\x1b[1A"
 
 
 def graph():

@@ -7,11 +7,13 @@ import os
 import socket
 import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 from google.protobuf.message import DecodeError
 
+from tests.formats.test_wandb import run_file
+from tests.support import readers
 from tests.support.records import record
 from tests.support.story import RUN, Story
 from tfwatchd.core import engine, queues
@@ -23,6 +25,8 @@ from tfwatchd.daemon import receivers, server, settings
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
+from tfwatchd.formats import tables, trainer_state, wandb
+from tfwatchd.formats.console import log as console_log
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import graphs, names, steps
@@ -84,6 +88,28 @@ def events(data):
     found = strict_json.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
     strict_json.pretty(found)
     list(reports.lines(found | {"problems": []}, charts=True))
+
+
+def follow(log_format, data):
+    """A cut changes no point, and the engine takes whatever comes of it."""
+    cut, whole = (readers.read(log_format, data, cuts) for cuts in ([len(data) // 3], []))
+    # A console's reader may give fewer points for a burst.
+    assert log_format is console_log or cut.everything == whole.everything
+    with saved(data) as (_, path):
+        tail, story = Tail(path, "", Options(), log_format), trained()
+        run = RunReading(RUN, (tail.label,), tuple(tail.poll()))
+    show(engine.step(story.state, replace(story.snapshot.frame, runs=(run,)), story.thresholds)[1])
+
+
+def table(data):
+    tables.looks_like(data)
+    follow(tables, data)
+
+
+def wandb_run(data):
+    """The last part is not framed."""
+    *framed, rest = data.split(SEPARATOR)
+    follow(wandb, run_file(*framed) + rest)
 
 
 def show_profile(timeline):
@@ -163,4 +189,8 @@ TARGETS = {
     **{each.__name__: each for each in (records, events, graph, recording, config, process, request)},
     "chrome": trace,
     "xplane": trace,
+    "table": table,
+    "wandb": wandb_run,
+    "trainer_state": partial(follow, trainer_state),
+    "console": partial(follow, console_log),
 }
