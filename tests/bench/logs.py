@@ -11,13 +11,17 @@ import time
 
 import tensorboard_data_server
 from tensorboard.compat.proto.event_pb2 import Event
+from tqdm import tqdm
 
 from tests.bench import measure
 from tests.bench.measure import verdict
+from tests.formats.test_wandb import history, run_file
 from tests.support.records import append, record, scalars
 from tests.support.rig import TFWATCHD, free_port, get
 
 EVENTS, LOG_BYTES, TRIES = 2_000_000, 2 * 10**9, 3
+TIMES_AS_FAST = 2
+MEMORY_STEPS = 20_000, 100_000
 TAGS = ["loss", "accuracy", "learning_rate", "grad_norm", "data_time"]
 ITERATE = """
 import collections, sys, tensorflow as tf, time
@@ -57,14 +61,42 @@ def best(*command, **options):
 
 
 def inspect_scalars(path):
-    ours = best(TFWATCHD, "inspect", path, "--json")
-    tries = [measure.command(sys.executable, "-c", ITERATE, path) for _ in range(TRIES)]
-    theirs = min(tries, key=lambda each: float(each.output.split()[1]))
+    commands = (TFWATCHD, "inspect", path, "--json"), (sys.executable, "-c", ITERATE, path)
+    # In turns, so that other load on the machine falls on both.
+    tries = [[measure.command(*each) for each in commands] for _ in range(TRIES)]
+    ours = min(each for each, _ in tries)
+    theirs = min((each for _, each in tries), key=lambda each: float(each.output.split()[1]))
     count, loop_seconds = map(float, theirs.output.split())
     assert count == sum(tag["count"] for tag in json.loads(ours.output)["runs"][0]["scalars"].values()) == EVENTS
     print(f"{EVENTS:,} scalars: inspect {ours}; summary_iterator {theirs}, of which its loop {loop_seconds:.2f} s")
-    yield verdict("time, to the peer's loop alone", ours.seconds / loop_seconds, 0.5)
+    print(f"  inspect, with its start, is {loop_seconds / ours.seconds:.2f} times as fast")
+    yield verdict("time, to the peer's loop alone", ours.seconds / loop_seconds, 1 / TIMES_AS_FAST)
     yield verdict("memory, to the peer's", ours.peak_bytes / theirs.peak_bytes, 0.1)
+
+
+def texts(steps):
+    """By a file's name, its pieces."""
+    rows = [(step, step / 10, 1 / step) for step in range(1, steps + 1)]
+    bars = [f"\r{tqdm.format_meter(step, steps, at, ncols=80, postfix=f'loss={loss:.3g}')}" for step, at, loss in rows]
+    yield "slurm-1.out", map(str.encode, bars)
+    yield "a-json.log", (b'{"log":%s}\n' % json.dumps(each).encode() for each in bars)
+    yield "metrics.csv", [b"step,elapsed,loss\n", *(b"%d,%f,%f\n" % row for row in rows)]
+    yield "log.jsonl", (b'{"step": %d, "elapsed": %f, "loss": %f}\n' % row for row in rows)
+    state = {"log_history": [{"step": step, "loss": loss} for step, _, loss in rows]}
+    yield "trainer_state.json", [json.dumps(state, indent=2).encode()]
+    yield "run-a.wandb", [run_file(*(history(_step=n, _timestamp=1.7e9 + at, loss=loss) for n, at, loss in rows))]
+    yield "events.out.tfevents.1", (scalars(step, 1.7e9 + at, loss=loss) for step, at, loss in rows)
+
+
+def inspect_memory(folder):
+    for files in zip(*map(texts, MEMORY_STEPS), strict=True):
+        costs = []
+        for steps, (name, pieces) in zip(MEMORY_STEPS, files, strict=True):
+            path = append(folder / str(steps), *pieces, name=name)
+            costs.append(cost := measure.command(TFWATCHD, "inspect", path, "--json"))
+            assert json.loads(cost.output)["runs"][0]["last_step"] == steps
+            print(f"{name} with {steps:,} steps in {os.path.getsize(path) / measure.MIB:.1f} MiB: inspect {cost}")
+        yield verdict("memory, to that for a fifth of the size", costs[1].peak_bytes / costs[0].peak_bytes, 1.1)
 
 
 def inspect_pictures(path):
@@ -126,6 +158,7 @@ def main():
     with measure.rig() as rig:
         small = write(rig.logs / "small", of_scalars(EVENTS))
         yield from inspect_scalars(small)
+        yield from inspect_memory(rig.folder / "sizes")
         with open(small, "rb") as file:
             large = write(rig.logs / "large", [data := file.read()] * (LOG_BYTES // len(data) + 1))
         yield from start(rig, "scalars", large)

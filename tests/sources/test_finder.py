@@ -13,6 +13,6 @@ def test_the_descriptors_of_a_copier_or_a_file_server_are_not_even_read(tmp_path
     process.run(f"while time.process_time() < {2 * finder.MIN_CPU_SECONDS}: pass")
     numbered, written_by = processes.numbered, writers.written_by
     monkeypatch.setattr(processes, "numbered", lambda folder: [process.pid] if folder == "/proc" else numbered(folder))
-    monkeypatch.setattr(writers, "written_by", lambda pid: read.append(pid) or written_by(pid))
+    monkeypatch.setattr(writers, "written_by", lambda pid, *more: read.append(pid) or written_by(pid, *more))
 
     assert len(finder.Finder().poll().files) == len(read) == found

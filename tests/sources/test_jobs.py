@@ -13,7 +13,7 @@ from tfwatchd.core.missing import Missing
 from tfwatchd.formats.tfevents.names import origin
 from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import exits, processes
-from tfwatchd.sources.runs.writers import EventFile
+from tfwatchd.sources.runs.files import LogFile
 
 KERNEL = tuple(int(part) for part in platform.release().split("-")[0].split(".")[:2])
 HOST = os.uname().nodename
@@ -30,7 +30,7 @@ def event_file(folder, name="events.out.tfevents.1.elsewhere", last_wall_time=No
     path = folder / name
     path.touch()
     status = path.stat()
-    return EventFile(
+    return LogFile(
         str(path), str(path), status.st_ino, status.st_size, "run", origin(name, HOST), last_wall_time or time.time()
     )
 

@@ -229,7 +229,7 @@ class Story:
         points |= {tag: [Point(self.wall_offset + self.now, int(self.step), value)] for tag, value in scene.beats}
         series = (Series(tag, files[-1], meaning_of(tag), tuple(each), len(each) - 1) for tag, each in points.items())
         disk = Space(1, 200 * GIB, max(0, 100 * GIB - self._total("disk", scene.disk_fill)))
-        logged = {"checkpoints": tuple(sorted(self._saves.values())[-2:]), "slowest_op": scene.slowest_op}
+        logged = {"checkpoints": tuple(sorted(self._saves.values())[-32:]), "slowest_op": scene.slowest_op}
         return RunReading(self.path, files, tuple(series), disk=disk, queues=scene.graph, **logged)
 
     def _job(self, scene):

@@ -20,7 +20,6 @@ SERVICE = "Run it as the system service: sudo systemd/install"
 MIN_WATCHES = 65536
 _CAP_DAC_READ_SEARCH, _CAP_SYS_PTRACE = 2, 19
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
-_REMOTE = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|9p|fuse\.")
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
         mount, shown = mounts.holding(os.path.realpath(path), mounts.read()), clean(path)
         if not os.path.isdir(path):
             yield Check("logs", "warn", f"{shown} is no directory", "Nothing is watched there yet.", "Check the path.")
-        elif mount and _REMOTE.match(mount.kind):
+        elif mount and mount.is_shared:
             lost = "A run that another host writes is found later, and its hangs are not seen from here."
             yield Check(
                 "logs", "note", f"{shown} is on {clean(mount.kind)}", lost, "Run tfwatchd on each host that trains."

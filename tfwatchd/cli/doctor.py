@@ -25,7 +25,7 @@ _STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
 
 
 def _look(loaded: Settings) -> Snapshot:
-    sampler = Sampler(loaded.logdirs, loaded.retire_seconds, discover=loaded.discover, gpu_jobs=loaded.gpu_jobs)
+    sampler = Sampler(loaded)
     state, started, looks = engine.State(), time.monotonic(), 0
     try:
         while True:

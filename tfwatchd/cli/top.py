@@ -56,9 +56,7 @@ class _Local:
 
     def __init__(self, loaded: Settings, stack: contextlib.ExitStack) -> None:
         self._settings, self._state, self._history = loaded, engine.State(), History()
-        self._sampler = Sampler(
-            loaded.logdirs, loaded.retire_seconds, discover=loaded.discover, gpu_jobs=loaded.gpu_jobs
-        )
+        self._sampler = Sampler(loaded)
         stack.callback(self._sampler.close)
         self.refresh()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfwatchd.core import setup, waiting
 from tfwatchd.core.case import Case
-from tfwatchd.core.frame import Frame, Purpose
+from tfwatchd.core.frame import Frame, Purpose, Unread
 from tfwatchd.core.missing import known
 from tfwatchd.core.symptoms import gpu_idle
 from tfwatchd.core.text import duration
@@ -26,6 +26,9 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
         for rule in (_unused_gpus, _idle_gpu, *(setup.RULES if case.trains and not waiting.serves(case) else ())):
             if summary := rule(case):
                 yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)
+    keys = {job.pid: job.key for job in known(frame.jobs) or ()}
+    for each in frame.unread:
+        yield Advice("no_progress", _no_progress(each), job_key=keys.get(each.pid))
     if summary := _out_of_sight(frame):
         yield Advice("out_of_sight", summary)
 
@@ -52,6 +55,13 @@ def _idle_gpu(case: Case) -> str:
     gpus = ", ".join(str(gpu.index) for gpu in gpu_idle.held(case))
     remedy = " If no cell is running, restart its kernel." if job.reading.purpose is Purpose.NOTEBOOK else ""
     return f"{case.name} has held GPU {gpus} for {duration(job.gpu_idle_seconds)} without using it.{remedy}"
+
+
+def _no_progress(process: Unread) -> str:
+    start = f"No progress can be read from {process.name} (pid {process.pid})"
+    if process.output:
+        return f"{start}, since its output goes to {process.output}. Start it with: python -u ... 2>&1 | tee train.log"
+    return f'{start}. If it trains, let it print a line such as "step 120 loss 2.31", or set progress_pattern.'
 
 
 def _out_of_sight(frame: Frame) -> str:

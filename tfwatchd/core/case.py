@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tfwatchd.core import ranks, rest, signals
 from tfwatchd.core.activity import Activity
-from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, Role
+from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Role
 from tfwatchd.core.jobs import Job, Streak
 from tfwatchd.core.missing import Missing, Reading, known
 from tfwatchd.core.runs import Run
@@ -14,6 +14,13 @@ from tfwatchd.core.signals import Signal
 from tfwatchd.core.thresholds import Thresholds
 
 LOST_WORKER_SECONDS = 30
+
+
+def title(job: JobReading, run: str) -> str:
+    """What alerts call a job. Its name alone does not tell the trials of a sweep apart."""
+    if run:
+        return f"{job.name} ({run})" if job.name else run
+    return f"{job.name or job.program} (pid {job.pid})"
 
 
 @dataclass(frozen=True)
@@ -31,16 +38,23 @@ class Case:
 
     @property
     def name(self) -> str:
-        if self.run.path or self.job is None:
-            return self.run.path
-        reading = (self.whole or self.job).reading
-        return f"{reading.program} (pid {reading.pid})"
+        job = self.whole or self.job
+        return title(job.reading, self.run.path) if job else self.run.path
+
+    @property
+    def has_log(self) -> bool:
+        """Then it is training, whatever its script is called."""
+        return bool(self.run.path or (self.job and self.job.has_stepped))
 
     @property
     def trains(self) -> bool:
-        """Not once it has closed its logs, nor if it has none and may not be inspected."""
-        reading = self.job.reading if self.job else None
-        return reading is None or bool(reading.open_runs) or not (self.run.path or reading.hidden)
+        """Not once it has closed its logs or made its last step, nor if it has none and may not be inspected."""
+        if self.job is None:
+            return True
+        reading = self.job.reading
+        if reading.open_runs or reading.has_steps:
+            return not self.run.progress.is_finished
+        return not (self.has_log or reading.hidden)
 
     @cached_property
     def awaited_rank(self) -> "Case | None":

@@ -4,18 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tfwatchd.core import waiting
-from tfwatchd.core.baseline import Baseline
 from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Frame
-from tfwatchd.core.jobs import Job
+from tfwatchd.core.jobs import Job, open_runs, with_gpu_level
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
 
 
 def of_job(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Case:
-    own = [runs[path] for path in job.reading.open_runs if path in runs]
-    # With no log, the time that it kept its GPU busy is all that shows how it works when well.
-    run = runs.get(job.run) or next(iter(own), Run(job.run, 0, baseline=Baseline(level=job.gpu_level)))
+    own = open_runs(job, runs)
+    run = runs.get(job.run or job.reading.key) or next(iter(own), Run(job.run, 0, has_events=False))
+    run = with_gpu_level(run, job)
     advanced = max(each.advanced_monotonic_seconds for each in own or [run])
     evaluates = waiting.only_evaluates(job.reading, runs)
     return Case(job.reading.key, run, job, frame, thresholds.for_run(run.path), advanced, evaluates=evaluates)
@@ -28,7 +27,7 @@ def of_all(jobs: Mapping[str, Job], runs: Mapping[str, Run], frame: Frame, thres
     cases += [
         Case(path, run, None, frame, thresholds.for_run(path), run.advanced_monotonic_seconds)
         for path, run in runs.items()
-        if path not in linked and run.is_fresh(frame)
+        if run.path and path not in linked and run.is_fresh(frame)
     ]
     trainers = [case for case in cases if not case.evaluates and case.trains]
     for case in cases:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tfwatchd.core import advice, cases, deaths, ease, incidents, jobs, losses, mishaps, runs, snapshot, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.deaths import Death
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import Frame, JobReading
 from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.jobs import Job
 from tfwatchd.core.losses import Loss
@@ -80,12 +80,17 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
 def _still_awaiting(state: State, frame: Frame) -> State:
     if not state.awaited:
         return state
-    found = {run.path for run in frame.runs} | {ended.job_key for ended in frame.exits}
+    found = {run.key for run in frame.runs} | {ended.job_key for ended in frame.exits}
     # A job can be seen on its GPU before its log is linked.
     readings = [(each, state.jobs[each.key].reading) for each in known(frame.jobs) or () if each.key in state.jobs]
-    found |= {now.key for now, was in readings if now.open_runs or not was.open_runs}
+    found |= {now.key for now, was in readings if _logs(now) or not _logs(was)}
     in_time = frame.monotonic_seconds < state.awaited_until_monotonic_seconds
     return replace(state, awaited=state.awaited - found if in_time else frozenset())
+
+
+def _logs(job: JobReading) -> tuple[str, ...]:
+    """The keys of the runs that it writes."""
+    return (job.key,) if job.has_steps else job.open_runs
 
 
 def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> Mapping[str, Job]:
@@ -98,17 +103,19 @@ def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> Mapping
 def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresholds: Thresholds) -> dict[str, Run]:
     # Where a trainer and its evaluator share a run, the trainer's activity is the one to learn.
     in_order = sorted(all_jobs.values(), key=lambda job: not waiting.only_evaluates(job.reading, state.runs))
-    writers = {path: job for job in in_order for path in job.reading.open_runs}
-    updated = {}
+    writers = {path: job for job in in_order for path in _logs(job.reading)}
+    updated, unmoved = {}, dict(state.runs)
     for reading in frame.runs:
-        path, job = reading.path, writers.get(reading.path)
+        path, job, before = reading.key, writers.get(reading.key), state.runs.get(reading.key)
+        if job and reading.path and (unnamed := unmoved.pop(job.reading.key, None)):
+            before = runs.move(unnamed, before, path)
         in_trouble = state.troubles.get(job.reading.key if job else path, Trouble()).finding is not None
         samples = job.samples if job else ()
-        updated[path] = runs.update(state.runs.get(path), reading, frame, samples, in_trouble, thresholds.for_run(path))
+        updated[path] = runs.update(before, reading, frame, samples, in_trouble, thresholds.for_run(reading.path))
     # A job outlives the deletion of its log, and can still hang or crash.
     spoken_for = {job.run for job in state.jobs.values()} | {each.run for each in state.deaths.values() if each.finding}
-    for path, gone in state.runs.items():
-        if path in state.awaited:
+    for path, gone in unmoved.items():
+        if path in state.awaited or (path not in updated and path in state.jobs):
             updated[path] = replace(gone, readable=False)
         elif path not in updated and (path in writers or path in spoken_for):
             updated[path] = replace(gone, readable=False, deleted=True)
@@ -158,14 +165,15 @@ def _signed(finding: Finding, case: Case) -> Finding:
     if case.job is None:
         return finding
     pid = () if finding.run else (("pid", str(case.job.reading.pid)),)
-    labels = (*finding.labels, *pid, *case.job.reading.owner.labels.items())
+    name = (("name", case.job.reading.name),) if case.job.reading.name else ()
+    labels = (*finding.labels, *pid, *name, *case.job.reading.owner.labels.items())
     return replace(finding, labels=labels, pid=finding.pid or case.job.reading.pid)
 
 
 def _diverged(case: Case, all_runs: Mapping[str, Run], firing: frozenset[str]) -> Finding | None:
-    for path in case.job.reading.open_runs if case.job else (case.run.path,):
+    for path in _logs(case.job.reading) if case.job else (case.run.path,):
         run, was_firing = all_runs.get(path), f"{Alert.NOT_FINITE}/{path}" in firing
         if run and (case.job or run.seen_advancing):  # noqa: SIM102
-            if finding := not_finite.detect(run, case.started_wall_time, case.thresholds, was_firing):
+            if finding := not_finite.detect(replace(case, subject=path, run=run), was_firing):
                 return finding
     return None

@@ -38,6 +38,10 @@ class Meaning:
     reinforcement: bool = False  # only reinforcement learning logs it
 
 
+# The step of a value whose line names none, such as Hugging Face's dict. It belongs to the job's current step.
+NO_STEP = -1
+
+
 class Point(NamedTuple):
     wall_time: float
     step: int
@@ -111,6 +115,7 @@ class RunReading:
     disk: Space | Missing = UNREAD
     checkpoints: tuple[Checkpoint, ...] = ()  # the newest files, oldest first
     job_key: str = ""  # only with no path: the progress of a job whose logs name no run
+    has_events: bool = True  # else its logs are of other formats
 
     @property
     def key(self) -> str:
@@ -250,8 +255,8 @@ class JobReading:
     group_ratio: float = 1  # the share of its ranks that are on this host
     ticks: int = 1  # since the reading before; in those between, that one was given again
     name: str = ""  # its script and the last part of its working directory
+    other_files: tuple[str, ...] = ()  # its open logs of other formats
     has_steps: bool = False  # a log that names no run has shown it to make steps
-    unread_output: str = ""  # where its output goes, if that cannot be read: "a terminal", "a pipe" or "a socket"
 
 
 @dataclass(frozen=True, slots=True)
@@ -328,6 +333,14 @@ class ReaderTotals:
     hidden_processes: int = 0  # other users' Pythons, whose logs cannot be looked for
 
 
+class Unread(NamedTuple):
+    """A Python that has loaded a framework and works, but shows no progress that we can read."""
+
+    pid: int
+    name: str
+    output: str  # where it goes, if that cannot be read
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     wall_time: float
@@ -341,3 +354,4 @@ class Frame:
     gpus: tuple[GpuReading, ...] | Missing = UNREAD
     sources: tuple[SourceHealth, ...] = ()
     totals: ReaderTotals = ReaderTotals()
+    unread: tuple[Unread, ...] = ()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import activity, mishaps, pools, ranks, rest
 from tfwatchd.core.activity import Activity
-from tfwatchd.core.baseline import Baseline
 from tfwatchd.core.frame import Awaited, Frame, HostReading, JobReading, Neighbour, Wait
 from tfwatchd.core.mishaps import Mishaps
 from tfwatchd.core.missing import UNREAD, Missing, at_least, at_most, known
@@ -69,6 +68,7 @@ class Job:
     peer: Neighbour | None = None  # one that was busy a moment ago
     peer_monotonic_seconds: float = -math.inf
     monotonic_seconds_by_wait: Mapping[str, float] = field(default_factory=dict)  # when a main thread was last in it
+    has_stepped: bool = False  # by a log that names no run
 
     @property
     def gpu_idle_seconds(self) -> float:
@@ -90,7 +90,9 @@ class Job:
 
 def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
     if job is None:
-        return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading))
+        return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading), has_stepped=reading.has_steps)
+    if reading.has_steps and not job.has_stepped:
+        job = replace(job, has_stepped=True)
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
         return replace(job, gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:])
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
@@ -121,7 +123,6 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         watched_seconds=job.watched_seconds + sample.seconds,
         busy_seconds=job.busy_seconds + (sample.seconds if at_least(sample.cpu_cores, BUSY_CORES) else 0),
         stopped_seconds=job.stopped_seconds + sample.seconds if stopped else 0,
-        closed_seconds=0 if reading.open_runs or not job.run else job.closed_seconds + sample.seconds,
     )
 
 
@@ -146,14 +147,26 @@ def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
     return found
 
 
+def open_runs(job: Job, runs: Mapping[str, Run]) -> list[Run]:
+    keys = (job.reading.key,) if job.reading.has_steps else job.reading.open_runs
+    return [with_gpu_level(runs[key], job) for key in keys if key in runs]
+
+
+def with_gpu_level(run: Run, job: Job) -> Run:
+    """Until a sparse log has shown how the job works when well, the time that it kept its GPU busy does."""
+    if run.has_events or run.baseline.level or job.gpu_level is None:
+        return run
+    return replace(run, baseline=replace(run.baseline, level=job.gpu_level))
+
+
 def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
     """Call once for each new sample, after the runs have taken the frame's points."""
-    own = [runs[path] for path in job.reading.open_runs if path in runs]
-    if not own and (last := job.run or next(iter(job.reading.closed_runs), "")):
-        return replace(job, run=last, still=Streak(), calm=Streak())
-    own = own or [Run("", 0, baseline=Baseline(level=job.gpu_level))]
-    run = _speaking_run(own, job.run)
-    job = replace(job, run=run.path)
+    own, last = open_runs(job, runs), job.run or next(iter(job.reading.closed_runs), "")
+    run = _speaking_run(own, job.run) if own else with_gpu_level(Run("", 0, has_events=False), job)
+    if run.progress.is_finished if own else last or job.has_stepped:
+        closed_seconds = job.closed_seconds + (job.samples[-1].seconds if job.samples else 0)
+        return replace(job, run=run.path if own else last, still=Streak(), calm=Streak(), closed_seconds=closed_seconds)
+    job, own = replace(job, run=run.path, closed_seconds=0), own or [run]
     if not job.samples:
         return job
     thresholds, tick = thresholds.for_run(run.path), job.samples[-1].seconds
@@ -173,7 +186,7 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
     usual = run.baseline.level
     shortest = thresholds.stall_seconds / 3
     quick = activity.mean(activity.latest(job.samples, shortest))
-    if usual is None or not run.path or job.gpu_level is None:
+    if usual is None or usual is job.gpu_level or job.gpu_level is None:
         job = replace(job, gpu_level=_gpu_level(job, quick, thresholds))
 
     def extend(streak: Streak, holds: Callable[[Activity], bool], limit_seconds: float) -> Streak:

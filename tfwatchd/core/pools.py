@@ -31,7 +31,7 @@ def extend(
 
 def _levels(job: JobReading, run: Run, frame: Frame) -> Iterator[tuple[Pool, Reading, Reading]]:
     # Before its first steps a job loads data and fills buffers, which is no leak.
-    if run.baseline.rates or (run.baseline.level and not run.path):
+    if run.baseline.rates or (run.baseline.level and not run.has_events):
         if not isinstance(job.anonymous_bytes, Missing):
             yield Pool.OWN, job.anonymous_bytes + (known(job.swap_bytes) or 0), float("inf")
         if cgroup := known(job.cgroup):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import baseline, progress, saves, signals
+from tfwatchd.core import baseline, progress, saves, signals, tracks
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.baseline import Baseline
 from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, SlowestOp, Space
@@ -49,6 +49,7 @@ class Run:
     seen_advancing: bool = False
     ending: Ending | None = None
     resumed: bool = False  # the daemon has restarted, and reads the end of its log again
+    has_events: bool = True
 
     def is_fresh(self, frame: Frame) -> bool:
         """Whether the log alone says that it is being written. A copy has old wall times."""
@@ -84,9 +85,9 @@ def update(
         return run
 
     before, resumed = run.progress, run.resumed
-    after, segments = progress.extend(before, gained, reading.files, thresholds)
+    after, segments = progress.extend(before, gained, reading.files, thresholds, not (in_trouble or run.baseline.slow))
     usual = run.baseline
-    if before.pace and after.pace and (before.pace.tag, before.pace.file) != (after.pace.tag, after.pace.file):
+    if before.pace and after.pace and before.pace.scale != after.pace.scale:
         usual = Baseline()  # another step axis, or another trial
     for segment in segments:
         usual = baseline.learn(usual, segment, samples, in_trouble)
@@ -112,17 +113,23 @@ def update(
     return replace(run, seen_advancing=True, arrival_gaps_seconds=gaps if same_file else ())
 
 
+def move(unnamed: Run, run: Run | None, path: str) -> Run:
+    """A job's console is often found before the folder that names its run."""
+    known = {**(run.progress.tracks if run else {}), **unnamed.progress.tracks}
+    return replace(unnamed, path=path, progress=replace(unnamed.progress, tracks=known))
+
+
 def _unseen(series: Series, run: Run) -> Series | None:
     newest = max((track.last.wall_time for track in run.progress.tracks.values()), default=-math.inf)
-    track = run.progress.tracks.get(series.tag)
+    track = run.progress.tracks.get(tracks.key_of(series))
     points = tuple(each for each in series.points if each.wall_time > (track.last.wall_time if track else newest))
     steps = series.steps_logged * (len(points) - 1) // max(1, len(series.points) - 1)
     return replace(series, points=points, steps_logged=steps) if points else None
 
 
 def _with_facts(run: Run, reading: RunReading) -> Run:
-    facts = (True, False, reading.remote, reading.slowest_op, reading.framework, reading.disk)
-    if facts != (run.readable, run.deleted, run.remote, run.slowest_op, run.framework, run.disk):
+    facts = (True, False, reading.remote, reading.slowest_op, reading.framework, reading.disk, reading.has_events)
+    if facts != (run.readable, run.deleted, run.remote, run.slowest_op, run.framework, run.disk, run.has_events):
         run = replace(
             run,
             readable=True,
@@ -131,12 +138,15 @@ def _with_facts(run: Run, reading: RunReading) -> Run:
             slowest_op=reading.slowest_op,
             framework=reading.framework,
             disk=reading.disk,
+            has_events=reading.has_events,
         )
     if reading.queues != run.progress.graph:
         run = replace(run, progress=replace(run.progress, graph=reading.queues))
-    made = saves.merge(run.saves, reading.checkpoints)
+    made = saves.merge(run.saves, reading.checkpoints, looked=not isinstance(reading.disk, Missing))
     if made is run.saves:
         return run
+    if run.saves and made[-1].wall_time == run.saves[-1].wall_time:
+        return replace(run, saves=made)  # one was deleted
     step = run.progress.pace.last.step if run.progress.pace else 0
     # The longest stretch so far, since a buffered log makes the steps between two saves uneven.
     steps = max(run.steps_per_save or 0, step - run.step_at_save) if run.saves and run.step_at_save else None

@@ -1,10 +1,10 @@
 """What the engine concluded from the last frame. Outputs read this, never a source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from tfwatchd.core import inputs, waiting
+from tfwatchd.core import inputs, tracks, waiting
 from tfwatchd.core.activity import Activity, gpus_of
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.case import Case
@@ -65,6 +65,7 @@ class JobView:
     waits_for: str
     waiting_since_wall_time: float | None  # only for a job that spans hosts, and rests with no other excuse
     in_collective: bool
+    progress: RunView | None = None  # if its logs name no run
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +107,7 @@ def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case], troubles:
     writers = {path: job for job in jobs for path in job.reading.open_runs}
     closed = {path for job in jobs for path in job.reading.closed_runs}
     views = []
-    for path, run in sorted(runs.items()):
+    for path, run in sorted(each for each in runs.items() if each[1].path):
         job = writers.get(path)
         if job and _is_past_trial(run, runs.get(job.run)):
             job, state = None, RunState.ENDED
@@ -138,13 +139,16 @@ def _job_view(case: Case, job: Job, states: Mapping[str, RunState]) -> JobView:
         rests = job.still.seconds or job.spin.seconds or (job.calm.seconds and not job.reading.owner.group)
         waits_for = excuse.waits_for if excuse and rests else ""
         state = RunState.WAITING if waits_for else RunState.RUNNING
+    elif state is None and (case.run.progress.is_finished or (job.has_stepped and not job.run)):
+        state = RunState.FINISHED
     gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame.gpus))
     since, in_collective = None, False
     if waits_for == waiting.OTHER_HOSTS or (state is RunState.STALLED and job.reading.owner.group and job.idle_seconds):
         since = case.frame.wall_time - job.idle_seconds
         in_collective = case.awaited_rank is None and collective_hang.explain(case) is not None
     latest = job.samples[-1] if job.samples else None
-    return JobView(job.run, job.reading, latest, gpus, state, waits_for, since, in_collective)
+    view = JobView(job.run, job.reading, latest, gpus, state, waits_for, since, in_collective)
+    return replace(view, progress=_view(case.run, state, view)) if state and case.has_log and not job.run else view
 
 
 def _is_past_trial(run: Run, speaking: Run | None) -> bool:
@@ -182,7 +186,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
             if track.meaning.role is Role.QUEUE_FILL
         },
         last_queue_fill_ratio=queue.fill_ratio if live and (queue := inputs.emptiest(progress)) else None,
-        tracks=progress.tracks,
+        tracks=tracks.shown(progress.tracks),
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",
     )

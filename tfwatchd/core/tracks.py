@@ -1,6 +1,7 @@
 """What is remembered of each tag. Steps are kept for each tag, since one run can mix step axes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tfwatchd.core.frame import Meaning, Point, Role, Series
@@ -24,10 +25,27 @@ class Track:
     not_finite_since: Point | None = None
     not_finite_points: int = 0
     best: Point | None = None  # its lowest if it is a loss, else its highest
+    source: str = ""
+    axis: int = 0
 
     @property
     def last(self) -> Point:
         return self.recent[-1]
+
+
+def key_of(series: Series) -> str:
+    """A job's console and its table can both have a loss."""
+    return f"{series.source}:{series.tag}" if series.source else series.tag
+
+
+def shown(tracks: Mapping[str, Track]) -> dict[str, Track]:
+    """By tag. Of two with one tag, an event file's counts, or else the later."""
+    in_order = sorted(tracks.items(), key=lambda each: (not each[1].source, each[1].last.wall_time))
+    return {tag_of(key, track): track for key, track in in_order if track.meaning.role not in (Role.STEP, Role.WORK)}
+
+
+def tag_of(key: str, track: Track) -> str:
+    return key.partition(":")[2] if track.source else key
 
 
 def trailing(points: tuple[Point, ...], seconds: float) -> tuple[Point, ...]:
@@ -46,8 +64,11 @@ def extend(track: Track | None, series: Series, history_seconds: float) -> Track
         if not is_newer and last.wall_time < track.last.wall_time + FILE_SILENCE_SECONDS:
             return None
         track = None
-    earlier = track.recent if track else ()
-    track = track or Track(series.meaning, series.file, first.wall_time, (first,), first.wall_time)
+    if track is None or track.axis != series.axis:
+        track = Track(series.meaning, series.file, first.wall_time, (first,), first.wall_time)
+        track, earlier = replace(track, source=series.source, axis=series.axis), tuple[Point, ...]()
+    else:
+        earlier = track.recent
 
     previous, advanced, was_finite = track.last, track.advanced_wall_time, track.was_finite
     since, not_finite_points = track.not_finite_since, track.not_finite_points

@@ -11,7 +11,7 @@ from tfwatchd.core.jobs import Job
 from tfwatchd.core.runs import Run
 
 OTHER_HOSTS = "other hosts"
-_EVALUATION_FOLDER = re.compile(r"/(eval(uation|uator)?([-_]\w+)?|validation)/[^/]*$")
+EVALUATION_FOLDER = re.compile(r"/(eval(uation|uator)?([-_]\w+)?|validation)/[^/]*$")
 
 
 class Excuse(NamedTuple):
@@ -44,7 +44,7 @@ def is_interactive(reading: JobReading) -> bool:
 
 
 def serves(case: Case) -> bool:
-    return case.job is not None and not case.run.path and case.job.reading.purpose in (Purpose.SERVER, Purpose.OTHER)
+    return case.job is not None and not case.has_log and case.job.reading.purpose in (Purpose.SERVER, Purpose.OTHER)
 
 
 def is_learner(case: Case) -> bool:
@@ -53,9 +53,9 @@ def is_learner(case: Case) -> bool:
 
 
 def only_evaluates(reading: JobReading, runs: Mapping[str, Run]) -> bool:
-    """By its own files: Keras's evaluator logs into the trainer's run."""
+    """By its own event files: Keras's evaluator logs into the trainer's run."""
     if not reading.files:
-        return reading.purpose is Purpose.EVALUATOR
+        return reading.purpose is Purpose.EVALUATOR and not reading.other_files
     own = [
         track.meaning.evaluation
         for path in reading.open_runs
@@ -64,7 +64,7 @@ def only_evaluates(reading: JobReading, runs: Mapping[str, Run]) -> bool:
         if track.file in reading.files
     ]
     by_tags = all(own) if own else reading.purpose is Purpose.EVALUATOR
-    return by_tags or all(_EVALUATION_FOLDER.search(file) for file in reading.files)
+    return by_tags or all(EVALUATION_FOLDER.search(file) for file in reading.files)
 
 
 def _a_person(case: Case, job: Job) -> str:
@@ -77,7 +77,7 @@ def _a_person(case: Case, job: Job) -> str:
 
 def _requests(case: Case, job: Job) -> str:
     """Much that holds a GPU and writes no log is not training at all."""
-    if case.run.path or job.reading.purpose is Purpose.TRAINER:
+    if case.has_log or job.reading.purpose is Purpose.TRAINER:
         return ""
     if serves(case) or job.waited(case.thresholds.stall_seconds, Awaited.NETWORK):
         return "requests"

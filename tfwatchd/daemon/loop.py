@@ -6,7 +6,7 @@ import queue
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from tfwatchd import __version__
 from tfwatchd.core import engine
@@ -20,6 +20,7 @@ from tfwatchd.daemon.routes import Routes
 from tfwatchd.daemon.server import Server
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
+from tfwatchd.sources.scope import Scope
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +72,7 @@ class Daemon:
         systemd.notify("WATCHDOG=1" if before else "READY=1")
 
     def _new_sampler(self) -> Sampler:
-        settings = self._settings
-        return Sampler(settings.logdirs, settings.retire_seconds, self._wake, settings.discover, settings.gpu_jobs)
+        return Sampler(self._settings, self._wake, [job.reading for job in self._state.jobs.values()])
 
     def _reload(self) -> None:
         self._reloading, old = False, self._settings
@@ -89,9 +89,7 @@ class Daemon:
             self._settings = self._routes.settings = replace(new, listen=old.listen, state_dir=old.state_dir)
             self._routes.reload_problem = ""
             logs.set_up(new.log_level)
-            if any(
-                getattr(new, key) != getattr(old, key) for key in ("logdirs", "retire_seconds", "discover", "gpu_jobs")
-            ):
+            if any(getattr(new, each.name) != getattr(old, each.name) for each in fields(Scope)):
                 self._sampler.close()
                 self._sampler, self._state = self._new_sampler(), journal.resume(self._state, [], new)
             log.info("the settings are reloaded; watching %s", _watched(new))

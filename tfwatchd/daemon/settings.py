@@ -16,6 +16,7 @@ from tfwatchd.daemon import receivers, values
 from tfwatchd.daemon.values import Address
 from tfwatchd.notify.receiver import Match, Receiver
 from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.scope import Scope
 from tfwatchd.sources.stacks import py_spy
 
 PREFIX = "TFWATCHD_"
@@ -24,10 +25,7 @@ MAX_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Settings:
-    logdirs: tuple[str, ...] = ()
-    discover: bool = True  # by default only with no log directory
-    gpu_jobs: bool = True
+class Settings(Scope):
     listen: Address = Address("127.0.0.1", 9606)  # noqa: RUF009
     external_url: str = ""
     tls_cert: str = ""
@@ -44,7 +42,6 @@ class Settings:
     stacks: bool = False
     error_lines: bool = False
     interval: float = 3
-    retire_seconds: float = 3600
     scalars: tuple[str, ...] = ()
     log_level: str = "info"
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -75,6 +72,7 @@ CHECKS: dict[str, Callable[[object], object]] = {
     "interval": values.interval,
     "retire_seconds": values.seconds,
     "scalars": values.several(values.text),
+    "progress_pattern": values.progress_pattern,
     "log_level": values.log_level,
     **{
         f"thresholds.{each.name}": values.ratio if each.name.endswith("_ratio") else values.seconds

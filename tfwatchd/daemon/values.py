@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from tfwatchd.formats.console.grammar import GROUPS
+
 _UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400}
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
@@ -136,3 +138,13 @@ def log_level(value: object) -> str:
 
 def several(check: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
     return lambda value: tuple(dict.fromkeys(map(check, value if isinstance(value, list) else [value])))
+
+
+def progress_pattern(value: object) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(text(value))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"it is no regular expression: {error}") from None
+    if "step" not in pattern.groupindex or pattern.groupindex.keys() - set(GROUPS):
+        raise ValueError(f"it needs a group such as (?P<step>\\d+), and may also name {', '.join(GROUPS[1:])}")
+    return pattern

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from tfwatchd.core import frame
 from tfwatchd.core.frame import Checkpoint, QueueFacts, SlowestOp
 
-# The step of a value whose line names none, such as Hugging Face's dict. It belongs to the job's current step.
-NO_STEP = -1
+NO_STEP = frame.NO_STEP
 
 
 class Column(NamedTuple):

@@ -42,7 +42,10 @@ class _Burst:
             return (last,)
         position, first = self.not_finite
         since = before.wall_time if before else wall_time
-        return first._replace(wall_time=since + (wall_time - since) * (position + 1) / self.count), last
+        share = (position + 1) / self.count
+        if before and before.step < first.step <= last.step:
+            share = (first.step - before.step) / (last.step - before.step)
+        return first._replace(wall_time=since + (wall_time - since) * share), last
 
 
 class Gains:

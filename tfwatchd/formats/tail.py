@@ -18,12 +18,12 @@ class Tail:
         tag_prefix: str,
         options: Options,
         log_format: LogFormat = events,
-        shown_path: str = "",
+        label: str = "",
         own_bytes: int | None = None,
     ) -> None:
         """With `own_bytes`, no more than that of the file's end can be from the job that writes it now."""
         self.path = path
-        self.label = clean(shown_path or path)
+        self.label = label or clean(path)
         self.format = log_format
         self.reader = log_format.reader(options)
         self.gains = Gains(self.label, "" if log_format is events else log_format.NAME, tag_prefix, options.counts)

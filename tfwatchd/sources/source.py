@@ -7,6 +7,7 @@ from typing import Protocol
 from tfwatchd.core.frame import Checkpoint, Exit, GpuReading, HostReading, JobReading, SourceHealth, Space
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
+from tfwatchd.sources.runs.finder import Suspect
 
 
 @dataclass
@@ -27,6 +28,9 @@ class Draft:
     gpu_pids: frozenset[int] = frozenset()
     dropped: dict[str, Mapping[str, int]] = field(default_factory=dict)  # by source, then by the limit
     hidden_processes: int = 0
+    suspects: tuple[Suspect, ...] = ()
+    # Job keys with the labels of their logs, from before a restart. A hung job gives no new evidence of those.
+    remembered: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def files(self) -> list[LogFile]:

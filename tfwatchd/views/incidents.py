@@ -21,6 +21,7 @@ def document(incident: Incident, detail: str = "") -> dict[str, Any]:
         "severity": finding.alert.severity,
         "cause": finding.cause,
         "run": finding.run,
+        "name": dict(finding.labels).get("name", ""),
         "key": verdicts.key_of(incident),
         "host": incident.host,
         "started": incident.started_wall_time,

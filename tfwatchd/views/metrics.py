@@ -50,9 +50,11 @@ def families(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> li
 def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> Iterator[Sample]:
     frame = snapshot.frame
     for run in snapshot.runs:
-        yield from _run(run, scalars)
+        yield from _run(run, {"run": run.path}, scalars)
     for job in snapshot.jobs:
         yield from _job(job)
+        if job.progress:
+            yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars)
     for gpu in known(frame.gpus) or ():
         yield from _gpu(gpu)
     if host := known(frame.host):
@@ -90,8 +92,7 @@ def chosen_scalars(run: RunView, patterns: Sequence[str]) -> dict[str, float]:
     return {tag: run.tracks[tag].last.value for tag in sorted(named) + sorted(usual, key=lambda tag: (len(tag), tag))}
 
 
-def _run(run: RunView, patterns: Sequence[str]) -> Iterator[Sample]:
-    labels = {"run": run.path}
+def _run(run: RunView, labels: Mapping[str, str], patterns: Sequence[str]) -> Iterator[Sample]:
     yield "run_step", labels, run.step
     yield "run_steps_per_second", labels, run.steps_per_second
     yield "run_usual_steps_per_second", labels, run.usual_steps_per_second
@@ -115,7 +116,8 @@ def _job(view: JobView) -> Iterator[Sample]:
     job = view.reading
     labels = {"run": view.run, "pid": str(job.pid)}
     cgroup = known(job.cgroup)
-    yield "job_info", {**labels, "program": job.program, "cgroup": cgroup.path if cgroup else "", **job.owner.labels}, 1
+    about = {"name": job.name, "program": job.program, "cgroup": cgroup.path if cgroup else ""}
+    yield "job_info", {**labels, **about, **job.owner.labels}, 1
     if view.state and not view.run:
         yield from _states(labels, job.owner.group, view.state)
     if job.owner.group:

@@ -53,7 +53,7 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
     verdicts, jobs = seen.status["verdicts"], {job["key"]: job for job in seen.status["jobs"]}
     first = max(0, min(position - (rows - 1) // 2, len(verdicts) - rows + 1))
     shown, room = verdicts[first : first + rows - 1], columns - SPARK_CELLS - 32
-    names = min(room, max(20, room // 2, room - 60), max(20, *(width(clean(each["name"])) for each in shown)))
+    names = min(room, max(20, room // 2, room - 60), max(20, *(width(clean(terminal.title(each))) for each in shown)))
     names = names if room - names >= 24 else room
     heading = "RUN" + f" ({position + 1} of {len(verdicts)})" * (len(shown) < len(verdicts))
     yield [(f"  {'STATE':8} {fit(heading, names)} {'STEPS/S':>{SPARK_CELLS + 8}}  USER", "over")]
@@ -63,7 +63,7 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
         yield [
             ("> " if index == position else "  ", "bold"),
             (fit(clean(each["state"]), 9), each["level"]),
-            (fit(clean(each["name"]), names, keep_end=True), "chosen" if index == position else ""),
+            (fit(clean(terminal.title(each)), names, keep_end=True), "chosen" if index == position else ""),
             (f" {sparkline(rates, SPARK_CELLS)} {fit(rate.rjust(7), 7)}  {fit(clean(user), 8)}", ""),
             (fit(f" {clean(each['sentence'])}", room - names), "" if each["incidents"] else "over"),
         ]
@@ -80,7 +80,7 @@ def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> 
         for name, label, form, ceiling in _FIGURES
         if (values := seen.history.get(name)) and any(each is not None for each in values)
     ][: max(0, rows - 3)]
-    yield [(fit(clean(verdict["name"]), columns, keep_end=True), "bold")]
+    yield [(fit(clean(terminal.title(verdict)), columns, keep_end=True), "bold")]
     lines = [(line, style) for text, style in words for line in wrap(clean(text, 4096), columns)]
     room = max(1, rows - 1 - len(charts))
     if len(lines) > room:

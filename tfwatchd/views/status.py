@@ -17,12 +17,14 @@ _GPU_FIELDS = (
     *("power_watts", "power_limit_watts", "temperature_celsius"),
 )
 _HOST_FIELDS = ("memory_total_bytes", "memory_available_bytes", "swap_total_bytes", "swap_used_bytes")
-_JOB_FIELDS = ("key", "pid", "program", "resident_bytes", "swap_bytes")
+_PROGRESS_FIELDS = ("step", "steps_per_second", "usual_steps_per_second", "input_wait_ratio")
+_JOB_FIELDS = ("key", "pid", "name", "program", "resident_bytes", "swap_bytes")
 
 
 def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> dict[str, Any]:
     frame, order = snapshot.frame, list(RunState)
     runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
+    by_path = {run.path: run for run in runs}
     found = {
         "version": __version__,
         "hostname": frame.hostname,
@@ -32,7 +34,7 @@ def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> di
         "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
         "older_files": frame.totals.older_files,
-        "jobs": [_job(job) for job in snapshot.jobs],
+        "jobs": [_job(job, job.progress or by_path.get(job.run), scalars) for job in snapshot.jobs],
         "gpus": [_gpu(gpu) for gpu in known(frame.gpus) or ()],
         "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
         "sources": [{"name": each.name, "up": not each.problem, "problem": each.problem} for each in frame.sources],
@@ -50,15 +52,24 @@ def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
     return {
         "run": run.path,
         "state": run.state.value,
-        **_pick(run, ("step", "steps_per_second", "usual_steps_per_second", "input_wait_ratio", "job_key")),
+        "job_key": run.job_key,
+        **_progress(run, scalars),
+    }
+
+
+def _progress(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
+    return {
+        **_pick(run, _PROGRESS_FIELDS),
         "last_step_time": run.advanced_wall_time,
         "queues": run.queue_fill_ratios,
         "scalars": dict(list(chosen_scalars(run, scalars).items())[:MAX_SCALARS]),
     }
 
 
-def _job(job: JobView) -> dict[str, Any]:
+def _job(job: JobView, run: RunView | None, scalars: Sequence[str]) -> dict[str, Any]:
+    unknown: dict[str, Any] = {**dict.fromkeys((*_PROGRESS_FIELDS, "last_step_time")), "queues": {}, "scalars": {}}
     return {
+        **(_progress(run, scalars) if run else unknown),
         **_pick(job.reading, _JOB_FIELDS),
         **asdict(job.reading.owner),
         "run": job.run,

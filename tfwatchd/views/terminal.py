@@ -38,8 +38,9 @@ def table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> Iterat
 
 
 def headline(status: Mapping[str, Any]) -> str:
-    live = sum(run["state"] in _LIVE for run in status["runs"])
-    unlogged = sum(not job["run"] for job in status["jobs"])
+    stepping = [job for job in status["jobs"] if not job["run"] and job.get("step") is not None]
+    live = sum(run["state"] in _LIVE for run in (*status["runs"], *stepping))
+    unlogged = sum(not job["run"] for job in status["jobs"]) - len(stepping)
     counts = [count(len(status["alerts"]), "alert"), count(live, "live run")]
     return f"{status['hostname']}: {', '.join(counts)}" + (
         f", {count(unlogged, 'job')} with no log" if unlogged else ""
@@ -74,7 +75,7 @@ def _lines(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _figures(status: Mapping[str, Any]) -> Iterator[str]:
     if status["older_files"]:
-        yield f"Not followed: {count(status['older_files'], 'older event file')}."
+        yield f"Not followed: {count(status['older_files'], 'older log')}."
     if status["advice"]:
         yield from ["", *(f"Advice: {advice['summary']}" for advice in status["advice"])]
     yield ""
@@ -95,7 +96,8 @@ def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     jobs, runs = {job["key"]: job for job in status["jobs"]}, {run["run"]: run for run in status["runs"]}
     rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU", "RUN"]]
     for verdict in status["verdicts"]:
-        run, job = runs.get(verdict["key"], {}), jobs.get(verdict["job_key"], {})
+        job = jobs.get(verdict["job_key"], {})
+        run = runs.get(verdict["key"]) or (job if job.get("step") is not None else {})
         notes = ["no log"] * (not run) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
         notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
         notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
@@ -109,7 +111,7 @@ def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 show(job.get("pid"), str),
                 show(job.get("cpu_cores"), "{:.1f}".format),
                 ",".join(map(str, job.get("gpus", ()))) or "-",
-                verdict["name"] + (f"  [{', '.join(notes)}]" if notes else ""),
+                title(verdict) + (f"  [{', '.join(notes)}]" if notes else ""),
             ]
         )
     levels = ["over", *(each["level"] if each["level"] != "ok" else "" for each in status["verdicts"])]
@@ -119,6 +121,11 @@ def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "A run with no PID has its writer on another host or out of this user's sight: a hang there is not seen.",
             "",
         )
+
+
+def title(verdict: Mapping[str, Any]) -> str:
+    name, job_name = verdict["name"], verdict.get("job_name", "")
+    return str(name) if name.startswith(job_name) else f"{job_name} ({name})"
 
 
 def show(value: Any, form: Callable[[Any], str]) -> str:

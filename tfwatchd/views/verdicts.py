@@ -1,8 +1,9 @@
-"""For each run, and each job with no log, the answer in one sentence: is it fine, and if not, why?"""
+"""For each run, and each job with none, the answer in one sentence: is it fine, and if not, why?"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tfwatchd.core.case import title
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.missing import known
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
@@ -31,7 +32,7 @@ class Subject(NamedTuple):
 def subjects(snapshot: Snapshot) -> Iterator[Subject]:
     jobs = {job.reading.key: job for job in snapshot.jobs}
     yield from (Subject(run.path, run, jobs.get(run.job_key or "")) for run in snapshot.runs)
-    yield from (Subject(key, None, job) for key, job in jobs.items() if not job.run)
+    yield from (Subject(key, job.progress, job) for key, job in jobs.items() if not job.run)
 
 
 def key_of(incident: Incident) -> str:
@@ -49,18 +50,26 @@ def all_of(snapshot: Snapshot) -> list[dict[str, Any]]:
 
 def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
     key, run, job = subject
-    name = run.path if run else f"{job.reading.program} (pid {job.reading.pid})" if job else key
+    path = run.path if run else ""
+    called = title(job.reading, path) if job else key
+    name = path or called
     if incidents:
-        level, sentence = incidents[0].finding.alert.severity, incidents[0].finding.summary.removeprefix(f"{name} ")
+        level, sentence = (
+            incidents[0].finding.alert.severity,
+            incidents[0].finding.summary.removeprefix(f"{called} ").removeprefix(f"{name} "),
+        )
     else:
         over = subject.state in (RunState.FINISHED, RunState.ENDED, RunState.DIED)
         level, sentence = "over" if over else "ok" if subject.state else "unknown", _calm_sentence(subject)
     return {
         "key": key,
         "name": name,
+        "job_name": job.reading.name if job else "",
         "state": subject.state.value if subject.state else "unknown",
         "level": level,
-        "sentence": sentence if sentence.startswith(name) else sentence[:1].upper() + sentence[1:],
+        "sentence": sentence
+        if incidents and sentence == incidents[0].finding.summary
+        else sentence[:1].upper() + sentence[1:],
         "job_key": job.reading.key if job else None,
         "incidents": [incident.id for incident in incidents],
     }
@@ -75,7 +84,7 @@ def _calm_sentence(subject: Subject) -> str:
     if job and job.waits_for:
         return f"Waits for {job.waits_for}."
     if run is None:
-        return "Holds a GPU, and writes no log that was found."
+        return "Holds a GPU, but no progress can be read from it."
     rate, usual = known(run.steps_per_second), known(run.usual_steps_per_second)
     pace = "Trains" if rate is None else f"Trains at {number(rate)} steps/s"
     if rate is not None and usual:

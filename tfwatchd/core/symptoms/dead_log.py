@@ -15,7 +15,7 @@ LIKENESS_RATIO = 0.15
 
 def known_trouble(run: Run) -> str:
     """Why its log cannot grow. Empty if we know of nothing."""
-    return "its event file was deleted" if run.deleted else disk_full.figures(run)
+    return f"its {'event file' if run.has_events else 'log'} was deleted" if run.deleted else disk_full.figures(run)
 
 
 def is_past_the_ceiling(case: Case) -> bool:
@@ -46,7 +46,7 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
         return None
     if job.calm.seconds and not was_firing:
         return None
-    summary = f"{run.path} still works, but its log has died: tfwatchd cannot see its progress."
+    summary = f"{case.name} still works, but its log has died: tfwatchd cannot see its progress."
     figures = f"nothing was logged for {duration(job.silent_seconds)}; {why}."
     return Finding(Alert.BLIND, case.subject, cause, run.path, summary, figures, remedy, (("source", "logs"),))
 

@@ -35,9 +35,7 @@ def detect(case: Case) -> Finding | None:
         explanation.cause,
         case.run.path,
         summary=f"{case.name} {headline}.",
-        evidence=evidence.join(
-            [f"{who} {how}", explanation.figures, last * bool(case.run.path), evidence.unsaved(case)]
-        ),
+        evidence=evidence.join([f"{who} {how}", explanation.figures, last * case.has_log, evidence.unsaved(case)]),
         remedy=explanation.remedy,
         pid=case.exit.pid,
     )
@@ -48,7 +46,7 @@ def _was_training(case: Case) -> bool:
     job = case.job
     if waiting.is_interactive(job.reading):  # kernels and debuggers are ended in all sorts of ways
         return oom_kill.explain(case) is not None
-    if case.run.path:
+    if case.has_log:
         return job.closed_seconds < CLOSED_SECONDS
     worked = job.gpu_level is not None and job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds
     return worked and not job.reading.hidden and not waiting.serves(case)

@@ -44,7 +44,7 @@ def detect(case: Case, log_is_dead: bool, is_starved: bool) -> Finding | None:
         how += f", too long to be waiting for {excuse.waits_for}" if job.idle_seconds >= patience else ""
     pace, silence = case.run.progress.pace, case.frame.monotonic_seconds - case.advanced_monotonic_seconds
     last = f"step {pace.last.step:,} was the last logged, {duration(silence)} ago" if pace else "no step was logged yet"
-    figures = [how, last if case.run.path else "it writes no log that was found", evidence.unsaved(case)]
+    figures = [how, last if case.has_log else "it writes no log that was found", evidence.unsaved(case)]
     figures += [
         f"it has waited {duration(each.value)} for its next batch" for each in case.raised(Role.BLOCKED_SECONDS)
     ]
@@ -98,7 +98,7 @@ def _polls(case: Case, job: Job, is_starved: bool) -> bool:
     stall_seconds, usual = case.thresholds.stall_seconds, case.run.baseline.level
     if usual is None or not case.run.readable or job.calm.seconds < stall_seconds or case.now is None:
         return False
-    flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf if case.run.path else 0)
+    flush_seconds = max(case.run.arrival_gaps_seconds, default=math.inf if case.has_log else 0)
     patience = CRAWL_FACTOR * stall_seconds if rest.main_is_witness(usual) else stall_seconds
     crawl_seconds = math.inf
     telling = rest.main_is_witness(usual) or rest.dozes(case.now, usual)
@@ -115,7 +115,7 @@ def _polls(case: Case, job: Job, is_starved: bool) -> bool:
 
 
 def _cannot_be_habit(case: Case, job: Job) -> bool:
-    if job.still.seconds < case.thresholds.stall_seconds or case.now is None or not case.run.path:
+    if job.still.seconds < case.thresholds.stall_seconds or case.now is None or not case.has_log:
         return False
     worked = job.busy_seconds >= case.thresholds.stall_seconds / 2
     if main_wait(job.reading) is Wait.LOCK:

@@ -42,7 +42,7 @@ def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
 def _keeps_an_even_pace(case: Case) -> bool:
     """Else a slowdown counts only with a cause to show for it."""
     interactive = case.job is not None and waiting.is_interactive(case.job.reading)
-    return bool(case.run.path) and not interactive and not waiting.is_learner(case)
+    return case.has_log and not interactive and not waiting.is_learner(case)
 
 
 def _can_name_a_cause(case: Case) -> bool:

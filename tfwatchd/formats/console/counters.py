@@ -71,7 +71,8 @@ class Counter:
         epochs = 0 if line.epoch is None or last.epoch is None else line.epoch - last.epoch
         late_lines, late_number = self._late
         self._late, self.closed = (max(0, late_lines - 1), late_number), False
-        is_behind = last.number / 2 < line.number < last.number or (late_lines and line.number >= late_number)
+        fell_little = 2 * line.number > last.number or LATE_LINES >= last.number != last.total
+        is_behind = (line.number < last.number and fell_little) or (late_lines and line.number >= late_number)
         if epochs < 0 or (is_behind and not epochs):
             return False  # another rank's line
         length = max(last.number, last.total or 0) if 2 * last.number > (last.total or 0) or epochs else last.number

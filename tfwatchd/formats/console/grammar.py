@@ -66,7 +66,7 @@ _PAIR = re.compile(
 )
 _HAS_VALUES = re.compile(r"loss|norm|data|entropy|cost|nll")
 _CLOCK = re.compile(r"(?<![\d:<])(?:(\d{1,4}):)?(\d\d?):(\d\d(?:[.,]\d{1,9})?)(?![\d:])")
-_PREFIX = re.compile(r".*(?:info|debug|warning)\b|\S*(?:\.py|/)\S*")
+_PREFIX = re.compile(r"^.*(?:info|debug|warning)\b|(?<!\S)\S*(?:\.py|/)\S*")
 _EVALUATES = re.compile(r"\b(?:val|valid\w*|eval\w*|test|testing|predict\w*|infer\w*|sanity)(?![a-z])")
 _PREPARES = re.compile(
     r"\b(?:(?:down|up)?load(?:ing|ed)?|map\w{0,4}|filter\w*|pack(?:ing)?|warm\w*"
@@ -79,7 +79,7 @@ _FINISHED = re.compile(
 )
 _TAGS = {Role.LOSS: "loss", Role.GRADIENT_NORM: "grad_norm", Role.DATA_SECONDS: "data_time"}
 _MAIN_LOSS = re.compile(r"(?:^| )(?:(?:train|training|total|lm)[/_ ])?loss$")
-_LABEL_WORDS = 4
+_LABEL_WORDS, _LABEL_LENGTH = 4, 200
 
 
 def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
@@ -104,7 +104,9 @@ def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
         return line._replace(is_work=not trains, seconds=_seconds(_CLOCK.search(text, 0, epoch.start())))
     else:
         return line._replace(says_finished=bool(_FINISHED.search(text)))
-    label = " ".join(re.findall("[a-z]+", _PREFIX.sub("", text[: counter.start("number")]))[-_LABEL_WORDS:])
+    label = " ".join(
+        re.findall("[a-z]+", _PREFIX.sub("", text[: counter.start("number")][-_LABEL_LENGTH:]))[-_LABEL_WORDS:]
+    )
     return _counted(line._replace(kind=kind, seconds=_seconds(clock)), counter, label, text)
 
 

@@ -9,9 +9,8 @@ from tfwatchd.formats.format import Batch, Options, Reader
 from tfwatchd.formats.lines import TextReader
 
 NAME = "console"
-# A flood of output must cost the daemon little, and only its last lines matter.
-TICK_BYTES, TICK_LINES = 64 << 10, 200
-HEAD_BYTES = 32 << 10
+TICK_BYTES = 64 << 10
+HEAD_BYTES = 16 << 10
 _KNOWN = re.compile(r"slurm-[\w.-]+\.out|nohup\.out|(output|stdout|stderr)\.log")
 
 
@@ -32,10 +31,10 @@ class ConsoleReader(TextReader):
 
     def __init__(self, options: Options) -> None:
         self._stream = Stream(options.pattern)
-        self._max_lines: int | None = None
+        self._live = False
 
     def restart(self, fd: int, start: int) -> None:
-        if self._max_lines is None:
+        if not self._live and self.offset > start:
             # Only the first epoch shows whether epochs count from 0 or from 1.
             head = Stream()
             head.feed(self.unwrap(os.pread(fd, HEAD_BYTES, start)))
@@ -43,12 +42,12 @@ class ConsoleReader(TextReader):
         self._stream.restart(mid_line=self.offset > start)
 
     def parse(self, data: bytes) -> Iterator[Batch]:
-        self._stream.feed(self.unwrap(data), self._max_lines)
+        self._stream.feed(self.unwrap(data), self._live)
         return iter(self._stream.take())
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
         super().attach(fd, size, start)
-        self._max_lines = TICK_LINES
+        self._live = True
 
     def unwrap(self, data: bytes) -> bytes:
         return data

@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import accumulate, groupby
 
 from tfwatchd.formats import tags
 from tfwatchd.formats.console import grammar
@@ -11,18 +12,28 @@ from tfwatchd.formats.format import NO_STEP, Batch
 from tfwatchd.formats.lines import Lines
 
 MAX_LINE_BYTES = 2048
+# A flood of output must cost the daemon little: so many lines of a tick are looked at, and so many bytes parsed.
+MAX_LIVE_LINES, MAX_LIVE_BYTES, LINE_COST_BYTES = 1000, 8 << 10, 64
+_BACKSPACES = re.compile(rb"\x08+")
+_CHANGING = b"0123456789 .:#=>" + bytes(range(128, 256))
 # tqdm ends a bar only when it draws the next, which a hung job never does.
 _BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\](?:\x1b\[A)*")
 _WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|loss|norm|train", re.IGNORECASE)
+_NOT_FINITE = re.compile(rb"\b(nan|inf)\b", re.IGNORECASE)
 _WIPE = b" " * 20
 _CURSOR_UP = b"\x1b[A"
+
+
+def _ends(lines: list[bytes], kept: int) -> list[bytes]:
+    """The last few, and the first if it may be the first NaN."""
+    return lines[:-kept][: bool(_NOT_FINITE.search(lines[0]))] + lines[-kept:]
 
 
 class Stream:
     def __init__(self, pattern: re.Pattern[str] | None = None) -> None:
         self.first_epoch: int | None = None
         self._pattern = pattern
-        self._lines = Lines(MAX_LINE_BYTES, ends=b"\r\b")
+        self._lines = Lines(MAX_LINE_BYTES)
         self._taken = 0  # bars that were read from the unfinished line
         self._elections = {tags.BAR: Election(), tags.LINE: Election()}
         self._told: dict[str, tuple[int, int, bool]] = {}  # the last point of each
@@ -37,15 +48,26 @@ class Stream:
         self._lines.restart(mid_line)
         self._taken = 0
 
-    def feed(self, data: bytes, max_lines: int | None = None) -> None:
-        """With `max_lines`, only the last that may hold progress are read."""
-        lines = self._lines.feed(data)
-        if lines:
+    def feed(self, data: bytes, live: bool = False) -> None:
+        """If `live`, only the last point of each tag is needed, and the cost is capped."""
+        if lines := self._lines.feed(_BACKSPACES.sub(b"\r", data)):
             taken, self._taken = self._taken, 0
-            wanted = [(at, line) for at, line in enumerate(lines) if line and self._is_wanted(line)]
-            for at, line in wanted[-max_lines:] if max_lines else wanted:
-                self._pieces(line, 0 if at else taken, whole=True)
+            self._pieces(lines[0], taken, whole=True)
+            wanted = [line for line in lines[1:][-MAX_LIVE_LINES * live :] if line and self._is_wanted(line)]
+            for line in self._latest(wanted) if live else wanted:
+                self._pieces(line, 0, whole=True)
         self._taken = self._pieces(self._lines.pending, self._taken, whole=False)
+
+    def _latest(self, lines: list[bytes]) -> list[bytes]:
+        """Of lines in a row that differ only in their numbers, the last says it all."""
+        leads = [election.lead for election in self._elections.values() if election.lead]
+        # Unless we have yet to find the counter, or must count its epochs ourselves.
+        if leads and not any(lead.has_wrapped and lead.last.epoch is None for lead in leads):
+            kept = 2 if self._elections[tags.LINE].lead else 1  # two show a printed counter's stride
+            groups = groupby(lines, lambda line: line.translate(None, _CHANGING))
+            lines = [line for _, group in groups for line in _ends(list(group), kept)]
+        room = accumulate(len(line) + LINE_COST_BYTES for line in reversed(lines))
+        return lines[len(lines) - sum(used <= MAX_LIVE_BYTES for used in room) :]
 
     def take(self) -> list[Batch]:
         batches, self._batches = self._batches, [Batch(dated=False)]
@@ -70,7 +92,7 @@ class Stream:
         if whole and line.startswith(_WIPE) and not line.removesuffix(_CURSOR_UP).strip():
             self._elections[tags.BAR].wipe()
             self._tell(tags.BAR)
-        elif whole and line[start:]:
+        elif whole and line[start:] and self._is_wanted(line[start:]):
             self.line(line[start:].decode(errors="replace"))
         return count
 

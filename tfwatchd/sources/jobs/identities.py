@@ -3,29 +3,27 @@
 import os
 import pwd
 import re
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfwatchd.core.frame import Owner, Purpose
+from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import schedulers
 from tfwatchd.sources.jobs.schedulers import Place
 from tfwatchd.sources.linux import kernel, processes
-from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.linux.guarded import Guarded
 
-WAIT_SECONDS = 0.2
-MAX_STUCK = 8
-MIN_KEPT = 32
+MAX_NAME_LENGTH = 64
 MAX_FOLDERS = 8
 # Matched against the words of the script's or module's name and its subcommand. The first that fits counts.
 _PURPOSES = (
     (Purpose.NOTEBOOK, r"ipykernel|marimo|colab kernel|spyder kernels"),
-    (Purpose.DEBUGGER, r"debugpy|pydevd|pydevconsole|i?pdb|pudb"),
     (Purpose.LEARNER, r"ray|rllib|verl|openrlhf|rlhf|ppo|grpo|impala|learner|rollouts?"),
     (Purpose.TRAINER, r"(pre)?train(er|ing)?|fine ?tun(e|ing)|fit|sft"),
     (Purpose.EVALUATOR, r"eval|evaluator|evaluate|sidecar"),
     (Purpose.SERVER, r"serv(e|er|ice|ing)|vllm|sglang|uvicorn|gunicorn|celery|streamlit|gradio|webui|comfyui|app|api"),
 )
+_DEBUGGER = re.compile(r"(^|/)(debugpy|pydev)(/|$)|(^|/)(pydevd|pydevconsole|i?pdb|pudb)3?(\.py)?$")
 _TENSORFLOW_TASKS = {"ps": Purpose.SERVER, "evaluator": Purpose.EVALUATOR}
 
 
@@ -42,17 +40,41 @@ class Identity:
     granted_gpus: tuple[str, ...] = ()
     hostname: str = ""  # where a container has one of its own, and it is written down
     folders: tuple[str, ...] = ()  # absolute paths that it was given
+    name: str = ""
+    tmux: tuple[str, str] | None = None  # its server's socket, and its pane
+
+
+def _script(arguments: Sequence[str]) -> int:
+    """The position of Python's script or module among its arguments, or 0."""
+    at = 1
+    while at < len(arguments) and arguments[at].startswith("-"):
+        if re.match(r"-[a-zA-Z]*?c|-$", arguments[at]) and not arguments[at].startswith(("-m", "-W", "-X")):
+            return 0  # code, which may hold secrets
+        at += 2 if arguments[at] in ("-W", "-X") else 1
+    return at if at < len(arguments) else 0
 
 
 def purpose_of(arguments: Sequence[str]) -> Purpose:
-    script = next((index for index, each in enumerate(arguments[1:8], 1) if re.fullmatch(r"[^-\s=][^\s=]*", each)), 0)
+    script = _script(arguments)
     named = arguments[script : script + 2]
-    # A debugger runs as a folder's script; of any other path only the last part tells.
-    if any(re.search(r"/(debugpy|pydev)/", each) for each in named[:1]):
+    # A debugger runs as a module or as a folder's script; of any other path only the last part tells.
+    if any(_DEBUGGER.search(each) for each in named[:1]):
         return Purpose.DEBUGGER
     names = [*arguments[:1], *named[:1], *(each for each in named[1:] if each.isalpha())]
     words = " ".join(re.findall(r"[a-z]+", " ".join(map(os.path.basename, names)).lower()))
     return next((purpose for purpose, pattern in _PURPOSES if re.search(rf"\b({pattern})\b", words)), Purpose.SCRIPT)
+
+
+def name_of(arguments: Sequence[str], program: str, folder: str) -> str:
+    """Such as "train.py in llama-sft". No other argument is used, since any may be a secret."""
+    script = _script(arguments) if os.path.basename(arguments[0]).startswith(("python", "pypy")) else 0
+    name = os.path.basename(arguments[script].rstrip("/")) if script else program
+    place = os.path.basename(folder.removesuffix(" (deleted)"))
+    return " in ".join(clean(part, MAX_NAME_LENGTH) for part in (name, place) if part)
+
+
+def _arguments(pid: int) -> list[str]:
+    return kernel.read_or_empty(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
 
 
 def _folders(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -76,13 +98,16 @@ def _read(pid: int) -> Identity:
         user = pwd.getpwuid(uid).pw_name
     except KeyError:
         user = str(uid) if uid >= 0 else ""
-    arguments = kernel.read_or_empty(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
+    arguments, stat = _arguments(pid), processes.read_stat(pid)
+    spawned = "--multiprocessing-fork" in arguments
     entries = kernel.read_or_empty(f"/proc/{pid}/environ").split("\0")
     environment = {name: value for name, _, value in (each.partition("=") for each in entries)}
     purpose = _TENSORFLOW_TASKS.get(schedulers.tensorflow_task(environment)[0]) or purpose_of(arguments)
     hidden = not kernel.link(f"/proc/{pid}/exe")
     if not (hidden or processes.is_python(pid) or purpose is Purpose.TRAINER):
         purpose = Purpose.OTHER
+    socket, pane = environment.get("TMUX", "").partition(",")[0], environment.get("TMUX_PANE", "")
+    named = _arguments(stat.parent) if stat and spawned else arguments
     return Identity(
         uid=uid,
         owner=schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment),
@@ -90,35 +115,16 @@ def _read(pid: int) -> Identity:
         hidden=hidden,
         place=schedulers.place(environment),
         command=hash(tuple(arguments)),
-        spawned="--multiprocessing-fork" in arguments,
+        spawned=spawned,
         restartable=schedulers.will_be_restarted(environment),
         granted_gpus=schedulers.granted_gpus(environment),
         hostname=_hostname(pid, environment),
         folders=_folders(arguments, environment),
+        name=name_of(named, stat.name if stat else "", kernel.link(f"/proc/{pid}/cwd")),
+        tmux=(socket, pane) if socket.startswith("/") and re.fullmatch(r"%\d+", pane) else None,
     )
 
 
-class Identities:
-    """Each process is read once, on a thread of its own: its memory lock or the user database can hang."""
-
+class Identities(Guarded[Identity]):
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], tuple[Stat, Identity]] = {}
-        self._room = MIN_KEPT
-        self._reading: dict[tuple[str, str], threading.Thread] = {}
-
-    def of(self, stat: Stat) -> Identity | None:
-        key = (stat.key, stat.name)  # the name changes with an exec
-        if key not in self._known and key not in self._reading and len(self._reading) < MAX_STUCK:
-            if len(self._known) >= self._room:
-                self._known = {name: kept for name, kept in list(self._known.items()) if processes.is_alive(kept[0])}
-                self._room = MIN_KEPT + 2 * len(self._known)
-            thread = self._reading[key] = threading.Thread(target=self._learn, args=(key, stat), daemon=True)
-            thread.start()
-            thread.join(WAIT_SECONDS)
-        return self._known[key][1] if key in self._known else None
-
-    def _learn(self, key: tuple[str, str], stat: Stat) -> None:
-        try:
-            self._known[key] = stat, _read(stat.pid)
-        finally:
-            del self._reading[key]
+        super().__init__(_read)

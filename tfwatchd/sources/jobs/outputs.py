@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tfwatchd.core.text import clean
 from tfwatchd.formats.opening import open_plain
 from tfwatchd.sources.linux import kernel, mounts
+from tfwatchd.sources.runs import writers
 
 TAIL_BYTES = 64 << 10
 MAX_LENGTH = 300
@@ -45,10 +46,8 @@ class Outputs:
 
 
 def _output_of(pid: int) -> Output | None:
-    path, info = kernel.link(f"/proc/{pid}/fd/2"), kernel.table(f"/proc/{pid}/fdinfo/2", "flags:", "ino:")
-    writes = int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR)
-    is_file = path.startswith("/") and not path.startswith("/dev/") and writes and "ino:" in info
-    return Output(mounts.reach(pid, path).path, info["ino:"]) if is_file else None
+    file = writers.written_file(pid, 2, kernel.link(f"/proc/{pid}/fd/2"))
+    return Output(mounts.reach(pid, file.target).path, file.inode) if file and file.inode else None
 
 
 def last_error(output: Output) -> str:

@@ -19,8 +19,8 @@ from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Family, Stat
 from tfwatchd.sources.runs import links, writers
+from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.runs.links import Linker
-from tfwatchd.sources.runs.writers import EventFile
 
 MAX_JOBS = 500
 MAX_SURVEY_DELAY_SECONDS = 60
@@ -35,6 +35,7 @@ class JobsReport(NamedTuple):
     exits: tuple[Exit, ...] = ()
     open_names: frozenset[str] = frozenset()  # of event files that have a writer, however old their last record
     dropped: Mapping[str, int] = {}
+    links: Mapping[str, str] = {}  # the key of each linked log's job, by the log's path
 
 
 class Jobs:
@@ -42,21 +43,26 @@ class Jobs:
         self._jobs: dict[str, Watched] = {}
         self._family = Family()
         self._identities = Identities()
-        self._linker = Linker(self._identities)
         self._dropped: Counter[str] = Counter()
         self._ranks = Ranks(self._family, self._identities, self._dropped)
+        self._linker = Linker(self._identities, self._ranks.around)
         self._cgroups = Cgroups()
         self._exits = Exits()
         self._neighbours = Neighbours()
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
     def poll(
-        self, files: Iterable[EventFile], gpu_pids: Collection[int] = (), at_ease: Mapping[str, float] | None = None
+        self,
+        files: Iterable[LogFile],
+        gpu_pids: Collection[int] = (),
+        at_ease: Mapping[str, float] | None = None,
+        remembered: Collection[tuple[str, str]] = (),
     ) -> JobsReport:
         """`at_ease` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
-        found = list(self._linker.find(by_path, {path for job in self._jobs.values() for path in job.links}))
         self._family.expire()
+        linked = {path for job in self._jobs.values() for path in job.links}
+        found = list(self._linker.find(by_path, linked, remembered))
         self._cgroups.expire()
         exits = [ended for job in list(self._jobs.values()) if (ended := self._check(job, by_path))]
         for stat, link in found:
@@ -83,7 +89,8 @@ class Jobs:
         self._dropped["exits"] += self._exits.watch(watched)
         held = {link.file.name for job in jobs for link in links.held(job.links)}
         readings = tuple(job.last for job in jobs if job.last)
-        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped))
+        owners = {path: job.stat.key for job in jobs for path in job.links}
+        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped), owners)
 
     def close(self) -> None:
         self._exits.close()
@@ -111,7 +118,7 @@ class Jobs:
         self._jobs[stat.key] = Watched(stat)
         return self._jobs[stat.key]
 
-    def _check(self, job: Watched, files: Mapping[str, EventFile]) -> Exit | None:
+    def _check(self, job: Watched, files: Mapping[str, LogFile]) -> Exit | None:
         stat = processes.read_stat(job.stat.pid)
         stat = stat if stat and stat.key == job.stat.key else None
         if stat is None or stat.parent != job.stat.parent:
@@ -121,7 +128,7 @@ class Jobs:
         if stat is None or stat.ended:
             return self._end(job, stat)
         job.stat = stat
-        self._linker.check(job.links, files)
+        self._linker.check(job.links, files, [stat.pid, *(rank.pid for rank in job.ranks.values())])
         return None
 
     def _end(self, job: Watched, zombie: Stat | None) -> Exit | None:
@@ -207,13 +214,16 @@ class Jobs:
         ]
         reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
         identity, owner = job.identity, job.identity.owner
-        open_runs = {link.file.run for link in job.links.values() if link.closed_size is None}
+        open_runs = {link.file.run for link in job.links.values() if link.closed_size is None} - {""}
+        event_files, other_files = job.open_files
         is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)
         reading = replace(
             reading,
             open_runs=tuple(sorted(open_runs)),
-            closed_runs=tuple(sorted({link.file.run for link in job.links.values()} - open_runs)),
-            files=job.open_files,
+            closed_runs=tuple(sorted({link.file.run for link in job.links.values()} - open_runs - {""})),
+            files=event_files,
+            other_files=other_files,
+            name=identity.name,
             ticks=max(1, job.ticks),
             opens_gpu=job.opens_gpu,
             child_exits=self._failures(

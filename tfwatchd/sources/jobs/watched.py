@@ -42,13 +42,16 @@ class Watched:
         now, cpu_seconds = time.monotonic(), processes.cpu_clock(self.stat.pid) or 0
         (then, cpu_before, cores_before), last = self.pulse, self.last
         self.pulse = now, cpu_seconds, (cpu_seconds - cpu_before) / (now - then)
-        if last is None or now - last.monotonic_seconds >= seconds or self.open_files != last.files:
+        if last is None or now - last.monotonic_seconds >= seconds or self.open_files != (last.files, last.other_files):
             return True
         return self.pulse[2] <= FALTERING_RATIO * cores_before
 
     @property
-    def open_files(self) -> tuple[str, ...]:
-        return tuple(sorted(clean(link.file.path) for link in self.links.values() if link.closed_size is None))
+    def open_files(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Its event files, and its other logs."""
+        files = sorted(link.file for link in self.links.values() if link.closed_size is None)
+        events = tuple(clean(file.path) for file in files if file.is_event_file)
+        return events, tuple(file.label for file in files if not file.is_event_file)
 
     def has(self, pid: int) -> bool:
         return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None

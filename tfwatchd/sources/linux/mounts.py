@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tfwatchd.sources.linux import kernel
 
+_SHARED = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|9p|fuse\.")
+
 
 class Mount(NamedTuple):
     device: str
@@ -15,12 +17,15 @@ class Mount(NamedTuple):
     kind: str
     options: str
 
+    @property
+    def is_shared(self) -> bool:
+        """With other hosts."""
+        return bool(_SHARED.match(self.kind))
 
-class Found(NamedTuple):
-    """An event file that was found by its writer."""
 
+class Reached(NamedTuple):
     path: str
-    inner_path: str = ""  # the writer's own name for it, if it can be reached only through the writer's root
+    inner_path: str = ""  # the process's own name for it, if it can be reached only through its root
 
 
 def read(process: str = "/proc/self") -> list[Mount]:
@@ -73,9 +78,9 @@ def is_reachable(path: str, pid: int) -> bool:
     return private is None or namespace(private[1]) == namespace(pid)
 
 
-def reach(pid: int, path: str) -> Found:
+def reach(pid: int, path: str) -> Reached:
     """`path` is as process `pid` sees it."""
     if namespace(pid) == namespace("self"):
-        return Found(path)
+        return Reached(path)
     outer = translate(path, read(f"/proc/{pid}"), read())
-    return Found(outer) if outer else Found(f"/proc/{pid}/root{path}", path)
+    return Reached(outer) if outer else Reached(f"/proc/{pid}/root{path}", path)

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core.frame import RunReading, Series
+from tfwatchd.core.missing import Missing
+from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux.processes import Stat
 
@@ -16,7 +19,27 @@ class Found(NamedTuple):
     inner_path: str = ""  # the writer's own name for it, if we reach it through /proc
     format: str = "events"
     writers: tuple[Stat, ...] = ()  # of any other format; several are ranks, or else unrelated jobs
-    own_bytes: int | None = None  # the most that its writer can have written to it
+    needs_loss: bool = False  # its writer has loaded no framework, so a bar alone may be pip's
+
+    @property
+    def label(self) -> str:
+        if self.format == "trainer_state":  # each checkpoint's copy goes on from the last
+            return clean(f"{(self.inner_path or self.path).rsplit('/', 2)[0]}/*/trainer_state.json")
+        return clean(self.inner_path if self.inner_path and self.format != "events" else self.path)
+
+    @property
+    def is_descriptor(self) -> bool:
+        """Its path is /proc/PID/fd/N, which is its writer's file whatever has been renamed or deleted."""
+        return self.format == "console"
+
+
+class Pane(NamedTuple):
+    """Of tmux."""
+
+    socket: str
+    name: str
+    terminal: str
+    uid: int
 
 
 class LogFile(NamedTuple):
@@ -29,14 +52,17 @@ class LogFile(NamedTuple):
     last_wall_time: float
     format: str = "events"
     label: str = ""
-    writers: tuple[Stat, ...] = ()
-    has_steps: bool = True
-    has_loss: bool = False
+    writers: tuple[Stat, ...] | None = None  # None once no process claims it
+    shows_training: bool = True
     listed: bool = True  # its run is shown even with no job
 
     @property
     def name(self) -> str:
         return self.real_path.rpartition("/")[2]
+
+    @property
+    def is_event_file(self) -> bool:
+        return self.format == "events"
 
 
 class LogsReport(NamedTuple):
@@ -45,4 +71,10 @@ class LogsReport(NamedTuple):
     counts: Counter[str] = Counter()  # noqa: RUF012
     older_files: int = 0
     problem: str = ""
-    unnamed: Mapping[str, tuple[Series, ...]] = {}  # what the files that name no run gained, by path
+    unnamed: Mapping[str, tuple[Series, ...] | Missing] = {}  # what the files that name no run gained, by path
+    roots: tuple[str, ...] = ()  # its log directories, as given and with their links followed
+
+    def late(self, why: Missing) -> "LogsReport":
+        """The same files, with no news of them."""
+        runs = tuple(replace(run, series=why) for run in self.runs)
+        return self._replace(runs=runs, unnamed=dict.fromkeys(self.unnamed, why))

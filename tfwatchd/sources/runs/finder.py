@@ -1,13 +1,18 @@
-"""Finds live event files with no log directory given: those that any process holds open for writing."""
+"""Looks through the host's processes for those that may train, and for what they write to. It reads only /proc."""
 
+import os
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tfwatchd.sources.jobs.frameworks import Frameworks
+from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, mounts, processes
-from tfwatchd.sources.linux.mounts import Found
 from tfwatchd.sources.linux.processes import Stat
-from tfwatchd.sources.runs import writers
+from tfwatchd.sources.runs import consoles, writers
+from tfwatchd.sources.runs.consoles import Console
+from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.writers import Descriptor
 
 # Importing a summary writer takes more than this, and most of a host's processes never do.
@@ -18,11 +23,22 @@ MAX_REST_SECONDS = 60
 # Most logs are opened early on, so an older process is looked at less often.
 MAX_SETTLED_SECONDS = 15
 BUDGET_SECONDS = 0.5
+MAX_HELD = 8
+
+
+class Suspect(NamedTuple):
+    """A process that may log."""
+
+    stat: Stat
+    identity: Identity
+    has_framework: bool = False
+    console: Console | None = None  # None if only its event files are of interest
+    held: tuple[Descriptor, ...] = ()  # the other logs that it has open
 
 
 class Findings(NamedTuple):
-    files: tuple[Found, ...] = ()
-    suspects: tuple[Stat, ...] = ()  # Python processes that may log without holding a file
+    files: tuple[Found, ...] = ()  # event files that are open for writing
+    suspects: tuple[Suspect, ...] = ()
     hidden: int = 0  # Python processes that this user may not inspect
 
 
@@ -30,31 +46,41 @@ class Findings(NamedTuple):
 class _Seen:
     cpu_seconds: float = 0
     due: float = 0
-    suspect: Stat | None = None
+    suspect: Suspect | None = None
     hidden: bool = False
+    in_job: bool = False
 
 
 class Finder:
-    def __init__(self) -> None:
+    def __init__(self, everywhere: bool = True) -> None:
+        """Unless it looks `everywhere`, only jobs count, and Pythons that work or write under a log directory."""
+        self._everywhere = everywhere
+        self._identities, self._frameworks = Identities(), Frameworks()
         self._seen: dict[int, _Seen] = {}
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
-    def poll(self) -> Findings:
+    def poll(self, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
         started = time.monotonic()
         self._seen = {pid: self._seen.get(pid) or _Seen() for pid in processes.numbered("/proc")}
+        self._seen.pop(os.getpid(), None)
         self._held = {key: each for key, each in self._held.items() if each[0].is_open()}
+        for pid in job_pids:
+            if pid in self._seen and not self._seen[pid].in_job:
+                self._seen[pid] = _Seen(suspect=self._seen[pid].suspect, in_job=True)
         for pid, seen in self._seen.items():  # in the order of their pids, so a writer comes before its loaders
             if started >= seen.due and time.monotonic() - started < BUDGET_SECONDS:
                 cpu_seconds = processes.cpu_clock(pid) or 0
                 if cpu_seconds >= MIN_CPU_SECONDS and cpu_seconds != seen.cpu_seconds:  # else it has opened nothing
-                    self._look(pid, seen, cpu_seconds)
+                    self._look(pid, seen, cpu_seconds, roots)
+            if seen.suspect and not all(each.is_open() for each in seen.suspect.held):
+                seen.suspect = seen.suspect._replace(held=tuple(filter(Descriptor.is_open, seen.suspect.held)))
         return Findings(
             tuple(found for _, found in self._held.values()),
             tuple(seen.suspect for seen in self._seen.values() if seen.suspect),
             sum(seen.hidden for seen in self._seen.values()),
         )
 
-    def _look(self, pid: int, seen: _Seen, cpu_seconds: float) -> None:
+    def _look(self, pid: int, seen: _Seen, cpu_seconds: float, roots: Sequence[str]) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
         seen.cpu_seconds = cpu_seconds
         if stat is None or stat.name in writers.COPIERS_AND_SERVERS:
@@ -62,14 +88,31 @@ class Finder:
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
             seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None
             return
-        held = list(writers.written_by(pid))
-        for descriptor in () if held and writers.writes_for_others(stat) else held:
-            if (key := (descriptor.target, descriptor.inode, mounts.namespace(pid))) not in self._held:
-                self._held[key] = descriptor, mounts.reach(pid, descriptor.target)
-        # Every summary writer has a thread of its own.
-        may_log = stat.threads > 1 and processes.is_python(pid)
-        seen.suspect = stat if may_log else None
-        seen.hidden = stat.name.startswith(("python", "pt_main")) and not kernel.link(f"/proc/{pid}/exe")
+        may_train = seen.in_job or processes.is_python(pid)
+        held = list(writers.written_by(pid, writers.may_be_log)) if self._everywhere or may_train else []
+        events = [each for each in held if each.is_event_file and self._everywhere]
+        for descriptor in () if events and writers.writes_for_others(stat) else events:
+            if descriptor.key not in self._held:
+                self._held[descriptor.key] = descriptor, Found(*mounts.reach(pid, descriptor.target))
+        is_python = stat.name.startswith(("python", "pt_main"))
+        seen.hidden = self._everywhere and is_python and not kernel.link(f"/proc/{pid}/exe")
         settled_seconds = min(MAX_SETTLED_SECONDS, (time.time() - stat.started_wall_time) / 20)
         rest_seconds = max(settled_seconds, REST_FACTOR * (time.thread_time() - began))
         seen.due = time.monotonic() + min(MAX_REST_SECONDS, rest_seconds)
+        seen.suspect = self._suspect(stat, seen, held, roots) if may_train else None
+
+    def _suspect(self, stat: Stat, seen: _Seen, held: list[Descriptor], roots: Sequence[str]) -> Suspect | None:
+        before, identity = seen.suspect, self._identities.of(stat)
+        has_framework = (before and before.has_framework) or self._frameworks.loaded_by(stat)
+        if identity is None or has_framework is None:
+            seen.cpu_seconds = 0  # to try again, even if it has hung
+            return before
+        console, targets = before.console if before else None, consoles.targets_of(stat.pid)
+        paths = (kernel.link(f"/proc/{stat.pid}/cwd"), *identity.folders, *targets, *(each.target for each in held))
+        is_under = any(kernel.is_under(path, root) for root in roots for path in paths)
+        if not (console or seen.in_job or is_under or (self._everywhere and has_framework)):
+            return Suspect(stat, identity) if self._everywhere else None
+        if console is None or console.targets != targets:
+            console = consoles.of(stat, identity, self._identities)
+        others = [each for each in held if each.fd > 2 and not each.is_event_file and each.target not in targets]
+        return Suspect(stat, identity, has_framework, console, tuple(others[:MAX_HELD]))

@@ -1,4 +1,4 @@
-"""Hears of new event files from inotify. Only a hint: it misses links, renamed roots and other hosts' writes."""
+"""Hears of new logs from inotify. Only a hint: it misses links, renamed roots and other hosts' writes."""
 
 import contextlib
 import logging
@@ -11,7 +11,7 @@ from watchdog.observers.api import BaseObserver
 from watchdog.observers.inotify import InotifyObserver
 
 from tfwatchd.core.missing import at_least
-from tfwatchd.formats.tfevents.names import is_event_file
+from tfwatchd.formats.known import names_a_run
 from tfwatchd.sources.linux import kernel
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Hints(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         path = os.path.normpath(os.fsdecode(event.dest_path or event.src_path))
-        is_log = is_event_file(os.path.basename(path))
+        is_log = names_a_run(os.path.basename(path))
         with self._lock:
             if isinstance(event, events.EventsLostEvent) or len(self._paths) >= MAX_HINTS:
                 self._paths = {self._root}

@@ -1,13 +1,15 @@
-"""Keeps each event file linked to its writer, for as long as that has it open."""
+"""Keeps each log linked to its writer, for as long as that has it open."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import writers
-from tfwatchd.sources.runs.writers import Descriptor, EventFile
+from tfwatchd.sources.runs.files import LogFile
+from tfwatchd.sources.runs.writers import Descriptor
 
 MAX_SEARCH_DELAY_SECONDS = 300
 # PyTorch opens its file for each write. A descriptor that lasted this many looks was not one of those.
@@ -16,7 +18,7 @@ HELD_LOOKS = 3
 
 @dataclass
 class Link:
-    file: EventFile
+    file: LogFile
     descriptor: Descriptor | None
     looks: int = 0
     closed_size: int | None = None
@@ -24,9 +26,20 @@ class Link:
 
 def held(links: Mapping[str, Link]) -> list[Link]:
     """The files to follow however old. A sweep that holds no descriptors must not keep all of its past trials."""
-    live = [link for link in links.values() if link.closed_size is None]
+    live = [link for link in links.values() if link.closed_size is None and link.file.is_event_file]
     newest = max(live, key=lambda link: link.file.last_wall_time, default=None)
     return [link for link in live if link.descriptor or link is newest]
+
+
+def _check_claim(links: dict[str, Link], link: Link, writers: Sequence[Stat] | None, pids: Collection[int]) -> None:
+    # A link outlasts its claim, since a process that crashes loses its descriptors before it ends.
+    link.closed_size = link.file.size if writers is None else None
+    if writers is None:
+        stale = not link.file.run and any(each.closed_size is None for each in links.values())
+    else:
+        stale = not writers or any(stat.pid not in pids for stat in writers)
+    if stale:
+        del links[link.file.path]
 
 
 @dataclass
@@ -40,19 +53,22 @@ class _Search:
 
 
 class Linker:
-    def __init__(self, identities: Identities) -> None:
+    def __init__(self, identities: Identities, ranks_around: Callable[[Stat], Mapping[int, Stat]]) -> None:
         self.unclaimed: frozenset[str] = frozenset()  # the names of files that are being written, and not followed
-        self._identities = identities
+        self._identities, self._ranks_around = identities, ranks_around
         self._searches: dict[str, _Search] = {}
         self._scanned = False
 
-    def check(self, links: dict[str, Link], files: Mapping[str, EventFile]) -> None:
+    def check(self, links: dict[str, Link], files: Mapping[str, LogFile], pids: Collection[int]) -> None:
+        """`pids` are the job's lead and its ranks."""
         gone = links.keys() - files.keys()
         inodes = {(file.inode, file.name) for file in files.values()} if gone else set()
         kept = {link.file.path for link in held(links)} if gone else set()
         for path, link in list(links.items()):
             link.file = files.get(path, link.file)
-            if path in gone and (path not in kept or (link.file.inode, link.file.name) in inodes):
+            if not link.file.is_event_file:
+                _check_claim(links, link, link.file.writers if path in files else None, pids)
+            elif path in gone and (path not in kept or (link.file.inode, link.file.name) in inodes):
                 del links[path]  # retired, or renamed and about to be found again
             elif link.closed_size is not None:
                 if link.file.size > link.closed_size and link.looks == 0:
@@ -72,13 +88,17 @@ class Linker:
         for path, link in links.items():
             self._searches[path] = _Search(link.file.size, after_wall_time=time.time())
 
-    def find(self, files: Mapping[str, EventFile], linked: Collection[str]) -> Iterator[tuple[Stat, Link]]:
+    def find(
+        self, files: Mapping[str, LogFile], linked: Collection[str], remembered: Collection[tuple[str, str]]
+    ) -> Iterator[tuple[Stat, Link]]:
         now = time.monotonic()
         self._searches = {path: self._searches.get(path) or _Search() for path in files if path not in linked}
+        yield from self._claimed(files, remembered, now)
         due = [
             files[path]
             for path, search in self._searches.items()
-            if files[path].size != search.size
+            if files[path].is_event_file
+            and files[path].size != search.size
             and now >= search.due
             and files[path].last_wall_time >= search.after_wall_time
         ]
@@ -95,3 +115,19 @@ class Linker:
                 yield found[0], Link(file, found[1])
             elif stat := writers.by_name(file, self._identities, contained):
                 yield stat, Link(file, None)
+
+    def _claimed(
+        self, files: Mapping[str, LogFile], remembered: Collection[tuple[str, str]], now: float
+    ) -> Iterator[tuple[Stat, Link]]:
+        for path, search in self._searches.items():
+            if not (file := files[path]).writers or now < search.due:
+                continue
+            first, *others = file.writers
+            if not (file.shows_training or (first.key, file.label) in remembered) or not processes.is_alive(first):
+                continue
+            # The lines of unrelated jobs that share one console cannot be told apart.
+            if others and not {each.key for each in others} <= {r.key for r in self._ranks_around(first).values()}:
+                search.due = now + search.delay_seconds
+                search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
+            else:
+                yield first, Link(file, None)

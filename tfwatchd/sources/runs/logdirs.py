@@ -1,27 +1,28 @@
-"""Follows the recent event files under the log directories of one mount, and groups them into runs."""
+"""Follows the logs of one mount, under its log directories or found by their writers, and groups them into runs."""
 
 import contextlib
 import errno
 import logging
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from tfwatchd.core.frame import Checkpoint, RunReading, Series, Space
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
+from tfwatchd.formats import known, trainer_state, wandb
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
+from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents import names
 from tfwatchd.formats.tfevents.names import Origin
-from tfwatchd.sources.linux import kernel
-from tfwatchd.sources.linux.mounts import Found
+from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.runs import checkpoints
+from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
 from tfwatchd.sources.runs.roots import Root
-from tfwatchd.sources.runs.writers import EventFile
 
 log = logging.getLogger(__name__)
 
@@ -35,26 +36,24 @@ QUIET_SECONDS = 300
 QUIET_POLL_SECONDS = 15
 SURROUNDINGS_SECONDS = 5
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.ELOOP)
+# These hold their first step back for long, but nothing else writes them.
+_ONLY_OF_TRAINING = (events, wandb, trainer_state)
 
-
-class LogsReport(NamedTuple):
-    runs: tuple[RunReading, ...] = ()
-    files: tuple[EventFile, ...] = ()
-    counts: Counter[str] = Counter()  # noqa: RUF012
-    older_files: int = 0
-    problem: str = ""
+Identity = tuple[int, int]  # of a file: its device and its inode
 
 
 @dataclass
 class _File:
     tail: Tail
     real_path: str
-    identity: tuple[int, int]
     run: str
     run_folder: str
     origin: Origin
     modified_wall_time: float
     found: float
+    walked: bool  # it lies under a log directory
+    claim: Found | None = None  # a process may write it; not for event files, which name their writers
+    has_writer: bool = False
     polled: float | None = None
     problem: str = ""
 
@@ -63,51 +62,76 @@ class _File:
         return self.real_path.rpartition("/")[2]
 
     @property
+    def is_event_file(self) -> bool:
+        return self.tail.format is events
+
+    @property
     def last_wall_time(self) -> float:
         return self.modified_wall_time if self.tail.last_wall_time is None else self.tail.last_wall_time
 
+    def describe(self) -> LogFile:
+        tail, claim = self.tail, self.claim
+        shown = tail.gains.has_steps and (tail.gains.has_loss or not (claim and claim.needs_loss))
+        # A table would show as a run of its own for as long as it takes to tell its writer.
+        awaited = claim is not None and time.time() - self.modified_wall_time < QUIET_SECONDS
+        return LogFile(
+            *(tail.path, self.real_path, tail.identity[1], tail.size, self.run, self.origin, self.last_wall_time),
+            format=tail.format.NAME,
+            label=tail.label,
+            writers=claim.writers if claim else None,
+            shows_training=shown or tail.format in _ONLY_OF_TRAINING,
+            listed=self.walked and tail.gains.has_steps and not awaited,
+        )
+
 
 class LogDirs:
-    def __init__(self, roots: Iterable[str], hostname: str, retire_seconds: float, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        roots: Iterable[str],
+        hostname: str,
+        retire_seconds: float,
+        wake: Callable[[], None],
+        everywhere: bool = True,
+        pattern: re.Pattern[str] | None = None,
+    ) -> None:
+        """Unless `everywhere`, a log outside the roots names no run."""
         self._roots = [Root(path, wake) for path in roots]
-        self._hostname, self._retire_seconds = hostname, retire_seconds
-        self._files: dict[str, _File] = {}
+        self._hostname, self._retire_seconds, self._everywhere = hostname, retire_seconds, everywhere
+        self._files: dict[Identity, _File] = {}
         self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
         self._surroundings: dict[str, tuple[float, Space | Missing, list[Checkpoint]]] = {}
         self._open_names: frozenset[str] = frozenset()
         self._counts: Counter[str] = Counter()
+        self._options = Options(self._counts, pattern)
 
     def poll(self, open_names: frozenset[str], found: Sequence[Found] = ()) -> LogsReport:
-        """Files with one of `open_names` have a writer, and are followed however old. So are those `found` by one."""
+        """Event files with one of `open_names` have a writer, and are followed however old. So are those `found`."""
         if open_names - self._open_names - {file.name for file in self._files.values()}:
             for root in self._roots:
                 root.walk_soon()
-        self._open_names = open_names | {os.path.basename(each.path) for each in found}
+        self._open_names = open_names | {os.path.basename(each.path) for each in found if each.format == events.NAME}
         problems = self._find(found)
         gained = self._read()
         self._retire()
 
         by_run: dict[str, list[_File]] = defaultdict(list)
-        for file in sorted(self._files.values(), key=lambda file: file.name):
+        for file in sorted(self._files.values(), key=lambda file: (file.is_event_file, file.name)):
             if file.polled is not None:
                 by_run[file.run].append(file)
         self._surroundings = {run: each for run, each in self._surroundings.items() if run in by_run}
         read = [file for files in by_run.values() for file in files]
+        unnamed = by_run.pop("", [])
         return LogsReport(
             runs=tuple(
                 self._with_surroundings(self._run_reading(run, each, gained), each) for run, each in by_run.items()
             ),
-            files=tuple(
-                EventFile(f.tail.path, f.real_path, f.tail.identity[1], f.tail.size, f.run, f.origin, f.last_wall_time)
-                for f in read
-            ),
+            files=tuple(file.describe() for file in read),
             counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
-            older_files=max(0, sum(root.file_count for root in self._roots) - len(self._files)),
+            older_files=max(0, sum(root.file_count for root in self._roots) - sum(file.walked for file in read)),
             problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
+            unnamed={file.tail.path: tuple(gained.get(file.tail.path, ())) for file in unnamed},
+            roots=tuple(path for root in self._roots for path in (root.path, root.real_path)),
         )
-
-    def covers(self, path: str) -> bool:
-        return any(kernel.is_under(path, root.path) for root in self._roots)
 
     def close(self) -> None:
         for root in self._roots:
@@ -115,95 +139,122 @@ class LogDirs:
 
     def _with_surroundings(self, reading: RunReading, files: list[_File]) -> RunReading:
         """The disk and the checkpoints of a run that has a writer."""
-        if not any(file.name in self._open_names for file in files):
+        if not any(file.has_writer for file in files):
             return reading
         folder, now = files[-1].run_folder, time.monotonic()
         due, disk, saved = self._surroundings.get(reading.path, (0, UNREAD, []))
         if now >= due:
             due, disk, saved = now + SURROUNDINGS_SECONDS, kernel.space(folder), checkpoints.beside(folder)
+            # TensorFlow 1 logs the prefix of a checkpoint's files.
+            logged = filter(None, (file.tail.checkpoint for file in files))
+            saved = saved or [each for each in logged if any(os.path.exists(each.path + end) for end in ("", ".index"))]
             self._surroundings[reading.path] = due, disk, saved
-        logged = [] if saved else [file.tail.checkpoint for file in files if file.tail.checkpoint]
-        return replace(reading, disk=disk, checkpoints=tuple(saved or logged))
+        return replace(reading, disk=disk, checkpoints=tuple(saved))
 
     def _find(self, found: Sequence[Found]) -> list[str]:
-        problems = []
-        paths = {file.identity: path for path, file in self._files.items()}
+        problems, by_path = [], {file.tail.path: file for file in self._files.values()}
 
-        def add(each: Found, status: os.stat_result, root: str) -> None:
+        def add(each: Found, status: os.stat_result, root: Root | None) -> _File | None:
             identity = (status.st_dev, status.st_ino)
+            file = by_path.get(each.path) or self._files.get(identity)
             # The same file under a second name is a link, unless the first name is gone.
-            if each.path in self._files or (identity in paths and os.path.exists(paths[identity])):
-                return
-            if file := self._follow(each, status, root):
-                self._files[each.path], paths[identity] = file, each.path
+            if file is None or not (file.tail.path == each.path or os.path.exists(file.tail.path)):
+                if (file := self._follow(each, status, root)) is None:
+                    return None
+                self._files[identity] = by_path[each.path] = file
+            return file
 
         for root in self._roots:
             try:
                 for path, status in root.find(time.monotonic() + FIND_BUDGET_SECONDS / len(self._roots)):
-                    add(Found(path), status, root.path)
+                    if log_format := known.format_of(os.path.basename(path)):
+                        add(Found(path, format=log_format.NAME), status, root)
             except OSError as error:
                 problems.append(clean(f"cannot read {root.path}: {error.strerror}"))
+        claims = {}
         for each in found:
-            if each.path not in self._files:
+            if (file := by_path.get(each.path)) is None and (each.writers or each.format == events.NAME):
                 with contextlib.suppress(OSError):
-                    root_path = next((root.path for root in self._roots if kernel.is_under(each.path, root.path)), "")
-                    add(each, os.stat(each.path), root_path)
+                    named, top = self._under_a_root(each)
+                    file = add(named, os.stat(each.path), top)
+            if file and not file.is_event_file:
+                claims[file.tail.path] = each
+        for identity, file in list(self._files.items()):
+            file.claim = claims.get(file.tail.path)
+            file.has_writer = bool(file.claim.writers) if file.claim else file.name in self._open_names
+            if not (file.run or file.claim):
+                del self._files[identity]
         return problems
 
-    def _follow(self, found: Found, status: os.stat_result, root: str) -> _File | None:
-        path, name = found.path, os.path.basename(found.path)
-        origin = names.origin(name, self._hostname)
-        if name not in self._open_names:
+    def _under_a_root(self, found: Found) -> tuple[Found, Root | None]:
+        """The kernel names a file with all links followed, but a run is named as its log directory was given."""
+        for root in self._roots:
+            if kernel.is_under(found.path, root.path):
+                return found, root
+            if kernel.is_under(found.path, root.real_path):
+                return found._replace(path=root.path + found.path[len(root.real_path) :]), root
+        return found, None
+
+    def _follow(self, found: Found, status: os.stat_result, root: Root | None) -> _File | None:
+        path, name, log_format = found.path, os.path.basename(found.path), known.BY_NAME[found.format]
+        origin = names.origin(name if log_format is events else "", self._hostname)
+        if not (found.writers or name in self._open_names):
             recent = time.time() - status.st_mtime < self._retire_seconds
             if not (recent or (origin.host == self._hostname and os.path.exists(f"/proc/{origin.pid}"))):
                 return None
             if self._dismissed.get(path) == (status.st_size, status.st_ctime):
                 return None
         self._dismissed.pop(path, None)
-        run, prefix = names.run_of(path, root)
-        tail, identity = Tail(path, prefix, Options(self._counts)), (status.st_dev, status.st_ino)
-        shown = clean(names.run_of(found.inner_path, root)[0] if found.inner_path else run)
-        return _File(tail, os.path.realpath(path), identity, shown, run, origin, status.st_mtime, time.monotonic())
+        top = root.path if root else ""
+        run, prefix = log_format.run_of(path, top) if root or self._everywhere else ("", "")
+        shown = clean(log_format.run_of(found.inner_path, top)[0] if found.inner_path and run else run)
+        # A console may begin with an earlier job's output.
+        (written,) = processes.total(found.writers, "io", "wchar:") if found.writers and not run else [UNREAD]
+        own_bytes = None if isinstance(written, Missing) else int(written)
+        tail = Tail(path, prefix, self._options, log_format, found.label, own_bytes)
+        real_path = path if found.is_descriptor else os.path.realpath(path)
+        return _File(tail, real_path, shown, run, origin, status.st_mtime, time.monotonic(), bool(root and run))
 
     def _read(self) -> dict[str, list[Series]]:
         gained, started = {}, time.monotonic()
         # Whoever missed the last tick's budget goes first, but a backlog of old files never delays a live one.
-        for file in sorted(
-            self._files.values(),
-            key=lambda file: (file.name not in self._open_names, file.polled or 0, -file.modified_wall_time),
+        for identity, file in sorted(
+            self._files.items(),
+            key=lambda each: (not each[1].has_writer, each[1].polled or 0, -each[1].modified_wall_time),
         ):
-            now = time.monotonic()
+            now, tail = time.monotonic(), file.tail
             if now - started >= READ_BUDGET_SECONDS:
                 break
-            quiet = file.name not in self._open_names and time.time() - file.modified_wall_time > QUIET_SECONDS
-            if quiet and file.polled and not file.tail.behind and now - file.polled < QUIET_POLL_SECONDS:
+            quiet = not file.has_writer and time.time() - file.modified_wall_time > QUIET_SECONDS
+            if quiet and file.polled and not tail.behind and now - file.polled < QUIET_POLL_SECONDS:
                 continue
             try:
-                gained[file.tail.path] = file.tail.poll(has_writer=file.name in self._open_names)
-                file.polled, file.modified_wall_time, file.problem = now, file.tail.modified_wall_time, ""
+                gained[tail.path] = tail.poll(file.has_writer)
+                file.polled, file.modified_wall_time, file.problem = now, tail.modified_wall_time, ""
+                if tail.identity != identity:  # it was replaced, and its old inode may be given to another file
+                    self._files[tail.identity] = self._files.pop(identity, file)
             except OSError as error:
-                file.problem = clean(f"cannot read {file.tail.path}: {error.strerror}")
-                if error.errno in _GONE:
-                    del self._files[file.tail.path]
+                file.problem = clean(f"cannot read {tail.label}: {error.strerror}")
+                if error.errno in _GONE or not file.run:  # a process that ends loses its descriptors first
+                    self._files.pop(identity, None)
                 elif file.polled is None:
                     if not self._counts["unreadable_files"]:
                         log.warning("%s; further such files are only counted", file.problem)
                     self._counts["unreadable_files"] += 1
-                    self._dismiss(file)
+                    self._dismiss(identity)
         return gained
 
     def _retire(self) -> None:
         excess = max(0, len(self._files) - MAX_FILES)
         self._counts["files"] += excess
-        in_order = sorted(self._files.values(), key=lambda file: (file.name in self._open_names, file.last_wall_time))
-        for position, file in enumerate(in_order):
-            old = file.name not in self._open_names and time.time() - file.modified_wall_time >= self._retire_seconds
+        in_order = sorted(self._files.items(), key=lambda each: (each[1].has_writer, each[1].last_wall_time))
+        for position, (identity, file) in enumerate(in_order):
+            old = not file.has_writer and time.time() - file.modified_wall_time >= self._retire_seconds
             if position < excess or (old and time.monotonic() - file.found >= GRACE_SECONDS):
-                self._dismiss(file)
+                self._dismiss(identity)
 
-    def _dismiss(self, file: _File) -> None:
-        path = file.tail.path
-        del self._files[path]
+    def _dismiss(self, identity: Identity) -> None:
+        path = self._files.pop(identity).tail.path
         if len(self._dismissed) >= MAX_DISMISSED:
             del self._dismissed[next(iter(self._dismissed))]
         try:
@@ -223,4 +274,5 @@ class LogDirs:
             framework=names.framework(min(newest_first, key=lambda file: names.is_probe(file.name)).name),
             queues=next(filter(None, (file.tail.reader.queues for file in newest_first)), ()),
             slowest_op=next(filter(None, (file.tail.reader.slowest_op for file in newest_first)), None),
+            has_events=newest.is_event_file,
         )

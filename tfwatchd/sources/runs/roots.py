@@ -1,4 +1,4 @@
-"""Finds the event files under one log directory, which may appear late or be replaced."""
+"""Finds the logs under one log directory, which may appear late or be replaced."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ Found = tuple[str, os.stat_result]
 
 class Root:
     def __init__(self, path: str, wake: Callable[[], None]) -> None:
-        self.path = path
+        self.path = self.real_path = path
         self.file_count = self.dropped_folders = 0
         self.counts: Counter[str] = Counter()  # of the last whole walk
         self._wake = wake
@@ -93,7 +93,7 @@ class Root:
         if identity != self._identity:
             self.close()
             self._identity, self._hints, self._walks, self._walking = identity, None, [], False
-            self.file_count = 0
+            self.file_count, self.real_path = 0, os.path.realpath(self.path)
             self.walk_soon()
         if identity is None and not self._awaited:
             log.warning("%s does not exist; waiting for it to appear", self.path)

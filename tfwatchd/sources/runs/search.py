@@ -1,4 +1,4 @@
-"""Finds the event files of a writer that holds none open, as PyTorch's: by its pid, in the folders that it knows."""
+"""Finds logs that their writer does not hold open, such as PyTorch's and Lightning's, in the folders that it knows."""
 
 import contextlib
 import heapq
@@ -6,23 +6,23 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from tfwatchd.formats import tables
 from tfwatchd.formats.tfevents import names
-from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.linux import kernel, mounts, processes
-from tfwatchd.sources.linux.mounts import Found
-from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import writers
+from tfwatchd.sources.runs.files import Found
+from tfwatchd.sources.runs.finder import Suspect
 
-# Folders to look at: for a process whose libraries are as large as a framework's, and for any other.
-FRAMEWORK_KIB = 150 << 10
+# Folders to look at: for a process that has loaded a framework, and for any other.
 MAX_FOLDERS, MAX_FOLDERS_WITHOUT_FRAMEWORK = 2000, 200
 MAX_ENTRIES = 1000
 MAX_DEPTH = 8
 MAX_FILES = 16
+MAX_TABLES_IN_A_FOLDER = 32  # more are a data set
 MAX_DELAY_SECONDS = 120
 BUDGET_SECONDS = 0.5
 _LIKELY = re.compile(r"log|run|out|exp|tb|board|result|work|version|summar", re.IGNORECASE)
@@ -30,61 +30,75 @@ _NEVER = re.compile(r"^/(proc|sys|dev|usr|lib\w*|etc|snap)$|/(\.[^/]*|__pycache_
 
 
 @dataclass
-class _Suspect:
+class Searched:
     due: float = 0
     searched: float = -math.inf
     cpu_seconds: float = -1
-    files: tuple[Found, ...] = ()
+    events: tuple[Found, ...] = ()  # that have its pid in their names
+    tables: tuple[Found, ...] = ()  # of its user's, changed since it began; any process may have written them
 
 
 class Search:
-    def __init__(self) -> None:
-        self._identities = Identities()
-        self._suspects: dict[str, _Suspect] = {}
+    def __init__(self, everywhere: bool) -> None:
+        self._everywhere = everywhere
+        self._searched: dict[str, Searched] = {}
 
-    def poll(self, stats: Sequence[Stat]) -> tuple[Found, ...]:
-        """It reads the jobs' own file systems, so it can hang on a dead mount."""
+    def poll(self, suspects: Sequence[Suspect]) -> Mapping[str, Searched]:
+        """By process key. It reads the jobs' own file systems, so it can hang on a dead mount."""
         started = time.monotonic()
-        self._suspects = {stat.key: self._suspects.get(stat.key) or _Suspect() for stat in stats}
-        for stat in stats:
-            suspect = self._suspects[stat.key]
-            worked = stat.own_cpu_seconds != suspect.cpu_seconds
-            if worked and started >= suspect.due and time.monotonic() - started < BUDGET_SECONDS:
-                self._look(stat, suspect)
-        return tuple(file for suspect in self._suspects.values() for file in suspect.files)
+        self._searched = {each.stat.key: self._searched.get(each.stat.key) or Searched() for each in suspects}
+        for suspect in suspects:
+            searched = self._searched[suspect.stat.key]
+            worked = suspect.stat.own_cpu_seconds != searched.cpu_seconds
+            if worked and started >= searched.due and time.monotonic() - started < BUDGET_SECONDS:
+                self._look(suspect, searched)
+        return self._searched
 
-    def _look(self, stat: Stat, suspect: _Suspect) -> None:
+    def _look(self, suspect: Suspect, searched: Searched) -> None:
         # Most logs are opened early on, and a service that has loaded no framework may never open one.
-        now, delay_seconds = time.monotonic(), (time.time() - stat.started_wall_time) / 4
-        has_framework = kernel.table(f"/proc/{stat.pid}/status", "VmLib:").get("VmLib:", 0) >= FRAMEWORK_KIB
-        if has_framework or suspect.files or now - suspect.searched >= delay_seconds:
-            paths = self._search(stat, MAX_FOLDERS if has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK)
-            found = dict.fromkeys((*suspect.files, *(mounts.reach(stat.pid, each) for each in paths)))
-            suspect.files = tuple(sorted(found, key=lambda each: os.path.basename(each.path))[-MAX_FILES:])
-            suspect.searched = now
-        suspect.due, suspect.cpu_seconds = now + min(MAX_DELAY_SECONDS, delay_seconds), stat.own_cpu_seconds
+        stat, now = suspect.stat, time.monotonic()
+        delay_seconds = (time.time() - stat.started_wall_time) / 4
+        # Every summary writer has a thread of its own.
+        may_log = suspect.console or stat.threads > 1
+        if may_log and (suspect.has_framework or searched.events or now - searched.searched >= delay_seconds):
+            self._search(suspect, searched)
+            searched.searched = now
+        searched.due, searched.cpu_seconds = now + min(MAX_DELAY_SECONDS, delay_seconds), stat.own_cpu_seconds
 
-    def _search(self, stat: Stat, budget: int) -> Iterator[str]:
-        identity, inner_pid = self._identities.of(stat), processes.inner_pid(stat.pid)
-        tops = [*(identity.folders if identity else ()), kernel.link(f"/proc/{stat.pid}/cwd")]
-        for path in _event_files(f"/proc/{stat.pid}/root", tops, budget):
-            origin = names.origin(os.path.basename(path), os.uname().nodename)
-            if origin.pid == inner_pid and writers.could_have_opened(stat, origin, identity):
-                yield path
+    def _search(self, suspect: Suspect, searched: Searched) -> None:
+        stat, identity, inner_pid = suspect.stat, suspect.identity, processes.inner_pid(suspect.stat.pid)
+        tops, root = [*identity.folders, kernel.link(f"/proc/{stat.pid}/cwd")], f"/proc/{stat.pid}/root"
+        events, changed = set(searched.events), []
+        for path in _logs(root, tops, MAX_FOLDERS if suspect.has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK):
+            if names.is_event_file(name := os.path.basename(path)):
+                origin = names.origin(name, os.uname().nodename)
+                if self._everywhere and origin.pid == inner_pid and writers.could_have_opened(stat, origin, identity):
+                    events.add(Found(*mounts.reach(stat.pid, path)))
+            elif suspect.console:
+                with contextlib.suppress(OSError):
+                    status = os.lstat(root + path)
+                    if status.st_uid == identity.uid and status.st_mtime >= stat.started_wall_time:
+                        changed.append((status.st_mtime, path))
+        searched.events = tuple(sorted(events, key=lambda each: os.path.basename(each.path))[-MAX_FILES:])
+        newest = [path for _, path in sorted(set(changed))[-MAX_FILES:]]
+        searched.tables = tuple(Found(*mounts.reach(stat.pid, path), format=tables.NAME) for path in newest)
 
 
-def _event_files(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
+def _logs(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
     """Folders with a likely name first, and of those the last changed."""
     waiting = [(False, -float("inf"), 0, os.path.normpath(top)) for top in dict.fromkeys(tops) if top.startswith("/")]
     heapq.heapify(waiting)
     while waiting and budget > 0:
         _, _, depth, folder = heapq.heappop(waiting)
-        budget -= 1
+        budget, table_count = budget - 1, 0
         with contextlib.suppress(OSError), os.scandir(root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES):
                 path = f"{folder.rstrip('/')}/{entry.name}"
                 if names.is_event_file(entry.name):
                     yield path
+                elif tables.may_be(entry.name):
+                    table_count += 1
+                    yield from [path] * (table_count <= MAX_TABLES_IN_A_FOLDER)
                 elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not _NEVER.search(path):
                     likely = bool(_LIKELY.search(entry.name))
                     if entry.is_dir(follow_symlinks=likely):  # runs/ is often a link to a larger disk

@@ -1,11 +1,11 @@
-"""Walks a log directory for event files, a little at a time."""
+"""Walks a log directory for logs, a little at a time."""
 
 import os
 import stat
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
-from tfwatchd.formats.tfevents.names import is_event_file
+from tfwatchd.formats.known import names_a_run
 
 MAX_DEPTH = 24
 MAX_PATHS = 500_000
@@ -13,7 +13,7 @@ _ENTRIES_BETWEEN_PAUSES = 500
 
 
 def walk(
-    top: str, counts: Counter[str], is_wanted: Callable[[str], bool] = is_event_file
+    top: str, counts: Counter[str], is_wanted: Callable[[str], bool] = names_a_run
 ) -> Iterator[tuple[str, os.stat_result] | None]:
     """Yields None wherever the caller may pause. Symbolic links come last, so a run is named by its real path."""
     folders, links = deque([(top, 0)]), deque[tuple[str, int]]()

@@ -3,13 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from tfwatchd.formats import tables
+from tfwatchd.formats.console import log as console
 from tfwatchd.formats.tfevents.names import Origin, is_event_file
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.runs.files import LogFile
 
 # Names and first records are cut to whole seconds.
 CLOCK_SLACK_SECONDS = 2
@@ -18,25 +21,21 @@ COPIERS_AND_SERVERS = _COPIERS | {"smbd", "ganesha.nfsd", "virtiofsd"}
 _GPU_DEVICE = re.compile(r"/dev/(nvidia\d+|kfd|dxg|accel\d*|dri/render)")
 
 
-class EventFile(NamedTuple):
-    path: str
-    real_path: str
-    inode: int
-    size: int
-    run: str
-    origin: Origin
-    last_wall_time: float
-
-    @property
-    def name(self) -> str:
-        return self.real_path.rpartition("/")[2]
-
-
 class Descriptor(NamedTuple):
     pid: int
     fd: int
     target: str
     inode: int | None
+    namespace: str  # of mounts
+
+    @property
+    def key(self) -> tuple[str, int | None, str]:
+        """Of its file, without a look at its file system."""
+        return self.target, self.inode, self.namespace
+
+    @property
+    def is_event_file(self) -> bool:
+        return is_event_file(os.path.basename(self.target))
 
     def is_open(self) -> bool:
         """By name, since the folder may have been renamed, and a deleted file is still open."""
@@ -54,12 +53,23 @@ def writes_for_others(stat: Stat) -> bool:
     return not _may_be_python(stat) and any(target == "/dev/fuse" for _, target in processes.targets(stat.pid))
 
 
-def written_by(pid: int) -> Iterator[Descriptor]:
+def may_be_log(name: str) -> bool:
+    return is_event_file(name) or tables.may_be(name) or console.may_be(name)
+
+
+def written_file(pid: int, fd: int, target: str) -> Descriptor | None:
+    """If the descriptor is of a file that is open for writing."""
+    if not target.startswith("/") or re.match(r"/(proc|sys|dev(?!/shm))/", target):
+        return None
+    info = kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:", "ino:")
+    writes = int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR)
+    return Descriptor(pid, fd, target, info.get("ino:"), mounts.namespace(pid)) if writes else None
+
+
+def written_by(pid: int, is_wanted: Callable[[str], bool] = is_event_file) -> Iterator[Descriptor]:
     for fd, target in processes.targets(pid):
-        if "tfevents" in target and is_event_file(os.path.basename(target)):
-            info = kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:", "ino:")
-            if int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR):
-                yield Descriptor(pid, fd, target, info.get("ino:"))
+        if "." in target and is_wanted(target.rpartition("/")[2]) and (found := written_file(pid, fd, target)):
+            yield found
 
 
 def scan() -> dict[str, list[Descriptor]]:
@@ -80,7 +90,7 @@ def contained() -> dict[int, list[int]]:
     return found
 
 
-def by_descriptor(file: EventFile, descriptors: Mapping[str, list[Descriptor]]) -> tuple[Stat, Descriptor] | None:
+def by_descriptor(file: LogFile, descriptors: Mapping[str, list[Descriptor]]) -> tuple[Stat, Descriptor] | None:
     holders = [
         (stat, descriptor)
         for descriptor in descriptors.get(file.name, ())
@@ -104,7 +114,7 @@ def could_have_opened(stat: Stat, origin: Origin, identity: Identity | None) -> 
     return identity is not None and identity.hostname in ("", origin.host)
 
 
-def by_name(file: EventFile, identities: Identities, inner: Mapping[int, list[int]] | None = None) -> Stat | None:
+def by_name(file: LogFile, identities: Identities, inner: Mapping[int, list[int]] | None = None) -> Stat | None:
     if not (pid := file.origin.pid):
         return None
     found = [

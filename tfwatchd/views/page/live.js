@@ -16,6 +16,7 @@ async function get(path) {
 const link = (name, value) => `#${new URLSearchParams({ [name]: value })}`;
 const shadeOf = incident => ({ start: incident.started, end: incident.ended, level: incident.severity });
 const ownerOf = job => Object.entries(OWNER).filter(([key]) => job?.[key]).map(([key, name]) => `${name} ${job[key]}`);
+const titleOf = ({ name, job_name }) => name.startsWith(job_name) ? name : `${job_name} (${name})`;
 const jobOf = verdict => seen.status.jobs.find(each => each.key === verdict.job_key);
 const section = (title, rows) => rows.length ? [h("h2", { "data-key": title }, title), h("ul", { class: "rows", "data-key": `${title}.` }, rows)] : [];
 const note = text => h("li", { class: "note" }, text);
@@ -51,7 +52,7 @@ function machine({ gpus, host }) {
 
 function overview() {
   const { verdicts, alerts, advice, problems } = seen.status, filters = verdicts.length >= FILTER_FROM;
-  const all = verdicts.map(each => row(each.key, link("job", each.key), each.level, each.state, each.name, ownerOf(jobOf(each)).join(", "), each.sentence));
+  const all = verdicts.map(each => row(each.key, link("job", each.key), each.level, each.state, titleOf(each), ownerOf(jobOf(each)).join(", "), each.sentence));
   const rows = all.filter(each => !filters || each.textContent.toLowerCase().includes(seen.filter.toLowerCase()));
   const none = verdicts.length ? "No job matches." : "No job is running. One shows here as soon as it logs or uses a GPU.";
   const [title, list] = section("Jobs", rows.length ? rows : [note(none)]);
@@ -72,7 +73,7 @@ async function jobView(key) {
   const verdict = seen.status.verdicts.find(each => each.key === key), job = verdict && jobOf(verdict);
   const incidents = seen.incidents.incidents.filter(each => each.key === key);
   if (!verdict) return { nodes: [card("gone", "over", heading(key), h("p", {}, "This job is no longer watched.")), section("Incidents", incidents.map(incidentRow))] };
-  const history = await get(`history?${new URLSearchParams({ key })}`), run = seen.status.runs.find(each => each.run === key);
+  const history = await get(`history?${new URLSearchParams({ key })}`), run = seen.status.runs.find(each => each.run === key) ?? job;
   const alerts = verdict.incidents.map(id => seen.status.alerts.find(each => each.id === id));
   const facts = [
     run?.step != null && `step ${run.step.toLocaleString("en")}, logged ${duration(seen.status.time - run.last_step_time)} ago`,
@@ -83,7 +84,7 @@ async function jobView(key) {
   ];
   return {
     nodes: [
-      card("job", verdict.level, heading(verdict.name), h("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
+      card("job", verdict.level, heading(titleOf(verdict)), h("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
         h("p", { class: "sentence" }, verdict.sentence),
         alerts.map((each, index) => [index > 0 && h("p", { class: `sentence ${each.severity}` }, each.summary), explained(each)])),
       card("charts", "", chartBox(key)),

@@ -1,0 +1,337 @@
+"""The console's grammar, on lines in the shape that each trainer prints."""
+
+import json
+import math
+import random
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.readers import read
+from tfwatchd.core.frame import NO_STEP
+from tfwatchd.formats.console import container, log, screen
+from tfwatchd.formats.format import Options
+from tfwatchd.formats.tags import BAR, LINE, WORK
+from tfwatchd.formats.tail import Tail
+
+UP = "\x1b[A"
+
+
+def tqdm(number, total=2000, label="", after=""):
+    return f"\r{label}{100 * number // total:3d}%|███       | {number}/{total} [05:10<11:30,  2.00it/s{after}]"
+
+
+def bars(numbers, total=2000, label="", after=""):
+    return "".join(tqdm(number, total, label, after) for number in numbers)
+
+
+def nested(numbers, total):
+    return "".join(f"\n{tqdm(number, total)}{UP}" for number in numbers)
+
+
+def hugging_face(quote, more=""):
+    values = f"{{'loss': {quote}1.482{quote}, 'grad_norm': {quote}0.913{quote}, {more}'epoch': {quote}0.31{quote}}}"
+    return lambda n: f"{tqdm(n)}\r{' ' * 60}\r{values}\n{tqdm(n)}"
+
+
+HF, LOSS = {"loss": 1.482, "grad_norm": 0.913}, {"loss": 1.482}
+# By trainer: its output at step n of an epoch, the step that n = 620 is, and the other values.
+TRAINERS = {
+    "transformers 4": (hugging_face(""), 620, HF),
+    "transformers 5": (hugging_face("'", "'learning_rate': '3.45e-05', "), 620, HF),
+    "trl": (hugging_face("'", "'entropy': '2.1', 'num_tokens': '8.1e+05', 'mean_token_accuracy': '0.7', "), 620, HF),
+    "axolotl": (hugging_face("", "'memory/max_active (GiB)': 12.1, 'tokens_per_second_per_gpu': 901.2, "), 620, HF),
+    "llama-factory": (hugging_face("", "'rewards/chosen': -0.2, 'sft_loss': 9.0, "), 620, HF),
+    "lightning": (lambda n: tqdm(n, label="Epoch 4: ", after=", v_num=7, train_loss=1.482"), 8620, LOSS),
+    "lightning, endless": (lambda n: f"\rEpoch 0: |          | {n}/? [05:10<00:00,  2.00it/s, v_num=7]", 620, {}),
+    "lightning, rich": (
+        lambda n: f"\r\x1b[2KEpoch 0/9  \x1b[35m━━━╸━━━━━━\x1b[0m {n}/2000 0:05:10 • 0:11:30 2.00it/s v_num: 7.000\n",
+        620,
+        {},
+    ),
+    "keras": (
+        lambda n: (
+            "Epoch 4/30\n" * (n == 600)
+            + f"{chr(8) * 70}\r\x1b[1m {n}/2000\x1b[0m \x1b[32m━━━━━━\x1b[0m━━━━ \x1b[1m11:30\x1b[0m 500ms/step - loss: 1.482"
+        ),
+        6620,
+        LOSS,
+    ),
+    "keras 2": (lambda n: f"\r {n}/2000 [=====>........] - ETA: 11:30 - loss: 1.482 - accuracy: 0.4", 620, LOSS),
+    "keras, endless": (lambda n: f"\r    {n}/Unknown 310s 500ms/step - loss: 1.482", 620, LOSS),
+    "ultralytics": (
+        lambda n: (
+            "\r\x1b[K      4/100      6.2G      1.482      0.913      1.101         57        640:"
+            f" 31% ━━━╸──────── {n}/2000 2.0it/s 5:10<11:30"
+        ),
+        6620,
+        {},
+    ),
+    "torchtitan": (
+        lambda n: (
+            f"[rank0]:[titan] 2026-05-04 09:15:02,117 - root - INFO - \x1b[31mstep: {n}  \x1b[32mloss:  1.48200"
+            "  grad_norm:  0.9130  memory: 51.20GiB(64.71%)  tps: 6,120  tflops: 354.40  mfu: 35.83%\n"
+        ),
+        620,
+        HF,
+    ),
+    "megatron": (
+        lambda n: (
+            f" [2026-05-04 09:15:02.117000] iteration      {n}/    2000 | consumed samples:       153600 |"
+            " elapsed time per iteration (ms): 512.3 | learning rate: 3.450000E-05 | global batch size:   256 |"
+            " lm loss: 1.482000E+00 | loss scale: 1.0 | grad norm: 0.913 | number of nan iterations:   0 |\n"
+        ),
+        620,
+        HF,
+    ),
+    "megatron-bridge": (
+        lambda n: f"3: [2026-05-04 09:15:02] iteration {n:8}/{2000:8} | load_balancing_loss: 1.0 | lm loss: 1.482 |\n",
+        620,
+        LOSS,
+    ),
+    "timm": (
+        lambda n: (
+            f"Train: 4 [ {n}/2000 ( 30%)]  Loss: 1.482 (1.52)  Time: 0.500s,  512.00/s  (0.510s,  501.96/s)"
+            "  LR: 3.450e-05  Data: 0.020 (0.031)\n"
+        ),
+        8620,
+        LOSS | {"data_time": 0.02, "step_time": 0.5},
+    ),
+    "mmengine": (
+        lambda n: (
+            f"05/04 09:15:02 - mmengine - INFO - Epoch(train)  [4][ {n}/2000]  lr: 3.4500e-05  eta: 2:18:00"
+            "  time: 0.5000  data_time: 0.0200  memory: 6120  loss: 1.4820  loss_cls: 0.3\n"
+        ),
+        8620,
+        LOSS | {"data_time": 0.02, "step_time": 0.5},
+    ),
+    "nanogpt": (lambda n: f"iter {n}: loss 1.4820, time 500.12ms, mfu 35.83%\n", 620, LOSS),
+    "nanochat": (
+        lambda n: (
+            f"step {n:05}/02000 (31.00%) | loss: 1.482000 | lrm: 1.00 | dt: 500.12ms | tok/sec: 1,048,324 |"
+            " epoch: 1 | total time: 5.17m\n"
+        ),
+        620,
+        LOSS,
+    ),
+    "maxtext": (
+        lambda n: f"completed step: {n}, seconds: 0.500, TFLOP/s/device: 354.400, total_weights: 65536, loss: 1.482\n",
+        620,
+        LOSS,
+    ),
+    "verl": (
+        lambda n: f"(TaskRunner pid=4) step:{n} - actor/grad_norm:0.913 - critic/score/mean:0.4 - timing_s/step:95.2\n",
+        620,
+        {"grad_norm": 0.913},
+    ),
+    "bar with no total": (lambda n: f"\r{n}it [05:10,  2.00it/s]", 620, {}),
+    "slow bar": (lambda n: f"\r 31%|###       | {n}/2000 [1:02:00<2:18:00,  6.00s/it]", 620, {}),
+    "pipes": (lambda n: f"step {n} | loss 1.482\r\n", 620, LOSS),
+    "equals": (lambda n: f"iter={n}, train_loss: 1.482, val_loss: 3\n", 620, LOSS | {"eval/loss": 3}),
+    "json": (lambda n: json.dumps({"global_step": n, "train/loss": 1.482}) + "\n", 620, LOSS),
+    "tensor": (lambda n: f"Epoch [1/5], Step [{n}/2000], Loss: tensor(1.4820, device='cuda:0')\n", 620, LOSS),
+    "thousands": (lambda n: f"Step {n + 1000:,} of 20,000: the loss is 1.482\n", 1620, LOSS),
+    "tutorial": (lambda n: f"[1, {n:5}] loss: 1.482\n", 620, LOSS),
+    "by epoch": (lambda n: f"Epoch {n}/900 - train loss 1.482 - took 12.5s\n", 620, LOSS),
+}
+
+
+def output_of(trainer):
+    return "".join(map(TRAINERS[trainer][0], range(600, 621)))
+
+
+def steps(text, tag=BAR):
+    return [step for _, step, _ in read(log, text).points(tag)]
+
+
+def is_due(text, tag=BAR):
+    return bool(read(log, text).points(tag)[-1][2])
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_each_trainers_step_and_values(trainer):
+    _, step, values = TRAINERS[trainer]
+    found = read(log, output_of(trainer))
+    last = {tag: found.points(tag)[-1][1:] for tag in found.tags - {WORK}}
+    counter = last.pop(BAR, None) or last.pop(LINE)
+    assert counter == (step, 1)
+    assert last == {tag: (step, value) for tag, value in values.items()}
+
+
+@given(st.lists(st.sampled_from(sorted(TRAINERS)), min_size=1, max_size=2), st.lists(st.integers(0), max_size=30))
+def test_however_output_is_cut_into_appends_the_points_are_the_same(trainers, cuts):
+    text = "\n".join(output_of(each)[-900:] for each in trainers) + nested(range(4), 3) + "x" * 3000 + tqdm(1)
+    assert read(log, text, cuts).everything == read(log, text).everything
+
+
+@given(st.sampled_from(sorted(TRAINERS)), st.lists(st.integers(0), max_size=6))
+def test_the_daemon_skips_redraws_and_comes_to_the_same_step(trainer, cuts):
+    found = read(log, output_of(trainer), cuts, attach_at=0)
+    assert (found.points(BAR) or found.points(LINE))[-1][1] == TRAINERS[trainer][1]
+
+
+def test_a_hung_jobs_last_bar_counts_though_no_line_break_follows(tmp_path):
+    (tmp_path / "out").write_text(bars(range(5)))
+    assert Tail(str(tmp_path / "out"), "", Options(), log).poll()[-1].points[-1].step == 4
+
+
+@pytest.mark.parametrize("word", ["nan", "NaN", "'nan'", "-inf", "Infinity", "tensor(nan)"])
+def test_a_loss_that_is_not_finite(word):
+    ((_, step, value),) = read(log, f"iter=120, train_loss: {word}\n").points("loss")
+    assert step == NO_STEP
+    assert not math.isfinite(value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(lambda n, label=label: tqdm(n, 50, label) for label in ("Map: ", "Generating train split: ", "Evaluating: ")),
+        lambda n: tqdm(n, 50, "Loading checkpoint shards: "),
+        lambda n: tqdm(n, 50, "Validation DataLoader 0: ", ", loss=2"),
+        lambda n: f"\rmodel.safetensors:  31%|███       | {n}.2M/440M [00:05<00:11, 27.1MB/s]",
+        lambda n: f"[titan] INFO - validate step: {n}  loss: 1.5\n",
+        lambda n: f"Test: [ {n}/50]  Time: 0.1 (0.1)  Loss: 1.2\n",
+        lambda n: f"Epoch(val) [4][ {n}/50]  time: 0.1  data_time: 0.01\n",
+        lambda n: f"step {n} | val_loss 1.5\n",
+        lambda n: f"served batch {n} in 0.3 s\n",
+    ],
+)
+def test_evaluation_downloads_and_preprocessing_are_work_but_no_step(line):
+    found = read(log, "".join(map(line, range(20))))
+    assert len(found.points(WORK)) == 20
+    assert found.tags <= {WORK, "eval/loss", "data_time", "step_time"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda n: f"[{n}/50] Building CXX object kernel.o\n",
+        lambda n: f"     1,238,099  {n}%  146.38kB/s    0:00:08 (xfr#5, to-chk={n}/396)\r",
+        lambda n: f"\r   ━━━━━━━━╸━━━━━━━ {n}.1/790.3 MB 52.0 MB/s eta 0:00:09",
+        lambda n: f'127.0.0.1 - - [04/May/2026 09:15:{n:02}] "GET /step HTTP/1.1" 200 -\n',
+        lambda n: f"max_steps={n}, warmup_steps={n}, batch_size={n}\n",
+        lambda n: f"===== Fold {n}/50 =====\n",
+        lambda n: f"Step {n}: build the index\n" * (n < 6),
+    ],
+)
+def test_other_output_has_no_step(line):
+    assert read(log, "".join(map(line, range(20)))).tags <= {WORK}
+
+
+@pytest.mark.parametrize(
+    "epoch",
+    [
+        lambda e: bars(range(11), 10, f"Epoch {e}: ") + tqdm(0, 10, f"Epoch {e}: "),  # as Lightning redraws it
+        lambda e: f"Epoch {e + 1}/9\n" + "".join(f"\r{n}/10 ━━━ 1s 5ms/step - loss: 1" for n in range(1, 11)) + "\n",
+        lambda e: f"Epoch {e + 1}/9\n10/10 - 1s - 5ms/step - loss: 1\n",
+        lambda e: bars(range(11), 10) + "\n" + bars(range(4), 3, "val: ") + f"\nepoch {e} loss 1\n",
+        lambda e: bars(range(9), 10) + tqdm(10, 10) * (e == 3),  # a wiped bar is often not drawn full
+        lambda e: "".join(f"epoch {e} step {n} loss 1\n" for n in range(1, 11)),
+    ],
+)
+def test_a_counter_that_restarts_each_epoch_adds_up(epoch):
+    found = read(log, "".join(map(epoch, range(4))))
+    counted = [step for _, step, _ in found.points(BAR) or found.points(LINE)]
+    assert counted == sorted(counted)
+    assert counted[-1] == 40
+    assert len({axis for batch in found.batches for tag, axis in batch.axes.items() if tag == BAR}) <= 1
+
+
+def test_a_bar_over_all_epochs_is_not_added_up():
+    text = "".join(bars(range(10 * epoch, 10 * epoch + 11), 100, f"Epoch {epoch}: ") for epoch in range(4))
+    assert steps(text)[-1] == 40
+
+
+def test_an_evaluation_with_no_label_below_the_training_bar_is_no_step():
+    assert steps(bars(range(10)) + nested(range(51), 50) + bars([9, 10])) == list(range(2, 11))
+
+
+def test_training_takes_over_from_a_bar_with_no_label_on_a_new_axis():
+    found = read(log, bars(range(0, 901, 100), 900) + "\n" + bars(range(5)))
+    assert [(batch.axes[BAR], batch.scalars[BAR].steps[-1]) for batch in found.batches if batch.axes] == [
+        (900, 900),
+        (2000, 4),
+    ]
+
+
+def test_the_most_frequent_printed_counter_is_the_step():
+    lines = (f"step {n}: train loss 2, val loss 2\n" * (n % 10 == 0) + f"iter {n}: loss 2\n" for n in range(45))
+    assert steps("".join(lines), LINE) == list(range(2, 45))
+
+
+def test_ranks_that_share_a_console_count_once():
+    numbers = [*range(101), *range(101), *range(51)]
+    text = "".join(tqdm(ahead, 100) + tqdm(behind, 100) for behind, ahead in zip(numbers, numbers[1:], strict=False))
+    counted = steps(text)
+    assert counted == sorted(counted)
+    assert 250 <= counted[-1] <= 251
+
+
+@pytest.mark.parametrize(
+    ("text", "due"),
+    [
+        (bars(range(10), 10), True),
+        (bars(range(11), 10), False),
+        (bars(range(8), 10) + f"\r{' ' * 60}\r", False),
+        (bars(range(11), 10) * 3, False),  # a server's bar for each request
+        ((bars(range(11), 10) + "\nloss 1\n") * 3, True),
+        (bars(range(11), 10, "Epoch 1/2: "), True),
+        (bars(range(11), 10, "Epoch 2/2: "), False),
+        (bars(range(11), 10, "Epoch 2: ") + "`Trainer.fit` stopped: `max_epochs=3` reached.\n", False),
+        (bars(range(8), 10) + "{'train_runtime': '19.2', 'train_loss': '1.2'}\n" + tqdm(7, 10), False),
+    ],
+)
+def test_whether_more_steps_are_due(text, due):
+    assert is_due(text) is due
+
+
+def test_a_users_own_pattern_comes_before_the_grammar():
+    pattern = re.compile(r"#(?P<step>\d+) L=(?P<loss>\S+)")
+    text = "".join(f"#{n} L=0.5\nstep {7 * n} loss 9\n" for n in range(20))
+    assert read(log, text, options=Options(pattern=pattern)).points(LINE)[-1][1] == 19
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda text: json.dumps({"log": text, "stream": "stderr", "time": "2026-05-04T09:15:02.117Z"}),
+        lambda text: f"2026-05-04T09:15:02.117Z stderr P {text}",
+    ],
+)
+def test_a_containers_log_is_unwrapped_wherever_its_records_are_cut(wrap):
+    text = bars(range(600, 621))
+    wrapped = "".join(wrap(text[at : at + 50]) + "\n" for at in range(0, len(text), 50))
+    assert read(container, wrapped).everything == read(log, text).everything
+
+
+def test_a_screen_counts_only_the_lines_that_change(tmp_path):
+    path, earlier = tmp_path / "output.log", "".join(f"step {n} loss nan\n" for n in range(9))
+    tail, found = Tail(str(path), "", Options(), screen), []
+    for number, below in [(10, ""), (20, ""), (30, ""), (40, ""), *((40, tqdm(n, 50)[1:]) for n in range(9))]:
+        path.write_text(f"{earlier}{tqdm(number)[1:]}\n{below}{' ' * len(found)}")
+        found.append({each.tag: each.points[-1].step for each in tail.poll() if each.tag != WORK})
+    assert list(filter(None, found)) == [{BAR: 40}]
+
+
+def test_a_burst_of_lines_is_one_point_at_the_time_that_it_arrived(tmp_path):
+    (path := tmp_path / "out").write_text("".join(f"step {n} loss 1\n" for n in range(150)))
+    series = {each.tag: each.points for each in Tail(str(path), "", Options(), log).poll()}
+    assert series[LINE] == ((path.stat().st_mtime, 149, 1),)
+
+
+def test_an_earlier_jobs_output_in_the_same_file_is_not_read(tmp_path):
+    (path := tmp_path / "nohup.out").write_text("".join(f"step {n} loss nan\n" for n in range(50)) + "starting\n")
+    assert Tail(str(path), "", Options(), log, own_bytes=9).poll() == []
+
+
+@pytest.mark.parametrize("flood", [b"a line with a secret\n", random.Random(0).randbytes(1 << 16), b"endless "])
+def test_only_the_end_of_a_flood_is_read(tmp_path, flood):
+    (path := tmp_path / "out").write_text(bars(range(5)))
+    tail = Tail(str(path), "", options := Options(), log)
+    tail.poll()
+    with path.open("ab") as file:
+        file.write(flood * ((8 << 20) // len(flood)) + tqdm(9).encode())
+    assert [each.points[-1].step for each in tail.poll() if each.tag == BAR] == [9]
+    assert options.counts["lagging_bytes"] > (8 << 20) - 2 * log.TICK_BYTES

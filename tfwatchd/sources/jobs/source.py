@@ -1,0 +1,30 @@
+"""The source that reads the jobs' processes."""
+
+from functools import partial
+
+from tfwatchd.core.frame import SourceHealth
+from tfwatchd.core.missing import Missing
+from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
+from tfwatchd.sources.source import Draft
+from tfwatchd.sources.worker import Worker
+
+
+class JobSource:
+    def __init__(self) -> None:
+        self._jobs, self._worker = Jobs(), Worker[JobsReport]("processes")
+
+    def ask(self, draft: Draft) -> None:
+        self._worker.ask(partial(self._jobs.poll, draft.files, draft.gpu_pids, draft.at_ease, draft.remembered))
+
+    def take(self, draft: Draft, deadline: float) -> None:
+        if isinstance(report := self._worker.take(deadline), Missing):
+            draft.jobs, draft.exits = report, ()
+            return
+        draft.jobs, draft.exits, draft.dropped["processes"] = report.jobs, report.exits, report.dropped
+        draft.open_names, draft.links = report.open_names, report.links
+
+    def health(self) -> SourceHealth:
+        return SourceHealth("processes", self._worker.problem, self._worker.poll_seconds)
+
+    def close(self) -> None:
+        self._worker.close(self._jobs.close)

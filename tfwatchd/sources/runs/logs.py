@@ -1,0 +1,98 @@
+"""The source that reads the logs. Each mount has a thread, so that one that hangs costs only its own runs."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from tfwatchd.core.frame import SourceHealth
+from tfwatchd.core.missing import UNREAD, Missing, known
+from tfwatchd.core.text import clean
+from tfwatchd.sources.linux import kernel, mounts
+from tfwatchd.sources.linux.mounts import Mount
+from tfwatchd.sources.runs.files import Found, LogsReport
+from tfwatchd.sources.runs.logdirs import LogDirs
+from tfwatchd.sources.scope import Scope
+from tfwatchd.sources.source import Draft
+from tfwatchd.sources.worker import Worker
+
+MAX_MOUNTS = 32
+
+
+class _Mount:
+    def __init__(self, point: str, logs: LogDirs, roots: Sequence[str] = ()) -> None:
+        self.logs = logs
+        self.worker = Worker[LogsReport](f"logs ({clean(point)})")
+        self.last = LogsReport(roots=tuple(roots))
+
+    def take(self, deadline: float) -> LogsReport:
+        if isinstance(report := self.worker.take(deadline), Missing):
+            return self.last.late(report)
+        self.last = report
+        return report
+
+
+class Logs:
+    def __init__(self, scope: Scope, wake: Callable[[], None]) -> None:
+        self._new = partial(
+            LogDirs,
+            hostname=os.uname().nodename,
+            retire_seconds=scope.retire_seconds,
+            wake=wake,
+            everywhere=scope.discover,
+            pattern=scope.progress_pattern,
+        )
+        self._mounts = {
+            point: _Mount(point, self._new(roots), roots) for point, roots in _by_mount(scope.logdirs).items()
+        }
+        self._points: dict[str, str] = {}  # of the files that were found by their writers
+
+    def ask(self, draft: Draft) -> None:
+        found = [each for files in draft.found.values() for each in files]
+        table = mounts.read() if any(each.path not in self._points for each in found) else []
+        self._points = {each.path: self._points.get(each.path) or self._point(each, table) for each in found}
+        by_point: dict[str, list[Found]] = defaultdict(list)
+        for each in found:
+            by_point[self._points[each.path]].append(each)
+        for point, mount in self._mounts.items():
+            mount.worker.ask(partial(mount.logs.poll, draft.open_names, by_point[point]))
+
+    def take(self, draft: Draft, deadline: float) -> None:
+        draft.logs |= {point: mount.take(deadline) for point, mount in self._mounts.items()}
+
+    def health(self) -> SourceHealth:
+        all_mounts = self._mounts.values()
+        problems = [mount.worker.problem or mount.last.problem for mount in all_mounts]
+        slowest = max(filter(None, (known(mount.worker.poll_seconds) for mount in all_mounts)), default=UNREAD)
+        return SourceHealth("logs", "; ".join(filter(None, problems)), slowest)
+
+    def close(self) -> None:
+        for mount in self._mounts.values():
+            mount.worker.close(mount.logs.close)
+
+    def _point(self, found: Found, table: Sequence[Mount]) -> str:
+        path = found.inner_path if found.is_descriptor else found.path
+        # A log directory has its mounts below it, too.
+        covering = (
+            point for point, each in self._mounts.items() if any(map(partial(kernel.is_under, path), each.last.roots))
+        )
+        point = next(covering, _mount_point(path, table))
+        if point not in self._mounts:
+            point = point if len(self._mounts) < MAX_MOUNTS else "others"
+            self._mounts[point] = self._mounts.get(point) or _Mount(point, self._new([]))
+        return point
+
+
+def _mount_point(path: str, table: Sequence[Mount]) -> str:
+    mount = mounts.holding(path, table)
+    return mount.point if mount else "/"
+
+
+def _by_mount(logdirs: Iterable[str]) -> dict[str, list[str]]:
+    table = mounts.read()
+    groups: dict[str, list[str]] = defaultdict(list)
+    roots = sorted(set(logdirs))
+    for root in roots:
+        if not any(other != root and kernel.is_under(root, other) for other in roots):
+            groups[_mount_point(root, table)].append(root)
+    return groups

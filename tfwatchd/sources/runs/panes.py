@@ -1,0 +1,121 @@
+"""The source that reads a job's tmux pane, by asking its server what the pane shows."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from tfwatchd.core.frame import Series, SourceHealth
+from tfwatchd.core.missing import Missing
+from tfwatchd.core.text import clean
+from tfwatchd.formats.console import screen
+from tfwatchd.formats.gains import Gains
+from tfwatchd.formats.tfevents.names import Origin
+from tfwatchd.sources.linux import processes
+from tfwatchd.sources.runs.authors import written_bytes
+from tfwatchd.sources.runs.files import LogFile, LogsReport, Pane
+from tfwatchd.sources.runs.finder import Suspect
+from tfwatchd.sources.source import Draft
+from tfwatchd.sources.worker import Worker
+
+MAX_PANES = 32
+ANSWER_SECONDS = 0.5
+RETRY_SECONDS = 60
+MAX_ANSWER_BYTES = 256 << 10
+
+
+class _Watched:
+    def __init__(self, pane: Pane, pattern: re.Pattern[str] | None, counts: Counter[str]) -> None:
+        self.label = clean(f"tmux pane {pane.name} on {pane.terminal}")
+        self.gains = Gains(self.label, screen.NAME, "", counts)
+        self.growths: Counter[str] = Counter()  # in which each process wrote
+        self._pane, self._screen = pane, screen.Screen(pattern)
+        self._written: dict[str, int] = {}
+        self._due = 0.0
+
+    def poll(self, suspects: Sequence[Suspect]) -> tuple[Series, ...] | Missing:
+        before, self._written = self._written, {each.stat.key: written_bytes(each.stat) for each in suspects}
+        wrote = [key for key, count in self._written.items() if count != before.get(key)]
+        if time.monotonic() < self._due:
+            return Missing("tmux does not answer")
+        if not wrote:  # then the pane shows nothing new of theirs, and no process need be started
+            return ()
+        if (shown := _capture(self._pane)) is None:
+            self._due = time.monotonic() + RETRY_SECONDS
+            return Missing("tmux does not answer")
+        for batch in self._screen.show(shown):
+            self.gains.add(batch)
+        series = tuple(self.gains.take(time.time()))
+        self.growths.update(wrote if series else ())
+        return series
+
+
+def _capture(pane: Pane) -> bytes | None:
+    """The job chose the socket, so we ask only as its user. It may also have inherited another pane's variables."""
+    ask = ["display", "-p", "-t", pane.name, "#{pane_tty}", ";", "capture-pane", "-pJt", pane.name]
+    switch = os.geteuid() != pane.uid
+    # The client hands its stdout to the server, so a pipe would stay open for as long as a stopped server does.
+    with open(os.memfd_create("pane"), "rb") as answer:
+        try:
+            subprocess.run(
+                [shutil.which("tmux") or "tmux", "-u", "-S", pane.socket, *ask],
+                stdin=subprocess.DEVNULL,
+                stdout=answer,
+                stderr=subprocess.DEVNULL,
+                env={},
+                timeout=ANSWER_SECONDS,
+                check=True,
+                start_new_session=True,
+                user=pane.uid if switch else None,
+                group=pwd.getpwuid(pane.uid).pw_gid if switch else None,
+                extra_groups=[] if switch else None,
+            )
+        except (OSError, KeyError, subprocess.SubprocessError):
+            return None
+        terminal, _, shown = os.pread(answer.fileno(), MAX_ANSWER_BYTES, 0).partition(b"\n")
+    return shown if terminal == os.fsencode(pane.terminal) else None
+
+
+class Panes:
+    def __init__(self, pattern: re.Pattern[str] | None) -> None:
+        self._pattern = pattern
+        self._worker = Worker[LogsReport]("panes")
+        self._watched: dict[tuple[Pane, str], _Watched] = {}  # each new job in a pane starts afresh
+        self._counts: Counter[str] = Counter()
+
+    def ask(self, draft: Draft) -> None:
+        self._worker.ask(partial(self._poll, draft.suspects))
+
+    def take(self, draft: Draft, deadline: float) -> None:
+        report = self._worker.take(deadline)
+        draft.logs["panes"] = (
+            draft.logs.get("panes", LogsReport()).late(report) if isinstance(report, Missing) else report
+        )
+
+    def health(self) -> SourceHealth:
+        return SourceHealth("panes", self._worker.problem, self._worker.poll_seconds)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _poll(self, suspects: Sequence[Suspect]) -> LogsReport:
+        by_pane: dict[Pane, list[Suspect]] = defaultdict(list)
+        for each in suspects:
+            if each.console and each.console.pane and processes.is_alive(each.stat):
+                by_pane[each.console.pane].append(each)
+        known, self._watched, files, gained = self._watched, {}, [], {}
+        for pane, own in list(by_pane.items())[:MAX_PANES]:
+            key = pane, own[0].stat.key
+            watched = self._watched[key] = known.get(key) or _Watched(pane, self._pattern, self._counts)
+            gained[watched.label] = watched.poll(own)
+            most = max(watched.growths.values(), default=0)
+            writers = tuple(each.stat for each in own if 2 * watched.growths[each.stat.key] > most or len(own) == 1)
+            trains = watched.gains.has_steps and (watched.gains.has_loss or any(each.has_framework for each in own))
+            path, origin = watched.label, Origin(None, "", None)
+            files.append(LogFile(path, path, 0, 0, "", origin, 0, screen.NAME, path, writers, trains))
+        return LogsReport(files=tuple(files), counts=Counter(self._counts), unnamed=gained)

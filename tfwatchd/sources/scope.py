@@ -1,0 +1,13 @@
+"""The settings that the sources take."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scope:
+    logdirs: tuple[str, ...] = ()
+    discover: bool = True  # by default only with no log directory
+    gpu_jobs: bool = True
+    retire_seconds: float = 3600
+    progress_pattern: re.Pattern[str] | None = None
