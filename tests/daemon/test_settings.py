@@ -54,6 +54,8 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
         ("logdirs = [1]", "expected text in quotes, not 1"),
         ('logdirs = "s3://bucket/runs"', "expected a local or mounted path"),
         ('[runs."/a"]\nstal_seconds = 3', "line 2: unknown key 'thresholds.stal_seconds'; did you mean"),
+        ("progress_pattern = '(step'", "it is no regular expression"),
+        ("progress_pattern = '(?P<steps>.)'", "it needs a group such as"),
         ("[runs.rl]\nstall_seconds = 3", "the pattern 'rl' can match no run"),
         ("thresholds = 3", "thresholds must be a table"),
         ("[thresholds]\nslow_ratio = 30", "line 2: thresholds.slow_ratio: expected a share between 0 and 1"),

@@ -4,6 +4,7 @@ import json
 import math
 import random
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -54,7 +55,7 @@ TRAINERS = {
     "keras": (
         lambda n: (
             "Epoch 4/30\n" * (n == 600)
-            + f"{chr(8) * 70}\r\x1b[1m {n}/2000\x1b[0m \x1b[32m━━━━━━\x1b[0m━━━━ \x1b[1m11:30\x1b[0m 500ms/step - loss: 1.482"
+            + f"{chr(8) * 70}\r\x1b[1m {n}/2000\x1b[0m \x1b[32m━\x1b[0m━ \x1b[1m11:30\x1b[0m 500ms/step - loss: 1.482"
         ),
         6620,
         LOSS,
@@ -263,7 +264,7 @@ def test_the_most_frequent_printed_counter_is_the_step():
 
 def test_ranks_that_share_a_console_count_once():
     numbers = [*range(101), *range(101), *range(51)]
-    text = "".join(tqdm(ahead, 100) + tqdm(behind, 100) for behind, ahead in zip(numbers, numbers[1:], strict=False))
+    text = "".join(tqdm(ahead, 100) + tqdm(behind, 100) for behind, ahead in pairwise(numbers))
     counted = steps(text)
     assert counted == sorted(counted)
     assert 250 <= counted[-1] <= 251

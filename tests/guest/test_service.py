@@ -40,12 +40,12 @@ wait_for '/home/ada/run is written by'
 wait_for '/tmp/run is written by'
 sleep 20
 plan home /home/ada/run ', "step": "crash"'
-wait_for 'TrainingDied: /home/ada/run crashed'
+wait_for 'TrainingDied: .*/home/ada/run) crashed'
 
 # Memory that cannot be swapped pushes out half of the job. With a tenth out, the disk keeps up and no step is late.
 mkdir /mnt/pinned; mount -t ramfs ramfs /mnt/pinned
 head -c $(awk '/MemAvailable/ {print $2 + 300000 "K"}' /proc/meminfo) /dev/zero > /mnt/pinned/ballast &
-wait_for '/tmp/run .* because it is swapping'
+wait_for '/tmp/run) .* because it is swapping'
 grep VmSwap /proc/$(systemctl show -P MainPID tfwatchd)/status
 pkill -u ada; wait; umount /mnt/pinned
 
@@ -79,7 +79,7 @@ plan home /home/ada/run; train home &
 wait_for '/home/ada/run is written by'
 sleep 30
 plan home /home/ada/run ', "step": "block"'
-wait_for 'TrainingStalled: /home/ada/run'
+wait_for 'TrainingStalled: .*/home/ada/run'
 as_ada systemd/install --user --remove --purge
 echo left: $(find /home/ada -name 'tfwatchd*') $(pgrep -f 'bin/tfwatchd') end
 """

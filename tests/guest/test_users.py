@@ -36,7 +36,7 @@ def test_without_root_it_watches_its_own_users_jobs_and_says_what_it_cannot_see(
     assert status == 0, output
     seen = json.loads((tmp_path / "status.json").read_text())
     assert [(each["alert"], each["cause"], each["run"], each["labels"]) for each in seen["alerts"]] == [
-        ("TrainingStalled", "deadlock", "/home/ada/run", {"user": "ada"})
+        ("TrainingStalled", "deadlock", "/home/ada/run", {"name": "bare_loop.py", "user": "ada"})
     ]
     assert [each["name"] for each in seen["advice"]] == ["out_of_sight"]
     assert "of other users cannot be inspected" in seen["advice"][0]["summary"]

@@ -33,7 +33,7 @@ class Check:
 
 def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
     problems = {each.name: each.problem for each in snapshot.frame.sources}
-    for name in ("logs", "discovery", "processes", "host"):
+    for name in ("logs", "discovery", "checkpoints", "processes", "host"):
         if problem := problems.get(name):
             fix = "Look for a mount that hangs, or a folder that this user may not read."
             yield Check(name, "fail", problem, "Jobs may go unseen.", fix)
@@ -67,7 +67,7 @@ def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
             runs = sum(kernel.is_under(run.path, shown) for run in snapshot.runs)
             yield Check("logs", "ok", f"{shown} can be read, and has {count(runs, 'recent run')}")
     if unreadable := snapshot.frame.totals.dropped.get("unreadable_files"):
-        yield Check("logs", "warn", f"{count(unreadable, 'event file')} may not be read", "Their runs.", SERVICE)
+        yield Check("logs", "warn", f"{count(unreadable, 'log')} may not be read", "Their runs.", SERVICE)
     watches = known(kernel.number("/proc/sys/fs/inotify/max_user_watches"))
     if settings.logdirs and watches is not None and watches < MIN_WATCHES:
         lost, fix = "In a large tree, new runs are found late.", "sudo sysctl fs.inotify.max_user_watches=524288"

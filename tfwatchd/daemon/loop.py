@@ -116,7 +116,7 @@ class Daemon:
 
 
 def _watched(settings: Settings) -> str:
-    found = ["every run that a process on this host writes"] if settings.discover else []
+    found = ["every training job on this host"] if settings.discover else []
     return ", ".join([*settings.logdirs, *found]) or "no logs"
 
 

@@ -1,8 +1,8 @@
 """Every metric's name, without its `tfwatchd_` prefix, and its help text. These names are public."""
 
 HELP = {
-    "run_step": "The last logged step, on the axis of the run's most frequent training tag.",
-    "run_steps_per_second": "The rate over the last logged steps, by their own wall times. 0 while stalled or waiting.",
+    "run_step": "The last logged step, from the run's most frequent log and tag.",
+    "run_steps_per_second": "The rate over the last logged steps, by their times or arrival. 0 while stalled or waiting.",
     "run_usual_steps_per_second": "The rate that the run has when it is well.",
     "run_last_step_timestamp_seconds": "When the last logged step was made.",
     "run_state": "1 for the run's state, 0 for the others.",
@@ -61,7 +61,7 @@ HELP = {
     "host_oom_kills_total": "Processes that the out-of-memory killer ended.",
     "host_pressure_seconds_total": "Time in which some task was held up by a resource.",
     "alert_active": "1 for each firing alert.",
-    "events_read_total": "Records read from event files.",
+    "events_read_total": "Records, rows and progress lines read from logs.",
     "damaged_records_total": "Damaged records, or stretches of them, that were stepped over.",
     "dropped_total": "What a cap left out.",
     "hidden_processes": "Other users' Python processes, whose logs cannot be looked for.",

@@ -9,7 +9,7 @@ from tfwatchd.core.thresholds import Thresholds
 
 # By source: what is lost, and what to try.
 _LOSSES = {
-    "logs": ("the event files", "Check that the file system under the log directory answers, and may be read."),
+    "logs": ("the logs", "Check that the file system under the log directory answers, and may be read."),
     "nvml": ("the GPUs", "Try nvidia-smi. After a driver upgrade, reload the driver or reboot."),
 }
 

@@ -1,0 +1,128 @@
+"""A job whose progress comes from its console, or from several logs at once."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from tests.support.story import PID, RUN, Story, once
+from tfwatchd.core.frame import NO_STEP, Checkpoint, Point, Purpose, Series
+from tfwatchd.formats.tags import BAR, WORK, meaning_of
+
+
+class Console(Story):
+    """A bar shows each step. With `logs`, there is an event file too."""
+
+    def __init__(self, logs=False, **scene):
+        super().__init__(**scene)
+        self.has_events, self.due, self.axis, self.printed, self.saved = logs, True, 0, [], ()
+
+    def prints(self, **values):
+        self.printed = list(values.items())
+        return self
+
+    def _run(self, scene):
+        run, now = super()._run(scene), self.wall_offset + self.now
+        points = [(BAR, int(self.step), self.due)] + [(tag, NO_STEP, value) for tag, value in self.printed]
+        points += [(WORK, int(self.now), 1)] * (scene.rate == 0 and scene.main_cores > 0)
+        series = [
+            Series(tag, "out", meaning_of(tag), (Point(now, *at),), 0, "console", self.axis) for tag, *at in points
+        ]
+        run, self.printed = replace(run, files=(*run.files, "out"), checkpoints=self.saved), []
+        if self.has_events:
+            return replace(run, series=(*run.series, *series))
+        return replace(run, path="", job_key=f"{PID}-0", series=tuple(series), has_events=False)
+
+    def _job(self, scene):
+        job = replace(super()._job(scene), name="main.py in sft", other_files=("out",))
+        return job if self.has_events else replace(job, open_runs=(), files=(), has_steps=True)
+
+    @property
+    def shown(self):
+        return self.snapshot.runs[0] if self.has_events else self.snapshot.jobs[0].progress
+
+
+@pytest.mark.parametrize("purpose", [Purpose.SCRIPT, Purpose.SERVER, Purpose.EVALUATOR, Purpose.OTHER])
+@pytest.mark.parametrize("gpu", [0.95, None])
+def test_a_job_that_has_made_steps_is_training_whatever_it_is_called(purpose, gpu):
+    story = Console(gpu=gpu, job_fields=(("purpose", purpose),)).trains(2).mark().rests(1)
+    assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
+    assert story.told[0].seconds <= 45
+    assert story.told[0].summary.startswith("main.py in sft (pid 100) makes no progress")
+
+
+def test_the_freshest_source_gives_the_step_and_one_alert_is_raised():
+    story = Console(logs=True, log_every=50, flush_every=10).trains(3)
+    assert (story.shown.path, story.shown.step) == (RUN, int(story.step))
+    assert story.shown.steps_per_second == pytest.approx(6)
+    assert story.rests(1).trains(1).alerts == once("TrainingStalled", "deadlock")
+
+
+def test_a_slowdown_does_not_hand_the_step_to_another_source():
+    story = Console(logs=True).trains(1).crawls(0.02, 30, gpu=0.95)
+    assert [alert for _, alert, _ in story.alerts] == ["TrainingSlow"]
+
+
+def test_the_usual_rate_is_kept_when_the_run_is_found_after_the_console():
+    story = Console().trains(2)
+    story.has_events = True
+    assert story.trains(seconds=3).shown.usual_steps_per_second == pytest.approx(6)
+    assert list(story.state.runs) == [RUN]
+
+
+def test_a_job_that_has_made_its_last_step_may_rest():
+    story = Console().trains(2)
+    story.due = False
+    assert story.trains(seconds=3).rests(20).alerts == []
+    assert story.snapshot.jobs[0].state == "finished"
+    assert story.exits(1 << 8).alerts == []
+
+
+def test_the_wait_between_two_finished_bars_is_no_slowdown():
+    story = Console().trains(2)
+    for _ in range(10):
+        story.due = False
+        story.trains(seconds=3).rests(seconds=30).due = True
+        story.trains(seconds=3)
+    assert story.alerts == []
+
+
+def test_training_after_a_quicker_bar_is_no_slowdown():
+    story = Console().trains(2, rate=900)
+    story.axis, story.step = 1, 0
+    assert story.trains(5).alerts == []
+
+
+def test_an_evaluation_bar_that_moves_is_no_stall_however_long():
+    assert Console().trains(2).trains(45, rate=0).trains(1).alerts == []
+
+
+@pytest.mark.parametrize(
+    ("scene", "values", "saved", "alerts"),
+    [
+        ({}, {"loss": math.nan}, (), 1),
+        ({}, {"loss": 0.0, "grad_norm": math.nan}, (), 1),
+        ({"gpu": None}, {"loss": 1.2, "grad_norm": math.nan}, (), 1),
+        ({}, {"loss": 1.2, "grad_norm": math.nan}, (Checkpoint(1.8e9, "/checkpoint-500", 1, unscaled=True),), 1),
+        ({}, {"loss": 1.2, "grad_norm": math.nan}, (), 0),  # mixed precision overflows now and then
+    ],
+)
+def test_in_a_sparse_log_one_value_that_is_not_finite_is_enough(scene, values, saved, alerts):
+    story = Console(**scene).trains(1).prints(loss=1.5, grad_norm=1).trains(2)
+    story.saved = saved
+    story.prints(**values).trains(seconds=3).mark().trains(1)
+    assert [(told.alert, told.seconds <= 20) for told in story.told] == [("LossNotFinite", True)] * alerts
+
+
+def test_one_nan_in_a_dense_log_is_not():
+    story = Console()
+    for loss in [1] * 20 + [math.nan]:
+        story.prints(loss=loss).trains(seconds=3)
+    assert story.trains(seconds=30, rate=0).prints(loss=1).trains(1).alerts == []
+
+
+@pytest.mark.parametrize("tag", ["GPU_0/load", "system/cpu_percent", "DeviceStatsMonitor.on_train_batch_end/active"])
+def test_a_monitors_tag_is_never_the_step(tag):
+    story = Story(log_every=6000, beats=((tag, 0.9),)).trains(5)
+    assert story.snapshot.runs[0].step is None
+    assert story.trains(15).snapshot.runs[0].step == 6000
