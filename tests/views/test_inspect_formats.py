@@ -164,6 +164,14 @@ def test_a_run_with_several_logs_shows_once_by_the_best(tmp_path, files, name, k
     assert run["first_not_finite"]["value"] == run["scalars"][run["loss_tag"]]["last"] == "NaN"
 
 
+def test_a_tables_loss_is_drawn_at_the_times_of_a_bar(tmp_path):
+    bars = "".join(bar(step, STEPS, seconds) for step, seconds, _ in night())
+    (run,) = runs(write(tmp_path, {"metrics.csv": csv, "nohup.out": bars}))
+
+    at, _ = next(point for point in run["series"]["loss"] if point[1] == 1 / 2000)
+    assert (run["first_not_finite"]["step"], at) == (NAN_STEP, pytest.approx(END - (STEPS - 2000) / RATE, abs=1))
+
+
 def test_each_jobs_output_is_a_run_and_data_sets_are_passed_over(tmp_path):
     data = {"results.csv": "name,age\nx,3\n", "data/train.jsonl": '{"text": "step 1"}\n', "notes.txt": "Step 1: go\n"}
     write(tmp_path, {"slurm-1.out": printed, "slurm-2.out": stamped, "slurm-3.out": "no such file\n", **data})

@@ -1,6 +1,7 @@
 """What a survey of one run comes to, as the document of `inspect --json`. Its field names are public."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -46,13 +47,40 @@ def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
 def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[Survey] = ()) -> dict[str, Any]:
     """Steps and times are those of one source. The run's other sources add what that one lacks."""
     found = _of(run, survey, saves)
-    for other in (_of(run, each, ()) for each in others):
+    for each in others:
+        other = _of(run, each, ())
         found["exit_code"] = other["exit_code"] if found["exit_code"] is None else found["exit_code"]
         if (tag := other["loss_tag"]) and not found["loss_tag"]:
             found["loss_tag"], found["scalars"][tag] = tag, other["scalars"][tag]
-        if (broken := other["first_not_finite"]) and not found["first_not_finite"]:
+            found["series"]["loss"] = _placed(_loss_by_step(each), survey)
+        # Buffered output shows a value many steps after a table does.
+        if (broken := other["first_not_finite"]) and _order(broken) < _order(found["first_not_finite"]):
             found["first_not_finite"], found["scalars"][broken["tag"]] = broken, other["scalars"][broken["tag"]]
     return found
+
+
+def _order(broken: dict[str, Any] | None) -> tuple[bool, float]:
+    return not broken, broken["step"] if broken and broken["step"] is not None else math.inf
+
+
+def _loss_by_step(survey: Survey) -> list[list[float]]:
+    return survey.loss.by_step.means() if survey.loss and survey.loss.by_step else []
+
+
+def _placed(points: list[list[float]], survey: Survey) -> list[list[float]]:
+    """Points by step, at the times when this survey's log passed those steps."""
+    if not survey.is_timed:
+        return points
+    known, placed = survey.times_by_step.means(), []
+    for step, value in points:
+        if 0 < (at := bisect_left(known, [step])) < len(known):
+            (low, start), (high, end) = known[at - 1 : at + 1]
+            placed.append([start + (end - start) * (step - low) / (high - low) + _offset_seconds(survey), value])
+    return placed
+
+
+def _offset_seconds(survey: Survey) -> float:
+    return 0 if survey.dated else survey.modified_wall_time - survey.times[1]
 
 
 def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
@@ -65,11 +93,11 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
     if broken and not (survey.is_timed and math.isfinite(broken["time"])):
         broken["time"] = None
     if not survey.is_timed:
-        loss = survey.loss.by_step.means() if survey.loss and survey.loss.by_step else []
-        found |= dict.fromkeys(_NEED_TIMES) | {"series": {name: [] for name in found["series"]} | {"loss": loss}}
+        found |= dict.fromkeys(_NEED_TIMES)
+        found["series"] = {name: [] for name in found["series"]} | {"loss": _loss_by_step(survey)}
     elif not survey.dated:
         found["clock"] = "modified"
-        _shift(found, survey.modified_wall_time - survey.times[1])
+        _shift(found, _offset_seconds(survey))
     return found
 
 

@@ -60,6 +60,7 @@ class Survey:
         self.checkpoints: list[dict[str, Any]] = []
         self.steps: dict[int, list[int]] = {}  # the lowest and the highest, by kind; the lowest kind counts
         self.times: list[float] = []
+        self.times_by_step = Buckets()  # places the loss of a log that has no times
         self.dated = True  # if not, its times are seconds from an unknown start
         self.modified_wall_time = 0.0
         self.exit_code: int | None = None
@@ -222,6 +223,8 @@ class Survey:
         self.rhythms.setdefault(file.axis, Rhythm()).extend(column.wall_times, column.steps, file.path, file.lead.name)
 
     def _extend(self, file: File, points: list[tuple[float, int]]) -> None:
+        for wall_time, step in points:
+            self.times_by_step.add(step, step, wall_time, 1)
         if points:
             wall_times, steps = zip(*points, strict=True)
             self.rhythms.setdefault(file.axis, Rhythm()).extend(wall_times, steps, file.path, "")
