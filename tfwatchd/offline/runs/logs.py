@@ -39,7 +39,10 @@ class Log(NamedTuple):
 
 
 def format_by_name(name: str) -> LogFormat | None:
-    return next((each for each in FORMATS if each.matches(name)), None)
+    for each in FORMATS:  # faster than a generator, and a data set has many names
+        if each.matches(name):
+            return each
+    return None
 
 
 def may_be(name: str) -> bool:
