@@ -17,6 +17,8 @@ class Console(Story):
         super().__init__(**scene)
         self.has_events, self.due, self.axis, self.printed, self.saved = logs, True, 0, [], ()
 
+    is_buffering = False
+
     def prints(self, **values):
         self.printed = list(values.items())
         return self
@@ -25,6 +27,7 @@ class Console(Story):
         run, now = super()._run(scene), self.wall_offset + self.now
         points = [(BAR, int(self.step), self.due)] + [(tag, NO_STEP, value) for tag, value in self.printed]
         points += [(WORK, int(self.now), 1)] * (scene.rate == 0 and scene.main_cores > 0)
+        points *= not self.is_buffering
         series = [
             Series(tag, "out", meaning_of(tag), (Point(now, *at),), 0, "console", self.axis) for tag, *at in points
         ]
@@ -49,6 +52,22 @@ def test_a_job_that_has_made_steps_is_training_whatever_it_is_called(purpose, gp
     assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
     assert story.told[0].seconds <= 45
     assert story.told[0].summary.startswith("main.py in sft (pid 100) makes no progress")
+
+
+def test_a_hang_before_the_second_block_of_buffered_lines():
+    story = Console(gpu=None, rate=20, main_cores=0.04, compute_cores=0, loader_cores=0, background_cores=0)
+    story.step, story.is_buffering = 330, False
+    story.trains(seconds=3).is_buffering = True
+    story.trains(seconds=18).mark().rests(1, main_cores=0.0003)
+    assert [(told.alert, told.seconds <= 45) for told in story.told] == [("TrainingStalled", True)]
+
+
+@pytest.mark.parametrize("is_buffering", [False, pytest.param(True, marks=pytest.mark.xfail(strict=True))])
+def test_a_fivefold_slowdown_beside_a_busy_gpu(is_buffering):
+    """Until the next block of a buffered console comes, that looks like an evaluation."""
+    story = Console().trains(2)
+    story.is_buffering = is_buffering
+    assert story.crawls(0.22, seconds=90, gpu=0.95).alerts == [("firing", "TrainingSlow", "unknown")]
 
 
 def test_the_freshest_source_gives_the_step_and_one_alert_is_raised():

@@ -124,8 +124,7 @@ def test_an_incident_is_told_exported_and_replayed_as_it_happened(driver, rig, s
         job.do(step=step)
         rig.wait_for_alerts(count)
     stalled, _, died = (each["annotations"] for each in rig.receiver.alerts)
-    assert "It is in wait (" in stalled["evidence"]
-    assert "harness.py:" in stalled["evidence"]
+    assert ") is in wait (harness.py:" in stalled["evidence"]
     assert died["evidence"].endswith("Its last error: RuntimeError: a planted crash")
 
     first = json.loads(get(f"{rig.url}/api/v1/incidents?limit=1"))
@@ -140,7 +139,9 @@ def test_an_incident_is_told_exported_and_replayed_as_it_happened(driver, rig, s
     unpacked = subprocess.check_output(["gzip", "-dc", export])
     assert not any(words in unpacked for words in (b"s3cret", b"planted", b"harness.py"))
     replayed = incidents(rig, "replay", export)
-    assert [each | {"evidence": ""} for each in replayed] == [each | {"evidence": ""} for each in live]
+    assert [each | {"evidence": "", "where": ""} for each in replayed] == [
+        each | {"evidence": "", "where": ""} for each in live
+    ]
     assert all(new["evidence"] in old["evidence"] for new, old in zip(replayed, live, strict=True))
 
     (rig.folder / "patient.toml").write_text("[thresholds]\nstall_seconds = 60")

@@ -20,7 +20,16 @@ def test_a_containers_log_is_read_only_for_output_that_goes_there(rig, monkeypat
     (log := rig.folder / f"pod_default_trainer-{CONTAINER}cdef.log").touch()
     monkeypatch.setattr(consoles, "CONTAINER_LOGS", (f"{rig.folder}/*-{{id}}*.log",))
     user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
-    command = ["unshare", *user, "--pid", "--fork", "--kill-child", "sh", "-c", "sleep 60 & sleep 61 >/dev/null 2>&1 & wait"]
+    command = [
+        "unshare",
+        *user,
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "sh",
+        "-c",
+        "sleep 60 & sleep 61 >/dev/null 2>&1 & wait",
+    ]
     runtime = rig.spawn("runtime", command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
     def sleepers():

@@ -194,8 +194,11 @@ class Story:
             ),
         )
         self._exits = self._child_exits = ()
-        self.state, self.snapshot, transitions = engine.step(self.state, frame, self.thresholds)
+        self.state, self.snapshot, transitions = self._step(frame)
         self.told += [Told(self.now - self.marked, incident) for incident in transitions]
+
+    def _step(self, frame):
+        return engine.step(self.state, frame, self.thresholds)
 
     def _sampled(self, job, scene):
         """As the daemon reads it: less often while it is at ease, and its CPU time does not falter."""

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
+from tfwatchd.sources.stacks import py_spy
 from tfwatchd.views.terminal import count
 
 SERVICE = "Run it as the system service: sudo systemd/install"
@@ -41,6 +43,7 @@ def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
         yield from _logs(settings, snapshot)
     yield from _processes()
     yield _exit_statuses()
+    yield _stacks(settings)
     yield _cgroups()
     if (host := known(snapshot.frame.host)) and host.pressure_seconds_total:
         yield Check("host", "ok", "memory, swap, CPU and pressure can be read")
@@ -110,6 +113,28 @@ def _exit_statuses() -> Check:
             "exit statuses", "warn", "this kernel gives this user none", lost, f"{SERVICE}; or use Linux 6.6 or later."
         )
     return Check("exit statuses", "ok", "a crash can be told from a finish")
+
+
+def _stacks(settings: Settings) -> Check:
+    """Tried on a Python that we start, since py-spy is no more its ancestor than it is a job's."""
+    lost = "Alerts name no line, and the wait for input is not measured."
+    if settings.stacks is False:
+        return Check("stacks", "note", "they are turned off", lost, "Remove stacks = false from the settings.")
+    command = [sys.executable, "-S", "-c", "print(flush=True); import sys; sys.stdin.read()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        assert child.stdout
+        child.stdout.readline()
+        try:
+            py_spy.dump(child.pid)
+        except py_spy.Unreadable as error:
+            fix = "Install tfwatchd with its dependencies, and util-linux."
+            if "ptrace_scope" in str(error):
+                fix = f"{SERVICE}; or let users read their own processes: sudo sysctl kernel.yama.ptrace_scope=0"
+            elif "permission" in str(error):
+                fix = f"{SERVICE}; in a container, pass --cap-add SYS_PTRACE."
+            return Check("stacks", "warn", str(error), lost, fix)
+    whose = "every user's" if settings.stacks else "this user's"
+    return Check("stacks", "ok", f"they can be read, and alerts name the lines of {whose} jobs")
 
 
 def _cgroups() -> Check:

@@ -24,7 +24,7 @@ MAX_SECONDS = 35
 _STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
 
 
-def _look(loaded: Settings) -> Snapshot:
+def look(loaded: Settings) -> Snapshot:
     sampler = Sampler(loaded)
     state, started, looks = engine.State(), time.monotonic(), 0
     try:
@@ -53,7 +53,7 @@ def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 def main(options: Namespace) -> None:
     loaded = settings.load(options.config, os.environ, vars(options))
-    snapshot = _look(loaded)
+    snapshot = look(loaded)
     try:
         daemon = fetch(loaded)
     except Failed:

@@ -11,13 +11,14 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "logdirs": {
         "metavar": "LOGDIR",
         "nargs": "*",
-        "help": "a folder with TensorBoard logs; with none, live runs are found",
+        "help": "a folder of training logs; with none, every training job is found",
     },
     "path": {"metavar": "PATH", "help": "a folder of runs, or one log: events, CSV, JSON lines, W&B or output"},
     "subject": {
         "metavar": "PATH",
         "help": "a trace, a folder of logs with one, or a model; loading a model runs its code",
     },
+    "job": {"metavar": "JOB", "help": "a pid, a run's path, or a part of a job's name"},
     "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
     "file": {"metavar": "FILE", "help": "what incidents --export wrote"},
     "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
@@ -54,6 +55,11 @@ _COMMANDS = {
         "show the same live; with no daemon, watch by itself",
         "logdirs --config --listen --interval",
         ["", "~/runs"],
+    ),
+    "stacks": (
+        "show where a job's processes are now, with equal stacks grouped",
+        "job --json --config --listen",
+        ["12345", "llama-sft --json"],
     ),
     "inspect": (
         "report on past runs from their logs",

@@ -16,8 +16,8 @@ from urllib.parse import urlencode
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core import engine
 from tfwatchd.core.errors import BadSettings, Failed
-from tfwatchd.core.snapshot import Outputs
-from tfwatchd.daemon import settings
+from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
 from tfwatchd.views import cells, screen, status
@@ -57,13 +57,19 @@ class _Local:
     def __init__(self, loaded: Settings, stack: contextlib.ExitStack) -> None:
         self._settings, self._state, self._history = loaded, engine.State(), History()
         self._sampler = Sampler(loaded)
+        self._snapshot: Snapshot | None = None
+        self._places: dict[str, str] = {}
         stack.callback(self._sampler.close)
         self.refresh()
 
     def refresh(self) -> None:
-        self._state, snapshot, _ = engine.step(self._state, self._sampler.sample(), self._settings.thresholds)
+        frame = self._sampler.sample(self._snapshot)
+        self._state, snapshot, transitions = engine.step(self._state, frame, self._settings.thresholds)
+        places = self._places | details.places(transitions, self._sampler.words)
+        self._snapshot, self._places = snapshot, {each.id: places.get(each.id, "") for each in snapshot.incidents}
         self._history.add(snapshot)
-        self.seen = Seen(status.document(snapshot, (), Outputs()), self._history.rates(screen.SPARK_CELLS), {})
+        document = status.document(snapshot, (), Outputs(), self._places)
+        self.seen = Seen(document, self._history.rates(screen.SPARK_CELLS), {})
 
     def choose(self, key: str) -> None:
         self.seen = self.seen._replace(history=self._history.of(key))

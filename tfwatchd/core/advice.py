@@ -23,7 +23,12 @@ class Advice:
 
 def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
     for case in cases:
-        for rule in (_unused_gpus, _idle_gpu, *(setup.RULES if case.trains and not waiting.serves(case) else ())):
+        for rule in (
+            _unused_gpus,
+            _idle_gpu,
+            _no_stacks,
+            *(setup.RULES if case.trains and not waiting.serves(case) else ()),
+        ):
             if summary := rule(case):
                 yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)
     keys = {job.pid: job.key for job in known(frame.jobs) or ()}
@@ -55,6 +60,15 @@ def _idle_gpu(case: Case) -> str:
     gpus = ", ".join(str(gpu.index) for gpu in gpu_idle.held(case))
     remedy = " If no cell is running, restart its kernel." if job.reading.purpose is Purpose.NOTEBOOK else ""
     return f"{case.name} has held GPU {gpus} for {duration(job.gpu_idle_seconds)} without using it.{remedy}"
+
+
+def _no_stacks(case: Case) -> str:
+    if case.job is None or not (problem := case.job.stacks.problem):
+        return ""
+    return (
+        f"The stacks of {case.name} cannot be read: {problem}. Its alerts will name no line, and its wait for input"
+        " is not measured. tfwatchd doctor says how to allow it."
+    )
 
 
 def _no_progress(process: Unread) -> str:

@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfwatchd.core import ranks, rest, signals
+from tfwatchd.core import ranks, rest, signals, stuck
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Role
 from tfwatchd.core.jobs import Job, Streak
 from tfwatchd.core.missing import Missing, Reading, known
+from tfwatchd.core.places import Dump, Profile
 from tfwatchd.core.runs import Run
 from tfwatchd.core.signals import Signal
+from tfwatchd.core.stuck import Chain
 from tfwatchd.core.thresholds import Thresholds
 
 LOST_WORKER_SECONDS = 30
@@ -62,7 +64,9 @@ class Case:
         job = self.job
         if job is None or not job.reading.ranks or self.now is None:
             return None
-        rank = ranks.awaited(ranks.recent(job.reading, job.rank_samples, self.now.seconds, self.usual))
+        all_ranks = ranks.recent(job.reading, job.rank_samples, self.now.seconds, self.usual)
+        seen = self.chain.top.pid if self.chain and self.chain.has_odd_rank and not job.stopped_seconds else None
+        rank = next((each for each in all_ranks if each.reading.pid == seen), None) or ranks.awaited(all_ranks)
         if rank is None:
             return None
         calm = Streak(job.idle_seconds if rest.is_calm(rank.now, rank.usual, rank.reading) else 0)
@@ -70,6 +74,38 @@ class Case:
         alone = replace(job, reading=reading, samples=job.rank_samples[reading.pid], rank_samples={}, calm=calm)
         run = replace(self.run, baseline=replace(self.run.baseline, level=rank.usual))
         return replace(self, run=run, job=replace(alone, gpu_level=None), whole=job)
+
+    @property
+    def dump(self) -> Dump | None:
+        """One from the job's present rest."""
+        job = self.whole or self.job
+        dump = job.stacks.dump if job and job.idle_seconds else None
+        return dump if job and dump and self._age(dump) <= job.idle_seconds + job.tick_seconds else None
+
+    @cached_property
+    def chain(self) -> Chain | None:
+        """For one rank, its own."""
+        if self.job is None or self.dump is None:
+            return None
+        pid = self.job.reading.pid
+        return stuck.follow([place for place in self.dump.places if not self.whole or place.top == pid], pid)
+
+    @property
+    def slow_seconds(self) -> float:
+        job = self.whole or self.job
+        return max(self.run.baseline.slow_seconds, *((job.lull.seconds, job.choked.seconds) if job else (0,)))
+
+    @property
+    def profile(self) -> Profile | None:
+        """One from the job's present slowdown, or from since its last step."""
+        job = self.whole or self.job
+        profile = job.stacks.profile if job else None
+        silence = self.frame.monotonic_seconds - self.advanced_monotonic_seconds
+        seconds = max(self.slow_seconds, self.run.baseline.slow_seconds + silence)
+        return profile if profile and profile.shares and self._age(profile) <= seconds else None
+
+    def _age(self, answer: Dump | Profile) -> float:
+        return self.frame.monotonic_seconds - answer.monotonic_seconds
 
     @property
     def started_wall_time(self) -> float:

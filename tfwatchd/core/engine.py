@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import advice, cases, deaths, ease, incidents, jobs, losses, mishaps, runs, snapshot, waiting
+from tfwatchd.core import advice, cases, deaths, doubts, ease, incidents, jobs, losses, mishaps, runs, snapshot, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.deaths import Death
 from tfwatchd.core.frame import Frame, JobReading
@@ -65,16 +65,15 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
     fresh = [(case, found) for case, found in judged if case.job and case.subject not in unread]
     lost = losses.add(state.lost_gpu_seconds, fresh, firing)
+    stalled = (subject for subject, each in troubles.items() if each.finding and each.finding.alert is Alert.STALLED)
+    all_jobs, requests = doubts.ask(all_cases, all_jobs, stalled)
     awaited, until = state.awaited, state.awaited_until_monotonic_seconds
     state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost, awaited, until)
     seen = snapshot.take(frame, all_runs, all_cases, troubles)
     advised = tuple(advice.give(all_cases, frame))
     at_ease = {case.subject: ease.seconds(case) for case, found in judged if not found}
-    return (
-        state,
-        replace(seen, incidents=tuple(still_open.values()), advice=advised, lost=lost, at_ease=at_ease),
-        transitions,
-    )
+    seen = replace(seen, incidents=tuple(still_open.values()), advice=advised, lost=lost)
+    return state, replace(seen, at_ease=at_ease, requests=tuple(requests)), transitions
 
 
 def _still_awaiting(state: State, frame: Frame) -> State:

@@ -21,17 +21,35 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
         because = f"the other ranks wait for rank {rank.rank}" + (f": {because}" if because else "")
         parts.append(_rank_figures(awaited))
         labels = (("rank", str(rank.rank)),)
+    where, place, seen = _stacks(case, alert)
     return Finding(
         alert,
         case.subject,
         explanation.cause,
         case.run.path,
         summary=f"{case.name} {_HEADLINES[alert]}{f' because {because}' if because else ''}.",
-        evidence=join([*parts, explanation.figures]),
+        evidence=join([*parts, *seen, explanation.figures]),
         remedy=explanation.remedy,
         labels=labels,
         pid=focus.reading.pid if (focus := (awaited or case).job) else None,
+        where=where,
+        place=place,
     )
+
+
+def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
+    """Who is where, the key of that place, and what any user may learn of it."""
+    focus = case.awaited_rank or case
+    if alert is Alert.STALLED and (chain := focus.chain):
+        seen = [f"{chain.who} {chain.verb}"] * bool(chain.verb)
+        if case.chain and (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
+            seen.append(f"{others} other {'rank waits' if others == 1 else 'ranks wait'} for it")
+        return f"{chain.who} is", chain.end.key, seen
+    if (profile := case.profile) is None or focus.job is None or profile.pid != focus.job.reading.pid:
+        return "", "", []
+    waited, whose = known(profile.input_wait_ratio), "its workers spend" if profile.hot_in_workers else "it spends"
+    seen = [] if waited is None else [f"its stacks show it waiting for input {waited:.0%} of the time"]
+    return f"{whose} {profile.hot_ratio:.0%} of the time", profile.hot_key, seen
 
 
 def _rank_figures(case: Case) -> str:

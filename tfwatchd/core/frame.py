@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.core.places import Dump, Profile
 
 
 class Role(StrEnum):
@@ -355,3 +356,5 @@ class Frame:
     sources: tuple[SourceHealth, ...] = ()
     totals: ReaderTotals = ReaderTotals()
     unread: tuple[Unread, ...] = ()
+    dumps: tuple[Dump, ...] = ()  # these two answer the requests of earlier ticks
+    profiles: tuple[Profile, ...] = ()

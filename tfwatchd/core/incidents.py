@@ -8,6 +8,8 @@ from typing import Literal
 
 from tfwatchd.core.frame import Frame
 
+WHERE = "Where: "
+
 
 class Alert(StrEnum):
     STALLED = "TrainingStalled"
@@ -38,6 +40,9 @@ class Finding:
     remedy: str
     labels: tuple[tuple[str, str], ...] = ()  # beyond the usual ones
     pid: int | None = None  # the process to look at
+    # The start of a sentence that the daemon ends with the job's line, if it may show that, and the key of the line.
+    where: str = ""
+    place: str = ""
 
     @property
     def key(self) -> str:

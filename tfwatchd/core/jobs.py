@@ -10,6 +10,7 @@ from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import Awaited, Frame, HostReading, JobReading, Neighbour, Wait
 from tfwatchd.core.mishaps import Mishaps
 from tfwatchd.core.missing import UNREAD, Missing, at_least, at_most, known
+from tfwatchd.core.places import Stacks
 from tfwatchd.core.pools import Pool
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
@@ -26,6 +27,7 @@ RUN_SILENCE_SECONDS = 60
 AWAY_SECONDS = 10
 CHECKPOINT_BYTES = 8 << 20
 MAX_LEARNED_SECONDS = 3600
+MANY_STEPS = 20
 FOR_A_PERSON = (Awaited.TERMINAL, Wait.TRACED)
 
 
@@ -69,6 +71,7 @@ class Job:
     peer_monotonic_seconds: float = -math.inf
     monotonic_seconds_by_wait: Mapping[str, float] = field(default_factory=dict)  # when a main thread was last in it
     has_stepped: bool = False  # by a log that names no run
+    stacks: Stacks = field(default_factory=Stacks)
 
     @property
     def gpu_idle_seconds(self) -> float:
@@ -91,6 +94,8 @@ class Job:
 def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
     if job is None:
         return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading), has_stepped=reading.has_steps)
+    if frame.dumps or frame.profiles:
+        job = replace(job, stacks=job.stacks.with_answers(reading.key, (*frame.profiles, *frame.dumps)))
     if reading.has_steps and not job.has_stepped:
         job = replace(job, has_stepped=True)
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
@@ -187,7 +192,9 @@ def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: 
     shortest = thresholds.stall_seconds / 3
     quick = activity.mean(activity.latest(job.samples, shortest))
     if usual is None or usual is job.gpu_level or job.gpu_level is None:
-        job = replace(job, gpu_level=_gpu_level(job, quick, thresholds))
+        job = replace(
+            job, gpu_level=_gpu_level(job, quick, thresholds) or _level_after_steps(job, run, frame, shortest)
+        )
 
     def extend(streak: Streak, holds: Callable[[Activity], bool], limit_seconds: float) -> Streak:
         # The window grows with the streak, so that one burst of a background thread does not end it.
@@ -241,6 +248,16 @@ def _gpu_level(job: Job, now: Activity, thresholds: Thresholds) -> Activity | No
         return level
     busy = list(filter(works, job.samples))
     return activity.mean(busy) if sum(each.seconds for each in busy) >= thresholds.stall_seconds else level
+
+
+def _level_after_steps(job: Job, run: Run, frame: Frame, seconds: float) -> Activity | None:
+    """A buffered console's next lines may be minutes away. A job that has just printed many steps is making more."""
+    pace, age = run.progress.pace, frame.monotonic_seconds - run.advanced_monotonic_seconds
+    if run.has_events or pace is None or pace.last.step < MANY_STEPS or not seconds <= age <= 2 * seconds:
+        return None
+    since = activity.latest(job.samples, seconds)
+    is_steady = job.watched_seconds >= seconds and all(map(rest.main_is_witness, since))
+    return activity.mean(since) if is_steady else None
 
 
 def _speaking_run(own: list[Run], current: str) -> Run:

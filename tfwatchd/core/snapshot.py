@@ -14,6 +14,7 @@ from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.jobs import Job
 from tfwatchd.core.losses import Loss
 from tfwatchd.core.missing import Missing, Reading
+from tfwatchd.core.places import Request
 from tfwatchd.core.runs import Run
 from tfwatchd.core.symptoms.trouble import Trouble
 from tfwatchd.core.tracks import Track
@@ -65,6 +66,7 @@ class JobView:
     waits_for: str
     waiting_since_wall_time: float | None  # only for a job that spans hosts, and rests with no other excuse
     in_collective: bool
+    sampled_input_wait_ratio: Reading
     progress: RunView | None = None  # if its logs name no run
 
 
@@ -78,6 +80,7 @@ class Snapshot:
     lost: tuple[Loss, ...] = ()
     more_may_fire: bool = False  # some job is well on its way to an alert
     at_ease: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
+    requests: tuple[Request, ...] = ()  # for stacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,8 +150,16 @@ def _job_view(case: Case, job: Job, states: Mapping[str, RunState]) -> JobView:
         since = case.frame.wall_time - job.idle_seconds
         in_collective = case.awaited_rank is None and collective_hang.explain(case) is not None
     latest = job.samples[-1] if job.samples else None
-    view = JobView(job.run, job.reading, latest, gpus, state, waits_for, since, in_collective)
+    view = JobView(job.run, job.reading, latest, gpus, state, waits_for, since, in_collective, _sampled_wait(case, job))
     return replace(view, progress=_view(case.run, state, view)) if state and case.has_log and not job.run else view
+
+
+def _sampled_wait(case: Case, job: Job) -> Reading:
+    profile = job.stacks.profile
+    # One from a slowdown says nothing once that is over.
+    if profile is None or (job.stacks.was_slow and not case.slow_seconds) or job.still.seconds:
+        return Missing("the job logs no data time, and has not been sampled")
+    return profile.input_wait_ratio
 
 
 def _is_past_trial(run: Run, speaking: Run | None) -> bool:
@@ -168,6 +179,9 @@ def _how_it_ended(run: Run) -> RunState:
 def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
     progress, gone = run.progress, Missing("the run is over, or cannot be read")
     live = run.readable and state not in _OVER
+    waited = inputs.wait_ratio(progress, INPUT_WAIT_SECONDS)
+    if isinstance(waited, Missing) and job and job.run == run.path:
+        waited = job.sampled_input_wait_ratio
     return RunView(
         path=run.path,
         state=state,
@@ -179,7 +193,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
         if live
         else gone,
         usual_steps_per_second=run.baseline.steps_per_second,
-        input_wait_ratio=inputs.wait_ratio(progress, INPUT_WAIT_SECONDS) if live else gone,
+        input_wait_ratio=waited if live else gone,
         queue_fill_ratios={
             tag: max(track.last.value, 0.0)  # the earliest TensorFlow releases could go negative
             for tag, track in progress.tracks.items()

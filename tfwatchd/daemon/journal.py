@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tfwatchd.core.engine import State
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
-from tfwatchd.daemon.details import Details
+from tfwatchd.daemon.details import Errors
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat
@@ -38,6 +38,7 @@ class Tick(NamedTuple):
     snapshot: Snapshot
     transitions: list[Incident]
     settings: Settings
+    places: Mapping[str, str]  # of its new incidents, by their ids
 
 
 def resume(state: State, still_open: list[Incident], settings: Settings) -> State:
@@ -63,7 +64,7 @@ class Journal:
             raise Failed(f"{error}, or pass another --state-dir") from None
         self._url, self._settings = url, settings
         self._recorder, self._router = Recorder(self.keeper), Router(self.keeper)
-        self._details, self._heartbeat = Details(), Heartbeat()
+        self._errors, self._heartbeat = Errors(), Heartbeat()
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         self.state = resume(self._stored_state(), [each.incident for each in self.keeper.kept.open_records], settings)
         # A death from before this start is old news to a receiver that did not hear of it then.
@@ -74,6 +75,9 @@ class Journal:
 
     def add(self, tick: Tick) -> None:
         self._work.put(partial(self._note, tick))
+
+    def detail_of(self, incident: Incident) -> str:
+        return self._recorder.detail_of(incident)
 
     def report(self) -> Outputs:
         heartbeat = [self._heartbeat.report()] if self._settings.heartbeat else []
@@ -103,13 +107,13 @@ class Journal:
                 log.exception("a tick could not be stored or sent")
 
     def _note(self, tick: Tick) -> None:
-        before, after, snapshot, transitions, settings = tick
+        before, after, snapshot, transitions, settings, places = tick
         if settings is not self._settings:
             self._settings, self.keeper.shelf.capacity_bytes = settings, settings.recordings_bytes
             self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
-        details = self._details.gather(snapshot.frame, transitions, settings)
+        details = {**places, **(self._errors.gather(snapshot.frame, transitions) if settings.error_lines else {})}
         url = settings.external_url or self._url
         ended = [notice.of(each, url) for each in transitions if each.status == "resolved"]
         firing = [

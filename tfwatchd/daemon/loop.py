@@ -13,7 +13,7 @@ from tfwatchd.core import engine
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import journal, logs, systemd
+from tfwatchd.daemon import details, journal, logs, systemd
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.routes import Routes
@@ -61,13 +61,14 @@ class Daemon:
 
     def _tick(self) -> None:
         state, before = self._state, self._routes.snapshot
-        frame = self._sampler.sample(before.at_ease if before else {})
+        frame = self._sampler.sample(before)
         self._state, snapshot, transitions = engine.step(state, frame, self._settings.thresholds)
+        places = details.places(transitions, self._sampler.words)
         self._routes.history.add(snapshot)
-        self._routes.snapshot = snapshot
-        self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings))
+        self._routes.places, self._routes.snapshot = places, snapshot
+        self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings, places))
         for incident in transitions:
-            _log_incident(incident)
+            _log_incident(incident, places.get(incident.id, ""))
         _log_changes(before, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
 
@@ -120,10 +121,11 @@ def _watched(settings: Settings) -> str:
     return ", ".join([*settings.logdirs, *found]) or "no logs"
 
 
-def _log_incident(incident: Incident) -> None:
+def _log_incident(incident: Incident, place: str) -> None:
     finding = incident.finding
     if incident.status == "firing":
-        log.warning("%s: %s Evidence: %s Try: %s", finding.alert, finding.summary, finding.evidence, finding.remedy)
+        summary = f"{finding.summary} {place}".rstrip()
+        log.warning("%s: %s Evidence: %s Try: %s", finding.alert, summary, finding.evidence, finding.remedy)
     else:
         log.info("%s is resolved: %s", finding.alert, finding.run or finding.subject)
 

@@ -36,6 +36,7 @@ _STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 class Routes:
     def __init__(self, settings: Settings, journal: Journal, server: Server) -> None:
         self.snapshot: Snapshot | None = None
+        self.places: Mapping[str, str] = {}  # of the last tick's new incidents, which may not be stored yet
         self.settings, self.reload_problem, self._journal = settings, "", journal
         self._server = server
         self.history = History()
@@ -77,7 +78,11 @@ class Routes:
     def _status(self, request: Request) -> Reply:
         if self.snapshot is None:
             return _STARTING
-        return _json(request, status.document(self.snapshot, self.settings.scalars, self._outputs()))
+        return _json(request, self._document(self.snapshot))
+
+    def _document(self, snapshot: Snapshot) -> dict[str, Any]:
+        details = {each.id: self.places.get(each.id) or self._journal.detail_of(each) for each in snapshot.incidents}
+        return status.document(snapshot, self.settings.scalars, self._outputs(), details)
 
     def _history(self, request: Request) -> Reply:
         if (points := _count(request, "points", MAX_POINTS, MAX_POINTS)) is None:
@@ -127,7 +132,7 @@ class Routes:
             return _file("index.html", request)
         if self.snapshot is None:
             return _STARTING
-        return Reply(terminal.render(status.document(self.snapshot, self.settings.scalars, self._outputs())).encode())
+        return Reply(terminal.render(self._document(self.snapshot)).encode())
 
 
 def _file(name: str, _: Request) -> Reply:

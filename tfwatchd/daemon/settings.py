@@ -39,7 +39,6 @@ class Settings(Scope):
     heartbeat_seconds: float = 60
     state_dir: str = ""
     recordings_bytes: float = 256 << 20
-    stacks: bool = False
     error_lines: bool = False
     interval: float = 3
     scalars: tuple[str, ...] = ()
@@ -133,7 +132,7 @@ def load(
     except ValueError as error:
         raise BadSettings(f"{config}: receivers: {error}") from None
     if "receivers" in secrets and found.get("stacks") and not py_spy.program():
-        raise BadSettings("stacks needs py-spy: install tfwatchd with its stacks extra, or put py-spy on PATH")
+        raise BadSettings("stacks needs py-spy: install tfwatchd with its dependencies, or put py-spy on PATH")
     if ("tls_cert" in found) != ("tls_key" in found):
         raise BadSettings("tls_cert and tls_key go together; only one is set")
     found.setdefault("state_dir", default_state_dir(environment))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from tfwatchd.core.frame import Frame, JobReading, ReaderTotals
+from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.sources.gpus.source import GpuSource
 from tfwatchd.sources.host import HostSource
@@ -19,6 +20,7 @@ from tfwatchd.sources.runs.panes import Panes
 from tfwatchd.sources.runs.saves import Saves
 from tfwatchd.sources.scope import Scope
 from tfwatchd.sources.source import Draft, Source
+from tfwatchd.sources.stacks.source import Stacks
 
 DEADLINE_SECONDS = 1.0
 
@@ -34,15 +36,21 @@ class Sampler:
         self._stages: list[tuple[float, list[Source]]] = [
             (DEADLINE_SECONDS / 2, [Discovery(scope.discover)]),
             (DEADLINE_SECONDS, [Logs(scope, wake), Panes(scope.progress_pattern)]),
-            (DEADLINE_SECONDS, [JobSource(), HostSource(), self._gpus, Saves()]),
+            (DEADLINE_SECONDS, [JobSource(), HostSource(), self._gpus, Saves(), Stacks(scope.stacks)]),
         ]
         self._sources = [source for _, stage in self._stages for source in stage]
         self._draft = Draft(remembered=frozenset((job.key, file) for job in remembered for file in job.other_files))
         self._homes = Homes()
 
-    def sample(self, at_ease: Mapping[str, float] | None = None) -> Frame:
+    @property
+    def words(self) -> Mapping[str, str]:
+        """The lines of the jobs' code, which no frame holds."""
+        return self._draft.words
+
+    def sample(self, last: Snapshot | None = None) -> Frame:
+        """The engine's last snapshot says what needs a closer look, and what less."""
         draft = self._draft
-        draft.at_ease = at_ease or {}
+        draft.at_ease, draft.requests = (last.at_ease, last.requests) if last else ({}, ())
         self._gpus.ask(draft)  # the slowest, and it needs no other
         for seconds, stage in self._stages:
             for source in stage:
@@ -64,6 +72,8 @@ class Sampler:
             sources=tuple(source.health() for source in self._sources),
             totals=_totals(draft),
             unread=unread.find(draft.suspects, jobs),
+            dumps=draft.dumps,
+            profiles=draft.profiles,
         )
 
     def close(self) -> None:

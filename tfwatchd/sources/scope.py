@@ -9,5 +9,6 @@ class Scope:
     logdirs: tuple[str, ...] = ()
     discover: bool = True  # by default only with no log directory
     gpu_jobs: bool = True
+    stacks: bool | None = None  # by default they are read, but only our own user's lines are shown
     retire_seconds: float = 3600
     progress_pattern: re.Pattern[str] | None = None

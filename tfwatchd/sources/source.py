@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tfwatchd.core.frame import Checkpoint, Exit, GpuReading, HostReading, JobReading, SourceHealth, Space
 from tfwatchd.core.missing import UNREAD, Missing
+from tfwatchd.core.places import Dump, Profile, Request
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
 from tfwatchd.sources.runs.finder import Suspect
 
@@ -28,6 +29,10 @@ class Draft:
     gpu_pids: frozenset[int] = frozenset()
     dropped: dict[str, Mapping[str, int]] = field(default_factory=dict)  # by source, then by the limit
     hidden_processes: int = 0
+    requests: tuple[Request, ...] = ()  # for stacks
+    dumps: tuple[Dump, ...] = ()
+    profiles: tuple[Profile, ...] = ()
+    words: Mapping[str, str] = field(default_factory=dict)  # for places in the code that may be shown, by their keys
     suspects: tuple[Suspect, ...] = ()
     # Job keys with the labels of their logs, from before a restart. A hung job gives no new evidence of those.
     remembered: frozenset[tuple[str, str]] = frozenset()

@@ -37,7 +37,7 @@ class Recorder:
         self._saved_nothing = False
 
     def detail_of(self, incident: Incident) -> str:
-        return self._open[incident.id].detail if incident.id in self._open else ""
+        return record.detail if (record := self._open.get(incident.id)) else ""
 
     def add(
         self,

@@ -2,7 +2,7 @@
 
 HELP = {
     "run_step": "The last logged step, from the run's most frequent log and tag.",
-    "run_steps_per_second": "The rate over the last logged steps, by their times or arrival. 0 while stalled or waiting.",
+    "run_steps_per_second": "The rate over the last logged steps, by time or arrival. 0 while stalled or waiting.",
     "run_usual_steps_per_second": "The rate that the run has when it is well.",
     "run_last_step_timestamp_seconds": "When the last logged step was made.",
     "run_state": "1 for the run's state, 0 for the others.",

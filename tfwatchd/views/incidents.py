@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfwatchd.core.incidents import Incident
+from tfwatchd.core.incidents import WHERE, Incident
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number
 from tfwatchd.views import history, verdicts
@@ -28,6 +28,7 @@ def document(incident: Incident, detail: str = "") -> dict[str, Any]:
         "ended": incident.ended_wall_time,
         "summary": finding.summary,
         "evidence": f"{finding.evidence} {detail}".rstrip(),
+        "where": detail.removeprefix(WHERE) if detail.startswith(WHERE) else "",
         "advice": finding.remedy,
         "labels": dict(finding.labels),
     }
@@ -51,7 +52,14 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     rows = [["ID", "STARTED", "LASTED", "ALERT", "CAUSE", "RUN"]]
     for each in incidents:
         rows.append(
-            [each["id"], clock(each["started"]), _lasted(each), each["alert"], each["cause"], each["run"] or "-"]
+            [
+                each["id"],
+                clock(each["started"]),
+                _lasted(each),
+                each["alert"],
+                each["cause"],
+                each["run"] or each["name"] or "-",
+            ]
         )
     yield from table(rows, left=(0, 1, 3, 4))
 

@@ -72,7 +72,8 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
 def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> Iterator[Line]:
     words = [(verdict["sentence"], verdict["level"])]
     for alert in [each for each in seen.status["alerts"] if each["id"] in verdict["incidents"]][:1]:
-        words += [(f"Try: {alert['advice']}", ""), (f"Evidence: {alert['evidence']}", "")]
+        *where, evidence, remedy = terminal.explained(alert["evidence"], alert["advice"])
+        words += [(line, "") for line in (*where, remedy, evidence)]
     for advice in seen.status["advice"]:
         words += [(f"Advice: {advice['summary']}", "")] * (verdict["key"] in (advice["run"], advice["job_key"]))
     charts: list[Line] = [

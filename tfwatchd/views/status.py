@@ -1,6 +1,6 @@
 """The snapshot as the document of /api/v1/status. Its field names are public."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -21,7 +21,10 @@ _PROGRESS_FIELDS = ("step", "steps_per_second", "usual_steps_per_second", "input
 _JOB_FIELDS = ("key", "pid", "name", "program", "resident_bytes", "swap_bytes")
 
 
-def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> dict[str, Any]:
+def document(
+    snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs, details: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """`details` are by the id of the incident."""
     frame, order = snapshot.frame, list(RunState)
     runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
     by_path = {run.path: run for run in runs}
@@ -29,7 +32,7 @@ def document(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> di
         "version": __version__,
         "hostname": frame.hostname,
         "time": frame.wall_time,
-        "alerts": [incidents.document(incident) for incident in snapshot.incidents],
+        "alerts": [incidents.document(each, (details or {}).get(each.id, "")) for each in snapshot.incidents],
         "verdicts": verdicts.all_of(snapshot),
         "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tfwatchd.core.incidents import WHERE
 from tfwatchd.core.text import clean, duration, number, size
 from tfwatchd.views.cells import paint
 
@@ -11,7 +12,12 @@ _LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
 def alert_lines(name: str, summary: str, evidence: str, remedy: str) -> list[str]:
-    return [f"{name}: {summary}", f"  Evidence: {evidence}", f"  Try: {remedy}"]
+    return [f"{name}: {summary}", *(f"  {line}" for line in explained(evidence, remedy))]
+
+
+def explained(evidence: str, remedy: str) -> list[str]:
+    figures, found, where = evidence.partition(f". {WHERE}")
+    return [*([WHERE + where] if found else []), f"Evidence: {figures}{found[:1]}", f"Try: {remedy}"]
 
 
 def render(status: Mapping[str, Any], coloured: bool = False) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tfwatchd.core.case import Case
 from tfwatchd.core.causes import (
+    blocked_output,
     cache_thrash,
     collective_hang,
     cpu_affinity,
@@ -15,6 +16,8 @@ from tfwatchd.core.causes import (
     empty_queue,
     gpu_contention,
     gpu_throttled,
+    lock_wait,
+    network_wait,
     oom_kill,
     shm_full,
     slow_preprocessing,
@@ -39,7 +42,15 @@ ON_THIS_HOST: Causes = (
     shm_full.explain,
     worker_died.explain,
 )
-OF_STALLS: Causes = (*ON_THIS_HOST, collective_hang.explain, disk_full.explain, empty_queue.explain, deadlock.explain)
+_AT_THE_END: Causes = (network_wait.explain, lock_wait.explain, blocked_output.explain)
+OF_STALLS: Causes = (
+    *ON_THIS_HOST,
+    *_AT_THE_END,
+    collective_hang.explain,
+    disk_full.explain,
+    empty_queue.explain,
+    deadlock.explain,
+)
 OF_BLOCKED_INPUT: Causes = (swapping.explain, cache_thrash.explain, slow_storage.explain)
 OF_REFUSED_CPU: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
 OF_STARVATION: Causes = (*OF_BLOCKED_INPUT, *OF_REFUSED_CPU, slow_preprocessing.explain, straggler.explain)

@@ -2,21 +2,30 @@
 
 from tfwatchd.core import rest
 from tfwatchd.core.case import Case
+from tfwatchd.core.causes import deadlock
 from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.frame import Awaited
 from tfwatchd.core.jobs import Job
+from tfwatchd.core.places import Doing
 from tfwatchd.core.text import number
 
 _EVEN_OUT = "Give every rank the same collectives and the same number of batches (drop_last)."
+# A rank that is here has gone on while the others still train.
+_BRANCHED = (Doing.COLLECTIVE, Doing.EXITING, Doing.TRAINING, Doing.GPU_WAIT)
 
 
 def explain(case: Case) -> Explanation | None:
     if case.job is None or case.now is None:
         return None
     if case.whole:
-        remedy = f"See where it is with py-spy dump --pid {case.job.reading.pid}. {_EVEN_OUT}"
+        if (chain := case.chain) and chain.verb and chain.top.within not in _BRANCHED:
+            return Explanation("collective_hang", f"{chain.subject} {chain.verb}", "", deadlock.remedy(chain))
+        remedy = f"See where it is with tfwatchd stacks {case.job.reading.pid}. {_EVEN_OUT}"
         return Explanation("collective_hang", "it has not joined a collective", "", remedy)
-    remedy = "Find the rank that took another branch or lost its link: py-spy dump on each, or NCCL_DEBUG=INFO. "
+    if case.chain and case.chain.top.within in (Doing.INPUT_WAIT, Doing.LOADING) and not case.job.spin.seconds:
+        return None  # every rank waits for its own input
+    remedy = f"Find the rank that took another branch or lost its link: tfwatchd stacks {case.job.reading.pid}, or"
+    remedy += " NCCL_DEBUG=INFO. "
     usual = case.run.baseline.level
     if case.job.spin.seconds and (spinning := rest.spinning_gpus(case.now, usual)):
         index, watts = spinning[0], usual.gpu_power_watts if usual else {}

@@ -1,10 +1,12 @@
-"""Every thread waits for another, or for something that does not come."""
+"""The job sleeps on something that does not come, and that no other cause names."""
 
 from tfwatchd.core.activity import main_wait
 from tfwatchd.core.case import Case
 from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.missing import at_most
+from tfwatchd.core.places import Blocker, Doing
+from tfwatchd.core.stuck import Chain
 
 
 def explain(case: Case) -> Explanation | None:
@@ -16,10 +18,24 @@ def explain(case: Case) -> Explanation | None:
         return None
     main = "sleeps on a timer" if main_wait(job) is Wait.TIMER else "waits on a lock, pipe or socket"
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)
-    return Explanation(
-        "deadlock",
-        because="all of its threads are waiting",
-        figures=f"{asleep} of {len(job.threads)} threads are asleep, and the main thread of process {job.pid} {main}",
-        remedy=f"See where with py-spy dump --pid {job.pid}, then restart it."
-        + case.fitting("", pytorch=" If it hangs in the loader, start the workers with spawn, or try num_workers=0."),
-    )
+    figures = f"{asleep} of {len(job.threads)} threads are asleep"
+    if (chain := case.chain) is None or not (chain.verb or chain.end.stack):
+        because = "all of its threads are waiting" if asleep == len(job.threads) else "it waits and does no work"
+        figures += f", and the main thread of process {job.pid} {main}"
+        return Explanation("deadlock", because, figures, f"See where with tfwatchd stacks {job.pid}, then restart it.")
+    because = f"{chain.subject} {chain.verb or 'waits and does no work'}"
+    if chain.end.doing is Doing.INPUT_WAIT and chain.end.is_alone and len(job.pids) == 1:
+        because = "it waits for input, and no thread is left to supply it"
+        return Explanation("deadlock", because, figures, "Look in its output for the error of the thread that died.")
+    return Explanation("deadlock", because, figures, remedy(chain))
+
+
+def remedy(chain: Chain) -> str:
+    end = chain.end
+    if end.blocker is Blocker.FILE:
+        return "Check that file and its mount, then restart the job."
+    if end.doing is Doing.INPUT_WAIT and chain.idle_workers:
+        return "Its workers are idle, so a batch was lost on its way. Restart it, and give its DataLoader a timeout."
+    if end.worker is not None and end.doing is not Doing.SLEEPING:
+        return "Restart it. If the worker waits on a lock from before its fork, start the workers with spawn."
+    return f"See what that line waits for, then restart the job. tfwatchd stacks {chain.top.pid} shows every process."

@@ -30,7 +30,7 @@ def explain(case: Case) -> Explanation | None:
         "Preprocess in parallel and ahead of the step",
         tf1="Give the queue more threads (num_threads)",
         tensorflow="Map with num_parallel_calls=AUTOTUNE, then prefetch",
-        pytorch="Raise num_workers",
+        pytorch="Raise num_workers" if case.job and case.job.reading.loader_pids else "",
     )
     return Explanation(
         "slow_preprocessing",

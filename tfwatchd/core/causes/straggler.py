@@ -10,7 +10,7 @@ def explain(case: Case) -> Explanation | None:
     if case.job is None:
         return None
     if case.whole:
-        remedy = f"See where its time goes with py-spy dump --pid {case.job.reading.pid}. Even out the shards."
+        remedy = f"See where its time goes with tfwatchd stacks {case.job.reading.pid}. Even out the shards."
         return Explanation("straggler", "", "", remedy)
     now, usual = case.now, case.usual
     if not case.job.reading.owner.group or now is None or usual is None or not now.gpu_power_watts:

@@ -3,7 +3,10 @@
 from tfwatchd.core.case import Case
 from tfwatchd.core.explanation import Explanation
 from tfwatchd.core.missing import known
+from tfwatchd.core.places import Doing
 from tfwatchd.core.text import number
+
+_FINALIZE = "Create no ops inside the training loop. graph.finalize() raises at the line that does."
 
 
 def explain(case: Case) -> Explanation:
@@ -17,5 +20,10 @@ def explain(case: Case) -> Explanation:
         seen.append(f"its CPU quota throttled it in {throttled:.0%} of periods")
     if (queued := known(now.run_queue_cores) or 0) >= 0.5:
         seen.append(f"on average {number(queued)} threads were waiting for a CPU")
-    remedy = f"See where its time goes with py-spy dump --pid {case.job.reading.pid}."
+    remedy = f"See where its time goes with tfwatchd stacks {case.job.reading.pid}."
+    if case.profile and case.profile.keeps_compiling:
+        seen.append(f"it spends {case.profile.shares[Doing.COMPILING]:.0%} of its time building or compiling its graph")
+        remedy = case.fitting(
+            "Keep the shapes of its inputs fixed, and create no ops inside the training loop.", tf1=_FINALIZE
+        )
     return Explanation("unknown", "", "; ".join(seen), remedy)

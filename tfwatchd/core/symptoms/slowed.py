@@ -20,6 +20,8 @@ BUSY_GPU_RATIO = 0.7
 FALLEN_GPU_RATIO = 0.7
 RECOVERED_RATIO = 0.7
 FED_QUEUE_RATIO = 0.5
+# With the GPU busy the rate must fall further than slow_ratio, but a fivefold slowdown must count despite its jitter.
+BUSY_SLOW_RATIO = 5 / 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,14 +62,11 @@ def detect(case: Case, after_wall_time: float) -> tuple[Finding, Signs] | None:
         fed = fed and _logged_during_lull(case)  # else the queue and the data time are from before it
     focus = case.awaited_rank or case
     fed = fed and focus is case  # the log may be another rank's
-    if (
-        signs.drained
-        or signs.waiting
-        or signs.choked
-        or _input_is_blocked(focus, fed)
-        or (not fed and _trainer_waits(focus) and not gpu_contention.explain(focus))
-    ):
+    sampled = _waits_by_its_stacks(focus)
+    if signs.drained or signs.waiting or signs.choked or sampled or _input_is_blocked(focus, fed):
         alert = Alert.STARVED
+    elif not fed and _trainer_waits(focus) and not gpu_contention.explain(focus):
+        alert = Alert.STARVED if sampled is None else Alert.SLOW
     elif _is_unplanned(focus, rate_ratio):
         alert = Alert.SLOW
     else:
@@ -161,6 +160,16 @@ def _logged_during_lull(case: Case) -> bool:
     return case.job is not None and silence < case.job.lull.seconds / 2
 
 
+def _waits_by_its_stacks(case: Case) -> bool | None:
+    """For input. None if they do not tell."""
+    profile, limit = case.profile, case.thresholds.input_wait_ratio
+    if profile is None or case.job is None or profile.pid != case.job.reading.pid:
+        return None
+    if at_least(profile.input_wait_ratio, limit) and not _gpu_is_busy(case):
+        return True
+    return False if profile.keeps_compiling or at_most(profile.input_wait_ratio, limit / 4) else None
+
+
 def _gpu_is_busy(case: Case) -> bool:
     """Then a low queue or a long data time is a quirk of how it was measured."""
     shares = case.now.gpu_utilization_ratio.values() if case.now else ()
@@ -205,7 +214,9 @@ def _is_unplanned(case: Case, rate_ratio: Reading) -> bool:
     if not _has_working_gpu(case):
         lost_cpu = case.now and case.usual and at_most(ratio(case.now.cpu_cores, case.usual.cpu_cores), RECOVERED_RATIO)
         return at_most(rate_ratio, case.thresholds.slow_ratio) or bool(lost_cpu and _is_refused_cpu(case))
-    return at_most(case.trainer_ratio, FALLEN_GPU_RATIO) or at_most(rate_ratio, case.thresholds.slow_ratio * 2 / 3)
+    return at_most(case.trainer_ratio, FALLEN_GPU_RATIO) or at_most(
+        rate_ratio, case.thresholds.slow_ratio * BUSY_SLOW_RATIO
+    )
 
 
 def _pace_figures(case: Case, slow: list[Segment], signs: Signs) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import waiting
+from tfwatchd.core import doubts, waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.symptoms import slowed, stalled
@@ -26,6 +26,8 @@ def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
     # A stall is worse news than a slowdown, and takes its place.
     is_starved = trouble.finding is not None and trouble.finding.alert is Alert.STARVED
     if finding := stalled.detect(case, log_is_dead, is_starved):
+        if doubts.is_awaited(case):
+            return trouble
         return replace(changed, finding=finding, was_idle=bool(case.job and case.job.idle_seconds))
     if not case.run.readable or (not trouble.finding and (waiting.serves(case) or case.is_paused)):
         return trouble
@@ -34,7 +36,7 @@ def judge(case: Case, trouble: Trouble, log_is_dead: bool) -> Trouble:
         return changed if slowed.is_over(case, signs, changed_wall_time) else replace(trouble, signs=signs)
     after_wall_time = max(changed_wall_time, case.started_wall_time)
     if not case.evaluates and _can_name_a_cause(case) and (found := slowed.detect(case, after_wall_time)):  # noqa: SIM102
-        if found[0].cause != "unknown" or _keeps_an_even_pace(case):
+        if (found[0].cause != "unknown" or _keeps_an_even_pace(case)) and not doubts.is_awaited(case):
             return replace(changed, finding=found[0], signs=found[1])
     return trouble
 

@@ -192,7 +192,7 @@ class Threads:
             if wait is None:
                 if (stat := read_stat(tid, folder)) is None or stat.state in "ZX":
                     continue
-                wait = _wait(stat.state, channel)
+                wait = wait_of(stat.state, channel)
                 if not counted:
                     self._last[tid] = (schedule, ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD))
                     continue
@@ -204,10 +204,10 @@ class Threads:
 @lru_cache(256)
 def _plain_wait(channel: str) -> Wait | None:
     """Most threads sleep in one of a few calls, and then their state need not be read."""
-    return _wait("S", channel) if any(part in channel for part in _PLAIN_CHANNELS) else None
+    return wait_of("S", channel) if any(part in channel for part in _PLAIN_CHANNELS) else None
 
 
-def _wait(state: str, channel: str) -> Wait:
+def wait_of(state: str, channel: str) -> Wait:
     if state in "RTt":
         return {"R": Wait.RUNNING, "T": Wait.STOPPED, "t": Wait.TRACED}[state]
     if any(part in channel for part in _STORAGE_CHANNELS):

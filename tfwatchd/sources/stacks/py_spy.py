@@ -1,4 +1,4 @@
-"""Where a stalled job's main thread is, by py-spy. It reads the job's memory, and does not pause it."""
+"""Runs py-spy, which reads a process's memory and never pauses it. What it parses is the job's, so it is confined."""
 
 import json
 import os
@@ -6,30 +6,123 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 from tfwatchd.core.text import clean
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.stacks.marks import Call
 
-MAX_LENGTH = 600
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3[\d.]*/|^<")
+ANSWER_SECONDS = 3
+MEMORY_BYTES, OUTPUT_BYTES, CPU_SECONDS = 1 << 30, 4 << 20, 5
+SAMPLES = 300
+MAX_DEPTH, MAX_THREADS = 200, 256
+NOBODY = 65534
+_NEEDED = {"dac_read_search": 2, "sys_ptrace": 19}
+_TO_SWITCH = (6, 7, 8)  # CAP_SETGID, CAP_SETUID and CAP_SETPCAP
+
+
+class Unreadable(Exception):
+    """In words of ours, since py-spy's can quote the job's."""
+
+
+class Thread(NamedTuple):
+    tid: int | None  # as the process knows it; only from Python 3.11
+    stack: tuple[Call, ...]
 
 
 def program() -> str | None:
     return shutil.which("py-spy", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")]))
 
 
-def where(pid: int, seconds: float) -> str:
-    """The innermost frame, and the innermost of the job's own code. Raises OSError with py-spy's words."""
-    command = [program() or "py-spy", "dump", "--nonblocking", "--json", "--pid", str(pid)]
+@cache
+def _confinement() -> list[str]:
+    limits = ["prlimit", f"--as={MEMORY_BYTES}", f"--fsize={OUTPUT_BYTES}", f"--cpu={CPU_SECONDS}", "--core=0"]
+    match = re.search(r"CapEff:\s*(\w+)", kernel.read_or_empty("/proc/self/status"))
+    held, rights = int(match[1], 16) if match else 0, ["setpriv", "--no-new-privs"]
+    kept = ",".join(["-all", *(f"+{name}" for name, bit in _NEEDED.items() if held >> bit & 1)])
+    maps = [line.split() for line in kernel.read_or_empty("/proc/self/uid_map").splitlines()]
+    has_nobody = any(int(start) <= NOBODY < int(start) + int(count) for start, _, count in maps)
+    if held and os.geteuid():
+        rights += [f"--inh-caps={kept}", f"--ambient-caps={kept}"]
+    elif has_nobody and all(held >> bit & 1 for bit in (*_NEEDED.values(), *_TO_SWITCH)):
+        rights += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        rights += [f"--inh-caps={kept}", f"--ambient-caps={kept}", f"--bounding-set={kept}"]
+    return [*limits, *rights]
+
+
+def _run(arguments: Sequence[str], pid: int, seconds: float) -> Any:
+    if (path := program()) is None:
+        raise Unreadable("py-spy is not installed")
+    # Files, not pipes: their size is limited, and nothing need read them meanwhile.
+    with open(os.memfd_create("stacks"), "rb") as answer, open(os.memfd_create("errors"), "rb") as errors:
+        is_record = arguments[0] == "record"
+        output = ["--output", f"/proc/self/fd/{answer.fileno()}"] * is_record
+        command = [*_confinement(), path, *arguments, *output, "--nonblocking", "--full-filenames", "--pid", str(pid)]
+        try:
+            status = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=errors if is_record else answer,
+                stderr=errors,
+                pass_fds=[answer.fileno()],
+                env={"PATH": "/usr/bin:/bin"},
+                cwd="/",
+                timeout=seconds,
+                start_new_session=True,
+                check=False,
+            ).returncode
+            if status:
+                raise Unreadable(_reason(os.pread(errors.fileno(), 4096, 0).lower(), status))
+            return json.loads(os.pread(answer.fileno(), OUTPUT_BYTES, 0))
+        except subprocess.TimeoutExpired:
+            raise Unreadable("py-spy does not answer") from None
+        except OSError as error:
+            raise Unreadable(f"cannot start {command[0]}: {error.strerror}") from None
+        except (ValueError, RecursionError):
+            raise Unreadable("py-spy gave no stacks") from None
+
+
+def _reason(errors: bytes, status: int) -> str:
+    if re.match(rb"setpriv|prlimit", errors):
+        return f"py-spy cannot be confined ({clean(errors.decode(errors='replace').strip(), 100)})"
+    if re.search(rb"permission|not permitted", errors):
+        scope = kernel.read_or_empty("/proc/sys/kernel/yama/ptrace_scope").strip()
+        return "permission is denied" + f", with kernel.yama.ptrace_scope at {scope}" * (scope not in ("", "0"))
+    return "py-spy crashed" if status < 0 else "py-spy does not know this Python, or it has ended"
+
+
+def _call(file: object, line: object, function: object) -> Call:
+    return Call(clean(str(file)), line if isinstance(line, int) else 0, clean(str(function).rpartition(".")[2], 100))
+
+
+def dump(pid: int) -> list[Thread]:
+    """The main thread comes first."""
     try:
-        done = subprocess.run(command, capture_output=True, timeout=seconds, stdin=subprocess.DEVNULL, check=False)
-        if done.returncode:
-            raise OSError(clean(done.stderr.decode(errors="replace").strip().partition("\n")[0]))
-        threads = json.loads(done.stdout)
-    except (subprocess.TimeoutExpired, ValueError) as error:
-        raise OSError(type(error).__name__) from None
-    # Without a pause it may not learn the names, but the interpreter lists its oldest thread last.
-    named = [each for each in threads if each.get("thread_name") == "MainThread"] or threads
-    frames = named[-1]["frames"] if named else []
-    own = [frame for frame in frames if not _LIBRARY.search(frame["filename"])]
-    places = [f"{frame['name']} ({frame['filename']}:{frame['line']})" for frame in (*frames[:1], *own[:2])]
-    return clean(", called from ".join(dict.fromkeys(places)), MAX_LENGTH)
+        # Without a pause it may not learn the names, but the interpreter lists its oldest thread last.
+        found = _run(["dump", "--json"], pid, ANSWER_SECONDS)[::-1]
+        found.sort(key=lambda thread: thread["thread_name"] != "MainThread")
+        return [
+            Thread(
+                thread["os_thread_id"],
+                tuple(_call(each["filename"], each["line"], each["name"]) for each in thread["frames"][:MAX_DEPTH]),
+            )
+            for thread in found[:MAX_THREADS]
+        ]
+    except (LookupError, TypeError, AttributeError):
+        raise Unreadable("py-spy gave no stacks") from None
+
+
+def record(pid: int, seconds: int) -> list[list[tuple[Call, ...]]]:
+    """The samples of each thread, busy or not."""
+    burst = ["--duration", str(seconds), "--rate", str(SAMPLES // seconds), "--idle", "--format", "speedscope"]
+    try:
+        found = _run(["record", *burst], pid, seconds + ANSWER_SECONDS)
+        calls = [_call(each["file"], each["line"], each["name"]) for each in found["shared"]["frames"]]
+        return [
+            [tuple(calls[at] for at in sample[::-1][:MAX_DEPTH]) for sample in thread["samples"]]
+            for thread in found["profiles"][:MAX_THREADS]
+        ]
+    except (LookupError, TypeError):
+        raise Unreadable("py-spy gave no stacks") from None

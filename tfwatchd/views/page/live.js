@@ -35,7 +35,9 @@ function incidentRow(each) {
 }
 
 function explained(alert) {
-  return h("dl", {}, h("dt", {}, "Evidence"), h("dd", {}, alert.evidence), h("dt", {}, "Try"), h("dd", {}, alert.advice));
+  const where = alert.where ? [h("dt", {}, "Where"), h("dd", {}, alert.where)] : [];
+  const evidence = alert.where ? alert.evidence.slice(0, -` Where: ${alert.where}`.length) : alert.evidence;
+  return h("dl", {}, where, h("dt", {}, "Evidence"), h("dd", {}, evidence), h("dt", {}, "Try"), h("dd", {}, alert.advice));
 }
 
 function machine({ gpus, host }) {

@@ -1,0 +1,110 @@
+"""When the engine asks for stacks, and what it makes of them."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.support.story import PID, Story
+from tfwatchd.core import engine, stuck
+from tfwatchd.core.frame import Purpose, SourceHealth
+from tfwatchd.core.places import Blocker, Doing, Dump, Place, Profile
+
+
+class Sampled(Story):
+    """Its stacks source answers each request in the next tick, with `places` or `profile`, or else never."""
+
+    def __init__(self, places=None, profile=None, **scene):
+        super().__init__(**scene)
+        self.places, self.profile, self.asked = places, profile, []
+
+    def _step(self, frame):
+        requests = self.snapshot.requests if self.snapshot else ()
+        self.asked += [(self.now, each) for each in requests]
+        dumps = [Dump(each.job_key, self.now, self.places) for each in requests if each.pid is None and self.places]
+        profiles = [
+            Profile(each.job_key, self.now, each.pid, **self.profile) for each in requests if each.pid and self.profile
+        ]
+        frame = replace(frame, sources=(*frame.sources, SourceHealth("stacks")), dumps=dumps, profiles=profiles)
+        return engine.step(self.state, frame, self.thresholds)
+
+
+def place(pid, doing, top=None, **more):
+    return Place(pid, top or pid, doing, **{"within": doing, "stack": doing.value, **more})
+
+
+def profile(waited, **shares):
+    return {"input_wait_ratio": waited, "shares": {Doing(name): share for name, share in shares.items()}}
+
+
+@pytest.mark.parametrize(("gpu", "count"), [(0.95, 2), (0.5, 12), (None, 12)])
+def test_a_healthy_job_is_sampled_at_most_once_in_five_minutes(gpu, count):
+    story = Sampled(profile=profile(0.3, input_wait=0.3), gpu=gpu).trains(60)
+    assert [each.is_routine for _, each in story.asked] == [True] * count
+    assert story.snapshot.runs[0].input_wait_ratio == 0.3
+
+
+def test_a_stalled_job_is_read_once_before_its_alert_and_not_again():
+    story = Sampled(places=(place(PID, Doing.NETWORK),)).trains(2).mark()
+    story.asked.clear()
+    assert story.rests(120).alerts == [("firing", "TrainingStalled", "network_wait")]
+    assert [(at - story.marked < story.told[0].seconds, each.pid) for at, each in story.asked] == [(True, None)]
+
+
+def test_a_notebook_that_rests_is_not_read():
+    story = Sampled(job_fields=(("purpose", Purpose.NOTEBOOK),)).trains(2)
+    story.asked.clear()
+    assert story.rests(60).asked == []
+
+
+@pytest.mark.parametrize("trouble", [lambda story: story.rests(2), lambda story: story.crawls(0.1, 2)])
+@pytest.mark.parametrize("flush_every", [1, 10])
+def test_stacks_that_never_come_delay_no_alert_by_more_than_four_seconds(trouble, flush_every):
+    plain, sampled = (trouble(kind(flush_every=flush_every).trains(3).mark()) for kind in (Story, Sampled))
+    assert sampled.alerts == plain.alerts != []
+    assert sampled.told[0].seconds <= plain.told[0].seconds + 4
+
+
+def test_an_earlier_rests_stacks_do_not_explain_the_next():
+    story = Sampled(places=(place(PID, Doing.NETWORK),)).trains(2).rests(seconds=21).trains(2)
+    story.places = None
+    assert story.rests(2).alerts == [("firing", "TrainingStalled", "deadlock")]
+
+
+@pytest.mark.parametrize(
+    ("seen", "alert"),
+    [
+        (None, "InputStarved"),
+        (profile(0.8, input_wait=0.8), "InputStarved"),
+        (profile(0.01, other=0.99), "TrainingSlow"),
+    ],
+)
+def test_the_sampled_wait_tells_starvation_from_a_slow_step(seen, alert):
+    story = Sampled(profile=seen, gpu=None).trains(3).crawls(0.2, 2)
+    assert [each.alert for each in story.told] == [alert]
+
+
+def test_a_slowdowns_sample_is_not_shown_once_it_is_over():
+    story = Sampled(profile=profile(0.8, input_wait=0.8)).trains(3).crawls(0.2, 2)
+    assert story.snapshot.runs[0].input_wait_ratio == 0.8
+    assert not isinstance(story.trains(1).snapshot.runs[0].input_wait_ratio, float)
+
+
+@pytest.mark.parametrize(
+    ("doing", "cause", "mentions_batches"),
+    [
+        (Doing.NETWORK, "network_wait", False),
+        (Doing.INPUT_WAIT, "collective_hang", False),
+        (Doing.EXITING, "collective_hang", True),
+    ],
+)
+def test_the_rank_whose_stack_differs_is_the_one_that_is_waited_for(doing, cause, mentions_batches):
+    places = tuple(place(PID + 10 * rank, doing if rank == 2 else Doing.COLLECTIVE, rank=rank) for rank in range(4))
+    (told,) = Sampled(places, ranks=4, gpu=None).trains(3).rests(2).told
+    assert (told.cause, dict(told.labels)["rank"], "drop_last" in told.remedy) == (cause, "2", mentions_batches)
+    assert "3 other ranks wait for it" in told.evidence
+
+
+def test_of_workers_that_wait_for_one_anothers_lock_the_holder_is_the_end():
+    waiting = [place(pid, Doing.LOCK, 1, blocker=Blocker.FILE_LOCK, other_pid=4, worker=pid) for pid in (2, 3)]
+    places = [place(1, Doing.INPUT_WAIT), *waiting, place(4, Doing.SLEEPING, 1, worker=4), place(5, Doing.IDLE, 1)]
+    assert stuck.follow(places, 1).end.pid == 4

@@ -1,0 +1,13 @@
+"""The job writes to a pipe that is full, since nothing reads it."""
+
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.places import Blocker
+
+
+def explain(case: Case) -> Explanation | None:
+    if (chain := case.chain) is None or (end := chain.end).blocker is not Blocker.FULL_PIPE:
+        return None
+    figures = f"{end.other_program} (pid {end.other_pid}) should read that pipe" if end.other_pid else ""
+    remedy = "Let the program at the pipe's other end read while the job runs, or send the output to a file."
+    return Explanation("blocked_output", f"{chain.subject} writes to a pipe that nothing reads", figures, remedy)

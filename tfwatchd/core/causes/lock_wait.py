@@ -1,0 +1,19 @@
+"""The end of the job's wait is a lock on a file."""
+
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.places import Blocker
+
+
+def explain(case: Case) -> Explanation | None:
+    if (chain := case.chain) is None or (end := chain.end).blocker is not Blocker.FILE_LOCK:
+        return None
+    because = f"{chain.subject} waits for a file lock"
+    if end.other_pid is None:
+        remedy = "Find the holder, which may be on another host. Delete a lock file that a dead job left behind."
+        return Explanation("lock_wait", because, "", remedy)
+    figures = f"{end.other_program} (pid {end.other_pid}) holds the lock"
+    remedy = (
+        f"See why process {end.other_pid} keeps the lock, and end it if it is stuck. Or give each job its own cache."
+    )
+    return Explanation("lock_wait", because, figures, remedy)

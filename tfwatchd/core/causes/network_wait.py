@@ -1,0 +1,12 @@
+"""The end of the job's wait is a socket that does not answer."""
+
+from tfwatchd.core.case import Case
+from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.places import Doing
+
+
+def explain(case: Case) -> Explanation | None:
+    if (chain := case.chain) is None or chain.end.doing is not Doing.NETWORK:
+        return None
+    remedy = "Check the server that it waits for, and give that call a timeout and a retry."
+    return Explanation("network_wait", f"{chain.subject} waits on the network", "", remedy)

@@ -1,0 +1,125 @@
+"""What the kernel has a thread wait for: the file and its mount, the socket, the lock and its holder, or the pipe."""
+
+import contextlib
+import ipaddress
+import os
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfwatchd.core.frame import Wait
+from tfwatchd.core.places import Blocker
+from tfwatchd.core.text import clean
+from tfwatchd.sources.linux import kernel, mounts, processes
+
+# The numbers of system calls: those whose first argument is a descriptor, openat, poll, and select.
+_CALLS = {
+    "x86_64": ({0, 1, 17, 18, 19, 20, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 288}, 257, {7, 271}, {23, 270}),
+    "aarch64": ({25, 32, 63, 64, 65, 66, 67, 68, 82, 83, 202, 203, 206, 207, 211, 212, 242}, 56, {73}, {72}),
+}
+_ON_DESCRIPTOR, _OPEN, _POLLS, _SELECTS = _CALLS.get(os.uname().machine, (set(), -1, set(), set()))
+_LOCK_CHANNEL = re.compile(r"lock_inode_wait|flock|setlk|posix_lock")
+_SOCKET_CHANNEL = re.compile(r"sk_wait|wait_woken|inet_|tcp_")
+_FIFO_CHANNEL = re.compile(r"fifo_open|wait_for_partner")
+
+
+class Blocked(NamedTuple):
+    blocker: Blocker = Blocker.NOTHING
+    words: str = ""  # they may hold the job's paths
+    other_pid: int | None = None
+    wait: Wait = Wait.UNKNOWN
+
+
+def of(pid: int, tid: int, reads_memory: bool) -> Blocked:
+    """Its system call and its memory need the right to attach. Without that, the wait channel still tells much."""
+    folder = f"/proc/{pid}/task/{tid}"
+    stat, channel = processes.read_stat(tid, folder), kernel.read_or_empty(f"{folder}/wchan")
+    wait = processes.wait_of(stat.state, channel) if stat else Wait.UNKNOWN
+    if wait not in (Wait.LOCK, Wait.STORAGE) or "futex" in channel:
+        return Blocked(wait=wait)
+    call = kernel.read_or_empty(f"{folder}/syscall").split()
+    number, *arguments = [int(each, 0) for each in call[:3]] if len(call) > 3 else [-1, 0, 0]
+    if number in _SELECTS and not arguments[0]:
+        return Blocked(wait=Wait.TIMER)  # time.sleep, before Python 3.11
+    target = _target(pid, number, arguments, reads_memory)
+    if "pipe_write" in channel or (number == -1 and "pipe_wait" in channel):
+        return _full_pipe(pid, target)._replace(wait=wait)
+    if _LOCK_CHANNEL.search(channel):
+        return _file_lock(pid, target)._replace(wait=wait)
+    if target.startswith("socket:") and (peer := _peer(pid, target)):
+        return Blocked(Blocker.SOCKET, f"waiting on a socket {peer}", wait=wait)
+    if not call and _SOCKET_CHANNEL.search(channel):
+        return Blocked(Blocker.SOCKET, "waiting on a socket", wait=wait)
+    is_file = target.startswith("/") and not target.startswith("/dev/")
+    if is_file or wait is Wait.STORAGE or _FIFO_CHANNEL.search(channel):
+        mount = mounts.holding(target, mounts.read(f"/proc/{pid}")) if is_file else None
+        words = f"waiting for the file {target}" if is_file else "waiting for a file"
+        return Blocked(Blocker.FILE, clean(words + (f" on {mount.point} ({mount.kind})" if mount else "")), wait=wait)
+    return Blocked(wait=wait)
+
+
+def _target(pid: int, number: int, arguments: list[int], reads_memory: bool) -> str:
+    if number in _ON_DESCRIPTOR:
+        return kernel.link(f"/proc/{pid}/fd/{arguments[0]}")
+    if not reads_memory or not (number == _OPEN or (number in _POLLS and arguments[1] == 1)):
+        return ""
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            data = os.pread(memory.fileno(), 1024, arguments[number == _OPEN])
+    except (OSError, OverflowError):
+        return ""
+    if number == _OPEN:
+        return os.path.join(kernel.link(f"/proc/{pid}/cwd"), os.fsdecode(data.partition(b"\0")[0]))
+    return kernel.link(f"/proc/{pid}/fd/{int.from_bytes(data[:4], 'little')}")  # Python polls a socket with a timeout
+
+
+def _peer(pid: int, target: str) -> str:
+    """Empty unless it is a TCP socket: processes also talk to their workers through sockets."""
+    for table in ("tcp", "tcp6"):
+        for fields in map(str.split, kernel.read_or_empty(f"/proc/{pid}/net/{table}").splitlines()):
+            if len(fields) > 9 and target == f"socket:[{fields[9]}]":
+                host, port = fields[2].split(":")
+                words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
+                address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
+                return f"to {address} port {int(port, 16)}" if int(port, 16) else "that listens"
+    return ""
+
+
+def _file_lock(pid: int, target: str) -> Blocked:
+    holder, waited = None, ""
+    # A line with an arrow is a process that waits for the lock on the line above.
+    for line in kernel.read_or_empty("/proc/locks").splitlines():
+        if match := re.match(r"\d+: +(-> )?\w+ +\w+ +\w+ +(-?\d+) \w+:\w+:(\d+)", line):
+            if not match[1]:
+                holder = int(match[2])
+            elif int(match[2]) == pid:
+                waited = match[3]
+                break
+    inodes = (
+        (path, kernel.table(f"/proc/{pid}/fdinfo/{fd}", "ino:").get("ino:")) for fd, path in processes.targets(pid)
+    )
+    path = target or next((path for path, inode in inodes if str(inode) == waited), "a file")
+    return Blocked(
+        Blocker.FILE_LOCK, clean(f"waiting for a lock on {path}"), holder if waited and holder != -1 else None
+    )
+
+
+def _full_pipe(pid: int, target: str) -> Blocked:
+    outputs = {kernel.link(f"/proc/{pid}/fd/{fd}"): name for fd, name in ((1, "stdout"), (2, "stderr"))}
+    pipes = [target] if target else [each for each in outputs if each.startswith("pipe:")]
+    readers = list(_readers(pipes))
+    which = f"its {outputs[target]}, " if target and target in outputs else ""
+    reader = min(readers, key=lambda each: (each == pid, each), default=None)
+    return Blocked(Blocker.FULL_PIPE, f"writing to {which}a full pipe", reader)
+
+
+def _readers(pipes: list[str]) -> Iterator[int]:
+    for pid in processes.numbered("/proc") if pipes else ():
+        for fd, target in processes.targets(pid):
+            with contextlib.suppress(KeyError):
+                if (
+                    target in pipes
+                    and not int(str(kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:")["flags:"]), 8) & 1
+                ):
+                    yield pid

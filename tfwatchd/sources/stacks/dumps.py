@@ -1,0 +1,143 @@
+"""Where each process of a job is now."""
+
+import os
+import time
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from tfwatchd.core.frame import JobReading, Wait
+from tfwatchd.core.places import Blocker, Doing, Place
+from tfwatchd.core.text import clean
+from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.stacks import blockers, marks, py_spy
+from tfwatchd.sources.stacks.blockers import Blocked
+from tfwatchd.sources.stacks.marks import Call
+from tfwatchd.sources.stacks.py_spy import Thread, Unreadable
+
+MAX_PROCESSES = 256
+AT_ONCE = 4
+# Past this, only the kernel's view of the remaining processes is taken.
+BUDGET_SECONDS = 10
+# A loop that polls is at a few places in turn.
+MAX_SAMPLES = 3
+OWN_CALLS = 3
+_BY_BLOCKER = {Blocker.SOCKET: Doing.NETWORK, Blocker.FILE_LOCK: Doing.LOCK, Blocker.FULL_PIPE: Doing.OUTPUT}
+
+
+class Seen(NamedTuple):
+    place: Place
+    stack: tuple[Call, ...] = ()  # the last sample, even if no two agreed
+    blocked: str = ""
+    problem: str = ""
+
+    @property
+    def words(self) -> str:
+        """Follows "is"."""
+        return ", ".join(filter(None, [f"in {describe(self.stack)}" if self.place.stack else "", self.blocked]))
+
+
+def describe(stack: Sequence[Call]) -> str:
+    """The job's own innermost lines, or the library's if it has none."""
+    calls = [call for call in stack if call.is_own][:OWN_CALLS] or stack[:1]
+    return ", called from ".join(f"{call.function} ({os.path.basename(call.file)}:{call.line})" for call in calls)
+
+
+def digest(stack: Sequence[Call]) -> str:
+    return f"{zlib.crc32(repr(stack).encode()):08x}"
+
+
+def take(job: JobReading, reads_stacks: bool) -> list[Seen]:
+    """It can hang. Ranks come before their children."""
+    parts = job.ranks or (job,)
+    places = [Place(part.pid, part.pid, rank=part.rank) for part in parts]
+    for part in parts:
+        # A loader's workers start in the order of their numbers.
+        workers = {pid: number for number, pid in enumerate(sorted(part.loader_pids))}
+        children = (pid for pid in part.pids if pid != part.pid and (pid in workers or processes.is_python(pid)))
+        places += [Place(pid, part.pid, rank=part.rank, worker=workers.get(pid)) for pid in children]
+    deadline = time.monotonic() + BUDGET_SECONDS * reads_stacks
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(pool.map(lambda place: _look(place, deadline), places[:MAX_PROCESSES]))
+
+
+def _look(place: Place, deadline: float) -> Seen:
+    reads, problem = time.monotonic() < deadline, ""
+    samples: list[list[Thread]] = []
+    try:
+        while reads and len(samples) < MAX_SAMPLES and not (len(samples) > 1 and _agrees(samples, 0)):
+            samples.append(py_spy.dump(place.pid))
+    except Unreadable as error:
+        problem = str(error)
+    main = blockers.of(place.pid, place.pid, reads)
+    if not (samples and samples[-1]):
+        return _seen(place, (), main, False)._replace(problem=problem)
+    threads = samples[-1]
+    seen = _seen(place, marks.own_part(threads[0].stack), main, _agrees(samples, 0))
+    others = [at for at, thread in enumerate(threads) if at and _has_work(thread.stack)]
+    is_fed_by_workers = any("dataloader.py" in call.file for call in seen.stack)
+    if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
+        seen = _awaited_thread(replace(place, in_thread=True), samples, others) or seen
+    return seen._replace(place=replace(seen.place, is_alone=not others))
+
+
+def _awaited_thread(place: Place, samples: Sequence[list[Thread]], others: Sequence[int]) -> Seen | None:
+    """Such as the one that prefetches the batches. One that only sleeps is more likely a monitor."""
+    tids, found = _tids(place.pid), []
+    for at in others:
+        tid, stack = samples[-1][at]
+        blocked = blockers.of(place.pid, tids[tid], reads_memory=True) if tid in tids else Blocked()
+        seen = _seen(place, stack, blocked, _agrees(samples, at))
+        if seen.place.within is Doing.LOADING or not (
+            seen.place.doing is Doing.SLEEPING or marks.waits_for_a_task(stack)
+        ):
+            found.append(seen)
+    return min(found, key=lambda each: (each.place.within is not Doing.LOADING, not each.place.blocker), default=None)
+
+
+def _agrees(samples: Sequence[list[Thread]], at: int) -> bool:
+    """A thread that runs on while it is read can give a stack that never was."""
+    return any(samples[-1][at] in earlier for earlier in samples[:-1]) if len(samples[-1]) > at else False
+
+
+def _tids(pid: int) -> dict[int | None, int]:
+    """By the ids that a process in a container knows its threads by, and by ours."""
+    tids = processes.numbered(f"/proc/{pid}/task")
+    return {**{processes.inner_pid(tid): tid for tid in tids}, **{tid: tid for tid in tids}}
+
+
+def _has_work(stack: Sequence[Call]) -> bool:
+    return any(call.is_own for call in stack) or Doing.LOADING in marks.activities(stack)
+
+
+def _seen(place: Place, stack: Sequence[Call], blocked: Blocked, is_trusted: bool) -> Seen:
+    found = marks.activities(stack)
+    inner = next(iter(found), Doing.OTHER if stack else Doing.UNKNOWN)
+    doing: Doing
+    blocker = blocked.blocker
+    if inner in (Doing.COLLECTIVE, Doing.GPU_WAIT):  # which wait on sockets and timers of their own
+        doing, blocker, blocked = inner, Blocker.NOTHING, Blocked()
+    elif blocker in _BY_BLOCKER:
+        doing = _BY_BLOCKER[blocker]
+    elif inner is Doing.LOCK:  # a lock file that is polled
+        doing, blocker = inner, Blocker.FILE_LOCK
+    elif stack and place.pid != place.top and not _has_work(stack) and inner is not Doing.COMPILING:
+        doing, blocker, blocked = Doing.IDLE, Blocker.NOTHING, Blocked()
+    elif stack and blocked.wait is Wait.TIMER and inner is not Doing.NETWORK:
+        doing = Doing.SLEEPING
+    elif inner is Doing.OTHER and marks.waits_for_a_task(stack):
+        doing = Doing.LOCK
+    else:
+        doing = inner
+    place = replace(
+        place,
+        doing=doing,
+        within=marks.work_of(found) if stack else Doing.UNKNOWN,
+        blocker=blocker,
+        stack=digest(stack) if is_trusted else "",
+        other_pid=blocked.other_pid,
+        other_program=clean(kernel.read_or_empty(f"/proc/{blocked.other_pid}/comm").strip()),
+    )
+    return Seen(place, tuple(stack), blocked.words)

@@ -1,0 +1,112 @@
+"""The source that answers the engine's requests for stacks. No tick waits for it: an answer joins a later frame."""
+
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from tfwatchd.core import doubts
+from tfwatchd.core.frame import JobReading, SourceHealth
+from tfwatchd.core.missing import UNREAD, Reading, known
+from tfwatchd.core.places import Dump, Profile, Request
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.source import Draft
+from tfwatchd.sources.stacks import dumps, profiles
+
+log = logging.getLogger(__name__)
+
+# Some may hang on a job's memory or its mount.
+MAX_THREADS = 32
+# Each py-spy takes about 8 MB. Routine bursts have a queue of their own, so they never delay a job in doubt.
+DUMPS_AT_ONCE, BURSTS_AT_ONCE, ROUTINES_AT_ONCE = 2, 2, 1
+# A job may have this many py-spy runs at once, and then earns one every so many seconds: about 0.5% of a core.
+SAVED_RUNS, SECONDS_PER_RUN, RUNS_PER_BURST = 400, 5, 5
+
+Answer = tuple[Dump | Profile, dict[str, str]]
+
+
+class Stacks:
+    def __init__(self, allowed: bool | None) -> None:
+        """True shows every user's lines, None only our own user's, and False reads no stack."""
+        self._allowed = allowed
+        self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+        self._running: dict[tuple[str, bool, bool], threading.Thread] = {}
+        self._turns = [threading.Semaphore(count) for count in (DUMPS_AT_ONCE, BURSTS_AT_ONCE, ROUTINES_AT_ONCE)]
+        self._paid_until: dict[str, float] = {}
+        self._words: dict[tuple[str, type], dict[str, str]] = {}
+        self._seconds: Reading = UNREAD
+
+    def ask(self, draft: Draft) -> None:
+        if not draft.requests:
+            return
+        jobs = {job.key: job for job in known(draft.jobs) or ()}
+        self._running = {key: thread for key, thread in self._running.items() if thread.is_alive()}
+        self._paid_until = {key: until for key, until in self._paid_until.items() if key in jobs}
+        self._words = {key: words for key, words in self._words.items() if key[0] in jobs}
+        for request in draft.requests:
+            key = request.job_key, request.pid is None, request.is_routine
+            room = MAX_THREADS // 2 if request.is_routine else MAX_THREADS
+            if request.job_key in jobs and key not in self._running and len(self._running) < room:
+                self._start(key, request, jobs[request.job_key])
+
+    def take(self, draft: Draft, deadline: float) -> None:
+        answers = [self._answers.get() for _ in range(self._answers.qsize())]
+        draft.dumps = tuple(each for each, _ in answers if isinstance(each, Dump))
+        draft.profiles = tuple(each for each, _ in answers if isinstance(each, Profile))
+        if answers:
+            self._words |= {(each.job_key, type(each)): words for each, words in answers}
+            draft.words = {key: text for words in self._words.values() for key, text in words.items()}
+
+    def health(self) -> SourceHealth:
+        # One job's stacks that cannot be read are advice, not blindness.
+        return SourceHealth(doubts.SOURCE, "", self._seconds)
+
+    def close(self) -> None:
+        """Each py-spy has a time limit of its own."""
+
+    def _start(self, key: tuple[str, bool, bool], request: Request, job: JobReading) -> None:
+        now = time.monotonic()
+        paid_until = max(now, self._paid_until.get(job.key, now))
+        reads = self._allowed is not False and not job.hidden and paid_until - now < SAVED_RUNS * SECONDS_PER_RUN
+        if request.pid is None:
+            runs, turn, work = 2 * len(job.pids), self._turns[0], partial(_dump, job, reads)
+        elif reads:
+            runs, turn = RUNS_PER_BURST * (1 if request.is_routine else 3), self._turns[1 + request.is_routine]
+            work = partial(_profile, job, request)
+        else:
+            self._answers.put((Profile(job.key, now, request.pid), {}))
+            return
+        self._paid_until[job.key] = paid_until + runs * SECONDS_PER_RUN * reads
+        thread = self._running[key] = threading.Thread(target=self._serve, args=(job, turn, work), daemon=True)
+        thread.start()
+
+    def _serve(self, job: JobReading, turn: threading.Semaphore, work: Callable[[], Answer]) -> None:
+        # A reading that hangs keeps its turn, so the next does not wait for ever.
+        has_turn, started = turn.acquire(timeout=2 * doubts.MAX_BURST_SECONDS), time.monotonic()
+        try:
+            answer, words = work()
+            is_ours = kernel.table(f"/proc/{job.pid}/status", "Uid:").get("Uid:") == os.geteuid()
+            self._answers.put((answer, words if self._allowed or is_ours else {}))
+        except Exception:
+            log.exception("the stacks of process %d could not be read", job.pid)
+        finally:
+            self._seconds = time.monotonic() - started
+            if has_turn:
+                turn.release()
+
+
+def _dump(job: JobReading, reads_stacks: bool) -> Answer:
+    began, seen = time.monotonic(), dumps.take(job, reads_stacks)
+    problem = "" if any(each.stack for each in seen) else seen[0].problem
+    words = {each.place.key: each.words for each in seen if each.words}
+    return Dump(job.key, began, tuple(each.place for each in seen), problem), words
+
+
+def _profile(job: JobReading, request: Request) -> Answer:
+    rank = next((each for each in job.ranks if each.pid == request.pid), job)
+    workers = () if request.is_routine else rank.loader_pids
+    profile, words = profiles.take(Profile(job.key, time.monotonic(), rank.pid), request.seconds, workers)
+    return profile, {profile.hot_key: words} if words else {}
