@@ -4,7 +4,19 @@ import compileall
 import importlib
 import sys
 
-USUAL = ["footprint", "release", "consoles", "slowdown", "logs", "old_runs", "limits", "views", "trace", "probes"]
+USUAL = [
+    "footprint",
+    "release",
+    "consoles",
+    "stacks",
+    "slowdown",
+    "logs",
+    "old_runs",
+    "limits",
+    "views",
+    "trace",
+    "probes",
+]
 
 # As pip does for the peers.
 compileall.compile_dir("tfwatchd", quiet=1)

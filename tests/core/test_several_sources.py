@@ -15,6 +15,7 @@ class Console(Story):
 
     def __init__(self, logs=False, **scene):
         super().__init__(**scene)
+        self.last_step = math.inf  # of its bar
         self.has_events, self.due, self.axis, self.printed, self.saved = logs, True, 0, [], ()
 
     is_buffering = False
@@ -25,7 +26,9 @@ class Console(Story):
 
     def _run(self, scene):
         run, now = super()._run(scene), self.wall_offset + self.now
-        points = [(BAR, int(self.step), self.due)] + [(tag, NO_STEP, value) for tag, value in self.printed]
+        points = [(BAR, int(min(self.step, self.last_step)), self.due)] + [
+            (tag, NO_STEP, value) for tag, value in self.printed
+        ]
         points += [(WORK, int(self.now), 1)] * (scene.rate == 0 and scene.main_cores > 0)
         points *= not self.is_buffering
         series = [
@@ -95,6 +98,14 @@ def test_a_job_that_has_made_its_last_step_may_rest():
     assert story.trains(seconds=3).rests(20).alerts == []
     assert story.snapshot.jobs[0].state == "finished"
     assert story.exits(1 << 8).alerts == []
+
+
+@pytest.mark.parametrize("logs", [True, False])
+def test_a_job_that_trains_on_after_a_finished_bar_is_still_watched(logs):
+    story = Console(logs, flush_every=20).trains(2, rate=1, log_every=10**6, gpu=0.0, main_cores=1)
+    story.due, story.last_step = False, story.step
+    story.trains(5).mark().rests(1)
+    assert [(told.alert, told.seconds <= 45) for told in story.told] == [("TrainingStalled", True)]
 
 
 def test_the_wait_between_two_finished_bars_is_no_slowdown():

@@ -12,12 +12,16 @@ useradd --create-home bob
 echo 1 > /proc/sys/kernel/yama/ptrace_scope
 as_bob() {{ setpriv --reuid=bob --regid=bob --clear-groups env HOME=/home/bob "$@"; }}
 stalls() {{ [ "$(journalctl -t tfwatchd -o cat | grep -c TrainingStalled:)" -ge $1 ]; }}
-until_stalls() {{ set +x; for _ in $(seq 100); do stalls $1 && set -x && return; sleep 3; done; journalctl -n 40; exit 1; }}
+until_stalls() {{
+    set +x
+    for _ in $(seq 100); do stalls $1 && set -x && return; sleep 3; done
+    journalctl -n 40; exit 1
+}}
 systemd/install
 systemd-analyze security tfwatchd | tail -1
 
-(set +x; until grep -hE '^(Uid|CapEff)|address space' /proc/$(pgrep -nx py-spy)/status /proc/$(pgrep -nx py-spy)/limits \\
-    > {guest.OUT}/rights 2>/dev/null; do sleep 1; done) &
+rights() {{ spy=/proc/$(pgrep -nx py-spy); grep -hE '^CapEff|address space' $spy/status $spy/limits; }}
+(set +xe; until rights > {guest.OUT}/rights 2>/dev/null; do sleep 1; done) &
 plan home /home/ada/run; train home &
 wait_for '/home/ada/run is written by'
 sleep 40

@@ -11,11 +11,11 @@ from tfwatchd.cli.progress import Progress
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import is_event_file
+from tfwatchd.formats.walk import walk
 from tfwatchd.offline import models, profiles
 from tfwatchd.offline.profiles import Profile
 from tfwatchd.offline.traces import export, files
 from tfwatchd.offline.traces.timeline import Unreadable, Untraced
-from tfwatchd.sources.runs.walk import walk
 from tfwatchd.views import cells, strict_json, terminal
 from tfwatchd.views import profiles as words
 

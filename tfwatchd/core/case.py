@@ -7,7 +7,7 @@ from functools import cached_property
 from tfwatchd.core import ranks, rest, signals, stuck
 from tfwatchd.core.activity import Activity
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Role
-from tfwatchd.core.jobs import Job, Streak
+from tfwatchd.core.jobs import Job, Streak, has_finished
 from tfwatchd.core.missing import Missing, Reading, known
 from tfwatchd.core.places import Dump, Profile
 from tfwatchd.core.runs import Run
@@ -46,7 +46,7 @@ class Case:
     @property
     def has_log(self) -> bool:
         """Then it is training, whatever its script is called."""
-        return bool(self.run.path or (self.job and self.job.has_stepped))
+        return bool(self.run.path or (self.job and self.job.has_stepped and not self.job.outlived_log))
 
     @property
     def trains(self) -> bool:
@@ -55,7 +55,7 @@ class Case:
             return True
         reading = self.job.reading
         if reading.open_runs or reading.has_steps:
-            return not self.run.progress.is_finished
+            return not has_finished(self.job, self.run)
         return not (self.has_log or reading.hidden)
 
     @cached_property

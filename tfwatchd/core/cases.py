@@ -6,15 +6,17 @@ from dataclasses import replace
 from tfwatchd.core import waiting
 from tfwatchd.core.case import Case
 from tfwatchd.core.frame import Frame
-from tfwatchd.core.jobs import Job, open_runs, with_gpu_level
+from tfwatchd.core.jobs import Job, as_judged, open_runs
 from tfwatchd.core.runs import Run
 from tfwatchd.core.thresholds import Thresholds
 
 
 def of_job(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Case:
     own = open_runs(job, runs)
-    run = runs.get(job.run or job.reading.key) or next(iter(own), Run(job.run, 0, has_events=False))
-    run = with_gpu_level(run, job)
+    run = runs.get(job.run or ("" if job.outlived_log else job.reading.key)) or next(
+        iter(own), Run(job.run, 0, has_events=False)
+    )
+    run = as_judged(run, job)
     advanced = max(each.advanced_monotonic_seconds for each in own or [run])
     evaluates = waiting.only_evaluates(job.reading, runs)
     return Case(job.reading.key, run, job, frame, thresholds.for_run(run.path), advanced, evaluates=evaluates)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import activity, mishaps, pools, ranks, rest
 from tfwatchd.core.activity import Activity
+from tfwatchd.core.baseline import Baseline
 from tfwatchd.core.frame import Awaited, Frame, HostReading, JobReading, Neighbour, Wait
 from tfwatchd.core.mishaps import Mishaps
 from tfwatchd.core.missing import UNREAD, Missing, at_least, at_most, known
@@ -71,6 +72,7 @@ class Job:
     peer_monotonic_seconds: float = -math.inf
     monotonic_seconds_by_wait: Mapping[str, float] = field(default_factory=dict)  # when a main thread was last in it
     has_stepped: bool = False  # by a log that names no run
+    outlived_log: bool = False  # that log has finished, but it keeps its GPU busy, so it is judged as one with none
     stacks: Stacks = field(default_factory=Stacks)
 
     @property
@@ -154,11 +156,19 @@ def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
 
 def open_runs(job: Job, runs: Mapping[str, Run]) -> list[Run]:
     keys = (job.reading.key,) if job.reading.has_steps else job.reading.open_runs
-    return [with_gpu_level(runs[key], job) for key in keys if key in runs]
+    found = [as_judged(runs[key], job) for key in keys if key in runs]
+    return [run for run in found if run.path or not (job.outlived_log and run.progress.is_finished)]
 
 
-def with_gpu_level(run: Run, job: Job) -> Run:
-    """Until a sparse log has shown how the job works when well, the time that it kept its GPU busy does."""
+def has_finished(job: Job, run: Run) -> bool:
+    """A bar may be only the preparation, so an open event file overrules it."""
+    return run.progress.is_finished and not job.reading.files
+
+
+def as_judged(run: Run, job: Job) -> Run:
+    if run.progress.is_finished and job.reading.files:
+        return replace(run, baseline=Baseline())
+    # Until a sparse log has shown how the job works when well, the time that it kept its GPU busy does.
     if run.has_events or run.baseline.level or job.gpu_level is None:
         return run
     return replace(run, baseline=replace(run.baseline, level=job.gpu_level))
@@ -167,11 +177,10 @@ def with_gpu_level(run: Run, job: Job) -> Run:
 def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
     """Call once for each new sample, after the runs have taken the frame's points."""
     own, last = open_runs(job, runs), job.run or next(iter(job.reading.closed_runs), "")
-    run = _speaking_run(own, job.run) if own else with_gpu_level(Run("", 0, has_events=False), job)
-    if run.progress.is_finished if own else last or job.has_stepped:
-        closed_seconds = job.closed_seconds + (job.samples[-1].seconds if job.samples else 0)
-        return replace(job, run=run.path if own else last, still=Streak(), calm=Streak(), closed_seconds=closed_seconds)
-    job, own = replace(job, run=run.path, closed_seconds=0), own or [run]
+    run = _speaking_run(own, job.run) if own else as_judged(Run("", 0, has_events=False), job)
+    if has_finished(job, run) if own else last or (job.has_stepped and not job.outlived_log):
+        return _closed(replace(job, run=run.path if own else last), thresholds)
+    job, own = replace(job, run=run.path, closed_seconds=0, outlived_log=job.outlived_log and not own), own or [run]
     if not job.samples:
         return job
     thresholds, tick = thresholds.for_run(run.path), job.samples[-1].seconds
@@ -185,6 +194,13 @@ def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresho
         trends=pools.extend(job.trends, job.reading, run, frame, tick, thresholds.horizon_seconds),
     )
     return _with_streaks(job, run, own, frame, thresholds)
+
+
+def _closed(job: Job, thresholds: Thresholds) -> Job:
+    seconds = job.closed_seconds + (job.samples[-1].seconds if job.samples else 0)
+    now = job.recent(thresholds.stall_seconds) if seconds > thresholds.stall_seconds and not job.run else None
+    outlived = now is not None and max(now.gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO
+    return replace(job, still=Streak(), calm=Streak(), closed_seconds=seconds, outlived_log=outlived)
 
 
 def _with_streaks(job: Job, run: Run, own: list[Run], frame: Frame, thresholds: Thresholds) -> Job:

@@ -15,6 +15,7 @@ from tfwatchd.core.tracks import Track
 SEGMENTS_PER_WINDOW = 8
 MAX_SEGMENTS = 64
 LEAD_SILENCE_SECONDS = 120
+FINISHED_SECONDS = 30
 EVENTS = "events"
 # Their values only borrow the step of a counter.
 CONSOLES = ("console", "container", "screen")
@@ -161,6 +162,7 @@ def _choose_among_sources(
         lead, is_current = known[leads[voice]], current in voices[voice]
         silence = newest - lead.advanced_wall_time
         abandoned = silence > max(LEAD_SILENCE_SECONDS, 10 * lead.gap_seconds if lead.gap_seconds < math.inf else 0)
+        abandoned |= lead.meaning.role is Role.STEP and not lead.last.value and silence > FINISHED_SECONDS
         weight = (2 * arrivals.get(voice, 0) + 2 if steady else math.inf) if is_current else arrivals.get(voice, 0)
         return not lead.meaning.evaluation, not abandoned, weight, is_current or voice == EVENTS
 

@@ -7,7 +7,7 @@ HELP = {
     "run_last_step_timestamp_seconds": "When the last logged step was made.",
     "run_state": "1 for the run's state, 0 for the others.",
     "run_queue_fill_ratio": "The last logged fill of an input queue.",
-    "run_input_wait_ratio": "The share of a step spent waiting for input, where the job logs its data time.",
+    "run_input_wait_ratio": "The share of a step spent waiting for input, as logged or as sampled from stacks.",
     "run_scalar": "The last value of a chosen tag.",
     "run_omitted_tags": "Scalars and queues that are left out because the run has too many.",
     "job_info": "A job, with its user and its scheduler's names for it.",

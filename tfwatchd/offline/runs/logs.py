@@ -14,7 +14,7 @@ from tfwatchd.formats.format import LogFormat
 from tfwatchd.formats.opening import open_plain
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents.records import starts_a_record
-from tfwatchd.sources.runs.walk import walk
+from tfwatchd.formats.walk import walk
 
 # The most trusted first.
 FORMATS: tuple[LogFormat, ...] = (events, wandb, tables, trainer_state, console, container)

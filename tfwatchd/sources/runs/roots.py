@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from tfwatchd.sources.runs.walk import walk
+from tfwatchd.formats.walk import walk
 
 if TYPE_CHECKING:
     from tfwatchd.sources.runs.hints import Hints
