@@ -11,7 +11,7 @@ from tests.support.waiting import wait_for
 from tfwatchd.core.frame import Owner
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import processes
-from tfwatchd.sources.runs import consoles
+from tfwatchd.sources.runs.finding import consoles
 
 CONTAINER = "0123456789ab"
 

@@ -3,7 +3,8 @@
 import pytest
 
 from tfwatchd.sources.linux import processes
-from tfwatchd.sources.runs import finder, writers
+from tfwatchd.sources.runs import writers
+from tfwatchd.sources.runs.finding import finder
 
 
 @pytest.mark.parametrize(("name", "found"), [("trainer", True), ("rsync", False), ("smbd", False)])

@@ -12,8 +12,8 @@ from tfwatchd.sources.gpus.source import GpuSource
 from tfwatchd.sources.host import HostSource
 from tfwatchd.sources.jobs.source import JobSource
 from tfwatchd.sources.linux import kernel
-from tfwatchd.sources.runs import unread
-from tfwatchd.sources.runs.discovery import Discovery
+from tfwatchd.sources.runs.finding import unread
+from tfwatchd.sources.runs.finding.discovery import Discovery
 from tfwatchd.sources.runs.homes import Homes
 from tfwatchd.sources.runs.logs import Logs
 from tfwatchd.sources.runs.panes import Panes

@@ -8,7 +8,7 @@ from tfwatchd.core.frame import Checkpoint, Exit, GpuReading, HostReading, JobRe
 from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.places import Dump, Profile, Request
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
-from tfwatchd.sources.runs.finder import Suspect
+from tfwatchd.sources.runs.finding.finder import Suspect
 
 
 @dataclass

@@ -17,9 +17,9 @@ from tfwatchd.formats.console import screen
 from tfwatchd.formats.gains import Gains
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux import processes
-from tfwatchd.sources.runs.authors import written_bytes
 from tfwatchd.sources.runs.files import LogFile, LogsReport, Pane
-from tfwatchd.sources.runs.finder import Suspect
+from tfwatchd.sources.runs.finding.authors import written_bytes
+from tfwatchd.sources.runs.finding.finder import Suspect
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 

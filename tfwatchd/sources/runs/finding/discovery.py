@@ -7,9 +7,9 @@ from functools import partial
 from tfwatchd.core.frame import SourceHealth
 from tfwatchd.core.missing import known
 from tfwatchd.formats import known as formats
-from tfwatchd.sources.runs.claims import Claims
 from tfwatchd.sources.runs.files import Found
-from tfwatchd.sources.runs.finder import Finder, Findings
+from tfwatchd.sources.runs.finding.claims import Claims
+from tfwatchd.sources.runs.finding.finder import Finder, Findings
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tfwatchd.core.frame import JobReading, Purpose, Unread
 from tfwatchd.core.missing import Missing, known
-from tfwatchd.sources.runs.finder import Suspect
+from tfwatchd.sources.runs.finding.finder import Suspect
 
 # More than it takes to import a framework.
 MIN_CPU_SECONDS = 20

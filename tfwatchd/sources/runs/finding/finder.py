@@ -10,9 +10,10 @@ from tfwatchd.sources.jobs.frameworks import Frameworks
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
-from tfwatchd.sources.runs import consoles, writers
-from tfwatchd.sources.runs.consoles import Console
+from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.files import Found
+from tfwatchd.sources.runs.finding import consoles
+from tfwatchd.sources.runs.finding.consoles import Console
 from tfwatchd.sources.runs.writers import Descriptor
 
 # Importing a summary writer takes more than this, and most of a host's processes never do.

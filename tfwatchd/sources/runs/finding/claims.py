@@ -11,10 +11,10 @@ from tfwatchd.formats.console import log as console
 from tfwatchd.formats.console import screen
 from tfwatchd.formats.opening import open_plain
 from tfwatchd.sources.linux import mounts
-from tfwatchd.sources.runs.authors import Authors, Claim
 from tfwatchd.sources.runs.files import Found
-from tfwatchd.sources.runs.finder import Suspect
-from tfwatchd.sources.runs.search import Search
+from tfwatchd.sources.runs.finding.authors import Authors, Claim
+from tfwatchd.sources.runs.finding.finder import Suspect
+from tfwatchd.sources.runs.finding.search import Search
 from tfwatchd.sources.runs.writers import Descriptor
 
 HEAD_BYTES = 8192

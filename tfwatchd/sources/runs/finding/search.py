@@ -15,7 +15,7 @@ from tfwatchd.formats.tfevents import names
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.files import Found
-from tfwatchd.sources.runs.finder import Suspect
+from tfwatchd.sources.runs.finding.finder import Suspect
 
 # Folders to look at: for a process that has loaded a framework, and for any other.
 MAX_FOLDERS, MAX_FOLDERS_WITHOUT_FRAMEWORK = 2000, 200

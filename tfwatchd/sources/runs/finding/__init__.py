@@ -1,0 +1,1 @@
+"""Finds logs through the processes that write them."""
