@@ -28,7 +28,7 @@ sleep 40
 plan home /home/ada/run ', "step": "block"'
 until_stalls 1
 as_bob tfwatchd status --json > {guest.OUT}/default.json
-as_bob tfwatchd stacks bare_loop > {guest.OUT}/bob.txt 2>&1 || true
+as_bob tfwatchd stacks $(pgrep -nu ada) > {guest.OUT}/bob.txt 2>&1 || true
 as_ada tfwatchd doctor > {guest.OUT}/doctor.txt || true
 pkill -u ada
 

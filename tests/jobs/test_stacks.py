@@ -138,11 +138,11 @@ def test_without_stacks_the_kernel_still_names_the_cause(rig, settings, spy, adv
         f"import sys; from tfwatchd.sources.stacks import py_spy; py_spy.program = lambda: {str(folder / 'py-spy')!r}"
     )
     daemon += "; from tfwatchd.cli.main import main; sys.exit(main())"
-    rig.start_daemon(f"{settings}\n{QUICK.replace('= 6', '= 10')}", program=(sys.executable, "-c", daemon))
+    rig.start_daemon(f"{settings}\n{QUICK}", program=(sys.executable, "-c", daemon))
     (alert,) = alerts_once_stuck(rig, [start(rig, "pipe", options={"stderr": subprocess.PIPE})]).values()
     assert alert["cause"] == "blocked_output"
     assert "stuck_jobs.py:" not in alert["evidence"]
-    assert [each["name"] for each in rig.status()["advice"]] == advice
+    rig.wait(lambda: [each["name"] for each in rig.status()["advice"]] == advice)
     assert not (rig.folder / "ran").exists()
 
 

@@ -41,11 +41,11 @@ def ask(cases: Iterable[Case], jobs: Mapping[str, Job], stalled: Iterable[str]) 
 
 def is_awaited(case: Case) -> bool:
     """Whether stacks are on their way that may name the cause of a new alert."""
-    if (job := case.job) is None or (case.dump if job.idle_seconds else case.profile):
+    if (job := case.job) is None or (case.dump and not case.dump.is_draft if job.idle_seconds else case.profile):
         return False
     now, request = case.frame.monotonic_seconds, _request(case, job)
     asked = job.stacks.dump_asked if job.idle_seconds else job.stacks.profile_asked
-    answer = job.stacks.dump if job.idle_seconds else job.stacks.profile
+    answer = None if job.idle_seconds else job.stacks.profile
     if request and not request.is_routine:
         asked = now
     elif answer and answer.monotonic_seconds >= asked:

@@ -71,6 +71,7 @@ class Dump:
     monotonic_seconds: float  # when it began
     places: tuple[Place, ...] = ()
     problem: str = ""  # why no stack could be read; the kernel's view is still there
+    is_draft: bool = False  # only the kernel's view, with the stacks to follow
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,7 @@ class Stacks:
         found = self
         for each in (each for each in answers if each.job_key == job_key):
             found = replace(found, dump=each) if isinstance(each, Dump) else replace(found, profile=each)
-            found = replace(found, problem=each.problem)
+            found = found if isinstance(each, Dump) and each.is_draft else replace(found, problem=each.problem)
         return found
 
 

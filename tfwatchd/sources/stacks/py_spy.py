@@ -14,8 +14,9 @@ from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.stacks.marks import Call
 
-ANSWER_SECONDS = 3
-MEMORY_BYTES, OUTPUT_BYTES, CPU_SECONDS = 1 << 30, 4 << 20, 5
+# It usually takes 20 ms, but it reads the job's libpython, which may lie on a slow mount.
+ANSWER_SECONDS = 10
+MEMORY_BYTES, OUTPUT_BYTES, CPU_SECONDS = 1 << 30, 4 << 20, 20
 SAMPLES = 300
 MAX_DEPTH, MAX_THREADS = 200, 256
 NOBODY = 65534

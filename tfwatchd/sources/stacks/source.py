@@ -5,7 +5,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from tfwatchd.core import doubts
@@ -83,13 +83,13 @@ class Stacks:
         thread = self._running[key] = threading.Thread(target=self._serve, args=(job, turn, work), daemon=True)
         thread.start()
 
-    def _serve(self, job: JobReading, turn: threading.Semaphore, work: Callable[[], Answer]) -> None:
+    def _serve(self, job: JobReading, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]]) -> None:
         # A reading that hangs keeps its turn, so the next does not wait for ever.
         has_turn, started = turn.acquire(timeout=2 * doubts.MAX_BURST_SECONDS), time.monotonic()
         try:
-            answer, words = work()
             is_ours = kernel.table(f"/proc/{job.pid}/status", "Uid:").get("Uid:") == os.geteuid()
-            self._answers.put((answer, words if self._allowed or is_ours else {}))
+            for answer, words in work():
+                self._answers.put((answer, words if self._allowed or is_ours else {}))
         except Exception:
             log.exception("the stacks of process %d could not be read", job.pid)
         finally:
@@ -98,15 +98,17 @@ class Stacks:
                 turn.release()
 
 
-def _dump(job: JobReading, reads_stacks: bool) -> Answer:
-    began, seen = time.monotonic(), dumps.take(job, reads_stacks)
-    problem = "" if any(each.stack for each in seen) else seen[0].problem
-    words = {each.place.key: each.words for each in seen if each.words}
-    return Dump(job.key, began, tuple(each.place for each in seen), problem), words
+def _dump(job: JobReading, reads_stacks: bool) -> Iterator[Answer]:
+    """The kernel's view comes first, since py-spy may hang."""
+    for reads in dict.fromkeys([False, reads_stacks]):
+        began, seen = time.monotonic(), dumps.take(job, reads)
+        problem = "" if any(each.stack for each in seen) else seen[0].problem
+        words = {each.place.key: each.words for each in seen if each.words}
+        yield Dump(job.key, began, tuple(each.place for each in seen), problem, reads != reads_stacks), words
 
 
-def _profile(job: JobReading, request: Request) -> Answer:
+def _profile(job: JobReading, request: Request) -> Iterator[Answer]:
     rank = next((each for each in job.ranks if each.pid == request.pid), job)
     workers = () if request.is_routine else rank.loader_pids
     profile, words = profiles.take(Profile(job.key, time.monotonic(), rank.pid), request.seconds, workers)
-    return profile, {profile.hot_key: words} if words else {}
+    yield profile, {profile.hot_key: words} if words else {}
