@@ -63,6 +63,8 @@ def test_with_no_daemon_it_watches_by_itself(driver, rig):
     terminal.shows("as usual")
     job.do(step="hang")
     screen = terminal.shows("Makes no progress because all of its threads are waiting.")
+    assert "bare_loop.py in" in screen
+    assert "Where: the main process" in screen
     assert re.search("(?m)^GPU .*[\u2586-\u2588].*\u2581 +0%$", screen), screen
     terminal.tmux("send-keys", "C-c")
 

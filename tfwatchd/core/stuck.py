@@ -22,7 +22,7 @@ _WORDS = {
     Doing.NETWORK: "waits on the network",
     Doing.LOCK: "waits on a lock",
     Doing.OUTPUT: "cannot write its output",
-    Doing.SLEEPING: "sleeps",
+    Doing.SLEEPING: "is asleep",
     Doing.EXITING: "is stuck exiting",
 }
 

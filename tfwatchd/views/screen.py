@@ -63,10 +63,21 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
         yield [
             ("> " if index == position else "  ", "bold"),
             (fit(clean(each["state"]), 9), each["level"]),
-            (fit(clean(terminal.title(each)), names, keep_end=True), "chosen" if index == position else ""),
+            (_title(each, names), "chosen" if index == position else ""),
             (f" {sparkline(rates, SPARK_CELLS)} {fit(rate.rjust(7), 7)}  {fit(clean(user), 8)}", ""),
             (fit(f" {clean(each['sentence'])}", room - names), "" if each["incidents"] else "over"),
         ]
+
+
+def _title(verdict: Mapping[str, Any], cells: int) -> str:
+    """What does not fit is cut from the start of the run's path, since its end tells the trials apart."""
+    name, run = clean(verdict.get("job_name", "")), clean(verdict["name"])
+    if run.startswith(name):
+        return fit(run, cells, keep_end=not name)
+    if width(name) + width(run) + 3 <= cells:
+        return fit(f"{name} ({run})", cells)
+    name = fit(name, min(width(name), cells * 2 // 3))
+    return f"{name} {fit(run, cells - width(name) - 1, keep_end=True)}"
 
 
 def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> Iterator[Line]:
@@ -81,7 +92,7 @@ def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> 
         for name, label, form, ceiling in _FIGURES
         if (values := seen.history.get(name)) and any(each is not None for each in values)
     ][: max(0, rows - 3)]
-    yield [(fit(clean(terminal.title(verdict)), columns, keep_end=True), "bold")]
+    yield [(_title(verdict, columns), "bold")]
     lines = [(line, style) for text, style in words for line in wrap(clean(text, 4096), columns)]
     room = max(1, rows - 1 - len(charts))
     if len(lines) > room:

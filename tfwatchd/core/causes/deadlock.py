@@ -19,11 +19,12 @@ def explain(case: Case) -> Explanation | None:
     main = "sleeps on a timer" if main_wait(job) is Wait.TIMER else "waits on a lock, pipe or socket"
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)
     figures = f"{asleep} of {len(job.threads)} threads are asleep"
+    because = "all of its threads are waiting" if asleep == len(job.threads) else "it waits and does no work"
     if (chain := case.chain) is None or not (chain.verb or chain.end.stack):
-        because = "all of its threads are waiting" if asleep == len(job.threads) else "it waits and does no work"
         figures += f", and the main thread of process {job.pid} {main}"
         return Explanation("deadlock", because, figures, f"See where with tfwatchd stacks {job.pid}, then restart it.")
-    because = f"{chain.subject} {chain.verb or 'waits and does no work'}"
+    if chain.verb and not (chain.end is chain.top and chain.end.doing is Doing.SLEEPING):
+        because = f"{chain.subject} {chain.verb}"
     if chain.end.doing is Doing.INPUT_WAIT and chain.end.is_alone and len(job.pids) == 1:
         because = "it waits for input, and no thread is left to supply it"
         return Explanation("deadlock", because, figures, "Look in its output for the error of the thread that died.")
