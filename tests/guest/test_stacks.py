@@ -35,14 +35,14 @@ pkill -u ada
 sed -i '1i stacks = true' /etc/tfwatchd/tfwatchd.toml
 systemctl restart tfwatchd
 plan home /home/ada/again; train home &
-plan boxed /tmp/boxed
-bwrap --unshare-pid --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --cap-add ALL \\
+plan boxed /mnt/boxed
+bwrap --unshare-pid --ro-bind / / --dev /dev --proc /proc --perms 1777 --tmpfs /mnt --cap-add ALL \\
     setpriv --reuid=bob --regid=bob --clear-groups {sys.executable} -B tests/trainers/bare_loop.py /run/boxed &
 wait_for '/home/ada/again is written by'
-wait_for '/tmp/boxed is written by'
+wait_for '/mnt/boxed is written by'
 sleep 40
 plan home /home/ada/again ', "step": "block"'
-plan boxed /tmp/boxed ', "step": "block"'
+plan boxed /mnt/boxed ', "step": "block"'
 until_stalls 3
 tfwatchd status --json > {guest.OUT}/allowed.json
 """
@@ -58,7 +58,7 @@ def test_the_service_reads_every_users_stacks_and_shows_their_lines_only_if_told
     assert "kernel.yama.ptrace_scope=0" in (tmp_path / "doctor.txt").read_text()
     assert {each["run"]: "is in _pause (harness.py:" in each["where"] for each in allowed["alerts"]} == {
         "/home/ada/again": True,
-        "/tmp/boxed": True,
+        "/mnt/boxed": True,
     }
     rights = (tmp_path / "rights").read_text()
     assert int(re.search(r"CapEff:\s+(\w+)", rights)[1], 16) == 1 << 2 | 1 << 19  # to read files, and to attach

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.lab.score import frames_of
 from tests.lab.stage import BUILD
-from tfwatchd.core import frame
+from tfwatchd.core import frame, places
 
 KEPT = Path(__file__).with_name("kept")
 
@@ -29,7 +29,7 @@ def _decode(fields):
     fields = {name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()}
     if "$" not in fields:
         return fields
-    kind = getattr(frame, fields.pop("$"))
+    kind = (vars(frame) | vars(places))[fields.pop("$")]
     known = {each.name for each in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else fields
     return kind(**{name: each for name, each in fields.items() if name in known})
 

@@ -18,7 +18,8 @@ _BACKSPACES = re.compile(rb"\x08+")
 _CHANGING = b"0123456789 .:#=>" + bytes(range(128, 256))
 # tqdm ends a bar only when it draws the next, which a hung job never does.
 _BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\](?:\x1b\[A)*")
-_WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|loss|norm|train", re.IGNORECASE)
+_WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|loss|norm|train")
+_BINARY = re.compile(rb"[\0-\6\x10-\x1a]")
 _NOT_FINITE = re.compile(rb"\b(nan|inf)\b", re.IGNORECASE)
 _WIPE = b" " * 20
 _CURSOR_UP = b"\x1b[A"
@@ -78,7 +79,9 @@ class Stream:
         return self._batches[-1]
 
     def _is_wanted(self, line: bytes) -> bool:
-        return bool(self._pattern or line.startswith(_WIPE) or _WORTH_PARSING.search(line))
+        if _BINARY.search(line):
+            return False
+        return bool(self._pattern or line.startswith(_WIPE) or _WORTH_PARSING.search(line.lower()))
 
     def _pieces(self, line: bytes, taken: int, whole: bool) -> int:
         start = count = 0

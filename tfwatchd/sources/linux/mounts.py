@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfwatchd.sources.linux import kernel
 
-_SHARED = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|9p|fuse\.")
+_SHARED = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|panfs|9p|virtiofs|fuse\b")
 
 
 class Mount(NamedTuple):

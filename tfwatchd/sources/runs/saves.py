@@ -22,6 +22,7 @@ from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import checkpoints
 from tfwatchd.sources.runs.files import Found
+from tfwatchd.sources.runs.finding import search
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 
@@ -39,8 +40,6 @@ STEADY_BYTES = 4 << 20
 BUDGET_SECONDS = 0.25
 MAX_FOLDERS, MAX_DEPTH, MAX_FOUND, MAX_PIDS, MAX_PLACES = 300, 8, 64, 64, 4
 _LIKELY = re.compile(r"ch?e?c?kp|model|weight|save|out|run|log|exp|result|work", re.IGNORECASE)
-_NEVER = re.compile(r"^/(proc|sys|dev|usr|lib\w*|etc|snap)$|/(\.[^/]*|__pycache__|site-packages|node_modules)$")
-_SHARED = re.compile(r"nfs|lustre|ceph|gpfs|beegfs|weka|panfs|cifs|smb|fuse\b|9p|virtiofs")
 
 
 class _Sample(NamedTuple):
@@ -272,7 +271,7 @@ def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
                         ours = mounts.reach(job.stat.pid, path).path
                         real = ours if ours.startswith(job.root) else os.path.realpath(ours)
                         yield _Seen(each._replace(path=path), real, _shared_name(ours), each.wall_time + offset_seconds)
-                elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not _NEVER.search(path):
+                elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not search.NEVER.search(path):
                     likely = bool(_LIKELY.search(entry.name))
                     # outputs/ is often a link to a larger disk.
                     if entry.is_dir(follow_symlinks=likely) and not checkpoints.is_folder_of_one(path):
@@ -302,7 +301,7 @@ def _is_own(job: _Job, seen: _Seen, found: list[_Seen], rivals: list[_Job]) -> b
         return True
     # With no jump, the job writes all the time or was not yet watched, and the bytes prove little.
     mount = mounts.holding(seen.checkpoint.path, mounts.read(f"/proc/{job.stat.pid}"))
-    return len({os.path.dirname(each.path) for each in peers}) == 1 and not (mount and _SHARED.match(mount.kind))
+    return len({os.path.dirname(each.path) for each in peers}) == 1 and not (mount and mount.is_shared)
 
 
 def _record(job: _Job, seen: _Seen, is_own: bool) -> None:

@@ -26,7 +26,7 @@ MAX_TABLES_IN_A_FOLDER = 32  # more are a data set
 MAX_DELAY_SECONDS = 120
 BUDGET_SECONDS = 0.5
 _LIKELY = re.compile(r"log|run|out|exp|tb|board|result|work|version|summar", re.IGNORECASE)
-_NEVER = re.compile(r"^/(proc|sys|dev|usr|lib\w*|etc|snap)$|/(\.[^/]*|__pycache__|site-packages|node_modules)$")
+NEVER = re.compile(r"^/(proc|sys|dev|usr|lib\w*|etc|snap)$|/(\.[^/]*|__pycache__|site-packages|node_modules)$")
 
 
 @dataclass
@@ -99,7 +99,7 @@ def _logs(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
                 elif tables.may_be(entry.name):
                     table_count += 1
                     yield from [path] * (table_count <= MAX_TABLES_IN_A_FOLDER)
-                elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not _NEVER.search(path):
+                elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not NEVER.search(path):
                     likely = bool(_LIKELY.search(entry.name))
                     if entry.is_dir(follow_symlinks=likely):  # runs/ is often a link to a larger disk
                         heapq.heappush(waiting, (not likely and depth < 2, -entry.stat().st_mtime, depth + 1, path))
