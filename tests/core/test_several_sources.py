@@ -131,6 +131,7 @@ def test_an_evaluation_bar_that_moves_is_no_stall_however_long():
     ("scene", "values", "saved", "alerts"),
     [
         ({}, {"loss": math.nan}, (), 1),
+        ({}, {"val_loss": math.nan}, (), 0),
         ({}, {"loss": 0.0, "grad_norm": math.nan}, (), 1),
         ({"gpu": None}, {"loss": 1.2, "grad_norm": math.nan}, (), 1),
         ({}, {"loss": 1.2, "grad_norm": math.nan}, (Checkpoint(1.8e9, "/checkpoint-500", 1, unscaled=True),), 1),
@@ -138,7 +139,7 @@ def test_an_evaluation_bar_that_moves_is_no_stall_however_long():
     ],
 )
 def test_in_a_sparse_log_one_value_that_is_not_finite_is_enough(scene, values, saved, alerts):
-    story = Console(**scene).trains(1).prints(loss=1.5, grad_norm=1).trains(2)
+    story = Console(**scene).trains(1).prints(loss=1.5, val_loss=2, grad_norm=1).trains(2)
     story.saved = saved
     story.prints(**values).trains(seconds=3).mark().trains(1)
     assert [(told.alert, told.seconds <= 20) for told in story.told] == [("LossNotFinite", True)] * alerts

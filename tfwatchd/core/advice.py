@@ -26,11 +26,11 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
         for rule in (
             _unused_gpus,
             _idle_gpu,
-            _no_stacks,
             *(setup.RULES if case.trains and not waiting.serves(case) else ()),
         ):
             if summary := rule(case):
                 yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)
+    yield from _no_stacks(cases)
     keys = {job.pid: job.key for job in known(frame.jobs) or ()}
     for each in frame.unread:
         yield Advice("no_progress", _no_progress(each), job_key=keys.get(each.pid))
@@ -62,13 +62,18 @@ def _idle_gpu(case: Case) -> str:
     return f"{case.name} has held GPU {gpus} for {duration(job.gpu_idle_seconds)} without using it.{remedy}"
 
 
-def _no_stacks(case: Case) -> str:
-    if case.job is None or not (problem := case.job.stacks.problem):
-        return ""
-    return (
-        f"The stacks of {case.name} cannot be read: {problem}. Its alerts will name no line, and its wait for input"
-        " is not measured. tfwatchd doctor says how to allow it."
-    )
+def _no_stacks(cases: Sequence[Case]) -> Iterator[Advice]:
+    """The reason is usually the host's, so it is given once."""
+    by_problem: dict[str, list[Case]] = {}
+    for case in cases:
+        if case.job and case.job.stacks.problem:
+            by_problem.setdefault(case.job.stacks.problem, []).append(case)
+    for problem, (first, *others) in by_problem.items():
+        summary = (
+            f"The stacks of {f'{len(others) + 1} jobs' if others else first.name} cannot be read: {problem}."
+            " Alerts will name no line, and the wait for input is not measured. tfwatchd doctor says how to allow it."
+        )
+        yield Advice("no_stacks", summary) if others else Advice("no_stacks", summary, first.run.path, first.subject)
 
 
 def _no_progress(process: Unread) -> str:

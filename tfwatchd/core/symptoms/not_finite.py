@@ -29,7 +29,9 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
     }
     if not broken:
         return None
-    tag = min(broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, len(tag)))
+    tag = min(
+        broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, broken[tag].meaning.evaluation, len(tag))
+    )
     since, last = broken[tag].not_finite_since or broken[tag].last, broken[tag].last
     until, tag = case.frame.wall_time if broken[tag].source else last.wall_time, tag_of(tag, broken[tag])
     steps = f"from step {since.step:,} to step {last.step:,}" if since.step < last.step else f"since step {last.step:,}"
@@ -59,7 +61,7 @@ def _stays(track: Track, case: Case, was_firing: bool) -> bool:
     is_brief = track.last.step - since.step < MIN_GRADIENT_STEPS
     if track.meaning.role is Role.GRADIENT_NORM and is_brief and (not track.source or _may_overflow(track, case)):
         return False
-    if not track.source:
+    if not track.source or track.meaning.evaluation:  # one batch with no labels makes an evaluation's mean NaN
         return track.not_finite_points >= MIN_POINTS and track.last.wall_time - since.wall_time >= patience
     # Default logging is so sparse that a second value may be hours away.
     is_sparse = track.gap_seconds > patience / MIN_POINTS
