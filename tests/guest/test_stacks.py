@@ -36,7 +36,8 @@ sed -i '1i stacks = true' /etc/tfwatchd/tfwatchd.toml
 systemctl restart tfwatchd
 plan home /home/ada/again; train home &
 plan boxed /mnt/boxed
-bwrap --unshare-pid --ro-bind / / --dev /dev --proc /proc --perms 1777 --tmpfs /mnt --cap-add ALL \\
+bwrap --unshare-pid --ro-bind / / --dev /dev --proc /proc --cap-add ALL \\
+    --perms 1777 --tmpfs /mnt --perms 1777 --tmpfs /dev/shm \\
     setpriv --reuid=bob --regid=bob --clear-groups {sys.executable} -B tests/trainers/bare_loop.py /run/boxed &
 wait_for '/home/ada/again is written by'
 wait_for '/mnt/boxed is written by'
