@@ -167,6 +167,7 @@ def test_the_sampled_input_wait_is_within_ten_points_of_the_truth(rig):
         "get_batch 0 0.05",
         "tf.data 0 0.02",
         "tf.data 2 0.1",
+        "keras 0 0.05",
     ):
         print(f"{loader} 0.05", file=job.stdin)
         assert job.stdout.readline() == "ready\n"

@@ -46,7 +46,10 @@ def get_batch(seconds):
 def train(kind, workers, seconds, step_seconds):
     makers = {"DataLoader": from_data_loader, "tf.data": from_tf_data, "generator": lambda *_: shuffled(seconds)}
     batches, stepped = makers[kind](seconds, workers) if kind in makers else itertools.repeat(0), 0
+    optional = iter(from_tf_data(seconds, workers)) if kind == "keras" else None
     for step, _ in enumerate(batches):
+        if kind == "keras":  # as its fit does
+            optional.get_next_as_optional()
         if kind == "get_batch":
             get_batch(seconds)
         if step == 4:

@@ -26,7 +26,7 @@ _BATCH = r"(?:\w+_)?(?:batch(?:es)?|data|samples?|examples?|shards?|records?|ite
 MARKS = (
     (r"torch/utils/data/_utils/(fetch|collate)\.py|/(datasets/iterable_dataset\.py|webdataset/)", r".*", Doing.LOADING),
     (r"torch/utils/data/dataloader\.py|accelerate/data_loader\.py|/(torchdata|grain)/", r".*", Doing.INPUT_WAIT),
-    (r"tensorflow\w*/python/data/ops/iterator_ops\.py", r"__next__|_next_internal|get_next", Doing.INPUT_WAIT),
+    (r"tensorflow\w*/python/(data/ops/iterator_ops|ops/gen_dataset_ops)\.py", r".*", Doing.INPUT_WAIT),
     (r"keras/.*(data_adapter|epoch_iterator)|keras/utils/data_utils", r"__next__|get|\w*iterator\w*", Doing.INPUT_WAIT),
     (r"lightning\w*/(pytorch/)?loops/fetchers\.py|flax/jax_utils\.py", r"__next__|enqueue", Doing.INPUT_WAIT),
     (r"transformers/trainer\.py", r"get_batch_samples", Doing.INPUT_WAIT),
@@ -49,6 +49,7 @@ MARKS = (
     (r"torch/(autograd|optim)/|torch/nn/modules/module\.py|jax/_src/pjit\.py", r".*", Doing.TRAINING),
     (r"/tensorflow\w*/", r"quick_execute|_call_tf_sessionrun", Doing.TRAINING),
     (r".", r"_?train(ing)?_step", Doing.TRAINING),
+    (r"-packages/(.*/)?(data|datasets?|(data_?)?loaders?)(/|\.py)", r".*", Doing.INPUT_WAIT),
     (OWN, rf"_*(get|next|load|fetch|read|sample|make|generate|iter|yield|stream)_{_BATCH}(_\w+)?", Doing.LOADING),
     (OWN, r"__(getitems?|next|iter)__|\w*collate\w*|load|fetch|batches|(batch|data)_\w*(gen|iter)\w*", Doing.LOADING),
 )

@@ -22,6 +22,7 @@ MAX_SOURCE_BYTES = 1 << 20
 # With this much time in what may or may not be a wait for input, there is no telling.
 UNSURE_RATIO = 0.2
 WORKERS_RATIO = 0.3
+SEEN_RATIO = 0.05
 _INPUT = (Doing.INPUT_WAIT, Doing.LOADING)
 _APART = (Doing.EVALUATING, Doing.SAVING)
 _ITERATES = re.compile(rb"\s*(?:for\b.*\bin\b.*:\s*(?:#.*)?$|[^#]*\bnext\()")
@@ -65,13 +66,13 @@ def _busy_samples(pid: int, seconds: int) -> list[Stack]:
     return []
 
 
-def _trains(samples: Sequence[Stack]) -> tuple[bool, bool]:
+def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
     """That is the main thread, unless it only waits for the thread that does."""
     stacks = set(samples)
-    is_main = not any(stack[-1].function == "_bootstrap" and "threading" in stack[-1].file for stack in stacks if stack)
+    is_main = any(stack[-1].function in ("<module>", "_run_module_as_main") for stack in stacks if stack)
     found = {doing for stack in stacks for doing in marks.activities(stack)}
     is_parked = len(stacks) < 2 and all(map(marks.waits_for_a_task, stacks)) and Doing.INPUT_WAIT not in found
-    return is_main and not is_parked, Doing.TRAINING in found
+    return is_main and not is_parked, Doing.TRAINING in found, len(samples)
 
 
 def _lines(pid: int, file: str) -> list[bytes]:
@@ -97,7 +98,7 @@ def _input_wait_ratio(counted: Counter[Stack], works: dict[Stack, Doing], by_wor
     waited = sum(by_work[work] for work in _INPUT)
     opaque = sum(count for stack, count in counted.items() if marks.is_opaque(stack) and works[stack] is Doing.TRAINING)
     # If Python is seen to fetch the batches, the graph does not.
-    if by_work[Doing.NETWORK] + (0 if waited else opaque) > UNSURE_RATIO * total:
+    if by_work[Doing.NETWORK] + (0 if waited > SEEN_RATIO * total else opaque) > UNSURE_RATIO * total:
         return Missing("the job's stacks do not show whether it waits for input")
     return waited / total
 
