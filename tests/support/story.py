@@ -27,7 +27,7 @@ from tfwatchd.core.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.formats.tags import meaning_of
 from tfwatchd.sources.jobs import trees
-from tfwatchd.sources.jobs.watched import FALTERING_RATIO
+from tfwatchd.sources.jobs.watched import has_changed
 
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
 MIB, GIB = 1 << 20, 1 << 30
@@ -206,7 +206,7 @@ class Story:
             self._read,
             scene.main_cores + scene.compute_cores + scene.loader_cores * (not scene.loader_process),
         )
-        falters, self._cores = cores <= FALTERING_RATIO * self._cores, cores
+        falters, self._cores = has_changed(self._cores, cores), cores
         if last and (last.key, last.files) == (job.key, job.files):
             age, self._ticks = self.now - last.monotonic_seconds, self._ticks + 1
             if age < self.snapshot.at_ease.get(job.key, 0) and not (falters or job.child_exits):

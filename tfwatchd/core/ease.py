@@ -31,6 +31,11 @@ def seconds(case: Case) -> float:
     return min(MAX_SECONDS, WINDOW_RATIO * min(limits.stall_seconds, limits.slow_seconds))
 
 
+def while_stalled(case: Case) -> float:
+    """Its threads have nothing new to tell, and a large job has thousands. Its log shows when it resumes."""
+    return case.thresholds.stall_seconds / 2 if case.job and case.job.idle_seconds else 0
+
+
 def _gpus_are_usual(now: Activity, usual: Activity) -> bool:
     fell = any(present < USUAL_RATIO * share for share, present in rest.working_gpus(now, usual).values())
     return not (fell or rest.spinning_gpus(now, usual) or any(now.gpu_held_down_ratio.values()))

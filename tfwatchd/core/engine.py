@@ -65,13 +65,14 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
     fresh = [(case, found) for case, found in judged if case.job and case.subject not in unread]
     lost = losses.add(state.lost_gpu_seconds, fresh, firing)
-    stalled = (subject for subject, each in troubles.items() if each.finding and each.finding.alert is Alert.STALLED)
+    stalled = {subject for subject, each in troubles.items() if each.finding and each.finding.alert is Alert.STALLED}
     all_jobs, requests = doubts.ask(all_cases, all_jobs, stalled)
     awaited, until = state.awaited, state.awaited_until_monotonic_seconds
     state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost, awaited, until)
     seen = snapshot.take(frame, all_runs, all_cases, troubles)
     advised = tuple(advice.give(all_cases, frame))
     at_ease = {case.subject: ease.seconds(case) for case, found in judged if not found}
+    at_ease |= {case.subject: ease.while_stalled(case) for case in all_cases if case.subject in stalled}
     seen = replace(seen, incidents=tuple(still_open.values()), advice=advised, lost=lost)
     return state, replace(seen, at_ease=at_ease, requests=tuple(requests)), transitions
 

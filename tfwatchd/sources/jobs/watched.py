@@ -13,6 +13,13 @@ from tfwatchd.sources.linux.processes import Stat, Threads
 from tfwatchd.sources.runs.links import Link
 
 FALTERING_RATIO = 0.6
+# The background threads of a hung job come and go by less than the first, and stay under the second.
+NOISE_CORES, WORKING_CORES = 0.005, 0.05
+
+
+def has_changed(cores_before: float, cores: float) -> bool:
+    falters = cores <= FALTERING_RATIO * cores_before and cores_before - cores >= NOISE_CORES
+    return falters or 2 * cores_before < WORKING_CORES <= cores
 
 
 @dataclass
@@ -37,14 +44,14 @@ class Watched:
     gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
 
     def is_due(self, seconds: float) -> bool:
-        """Sooner if its lead's CPU time falters, as it does when a hang begins."""
+        """Sooner if its lead's CPU time changes as it does when a hang begins or ends."""
         self.ticks += 1
         now, cpu_seconds = time.monotonic(), processes.cpu_clock(self.stat.pid) or 0
         (then, cpu_before, cores_before), last = self.pulse, self.last
         self.pulse = now, cpu_seconds, (cpu_seconds - cpu_before) / (now - then)
         if last is None or now - last.monotonic_seconds >= seconds or self.open_files != (last.files, last.other_files):
             return True
-        return self.pulse[2] <= FALTERING_RATIO * cores_before
+        return has_changed(cores_before, self.pulse[2])
 
     @property
     def open_files(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
