@@ -16,10 +16,10 @@ from tests.support.logs import INSTANT, Diverging
 from tests.support.records import append, record, scalars
 from tests.support.rig import get
 from tests.support.waiting import wait_for
-from tfwatchd.formats import gains, tail
+from tfwatchd.formats import gains, tail, walk
 from tfwatchd.formats.format import Options
 from tfwatchd.sources.linux import exits, processes
-from tfwatchd.sources.runs import logdirs, walk
+from tfwatchd.sources.runs import logdirs
 from tfwatchd.sources.runs.logdirs import LogDirs
 from tfwatchd.store import database
 
