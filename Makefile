@@ -43,6 +43,7 @@ deploy: .venv/dev
 	$(BIN)/python -m deploy.build
 
 lab: .venv/dev tools guest-tools build/tf1/ready
+	$(PIP) --constraint requirements.lock --group lab
 	$(BIN)/python -m tests.lab $(ARGS)
 
 test-tf1: .venv/dev build/tf1/ready
@@ -55,7 +56,7 @@ lock:
 	rm -rf build/lock
 	$(PYTHON) -m venv build/lock
 	build/lock/bin/pip install --quiet 'pip>=25.1'
-	build/lock/bin/pip install --quiet --editable '.[tensorflow]' --group dev
+	build/lock/bin/pip install --quiet --editable '.[tensorflow]' --group dev --group lab
 	build/lock/bin/pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock
 
 tools:
