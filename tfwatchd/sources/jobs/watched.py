@@ -37,7 +37,8 @@ class Watched:
     survey_delay_seconds: float = 1
     last: JobReading | None = None
     ticks: int = 0  # since that
-    pulse: tuple[float, float, float] = (0, 0, 0)  # the last tick's time, its lead's CPU seconds, and their rate
+    # The last tick's time, its lead's CPU seconds, and their rate, which takes two ticks to know.
+    pulse: tuple[float, float, float] = (math.nan, 0, math.nan)
     others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
     failed_ranks: list[ChildExit] = field(default_factory=list)
     parent_stopped: float = -math.inf
