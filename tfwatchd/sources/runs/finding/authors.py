@@ -13,6 +13,8 @@ from tfwatchd.sources.linux.processes import Stat
 SETTLED_GROWTHS, SETTLED_POLLS = 5, 10
 # A console that has not grown in this many polls may be of a job that hung before we came.
 QUIET_POLLS = 3
+# A launcher prints a little at its start, and then only relays.
+BANNER_GROWTHS = 3
 
 
 class Claim(NamedTuple):
@@ -82,7 +84,10 @@ class Authors:
     def _judge_console(self, file: _File, claim: Claim, last: _Sample, now: _Sample) -> None:
         if now.size != last.size:
             file.grew_at = self._polls
-            file.growths.update(key for key, count in now.after.items() if count > last.before.get(key, count))
+            wrote = [key for key, count in now.after.items() if count > last.before.get(key, count)]
+            if not wrote and file.growths.total() <= BANNER_GROWTHS:
+                file.growths.clear()
+            file.growths.update(wrote)
         if most := max((file.growths[stat.key] for stat in claim.stats), default=0):
             file.writers = tuple(stat for stat in claim.stats if 2 * file.growths[stat.key] > most)
         elif file.grew_at:  # by another thread, as when a launcher relays its ranks' output
