@@ -135,7 +135,10 @@ def test_with_no_logdir_ranks_under_torchrun_are_one_job_and_its_launcher_is_non
     rig.start_daemon(discover=True)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     job = start(
-        rig, python=[*launcher, "--master-port", free_port(), "--tee=3", f"--log-dir={rig.folder}"], imports=["torch"]
+        rig,
+        python=[*launcher, "--master-port", free_port(), "--tee=3", f"--log-dir={rig.folder}"],
+        imports=["torch"],
+        rank1={"counter": str(rig.folder / "rank1.counter")},
     )
     (shown,) = jobs_with_a_pace(rig, seconds=180)
     assert (len(shown["ranks"]), len(rig.status()["jobs"])) == (2, 1)
