@@ -70,7 +70,7 @@ def test_a_tree_of_too_many_processes_is_cut(rig, monkeypatch):
 
 
 def test_ranks_and_exits_past_their_caps_are_counted(rig):
-    rig.start_daemon(program=patched("t.sources.ranks.MAX_RANKS = 2", "t.sources.exits.MAX_WATCHED = 2"))
+    rig.start_daemon(program=patched("t.sources.jobs.ranks.MAX_RANKS = 2", "t.sources.linux.exits.MAX_WATCHED = 2"))
     assert [rig.metric("tfwatchd_dropped_total", what=what) for what in ("ranks", "exits")] == [0, 0]
     for rank in range(3):
         place = [f"RANK={rank}", "WORLD_SIZE=3", "MASTER_ADDR=127.0.0.1", f"MASTER_PORT={rig.url.rpartition(':')[2]}"]
@@ -130,7 +130,7 @@ def test_a_flooded_log_keeps_no_other_run_waiting(tmp_path):
 
 
 def test_an_inotify_overflow_loses_no_event(rig):
-    rig.start_daemon(program=patched("t.sources.roots.MIN_REST_SECONDS = 3600"))
+    rig.start_daemon(program=patched("t.sources.runs.roots.MIN_REST_SECONDS = 3600"))
     (rig.logs / "noise").mkdir()
     rig.watch(2)
     rig.daemon.send_signal(signal.SIGSTOP)
