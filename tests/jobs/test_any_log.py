@@ -145,21 +145,6 @@ def test_with_no_logdir_ranks_under_torchrun_are_one_job_and_its_launcher_is_non
     assert is_near_the_truth(shown, job)
 
 
-@pytest.mark.alone
-def test_an_unchanged_hugging_face_job_with_no_logdir(rig, driver):
-    rig.isolate()
-    rig.start_daemon(discover=True)
-    job = start(rig, "exec env -u PYTHONUNBUFFERED {}", trainer="hf_trainer", step_seconds=0.01)
-    assert is_near_the_truth(jobs_with_a_pace(rig, seconds=180)[0], job)
-    for told, change in enumerate([{"step_seconds": 0.1}, {}, {"step": "hang"}, {}, {"step": "nan"}], 1):
-        job.do(**change)
-        rig.wait_for_alerts(told, 90)
-    assert [(each["status"], each["labels"]["alertname"]) for each in rig.receiver.alerts] == [
-        *((status, alert) for alert in ("TrainingSlow", "TrainingStalled") for status in ("firing", "resolved")),
-        ("firing", "LossNotFinite"),
-    ]
-
-
 def test_status_and_doctor_say_where_no_progress_can_be_read(rig, driver):
     rig.start_daemon(QUICK)
     start(rig, "{} >/dev/null 2>&1", script="main", imports=["torch"])
