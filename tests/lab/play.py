@@ -16,6 +16,6 @@ if scenario.disks is not None and not os.path.ismount(guest.OUT):
     status, output = guest.run(script, out, scenario.disks)
     sys.exit(status and output)
 with tempfile.TemporaryDirectory(prefix="lab-", ignore_cleanup_errors=True) as folder:
-    for kept in ("daemon.log", "run.log", "frames.pickle", "truth.json"):
+    for kept in ("daemon.log", "run.log", "frames.tfwatchd", "truth.json"):
         Path(folder, kept).symlink_to(out / kept)
     Stage(scenario, seed, Path(folder)).play()

@@ -1,17 +1,22 @@
-"""`tfwatchd run`, but it keeps each frame, so that a change to a rule is scored again without a new run."""
+"""`tfwatchd run`, but it records every frame, so that a change to a rule is scored again without a new run."""
 
-import pickle
 import sys
+from pathlib import Path
 
+from tfwatchd import __version__
 from tfwatchd.cli.main import main
 from tfwatchd.core import engine
+from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.store.recordings import FORMAT, Chunk, Header
 
-with open("frames.pickle", "wb", buffering=0) as frames:
-    step = engine.step
+chunk, step = Chunk(Header(FORMAT, __version__, "lab", "", Thresholds(), engine.State())), engine.step
 
-    def recorded_step(state, frame, thresholds):
-        frames.write(pickle.dumps(frame))
-        return step(state, frame, thresholds)
 
-    engine.step = recorded_step
-    sys.exit(main())
+def recorded_step(state, frame, thresholds):
+    chunk.add(frame)
+    Path("frames.tfwatchd").write_bytes(chunk.so_far())
+    return step(state, frame, thresholds)
+
+
+engine.step = recorded_step
+sys.exit(main())

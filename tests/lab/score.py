@@ -1,28 +1,15 @@
 """Replays recordings through the rules, and holds the alerts against what was really done to each job."""
 
-import contextlib
-import dataclasses
 import json
 import math
-import pickle
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tests.lab import baselines
-from tfwatchd.core import engine, frame
+from tests.lab import baselines, keep
+from tfwatchd.core import engine
 from tfwatchd.core.thresholds import Thresholds
 
 FIGURE_ERROR_RATIO = 0.1
-
-# A recording from before a field was added takes its default.
-for each in [kind for kind in vars(frame).values() if isinstance(kind, type) and dataclasses.is_dataclass(kind)]:
-    each.__setstate__ = lambda self, state: self.__init__(*state)
-
-
-def frames_of(folder):
-    with (folder / "frames.pickle").open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            yield pickle.load(file)
 
 
 @dataclass
@@ -121,7 +108,8 @@ def report(planned, verbose):
         if not (folder / "truth.json").exists():
             notes.append(f"- `{folder.name}`: no recording")
             continue
-        take = Take(scenario, json.loads((folder / "truth.json").read_text()), list(frames_of(folder)))
+        truth = json.loads((folder / "truth.json").read_text())
+        take = Take(scenario, truth, keep.frames_of(folder / "frames.tfwatchd"))
         by_scenario[scenario].append(take)
         notes += [f"- `{folder.name}`: {miss}" for miss in take.misses()]
         for name, (shown, true) in take.truth.get("figures", {}).items() if verbose else ():

@@ -114,6 +114,7 @@ class Stage:
     def play(self):
         try:
             self.scenario.play(self)
+            self.rig.stop_daemon()  # between two frames
             self.truth["delivered"] = self.rig.receiver.alerts
             (self.rig.folder / "truth.json").write_text(json.dumps(self.truth, indent=1, default=str))
         finally:

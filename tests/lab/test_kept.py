@@ -2,23 +2,24 @@
 
 import pytest
 
-from tests.lab import defaults, guest_faults, keep, shared_hosts  # noqa: F401
+from tests.lab import defaults, faults, guest_faults, healthy, keep, shared_hosts  # noqa: F401
 from tests.lab.score import Take
 from tests.lab.stage import SCENARIOS
 
-
-def replay(path):
-    truth, frames = keep.load(path)
-    return Take(SCENARIOS[truth["scenario"]], truth, frames)
+TRUTHS = keep.truths()
 
 
-@pytest.mark.parametrize("path", sorted(keep.KEPT.iterdir()), ids=lambda path: path.name.partition(".")[0])
-def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(path):
-    assert list(replay(path).misses()) == []
+def replay(name, frames=None):
+    return Take(SCENARIOS[TRUTHS[name]["scenario"]], TRUTHS[name], frames or keep.load(name))
+
+
+@pytest.mark.parametrize("name", TRUTHS)
+def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(name):
+    assert list(replay(name).misses()) == []
 
 
 def test_the_founding_case_is_one_alert_with_the_swap_the_queue_and_the_gpu():
-    (alert,) = replay(keep.KEPT / "swapping-1.json.xz").transitions
+    (alert,) = replay("swapping-1").transitions
     assert alert.finding.summary.endswith("is waiting for input because it is swapping.")
     for figure in (
         "3.7 -> 0.14 steps/s",

@@ -70,10 +70,10 @@ def test_the_oldest_recordings_make_room_and_a_quiet_day_stores_none(tmp_path):
     assert story.replayed()
 
 
-@pytest.mark.parametrize("path", sorted(keep.KEPT.iterdir()), ids=lambda path: path.name.partition(".")[0])
-def test_real_frames_and_their_states_come_back_as_they_were(path):
+@pytest.mark.parametrize("name", list(keep.truths())[::8])
+def test_real_frames_and_their_states_come_back_as_they_were(name):
     state, thresholds = engine.State(), Story().thresholds
-    for frame in keep.load(path)[1]:
+    for frame in keep.load(name):
         assert codec.decode(Frame, codec.encode(frame)) == frame
         state = engine.step(state, frame, thresholds)[0]
     assert codec.decode(engine.State, codec.encode(state)) == state

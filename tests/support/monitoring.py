@@ -60,7 +60,7 @@ def target(url, **labels):
 
 def snapshots(name):
     state = engine.State()
-    for frame in keep.load(keep.KEPT / f"{name}.json.xz")[1]:
+    for frame in keep.load(name):
         state, snapshot, _ = engine.step(state, frame, Thresholds())
         yield snapshot
 

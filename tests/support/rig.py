@@ -93,6 +93,12 @@ class Rig:
 
         self.wait(ready, seconds)
 
+    def stop_daemon(self):
+        top = psutil.Process(self.daemon.pid)
+        for each in top.children() if self._enter else [top]:  # nsenter forks
+            each.terminate()
+        self.daemon.wait(60)
+
     def start_trainer(self, trainer, run="run", prefix=(), python=sys.executable, alias=None, **plan):
         """See tests/trainers/harness.py for what a plan holds. `alias` is another name for the script."""
         job = Trainer(self.folder / f"{run.replace('/', '_')}.json", self.logs / run, plan)
