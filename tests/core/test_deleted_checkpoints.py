@@ -2,8 +2,8 @@ import math
 from dataclasses import replace
 
 from tests.support.story import RUN, Story
-from tfwatchd.core import saves
 from tfwatchd.core.frame import Checkpoint
+from tfwatchd.core.history import saves
 from tfwatchd.store import codec
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.story import MIB, RUN, Story, once
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.missing import UNREAD, Missing
+from tfwatchd.core.frame.missing import UNREAD, Missing
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from tfwatchd.core import progress
 from tfwatchd.core.frame import Point, Series
+from tfwatchd.core.history import progress
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.formats.tags import meaning_of
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.story import GIB, MIB, QUEUE, Story, once
 from tfwatchd.core.frame import Neighbour, Wait
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 
 SWAPS = {"faults": 250, "swap_in": 48 * MIB, "swapped": 3.1 * GIB, "loader_wait": Wait.STORAGE, "disk_read": 48 * MIB}
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.story import PID, Story
-from tfwatchd.core import engine, stuck
+from tfwatchd.core import engine
 from tfwatchd.core.frame import Purpose, SourceHealth
-from tfwatchd.core.places import Blocker, Doing, Dump, Place, Profile
+from tfwatchd.core.frame.stacks import Blocker, Doing, Dump, Place, Profile
+from tfwatchd.core.judge import wait_chain
 
 
 class Sampled(Story):
@@ -107,4 +108,4 @@ def test_the_rank_whose_stack_differs_is_the_one_that_is_waited_for(doing, cause
 def test_of_workers_that_wait_for_one_anothers_lock_the_holder_is_the_end():
     waiting = [place(pid, Doing.LOCK, 1, blocker=Blocker.FILE_LOCK, other_pid=4, worker=pid) for pid in (2, 3)]
     places = [place(1, Doing.INPUT_WAIT), *waiting, place(4, Doing.SLEEPING, 1, worker=4), place(5, Doing.IDLE, 1)]
-    assert stuck.follow(places, 1).end.pid == 4
+    assert wait_chain.follow(places, 1).end.pid == 4

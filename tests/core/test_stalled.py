@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.story import MIB, Story, once
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.thresholds import Thresholds
 
 SLEEPY = {"gpu": None, "main_cores": 0.002, "compute_cores": 0, "loader_cores": 0, "background_cores": 0.0002}

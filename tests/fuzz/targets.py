@@ -16,10 +16,11 @@ from tests.formats.test_wandb import run_file
 from tests.support import readers
 from tests.support.records import record
 from tests.support.story import RUN, Story
-from tfwatchd.core import engine, queues
+from tfwatchd.core import engine
 from tfwatchd.core.errors import BadSettings
 from tfwatchd.core.frame import RunReading
-from tfwatchd.core.progress import Progress
+from tfwatchd.core.history import queues
+from tfwatchd.core.history.progress import Progress
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.daemon import receivers, server, settings
 from tfwatchd.daemon.access import Access

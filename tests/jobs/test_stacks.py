@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support.rig import QUICK, REPOSITORY, TFWATCHD, Trainer, free_port, get
-from tfwatchd.core.places import Profile
+from tfwatchd.core.frame.stacks import Profile
 from tfwatchd.sources.stacks import profiles
 
 SCRIPT = REPOSITORY / "tests" / "trainers" / "stuck_jobs.py"

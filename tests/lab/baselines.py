@@ -4,7 +4,7 @@ from functools import partial
 from itertools import pairwise
 from statistics import fmean
 
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
 
 
 def _rising(frames, states):

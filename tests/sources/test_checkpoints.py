@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tfwatchd.core import saves
+from tfwatchd.core.history import saves
 from tfwatchd.formats.tfevents import names
 from tfwatchd.sources.runs import checkpoints
 

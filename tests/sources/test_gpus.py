@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import nvml
 from tests.support.waiting import wait_for
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.gpus import supervisor as source
 from tfwatchd.sources.linux import processes
 

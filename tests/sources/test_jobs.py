@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.formats.tfevents.names import origin
 from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import exits, processes

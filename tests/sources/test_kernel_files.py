@@ -3,7 +3,7 @@
 import os
 import time
 
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources import host, worker
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.kernel import PAGE_BYTES

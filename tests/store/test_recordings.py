@@ -12,7 +12,7 @@ import pytest
 from tests.lab import keep
 from tests.support.story import GIB, Story
 from tfwatchd.cli.main import main
-from tfwatchd.core import engine, restarts
+from tfwatchd.core import engine, restore
 from tfwatchd.core.frame import Frame, Owner
 from tfwatchd.notify import notice
 from tfwatchd.notify.outbox import Delivery
@@ -81,16 +81,16 @@ def test_real_frames_and_their_states_come_back_as_they_were(name):
 
 def test_jobs_that_the_sources_find_late_after_a_restart_keep_their_alerts():
     story = Story().trains(minutes=2).rests(minutes=1)
-    story.state = restarts.resume(story.state, [], story.now, lambda _: True, lambda _: True)
+    story.state = restore.resume(story.state, [], story.now, lambda _: True, lambda _: True)
     story.rests(seconds=30, linked=False, logs=False).rests(seconds=9, logs=False).rests(minutes=2)
     assert len(story.told) == 1
-    story.state = restarts.resume(story.state, [], story.now, lambda _: True, lambda _: True)
+    story.state = restore.resume(story.state, [], story.now, lambda _: True, lambda _: True)
     assert len(story.rests(minutes=2, linked=False, logs=False).told) == 2
 
 
 def test_a_reboot_resolves_what_was_open():
     story = Story().trains(minutes=2).rests(minutes=1)
-    story.state = restarts.after_a_reboot(story.state)
+    story.state = restore.after_a_reboot(story.state)
     assert [status for status, *_ in story.rests(seconds=3, linked=False).alerts] == ["firing", "resolved"]
 
 

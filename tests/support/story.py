@@ -23,7 +23,7 @@ from tfwatchd.core.frame import (
     ThreadReading,
     Wait,
 )
-from tfwatchd.core.missing import UNREAD, Missing
+from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.formats.tags import meaning_of
 from tfwatchd.sources.jobs import trees

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.daemon.settings import Settings

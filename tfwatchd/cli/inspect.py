@@ -9,8 +9,8 @@ from collections import Counter
 from typing import Any
 
 from tfwatchd.cli.progress import Progress
-from tfwatchd.core import saves
 from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.core.history import saves
 from tfwatchd.core.text import clean
 from tfwatchd.formats.console import log as console
 from tfwatchd.offline.runs import logs, report

@@ -9,9 +9,9 @@ from typing import Any
 
 from tfwatchd.cli import doctor
 from tfwatchd.cli.status import NoDaemon, fetch
-from tfwatchd.core import stuck
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import JobReading
+from tfwatchd.core.judge import wait_chain
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.daemon import settings
 from tfwatchd.sources.jobs.tracker import Jobs
@@ -65,13 +65,13 @@ def _job(pid: int) -> JobReading:
 
 def _groups(seen: Sequence[Seen], lead: int) -> list[dict[str, Any]]:
     """The one that the others wait for comes first, then the rarest."""
-    chain, groups = stuck.follow([each.place for each in seen], lead), defaultdict[object, list[Seen]](list)
+    chain, groups = wait_chain.follow([each.place for each in seen], lead), defaultdict[object, list[Seen]](list)
     for each in seen:
         groups[each.stack, each.place.doing, each.blocked, each.problem].append(each)
 
     def order(group: list[Seen]) -> tuple[bool, bool, int]:
         is_end = chain is not None and any(each.place is chain.end for each in group)
-        return not is_end, group[0].place.doing in stuck.RESTING, len(group)
+        return not is_end, group[0].place.doing in wait_chain.RESTING, len(group)
 
     return [
         {

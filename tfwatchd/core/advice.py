@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfwatchd.core import setup, waiting
-from tfwatchd.core.case import Case
+from tfwatchd.core import setup_advice
+from tfwatchd.core.alerts import gpu_idle
 from tfwatchd.core.frame import Frame, Purpose, Unread
-from tfwatchd.core.missing import known
-from tfwatchd.core.symptoms import gpu_idle
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
 
 UNUSED_WINDOWS = 4
@@ -26,7 +27,7 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
         for rule in (
             _unused_gpus,
             _idle_gpu,
-            *(setup.RULES if case.trains and not waiting.serves(case) else ()),
+            *(setup_advice.RULES if case.trains and not waiting.serves(case) else ()),
         ):
             if summary := rule(case):
                 yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)

@@ -3,19 +3,33 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tfwatchd.core import advice, cases, deaths, doubts, ease, incidents, jobs, losses, mishaps, runs, snapshot, waiting
-from tfwatchd.core.case import Case
-from tfwatchd.core.deaths import Death
+from tfwatchd.core import advice, incidents, snapshot
+from tfwatchd.core.alerts import (
+    blind,
+    checkpoint_overdue,
+    dead_log,
+    deaths,
+    died,
+    gpu_fault,
+    gpu_idle,
+    gpu_time_lost,
+    not_finite,
+    running_out,
+    trouble,
+)
+from tfwatchd.core.alerts.deaths import Death
+from tfwatchd.core.alerts.gpu_fault import GpuHealth
+from tfwatchd.core.alerts.gpu_time_lost import Loss
+from tfwatchd.core.alerts.trouble import Trouble
 from tfwatchd.core.frame import Frame, JobReading
+from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.history import exits, jobs, runs
+from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.history.runs import Ending, Run
 from tfwatchd.core.incidents import Alert, Finding, Incident
-from tfwatchd.core.jobs import Job
-from tfwatchd.core.losses import Loss
-from tfwatchd.core.missing import Missing, known
-from tfwatchd.core.runs import Ending, Run
+from tfwatchd.core.judge import cases, sampling, stack_requests, waiting
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.core.symptoms import blind, dead_log, died, gpu_fault, gpu_idle, not_finite, overdue, running_out, trouble
-from tfwatchd.core.symptoms.gpu_fault import GpuHealth
-from tfwatchd.core.symptoms.trouble import Trouble
 from tfwatchd.core.thresholds import Thresholds
 
 
@@ -64,15 +78,15 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
 
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
     fresh = [(case, found) for case, found in judged if case.job and case.subject not in unread]
-    lost = losses.add(state.lost_gpu_seconds, fresh, firing)
+    lost = gpu_time_lost.add(state.lost_gpu_seconds, fresh, firing)
     stalled = {subject for subject, each in troubles.items() if each.finding and each.finding.alert is Alert.STALLED}
-    all_jobs, requests = doubts.ask(all_cases, all_jobs, stalled)
+    all_jobs, requests = stack_requests.ask(all_cases, all_jobs, stalled)
     awaited, until = state.awaited, state.awaited_until_monotonic_seconds
     state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost, awaited, until)
     seen = snapshot.take(frame, all_runs, all_cases, troubles)
     advised = tuple(advice.give(all_cases, frame))
-    at_ease = {case.subject: ease.seconds(case) for case, found in judged if not found}
-    at_ease |= {case.subject: ease.while_stalled(case) for case in all_cases if case.subject in stalled}
+    at_ease = {case.subject: sampling.seconds(case) for case, found in judged if not found}
+    at_ease |= {case.subject: sampling.while_stalled(case) for case in all_cases if case.subject in stalled}
     seen = replace(seen, incidents=tuple(still_open.values()), advice=advised, lost=lost)
     return state, replace(seen, at_ease=at_ease, requests=tuple(requests)), transitions
 
@@ -129,7 +143,7 @@ def _note_exits(
     for ended in frame.exits:
         if (job := state.jobs.get(ended.job_key)) is None:
             continue
-        job = replace(job, mishaps=mishaps.note(job.mishaps, ended.child_exits, job.host, frame))
+        job = replace(job, mishaps=exits.note(job.mishaps, ended.child_exits, job.host, frame))
         case, told = replace(cases.of_job(job, all_runs, frame, thresholds), exit=ended), False
         if finding := died.detect(case):
             subject = deaths.subject_of(job)
@@ -155,7 +169,11 @@ def _judge(
         # A driver that waits for the job that it started has no trouble of its own.
         stays = unseen or (spoken_for and before.finding is None)
         judged = before if stays else trouble.judge(case, before, log_is_dead=bool(blinded))
-        findings += [judged.finding, blinded, overdue.detect(case, bool(judged.finding), fires(Alert.OVERDUE))]
+        findings += [
+            judged.finding,
+            blinded,
+            checkpoint_overdue.detect(case, bool(judged.finding), fires(Alert.OVERDUE)),
+        ]
         findings += [_diverged(case, all_runs, firing), *running_out.detect(case, firing)]
     findings.append(gpu_idle.detect(case, bool(judged.finding) or spoken_for, fires(Alert.GPU_IDLE)))
     return judged, [_signed(finding, case) for finding in findings if finding]

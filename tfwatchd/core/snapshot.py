@@ -4,20 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from tfwatchd.core import inputs, tracks, waiting
-from tfwatchd.core.activity import Activity, gpus_of
 from tfwatchd.core.advice import Advice
-from tfwatchd.core.case import Case
+from tfwatchd.core.alerts.gpu_time_lost import Loss
+from tfwatchd.core.alerts.trouble import Trouble
 from tfwatchd.core.causes import collective_hang
 from tfwatchd.core.frame import Frame, JobReading, Role
+from tfwatchd.core.frame.missing import Missing, Reading
+from tfwatchd.core.frame.stacks import Request
+from tfwatchd.core.history import input_pipeline, tags
+from tfwatchd.core.history.activity import Activity, gpus_of
+from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.history.runs import Run
+from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert, Incident
-from tfwatchd.core.jobs import Job
-from tfwatchd.core.losses import Loss
-from tfwatchd.core.missing import Missing, Reading
-from tfwatchd.core.places import Request
-from tfwatchd.core.runs import Run
-from tfwatchd.core.symptoms.trouble import Trouble
-from tfwatchd.core.tracks import Track
+from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge.case import Case
 
 INPUT_WAIT_SECONDS = 0  # the last few points
 
@@ -179,7 +180,7 @@ def _how_it_ended(run: Run) -> RunState:
 def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
     progress, gone = run.progress, Missing("the run is over, or cannot be read")
     live = run.readable and state not in _OVER
-    waited = inputs.wait_ratio(progress, INPUT_WAIT_SECONDS)
+    waited = input_pipeline.wait_ratio(progress, INPUT_WAIT_SECONDS)
     if isinstance(waited, Missing) and job and job.run == run.path:
         waited = job.sampled_input_wait_ratio
     return RunView(
@@ -199,8 +200,8 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
             for tag, track in progress.tracks.items()
             if track.meaning.role is Role.QUEUE_FILL
         },
-        last_queue_fill_ratio=queue.fill_ratio if live and (queue := inputs.emptiest(progress)) else None,
-        tracks=tracks.shown(progress.tracks),
+        last_queue_fill_ratio=queue.fill_ratio if live and (queue := input_pipeline.emptiest(progress)) else None,
+        tracks=tags.shown(progress.tracks),
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",
     )

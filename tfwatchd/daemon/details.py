@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import WHERE, Alert, Incident
-from tfwatchd.core.missing import known
 from tfwatchd.sources.jobs import outputs
 
 # An alert waits this long for an error line.

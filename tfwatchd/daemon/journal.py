@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from tfwatchd.core import restarts
+from tfwatchd.core import restore
 from tfwatchd.core.engine import State
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.incidents import Alert, Incident
@@ -42,7 +42,7 @@ class Tick(NamedTuple):
 
 
 def resume(state: State, still_open: list[Incident], settings: Settings) -> State:
-    return restarts.resume(
+    return restore.resume(
         state,
         still_open,
         time.monotonic(),
@@ -97,7 +97,7 @@ class Journal:
         except (Unreadable, zlib.error, TypeError) as error:
             log.error("the stored baselines cannot be read, and are learned anew: %s", error)
             return State()
-        return state if kept.boot_id == kernel.boot_id() else restarts.after_a_reboot(state)
+        return state if kept.boot_id == kernel.boot_id() else restore.after_a_reboot(state)
 
     def _serve(self) -> None:
         while work := self._work.get():

@@ -93,7 +93,7 @@ def _checked(table: Mapping[str, Any], key: str, check: Callable[[Any], Any], de
 
 def _values_of(label: str) -> Sequence[str]:
     """Empty if it can have any."""
-    from tfwatchd.core import causes  # which would double the time that `status` takes to start
+    from tfwatchd.core import causes
 
     known: dict[str, Sequence[str]] = {
         "severity": ("critical", "warning"),

@@ -5,7 +5,7 @@ import time
 import psutil
 
 from tfwatchd.core.frame import HostReading, SourceHealth
-from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.kernel import PAGE_BYTES
 from tfwatchd.sources.source import Draft

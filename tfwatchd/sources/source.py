@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tfwatchd.core.frame import Checkpoint, Exit, GpuReading, HostReading, JobReading, SourceHealth, Space
-from tfwatchd.core.missing import UNREAD, Missing
-from tfwatchd.core.places import Dump, Profile, Request
+from tfwatchd.core.frame.missing import UNREAD, Missing
+from tfwatchd.core.frame.stacks import Dump, Profile, Request
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
 from tfwatchd.sources.runs.finding.finder import Suspect
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 
 log = logging.getLogger(__name__)
 

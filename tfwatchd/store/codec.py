@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
-from tfwatchd.core.missing import UNREAD, Missing
+from tfwatchd.core.frame.missing import UNREAD, Missing
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]

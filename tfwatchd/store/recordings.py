@@ -16,7 +16,7 @@ from typing import IO
 
 from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame, JobReading
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec
 from tfwatchd.store.codec import TooNew, Unreadable

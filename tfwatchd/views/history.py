@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Mapping
 from typing import Any
 
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.snapshot import RunState, Snapshot
 from tfwatchd.views.verdicts import Subject, subjects
 

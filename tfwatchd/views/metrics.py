@@ -7,7 +7,7 @@ from prometheus_client.metrics_core import Metric
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading, Role, Wait
-from tfwatchd.core.missing import Missing, Reading, known
+from tfwatchd.core.frame.missing import Missing, Reading, known
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views.catalog import HELP
 

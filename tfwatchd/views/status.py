@@ -6,7 +6,7 @@ from typing import Any
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views import incidents, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars

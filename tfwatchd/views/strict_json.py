@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 
 
 def encode(document: Mapping[str, Any]) -> bytes:

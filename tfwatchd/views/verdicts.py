@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfwatchd.core.case import title
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
-from tfwatchd.core.missing import known
+from tfwatchd.core.judge.case import title
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
 from tfwatchd.core.text import number
 

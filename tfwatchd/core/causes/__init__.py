@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from tfwatchd.core.case import Case
 from tfwatchd.core.causes import (
     blocked_output,
     cache_thrash,
@@ -29,7 +28,8 @@ from tfwatchd.core.causes import (
     unknown,
     worker_died,
 )
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.judge.case import Case
 
 NAMES = sorted(name for name, each in dict(globals()).items() if hasattr(each, "explain"))
 Causes = Sequence[Callable[[Case], Explanation | None]]

@@ -1,8 +1,8 @@
 """The job writes to a pipe that is full, since nothing reads it."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.places import Blocker
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.stacks import Blocker
+from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:

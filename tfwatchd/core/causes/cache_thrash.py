@@ -1,9 +1,9 @@
 """The data set no longer fits the page cache, so the job reads again what was just evicted."""
 
-from tfwatchd.core.case import Case
 from tfwatchd.core.causes import slow_storage, swapping
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, at_least, ratio
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, at_least, ratio
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
 # A first pass has no refaults at all.

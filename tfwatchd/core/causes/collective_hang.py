@@ -1,12 +1,12 @@
 """Ranks wait in a collective that another never joins. On a GPU they spin, at 100% and low power. Gloo sleeps."""
 
-from tfwatchd.core import rest
-from tfwatchd.core.case import Case
 from tfwatchd.core.causes import deadlock
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Awaited
-from tfwatchd.core.jobs import Job
-from tfwatchd.core.places import Doing
+from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.judge import rest
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 _EVEN_OUT = "Give every rank the same collectives and the same number of batches (drop_last)."

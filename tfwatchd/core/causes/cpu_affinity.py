@@ -1,8 +1,8 @@
 """The job's workers are pinned to fewer CPUs than they need."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, at_least, known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 MAX_PINNED_CPUS = 2

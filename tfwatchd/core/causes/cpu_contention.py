@@ -1,8 +1,8 @@
 """Other programs take the CPUs that the job needs."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, at_least, known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 MIN_QUEUED_CORES = 0.3

@@ -1,8 +1,8 @@
 """The job wants more CPU than its quota allows."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.judge.case import Case
 
 # Short bursts throttle a healthy job too, so most periods must be hit.
 MIN_THROTTLED_RATIO = 0.5

@@ -1,12 +1,12 @@
 """The job sleeps on something that does not come, and that no other cause names."""
 
-from tfwatchd.core.activity import main_wait
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.missing import at_most
-from tfwatchd.core.places import Blocker, Doing
-from tfwatchd.core.stuck import Chain
+from tfwatchd.core.frame.missing import at_most
+from tfwatchd.core.frame.stacks import Blocker, Doing
+from tfwatchd.core.history.activity import main_wait
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.wait_chain import Chain
 
 
 def explain(case: Case) -> Explanation | None:

@@ -1,9 +1,9 @@
 """The file system under the run has no room left."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import known
-from tfwatchd.core.runs import Run
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history.runs import Run
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
 FULL_BYTES = 1 << 20

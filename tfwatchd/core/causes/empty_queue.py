@@ -1,11 +1,11 @@
 """The model waits on a TF1 queue that nothing fills."""
 
-from tfwatchd.core import inputs, queues
-from tfwatchd.core.activity import main_wait
-from tfwatchd.core.case import Case
 from tfwatchd.core.causes import deadlock
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Role, Wait
+from tfwatchd.core.history import input_pipeline, queues
+from tfwatchd.core.history.activity import main_wait
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
 
 _REMEDY = (
@@ -24,7 +24,7 @@ def explain(case: Case) -> Explanation | None:
     if case.job is None or main_wait(case.job.reading) is not Wait.LOCK or deadlock.explain(case) is None:
         return None
     progress = case.run.progress
-    if queue := inputs.emptiest(progress):
+    if queue := input_pipeline.emptiest(progress):
         figures = f"the queue {queue.tag} last read {queue.fill_ratio:.0%} full"
         if queue.fill_ratio > case.thresholds.queue_low_ratio:
             if "tfwatchd/" in queue.tag:

@@ -1,9 +1,9 @@
 """Another job has come to compute on the same GPU."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import GpuProcess
-from tfwatchd.core.missing import at_least, at_most, known
+from tfwatchd.core.frame.missing import at_least, at_most, known
+from tfwatchd.core.judge.case import Case
 
 MIN_FOREIGN_RATIO = 0.2
 # They take turns, so the GPU has no time to spare.

@@ -1,8 +1,8 @@
 """Heat or a power brake holds a GPU's clock down."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 HOT_CLOCK_RATIO = 0.8

@@ -1,8 +1,8 @@
 """The end of the job's wait is a socket that does not answer."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.places import Doing
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:

@@ -2,11 +2,11 @@
 
 from signal import Signals
 
-from tfwatchd.core import mishaps
-from tfwatchd.core.case import Case
 from tfwatchd.core.causes import swapping
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history import exits
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
 # A large process takes a while to free its memory and go.
@@ -19,7 +19,7 @@ def explain(case: Case) -> Explanation | None:
         return None
     # The count is the host's, so the victim must be ours. With no status, going at that very moment has to do.
     statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
-    killed = any(status and mishaps.signal_of(status) == Signals.SIGKILL for status in statuses)
+    killed = any(status and exits.signal_of(status) == Signals.SIGKILL for status in statuses)
     if not killed and not (
         case.wait_status is None and case.frame.monotonic_seconds - job.mishaps.oom_monotonic_seconds <= 7
     ):

@@ -2,10 +2,10 @@
 
 from signal import Signals
 
-from tfwatchd.core import mishaps
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history import exits
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
 FULL_RATIO = 0.05
@@ -17,7 +17,7 @@ def explain(case: Case) -> Explanation | None:
     if case.job is None or (space := known(case.job.reading.shared_memory)) is None:
         return None
     statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
-    bus_error = any(status and mishaps.signal_of(status) == Signals.SIGBUS for status in statuses)
+    bus_error = any(status and exits.signal_of(status) == Signals.SIGBUS for status in statuses)
     is_full = space.free_bytes <= FULL_RATIO * space.total_bytes and len(case.job.reading.pids) > 1
     if not (is_full or (bus_error and space.free_bytes < LITTLE_ROOM_BYTES)):
         return None

@@ -1,10 +1,10 @@
 """The loaders are flat out, and still cannot keep up. The causes that refuse them a CPU are asked first."""
 
-from tfwatchd.core import rest
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, known
-from tfwatchd.core.rest import FLAT_OUT_CORES
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.judge import rest
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.rest import FLAT_OUT_CORES
 from tfwatchd.core.text import number
 
 

@@ -1,8 +1,8 @@
 """The job's readers spend their time waiting for a disk or a mount."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, at_least, known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
 MIN_WAIT_RATIO = 0.5

@@ -1,9 +1,9 @@
 """A thread waits for storage that has stopped answering."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.missing import at_least
+from tfwatchd.core.frame.missing import at_least
+from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:

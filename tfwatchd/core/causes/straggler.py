@@ -1,9 +1,9 @@
 """The ranks wait for one of them, and nothing says why that one is slow."""
 
-from tfwatchd.core import rest
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.ranks import WAITING_POWER_RATIO
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.judge import rest
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.ranks import WAITING_POWER_RATIO
 
 
 def explain(case: Case) -> Explanation | None:

@@ -1,10 +1,10 @@
 """Somebody stopped or froze the job."""
 
-from tfwatchd.core.activity import main_wait
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history.activity import main_wait
+from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:

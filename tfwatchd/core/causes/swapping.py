@@ -1,9 +1,9 @@
 """The job reads its own memory back from swap."""
 
-from tfwatchd.core import queues
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import Missing, at_least, known
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.core.history import queues
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number, size
 
 # Each fault costs a disk access, so tens a second are enough on a slow disk.

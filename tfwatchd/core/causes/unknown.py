@@ -1,9 +1,9 @@
 """No cause fits. What was seen is still worth saying."""
 
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
-from tfwatchd.core.missing import known
-from tfwatchd.core.places import Doing
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 _FINALIZE = "Create no ops inside the training loop. graph.finalize() raises at the line that does."

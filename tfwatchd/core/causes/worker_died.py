@@ -1,8 +1,8 @@
 """A loader process failed, and the job waits for its batch for ever, or dies of it."""
 
-from tfwatchd.core import mishaps
-from tfwatchd.core.case import Case
-from tfwatchd.core.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.history import exits
+from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
@@ -12,7 +12,7 @@ def explain(case: Case) -> Explanation | None:
     if case.exit and (not worker.wait_status & 0x7F or (case.wait_status or 0) & 0x7F):
         return None
     who = f"worker {worker.pid}" if worker.rank is None else f"rank {worker.rank} (pid {worker.pid})"
-    figures = f"{who} {mishaps.describe(worker.wait_status)}"
+    figures = f"{who} {exits.describe(worker.wait_status)}"
     if abs(case.job.mishaps.worker_monotonic_seconds - case.job.mishaps.oom_monotonic_seconds) <= 7:
         figures += ", as the kernel's out-of-memory killer struck"
     if worker.rank is not None:

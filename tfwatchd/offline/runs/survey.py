@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfwatchd.core import signals
 from tfwatchd.core.frame import Point, Role
+from tfwatchd.core.history import probe_state
 from tfwatchd.core.text import clean
 from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
 from tfwatchd.formats.tags import LINE, meaning_of
@@ -26,7 +26,7 @@ SAMPLE_POINTS = 4096
 # A probe counts steps by itself, beside the job's own log.
 PROBE = "probe"
 _CHARTED = (Role.LOSS, Role.QUEUE_FILL, Role.INPUT_WAIT_RATIO)
-_NEVER_THE_STEP = (*signals.ROLES, Role.MONITOR)
+_NEVER_THE_STEP = (*probe_state.ROLES, Role.MONITOR)
 _SCALAR_STEPS, _PROBE_STEPS, _OTHER_STEPS = range(3)
 
 

@@ -1,7 +1,7 @@
 """The source that reads the GPUs."""
 
 from tfwatchd.core.frame import SourceHealth
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.sources.gpus.supervisor import Gpus, GpusReport
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker

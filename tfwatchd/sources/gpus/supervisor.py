@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tfwatchd.core.frame import GpuProcess, GpuReading
-from tfwatchd.core.missing import Missing, Reading
+from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.text import clean
 
 # Without persistence mode, starting NVML wakes each GPU in turn.

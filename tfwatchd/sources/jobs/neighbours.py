@@ -5,7 +5,7 @@ import time
 from collections.abc import Container, Sequence
 
 from tfwatchd.core.frame import JobReading, Neighbour
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import trees
 from tfwatchd.sources.linux import kernel, processes

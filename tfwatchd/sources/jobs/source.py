@@ -3,7 +3,7 @@
 from functools import partial
 
 from tfwatchd.core.frame import SourceHealth
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker

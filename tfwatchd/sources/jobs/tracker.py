@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfwatchd.core import mishaps
 from tfwatchd.core.frame import ChildExit, Exit, JobReading, Purpose
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.history import exits
 from tfwatchd.sources.jobs import schedulers, trees
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.neighbours import Neighbours
@@ -123,7 +123,7 @@ class Jobs:
         stat = stat if stat and stat.key == job.stat.key else None
         if stat is None or stat.parent != job.stat.parent:
             status = known(self._exits.status(job.stat.parent, None))
-            if status and not mishaps.is_failure(status):
+            if status and not exits.is_failure(status):
                 job.parent_stopped = time.monotonic()
         if stat is None or stat.ended:
             return self._end(job, stat)
@@ -145,7 +145,7 @@ class Jobs:
         del self._jobs[job.stat.key]
         workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
         culprit = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
-        failed = [each for each in (*job.failed_ranks, culprit) if mishaps.is_failure(each.wait_status)]
+        failed = [each for each in (*job.failed_ranks, culprit) if exits.is_failure(each.wait_status)]
         if failed and status != 0:  # the others fail, or are stopped, because of the first
             culprit = min(failed, key=lambda each: self._exits.position(each.pid))
             status = culprit.wait_status

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from tfwatchd.core.frame import JobReading
-from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, processes, waits
 from tfwatchd.sources.linux.cgroups import Cgroups

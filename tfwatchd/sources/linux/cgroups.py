@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from tfwatchd.core.frame import CgroupReading
-from tfwatchd.core.missing import UNREAD, Missing, Reading, known
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.host import REFAULTS, SWAP_IN, SWAP_OUT, swapped_bytes
 from tfwatchd.sources.linux import kernel, mounts

@@ -9,7 +9,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.linux.processes import Stat
 
 # Each takes a descriptor, and the usual limit is 1,024.

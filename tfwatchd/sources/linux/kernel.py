@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from tfwatchd.core.frame import Space
-from tfwatchd.core.missing import Missing, Reading
+from tfwatchd.core.frame.missing import Missing, Reading
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 1 << 16

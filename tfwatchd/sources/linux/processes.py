@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tfwatchd.core.frame import ThreadReading, Wait
-from tfwatchd.core.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.sources.linux import kernel
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")

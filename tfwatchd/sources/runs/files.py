@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core.frame import RunReading, Series
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux.processes import Stat

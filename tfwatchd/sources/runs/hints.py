@@ -10,7 +10,7 @@ from watchdog import events
 from watchdog.observers.api import BaseObserver
 from watchdog.observers.inotify import InotifyObserver
 
-from tfwatchd.core.missing import at_least
+from tfwatchd.core.frame.missing import at_least
 from tfwatchd.formats.known import names_a_run
 from tfwatchd.sources.linux import kernel
 

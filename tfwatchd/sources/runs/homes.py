@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tfwatchd.core.frame import JobReading, Role, RunReading, Series
-from tfwatchd.core.missing import Missing, known
-from tfwatchd.core.waiting import EVALUATION_FOLDER
+from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.judge.waiting import EVALUATION_FOLDER
 from tfwatchd.formats import known as formats
 from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.source import Draft

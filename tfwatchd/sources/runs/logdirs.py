@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tfwatchd.core.frame import Checkpoint, RunReading, Series, Space
-from tfwatchd.core.missing import UNREAD, Missing
+from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats import known, trainer_state, wandb
 from tfwatchd.formats.format import Options

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from tfwatchd.core.frame import SourceHealth
-from tfwatchd.core.missing import UNREAD, Missing, known
+from tfwatchd.core.frame.missing import UNREAD, Missing, known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts
 from tfwatchd.sources.linux.mounts import Mount

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tfwatchd.core.frame import Series, SourceHealth
-from tfwatchd.core.missing import Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats.console import screen
 from tfwatchd.formats.gains import Gains

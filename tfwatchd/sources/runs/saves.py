@@ -15,7 +15,7 @@ from stat import S_IWUSR
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Checkpoint, JobReading, SourceHealth, Space
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.linux import kernel, mounts, processes

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.places import Blocker
+from tfwatchd.core.frame.stacks import Blocker
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts, processes
 

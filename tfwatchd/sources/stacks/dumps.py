@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core.frame import JobReading, Wait
-from tfwatchd.core.places import Blocker, Doing, Place
+from tfwatchd.core.frame.stacks import Blocker, Doing, Place
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.stacks import blockers, marks, py_spy

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tfwatchd.core.places import Doing
+from tfwatchd.core.frame.stacks import Doing
 
 
 class Call(NamedTuple):

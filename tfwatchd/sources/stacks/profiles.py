@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
-from tfwatchd.core.missing import Missing, Reading, at_least
-from tfwatchd.core.places import Doing, Profile
+from tfwatchd.core.frame.missing import Missing, Reading, at_least
+from tfwatchd.core.frame.stacks import Doing, Profile
 from tfwatchd.formats.opening import open_plain
 from tfwatchd.sources.stacks import dumps, marks, py_spy
 from tfwatchd.sources.stacks.marks import Call

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from tfwatchd.core import doubts
 from tfwatchd.core.frame import JobReading, SourceHealth
-from tfwatchd.core.missing import UNREAD, Reading, known
-from tfwatchd.core.places import Dump, Profile, Request
+from tfwatchd.core.frame.missing import UNREAD, Reading, known
+from tfwatchd.core.frame.stacks import Dump, Profile, Request
+from tfwatchd.core.judge import stack_requests
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.stacks import dumps, profiles
@@ -62,7 +62,7 @@ class Stacks:
 
     def health(self) -> SourceHealth:
         # One job's stacks that cannot be read are advice, not blindness.
-        return SourceHealth(doubts.SOURCE, "", self._seconds)
+        return SourceHealth(stack_requests.SOURCE, "", self._seconds)
 
     def close(self) -> None:
         """Each py-spy has a time limit of its own."""
@@ -85,7 +85,7 @@ class Stacks:
 
     def _serve(self, job: JobReading, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]]) -> None:
         # A reading that hangs keeps its turn, so the next does not wait for ever.
-        has_turn, started = turn.acquire(timeout=2 * doubts.MAX_BURST_SECONDS), time.monotonic()
+        has_turn, started = turn.acquire(timeout=2 * stack_requests.MAX_BURST_SECONDS), time.monotonic()
         try:
             is_ours = kernel.table(f"/proc/{job.pid}/status", "Uid:").get("Uid:") == os.geteuid()
             for answer, words in work():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tfwatchd.core.frame import SourceHealth
-from tfwatchd.core.missing import known
+from tfwatchd.core.frame.missing import known
 from tfwatchd.formats import known as formats
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.claims import Claims

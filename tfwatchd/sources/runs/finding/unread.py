@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from tfwatchd.core.frame import JobReading, Purpose, Unread
-from tfwatchd.core.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.sources.runs.finding.finder import Suspect
 
 # More than it takes to import a framework.

@@ -1,0 +1,73 @@
+"""Remembers failures beyond their jobs: a death is held for a while, and restarts that get nowhere are one death."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from tfwatchd.core.frame import Frame
+from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.history.runs import Run
+from tfwatchd.core.incidents import Finding
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.thresholds import Thresholds
+
+LOOP_FAILURES = 3
+# A job can fail at the same step every few hours.
+MEMORY_SECONDS = 86400
+MAX_DEATHS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Death:
+    finding: Finding | None  # None while its launcher may yet mend it, and once it is no longer held
+    run: str
+    wall_time: float
+    step: int | None  # the highest that any of these failures reached
+    failures: int
+
+
+def subject_of(job: Job) -> str:
+    """What outlasts a restart."""
+    return job.reading.launcher_key or job.run or job.reading.key
+
+
+def _step(job: Job, run: Run | None) -> int | None:
+    pace = run.progress.pace if run else None
+    return pace.last.step if pace and pace.last.wall_time >= job.reading.started_wall_time else None
+
+
+def _passes(step: int | None, death: Death) -> bool:
+    return step is not None and (death.step is None or step > death.step)
+
+
+def note(before: Death | None, case: Case, finding: Finding) -> Death:
+    assert case.job
+    assert case.exit
+    step, failures = _step(case.job, case.run), 1
+    if before and not _passes(step, before):
+        step, failures = before.step, before.failures + 1
+    if failures >= LOOP_FAILURES:
+        stuck = "with no step logged" if step is None else f"without passing step {step:,}"
+        summary = f"{case.name} has failed {failures} times {stuck}."
+        finding = replace(finding, summary=summary, remedy=f"Restarts do not help. {finding.remedy}")
+    told = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)
+    finding = replace(finding, subject=subject_of(case.job))
+    return Death(finding if told else None, case.run.path, case.frame.wall_time, step, failures)
+
+
+def review(
+    deaths: Mapping[str, Death], jobs: Iterable[Job], runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds
+) -> dict[str, Death]:
+    if not deaths:
+        return {}
+    kept, jobs = {}, list(jobs)
+    for subject, death in list(deaths.items())[-MAX_DEATHS:]:
+        age, run = frame.wall_time - death.wall_time, runs.get(death.run)
+        heirs = [job for job in jobs if subject_of(job) == subject or (job.run and job.run == death.run)]
+        # Where no step is logged, all that shows progress is that it lasts.
+        forgotten = age >= (MEMORY_SECONDS if death.step is not None else thresholds.hold_seconds)
+        if forgotten or any(_passes(_step(job, runs.get(job.run)), death) for job in heirs):
+            continue
+        resumed = run is not None and (run.progress.advanced_wall_time or 0) > death.wall_time
+        over = age >= thresholds.hold_seconds or (resumed and death.failures == 1)
+        kept[subject] = replace(death, finding=None) if over and death.finding else death
+    return kept

@@ -1,0 +1,92 @@
+"""The figures that stalls and slowdowns have in common."""
+
+from collections.abc import Iterable
+
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history import saves
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.text import duration, number
+
+_HEADLINES = {Alert.STALLED: "makes no progress", Alert.STARVED: "is waiting for input", Alert.SLOW: "has slowed down"}
+
+
+def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Explanation) -> Finding:
+    """With ranks, the explanation is of the one that the others wait for."""
+    because, parts = explanation.because, [*figures, *_hardware(case)]
+    labels: tuple[tuple[str, str], ...] = ()
+    if (awaited := case.awaited_rank) and awaited.job:
+        rank = awaited.job.reading
+        because = f"the other ranks wait for rank {rank.rank}" + (f": {because}" if because else "")
+        parts.append(_rank_figures(awaited))
+        labels = (("rank", str(rank.rank)),)
+    where, place, seen = _stacks(case, alert)
+    return Finding(
+        alert,
+        case.subject,
+        explanation.cause,
+        case.run.path,
+        summary=f"{case.name} {_HEADLINES[alert]}{f' because {because}' if because else ''}.",
+        evidence=join([*parts, *seen, explanation.figures]),
+        remedy=explanation.remedy,
+        labels=labels,
+        pid=focus.reading.pid if (focus := (awaited or case).job) else None,
+        where=where,
+        place=place,
+    )
+
+
+def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
+    """Who is where, the key of that place, and what any user may learn of it."""
+    focus = case.awaited_rank or case
+    if alert is Alert.STALLED and (chain := focus.chain):
+        seen = [f"{chain.who} {chain.verb}"] * bool(chain.verb)
+        if case.chain and (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
+            seen.append(f"{others} other {'rank waits' if others == 1 else 'ranks wait'} for it")
+        return f"{chain.who} is", chain.end.key, seen
+    if (profile := case.profile) is None or focus.job is None or profile.pid != focus.job.reading.pid:
+        return "", "", []
+    waited, whose = known(profile.input_wait_ratio), "its workers spend" if profile.hot_in_workers else "it spends"
+    seen = [] if waited is None else [f"its stacks show it waiting for input {waited:.0%} of the time"]
+    return f"{whose} {profile.hot_ratio:.0%} of the time", profile.hot_key, seen
+
+
+def _rank_figures(case: Case) -> str:
+    assert case.job
+    assert case.now
+    gpus = "".join(f" on GPU {index}" for index in case.now.gpu_utilization_ratio)
+    cores = known(case.now.cpu_cores)
+    uses = "" if cores is None else f", and uses {_cores(cores)} cores"
+    return f"rank {case.job.reading.rank} is process {case.job.reading.pid}{gpus}{uses}"
+
+
+def join(parts: Iterable[str]) -> str:
+    return "; ".join(filter(None, parts)) + "."
+
+
+def unsaved(case: Case) -> str:
+    last = saves.newest(case.run.saves)
+    if last is None or case.run.progress.advanced_wall_time is None:
+        return ""
+    seconds = max(0, case.run.progress.advanced_wall_time - last.wall_time)
+    return f"{duration(seconds)} of work is unsaved since {last.path}"
+
+
+def _hardware(case: Case) -> Iterable[str]:
+    now, usual = case.now, case.usual
+    if now is None:
+        return
+    for index, share in now.gpu_utilization_ratio.items():
+        before = usual.gpu_utilization_ratio.get(index) if usual else None
+        if before is not None and share < before - 0.1:
+            yield f"GPU {index} fell from {before:.0%} to {share:.0%}"
+        else:
+            yield f"GPU {index} is at {share:.0%}"
+    if (cores := known(now.cpu_cores)) is not None:
+        before = known(usual.cpu_cores) if usual else None
+        yield f"the job uses {_cores(cores)} cores" + ("" if before is None else f" (usually {_cores(before)})")
+
+
+def _cores(cores: float) -> str:
+    return number(cores) if cores >= 1 else f"{cores:.2f}"

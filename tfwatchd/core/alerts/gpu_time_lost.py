@@ -1,0 +1,65 @@
+"""Counts the GPU-seconds that troubles cost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from tfwatchd.core.alerts import gpu_idle
+from tfwatchd.core.frame.missing import known, ratio
+from tfwatchd.core.history.progress import rate_of
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge.case import Case
+
+MAX_SERIES = 1000
+_COSTLY = (Alert.STALLED, Alert.NOT_FINITE, Alert.GPU_IDLE, Alert.STARVED, Alert.SLOW)  # the first that fires counts
+
+
+class Loss(NamedTuple):
+    alert: str
+    cause: str
+    user: str
+    gpu_seconds: float
+
+
+def add(
+    before: tuple[Loss, ...], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: frozenset[str]
+) -> tuple[Loss, ...]:
+    """A GPU that several jobs hold is split between them."""
+    if not any(findings for _, findings in judged):
+        return before
+    lost = {(each.alert, each.cause, each.user): each.gpu_seconds for each in before}
+    holders = Counter(gpu.uuid for case, _ in judged for gpu in gpu_idle.held(case))
+    for case, findings in judged:
+        finding = next((each for alert in _COSTLY for each in findings if each.alert is alert), None)
+        if finding is None or case.job is None or not (gpus := sum(1 / holders[g.uuid] for g in gpu_idle.held(case))):
+            continue
+        seconds = case.job.samples[-1].seconds if case.job.samples else 0
+        if not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
+            seconds = max(seconds, _seconds_before(case, finding.alert)) if finding.key not in firing else seconds
+        key = (finding.alert.value, finding.cause, case.job.reading.owner.user)
+        key = key if key in lost or len(lost) < MAX_SERIES else (key[0], key[1], "")
+        lost[key] = lost.get(key, 0) + gpus * seconds * _lost_ratio(case, finding.alert)
+    return tuple(Loss(*key, seconds) for key, seconds in lost.items())
+
+
+def _seconds_before(case: Case, alert: Alert) -> float:
+    """What it took to be sure was lost too."""
+    assert case.job
+    if alert is Alert.GPU_IDLE:
+        return case.job.gpu_idle_seconds
+    if alert is Alert.STALLED:
+        return case.job.idle_seconds
+    return 0 if alert is Alert.NOT_FINITE else max(case.run.baseline.slow_seconds, case.job.lull.seconds)
+
+
+def _lost_ratio(case: Case, alert: Alert) -> float:
+    if alert not in (Alert.STARVED, Alert.SLOW):
+        return 1
+    kept = known(ratio(rate_of(case.run.baseline.slow[-3:]), case.run.baseline.steps_per_second))
+    if kept is None and case.job and not case.job.lull.seconds and case.now and case.now.gpu_utilization_ratio:
+        shares = case.now.gpu_utilization_ratio.values()  # it was never well, so all idle time counts
+        kept = min(shares) if case.job.reading.ranks else fmean(shares)
+    if kept is None:
+        kept = known(case.trainer_ratio)
+    return 0 if kept is None else max(0.0, 1 - kept)

@@ -1,0 +1,77 @@
+"""A loss or the gradient norm is NaN or infinite, and stays so."""
+
+import math
+
+from tfwatchd.core.frame import Role
+from tfwatchd.core.history import saves
+from tfwatchd.core.history.tags import Track, tag_of
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.text import duration
+
+MIN_POINTS = 3
+# Mixed precision overflows for ten steps or so while it finds its loss scale.
+MIN_GRADIENT_STEPS = 50
+
+
+def detect(case: Case, was_firing: bool) -> Finding | None:
+    run = case.run
+    losses = [track for track in run.progress.tracks.values() if track.meaning.role is Role.LOSS]
+    # One loss can be NaN by design, such as an unused head's. All of them cannot.
+    some_loss_was_finite = any(track.was_finite for track in losses)
+    broken = {
+        tag: track
+        for tag, track in run.progress.tracks.items()
+        if (track.meaning.role is Role.GRADIENT_NORM or track.meaning.role is Role.LOSS)
+        and (track.was_finite or track.meaning.role is Role.GRADIENT_NORM or not some_loss_was_finite)
+        and track.last.wall_time >= case.started_wall_time
+        and _stays(track, case, was_firing)
+    }
+    if not broken:
+        return None
+    tag = min(
+        broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, broken[tag].meaning.evaluation, len(tag))
+    )
+    since, last = broken[tag].not_finite_since or broken[tag].last, broken[tag].last
+    until, tag = case.frame.wall_time if broken[tag].source else last.wall_time, tag_of(tag, broken[tag])
+    steps = f"from step {since.step:,} to step {last.step:,}" if since.step < last.step else f"since step {last.step:,}"
+    others = f"; {len(broken) - 1} more of its tags are not finite" if len(broken) > 1 else ""
+    value = "NaN" if math.isnan(last.value) else "infinite"
+    good = saves.last_before(run.saves, since.wall_time)
+    resume = good.path if good else f"before step {since.step:,}"
+    return Finding(
+        Alert.NOT_FINITE,
+        case.subject,
+        "unknown",
+        run.path,
+        summary=f"{case.name} has diverged: {tag} is {value}.",
+        evidence=f"{tag} has not been finite {steps}, for {duration(until - since.wall_time)}{others}.",
+        remedy=f"Stop it before it rotates its good checkpoints away. Resume from {resume}"
+        " with a lower learning rate or gradient clipping.",
+    )
+
+
+def _stays(track: Track, case: Case, was_firing: bool) -> bool:
+    since, lead, patience = track.not_finite_since, case.run.progress.lead, case.thresholds.not_finite_seconds
+    replaced = lead and lead.source == track.source and lead.file != track.file
+    if since is None or (lead and replaced and track.last.wall_time < lead.first_wall_time):
+        return False  # finite, or left over from before a restart
+    if was_firing:
+        return True
+    is_brief = track.last.step - since.step < MIN_GRADIENT_STEPS
+    if track.meaning.role is Role.GRADIENT_NORM and is_brief and (not track.source or _may_overflow(track, case)):
+        return False
+    if not track.source or track.meaning.evaluation:  # one batch with no labels makes an evaluation's mean NaN
+        return track.not_finite_points >= MIN_POINTS and track.last.wall_time - since.wall_time >= patience
+    # Default logging is so sparse that a second value may be hours away.
+    is_sparse = track.gap_seconds > patience / MIN_POINTS
+    return (track.not_finite_points > 1 or is_sparse) and case.frame.wall_time - since.wall_time >= patience
+
+
+def _may_overflow(track: Track, case: Case) -> bool:
+    """Only a job with a loss scale does that by design. Hugging Face hides a NaN loss, and logs 0 in its place."""
+    losses = case.run.progress.with_role(Role.LOSS).values()
+    if any(loss.last.value == 0 and loss.last.step == track.last.step for loss in losses):
+        return False
+    on_cpu = case.job is not None and not (case.job.reading.opens_gpu or (case.now and case.now.gpu_utilization_ratio))
+    return not (on_cpu or any(save.unscaled for save in case.run.saves[-1:]))

@@ -1,0 +1,157 @@
+"""A job's processes, threads and cgroup, and how it ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import NamedTuple
+
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.runs import Space
+
+
+class Wait(StrEnum):
+    """What a thread is doing, from its state and wait channel."""
+
+    RUNNING = "running"
+    LOCK = "lock"  # a futex, pipe, socket or child: something that another thread or process must do
+    TIMER = "timer"
+    STORAGE = "storage"
+    STOPPED = "stopped"
+    TRACED = "traced"
+    UNKNOWN = "unknown"
+
+
+class ThreadReading(NamedTuple):
+    tid: int
+    pid: int
+    wait: Wait
+    cpu_seconds_total: float
+    run_queue_seconds_total: Reading = UNREAD
+
+
+@dataclass(frozen=True, slots=True)
+class CgroupReading:
+    path: str
+    memory_bytes: Reading = UNREAD
+    memory_limit_bytes: Reading = UNREAD  # the lowest of its own and its ancestors'
+    swap_bytes: Reading = UNREAD
+    swap_in_bytes_total: Reading = UNREAD
+    swap_out_bytes_total: Reading = UNREAD
+    oom_kills_total: Reading = UNREAD
+    cpu_quota_cores: Reading = UNREAD
+    cpu_periods_total: Reading = UNREAD
+    cpu_throttled_periods_total: Reading = UNREAD
+    pressure_seconds_total: Mapping[str, float] = field(default_factory=dict)
+    frozen: bool = False
+    held_bytes: Reading = UNREAD  # what counts against that limit and cannot be dropped: anonymous and shared memory
+    file_refault_bytes_total: Reading = UNREAD
+
+
+class ChildExit(NamedTuple):
+    pid: int
+    age_seconds: float
+    wait_status: int
+    rank: int | None = None
+
+
+class Neighbour(NamedTuple):
+    pid: int
+    program: str
+    cpu_cores: float
+
+
+class Awaited(StrEnum):
+    """What a main thread sleeps on."""
+
+    LOCK = "lock"
+    NETWORK = "network"
+    TERMINAL = "terminal"
+    OTHER = "other"
+
+
+class Purpose(StrEnum):
+    """What a process's command line says that it is."""
+
+    SCRIPT = "script"  # Python, and no more is known
+    TRAINER = "trainer"
+    LEARNER = "learner"
+    EVALUATOR = "evaluator"
+    NOTEBOOK = "notebook"
+    DEBUGGER = "debugger"
+    SERVER = "server"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """Whose job it is, and what its scheduler calls it. These names are public, as labels."""
+
+    user: str = ""
+    slurm_job: str = ""
+    pod: str = ""
+    pod_uid: str = ""
+    container: str = ""
+    unit: str = ""
+    group: str = ""  # only for a job that spans hosts, and the same on all of them
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+
+
+@dataclass(frozen=True, slots=True)
+class JobReading:
+    """A process and its descendants, or several ranks added up. Totals include the children that were reaped."""
+
+    key: str
+    pid: int
+    program: str
+    started_wall_time: float
+    monotonic_seconds: float
+    open_runs: tuple[str, ...]
+    closed_runs: tuple[str, ...]
+    pids: tuple[int, ...]
+    threads: tuple[ThreadReading, ...]
+    cpu_seconds_total: float
+    major_faults_total: float
+    resident_bytes: Reading = UNREAD
+    swap_bytes: Reading = UNREAD
+    read_bytes_total: Reading = UNREAD  # any read call, so network mounts count too
+    written_bytes_total: Reading = UNREAD
+    disk_read_bytes_total: Reading = UNREAD
+    opens_gpu: bool = False  # holds a GPU's device file, whether or not NVML lists it
+    cgroup: CgroupReading | Missing = UNREAD
+    anonymous_bytes: Reading = UNREAD
+    loader_pids: tuple[int, ...] = ()  # PyTorch names its DataLoader workers
+    worker_cpus: Reading = UNREAD  # how many CPUs its children may run on, all together; with none, its own
+    shared_memory: Space | Missing = UNREAD  # its own /dev/shm
+    child_exits: tuple[ChildExit, ...] = ()  # failures since the last frame
+    neighbours: tuple[Neighbour, ...] = ()  # the busiest on its CPUs; looked for only while it waits for one
+    peers: tuple[Neighbour, ...] = ()  # busy processes that it has a TCP connection to; only while it rests
+    files: tuple[str, ...] = ()  # the event files that it has open
+    owner: Owner = Owner()
+    purpose: Purpose = Purpose.SCRIPT
+    awaited: Awaited = Awaited.OTHER
+    hidden: bool = False  # another user's, whose descriptors, waits and environment we may not read
+    rank: int | None = None
+    ranks: tuple["JobReading", ...] = ()  # if it has several on this host
+    launcher_key: str = ""  # of a launcher that may restart it
+    granted_gpus: tuple[str, ...] = ()  # by its scheduler, as indexes or UUIDs
+    scheduled: bool = False  # by something that ends jobs with SIGKILL in the ordinary course
+    asked_to_stop: bool = False  # its parent has just been ended by SIGTERM or SIGINT
+    group_ratio: float = 1  # the share of its ranks that are on this host
+    ticks: int = 1  # since the reading before; in those between, that one was given again
+    name: str = ""  # its script and the last part of its working directory
+    other_files: tuple[str, ...] = ()  # its open logs of other formats
+    has_steps: bool = False  # a log that names no run has shown it to make steps
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    job_key: str
+    wait_status: int | Missing  # of the first rank that failed, else of its lead
+    child_exits: tuple[ChildExit, ...] = ()
+    pid: int | None = None
+    rank: int | None = None
+    restarted: bool = False  # its launcher has started it again
+    asked_to_stop: bool = False

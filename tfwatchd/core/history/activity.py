@@ -1,0 +1,251 @@
+"""What a job's processes and GPUs did over a stretch of time: rates, made from two readings."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import compress, repeat
+from operator import attrgetter, itemgetter, mul
+from typing import Any
+
+from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, growth, known, ratio
+
+MAX_THREADS = 32
+# A child with less to do than this is a tracker or a helper.
+LOADER_RATIO = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    seconds: float
+    wall_time: float  # at its end
+    cpu_cores: Reading = UNREAD
+    main_cpu_cores: Reading = UNREAD  # the main thread, which wakes for each step
+    child_cpu_cores: Reading = UNREAD  # missing without child processes
+    run_queue_cores: Reading = UNREAD
+    neighbour_cpu_ratio: Reading = UNREAD  # the share of the host's CPUs that others used
+    throttled_ratio: Reading = UNREAD
+    major_faults_per_second: Reading = UNREAD
+    swap_in_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
+    read_bytes_per_second: Reading = UNREAD
+    written_bytes_per_second: Reading = UNREAD
+    disk_read_bytes_per_second: Reading = UNREAD
+    host_written_back_bytes_per_second: Reading = UNREAD
+    storage_wait_ratio: Reading = UNREAD  # the share of looks with any thread waiting for storage
+    io_pressure_ratio: Reading = UNREAD  # the same by the kernel's clock, but for the whole cgroup
+    main_timer_ratio: Reading = UNREAD  # the share of looks with the main thread asleep on a timer
+    main_lock_ratio: Reading = UNREAD
+    file_refault_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
+    loader_demand_ratio: Reading = UNREAD  # the share of time in which its loader processes had work to do
+    thread_cpu_cores: Mapping[int, float] = field(default_factory=dict)  # the busiest, by thread id
+    gpu_utilization_ratio: Mapping[int, float] = field(default_factory=dict)  # these are by GPU index
+    gpu_memory_utilization_ratio: Mapping[int, float] = field(default_factory=dict)
+    gpu_power_watts: Mapping[int, float] = field(default_factory=dict)
+    gpu_clock_hertz: Mapping[int, float] = field(default_factory=dict)
+    gpu_held_down_ratio: Mapping[int, float] = field(default_factory=dict)  # by heat or a power brake
+    gpu_foreign_ratio: Mapping[int, float] = field(default_factory=dict)  # other jobs' utilization, at most
+
+
+_RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
+_BY_GPU = [each.name for each in fields(Activity) if each.name.startswith("gpu_")]
+_rates, _by_gpu = attrgetter(*_RATES), attrgetter(*_BY_GPU)
+
+
+def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
+    pids = set(job.pids)
+    return [gpu for gpu in known(gpus) or () if any(each.pid in pids for each in known(gpu.processes) or ())]
+
+
+def held_gpus(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
+    """With those that its scheduler granted."""
+    used, granted = gpus_of(job, gpus), job.granted_gpus
+    return [gpu for gpu in known(gpus) or () if gpu in used or str(gpu.index) in granted or gpu.uuid in granted]
+
+
+def with_gpus(sample: Activity, source: Activity, indexes: Collection[int]) -> Activity:
+    maps: dict[str, Any] = {
+        name: {index: value for index, value in getattr(source, name).items() if index in indexes} for name in _BY_GPU
+    }
+    return replace(sample, **maps)
+
+
+def main_wait(job: JobReading) -> Wait:
+    return next((thread.wait for thread in job.threads if thread.tid == job.pid), Wait.UNKNOWN)
+
+
+def between(
+    before: JobReading,
+    after: JobReading,
+    host_before: HostReading | Missing,
+    frame: Frame,
+    looks: Sequence[Activity] = (),
+) -> Activity:
+    """`looks` are those at its GPUs since `before`."""
+    seconds = after.monotonic_seconds - before.monotonic_seconds
+
+    def per_second(earlier: Reading, later: Reading) -> Reading:
+        return ratio(growth(earlier, later), seconds)
+
+    def host_rate(counter: Callable[[HostReading], Reading]) -> Reading:
+        if isinstance(host_before, Missing) or isinstance(frame.host, Missing):
+            return UNREAD
+        elapsed = frame.host.monotonic_seconds - host_before.monotonic_seconds
+        return ratio(growth(counter(host_before), counter(frame.host)), elapsed)
+
+    def cgroup_growth(counter: Callable[[CgroupReading], Reading]) -> Reading:
+        if isinstance(before.cgroup, Missing) or isinstance(after.cgroup, Missing):
+            return UNREAD
+        return growth(counter(before.cgroup), counter(after.cgroup))
+
+    earlier = {thread.tid: thread for thread in before.threads}
+    mains = {after.pid, *(rank.pid for rank in after.ranks)}
+    thread_cores: dict[int, float] = {}
+    child_cores = 0.0
+    queued: list[float] = []
+    demand: dict[int, float] = {}
+    for thread in after.threads:
+        was = earlier.get(thread.tid)
+        if was == thread and thread.wait is not Wait.STORAGE and type(thread.run_queue_seconds_total) is not Missing:
+            queued.append(0)  # most threads have slept throughout
+            continue
+        cores = known(per_second(was.cpu_seconds_total if was else 0, thread.cpu_seconds_total))
+        if cores:
+            thread_cores[thread.tid] = cores
+            child_cores += cores if thread.pid not in mains else 0
+        waited = known(per_second(was.run_queue_seconds_total if was else 0, thread.run_queue_seconds_total))
+        if waited is not None:
+            queued.append(waited)
+        if thread.pid not in mains:
+            wanted = (cores or 0) + (waited or 0) + (thread.wait is Wait.STORAGE)
+            demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
+
+    gpus = gpus_of(after, frame.gpus)
+    gpu_pids = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
+    helpers = [share for pid, share in demand.items() if gpus and pid not in gpu_pids and share >= LOADER_RATIO]
+    teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in after.ranks or (after,)]
+    loaders = max(teams, key=sum) or helpers  # one starved rank starves them all
+    refaults = ratio(cgroup_growth(lambda cgroup: cgroup.file_refault_bytes_total), seconds)
+    on_its_gpus = mean([*looks, on_gpus(after, frame)])
+    cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
+    swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
+    host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
+    return Activity(
+        seconds=seconds,
+        wall_time=frame.wall_time,
+        cpu_cores=cpu_cores,
+        main_cpu_cores=thread_cores.get(after.pid, 0.0) if after.pid in earlier and after.threads else UNREAD,
+        child_cpu_cores=child_cores if len(after.pids) > len(mains) else Missing("no child processes"),
+        run_queue_cores=sum(queued) if queued else UNREAD,
+        neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host_cores),
+        throttled_ratio=ratio(
+            cgroup_growth(lambda cgroup: cgroup.cpu_throttled_periods_total),
+            cgroup_growth(lambda cgroup: cgroup.cpu_periods_total),
+        ),
+        major_faults_per_second=per_second(before.major_faults_total, after.major_faults_total),
+        swap_in_bytes_per_second=(
+            host_rate(lambda host: host.swap_in_bytes_total) if isinstance(swap_in, Missing) else swap_in
+        ),
+        read_bytes_per_second=per_second(before.read_bytes_total, after.read_bytes_total),
+        written_bytes_per_second=per_second(before.written_bytes_total, after.written_bytes_total),
+        disk_read_bytes_per_second=per_second(before.disk_read_bytes_total, after.disk_read_bytes_total),
+        host_written_back_bytes_per_second=host_rate(lambda host: host.written_back_bytes_total),
+        storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
+        io_pressure_ratio=ratio(cgroup_growth(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)), seconds),
+        main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
+        main_lock_ratio=UNREAD if after.hidden else float(after.awaited is Awaited.LOCK),
+        thread_cpu_cores=_busiest(thread_cores),
+        file_refault_bytes_per_second=(
+            host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
+        ),
+        loader_demand_ratio=ratio(sum(loaders), len(loaders)),
+        **{name: getattr(on_its_gpus, name) for name in _BY_GPU},
+    )
+
+
+def on_gpus(job: JobReading, frame: Frame) -> Activity:
+    """One look at its GPUs alone."""
+    gpus = gpus_of(job, frame.gpus)
+
+    def by_gpu(reading: Callable[[GpuReading], Reading]) -> dict[int, float]:
+        return {gpu.index: value for gpu in gpus if (value := known(reading(gpu))) is not None}
+
+    return Activity(
+        seconds=1,
+        wall_time=frame.wall_time,
+        gpu_utilization_ratio=by_gpu(lambda gpu: _own_utilization(gpu, job)),
+        gpu_memory_utilization_ratio=by_gpu(lambda gpu: gpu.memory_utilization_ratio),
+        gpu_power_watts=by_gpu(lambda gpu: gpu.power_watts),
+        gpu_clock_hertz=by_gpu(lambda gpu: gpu.sm_clock_hertz),
+        gpu_held_down_ratio=by_gpu(_held_down),
+        gpu_foreign_ratio=by_gpu(lambda gpu: _foreign_utilization(gpu, job)),
+    )
+
+
+def _busy_seconds(host: HostReading) -> Reading:
+    busy = [seconds for mode, seconds in host.cpu_seconds_total.items() if mode not in ("idle", "iowait")]
+    return sum(busy) if busy else UNREAD
+
+
+def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
+    processes = known(gpu.processes) or ()
+    own = [each.utilization_ratio for each in processes if each.pid in job.pids]
+    if len(own) == len(processes):
+        return gpu.utilization_ratio
+    shares = [share for share in own if not isinstance(share, Missing)]
+    return min(1.0, sum(shares)) if shares else Missing("the GPU is shared")
+
+
+def _foreign_utilization(gpu: GpuReading, job: JobReading) -> Reading:
+    others = [each.utilization_ratio for each in known(gpu.processes) or () if each.pid not in job.pids]
+    shares = [share for share in others if not isinstance(share, Missing)]
+    return min(1.0, sum(shares)) if len(shares) == len(others) else gpu.utilization_ratio
+
+
+def _held_down(gpu: GpuReading) -> Reading:
+    # A healthy GPU sits at its power cap all day.
+    return float(any(on for reason, on in gpu.throttled.items() if reason != "power_cap")) if gpu.throttled else UNREAD
+
+
+def _busiest(thread_cores: Mapping[int, float]) -> dict[int, float]:
+    return dict(sorted(thread_cores.items(), key=itemgetter(1), reverse=True)[:MAX_THREADS])
+
+
+def mean(samples: Sequence[Activity]) -> Activity:
+    """Weighted by time. Each rate is the mean of the samples that have it."""
+    return _combine(samples, lambda values, seconds: sum(map(mul, values, seconds)) / sum(seconds))
+
+
+def typical(levels: Sequence[Activity]) -> Activity:
+    """The median, since one of them may hold a compilation or a checkpoint."""
+    return _combine(levels, lambda values, _: sorted(values)[(len(values) - 1) // 2])
+
+
+def _combine(samples: Sequence[Activity], reduce: Callable[[Sequence[float], Sequence[float]], float]) -> Activity:
+    """The rules' hot spot, so it works by columns."""
+    if len(samples) == 1:
+        return samples[0]
+    seconds = [each.seconds for each in samples]
+
+    def of_those_given(values: Sequence[Any]) -> Any:
+        if Missing not in map(type, values):
+            return reduce(values, seconds)
+        given = [type(value) is not Missing for value in values]
+        return reduce([*compress(values, given)], [*compress(seconds, given)]) if any(given) else values[-1]
+
+    found = dict(zip(_RATES, map(of_those_given, zip(*map(_rates, samples), strict=True)), strict=True))
+    for name, maps in zip(_BY_GPU, zip(*map(_by_gpu, samples), strict=True), strict=True):
+        indexes = sorted(set().union(*maps))
+        found[name] = {index: of_those_given([each.get(index, UNREAD) for each in maps]) for index in indexes}
+    by_thread = [each.thread_cpu_cores for each in samples]
+    tids = sorted(set().union(*by_thread))
+    columns = zip(*(map(each.get, tids, repeat(0)) for each in by_thread), strict=True)
+    threads = {tid: cores for tid, column in zip(tids, columns, strict=True) if (cores := reduce(column, seconds))}
+    return Activity(sum(seconds), samples[-1].wall_time, thread_cpu_cores=_busiest(threads), **found)
+
+
+def latest(samples: Sequence[Activity], seconds: float) -> Sequence[Activity]:
+    """The fewest last samples that cover `seconds`, or all."""
+    start, covered = len(samples), 0.0
+    while start > 0 and covered < seconds:
+        start -= 1
+        covered += samples[start].seconds
+    return samples[start:]

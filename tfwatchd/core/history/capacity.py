@@ -1,0 +1,46 @@
+"""What a job can run out of, and how each is filling."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+
+from tfwatchd.core.frame import Frame, JobReading
+from tfwatchd.core.frame.missing import Missing, Reading, growth, known
+from tfwatchd.core.history import trends
+from tfwatchd.core.history.runs import Run
+from tfwatchd.core.history.trends import Trend
+
+
+class Pool(StrEnum):
+    CGROUP = "cgroup"
+    HOST = "host"
+    SHARED_MEMORY = "shared_memory"
+    DISK = "disk"
+    INODES = "inodes"
+    OWN = "own"  # the job's part of the first two; it has no limit of its own
+
+
+def extend(
+    before: Mapping[Pool, Trend], job: JobReading, run: Run, frame: Frame, seconds: float, horizon_seconds: float
+) -> dict[Pool, Trend]:
+    after = dict(before)
+    for pool, used, capacity in _levels(job, run, frame):
+        if not isinstance(used, Missing) and not isinstance(capacity, Missing):
+            after[pool] = trends.extend(before.get(pool, Trend()), used, capacity, seconds, horizon_seconds)
+    return after
+
+
+def _levels(job: JobReading, run: Run, frame: Frame) -> Iterator[tuple[Pool, Reading, Reading]]:
+    # Before its first steps a job loads data and fills buffers, which is no leak.
+    if run.baseline.rates or (run.baseline.level and not run.has_events):
+        if not isinstance(job.anonymous_bytes, Missing):
+            yield Pool.OWN, job.anonymous_bytes + (known(job.swap_bytes) or 0), float("inf")
+        if cgroup := known(job.cgroup):
+            yield Pool.CGROUP, cgroup.held_bytes, cgroup.memory_limit_bytes
+        if host := known(frame.host):
+            yield Pool.HOST, growth(host.memory_available_bytes, host.memory_total_bytes), host.memory_total_bytes
+        if shared := known(job.shared_memory):
+            yield Pool.SHARED_MEMORY, shared.total_bytes - shared.free_bytes, shared.total_bytes
+    if disk := known(run.disk):
+        yield Pool.DISK, disk.total_bytes - disk.free_bytes, disk.total_bytes
+        if disk.total_inodes:
+            yield Pool.INODES, disk.total_inodes - disk.free_inodes, disk.total_inodes

@@ -1,0 +1,54 @@
+"""Events that are gone by the time that a job hangs or dies of them, and so are remembered."""
+
+import math
+from dataclasses import dataclass, replace
+from signal import Signals
+
+from tfwatchd.core.frame import ChildExit, Frame, HostReading
+from tfwatchd.core.frame.missing import Missing, at_least, growth
+
+# Ctrl-C, and what `kill`, schedulers and pools send: somebody meant it.
+_ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
+_SHELL_SIGNAL_BASE = 128
+# A child that fails sooner than this with an ordinary status is a helper, such as git.
+WORKER_SECONDS = 10
+
+
+def signal_of(wait_status: int) -> int:
+    """0 for an ordinary exit. A shell passes its child's signal on as 128 plus its number."""
+    return wait_status & 0x7F or max(0, (wait_status >> 8 & 0xFF) - _SHELL_SIGNAL_BASE)
+
+
+def is_failure(wait_status: int) -> bool:
+    return wait_status != 0 and signal_of(wait_status) not in _ASKED_TO_STOP
+
+
+def describe(wait_status: int) -> str:
+    if not (number := wait_status & 0x7F):
+        return f"exited with status {wait_status >> 8 & 0xFF}"
+    return "was killed by " + next((each.name for each in Signals if each == number), f"signal {number}")
+
+
+@dataclass(frozen=True, slots=True)
+class Mishaps:
+    oom_monotonic_seconds: float = -math.inf
+    worker: ChildExit | None = None
+    worker_monotonic_seconds: float = -math.inf
+
+
+def note(mishaps: Mishaps, exits: tuple[ChildExit, ...], host_before: HostReading | Missing, frame: Frame) -> Mishaps:
+    # The host's count has the cgroups' kills too, and unlike theirs does not vanish with the job.
+    if isinstance(host_before, HostReading) and isinstance(frame.host, HostReading):  # noqa: SIM102
+        if at_least(growth(host_before.oom_kills_total, frame.host.oom_kills_total), 1):
+            mishaps = replace(mishaps, oom_monotonic_seconds=frame.monotonic_seconds)
+    failed = [
+        each
+        for each in exits
+        if is_failure(each.wait_status)
+        and each.wait_status != Signals.SIGPIPE
+        and (each.wait_status & 0x7F or each.age_seconds >= WORKER_SECONDS)
+    ]
+    if failed:
+        worker = max(failed, key=lambda each: bool(each.wait_status & 0x7F))  # the others fail because of it
+        mishaps = replace(mishaps, worker=worker, worker_monotonic_seconds=frame.monotonic_seconds)
+    return mishaps

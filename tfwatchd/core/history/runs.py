@@ -1,0 +1,153 @@
+"""What is remembered of each run."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, SlowestOp, Space
+from tfwatchd.core.frame.missing import UNREAD, Missing
+from tfwatchd.core.history import baseline, probe_state, progress, saves, tags
+from tfwatchd.core.history.activity import Activity
+from tfwatchd.core.history.baseline import Baseline
+from tfwatchd.core.history.probe_state import Signal
+from tfwatchd.core.history.progress import Progress
+from tfwatchd.core.thresholds import Thresholds
+
+MAX_ARRIVALS = 32
+# A slower pace that raised no alert in this many windows was meant.
+ADOPT_WINDOWS = 8
+# Writers hold records back for two minutes, and network file systems for one more.
+FRESH_SECONDS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    wall_time: float
+    finished: bool
+    died: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    path: str
+    found_monotonic_seconds: float
+    progress: Progress = field(default_factory=Progress)
+    baseline: Baseline = field(default_factory=Baseline)
+    readable: bool = True
+    remote: bool = False
+    deleted: bool = False
+    signals: Mapping[str, Signal] = field(default_factory=dict)  # by tag
+    slowest_op: SlowestOp | None = None
+    framework: Framework = Framework.UNKNOWN
+    disk: Space | Missing = UNREAD
+    saves: tuple[Checkpoint, ...] = ()
+    step_at_save: int = 0
+    steps_per_save: int | None = None
+    advanced_monotonic_seconds: float = -math.inf  # when the last step was made
+    arrived_monotonic_seconds: float = -math.inf  # when we learned of it
+    arrival_gaps_seconds: tuple[float, ...] = ()  # how long the writer has kept us waiting for a step
+    seen_advancing: bool = False
+    ending: Ending | None = None
+    resumed: bool = False  # the daemon has restarted, and reads the end of its log again
+    has_events: bool = True
+
+    def is_fresh(self, frame: Frame) -> bool:
+        """Whether the log alone says that it is being written. A copy has old wall times."""
+        advanced, lead = self.progress.advanced_wall_time, self.progress.lead
+        if advanced is None or lead is None or self.ending or not (self.seen_advancing or self.remote):
+            return False
+        patience = FRESH_SECONDS if math.isinf(lead.gap_seconds) else FRESH_SECONDS + 3 * lead.gap_seconds
+        return frame.wall_time - advanced < patience
+
+    def phase(self, frame: Frame, started_wall_time: float, thresholds: Thresholds) -> Signal | None:
+        return probe_state.phase(self.signals, started_wall_time, frame.wall_time - thresholds.stall_seconds)
+
+
+def update(
+    run: Run | None,
+    reading: RunReading,
+    frame: Frame,
+    samples: Sequence[Activity],
+    in_trouble: bool,
+    thresholds: Thresholds,
+) -> Run:
+    now = frame.monotonic_seconds
+    run = run or Run(reading.path, now)
+    if isinstance(reading.series, Missing):
+        return replace(run, readable=False)
+    run = _with_facts(run, reading)
+    gained = tuple(each for each in reading.series if each.meaning.role not in probe_state.ROLES)
+    if len(gained) < len(reading.series):
+        raised = (each for each in reading.series if each.meaning.role in probe_state.ROLES)
+        run = replace(run, signals=probe_state.extend(run.signals, raised))
+    gained = tuple(filter(None, (_unseen(each, run) for each in gained))) if run.resumed else gained
+    if not gained:
+        return run
+
+    before, resumed = run.progress, run.resumed
+    after, segments = progress.extend(before, gained, reading.files, thresholds, not (in_trouble or run.baseline.slow))
+    usual = run.baseline
+    if before.pace and after.pace and before.pace.scale != after.pace.scale:
+        usual = Baseline()  # another step axis, or another trial
+    for segment in segments:
+        usual = baseline.learn(usual, segment, samples, in_trouble)
+    # Not on attaching: the rules must first have had their look at the slow stretch.
+    window = ADOPT_WINDOWS * thresholds.slow_seconds
+    settled = len(run.baseline.slow) > 3 and now - run.found_monotonic_seconds >= window
+    if settled and not in_trouble and usual.slow_seconds >= window:
+        usual = baseline.adopt(usual)
+    run = replace(run, progress=after, baseline=usual, resumed=False)
+    if after.advanced_wall_time is None or after.advanced_wall_time == before.advanced_wall_time:
+        return run
+
+    # A buffered record that arrives during a hang is no sign of life, so a step is dated by its own wall time.
+    age = max(0.0, frame.wall_time - after.advanced_wall_time)
+    run = replace(run, advanced_monotonic_seconds=now - age, arrived_monotonic_seconds=now)
+    if run.ending and after.advanced_wall_time > run.ending.wall_time:
+        run = replace(run, ending=None)
+    if run.found_monotonic_seconds == now or resumed:
+        return run
+    waited_since = before.advanced_wall_time or min(series.points[0].wall_time for series in gained)
+    gaps = (*run.arrival_gaps_seconds, frame.wall_time - waited_since)[-MAX_ARRIVALS:]
+    same_file = before.pace is None or (after.pace is not None and before.pace.file == after.pace.file)
+    return replace(run, seen_advancing=True, arrival_gaps_seconds=gaps if same_file else ())
+
+
+def move(unnamed: Run, run: Run | None, path: str) -> Run:
+    """A job's console is often found before the folder that names its run."""
+    known = {**(run.progress.tracks if run else {}), **unnamed.progress.tracks}
+    return replace(unnamed, path=path, progress=replace(unnamed.progress, tracks=known))
+
+
+def _unseen(series: Series, run: Run) -> Series | None:
+    newest = max((track.last.wall_time for track in run.progress.tracks.values()), default=-math.inf)
+    track = run.progress.tracks.get(tags.key_of(series))
+    points = tuple(each for each in series.points if each.wall_time > (track.last.wall_time if track else newest))
+    steps = series.steps_logged * (len(points) - 1) // max(1, len(series.points) - 1)
+    return replace(series, points=points, steps_logged=steps) if points else None
+
+
+def _with_facts(run: Run, reading: RunReading) -> Run:
+    facts = (True, False, reading.remote, reading.slowest_op, reading.framework, reading.disk, reading.has_events)
+    if facts != (run.readable, run.deleted, run.remote, run.slowest_op, run.framework, run.disk, run.has_events):
+        run = replace(
+            run,
+            readable=True,
+            deleted=False,
+            remote=reading.remote,
+            slowest_op=reading.slowest_op,
+            framework=reading.framework,
+            disk=reading.disk,
+            has_events=reading.has_events,
+        )
+    if reading.queues != run.progress.graph:
+        run = replace(run, progress=replace(run.progress, graph=reading.queues))
+    made = saves.merge(run.saves, reading.checkpoints, looked=not isinstance(reading.disk, Missing))
+    if made is run.saves:
+        return run
+    if run.saves and made[-1].wall_time == run.saves[-1].wall_time:
+        return replace(run, saves=made)  # one was deleted
+    step = run.progress.pace.last.step if run.progress.pace else 0
+    # The longest stretch so far, since a buffered log makes the steps between two saves uneven.
+    steps = max(run.steps_per_save or 0, step - run.step_at_save) if run.saves and run.step_at_save else None
+    return replace(run, saves=made, step_at_save=step, steps_per_save=steps)

@@ -1,0 +1,68 @@
+"""Mistakes in how a job was set up, which show in its first minute. Each gives its advice, or nothing."""
+
+from tfwatchd.core.frame import JobReading
+from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.text import size
+
+SMALL_SHM_BYTES = 256 << 20
+NEAR_RATIO = 0.9
+# A pool's threads take turns, so each shows little. One that has done less than this is a helper.
+POOL_THREAD_CORES = 0.01
+CROWDED_FACTOR = 3
+RECENT_SECONDS = 60
+
+
+def _cores(job: JobReading) -> float | None:
+    """What the job may use, if that is known. Ranks that are pinned apart each have their own."""
+    cgroup, cpus = known(job.cgroup), known(job.worker_cpus)
+    return min(filter(None, (cpus, known(cgroup.cpu_quota_cores) if cgroup else None)), default=None)
+
+
+def too_many_workers(case: Case) -> str:
+    for part in (case.job.reading.ranks or (case.job.reading,)) if case.job else ():
+        if (cores := _cores(part)) and len(part.loader_pids) > max(2, cores):
+            return (
+                f"{case.name} has {len(part.loader_pids)} loader workers on {cores:g} cores."
+                " Unless they wait for storage, lower num_workers or ask for more cores."
+            )
+    return ""
+
+
+def small_shm(case: Case) -> str:
+    space = known(case.job.reading.shared_memory) if case.job else None
+    if case.job is None or space is None or space.total_bytes > SMALL_SHM_BYTES:
+        return ""
+    if not (case.job.reading.loader_pids or case.job.reading.ranks):
+        return ""
+    return (
+        f"{case.name} has only {size(space.total_bytes)} of /dev/shm, through which its processes pass their data."
+        " Give it some GB: --shm-size, or an emptyDir in memory."
+    )
+
+
+def crowded_threads(case: Case) -> str:
+    if case.job is None or (cores := _cores(case.job.reading)) is None or too_many_workers(case):
+        return ""
+    age = min(RECENT_SECONDS, case.frame.wall_time - case.job.reading.started_wall_time)
+    threads = sum(each.cpu_seconds_total >= POOL_THREAD_CORES * age for each in case.job.reading.threads)
+    if threads < max(8, CROWDED_FACTOR * cores) or (now := case.now) is None or not at_least(now.cpu_cores, cores / 2):
+        return ""
+    if not (at_least(now.run_queue_cores, cores) or at_least(now.throttled_ratio, 0.5)):
+        return ""
+    fit = case.fitting("OMP_NUM_THREADS", tensorflow="OMP_NUM_THREADS and tf.config.threading")
+    return f"{case.name} runs {threads} threads on {cores:g} cores, and they wait for each other. Lower {fit}."
+
+
+def memory_near_limit(case: Case) -> str:
+    cgroup = known(case.job.reading.cgroup) if case.job else None
+    held, limit = (known(cgroup.held_bytes), known(cgroup.memory_limit_bytes)) if cgroup else (None, None)
+    if held is None or not limit or held < NEAR_RATIO * limit:
+        return ""
+    return (
+        f"{case.name} is near its memory limit: {size(held)} of {size(limit)} is in use, without the page cache."
+        " Raise the limit, or run fewer workers."
+    )
+
+
+RULES = (too_many_workers, small_shm, crowded_threads, memory_near_limit)
