@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from tests.lab import defaults, faults, guest, guest_faults, healthy, score, shared_hosts, slurm  # noqa: F401
+from tests.lab import defaults, faults, guest, guest_faults, hard_cases, healthy, score, shared_hosts, slurm  # noqa: F401
 from tests.lab.stage import BUILD, SCENARIOS
 from tests.support import nvml
 

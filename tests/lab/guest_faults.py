@@ -35,6 +35,21 @@ def swapping_with_a_full_queue(stage):
     swapping(stage, records="step_records")
 
 
+@scenario("InputStarved", "swapping", cores=0.6, disks=(0,))
+def swapping_a_little(stage):
+    """Its data is just too big for its memory.high, so it loses only a quarter to a half of its rate."""
+    stage.shell("mkswap -q /dev/vda && swapon /dev/vda")
+    cgroup, inside = stage.cgroup()
+    stage.shell(f"echo $(cat /sys/block/vda/dev) riops=300 > {cgroup}/io.max; echo 0 > /proc/sys/vm/page-cluster")
+    stage.start("bare_loop", gpu=True, prefix=inside, data_set_mib=200, records=0, step_records=200, **PACE)
+    stage.trains_well()
+    stage.fault(
+        lambda: stage.shell(
+            f"echo $(($(cat {cgroup}/memory.stat | sed -n 's/^anon //p') - (24 << 20))) > {cgroup}/memory.high &"
+        )
+    )
+
+
 @scenario("InputStarved", "cache_thrash", cores=0.5, disks=(0,))
 def data_set_outgrows_the_cache(stage):
     disk(stage)

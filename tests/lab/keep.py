@@ -11,7 +11,7 @@ from tfwatchd.store import recordings
 
 KEPT = Path(__file__).with_name("kept")
 TRUTHS = KEPT / "truths.jsonl"
-FACTS = ("scenario", "seed", "onset", "mended", "run", "also", "labels")
+FACTS = ("scenario", "seed", "onset", "mended", "run", "also", "labels", "needs_stacks")
 
 
 def frames_of(path):

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.lab import defaults, faults, guest, guest_faults, healthy, shared_hosts  # noqa: F401
+from tests.lab import defaults, faults, guest, guest_faults, hard_cases, healthy, shared_hosts  # noqa: F401
 from tests.lab.stage import SCENARIOS, Stage
 from tests.support.rig import REPOSITORY
 

@@ -201,16 +201,15 @@ def sidecar_evaluator(stage):
     time.sleep(250)
 
 
-@scenario(cores=0.35, each=["actor", "service"])
-def learner_waits_for(stage, what):
-    """An actor on this host shows by its work. A service elsewhere does not, so only the log's tags tell."""
+@scenario(cores=0.35)
+def learner_waits_for_actor(stage):
     port = free_port()
-    actor = stage.rig.start_trainer("actor", "actor", actor_port=port) if what == "actor" else None
-    job = stage.start("bare_loop", **{"actor_port": port} if actor else {"tag": "rollout/ep_rew_mean"})
+    actor = stage.rig.start_trainer("actor", "actor", actor_port=port)
+    stage.start("bare_loop", actor_port=port)
     stage.trains_well()
-    actor.do(rollout="long") if actor else job.do(step="hang")
+    actor.do(rollout="long")
     time.sleep(stage.random.uniform(90, 120))
-    (actor or job).do()
+    actor.do()
     time.sleep(30)
 
 

@@ -71,9 +71,9 @@ class Stage:
         program = [sys.executable, Path(__file__).with_name("recording_daemon.py")]
         self.rig.start_daemon("", program=program, seconds=300, discover=discover)
 
-    def expects(self, run="", also=None, **labels):
+    def expects(self, run="", also=None, needs_stacks=False, **labels):
         """The end of the alert's run and its labels; `also` is the alert, cause and run of a second job's."""
-        self.truth |= {"run": run, "also": also, "labels": labels}
+        self.truth |= {"run": run, "also": also, "labels": labels, "needs_stacks": needs_stacks}
 
     def trains_well(self):
         self.rig.wait_for_baseline(seconds=600)

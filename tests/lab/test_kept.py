@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import defaults, faults, guest_faults, healthy, keep, shared_hosts  # noqa: F401
+from tests.lab import defaults, faults, guest_faults, hard_cases, healthy, keep, shared_hosts  # noqa: F401
 from tests.lab.score import Take
 from tests.lab.stage import SCENARIOS
 

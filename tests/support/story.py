@@ -1,6 +1,6 @@
 """Tells a job's story in frames. It is healthy by default, so a line names only what differs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from tfwatchd.core import engine
@@ -27,7 +27,7 @@ from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.formats.tags import meaning_of
 from tfwatchd.sources.jobs import trees
-from tfwatchd.sources.jobs.watched import has_changed
+from tfwatchd.sources.jobs.watched import Cadence
 
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
 MIB, GIB = 1 << 20, 1 << 30
@@ -116,7 +116,7 @@ class Story:
         self.step, self.generation, self.started = 0.0, 0, self.wall_offset
         self._counters, self._buffer, self._exits = Counter(), [], ()
         self._child_exits, self._saves = (), {}
-        self._read, self._cores, self._ticks = None, 0, 0
+        self._cadences = defaultdict(Cadence)
 
     @property
     def alerts(self):
@@ -149,6 +149,7 @@ class Story:
 
     def exits(self, wait_status, **fields):
         self._exits = (Exit(f"{PID}-{self.generation}", wait_status, self._child_exits, **fields),)
+        self._child_exits = ()
         self.scene = replace(self.scene, linked=False)
         return self.rests(seconds=TICK_SECONDS)
 
@@ -178,7 +179,7 @@ class Story:
                 path = f"{self.path}/{scene.save_name.format(step=step)}"
                 self._saves[path] = Checkpoint(self.wall_offset + self.now, path, scene.save_bytes)
         self.now += TICK_SECONDS
-        job = self._sampled(self._job(scene), scene)
+        job = self._sampled(self._job(scene))
         frame = Frame(
             wall_time=self.wall_offset + self.now,
             monotonic_seconds=self.now,
@@ -193,27 +194,21 @@ class Story:
                 for name in ("logs", "processes", "nvml")
             ),
         )
-        self._exits = self._child_exits = ()
+        self._exits = ()
         self.state, self.snapshot, transitions = self._step(frame)
         self.told += [Told(self.now - self.marked, incident) for incident in transitions]
 
     def _step(self, frame):
         return engine.step(self.state, frame, self.thresholds)
 
-    def _sampled(self, job, scene):
-        """As the daemon reads it: less often while it is at ease, and its CPU time does not falter."""
-        last, cores = (
-            self._read,
-            scene.main_cores + scene.compute_cores + scene.loader_cores * (not scene.loader_process),
-        )
-        falters, self._cores = has_changed(self._cores, cores), cores
-        if last and (last.key, last.files) == (job.key, job.files):
-            age, self._ticks = self.now - last.monotonic_seconds, self._ticks + 1
-            if age < self.snapshot.at_ease.get(job.key, 0) and not (falters or job.child_exits):
-                return last
-            job = replace(job, ticks=self._ticks)
-        self._read, self._ticks = job, 0
-        return job
+    def _sampled(self, job):
+        """The daemon's own cadence decides whether it is read anew."""
+        cadence, seconds = self._cadences[job.key], self.snapshot.at_ease.get(job.key, 0) if self.snapshot else 0
+        own = sum(thread.cpu_seconds_total for thread in job.threads if thread.pid == job.pid)
+        if cadence.is_due(self.now, own, (job.files, job.other_files), seconds):
+            cadence.last, cadence.ticks = replace(job, ticks=cadence.ticks), 0
+            self._child_exits = ()
+        return cadence.last
 
     def _total(self, name, per_second):
         self._counters[name] += per_second * TICK_SECONDS

@@ -2,7 +2,7 @@
 
 With `pool` its batches come from a multiprocessing.Pool. When `trial` changes it goes on in a new run beside the first.
 With `actor_port` it asks an actor for each batch. `tag` is one more to log, and with `logs` false there is no log.
-With `lingers` it does not exit when it has finished.
+With `lingers` it does not exit when it has finished, and with `leaves_a_child` it tries to and cannot.
 """
 
 import itertools
@@ -19,6 +19,8 @@ from tensorboardX import SummaryWriter  # noqa: E402
 pool = multiprocessing.get_context("fork").Pool(2) if harness.plan().get("pool") else None
 actor = socket.create_connection(("127.0.0.1", port)) if (port := harness.plan().get("actor_port")) else None
 steps = harness.Steps()
+if harness.plan().get("leaves_a_child"):
+    multiprocessing.get_context("fork").Process(target=multiprocessing.Queue().get).start()
 while True:
     trial = harness.plan().get("trial", "")
     with SummaryWriter(steps.logdir + trial, flush_secs=1, write_to_disk=harness.plan().get("logs", True)) as writer:

@@ -3,9 +3,11 @@
 A plan is a JSON file. Its keys, all optional but `logdir`:
   step_seconds   how long a step holds the GPU, or with no GPU just waits, beyond its real computation
   log_every      steps between summaries
-  loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; "hang" blocks until the plan changes
+  loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; until the plan changes, "hang" blocks,
+                 "retry" burns, and "refill" burns and keeps memory
   step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "poll", "spin" (a
-                 collective that never ends), "evaluate", "compile" or "save"; or "breakpoint", "input" or "block"
+                 collective that never ends), "evaluate", "score", "compile" or "save"; or "breakpoint", "input"
+                 or "block"
   data_set_mib   a data set held in memory, of which each batch takes `records` at random, and each step
                  `step_records`
   data_file      or one on disk; with `uncached`, read as a first pass would
@@ -23,6 +25,7 @@ import contextlib
 import fcntl
 import json
 import mmap
+import multiprocessing
 import os
 import random
 import select
@@ -35,6 +38,7 @@ _INTERVAL = struct.Struct("ddd")
 _COUNTER = struct.Struct("dd")
 _RING = 1024
 _RECORD_BYTES = 16384
+_NEVER = os.pipe()
 _TASK = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {})
 
 
@@ -56,7 +60,7 @@ def burn(seconds):
 
 def wait(seconds):
     """As for a device or a message, not as a timer's sleep."""
-    select.select([], [], [], seconds)
+    select.select(_NEVER[:1], [], [], seconds)
 
 
 def while_plan(key, value, action):
@@ -95,8 +99,13 @@ def load(batch):
     elif now.get("loader") == "sleepy":
         time.sleep(now.get("loader_seconds", 0.3))
     while_plan("loader", "hang", lambda: wait(2))
+    while_plan("loader", "retry", lambda: (burn(0.02), wait(0.08)))
     while_plan("loader", "refill", lambda: (burn(0.05), wait(0.05), _kept.append(bytearray(b"x") * 100_000)))
     return batch
+
+
+def _score(_):
+    while_plan("step", "score", lambda: (burn(0.02), wait(0.08)))
 
 
 class Gpu:
@@ -187,6 +196,9 @@ class Steps:
             while_plan("step", pause, lambda: time.sleep(0.05))
         elif pause == "compile":
             while_plan("step", pause, lambda: (burn(0.05), wait(0.05)))
+        elif pause == "score":
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.map(_score, [None])
         elif pause == "spin":
             with self.gpu.busy(effort=0.12):
                 while_plan("step", pause, lambda: (burn(0.02), wait(0.08)))

@@ -19,6 +19,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "help": "a trace, a folder of logs with one, or a model; loading a model runs its code",
     },
     "job": {"metavar": "JOB", "help": "a pid, a run's path, or a part of a job's name"},
+    "which": {"metavar": "JOB", "nargs": "?", "help": "a pid, a run's path, or a part of a job's name; by default all"},
     "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
     "file": {"metavar": "FILE", "help": "what incidents --export wrote"},
     "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
@@ -30,8 +31,9 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "help": "where alerts go; the URL decides the format; may be repeated",
     },
     "--state-dir": {"metavar": "DIR", "help": "where incidents are kept (default ~/.local/state/tfwatchd/HOST)"},
-    "--interval": {"metavar": "SECONDS", "help": "the time between two looks (default 3)"},
+    "--interval": {"metavar": "SECONDS", "help": "the time between two samples (default 3)"},
     "--json": {"action": "store_true", "help": "print JSON"},
+    "--explain": {"action": "store_true", "help": "also show each change of a job's phase, with its checks"},
     "--export": {"metavar": "FILE", "help": "write its recording, for replay or a bug report"},
     "--html": {"metavar": "FILE", "help": "also write one page with charts"},
     "--against": {"metavar": "PATH", "help": "a second model or trace: show what changed"},
@@ -56,6 +58,11 @@ _COMMANDS = {
         "logdirs --config --listen --interval",
         ["", "~/runs"],
     ),
+    "explain": (
+        "show what each job is doing, and why an alert has or has not fired",
+        "which --json --config --listen",
+        ["", "llama-sft --json"],
+    ),
     "stacks": (
         "show where a job's processes are now, with equal stacks grouped",
         "job --json --config --listen",
@@ -79,8 +86,8 @@ _COMMANDS = {
     ),
     "replay": (
         "run a recording through the rules again",
-        "file --config --json",
-        ["hang.tfwatchd --config patient.toml"],
+        "file --config --json --explain",
+        ["hang.tfwatchd --config patient.toml", "hang.tfwatchd --explain"],
     ),
     "test-alert": (
         "send a test to each receiver, and show its answer",

@@ -2,39 +2,60 @@
 
 import os
 from argparse import Namespace
+from dataclasses import replace
+from typing import Any
 
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
+from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration
 from tfwatchd.daemon import settings
 from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable
-from tfwatchd.views import incidents, strict_json, terminal
+from tfwatchd.views import explanations, incidents, strict_json, terminal
+from tfwatchd.views.reports import clock
+
+
+class _Changes:
+    def __init__(self) -> None:
+        self.found: list[dict[str, Any]] = []
+        self.last: dict[str, dict[str, Any]] = {}
+
+    def add(self, snapshot: Snapshot) -> None:
+        for job in explanations.document(snapshot)["jobs"]:
+            was, self.last[key] = self.last.get(key := job["job_key"] or job["run"], {}), job
+            if any(was.get(name) != job[name] for name in ("phase", "alert")):
+                self.found.append({"time": snapshot.frame.wall_time, **job})
 
 
 def main(options: Namespace) -> None:
     other = settings.load(options.config, os.environ, {}, secrets=()).thresholds if options.config else None
     found: dict[str, Incident] = {}
-    times, damage = [], None
+    times, damage, changes = [], None, _Changes()
     try:
         with open(options.file, "rb") as file:
             for snapshot, transitions in replay.play(recordings.read(file, options.file), other):
                 times.append(snapshot.frame.wall_time)
                 found |= {each.id: each for each in (*snapshot.incidents, *transitions)}
+                if options.explain:
+                    changes.add(snapshot)
     except OSError as error:
         damage = f"cannot read {options.file}: {error.strerror}"
     except Unreadable as error:
         damage = str(error)
     if not times:
         raise Failed(damage or f"{options.file} holds no frames")
-    documents = [incidents.document(each) for each in found.values()]
+    documents = [incidents.document(replace(each, latest=None)) for each in found.values()]
     if options.json:
-        print(strict_json.pretty({"frames": len(times), "incidents": documents[::-1]}))
+        explained = {"jobs": list(changes.last.values()), "changes": changes.found} if options.explain else {}
+        print(strict_json.pretty({"frames": len(times), "incidents": documents[::-1], **explained}))
     else:
         using = f"the thresholds of {options.config}" if other else "the recorded thresholds"
         count = terminal.count(len(found), "incident")
         lines = [f"{len(times)} frames over {duration(max(0, times[-1] - times[0]))}, with {using}: {count}."]
+        for each in changes.found:
+            lines += ["", *explanations.lines([each | {"title": f"{clock(each['time'], '%H:%M:%S')} {each['title']}"}])]
         print(terminal.text([*lines, *(line for each in documents for line in ("", *incidents.told(each)))]), end="")
     if damage:
         raise Failed(f"{damage}; only the frames before that were played")

@@ -4,10 +4,10 @@ import os
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from tfwatchd.cli import doctor
+from tfwatchd.cli import choice, doctor
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import JobReading
@@ -16,23 +16,12 @@ from tfwatchd.core.snapshot import Outputs
 from tfwatchd.daemon import settings
 from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import processes
-from tfwatchd.sources.stacks import dumps, marks
+from tfwatchd.sources.stacks import dumps
 from tfwatchd.sources.stacks.dumps import Seen
 from tfwatchd.views import cells, stacks, status, strict_json, terminal
 
 MAX_PID = 1 << 22
 MAX_CHILDREN_TRIED = 16
-
-
-def choose(jobs: Sequence[Mapping[str, Any]], wanted: str) -> int:
-    """The pid of the job whose run that is, or else of the only one with that in its name or its run."""
-    found = [job for job in jobs if job["run"] == os.path.abspath(wanted)]
-    found = found or [job for job in jobs if wanted.lower() in f"{job.get('name', '')}\n{job['run']}".lower()]
-    if len(found) != 1:
-        names = ", ".join(f"{job.get('name') or job['program']} (pid {job['pid']})" for job in (found or jobs)[:8])
-        problem = f"{len(found)} jobs match {wanted!r}" if found else f"no job matches {wanted!r}"
-        raise BadSettings(f"{problem}; give a pid" + f", such as that of {names}" * bool(names))
-    return int(found[0]["pid"])
 
 
 def _pid(options: Namespace) -> int:
@@ -43,7 +32,7 @@ def _pid(options: Namespace) -> int:
         seen = fetch(loaded)
     except NoDaemon:
         seen = status.document(doctor.look(loaded), (), Outputs())
-    return choose(seen["jobs"], options.job)
+    return int(choice.job(seen["jobs"], options.job)["pid"])
 
 
 def _read(pid: int) -> JobReading | None:
@@ -83,7 +72,7 @@ def _groups(seen: Sequence[Seen], lead: int) -> list[dict[str, Any]]:
             "other_pid": first.place.other_pid,
             "steady": all(each.place.stack for each in group),
             "problem": first.problem,
-            "frames": [{**call._asdict(), "own": call.is_own} for call in marks.own_part(first.stack)],
+            "frames": [{**call._asdict(), "own": call.is_own} for call in first.stack],
         }
         for group in sorted(groups.values(), key=order)
         for first in group[:1]

@@ -7,7 +7,7 @@ from tfwatchd.core import setup_advice
 from tfwatchd.core.alerts import gpu_idle
 from tfwatchd.core.frame import Frame, Purpose, Unread
 from tfwatchd.core.frame.missing import known
-from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
 
@@ -27,7 +27,7 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
         for rule in (
             _unused_gpus,
             _idle_gpu,
-            *(setup_advice.RULES if case.trains and not waiting.serves(case) else ()),
+            *(setup_advice.RULES if case.trains and case.kind not in kinds.SERVING else ()),
         ):
             if summary := rule(case):
                 yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)

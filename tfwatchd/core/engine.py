@@ -1,6 +1,6 @@
 """One step of the rules: the same frames always give the same alerts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import advice, incidents, snapshot
@@ -14,21 +14,22 @@ from tfwatchd.core.alerts import (
     gpu_idle,
     gpu_time_lost,
     not_finite,
+    progress,
     running_out,
-    trouble,
 )
 from tfwatchd.core.alerts.deaths import Death
 from tfwatchd.core.alerts.gpu_fault import GpuHealth
 from tfwatchd.core.alerts.gpu_time_lost import Loss
-from tfwatchd.core.alerts.trouble import Trouble
-from tfwatchd.core.frame import Frame, JobReading
+from tfwatchd.core.frame import Frame, JobReading, RunReading
 from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import exits, jobs, runs
 from tfwatchd.core.history.jobs import Job
-from tfwatchd.core.history.runs import Ending, Run
+from tfwatchd.core.history.runs import Ending, Lesson, Run
 from tfwatchd.core.incidents import Alert, Finding, Incident
-from tfwatchd.core.judge import cases, sampling, stack_requests, waiting
+from tfwatchd.core.judge import cases, kinds, sampling, stack_requests, timers
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import Verdict
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.thresholds import Thresholds
 
@@ -37,7 +38,7 @@ from tfwatchd.core.thresholds import Thresholds
 class State:
     runs: Mapping[str, Run] = field(default_factory=dict)
     jobs: Mapping[str, Job] = field(default_factory=dict)
-    troubles: Mapping[str, Trouble] = field(default_factory=dict)  # by job key, or run path
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by job key, or run path
     gpus: Mapping[str, GpuHealth] = field(default_factory=dict)
     sources_worked: Mapping[str, float] = field(default_factory=dict)
     incidents: Mapping[str, Incident] = field(default_factory=dict)
@@ -52,23 +53,27 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     state = _still_awaiting(state, frame)
     all_jobs = _observe_jobs(state, frame, thresholds)
     all_runs = _update_runs(state, all_jobs, frame, thresholds)
-    all_runs, all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
-    unread = {key for key, job in all_jobs.items() if key in state.jobs and job.reading is state.jobs[key].reading}
-    all_jobs = {
-        key: job if key in unread else jobs.measure(job, all_runs, frame, thresholds) for key, job in all_jobs.items()
+    all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
+    fresh = {
+        key for key, job in all_jobs.items() if key not in state.jobs or job.reading is not state.jobs[key].reading
     }
+    all_jobs |= {key: jobs.measure(all_jobs[key], all_runs, frame, thresholds) for key in fresh}
     all_deaths = deaths.review(all_deaths, all_jobs.values(), all_runs, frame, thresholds)
 
-    firing, all_cases = frozenset(state.incidents), list(cases.of_all(all_jobs, all_runs, frame, thresholds))
-    troubles: dict[str, Trouble] = {}
+    all_cases = cases.of_all(all_jobs, all_runs, state.verdicts, frame, thresholds)
     judged: list[tuple[Case, list[Finding]]] = []
+    requests: list[Request] = []
     troubled_pids: set[int] = set()
     for case in all_cases:
+        # A driver that waits for the job that it started has no trouble of its own.
         spoken_for = case.job is not None and not troubled_pids.isdisjoint(case.job.reading.pids)
-        troubles[case.subject], found = _judge(case, state, all_runs, firing, spoken_for)
-        judged.append((case, found))
-        if case.job and troubles[case.subject].finding:
+        request, found = _judge(case, state, all_runs, case.subject in fresh, spoken_for)
+        judged.append((case, [_signed(finding, case) for finding in found if finding]))
+        if case.job and case.verdict.alert:
             troubled_pids.add(case.job.reading.pid)
+        if case.job and request and not (request.is_routine and any(each.is_routine for each in requests)):
+            all_jobs[case.subject] = replace(case.job, stacks=stack_requests.noted(case, case.job.stacks, request))
+            requests.append(request)
     gpus = gpu_fault.judge(state.gpus, all_jobs.values(), frame, thresholds)
     sources_worked = blind.remember(state.sources_worked, frame)
     findings: list[Finding | None] = [finding for _, found in judged for finding in found]
@@ -77,18 +82,59 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     findings += blind.detect(sources_worked, frame, thresholds)
 
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
-    fresh = [(case, found) for case, found in judged if case.job and case.subject not in unread]
-    lost = gpu_time_lost.add(state.lost_gpu_seconds, fresh, firing)
-    stalled = {subject for subject, each in troubles.items() if each.finding and each.finding.alert is Alert.STALLED}
-    all_jobs, requests = stack_requests.ask(all_cases, all_jobs, stalled)
-    awaited, until = state.awaited, state.awaited_until_monotonic_seconds
-    state = State(all_runs, all_jobs, troubles, gpus, sources_worked, still_open, all_deaths, lost, awaited, until)
-    seen = snapshot.take(frame, all_runs, all_cases, troubles)
-    advised = tuple(advice.give(all_cases, frame))
-    at_ease = {case.subject: sampling.seconds(case) for case, found in judged if not found}
-    at_ease |= {case.subject: sampling.while_stalled(case) for case in all_cases if case.subject in stalled}
-    seen = replace(seen, incidents=tuple(still_open.values()), advice=advised, lost=lost)
-    return state, replace(seen, at_ease=at_ease, requests=tuple(requests)), transitions
+    lost = gpu_time_lost.add(
+        state.lost_gpu_seconds, [each for each in judged if each[0].subject in fresh], state.incidents
+    )
+    state = replace(
+        state,
+        runs=all_runs,
+        jobs=all_jobs,
+        verdicts={case.subject: case.verdict for case in all_cases},
+        gpus=gpus,
+        sources_worked=sources_worked,
+        incidents=still_open,
+        deaths=all_deaths,
+        lost_gpu_seconds=lost,
+    )
+    seen = replace(
+        snapshot.take(frame, all_runs, all_cases),
+        incidents=tuple(still_open.values()),
+        advice=tuple(advice.give(all_cases, frame)),
+        lost=lost,
+        at_ease={case.subject: sampling.seconds(case) for case, found in judged if case.verdict.alert or not found},
+        requests=tuple(requests),
+    )
+    return state, seen, transitions
+
+
+def _judge(
+    case: Case, state: State, all_runs: Mapping[str, Run], is_fresh: bool, spoken_for: bool
+) -> tuple[Request | None, list[Finding | None]]:
+    """Gives the case its new verdict."""
+
+    def fires(alert: Alert) -> bool:
+        return f"{alert}/{case.subject}" in state.incidents
+
+    is_unseen = case.job is not None and (isinstance(case.frame.jobs, Missing) or case.subject in state.awaited)
+    is_judged = not is_unseen and (is_fresh or not sampling.may_skip(case))
+    if is_judged:
+        case.verdict = timers.advance(case)
+    request = stack_requests.wanted(case) if is_judged else None
+    blinded = dead_log.detect(case, fires(Alert.BLIND)) if case.trains else None
+    if is_judged and (case.verdict.alert or timers.due_alert(case.verdict)):
+        is_held = (
+            spoken_for or bool(blinded and not case.verdict.idle_seconds) or stack_requests.is_awaited(case, request)
+        )
+        case.verdict = timers.decide(case, may_fire=not is_held)
+    alert = case.verdict.alert
+    found = [
+        progress.describe(case, state.incidents.get(f"{alert}/{case.subject}"), is_judged) if alert else None,
+        blinded,
+    ]
+    if case.trains:
+        found += [checkpoint_overdue.detect(case, bool(alert), fires(Alert.OVERDUE)), *_diverged(case, all_runs, state)]
+        found += running_out.detect(case, state.incidents)
+    return request, [*found, gpu_idle.detect(case, bool(alert) or spoken_for, fires(Alert.GPU_IDLE))]
 
 
 def _still_awaiting(state: State, frame: Frame) -> State:
@@ -97,35 +143,46 @@ def _still_awaiting(state: State, frame: Frame) -> State:
     found = {run.key for run in frame.runs} | {ended.job_key for ended in frame.exits}
     # A job can be seen on its GPU before its log is linked.
     readings = [(each, state.jobs[each.key].reading) for each in known(frame.jobs) or () if each.key in state.jobs]
-    found |= {now.key for now, was in readings if _logs(now) or not _logs(was)}
+    found |= {now.key for now, was in readings if jobs.run_keys(now) or not jobs.run_keys(was)}
+    found |= {jobs.own_key(now, path) for now, _ in readings for path in now.open_runs}
     in_time = frame.monotonic_seconds < state.awaited_until_monotonic_seconds
     return replace(state, awaited=state.awaited - found if in_time else frozenset())
 
 
-def _logs(job: JobReading) -> tuple[str, ...]:
-    """The keys of the runs that it writes."""
-    return (job.key,) if job.has_steps else job.open_runs
-
-
-def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> Mapping[str, Job]:
+def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> dict[str, Job]:
     if isinstance(frame.jobs, Missing):
-        return state.jobs
+        return dict(state.jobs)
     seen = {each.key: jobs.observe(state.jobs.get(each.key), each, frame, thresholds) for each in frame.jobs}
     return seen | {key: job for key, job in state.jobs.items() if key in state.awaited}
 
 
 def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresholds: Thresholds) -> dict[str, Run]:
-    # Where a trainer and its evaluator share a run, the trainer's activity is the one to learn.
-    in_order = sorted(all_jobs.values(), key=lambda job: not waiting.only_evaluates(job.reading, state.runs))
-    writers = {path: job for job in in_order for path in _logs(job.reading)}
+    def update(before: Run | None, reading: RunReading, job: Job | None) -> Run:
+        verdict = state.verdicts.get(job.reading.key if job else reading.key) or Verdict()
+        lesson = Lesson(
+            job.samples if job else (), verdict.teaches, verdict.may_adopt, verdict.unwell_monotonic_seconds
+        )
+        return runs.update(before, reading, frame, lesson, thresholds.of(reading.path, job.reading.name if job else ""))
+
+    writers: dict[str, list[Job]] = {}
+    for job in all_jobs.values():
+        for key in jobs.run_keys(job.reading):
+            writers.setdefault(key, []).append(job)
     updated, unmoved = {}, dict(state.runs)
     for reading in frame.runs:
-        path, job, before = reading.key, writers.get(reading.key), state.runs.get(reading.key)
-        if job and reading.path and (unnamed := unmoved.pop(job.reading.key, None)):
+        path, before, found = reading.key, state.runs.get(reading.key), writers.get(reading.key, [])
+        # Where a trainer and its evaluator share a run, the trainer's activity is the one to learn.
+        if found[1:]:
+            found = [job for job in found if not kinds.only_evaluates(job.reading, state.runs)] or found[:1]
+        if found and reading.path and (unnamed := unmoved.pop(found[0].reading.key, None)):
             before = runs.move(unnamed, before, path)
-        in_trouble = state.troubles.get(job.reading.key if job else path, Trouble()).finding is not None
-        samples = job.samples if job else ()
-        updated[path] = runs.update(before, reading, frame, samples, in_trouble, thresholds.for_run(reading.path))
+        updated[path] = update(before, reading, found[0] if found else None)
+        for job in found if found[1:] else ():  # else one trainer's steps would hide the other's hang
+            key, own = jobs.own_key(job.reading, path), _own_part(reading, job.reading)
+            lead = before.progress.lead if before else None
+            updated[key] = update(
+                state.runs.get(key) or (before if lead and lead.file in own.files else None), own, job
+            )
     # A job outlives the deletion of its log, and can still hang or crash.
     spoken_for = {job.run for job in state.jobs.values()} | {each.run for each in state.deaths.values() if each.finding}
     for path, gone in unmoved.items():
@@ -136,62 +193,45 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
     return updated
 
 
+def _own_part(run: RunReading, job: JobReading) -> RunReading:
+    files = (*job.files, *job.other_files)
+    series = run.series if isinstance(run.series, Missing) else tuple(each for each in run.series if each.file in files)
+    return replace(run, files=files, series=series)
+
+
 def _note_exits(
-    state: State, all_jobs: Mapping[str, Job], all_runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds
-) -> tuple[dict[str, Run], dict[str, Death]]:
-    updated, all_deaths = dict(all_runs), dict(state.deaths)
+    state: State, all_jobs: Mapping[str, Job], all_runs: dict[str, Run], frame: Frame, thresholds: Thresholds
+) -> dict[str, Death]:
+    """Also notes in `all_runs` how each ended."""
+    all_deaths = dict(state.deaths)
     for ended in frame.exits:
         if (job := state.jobs.get(ended.job_key)) is None:
             continue
-        job = replace(job, mishaps=exits.note(job.mishaps, ended.child_exits, job.host, frame))
-        case, told = replace(cases.of_job(job, all_runs, frame, thresholds), exit=ended), False
+        job = replace(job, exits=exits.note(job.exits, ended.child_exits, job.host, frame))
+        case, told = replace(cases.of_job(job, all_runs, state.verdicts, frame, thresholds), exit=ended), False
         if finding := died.detect(case):
             subject = deaths.subject_of(job)
             all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, _signed(finding, case))
             told = all_deaths[subject].finding is not None
         written = {path for each in all_jobs.values() for path in each.reading.open_runs}
-        for path in {job.run, *job.reading.open_runs} & updated.keys() - written:
-            updated[path] = replace(updated[path], ending=Ending(frame.wall_time, ended.wait_status == 0, told))
-    return updated, all_deaths
-
-
-def _judge(
-    case: Case, state: State, all_runs: Mapping[str, Run], firing: frozenset[str], spoken_for: bool
-) -> tuple[Trouble, list[Finding]]:
-    def fires(alert: Alert) -> bool:
-        return f"{alert}/{case.subject}" in firing
-
-    judged, findings = Trouble(), []
-    if case.trains:
-        before = state.troubles.get(case.subject, Trouble())
-        unseen = case.job is not None and (isinstance(case.frame.jobs, Missing) or case.subject in state.awaited)
-        blinded = dead_log.detect(case, fires(Alert.BLIND))
-        # A driver that waits for the job that it started has no trouble of its own.
-        stays = unseen or (spoken_for and before.finding is None)
-        judged = before if stays else trouble.judge(case, before, log_is_dead=bool(blinded))
-        findings += [
-            judged.finding,
-            blinded,
-            checkpoint_overdue.detect(case, bool(judged.finding), fires(Alert.OVERDUE)),
-        ]
-        findings += [_diverged(case, all_runs, firing), *running_out.detect(case, firing)]
-    findings.append(gpu_idle.detect(case, bool(judged.finding) or spoken_for, fires(Alert.GPU_IDLE)))
-    return judged, [_signed(finding, case) for finding in findings if finding]
+        for path in {job.run, *job.reading.open_runs} & all_runs.keys() - written:
+            all_runs[path] = replace(all_runs[path], ending=Ending(frame.wall_time, ended.wait_status == 0, told))
+    return all_deaths
 
 
 def _signed(finding: Finding, case: Case) -> Finding:
     if case.job is None:
         return finding
-    pid = () if finding.run else (("pid", str(case.job.reading.pid)),)
-    name = (("name", case.job.reading.name),) if case.job.reading.name else ()
-    labels = (*finding.labels, *pid, *name, *case.job.reading.owner.labels.items())
-    return replace(finding, labels=labels, pid=finding.pid or case.job.reading.pid)
+    reading = case.job.reading
+    pid = {"pid": str(reading.pid)} if case.shares_run or not finding.run else {}
+    labels = {**dict(finding.labels), **pid, **({"name": reading.name} if reading.name else {}), **reading.owner.labels}
+    return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid)
 
 
-def _diverged(case: Case, all_runs: Mapping[str, Run], firing: frozenset[str]) -> Finding | None:
-    for path in _logs(case.job.reading) if case.job else (case.run.path,):
-        run, was_firing = all_runs.get(path), f"{Alert.NOT_FINITE}/{path}" in firing
-        if run and (case.job or run.seen_advancing):  # noqa: SIM102
-            if finding := not_finite.detect(replace(case, subject=path, run=run), was_firing):
-                return finding
-    return None
+def _diverged(case: Case, all_runs: Mapping[str, Run], state: State) -> Iterator[Finding]:
+    for path in jobs.run_keys(case.job.reading) if case.job else (case.run.path,):
+        key = jobs.own_key(case.job.reading, path) if case.job and case.shares_run else path
+        run, was_firing = all_runs.get(key), f"{Alert.NOT_FINITE}/{key}" in state.incidents
+        if run and (case.job or run.seen_advancing) and (finding := not_finite.detect(case, key, run, was_firing)):
+            yield finding
+            return

@@ -58,6 +58,11 @@ class Incident:
     host: str
     started_wall_time: float
     ended_wall_time: float | None = None
+    latest: Finding | None = None  # while it fires; only its text counts
+
+    @property
+    def current(self) -> Finding:
+        return self.latest or self.finding
 
     @property
     def status(self) -> Literal["firing", "resolved"]:
@@ -68,13 +73,19 @@ def reconcile(
     before: Mapping[str, Incident], findings: Iterable[Finding], frame: Frame
 ) -> tuple[dict[str, Incident], list[Incident]]:
     """The open incidents, and those that just ended or opened, in that order."""
-    after = {finding.key: before.get(finding.key) or _open(finding, frame) for finding in findings}
+    after = {
+        each.key: _refreshed(before[each.key], each) if each.key in before else _open(each, frame) for each in findings
+    }
     ended = [
-        replace(incident, ended_wall_time=max(frame.wall_time, incident.started_wall_time))
+        replace(incident, ended_wall_time=max(frame.wall_time, incident.started_wall_time), latest=None)
         for key, incident in before.items()
         if key not in after
     ]
     return after, ended + [incident for key, incident in after.items() if key not in before]
+
+
+def _refreshed(incident: Incident, finding: Finding) -> Incident:
+    return incident if finding == incident.current else replace(incident, latest=finding)
 
 
 def _open(finding: Finding, frame: Frame) -> Incident:

@@ -28,7 +28,7 @@ def resume(
     runs = {
         path: replace(run, resumed=True, seen_advancing=run.seen_advancing and path not in abandoned)
         for path, run in state.runs.items()
-        if (is_watched(path) if run.path else path in jobs)
+        if (is_watched(run.path) if run.path else path in jobs)
     }
     incidents = {**{each.finding.key: each for each in still_open}, **state.incidents}
     return replace(

@@ -6,9 +6,8 @@ from enum import StrEnum
 
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.alerts.gpu_time_lost import Loss
-from tfwatchd.core.alerts.trouble import Trouble
 from tfwatchd.core.causes import collective_hang
-from tfwatchd.core.frame import Frame, JobReading, Role
+from tfwatchd.core.frame import Frame, JobReading, Purpose, Role
 from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import input_pipeline, tags
@@ -17,8 +16,9 @@ from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert, Incident
-from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import IDLE, Phase, Verdict
 
 INPUT_WAIT_SECONDS = 0  # the last few points
 
@@ -37,7 +37,11 @@ class RunState(StrEnum):
     ENDED = "ended"
 
 
-_STATES = {Alert.STALLED: RunState.STALLED, Alert.STARVED: RunState.STARVED, Alert.SLOW: RunState.SLOW}
+_STATES: Mapping[Alert | None, RunState] = {
+    Alert.STALLED: RunState.STALLED,
+    Alert.STARVED: RunState.STARVED,
+    Alert.SLOW: RunState.SLOW,
+}
 _OVER = (RunState.DIED, RunState.FINISHED, RunState.ENDED)
 
 
@@ -68,6 +72,7 @@ class JobView:
     waiting_since_wall_time: float | None  # only for a job that spans hosts, and rests with no other excuse
     in_collective: bool
     sampled_input_wait_ratio: Reading
+    verdict: Verdict
     progress: RunView | None = None  # if its logs name no run
 
 
@@ -82,6 +87,7 @@ class Snapshot:
     more_may_fire: bool = False  # some job is well on its way to an alert
     at_ease: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
     requests: tuple[Request, ...] = ()  # for stacks
+    run_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # of the runs whose job is not visible
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,60 +111,65 @@ class Outputs:
     refused_requests: int = 0
 
 
-def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case], troubles: Mapping[str, Trouble]) -> Snapshot:
-    states = {subject: _STATES[each.finding.alert] for subject, each in troubles.items() if each.finding}
-    jobs = [_job_view(case, case.job, states) for case in sorted(cases, key=lambda c: not c.evaluates) if case.job]
-    writers = {path: job for job in jobs for path in job.reading.open_runs}
-    closed = {path for job in jobs for path in job.reading.closed_runs}
+def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:
+    jobs = [
+        _job_view(case, case.job) for case in sorted(cases, key=lambda c: c.kind is not Purpose.EVALUATOR) if case.job
+    ]
+    # Of a run's writers the worst off counts, and a trainer before its evaluator.
+    writers = {
+        path: job
+        for job in sorted(jobs, key=lambda job: job.verdict.alert is not None)
+        for path in job.reading.open_runs
+    }
+    writers |= {job.run: job for job in jobs if job.verdict.alert and job.run}
+    closed, by_subject = (
+        {path for job in jobs for path in job.reading.closed_runs},
+        {case.subject: case for case in cases},
+    )
     views = []
-    for path, run in sorted(each for each in runs.items() if each[1].path):
+    for path, run in sorted((path, run) for path, run in runs.items() if run.path == path):
         job = writers.get(path)
         if job and _is_past_trial(run, runs.get(job.run)):
             job, state = None, RunState.ENDED
         elif job and job.state:
             state = RunState.STARTING if job.state is RunState.RUNNING and not run.progress.pace else job.state
         elif path not in closed and run.is_fresh(frame):
-            state = states.get(path, RunState.RUNNING)
+            state = _STATES.get(by_subject[path].verdict.alert if path in by_subject else None, RunState.RUNNING)
         else:
             state = _how_it_ended(run)
         views.append(_view(run, state, job))
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
-    more_may_fire = any(case.subject not in states and _is_failing(case) for case in cases)
-    return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire)
+    more_may_fire = any(
+        not case.verdict.alert and case.verdict.seconds >= case.verdict.allowance.seconds / 2 for case in cases
+    )
+    unseen = {case.subject: case.verdict for case in cases if case.job is None}
+    return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire, run_verdicts=unseen)
 
 
-def _is_failing(case: Case) -> bool:
-    job, limits = case.job, case.thresholds
-    if job is None or not case.trains:
-        return False
-    at_rest = max(job.still.seconds, job.spin.seconds) >= limits.stall_seconds / 2
-    return (at_rest or case.run.baseline.slow_seconds >= limits.slow_seconds / 2) and not waiting.excuse(case)
-
-
-def _job_view(case: Case, job: Job, states: Mapping[str, RunState]) -> JobView:
-    state, waits_for = states.get(case.subject), ""
+def _job_view(case: Case, job: Job) -> JobView:
+    verdict, since, in_collective = case.verdict, None, False
+    state, waits_for = _STATES.get(verdict.alert), "" if verdict.alert else verdict.allowance.waits_for
     if state is None and case.trains:
-        excuse = waiting.excuse(case)
-        # Many a healthy job is calm. Only one that is still as well says that it waits for other hosts.
-        rests = job.still.seconds or job.spin.seconds or (job.calm.seconds and not job.reading.owner.group)
-        waits_for = excuse.waits_for if excuse and rests else ""
-        state = RunState.WAITING if waits_for else RunState.RUNNING
+        state = RunState.WAITING if verdict.phase in IDLE else RunState.RUNNING
     elif state is None and (case.run.progress.is_finished or (job.has_stepped and not job.run)):
         state = RunState.FINISHED
     gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame.gpus))
-    since, in_collective = None, False
-    if waits_for == waiting.OTHER_HOSTS or (state is RunState.STALLED and job.reading.owner.group and job.idle_seconds):
-        since = case.frame.wall_time - job.idle_seconds
-        in_collective = case.awaited_rank is None and collective_hang.explain(case) is not None
+    if waits_for == kinds.OTHER_HOSTS or (
+        state is RunState.STALLED and job.reading.owner.group and verdict.idle_seconds
+    ):
+        since = case.frame.wall_time - verdict.idle_seconds
+        in_collective = case.focus is case and collective_hang.explain(case) is not None
     latest = job.samples[-1] if job.samples else None
-    view = JobView(job.run, job.reading, latest, gpus, state, waits_for, since, in_collective, _sampled_wait(case, job))
+    view = JobView(
+        job.run, job.reading, latest, gpus, state, waits_for, since, in_collective, _sampled_wait(case, job), verdict
+    )
     return replace(view, progress=_view(case.run, state, view)) if state and case.has_log and not job.run else view
 
 
 def _sampled_wait(case: Case, job: Job) -> Reading:
     profile = job.stacks.profile
     # One from a slowdown says nothing once that is over.
-    if profile is None or (job.stacks.was_slow and not case.slow_seconds) or job.still.seconds:
+    if profile is None or (job.stacks.was_slow and not case.verdict.slow_seconds) or case.verdict.idle_seconds:
         return Missing("the job logs no data time, and has not been sampled")
     return profile.input_wait_ratio
 
@@ -183,16 +194,14 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
     waited = input_pipeline.wait_ratio(progress, INPUT_WAIT_SECONDS)
     if isinstance(waited, Missing) and job and job.run == run.path:
         waited = job.sampled_input_wait_ratio
+    is_at_other_work = live and job is not None and job.verdict.phase is Phase.OTHER_WORK and progress.has_stepped
+    has_paused = is_at_other_work or state in (RunState.STALLED, RunState.WAITING)
     return RunView(
         path=run.path,
         state=state,
         step=progress.pace.last.step if progress.pace else None,
         advanced_wall_time=progress.advanced_wall_time,
-        steps_per_second=0.0
-        if state in (RunState.STALLED, RunState.WAITING)
-        else progress.steps_per_second
-        if live
-        else gone,
+        steps_per_second=0.0 if has_paused else progress.steps_per_second if live else gone,
         usual_steps_per_second=run.baseline.steps_per_second,
         input_wait_ratio=waited if live else gone,
         queue_fill_ratios={

@@ -19,7 +19,13 @@ class Thresholds:
     slow_ratio: float = 0.3
     queue_low_ratio: float = 0.1
     input_wait_ratio: float = 0.5
+    kind: str = ""  # overrules the guess at what kind of job it is
     overrides: tuple[tuple[str, "Thresholds"], ...] = ()  # by a pattern of run paths; the first that matches counts
+    job_overrides: tuple[tuple[str, "Thresholds"], ...] = ()  # by a pattern of job names, if none of those does
 
-    def for_run(self, path: str) -> "Thresholds":
-        return next((chosen for pattern, chosen in self.overrides if fnmatchcase(path, pattern)), self)
+    def of(self, run: str, name: str = "") -> "Thresholds":
+        for text, overrides in ((run, self.overrides), (name, self.job_overrides)):
+            for pattern, chosen in overrides:
+                if fnmatchcase(text, pattern):
+                    return chosen
+        return self

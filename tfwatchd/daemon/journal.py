@@ -5,7 +5,6 @@ import os
 import queue
 import threading
 import time
-import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat
 from tfwatchd.notify.router import Router
 from tfwatchd.sources.linux import kernel, processes
-from tfwatchd.store import codec
+from tfwatchd.store import states
 from tfwatchd.store.codec import TooNew, Unreadable
 from tfwatchd.store.keeper import InUse, Keeper
 from tfwatchd.store.recorder import Recorder
@@ -93,8 +92,8 @@ class Journal:
     def _stored_state(self) -> State:
         kept = self.keeper.kept
         try:
-            state = codec.decode(State, zlib.decompress(kept.state)) if kept.state else State()
-        except (Unreadable, zlib.error, TypeError) as error:
+            state = states.unpack(kept.state) if kept.state else State()
+        except Unreadable as error:
             log.error("the stored baselines cannot be read, and are learned anew: %s", error)
             return State()
         return state if kept.boot_id == kernel.boot_id() else restore.after_a_reboot(state)

@@ -22,7 +22,7 @@ from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Record
-from tfwatchd.views import incidents, metrics, pages, status, strict_json, terminal
+from tfwatchd.views import explanations, incidents, metrics, pages, status, strict_json, terminal
 from tfwatchd.views.history import MAX_POINTS, History
 
 STALE_SECONDS = 30
@@ -53,6 +53,7 @@ class Routes:
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/api/v1/status": self._status,
+            "/api/v1/explain": self._explain,
             "/api/v1/incidents": self._incidents,
             "/api/v1/history": self._history,
             **{f"/{name}": partial(_file, name) for name in pages.FILES},
@@ -80,6 +81,14 @@ class Routes:
             return _STARTING
         return _json(request, self._document(self.snapshot))
 
+    def _explain(self, request: Request) -> Reply:
+        return _json(request, explanations.document(self.snapshot)) if self.snapshot else _STARTING
+
+    def _told(self, record: Record) -> dict[str, Any]:
+        """One that fires has a newer text than was stored."""
+        firing = (each for each in (self.snapshot.incidents if self.snapshot else ()) if each.id == record.incident.id)
+        return incidents.document(next(firing, record.incident), record.detail)
+
     def _document(self, snapshot: Snapshot) -> dict[str, Any]:
         details = {each.id: self.places.get(each.id) or self._journal.detail_of(each) for each in snapshot.incidents}
         return status.document(snapshot, self.settings.scalars, self._outputs(), details)
@@ -97,7 +106,7 @@ class Routes:
         if chosen := request.query.get("id"):
             return self._incident(request, chosen)
         found = self._journal.keeper.history(limit + 1, request.query.get("before", ""))
-        page = [incidents.document(each.incident, each.detail) for each in found[:limit]]
+        page = [self._told(each) for each in found[:limit]]
         return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
 
     def _incident(self, request: Request, chosen: str) -> Reply:
@@ -107,9 +116,7 @@ class Routes:
         if not self._replaying.acquire(timeout=REPLAY_WAIT_SECONDS):
             return Reply(b"busy\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
         try:
-            told = [
-                incidents.document(each.incident, each.detail) | {"timeline": self._timeline(each)} for each in found
-            ]
+            told = [self._told(each) | {"timeline": self._timeline(each)} for each in found]
         finally:
             self._replaying.release()
         return _json(request, strict_json.strict({"incidents": told, "next": None}))

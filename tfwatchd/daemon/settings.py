@@ -76,13 +76,14 @@ CHECKS: dict[str, Callable[[object], object]] = {
     **{
         f"thresholds.{each.name}": values.ratio if each.name.endswith("_ratio") else values.seconds
         for each in fields(Thresholds)
-        if each.name != "overrides"
+        if each.name.endswith(("_ratio", "_seconds"))
     },
 }
 KEYS = (*CHECKS, "receivers")
 VARIABLES = {PREFIX + key.upper().replace(".", "_"): key for key in CHECKS if key != "silences"}
 CREDENTIALS = ("bearer_token", "basic_auth")
 SECRETS = ("webhook", "heartbeat", "receivers", *CREDENTIALS)
+_PATTERN_TABLES = {"runs": "/data/rl/*", "jobs": "train.py in *"}  # with an example of each
 _SEPARATORS = {"logdirs": os.pathsep, "webhook": None, "scalars": ","}
 # Kubernetes sets these for a Service that is named tfwatchd.
 _SERVICE_LINKS = re.compile(rf"{PREFIX}(\w+_)?(PORT|SERVICE_HOST|SERVICE_PORT)(_\w+)?")
@@ -93,7 +94,7 @@ class _Given(NamedTuple):
     value: object
     where: str
     folder: str = ""  # that relative paths start from
-    runs: str = ""  # the pattern of the runs that it is for, if not all
+    only: tuple[str, str] | None = None  # "runs" or "jobs", and the pattern of those that it is for
     tables: tuple[str, ...] = ()  # where each is, if it is a list of tables
 
 
@@ -109,11 +110,11 @@ def load(
         if key in CHECKS and value not in (None, [])
     ]
     found: dict[str, Any] = {}
-    chosen: dict[str, dict[str, Any]] = {}
-    for key, value, where, folder, runs, tables in given:
+    chosen: dict[tuple[str, str], dict[str, Any]] = {}
+    for key, value, where, folder, only, tables in given:
         try:
-            if runs:
-                chosen.setdefault(runs, {})[key.partition(".")[2]] = CHECKS[key](value)
+            if only:
+                chosen.setdefault(only, {})[key.rpartition(".")[2]] = CHECKS.get(key, values.kind)(value)
                 continue
             reveal = partial(receivers.reveal, folder=folder, environment=environment)
             if key not in SECRETS:
@@ -138,8 +139,11 @@ def load(
     found.setdefault("state_dir", default_state_dir(environment))
     found.setdefault("discover", not found.get("logdirs"))
     thresholds = Thresholds(**{key.partition(".")[2]: value for key, value in found.items() if "." in key})
-    overrides = tuple((runs, replace(thresholds, **changes)) for runs, changes in chosen.items())
-    thresholds = replace(thresholds, overrides=overrides)
+    by_run, by_job = (
+        tuple((pattern, replace(thresholds, **changes)) for (own, pattern), changes in chosen.items() if own == table)
+        for table in _PATTERN_TABLES
+    )
+    thresholds = replace(thresholds, overrides=by_run, job_overrides=by_job)
     return Settings(**{key: value for key, value in found.items() if "." not in key}, thresholds=thresholds)
 
 
@@ -173,28 +177,42 @@ def _from_file(path: str) -> Iterator[_Given]:
         raise BadSettings(f"{path} is not valid TOML: {error}{_hint(text, str(error))}") from None
     except RecursionError:
         raise BadSettings(f"{path} nests its lists or tables too deeply") from None
-    nested, by_run = table.pop("thresholds", {}), table.pop("runs", {})
+    nested, patterned = table.pop("thresholds", {}), {name: table.pop(name, {}) for name in _PATTERN_TABLES}
     if not isinstance(nested, dict):
         raise BadSettings(f"{path}: thresholds must be a table: write [thresholds] on a line of its own")
-    if not isinstance(by_run, dict) or not all(isinstance(each, dict) for each in by_run.values()):
-        raise BadSettings(f'{path}: runs must hold tables that are named by a pattern, such as [runs."/data/rl/*"]')
-    entries = [("", key, value) for key, value in table.items()]
-    for runs, changes in {"": nested, **by_run}.items():
-        if runs and not runs.startswith(("/", "~", "*")):
-            raise BadSettings(f"{path}: the pattern {runs!r} can match no run, since it must match a whole path")
-        entries += [(runs, f"thresholds.{name}", value) for name, value in changes.items()]
-    for runs, key, value in entries:
+    entries: list[tuple[tuple[str, str] | None, str, object]] = [(None, key, value) for key, value in table.items()]
+    entries += [(None, f"thresholds.{name}", value) for name, value in nested.items()]
+    for own, by_pattern in patterned.items():
+        if not isinstance(by_pattern, dict) or not all(isinstance(each, dict) for each in by_pattern.values()):
+            example = f'[{own}."{_PATTERN_TABLES[own]}"]'
+            raise BadSettings(f"{path}: {own} must hold tables that are named by a pattern, such as {example}")
+        for given, changes in by_pattern.items():
+            if own == "runs" and not given.startswith(("/", "~", "*")):
+                raise BadSettings(f"{path}: the pattern {given!r} can match no run, since it must match a whole path")
+            entries += [
+                ((own, given), name if name == "kind" else f"thresholds.{name}", each) for name, each in changes.items()
+            ]
+    for only, key, value in entries:
         name = key.removeprefix("thresholds.")
         pattern = re.compile(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", re.MULTILINE)
-        match = pattern.search(text, max(0, text.find(runs)))
+        match = pattern.search(text, max(0, text.find(only[1])) if only else 0)
         where = f"{path}, line {text.count(chr(10), 0, match.start()) + 1}" if match else path
-        if key not in KEYS:
+        if name == "kind" and not only:
+            raise BadSettings(f'{where}: kind belongs in a [runs."PATTERN"] or [jobs."PATTERN"] table')
+        if key not in (*KEYS, "kind"):
             if name in KEYS:
                 raise BadSettings(f"{where}: {name!r} belongs above [thresholds] and [runs]")
             raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, KEYS, 'thresholds.')}")
         heads = re.finditer(rf"(?m)^[ \t]*\[\[ *{re.escape(key)} *\]\]", text)
         tables = tuple(f"{path}, line {text.count(chr(10), 0, head.start()) + 1}: {key}" for head in heads)
-        yield _Given(key, value, f"{where}: {key}", os.path.dirname(path), os.path.expanduser(runs), tables)
+        yield _Given(
+            key,
+            value,
+            f"{where}: {key}",
+            os.path.dirname(path),
+            only and (only[0], os.path.expanduser(only[1])),
+            tables,
+        )
 
 
 def _hint(text: str, error: str) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from tfwatchd.formats.console.grammar import GROUPS
 
 _UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400}
+KINDS = ("trainer", "learner", "evaluator", "notebook", "debugger", "server")
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -56,6 +57,12 @@ def ratio(value: object) -> float:
     if not re.fullmatch(r"0?\.\d*[1-9]\d*", str(value).strip()):
         raise ValueError(f"expected a share between 0 and 1, such as 0.3, not {value!r}")
     return float(str(value))
+
+
+def kind(value: object) -> str:
+    if (found := str(value).strip().lower()) not in KINDS:
+        raise ValueError(f"expected one of {', '.join(KINDS)}, not {value!r}")
+    return found
 
 
 def address(value: object) -> Address:

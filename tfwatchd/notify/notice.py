@@ -43,7 +43,7 @@ def labels_of(incident: Incident) -> dict[str, str]:
 
 
 def of(incident: Incident, url: str, detail: str = "") -> Notice:
-    finding = incident.finding
+    finding = incident.current
     return Notice(
         incident.id,
         labels_of(incident),

@@ -77,6 +77,13 @@ class Outbox:
             self._set(key, None)
         return len(dropped)
 
+    def refresh(self, firing: Iterable[Notice]) -> None:
+        """The next message has the present text. That is not worth a write, since each tick gives it again."""
+        for notice in firing:
+            if kept := self.deliveries.get(notice.id):
+                told = replace(kept.notice, summary=notice.summary, evidence=notice.evidence, advice=notice.advice)
+                self.deliveries[notice.id] = replace(kept, notice=told)
+
     def due(self, now: float, wall_time: float) -> tuple[list[Notice], float]:
         """The next message, or how long until there may be one."""
         kind, blocked = KINDS[self.receiver.kind], set()

@@ -70,6 +70,7 @@ class Router:
                     if not (notice.id in outbox.deliveries or notice.id in silenced or notice.id in unsure)
                     and outbox.receiver.match.fits(notice.labels, wall_time)
                 ]
+                outbox.refresh(firing)
                 channel.outcomes["dropped"] += sum(outbox.add(notice, now) for notice in (*lost, *ended, *new))
 
     def report(self) -> list[Delivered]:

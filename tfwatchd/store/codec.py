@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tfwatchd.core.frame.missing import UNREAD, Missing
+from tfwatchd.store.layout import LAYOUT
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
@@ -25,11 +26,13 @@ class TooNew(Unreadable):
 
 
 @cache
-def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
-    """Only of fields that are missing by default. Any other default may change between releases."""
-    return tuple(
-        (each.name, UNREAD if each.default is UNREAD else dataclasses.MISSING) for each in dataclasses.fields(kind)
-    )
+def stored_fields(kind: type) -> tuple[tuple[str, str, Any], ...]:
+    """Each one's stored name, its attribute, and the value that is left out. Any other default may change."""
+    defaults = {
+        each.name: UNREAD if each.default is UNREAD else dataclasses.MISSING for each in dataclasses.fields(kind)
+    }
+    names = [each.split("=") for each in LAYOUT[kind].split()] if kind in LAYOUT else [[each] for each in defaults]
+    return tuple((each[0], each[-1], defaults[each[-1]]) for each in names)
 
 
 def _plain(value: Any) -> Any:
@@ -37,7 +40,11 @@ def _plain(value: Any) -> Any:
         return {"missing": value.reason}
     if isinstance(value, frozenset):
         return sorted(value)
-    return {name: each for name, default in _defaults(value.__class__) if (each := getattr(value, name)) is not default}
+    return {
+        name: each
+        for name, own, default in stored_fields(value.__class__)
+        if (each := getattr(value, own)) is not default
+    }
 
 
 encode: Callable[[Any], str] = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
@@ -56,8 +63,19 @@ def pieces(value: Any, depth: int = 3) -> Iterator[bytes]:
 
 
 def decode(kind: type[T], text: str | bytes) -> T:
+    return build(kind, parse(text))
+
+
+def parse(text: str | bytes) -> Any:
     try:
-        return typing.cast(T, _decoder(typing.cast(Any, kind))(json.loads(text)))
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"it is not JSON: {str(error)[:100]}") from None
+
+
+def build(kind: type[T], plain: Any) -> T:
+    try:
+        return typing.cast(T, _decoder(typing.cast(Any, kind))(plain))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(f"it does not hold a {kind.__name__}: {str(error)[:100]}") from None
 
@@ -75,8 +93,10 @@ def _decoder(kind: Any) -> Decoder:
     if origin in (tuple, frozenset):
         return lambda value: origin(map(_decoder(arguments[0]), value))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return lambda value: kind(**{key: _decoder(hints[key])(each) for key, each in value.items() if key in hints})
+        hints, own = typing.get_type_hints(kind), {name: own for name, own, _ in stored_fields(kind)}
+        return lambda value: kind(
+            **{own[key]: _decoder(hints[own[key]])(each) for key, each in value.items() if key in own}
+        )
     if issubclass(kind, Enum):
         return typing.cast(Decoder, kind)
     if issubclass(kind, tuple):  # a named tuple goes by position, so its new fields come last

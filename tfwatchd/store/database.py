@@ -24,6 +24,7 @@ MIGRATIONS = (
     CREATE TABLE incidents (key TEXT PRIMARY KEY, is_open INTEGER NOT NULL, body TEXT NOT NULL);
     CREATE TABLE outbox (key TEXT PRIMARY KEY, receiver TEXT NOT NULL, body TEXT NOT NULL);
     """,
+    "",  # The state's JSON changed, and is upgraded as it is read. An earlier release must not take it for its own.
 )
 
 Row = tuple[str | int, str | bytes]

@@ -1,7 +1,6 @@
 """The flight recorder: keeps the last ten minutes in memory, and stores them with all that follows for an incident."""
 
 import time
-import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.store import codec
+from tfwatchd.store import codec, states
 from tfwatchd.store.database import Record
 from tfwatchd.store.keeper import Keeper
 from tfwatchd.store.recordings import FORMAT, Chunk, Header
@@ -71,9 +70,7 @@ class Recorder:
 
     def _save_state(self) -> None:
         if self._last:
-            packer = zlib.compressobj(1)
-            data = b"".join(map(packer.compress, codec.pieces(self._last[0], depth=2))) + packer.flush()
-            self._keeper.put("state", "engine", (self._last[2], data))
+            self._keeper.put("state", "engine", (self._last[2], states.pack(self._last[0])))
 
     def _end_chunk(self) -> str:
         if self._chunk is None:

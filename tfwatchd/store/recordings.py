@@ -18,10 +18,10 @@ from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame, JobReading
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.store import codec
+from tfwatchd.store import codec, states
 from tfwatchd.store.codec import TooNew, Unreadable
 
-FORMAT = 1
+FORMAT = states.FORMAT
 MAX_LINE_BYTES = 256 << 20
 FOLDER = "recordings"
 _MARK = re.compile(rb'\{"tfwatchd_recording":(\d{1,9}),')
@@ -95,7 +95,7 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
                 if line.startswith(b'{"job_keys"'):
                     entry = codec.decode(_Repeating, line).whole(entry)
                 else:
-                    entry = codec.decode(Header, line) if mark else codec.decode(Frame, line)
+                    entry = _header(int(mark[1]), line) if mark else codec.decode(Frame, line)
                 yield entry
     except gzip.BadGzipFile:
         raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
@@ -103,6 +103,14 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
         raise Unreadable(f"{name} is cut short or damaged") from None
     except Unreadable as error:
         raise (error if isinstance(error, TooNew) else Unreadable(f"{name} is damaged: {error}")) from None
+
+
+def _header(version: int, line: bytes) -> Header:
+    """Frames play even where the state before them cannot be read."""
+    plain, state = codec.parse(line), State()
+    with contextlib.suppress(Unreadable):
+        state = states.of_format(version, plain.get("state"))
+    return replace(codec.build(Header, plain | {"state": {}}), state=state)
 
 
 def gather(state_dir: str, names: Iterable[str]) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ MAX_MOMENTS = 30
 
 
 def document(incident: Incident, detail: str = "") -> dict[str, Any]:
-    finding = incident.finding
+    finding, current = incident.finding, incident.current
     return {
         "id": incident.id,
         "alert": finding.alert.value,
@@ -26,10 +26,10 @@ def document(incident: Incident, detail: str = "") -> dict[str, Any]:
         "host": incident.host,
         "started": incident.started_wall_time,
         "ended": incident.ended_wall_time,
-        "summary": finding.summary,
-        "evidence": f"{finding.evidence} {detail}".rstrip(),
+        "summary": current.summary,
+        "evidence": f"{current.evidence} {detail}".rstrip(),
         "where": detail.removeprefix(WHERE) if detail.startswith(WHERE) else "",
-        "advice": finding.remedy,
+        "advice": current.remedy,
         "labels": dict(finding.labels),
     }
 

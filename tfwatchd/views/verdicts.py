@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.judge.case import title
+from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
-from tfwatchd.core.text import number
+from tfwatchd.core.text import duration, number
 
 LEVELS = ("critical", "warning", "ok", "unknown", "over")
 AS_USUAL_RATIO = 0.8
@@ -56,7 +57,7 @@ def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
     if incidents:
         level, sentence = (
             incidents[0].finding.alert.severity,
-            incidents[0].finding.summary.removeprefix(f"{called} ").removeprefix(f"{name} "),
+            incidents[0].current.summary.removeprefix(f"{called} ").removeprefix(f"{name} "),
         )
     else:
         over = subject.state in (RunState.FINISHED, RunState.ENDED, RunState.DIED)
@@ -68,7 +69,7 @@ def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
         "state": subject.state.value if subject.state else "unknown",
         "level": level,
         "sentence": sentence
-        if incidents and sentence == incidents[0].finding.summary
+        if incidents and sentence == incidents[0].current.summary
         else sentence[:1].upper() + sentence[1:],
         "job_key": job.reading.key if job else None,
         "incidents": [incident.id for incident in incidents],
@@ -83,10 +84,14 @@ def _calm_sentence(subject: Subject) -> str:
         return _FIXED[subject.state]
     if job and job.waits_for:
         return f"Waits for {job.waits_for}."
+    if job and job.verdict.idle_seconds:
+        return f"Has made no progress for {duration(job.verdict.seconds)}."
+    if job and run and job.verdict.phase is Phase.OTHER_WORK:
+        return "Is busy, but makes no training steps."
     if run is None:
         return "Holds a GPU, but no progress can be read from it."
     rate, usual = known(run.steps_per_second), known(run.usual_steps_per_second)
     pace = "Trains" if rate is None else f"Trains at {number(rate)} steps/s"
     if rate is not None and usual:
         pace += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {number(usual)}"
-    return f"{pace}." if job else f"{pace}. Its process is out of sight, so a hang would not be seen."
+    return f"{pace}." if job else f"{pace}. Its process is not visible, so a hang would not be seen."

@@ -14,6 +14,7 @@ LOOP_FAILURES = 3
 # A job can fail at the same step every few hours.
 MEMORY_SECONDS = 86400
 MAX_DEATHS = 1000
+RESTART_SECONDS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +24,16 @@ class Death:
     wall_time: float
     step: int | None  # the highest that any of these failures reached
     failures: int
+    family: str = ""  # which a restart into a new folder keeps
 
 
 def subject_of(job: Job) -> str:
     """What outlasts a restart."""
     return job.reading.launcher_key or job.run or job.reading.key
+
+
+def _family(job: Job) -> str:
+    return f"{job.reading.owner.user}/{job.reading.name}/{job.run.rpartition('/')[0]}" if job.reading.name else ""
 
 
 def _step(job: Job, run: Run | None) -> int | None:
@@ -51,7 +57,7 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
         finding = replace(finding, summary=summary, remedy=f"Restarts do not help. {finding.remedy}")
     told = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)
     finding = replace(finding, subject=subject_of(case.job))
-    return Death(finding if told else None, case.run.path, case.frame.wall_time, step, failures)
+    return Death(finding if told else None, case.run.path, case.frame.wall_time, step, failures, _family(case.job))
 
 
 def review(
@@ -67,7 +73,10 @@ def review(
         forgotten = age >= (MEMORY_SECONDS if death.step is not None else thresholds.hold_seconds)
         if forgotten or any(_passes(_step(job, runs.get(job.run)), death) for job in heirs):
             continue
-        resumed = run is not None and (run.progress.advanced_wall_time or 0) > death.wall_time
+        # A restart may come before the tick that saw the death.
+        later = (job for job in jobs if job.reading.started_wall_time > death.wall_time - RESTART_SECONDS)
+        logs = [run, *(runs.get(job.run or job.reading.key) for job in later if death.family == _family(job) != "")]
+        resumed = any(each and (each.progress.advanced_wall_time or 0) > death.wall_time for each in logs)
         over = age >= thresholds.hold_seconds or (resumed and death.failures == 1)
         kept[subject] = replace(death, finding=None) if over and death.finding else death
     return kept

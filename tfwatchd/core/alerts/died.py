@@ -7,7 +7,7 @@ from tfwatchd.core.alerts import evidence
 from tfwatchd.core.causes import oom_kill
 from tfwatchd.core.history import exits
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 
 # A crash closes the log on its way out. Long after that, how the process ends is no longer about training.
@@ -47,9 +47,9 @@ def detect(case: Case) -> Finding | None:
 def _was_training(case: Case) -> bool:
     assert case.job
     job = case.job
-    if waiting.is_interactive(job.reading):  # kernels and debuggers are ended in all sorts of ways
+    if case.kind in kinds.INTERACTIVE:  # kernels and debuggers are ended in all sorts of ways
         return oom_kill.explain(case) is not None
     if case.has_log:
         return job.closed_seconds < CLOSED_SECONDS
     worked = job.gpu_level is not None and job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds
-    return worked and not job.reading.hidden and not waiting.serves(case)
+    return worked and not job.reading.hidden and case.kind not in kinds.SERVING

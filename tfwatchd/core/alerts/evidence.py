@@ -6,7 +6,9 @@ from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import saves
 from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.vitals import Vitals
 from tfwatchd.core.text import duration, number
 
 _HEADLINES = {Alert.STALLED: "makes no progress", Alert.STARVED: "is waiting for input", Alert.SLOW: "has slowed down"}
@@ -16,8 +18,8 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
     """With ranks, the explanation is of the one that the others wait for."""
     because, parts = explanation.because, [*figures, *_hardware(case)]
     labels: tuple[tuple[str, str], ...] = ()
-    if (awaited := case.awaited_rank) and awaited.job:
-        rank = awaited.job.reading
+    if awaited := case.focus.rank:
+        rank = awaited.reading
         because = f"the other ranks wait for rank {rank.rank}" + (f": {because}" if because else "")
         parts.append(_rank_figures(awaited))
         labels = (("rank", str(rank.rank)),)
@@ -31,7 +33,7 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
         evidence=join([*parts, *seen, explanation.figures]),
         remedy=explanation.remedy,
         labels=labels,
-        pid=focus.reading.pid if (focus := (awaited or case).job) else None,
+        pid=case.focus.vitals.reading.pid if case.focus.vitals else None,
         where=where,
         place=place,
     )
@@ -39,26 +41,25 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
 
 def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
     """Who is where, the key of that place, and what any user may learn of it."""
-    focus = case.awaited_rank or case
+    focus = case.focus
     if alert is Alert.STALLED and (chain := focus.chain):
         seen = [f"{chain.who} {chain.verb}"] * bool(chain.verb)
         if case.chain and (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
             seen.append(f"{others} other {'rank waits' if others == 1 else 'ranks wait'} for it")
         return f"{chain.who} is", chain.end.key, seen
-    if (profile := case.profile) is None or focus.job is None or profile.pid != focus.job.reading.pid:
+    # Where stacks alone show a wait, they may be from before its last step.
+    is_shown = case.job and check.SAMPLED_WAIT in case.checks
+    if (profile := focus.profile or (case.job.stacks.profile if case.job and is_shown else None)) is None:
         return "", "", []
     waited, whose = known(profile.input_wait_ratio), "its workers spend" if profile.hot_in_workers else "it spends"
     seen = [] if waited is None else [f"its stacks show it waiting for input {waited:.0%} of the time"]
     return f"{whose} {profile.hot_ratio:.0%} of the time", profile.hot_key, seen
 
 
-def _rank_figures(case: Case) -> str:
-    assert case.job
-    assert case.now
-    gpus = "".join(f" on GPU {index}" for index in case.now.gpu_utilization_ratio)
-    cores = known(case.now.cpu_cores)
+def _rank_figures(rank: Vitals) -> str:
+    gpus, cores = "".join(f" on GPU {index}" for index in rank.now.gpu_utilization_ratio), known(rank.now.cpu_cores)
     uses = "" if cores is None else f", and uses {_cores(cores)} cores"
-    return f"rank {case.job.reading.rank} is process {case.job.reading.pid}{gpus}{uses}"
+    return f"rank {rank.reading.rank} is process {rank.reading.pid}{gpus}{uses}"
 
 
 def join(parts: Iterable[str]) -> str:

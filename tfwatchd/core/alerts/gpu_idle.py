@@ -1,10 +1,10 @@
 """A job holds GPUs, or was granted them, and has used none for a long time."""
 
-from tfwatchd.core.frame import GpuReading
+from tfwatchd.core.frame import GpuReading, Purpose
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import activity
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration, size
 
@@ -20,8 +20,7 @@ def held(case: Case) -> list[GpuReading]:
 def is_by_design(case: Case) -> bool:
     """Then it is advice."""
     assert case.job
-    reading = case.job.reading
-    return waiting.serves(case) or reading.hidden or waiting.is_interactive(reading) or case.beside_a_trainer
+    return case.kind in (*kinds.SERVING, *kinds.INTERACTIVE) or case.job.reading.hidden or case.beside_a_trainer
 
 
 def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
@@ -31,8 +30,10 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
     patience = case.thresholds.gpu_idle_seconds
     since = case.frame.wall_time - job.gpu_idle_seconds
     segments = case.run.progress.pace.segments if case.run.progress.pace else ()
-    on_cpu = sum(segment.start_wall_time >= since for segment in segments) >= 2 and not job.calm.seconds
-    patience *= EVALUATOR_FACTOR if case.evaluates else ON_CPU_FACTOR if on_cpu and job.gpu_level is None else 1
+    on_cpu = sum(segment.start_wall_time >= since for segment in segments) >= 2 and not case.verdict.idle_seconds
+    patience *= (
+        EVALUATOR_FACTOR if case.kind is Purpose.EVALUATOR else ON_CPU_FACTOR if on_cpu and job.gpu_level is None else 1
+    )
     if job.gpu_idle_seconds < patience and not was_firing:
         return None
     gpus = held(case)

@@ -1,15 +1,14 @@
 """Counts the GPU-seconds that troubles cost."""
 
 from collections import Counter
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.alerts import gpu_idle
-from tfwatchd.core.frame.missing import known, ratio
-from tfwatchd.core.history.progress import rate_of
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import Phase
 
 MAX_SERIES = 1000
 _COSTLY = (Alert.STALLED, Alert.NOT_FINITE, Alert.GPU_IDLE, Alert.STARVED, Alert.SLOW)  # the first that fires counts
@@ -23,7 +22,7 @@ class Loss(NamedTuple):
 
 
 def add(
-    before: tuple[Loss, ...], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: frozenset[str]
+    before: tuple[Loss, ...], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: Container[str]
 ) -> tuple[Loss, ...]:
     """A GPU that several jobs hold is split between them."""
     if not any(findings for _, findings in judged):
@@ -48,18 +47,13 @@ def _seconds_before(case: Case, alert: Alert) -> float:
     assert case.job
     if alert is Alert.GPU_IDLE:
         return case.job.gpu_idle_seconds
-    if alert is Alert.STALLED:
-        return case.job.idle_seconds
-    return 0 if alert is Alert.NOT_FINITE else max(case.run.baseline.slow_seconds, case.job.lull.seconds)
+    return 0 if alert is Alert.NOT_FINITE or case.verdict.phase is Phase.OTHER_WORK else case.verdict.seconds
 
 
 def _lost_ratio(case: Case, alert: Alert) -> float:
     if alert not in (Alert.STARVED, Alert.SLOW):
         return 1
-    kept = known(ratio(rate_of(case.run.baseline.slow[-3:]), case.run.baseline.steps_per_second))
-    if kept is None and case.job and not case.job.lull.seconds and case.now and case.now.gpu_utilization_ratio:
-        shares = case.now.gpu_utilization_ratio.values()  # it was never well, so all idle time counts
-        kept = min(shares) if case.job.reading.ranks else fmean(shares)
-    if kept is None:
-        kept = known(case.trainer_ratio)
+    kept, vitals = known(case.run.pace_ratio(case.slow_segments[-3:])), case.focus.vitals
+    if kept is None and vitals:  # where it was never well, all idle time counts
+        kept = known(vitals.load) if case.verdict.load_fell else vitals.gpu_ratio
     return 0 if kept is None else max(0.0, 1 - kept)

@@ -1,9 +1,11 @@
 """A loss or the gradient norm is NaN or infinite, and stays so."""
 
 import math
+from dataclasses import replace
 
 from tfwatchd.core.frame import Role
 from tfwatchd.core.history import saves
+from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track, tag_of
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
@@ -14,8 +16,10 @@ MIN_POINTS = 3
 MIN_GRADIENT_STEPS = 50
 
 
-def detect(case: Case, was_firing: bool) -> Finding | None:
-    run = case.run
+def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | None:
+    if not any(track.not_finite_since for track in run.progress.tracks.values()):
+        return None
+    case = replace(case, subject=subject, run=run)
     losses = [track for track in run.progress.tracks.values() if track.meaning.role is Role.LOSS]
     # One loss can be NaN by design, such as an unused head's. All of them cannot.
     some_loss_was_finite = any(track.was_finite for track in losses)
@@ -33,7 +37,10 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
         broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, broken[tag].meaning.evaluation, len(tag))
     )
     since, last = broken[tag].not_finite_since or broken[tag].last, broken[tag].last
-    until, tag = case.frame.wall_time if broken[tag].source else last.wall_time, tag_of(tag, broken[tag])
+    until, tag = (
+        case.frame.wall_time if broken[tag].source or since == last else last.wall_time,
+        tag_of(tag, broken[tag]),
+    )
     steps = f"from step {since.step:,} to step {last.step:,}" if since.step < last.step else f"since step {last.step:,}"
     others = f"; {len(broken) - 1} more of its tags are not finite" if len(broken) > 1 else ""
     value = "NaN" if math.isnan(last.value) else "infinite"
@@ -58,13 +65,14 @@ def _stays(track: Track, case: Case, was_firing: bool) -> bool:
         return False  # finite, or left over from before a restart
     if was_firing:
         return True
-    is_brief = track.last.step - since.step < MIN_GRADIENT_STEPS
-    if track.meaning.role is Role.GRADIENT_NORM and is_brief and (not track.source or _may_overflow(track, case)):
-        return False
-    if not track.source or track.meaning.evaluation:  # one batch with no labels makes an evaluation's mean NaN
-        return track.not_finite_points >= MIN_POINTS and track.last.wall_time - since.wall_time >= patience
-    # Default logging is so sparse that a second value may be hours away.
+    # Default logging is so sparse that a second value may be hours away, and the good checkpoints gone by then.
     is_sparse = track.gap_seconds > patience / MIN_POINTS
+    is_told_at_once = is_sparse or bool(track.source)  # an event file's writer may hold a finite value back
+    is_brief = track.meaning.role is Role.GRADIENT_NORM and track.last.step - since.step < MIN_GRADIENT_STEPS
+    if is_brief and (not is_told_at_once or _may_overflow(track, case)):
+        return False
+    if not is_told_at_once or track.meaning.evaluation:  # one batch with no labels makes an evaluation's mean NaN
+        return track.not_finite_points >= MIN_POINTS and track.last.wall_time - since.wall_time >= patience
     return (track.not_finite_points > 1 or is_sparse) and case.frame.wall_time - since.wall_time >= patience
 
 

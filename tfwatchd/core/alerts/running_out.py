@@ -1,6 +1,6 @@
 """A trend meets the limit that binds the job: OutOfMemorySoon and DiskFullSoon."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tfwatchd.core.causes import disk_full
 from tfwatchd.core.frame.missing import known
@@ -9,7 +9,7 @@ from tfwatchd.core.history.capacity import Pool
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.trends import Forecast
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration, number, size
 
@@ -26,8 +26,8 @@ _NAMES = {
 }
 
 
-def detect(case: Case, firing: frozenset[str]) -> Iterator[Finding]:
-    if (job := case.job) is None or waiting.serves(case):
+def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
+    if (job := case.job) is None or case.kind in kinds.SERVING:
         return
     soon = sorted(
         ((pool, trend.forecast) for pool, trend in job.trends.items() if trend.forecast),

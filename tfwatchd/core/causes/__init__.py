@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tfwatchd.core.causes import (
     blocked_output,
+    busy_loop,
     cache_thrash,
     collective_hang,
     cpu_affinity,
@@ -13,6 +14,7 @@ from tfwatchd.core.causes import (
     deadlock,
     disk_full,
     empty_queue,
+    exit_hang,
     gpu_contention,
     gpu_throttled,
     lock_wait,
@@ -35,26 +37,21 @@ NAMES = sorted(name for name, each in dict(globals()).items() if hasattr(each, "
 Causes = Sequence[Callable[[Case], Explanation | None]]
 
 # Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.
-ON_THIS_HOST: Causes = (
-    suspended.explain,
-    swapping.explain,
-    storage_hang.explain,
-    shm_full.explain,
-    worker_died.explain,
-)
-_AT_THE_END: Causes = (network_wait.explain, lock_wait.explain, blocked_output.explain)
+_OF_CPUS: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
 OF_STALLS: Causes = (
-    *ON_THIS_HOST,
-    *_AT_THE_END,
-    collective_hang.explain,
-    disk_full.explain,
-    empty_queue.explain,
-    deadlock.explain,
+    *(suspended.explain, swapping.explain, storage_hang.explain, shm_full.explain, worker_died.explain),
+    *(exit_hang.explain, network_wait.explain, lock_wait.explain, blocked_output.explain, busy_loop.explain),
+    *(collective_hang.explain, disk_full.explain, empty_queue.explain, deadlock.explain),
 )
-OF_BLOCKED_INPUT: Causes = (swapping.explain, cache_thrash.explain, slow_storage.explain)
-OF_REFUSED_CPU: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
-OF_STARVATION: Causes = (*OF_BLOCKED_INPUT, *OF_REFUSED_CPU, slow_preprocessing.explain, straggler.explain)
-OF_SLOWNESS: Causes = (gpu_throttled.explain, gpu_contention.explain, *OF_REFUSED_CPU, straggler.explain)
+OF_STARVATION: Causes = (
+    swapping.explain,
+    cache_thrash.explain,
+    slow_storage.explain,
+    *_OF_CPUS,
+    slow_preprocessing.explain,
+    straggler.explain,
+)
+OF_SLOWNESS: Causes = (gpu_throttled.explain, gpu_contention.explain, *_OF_CPUS, straggler.explain)
 OF_DEATHS: Causes = (oom_kill.explain, shm_full.explain, worker_died.explain, disk_full.explain, crashed.explain)
 
 

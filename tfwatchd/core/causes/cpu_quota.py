@@ -2,17 +2,15 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.judge import strains
 from tfwatchd.core.judge.case import Case
-
-# Short bursts throttle a healthy job too, so most periods must be hit.
-MIN_THROTTLED_RATIO = 0.5
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.job is None or case.now is None or (cgroup := known(case.job.reading.cgroup)) is None:
+    if (vitals := case.vitals) is None or (cgroup := known(vitals.reading.cgroup)) is None:
         return None
-    throttled, quota = case.now.throttled_ratio, cgroup.cpu_quota_cores
-    if isinstance(throttled, Missing) or isinstance(quota, Missing) or throttled < MIN_THROTTLED_RATIO:
+    throttled, quota = vitals.now.throttled_ratio, cgroup.cpu_quota_cores
+    if isinstance(quota, Missing) or not strains.is_throttled(vitals):
         return None
     fit = case.fitting(
         "workers and threads", tensorflow="tf.config.threading", pytorch="num_workers and OMP_NUM_THREADS"

@@ -11,10 +11,10 @@ from tfwatchd.core.judge.wait_chain import Chain
 
 def explain(case: Case) -> Explanation | None:
     # A hung mount leaves the main thread on a lock as well, so every thread counts.
-    if case.job is None or case.now is None or not case.job.calm.seconds:
+    if (vitals := case.vitals) is None or not (case.verdict.idle_seconds and vitals.is_quiet):
         return None
-    job = case.job.reading
-    if main_wait(job) not in (Wait.LOCK, Wait.TIMER) or not at_most(case.now.storage_wait_ratio, 0.3):
+    job = vitals.reading
+    if main_wait(job) not in (Wait.LOCK, Wait.TIMER) or not at_most(vitals.now.storage_wait_ratio, 0.3):
         return None
     main = "sleeps on a timer" if main_wait(job) is Wait.TIMER else "waits on a lock, pipe or socket"
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)

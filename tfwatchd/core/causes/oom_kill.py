@@ -15,13 +15,13 @@ RECENT_SECONDS = 20
 
 def explain(case: Case) -> Explanation | None:
     job = case.job
-    if job is None or case.frame.monotonic_seconds - job.mishaps.oom_monotonic_seconds > RECENT_SECONDS:
+    if job is None or case.frame.monotonic_seconds - job.exits.oom_monotonic_seconds > RECENT_SECONDS:
         return None
     # The count is the host's, so the victim must be ours. With no status, going at that very moment has to do.
     statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
     killed = any(status and exits.signal_of(status) == Signals.SIGKILL for status in statuses)
     if not killed and not (
-        case.wait_status is None and case.frame.monotonic_seconds - job.mishaps.oom_monotonic_seconds <= 7
+        case.wait_status is None and case.frame.monotonic_seconds - job.exits.oom_monotonic_seconds <= 7
     ):
         return None
     resident, (bound, more) = known(job.reading.resident_bytes), swapping.memory_bound(case)

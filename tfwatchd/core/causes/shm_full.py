@@ -5,10 +5,10 @@ from signal import Signals
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import exits
+from tfwatchd.core.judge import strains
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
-FULL_RATIO = 0.05
 # SIGBUS also comes from a mapped file that was cut short. With less room than this, a few batches fill it unseen.
 LITTLE_ROOM_BYTES = 1 << 30
 
@@ -18,8 +18,7 @@ def explain(case: Case) -> Explanation | None:
         return None
     statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
     bus_error = any(status and exits.signal_of(status) == Signals.SIGBUS for status in statuses)
-    is_full = space.free_bytes <= FULL_RATIO * space.total_bytes and len(case.job.reading.pids) > 1
-    if not (is_full or (bus_error and space.free_bytes < LITTLE_ROOM_BYTES)):
+    if not (strains.shm_is_full(case) or (bus_error and space.free_bytes < LITTLE_ROOM_BYTES)):
         return None
     return Explanation(
         "shm_full",

@@ -2,17 +2,14 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.frame.missing import at_least
+from tfwatchd.core.judge import strains
 from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    # Calm means that no bytes move, which tells this from slow storage.
-    if case.job is None or case.now is None or not case.job.calm.seconds:
+    if case.vitals is None or not strains.storage_is_stuck(case.vitals):
         return None
-    stuck = [thread for thread in case.job.reading.threads if thread.wait is Wait.STORAGE]
-    if not stuck or not at_least(case.now.storage_wait_ratio, 0.9):
-        return None
+    stuck = [thread for thread in case.vitals.reading.threads if thread.wait is Wait.STORAGE]
     return Explanation(
         "storage_hang",
         because="its storage does not answer",

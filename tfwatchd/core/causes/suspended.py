@@ -8,9 +8,9 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.job is None:
+    if case.vitals is None:
         return None
-    job = case.job.reading
+    job = case.vitals.reading
     if (cgroup := known(job.cgroup)) and cgroup.frozen:
         figures = f"its cgroup {cgroup.path} is frozen"
         remedy = "Resume it: docker unpause, scontrol resume or systemctl thaw."

@@ -1,29 +1,20 @@
 """The job reads its own memory back from swap."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.core.frame.missing import at_least, known
 from tfwatchd.core.history import queues
+from tfwatchd.core.judge import strains
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number, size
 
-# Each fault costs a disk access, so tens a second are enough on a slow disk.
-MIN_FAULTS_PER_SECOND = 20
-MIN_SWAP_IN_BYTES_PER_SECOND = 64 * 1024
-MIN_SWAPPED_BYTES = 8 << 20
-PAGE_BYTES = 4096
-
 
 def explain(case: Case) -> Explanation | None:
-    if case.job is None or case.now is None:
+    if (vitals := case.vitals) is None or not strains.swaps(vitals):
         return None
-    job = case.job.reading
-    faults, swap_in, swapped = case.now.major_faults_per_second, case.now.swap_in_bytes_per_second, job.swap_bytes
-    if isinstance(faults, Missing) or isinstance(swap_in, Missing) or isinstance(swapped, Missing):
-        return None
-    # All three are needed: mapped files fault too, the swap-in may be a neighbour's, and occupied swap costs nothing.
-    enough_swap_in = max(MIN_SWAP_IN_BYTES_PER_SECOND, faults * PAGE_BYTES / 4)
-    if faults < MIN_FAULTS_PER_SECOND or swap_in < enough_swap_in or swapped < MIN_SWAPPED_BYTES:
-        return None
+    job, now = vitals.reading, vitals.now
+    faults, swap_in, swapped = (
+        known(each) or 0 for each in (now.major_faults_per_second, now.swap_in_bytes_per_second, job.swap_bytes)
+    )
     bound, more = memory_bound(case)
     figures = f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
     figures += f" ({size(swapped)} out{bound})"

@@ -144,6 +144,7 @@ class JobReading:
     name: str = ""  # its script and the last part of its working directory
     other_files: tuple[str, ...] = ()  # its open logs of other formats
     has_steps: bool = False  # a log that names no run has shown it to make steps
+    connected: bool = False  # by TCP, to anything; looked for only while it is idle
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,6 +89,10 @@ class Profile:
     problem: str = ""
 
     @property
+    def is_at_other_work(self) -> bool:
+        return self.shares.get(Doing.EVALUATING, 0) + self.shares.get(Doing.SAVING, 0) > 0.5
+
+    @property
     def keeps_compiling(self) -> bool:
         """A healthy loop does none of that, and most of what it costs shows elsewhere."""
         return self.shares.get(Doing.COMPILING, 0) >= COMPILING_RATIO

@@ -6,8 +6,9 @@ from itertools import compress, repeat
 from operator import attrgetter, itemgetter, mul
 from typing import Any
 
+from tfwatchd.core import tuning
 from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, growth, known, ratio
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, growth, known, ratio
 
 MAX_THREADS = 32
 # A child with less to do than this is a tracker or a helper.
@@ -35,6 +36,7 @@ class Activity:
     main_timer_ratio: Reading = UNREAD  # the share of looks with the main thread asleep on a timer
     main_lock_ratio: Reading = UNREAD
     file_refault_bytes_per_second: Reading = UNREAD  # the cgroup's, else the host's
+    memory_change_bytes_per_second: Reading = UNREAD  # up or down
     loader_demand_ratio: Reading = UNREAD  # the share of time in which its loader processes had work to do
     thread_cpu_cores: Mapping[int, float] = field(default_factory=dict)  # the busiest, by thread id
     gpu_utilization_ratio: Mapping[int, float] = field(default_factory=dict)  # these are by GPU index
@@ -44,9 +46,30 @@ class Activity:
     gpu_held_down_ratio: Mapping[int, float] = field(default_factory=dict)  # by heat or a power brake
     gpu_foreign_ratio: Mapping[int, float] = field(default_factory=dict)  # other jobs' utilization, at most
 
+    @property
+    def any_read_bytes_per_second(self) -> float:
+        """Mapped files show only as disk reads, and network mounts only as read calls."""
+        return max(known(self.disk_read_bytes_per_second) or 0, known(self.read_bytes_per_second) or 0)
+
+    @property
+    def bytes_per_second(self) -> Reading:
+        rates = map(known, (self.read_bytes_per_second, self.written_bytes_per_second))
+        return max((each for each in rates if each is not None), default=UNREAD)
+
+    @property
+    def moves_data(self) -> bool:
+        # An fsync uses no CPU, and its bytes were counted when they were written: only the host sees it drain.
+        drains = at_least(self.host_written_back_bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
+        return (
+            at_least(self.bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
+            or at_least(self.major_faults_per_second, tuning.WORK_FAULTS_PER_SECOND)
+            or (at_least(self.storage_wait_ratio, 0.5) and (drains or at_least(self.disk_read_bytes_per_second, 1)))
+        )
+
 
 _RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
 _BY_GPU = [each.name for each in fields(Activity) if each.name.startswith("gpu_")]
+_ADDED_UP = ("cpu_cores", "child_cpu_cores", "read_bytes_per_second", "written_bytes_per_second")
 _rates, _by_gpu = attrgetter(*_RATES), attrgetter(*_BY_GPU)
 
 
@@ -66,6 +89,41 @@ def with_gpus(sample: Activity, source: Activity, indexes: Collection[int]) -> A
         name: {index: value for index, value in getattr(source, name).items() if index in indexes} for name in _BY_GPU
     }
     return replace(sample, **maps)
+
+
+def share_of(usual: Activity | None, rank: Activity, count: int) -> Activity | None:
+    """One rank's part of the job's usual level."""
+    if usual is None:
+        return None
+    shares: dict[str, Any] = {name: ratio(getattr(usual, name), count) for name in _ADDED_UP}
+    return with_gpus(replace(usual, **shares), usual, rank.gpu_utilization_ratio)
+
+
+def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
+    """Those at full utilization that do no work. None while any other GPU, or the job's I/O, does some."""
+
+    def spins(index: int) -> bool:
+        watts, memory = now.gpu_power_watts.get(index), now.gpu_memory_utilization_ratio.get(index)
+        if watts is None or now.gpu_utilization_ratio[index] < tuning.SPIN_RATIO:
+            return False
+        if usual is None:
+            return memory is not None and memory <= tuning.SPIN_MEMORY_RATIO
+        # A job that used its GPU lightly drew little power too, but it did move memory.
+        moved = usual.gpu_memory_utilization_ratio.get(index, 0) > 0
+        return watts <= tuning.SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or (moved and memory == 0)
+
+    busy = [index for index, share in now.gpu_utilization_ratio.items() if share > tuning.IDLE_GPU_RATIO]
+    return busy if all(map(spins, busy)) and not now.moves_data else []
+
+
+def own_gpus(rank: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[int]:
+    """Ranks often leave a small context on GPU 0 as well."""
+
+    def claim(gpu: GpuReading) -> tuple[float, int]:
+        listed = known(gpu.processes) or ()
+        return sum(known(each.memory_bytes) or 0 for each in listed if each.pid in rank.pids), -len(listed)
+
+    return [gpu.index for gpu in sorted(gpus_of(rank, gpus), key=claim)[-1:]]
 
 
 def main_wait(job: JobReading) -> Wait:
@@ -127,6 +185,7 @@ def between(
     on_its_gpus = mean([*looks, on_gpus(after, frame)])
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
     swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
+    held = [each for each in (before.anonymous_bytes, after.anonymous_bytes) if not isinstance(each, Missing)]
     host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
     return Activity(
         seconds=seconds,
@@ -156,6 +215,7 @@ def between(
         file_refault_bytes_per_second=(
             host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
         ),
+        memory_change_bytes_per_second=per_second(*sorted(held)) if len(held) == 2 else UNREAD,
         loader_demand_ratio=ratio(sum(loaders), len(loaders)),
         **{name: getattr(on_its_gpus, name) for name in _BY_GPU},
     )

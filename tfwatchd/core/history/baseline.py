@@ -1,17 +1,15 @@
 """How a run goes when it is well: its usual rate, and its job's activity at that rate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 
-from tfwatchd.core.frame.missing import Missing, Reading
+from tfwatchd.core import tuning
+from tfwatchd.core.frame.missing import Missing, Reading, at_least, ratio
 from tfwatchd.core.history import activity
 from tfwatchd.core.history.activity import Activity
-from tfwatchd.core.history.progress import MAX_SEGMENTS, Segment
+from tfwatchd.core.history.progress import MAX_SEGMENTS, Segment, rate_of
 
-# Ordinary jitter stays above this share of the usual rate.
-SLOWED_RATIO = 0.6
-MIN_RATES = 2
 MAX_RATES = 120
 MAX_LEVELS = 12
 
@@ -19,44 +17,39 @@ MAX_LEVELS = 12
 @dataclass(frozen=True, slots=True)
 class Baseline:
     rates: tuple[float, ...] = ()
+    steps_per_second: Reading = Missing("no usual rate yet")  # noqa: RUF009
+    best_steps_per_second: float = 0
     levels: tuple[Activity, ...] = ()
     level: Activity | None = None  # their median
-    slow: tuple[Segment, ...] = ()  # the latest segments, while each of them is slow
-    healthy_wall_time: float | None = None  # the end of the last one that was not
-
-    @property
-    def steps_per_second(self) -> Reading:
-        return median(self.rates) if len(self.rates) >= MIN_RATES else Missing("no usual rate yet")
-
-    @property
-    def slow_seconds(self) -> float:
-        return sum(segment.seconds for segment in self.slow)
 
 
-def learn(baseline: Baseline, segment: Segment, samples: Sequence[Activity], in_trouble: bool) -> Baseline:
+def learn(baseline: Baseline, segment: Segment, samples: Sequence[Activity]) -> Baseline:
     """Only the activity between two logged steps is learned: start-up and silence prove nothing."""
-    usual = baseline.steps_per_second
-    if not isinstance(usual, Missing) and segment.rate < SLOWED_RATIO * usual:
-        return replace(baseline, slow=(*baseline.slow, segment)[-MAX_SEGMENTS:])
-    baseline = replace(baseline, slow=(), healthy_wall_time=segment.end_wall_time)
-    if in_trouble:
+    usual, best = baseline.steps_per_second, baseline.best_steps_per_second
+    if (
+        not isinstance(usual, Missing)
+        and segment.rate < (tuning.TEACHING_RATIO if best else tuning.SLOWED_RATIO) * usual
+    ):
         return baseline
+    rates, levels = (*baseline.rates, segment.rate)[-MAX_RATES:], baseline.levels
+    rate = median(rates)
+    best = max(best, rate) if len(rates) >= tuning.SETTLED_RATES else 0
+    usual = max(rate, tuning.FLOOR_RATIO * best) if rates[1:] else usual
     inside = [
-        sample
-        for sample in samples
-        if segment.start_wall_time <= sample.wall_time - sample.seconds / 2 <= segment.end_wall_time
+        each
+        for each in samples
+        if segment.start_wall_time <= each.wall_time - each.seconds / 2 <= segment.end_wall_time
     ]
-    level = activity.mean(inside) if inside else None
-    if level and baseline.level and max(level.gpu_held_down_ratio.values(), default=0) >= 0.5:
-        return baseline  # throttling creeps in, and the baseline must not follow it down
-    baseline = replace(baseline, rates=(*baseline.rates, segment.rate)[-MAX_RATES:])
-    if level is None:
+    if not inside:
+        return Baseline(rates, usual, best, levels, baseline.level)
+    levels = (*levels, activity.mean(inside))[-MAX_LEVELS:]
+    return Baseline(rates, usual, best, levels, activity.typical(levels))
+
+
+def adopt(baseline: Baseline, slow: Sequence[Segment], seconds: float) -> Baseline:
+    """Takes a slower pace as planned once it has held steady. The old level serves until there is a new one."""
+    half, lasted = len(slow) // 2, sum(each.seconds for each in slow) >= seconds or len(slow) == MAX_SEGMENTS
+    if half < 2 or not (lasted and at_least(ratio(rate_of(slow[half:]), rate_of(slow[:half])), tuning.STEADY_RATIO)):
         return baseline
-    levels = (*baseline.levels, level)[-MAX_LEVELS:]
-    return replace(baseline, levels=levels, level=activity.typical(levels))
-
-
-def adopt(baseline: Baseline) -> Baseline:
-    """Take a lasting change of pace as planned. The old level serves until the next segment gives a new one."""
-    rates = tuple(segment.rate for segment in baseline.slow)
-    return Baseline(rates, level=baseline.level, healthy_wall_time=baseline.slow[-1].end_wall_time)
+    rates = tuple(each.rate for each in slow)
+    return Baseline(rates, median(rates), level=baseline.level)

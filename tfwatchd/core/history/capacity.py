@@ -20,18 +20,26 @@ class Pool(StrEnum):
 
 
 def extend(
-    before: Mapping[Pool, Trend], job: JobReading, run: Run, frame: Frame, seconds: float, horizon_seconds: float
+    before: Mapping[Pool, Trend],
+    job: JobReading,
+    run: Run,
+    has_begun: bool,
+    frame: Frame,
+    seconds: float,
+    horizon_seconds: float,
 ) -> dict[Pool, Trend]:
     after = dict(before)
-    for pool, used, capacity in _levels(job, run, frame):
+    for pool, used, capacity in _levels(job, run, has_begun, frame):
         if not isinstance(used, Missing) and not isinstance(capacity, Missing):
             after[pool] = trends.extend(before.get(pool, Trend()), used, capacity, seconds, horizon_seconds)
+        elif not isinstance(used, Missing):  # its limit was lifted
+            after.pop(pool, None)
     return after
 
 
-def _levels(job: JobReading, run: Run, frame: Frame) -> Iterator[tuple[Pool, Reading, Reading]]:
+def _levels(job: JobReading, run: Run, has_begun: bool, frame: Frame) -> Iterator[tuple[Pool, Reading, Reading]]:
     # Before its first steps a job loads data and fills buffers, which is no leak.
-    if run.baseline.rates or (run.baseline.level and not run.has_events):
+    if has_begun:
         if not isinstance(job.anonymous_bytes, Missing):
             yield Pool.OWN, job.anonymous_bytes + (known(job.swap_bytes) or 0), float("inf")
         if cgroup := known(job.cgroup):

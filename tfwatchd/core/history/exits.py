@@ -30,25 +30,25 @@ def describe(wait_status: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Mishaps:
+class Exits:
     oom_monotonic_seconds: float = -math.inf
     worker: ChildExit | None = None
     worker_monotonic_seconds: float = -math.inf
 
 
-def note(mishaps: Mishaps, exits: tuple[ChildExit, ...], host_before: HostReading | Missing, frame: Frame) -> Mishaps:
+def note(before: Exits, ended: tuple[ChildExit, ...], host_before: HostReading | Missing, frame: Frame) -> Exits:
     # The host's count has the cgroups' kills too, and unlike theirs does not vanish with the job.
     if isinstance(host_before, HostReading) and isinstance(frame.host, HostReading):  # noqa: SIM102
         if at_least(growth(host_before.oom_kills_total, frame.host.oom_kills_total), 1):
-            mishaps = replace(mishaps, oom_monotonic_seconds=frame.monotonic_seconds)
+            before = replace(before, oom_monotonic_seconds=frame.monotonic_seconds)
     failed = [
         each
-        for each in exits
+        for each in ended
         if is_failure(each.wait_status)
         and each.wait_status != Signals.SIGPIPE
         and (each.wait_status & 0x7F or each.age_seconds >= WORKER_SECONDS)
     ]
     if failed:
         worker = max(failed, key=lambda each: bool(each.wait_status & 0x7F))  # the others fail because of it
-        mishaps = replace(mishaps, worker=worker, worker_monotonic_seconds=frame.monotonic_seconds)
-    return mishaps
+        before = replace(before, worker=worker, worker_monotonic_seconds=frame.monotonic_seconds)
+    return before

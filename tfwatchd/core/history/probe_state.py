@@ -17,6 +17,10 @@ class Signal(NamedTuple):
     since_wall_time: float
     wall_time: float
 
+    def allowed_seconds(self, by_default: float) -> float:
+        """Of a phase. One that has just ended has no limit, since the next step is still to be logged."""
+        return self.value if self.value > 1 else by_default if self.value > 0 else math.inf
+
 
 def extend(signals: Mapping[str, Signal], gained: Iterable[Series]) -> Mapping[str, Signal]:
     found = dict(signals)

@@ -66,6 +66,10 @@ class Progress:
         return lead is not None and lead.meaning.role is Role.STEP and not lead.last.value
 
     @property
+    def has_stepped(self) -> bool:
+        return self.pace is not None and bool(self.pace.segments or self.pace.open)
+
+    @property
     def lead(self) -> Track | None:
         return self.tracks.get(self.pace.tag) if self.pace else None
 
@@ -96,7 +100,12 @@ def rate_of(segments: Iterable[Segment]) -> Reading:
 
 
 def extend(
-    progress: Progress, gained: tuple[Series, ...], files: tuple[str, ...], thresholds: Thresholds, steady: bool = True
+    progress: Progress,
+    gained: tuple[Series, ...],
+    files: tuple[str, ...],
+    thresholds: Thresholds,
+    steady: bool = True,
+    wall_time: float = math.inf,
 ) -> tuple[Progress, list[Segment]]:
     """Also returns the segments that the new points closed. Another source may take the lead only while `steady`."""
     if not gained:
@@ -106,7 +115,7 @@ def extend(
     arrived = set()
     for series in gained:
         key, before = tags.key_of(series), known.get(tags.key_of(series))
-        if track := tags.extend(before, _placed(series, progress.pace), 2 * thresholds.slow_seconds):
+        if track := tags.extend(before, _placed(series, progress.pace), 2 * thresholds.slow_seconds, wall_time):
             known[key], taken[key] = track, series
             if before is None or before.advanced_wall_time != track.advanced_wall_time:
                 arrived.add(_voice(key, track))

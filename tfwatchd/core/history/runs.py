@@ -3,19 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import NamedTuple
 
+from tfwatchd.core import tuning
 from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, SlowestOp, Space
-from tfwatchd.core.frame.missing import UNREAD, Missing
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known, ratio
 from tfwatchd.core.history import baseline, probe_state, progress, saves, tags
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.baseline import Baseline
 from tfwatchd.core.history.probe_state import Signal
-from tfwatchd.core.history.progress import Progress
+from tfwatchd.core.history.progress import Progress, Segment, rate_of
 from tfwatchd.core.thresholds import Thresholds
 
 MAX_ARRIVALS = 32
-# A slower pace that raised no alert in this many windows was meant.
-ADOPT_WINDOWS = 8
 # Writers hold records back for two minutes, and network file systems for one more.
 FRESH_SECONDS = 300
 
@@ -45,7 +46,10 @@ class Run:
     steps_per_save: int | None = None
     advanced_monotonic_seconds: float = -math.inf  # when the last step was made
     arrived_monotonic_seconds: float = -math.inf  # when we learned of it
-    arrival_gaps_seconds: tuple[float, ...] = ()  # how long the writer has kept us waiting for a step
+    arrival_gaps_seconds: tuple[
+        float, ...
+    ] = ()  # how long the writer has kept us waiting for a step, while all was well
+    longest_wait_seconds: float = 0  # of all of those, and of the gaps in its log's past
     seen_advancing: bool = False
     ending: Ending | None = None
     resumed: bool = False  # the daemon has restarted, and reads the end of its log again
@@ -59,16 +63,41 @@ class Run:
         patience = FRESH_SECONDS if math.isinf(lead.gap_seconds) else FRESH_SECONDS + 3 * lead.gap_seconds
         return frame.wall_time - advanced < patience
 
-    def phase(self, frame: Frame, started_wall_time: float, thresholds: Thresholds) -> Signal | None:
+    @property
+    def wait_seconds(self) -> Reading:
+        return max(self.arrival_gaps_seconds) if self.arrival_gaps_seconds[1:] else Missing("too few flushes so far")
+
+    def slower_than(self, share: float, after_wall_time: float = -math.inf) -> list[Segment]:
+        """The latest segments, while each is under that share of the usual rate."""
+        segments, limit = (
+            self.progress.pace.segments if self.progress.pace else (),
+            share * (known(self.baseline.steps_per_second) or 0),
+        )
+        return [
+            *takewhile(lambda each: each.rate < limit and each.start_wall_time >= after_wall_time, reversed(segments))
+        ][::-1]
+
+    def pace_ratio(self, segments: Sequence[Segment]) -> Reading:
+        return ratio(rate_of(segments[-progress.SEGMENTS_PER_WINDOW :]), self.baseline.steps_per_second)
+
+    def declared(self, frame: Frame, started_wall_time: float, thresholds: Thresholds) -> Signal | None:
         return probe_state.phase(self.signals, started_wall_time, frame.wall_time - thresholds.stall_seconds)
+
+
+class Lesson(NamedTuple):
+    """What the judge lets a run learn from its job."""
+
+    samples: Sequence[Activity] = ()
+    teaches: bool = True
+    may_adopt: bool = False
+    unwell_monotonic_seconds: float = -math.inf
 
 
 def update(
     run: Run | None,
     reading: RunReading,
     frame: Frame,
-    samples: Sequence[Activity],
-    in_trouble: bool,
+    lesson: Lesson,
     thresholds: Thresholds,
 ) -> Run:
     now = frame.monotonic_seconds
@@ -84,33 +113,43 @@ def update(
     if not gained:
         return run
 
-    before, resumed = run.progress, run.resumed
-    after, segments = progress.extend(before, gained, reading.files, thresholds, not (in_trouble or run.baseline.slow))
-    usual = run.baseline
-    if before.pace and after.pace and before.pace.scale != after.pace.scale:
+    before, is_first = run, run.found_monotonic_seconds == now or run.resumed
+    is_steady = lesson.teaches and not run.slower_than(tuning.SLOWED_RATIO)
+    after, segments = progress.extend(run.progress, gained, reading.files, thresholds, is_steady, frame.wall_time)
+    was, pace, usual = run.progress.pace, after.pace, run.baseline
+    if was and pace and was.scale != pace.scale:
         usual = Baseline()  # another step axis, or another trial
-    for segment in segments:
-        usual = baseline.learn(usual, segment, samples, in_trouble)
-    # Not on attaching: the rules must first have had their look at the slow stretch.
-    window = ADOPT_WINDOWS * thresholds.slow_seconds
-    settled = len(run.baseline.slow) > 3 and now - run.found_monotonic_seconds >= window
-    if settled and not in_trouble and usual.slow_seconds >= window:
-        usual = baseline.adopt(usual)
+    for segment in segments if lesson.teaches else ():
+        usual = baseline.learn(usual, segment, lesson.samples)
     run = replace(run, progress=after, baseline=usual, resumed=False)
-    if after.advanced_wall_time is None or after.advanced_wall_time == before.advanced_wall_time:
+    # Not on attaching: the rules must first have had their look at the slow stretch.
+    if (
+        segments
+        and lesson.may_adopt
+        and now - run.found_monotonic_seconds >= (seconds := tuning.ADOPT_FACTOR * thresholds.slow_seconds)
+    ):
+        run = replace(run, baseline=baseline.adopt(usual, run.slower_than(tuning.TEACHING_RATIO), seconds))
+    if after.advanced_wall_time is None or after.advanced_wall_time == before.progress.advanced_wall_time:
         return run
 
-    # A buffered record that arrives during a hang is no sign of life, so a step is dated by its own wall time.
-    age = max(0.0, frame.wall_time - after.advanced_wall_time)
-    run = replace(run, advanced_monotonic_seconds=now - age, arrived_monotonic_seconds=now)
-    if run.ending and after.advanced_wall_time > run.ending.wall_time:
-        run = replace(run, ending=None)
-    if run.found_monotonic_seconds == now or resumed:
-        return run
-    waited_since = before.advanced_wall_time or min(series.points[0].wall_time for series in gained)
-    gaps = (*run.arrival_gaps_seconds, frame.wall_time - waited_since)[-MAX_ARRIVALS:]
-    same_file = before.pace is None or (after.pace is not None and before.pace.file == after.pace.file)
-    return replace(run, seen_advancing=True, arrival_gaps_seconds=gaps if same_file else ())
+    gaps, longest = run.arrival_gaps_seconds, run.longest_wait_seconds
+    if is_first:
+        longest = longest or (pace.longest_gap_seconds if pace else 0)
+    elif was and pace and was.file != pace.file:
+        gaps = ()
+    elif lesson.unwell_monotonic_seconds <= before.advanced_monotonic_seconds or not was:
+        gap = frame.wall_time - (before.progress.advanced_wall_time or min(each.points[0].wall_time for each in gained))
+        gaps, longest = (*gaps, gap)[-MAX_ARRIVALS:], max(longest, gap)
+    return replace(
+        run,
+        # A buffered record that arrives during a hang is no sign of life, so a step is dated by its own wall time.
+        advanced_monotonic_seconds=now - max(0.0, frame.wall_time - after.advanced_wall_time),
+        arrived_monotonic_seconds=now,
+        ending=None if run.ending and after.advanced_wall_time > run.ending.wall_time else run.ending,
+        seen_advancing=run.seen_advancing or not is_first,
+        arrival_gaps_seconds=gaps,
+        longest_wait_seconds=longest,
+    )
 
 
 def move(unnamed: Run, run: Run | None, path: str) -> Run:

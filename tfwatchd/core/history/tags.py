@@ -56,7 +56,16 @@ def trailing(points: tuple[Point, ...], seconds: float) -> tuple[Point, ...]:
     return points[start:]
 
 
-def extend(track: Track | None, series: Series, history_seconds: float) -> Track | None:
+def _thinned(points: tuple[Point, ...]) -> tuple[Point, ...]:
+    """Evenly in time, so that they still span the window."""
+    if len(points) <= MAX_POINTS:
+        return points
+    start, span = points[0].wall_time, max(1e-3, points[-1].wall_time - points[0].wall_time)
+    slots = {(point.wall_time - start) / span * MAX_POINTS // 2: point for point in points}
+    return (points[0], *sorted(slots.values()))[-MAX_POINTS:]
+
+
+def extend(track: Track | None, series: Series, history_seconds: float, wall_time: float) -> Track | None:
     """None if the series is from another file than the one that this tag is following."""
     first, last = series.points[0], series.points[-1]
     if track and track.file != series.file:
@@ -65,7 +74,7 @@ def extend(track: Track | None, series: Series, history_seconds: float) -> Track
             return None
         track = None
     if track is None or track.axis != series.axis:
-        track = Track(series.meaning, series.file, first.wall_time, (first,), first.wall_time)
+        track = Track(series.meaning, series.file, first.wall_time, (first,), min(first.wall_time, wall_time))
         track, earlier = replace(track, source=series.source, axis=series.axis), tuple[Point, ...]()
     else:
         earlier = track.recent
@@ -75,7 +84,7 @@ def extend(track: Track | None, series: Series, history_seconds: float) -> Track
     best, sign = track.best, -1 if track.meaning.role is Role.LOSS else 1
     for point in series.points:
         if point.step != previous.step:
-            advanced = point.wall_time
+            advanced = min(point.wall_time, wall_time)  # its writer's clock may be fast
         if math.isfinite(point.value):
             was_finite, since, not_finite_points = True, None, 0
             best = point if best is None or sign * point.value > sign * best.value else best
@@ -90,7 +99,7 @@ def extend(track: Track | None, series: Series, history_seconds: float) -> Track
     keeps_history = track.meaning.role in _KEEPS_HISTORY
     return replace(
         track,
-        recent=trailing((earlier + series.points)[-MAX_POINTS:], history_seconds) if keeps_history else (last,),
+        recent=_thinned(trailing(earlier + series.points, history_seconds)) if keeps_history else (last,),
         advanced_wall_time=advanced,
         gap_seconds=gap_seconds,
         was_finite=was_finite,

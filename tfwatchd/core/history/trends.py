@@ -45,7 +45,7 @@ def extend(trend: Trend, used: float, capacity: float, seconds: float, horizon_s
     buckets = int(seconds // BUCKET_SECONDS)
     peaks = (*trend.peaks, *[peak] * buckets)[-MAX_BUCKETS:]
     forecast = _forecast(peaks, capacity, horizon_seconds)
-    if forecast is None and (held := trend.forecast) and peak > held.started_from:
+    if forecast is None and (held := trend.forecast) and peak > held.started_from and capacity <= held.capacity:
         # Growth also stops when it is full, which is no recovery.
         lasts = held.age_buckets < HOLD_BUCKETS or peak >= NEARLY_FULL_RATIO * capacity
         forecast = replace(held, age_buckets=held.age_buckets + buckets) if lasts else None

@@ -1,18 +1,23 @@
-"""All that the rules may look at for one job, or for one run whose job is out of sight."""
+"""All that the rules may look at for one job, or for one run whose job is not visible."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Role
-from tfwatchd.core.frame.missing import Missing, Reading, known
+from tfwatchd.core import tuning
+from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Purpose, Role
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.frame.stacks import Dump, Profile
-from tfwatchd.core.history import probe_state
+from tfwatchd.core.history import activity, probe_state
 from tfwatchd.core.history.activity import Activity
-from tfwatchd.core.history.jobs import Job, Streak, has_finished
+from tfwatchd.core.history.jobs import Job, has_finished
 from tfwatchd.core.history.probe_state import Signal
+from tfwatchd.core.history.progress import Segment
 from tfwatchd.core.history.runs import Run
-from tfwatchd.core.judge import ranks, rest, wait_chain
+from tfwatchd.core.judge import check, ranks, wait_chain
+from tfwatchd.core.judge.check import Checks
+from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Verdict
+from tfwatchd.core.judge.vitals import Vitals
 from tfwatchd.core.judge.wait_chain import Chain
 from tfwatchd.core.thresholds import Thresholds
 
@@ -26,87 +31,36 @@ def title(job: JobReading, run: str) -> str:
     return f"{job.name or job.program} (pid {job.pid})"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Case:
     subject: str
     run: Run
     job: Job | None
     frame: Frame
     thresholds: Thresholds
-    advanced_monotonic_seconds: float  # in any of the job's runs
-    exit: Exit | None = None  # if the job has just ended
-    evaluates: bool = False  # and does not train
+    silence_seconds: float  # since the last step in any of the job's runs
+    verdict: Verdict  # the last tick's, until the judge has given this one's
+    kind: Purpose = Purpose.TRAINER
     beside_a_trainer: bool = False
-    whole: Job | None = None  # if `job` is only one of its ranks
+    shares_run: bool = False
+    exit: Exit | None = None  # if the job has just ended
+    rank: Vitals | None = None  # if the case is of only one
+    checks: Checks = field(default_factory=Checks)
 
     @property
     def name(self) -> str:
-        job = self.whole or self.job
-        return title(job.reading, self.run.path) if job else self.run.path
+        return title(self.job.reading, self.run.path) if self.job else self.run.path
 
     @property
     def has_log(self) -> bool:
-        """Then it is training, whatever its script is called."""
-        return bool(self.run.path or (self.job and self.job.has_stepped and not self.job.outlived_log))
+        return self.job is None or self.job.has_log
 
     @property
     def trains(self) -> bool:
         """Not once it has closed its logs or made its last step, nor if it has none and may not be inspected."""
-        if self.job is None:
-            return True
-        reading = self.job.reading
-        if reading.open_runs or reading.has_steps:
+        if self.job and (self.job.reading.open_runs or self.job.reading.has_steps):
             return not has_finished(self.job, self.run)
-        return not (self.has_log or reading.hidden)
-
-    @cached_property
-    def awaited_rank(self) -> "Case | None":
-        """The rank that the others wait for, as if it were the job."""
-        job = self.job
-        if job is None or not job.reading.ranks or self.now is None:
-            return None
-        all_ranks = ranks.recent(job.reading, job.rank_samples, self.now.seconds, self.usual)
-        seen = self.chain.top.pid if self.chain and self.chain.has_odd_rank and not job.stopped_seconds else None
-        rank = next((each for each in all_ranks if each.reading.pid == seen), None) or ranks.awaited(all_ranks)
-        if rank is None:
-            return None
-        calm = Streak(job.idle_seconds if rest.is_calm(rank.now, rank.usual, rank.reading) else 0)
-        reading = replace(rank.reading, neighbours=job.reading.neighbours)
-        alone = replace(job, reading=reading, samples=job.rank_samples[reading.pid], rank_samples={}, calm=calm)
-        run = replace(self.run, baseline=replace(self.run.baseline, level=rank.usual))
-        return replace(self, run=run, job=replace(alone, gpu_level=None), whole=job)
-
-    @property
-    def dump(self) -> Dump | None:
-        """One from the job's present rest."""
-        job = self.whole or self.job
-        dump = job.stacks.dump if job and job.idle_seconds else None
-        return dump if job and dump and self._age(dump) <= job.idle_seconds + job.tick_seconds else None
-
-    @cached_property
-    def chain(self) -> Chain | None:
-        """For one rank, its own."""
-        if self.job is None or self.dump is None:
-            return None
-        pid = self.job.reading.pid
-        return wait_chain.follow([place for place in self.dump.places if not self.whole or place.top == pid], pid)
-
-    @property
-    def slow_seconds(self) -> float:
-        job = self.whole or self.job
-        return max(self.run.baseline.slow_seconds, *((job.lull.seconds, job.choked.seconds) if job else (0,)))
-
-    @property
-    def profile(self) -> Profile | None:
-        """One from the job's present slowdown, or from since its last step."""
-        job = self.whole or self.job
-        profile = job.stacks.profile if job else None
-        silence = self.frame.monotonic_seconds - self.advanced_monotonic_seconds
-        seconds = max(self.slow_seconds, self.run.baseline.slow_seconds + silence)
-        return profile if profile and profile.shares and self._age(profile) <= seconds else None
-
-    def _age(self, answer: Dump | Profile) -> float:
-        return self.frame.monotonic_seconds - answer.monotonic_seconds
+        return self.job is None or not (self.has_log or self.job.reading.hidden)
 
     @property
     def started_wall_time(self) -> float:
@@ -114,40 +68,171 @@ class Case:
         return self.job.reading.started_wall_time if self.job else -math.inf
 
     @property
-    def phase(self) -> Signal | None:
-        return self.run.phase(self.frame, self.started_wall_time, self.thresholds) if self.run.signals else None
+    def news_wall_time(self) -> float:
+        """A late flush must not raise a past trouble again."""
+        age = self.frame.monotonic_seconds - self.verdict.changed_monotonic_seconds
+        return self.started_wall_time if self.verdict.alert else max(self.started_wall_time, self.frame.wall_time - age)
 
     @property
-    def pause_seconds(self) -> float:
-        """How long its declared phase may take, or 0."""
-        phase = self.phase
-        return 0 if phase is None else phase.value if phase.value > 1 else self.thresholds.wait_seconds
+    def watched_seconds(self) -> float:
+        return self.job.watched_seconds if self.job else self.frame.monotonic_seconds - self.run.found_monotonic_seconds
 
     @property
-    def is_paused(self) -> bool:
-        phase = self.phase
-        return phase is not None and (
-            phase.value <= 0 or self.frame.wall_time - phase.since_wall_time < self.pause_seconds
+    def slow_limit(self) -> float:
+        limit = max(tuning.SLOWED_RATIO, self.thresholds.slow_ratio)
+        return limit + (1 - limit) / 4 if self.verdict.alert else limit
+
+    @cached_property
+    def slow_segments(self) -> list[Segment]:
+        return self.run.slower_than(self.slow_limit, self.news_wall_time)
+
+    @cached_property
+    def overdue_seconds(self) -> float:
+        """For how long its log may be silent while it trains at the pace that the log last showed."""
+        pace, lead, wait = self.run.progress.pace, self.run.progress.lead, known(self.run.wait_seconds)
+        if pace is None or lead is None or not self.run.readable or pace.last.wall_time < self.started_wall_time:
+            return math.inf
+        if wait is None:
+            longest = tuning.OVERDUE_GAPS * self.run.longest_wait_seconds
+            return max(tuning.BUFFERED_SECONDS, tuning.BUFFERED_GAPS * lead.gap_seconds, longest)
+        kept = known(self.run.pace_ratio(self.slow_segments[1:])) or 1
+        return max(self.shortest_seconds, tuning.OVERDUE_GAPS * wait / kept)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.silence_seconds > self.overdue_seconds
+
+    def may_be_stepping(self, vitals: Vitals) -> bool:
+        """If its load came from steps, the log would come as much later as the load is lower."""
+        load = min(1, known(vitals.load) or 1)
+        return (
+            not self.is_overdue
+            or self.silence_seconds <= tuning.OVERDUE_GAPS * (known(self.run.wait_seconds) or 0) / load
         )
 
-    def raised(self, role: Role) -> list[Signal]:
-        return probe_state.raised(self.run.signals, role, self.started_wall_time)
+    @property
+    def has_just_stepped(self) -> bool:
+        return self.silence_seconds < self.shortest_seconds
+
+    @property
+    def has_just_stepped_well(self) -> bool:
+        pace = self.run.progress.pace
+        is_recent = (
+            pace and pace.segments and self.frame.wall_time - pace.segments[-1].end_wall_time < self.shortest_seconds
+        )
+        return bool(is_recent and not self.slow_segments and self.run.baseline.rates[1:])
+
+    @property
+    def logs_other_work(self) -> bool:
+        """Other tags, bars or runs go on without the one that gives its step."""
+        lead = self.run.progress.lead
+        behind = self.frame.wall_time - self.silence_seconds - lead.advanced_wall_time if lead else 0
+        return lead is not None and behind > max(2 * self.shortest_seconds, lead.gap_seconds) and not self.is_overdue
+
+    @property
+    def shortest_seconds(self) -> float:
+        return min(self.thresholds.stall_seconds, self.thresholds.slow_seconds) / 3
+
+    @cached_property
+    def window_seconds(self) -> float:
+        """It grows with a trouble, so that one burst does not end that, but lies inside it when an alert is due."""
+        lasted = self.verdict.seconds if self.verdict.phase in IDLE or self.verdict.phase in DEGRADED else 0
+        slow_seconds = sum(each.seconds for each in self.slow_segments) if self.slow_segments[1:] else 0
+        return min(2.25 * self.shortest_seconds, max(self.shortest_seconds, lasted + 1, slow_seconds))
+
+    @cached_property
+    def vitals(self) -> Vitals | None:
+        if self.rank or self.job is None or not self.job.samples:
+            return self.rank
+        samples = activity.latest(self.job.samples, self.window_seconds)
+        return Vitals(self.job.reading, samples, self.usual, self.checks)
+
+    @property
+    def now(self) -> Activity | None:
+        return self.vitals.now if self.vitals else None
 
     @property
     def usual(self) -> Activity | None:
-        return self.run.baseline.level or (self.job.gpu_level if self.job else None)
+        """Until its log has shown how the job works when well, the time that it kept its GPU busy does."""
+        return self.rank.usual if self.rank else self.run.baseline.level or (self.job.gpu_level if self.job else None)
 
     @cached_property
-    def now(self) -> Activity | None:
-        """Shorter than any rule's window, so that it lies wholly inside the trouble."""
-        seconds = 0.75 * min(self.thresholds.stall_seconds, self.thresholds.slow_seconds)
-        return self.job.recent(seconds) if self.job else None
+    def ranks(self) -> list[Vitals]:
+        job, found = self.job, []
+        for part in job.reading.ranks if job and not self.rank else ():
+            if job and (samples := job.rank_samples.get(part.pid)):
+                usual = activity.share_of(self.usual, samples[-1], len(job.reading.ranks))
+                part = replace(part, neighbours=job.reading.neighbours)  # noqa: PLW2901
+                found.append(Vitals(part, activity.latest(samples, self.window_seconds), usual))
+        return found
 
     @cached_property
-    def trainer_ratio(self) -> Reading:
-        if self.job is None or self.now is None:
-            return Missing("the job's processes are out of sight")
-        return rest.trainer_ratio(self.now, self.usual, self.job.reading)
+    def focus(self) -> "Case":
+        """Of the rank that the others wait for, if one stands out."""
+        if len(self.ranks) < 2:
+            return self
+        seen = self.chain.top.pid if self.chain and self.chain.has_odd_rank and not self.is_suspended else None
+        rank = next((each for each in self.ranks if each.reading.pid == seen), None)
+        rank = rank or next(ranks.awaited(self.ranks), None)
+        return replace(self, rank=Vitals(rank.reading, rank.samples, rank.usual, self.checks)) if rank else self
+
+    @cached_property
+    def fruitless(self) -> Vitals | None:
+        """Half of a loop's allowance, if it was busy all that time with no step, data, GPU work or change of memory."""
+        seconds, job, vitals = tuning.LOOP_FACTOR / 2 * self.thresholds.stall_seconds, self.job, self.vitals
+        if not (job and vitals and self.has_log and min(self.silence_seconds, job.watched_seconds) >= seconds):
+            return None
+        samples = job.rank_samples[vitals.reading.pid] if self.rank else job.samples
+        long = Vitals(vitals.reading, activity.latest(samples, seconds), vitals.usual)
+        if vitals.is_quiet or not (vitals.is_fruitless and long.is_fruitless):
+            return None
+        is_flat = self.checks.test(check.MEMORY, long.now.memory_change_bytes_per_second, tuning.LOOP_BYTES_PER_SECOND)
+        return long if is_flat else None
+
+    @property
+    def loops(self) -> bool:
+        """It does no work, yet it is neither quiet nor on a spinning GPU."""
+        return self.verdict.phase in IDLE and self.focus.fruitless is not None
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.job is not None and self.job.is_stopped
+
+    @property
+    def dump(self) -> Dump | None:
+        """One from the job's present pause."""
+        dump = self.job.stacks.dump if self.job else None
+        return dump if dump and self.verdict.idle_seconds and self.is_within(dump, self.verdict.idle_seconds) else None
+
+    @cached_property
+    def chain(self) -> Chain | None:
+        if self.vitals is None or self.dump is None:
+            return None
+        pid = self.vitals.reading.pid
+        return wait_chain.follow([place for place in self.dump.places if not self.rank or place.top == pid], pid)
+
+    @property
+    def profile(self) -> Profile | None:
+        """One from the job's present slowdown, or from since its last step."""
+        profile = self.job.stacks.profile if self.job else None
+        seconds = max(
+            self.verdict.slow_seconds, self.silence_seconds + sum(each.seconds for each in self.slow_segments)
+        )
+        is_its_own = profile and self.vitals and profile.shares and profile.pid == self.vitals.reading.pid
+        return profile if profile and is_its_own and self.is_within(profile, seconds) else None
+
+    def is_within(self, answer: Dump | Profile, seconds: float) -> bool:
+        return self.frame.monotonic_seconds - answer.monotonic_seconds <= seconds + (
+            self.job.tick_seconds if self.job else 0
+        )
+
+    @property
+    def declared(self) -> Signal | None:
+        """The pause that a probe has announced."""
+        return self.run.declared(self.frame, self.started_wall_time, self.thresholds) if self.run.signals else None
+
+    def raised(self, role: Role) -> list[Signal]:
+        return probe_state.raised(self.run.signals, role, self.started_wall_time)
 
     @property
     def wait_status(self) -> int | None:
@@ -156,11 +241,9 @@ class Case:
     @property
     def lost_worker(self) -> ChildExit | None:
         """One that failed around the time of the last step. The others' batches keep a job going for a while."""
-        if self.job is None:
-            return None
-        stopped = self.frame.monotonic_seconds - (0 if self.exit else self.job.idle_seconds)
-        recent = self.job.mishaps.worker_monotonic_seconds >= stopped - LOST_WORKER_SECONDS
-        return self.job.mishaps.worker if recent else None
+        stopped = self.frame.monotonic_seconds - (0 if self.exit else self.verdict.idle_seconds)
+        is_recent = self.job and self.job.exits.worker_monotonic_seconds >= stopped - LOST_WORKER_SECONDS
+        return self.job.exits.worker if self.job and is_recent else None
 
     def fitting(self, otherwise: str, *, tf1: str = "", tensorflow: str = "", pytorch: str = "") -> str:
         """The wording for the framework in use."""

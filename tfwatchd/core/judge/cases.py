@@ -1,39 +1,46 @@
 """Which jobs and runs are judged in a tick, each with the run that speaks for it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 
-from tfwatchd.core.frame import Frame
-from tfwatchd.core.history.jobs import Job, as_judged, open_runs
+from tfwatchd.core.frame import Frame, Purpose
+from tfwatchd.core.history.jobs import Job, as_judged, open_runs, own_key
 from tfwatchd.core.history.runs import Run
-from tfwatchd.core.judge import waiting
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import Verdict
 from tfwatchd.core.thresholds import Thresholds
 
+Verdicts = Mapping[str, Verdict]
 
-def of_job(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Case:
-    own = open_runs(job, runs)
-    run = runs.get(job.run or ("" if job.outlived_log else job.reading.key)) or next(
-        iter(own), Run(job.run, 0, has_events=False)
+
+def of_job(job: Job, runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds) -> Case:
+    key, own = job.reading.key, runs.get(own_key(job.reading, job.run))
+    run = as_judged(
+        own or runs.get(job.run or ("" if job.outlived_log else key)) or Run(job.run, 0, has_events=False), job
     )
-    run = as_judged(run, job)
-    advanced = max(each.advanced_monotonic_seconds for each in own or [run])
-    evaluates = waiting.only_evaluates(job.reading, runs)
-    return Case(job.reading.key, run, job, frame, thresholds.for_run(run.path), advanced, evaluates=evaluates)
+    silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in open_runs(job, runs) or [run])
+    limits = thresholds.of(run.path, job.reading.name)
+    kind = Purpose(limits.kind) if limits.kind else kinds.guess(job, run, runs)
+    return Case(key, run, job, frame, limits, silence, verdicts.get(key) or Verdict(), kind, shares_run=own is not None)
 
 
-def of_all(jobs: Mapping[str, Job], runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Iterator[Case]:
+def of_all(
+    jobs: Mapping[str, Job], runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds
+) -> list[Case]:
     """A job comes after those that run inside it."""
     linked = {path for job in jobs.values() for path in (*job.reading.open_runs, *job.reading.closed_runs)}
-    cases = [of_job(job, runs, frame, thresholds) for job in sorted(jobs.values(), key=lambda j: len(j.reading.pids))]
-    cases += [
-        Case(path, run, None, frame, thresholds.for_run(path), run.advanced_monotonic_seconds)
-        for path, run in runs.items()
-        if run.path and path not in linked and run.is_fresh(frame)
+    cases = [
+        of_job(job, runs, verdicts, frame, thresholds)
+        for job in sorted(jobs.values(), key=lambda j: len(j.reading.pids))
     ]
-    trainers = [case for case in cases if not case.evaluates and case.trains]
-    for case in cases:
-        yield replace(case, beside_a_trainer=any(_are_related(case, t) for t in trainers)) if case.evaluates else case
+    for path, run in runs.items():
+        if run.path == path and path not in linked and run.is_fresh(frame):
+            silence = frame.monotonic_seconds - run.advanced_monotonic_seconds
+            cases.append(Case(path, run, None, frame, thresholds.of(path), silence, verdicts.get(path) or Verdict()))
+    for case in (each for each in cases if each.kind is Purpose.EVALUATOR):
+        trainers = (each for each in cases if each.kind is not Purpose.EVALUATOR and each.trains)
+        case.beside_a_trainer = any(_are_related(case, each) for each in trainers)
+    return cases
 
 
 def _are_related(evaluator: Case, trainer: Case) -> bool:

@@ -1,41 +1,46 @@
 """Which jobs' processes may be read less often. Their logs and GPUs never are, and counters miss nothing between."""
 
-from tfwatchd.core.alerts import dead_log
-from tfwatchd.core.frame.missing import at_least, at_most, ratio
-from tfwatchd.core.history.activity import Activity
-from tfwatchd.core.judge import rest
+from tfwatchd.core import tuning
+from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.history import activity
+from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import Phase
+from tfwatchd.core.judge.vitals import Vitals
 
 # Every third tick, by default.
 MAX_SECONDS = 7
-WINDOW_RATIO = 0.25
-USUAL_RATIO = 0.7
 
 
 def seconds(case: Case) -> float:
-    """How old its last reading may get: above 0 only while it works as it did when its log showed it to be well."""
-    job, baseline, limits = case.job, case.run.baseline, case.thresholds
-    if job is None or not job.samples or (usual := baseline.level) is None or baseline.slow:
+    """How old its last reading may get."""
+    job, verdict, limits, usual = case.job, case.verdict, case.thresholds, case.run.baseline.level
+    # A stalled job's threads have nothing new to tell, and a large job has thousands.
+    if verdict.alert is Alert.STALLED and verdict.idle_seconds:
+        return limits.stall_seconds / 2
+    is_well = verdict.phase is Phase.TRAINING and not (verdict.alert or case.slow_segments or case.run.deleted)
+    if job is None or usual is None or not is_well or job.watched_seconds < limits.stall_seconds:
         return 0
-    if job.watched_seconds < limits.stall_seconds or job.idle_seconds or job.lull.seconds or job.choked.seconds:
-        return 0
-    if dead_log.known_trouble(case.run):  # its log can no longer speak for it
-        return 0
-    for now in job.samples[-2:]:
-        cores = ratio(now.cpu_cores, usual.cpu_cores)
-        trains = at_least(rest.trainer_ratio(now, usual, job.reading), USUAL_RATIO) and _gpus_are_usual(now, usual)
-        if not (trains and at_least(cores, USUAL_RATIO) and at_most(cores, 1 / USUAL_RATIO)):
+    for now in job.samples[-2:] if job.is_fresh else ():
+        vitals = Vitals(job.reading, [now], usual)
+        if not (
+            at_least(vitals.load, tuning.USUAL_RATIO)
+            and tuning.USUAL_RATIO <= (known(vitals.share("cpu_cores")) or 0) <= 1 / tuning.USUAL_RATIO
+        ):
             return 0
-    if not all(_gpus_are_usual(look, usual) for look in job.gpu_looks):
-        return 0
-    return min(MAX_SECONDS, WINDOW_RATIO * min(limits.stall_seconds, limits.slow_seconds))
+    for now in (*job.samples[-1:], *job.gpu_looks):
+        load = Vitals(job.reading, [now], usual).gpu_load
+        if (
+            (load is not None and load < tuning.USUAL_RATIO)
+            or activity.spinning_gpus(now, usual)
+            or any(now.gpu_held_down_ratio.values())
+        ):
+            return 0
+    return min(MAX_SECONDS, min(limits.stall_seconds, limits.slow_seconds) / 4)
 
 
-def while_stalled(case: Case) -> float:
-    """Its threads have nothing new to tell, and a large job has thousands. Its log shows when it resumes."""
-    return case.thresholds.stall_seconds / 2 if case.job and case.job.idle_seconds else 0
-
-
-def _gpus_are_usual(now: Activity, usual: Activity) -> bool:
-    fell = any(present < USUAL_RATIO * share for share, present in rest.working_gpus(now, usual).values())
-    return not (fell or rest.spinning_gpus(now, usual) or any(now.gpu_held_down_ratio.values()))
+def may_skip(case: Case) -> bool:
+    """With no new reading of its processes, only its log could change the verdict on a job that is well."""
+    return (
+        case.job is not None and case.verdict.phase is Phase.TRAINING and not (case.verdict.alert or case.slow_segments)
+    )

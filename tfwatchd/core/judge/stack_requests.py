@@ -1,85 +1,94 @@
 """When a job's stacks are asked for."""
 
 import math
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from tfwatchd.core.frame.missing import Missing, known
-from tfwatchd.core.frame.stacks import Request
+from tfwatchd.core import tuning
+from tfwatchd.core.frame.missing import at_most, known
+from tfwatchd.core.frame.stacks import Request, Stacks
 from tfwatchd.core.history.jobs import Job
-from tfwatchd.core.judge import rest, waiting
+from tfwatchd.core.judge import check, kinds
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import Phase
+from tfwatchd.core.judge.vitals import Vitals
 
 SOURCE = "stacks"
 # An alert waits no longer for stacks. They are usually asked for long before it.
 MAX_DELAY_SECONDS = 4
-# A long rest is looked at again when it has lasted this many times as long.
-AGAIN_FACTOR = 4
-ROUTINE_SECONDS, BUSY_ROUTINE_SECONDS = 300, 1800
+ROUTINE_SECONDS, BUSY_ROUTINE_SECONDS, AGAIN_SECONDS = 300, 1800, 120
 BUSY_GPU_RATIO = 0.8
 # A burst must span several steps, and a DataLoader's workers deliver in rounds.
 MIN_STEPS, MIN_BURST_SECONDS, MAX_BURST_SECONDS = 8, 2, 15
 
 
-def ask(cases: Iterable[Case], jobs: Mapping[str, Job], stalled: Iterable[str]) -> tuple[dict[str, Job], list[Request]]:
-    """The jobs with what was asked of them noted, and the requests."""
-    noted, requests, skipped = dict(jobs), list[Request](), set(stalled)
-    for case in cases:
-        if case.job is None or case.subject in skipped or (request := _request(case, case.job)) is None:
-            continue
-        if request.is_routine and any(each.is_routine for each in requests):
-            continue  # its turn comes in a later tick
-        now, stacks = case.frame.monotonic_seconds, case.job.stacks
-        if request.pid is None:
-            stacks = replace(stacks, dump_asked=now)
-        else:
-            stacks = replace(stacks, profile_asked=now, was_slow=case.slow_seconds > 0)
-        noted[case.subject] = replace(case.job, stacks=stacks)
-        requests.append(request)
-    return noted, requests
+def wanted(case: Case) -> Request | None:
+    if case.job is None or not any(source.name == SOURCE for source in case.frame.sources):
+        return None
+    return (_dump if _needs_a_dump(case) else _burst)(case, case.job)
 
 
-def is_awaited(case: Case) -> bool:
+def noted(case: Case, stacks: Stacks, request: Request) -> Stacks:
+    now, vitals = case.frame.monotonic_seconds, case.focus.vitals
+    if request.pid is None:
+        return replace(stacks, dump_asked=now)
+    has_fallen = bool(case.slow_segments) or (vitals is not None and at_most(vitals.load, tuning.USUAL_RATIO))
+    return replace(stacks, profile_asked=now, was_slow=has_fallen and not request.is_routine)
+
+
+def is_awaited(case: Case, request: Request | None) -> bool:
     """Whether stacks are on their way that may name the cause of a new alert."""
-    if (job := case.job) is None or (case.dump and not case.dump.is_draft if job.idle_seconds else case.profile):
+    job, now, dump = case.job, case.frame.monotonic_seconds, case.dump
+    if job is None or (dump and not dump.is_draft if _needs_a_dump(case) else case.focus.profile):
         return False
-    now, request = case.frame.monotonic_seconds, _request(case, job)
-    asked = job.stacks.dump_asked if job.idle_seconds else job.stacks.profile_asked
-    answer = None if job.idle_seconds else job.stacks.profile
+    asked = job.stacks.dump_asked if _needs_a_dump(case) else job.stacks.profile_asked
     if request and not request.is_routine:
         asked = now
-    elif answer and answer.monotonic_seconds >= asked:
+    elif not _needs_a_dump(case) and job.stacks.profile and job.stacks.profile.monotonic_seconds >= asked:
         return False
     return now + job.tick_seconds / job.reading.ticks - asked <= MAX_DELAY_SECONDS
 
 
-def _request(case: Case, job: Job) -> Request | None:
-    now, limits, stacks = case.frame.monotonic_seconds, case.thresholds, job.stacks
-    if not (case.trains and any(source.name == SOURCE for source in case.frame.sources)):
+def _needs_a_dump(case: Case) -> bool:
+    """A stack that keeps moving takes a burst."""
+    return case.verdict.idle_seconds > 0 and not case.loops
+
+
+def _dump(case: Case, job: Job) -> Request | None:
+    verdict, lead = case.verdict, case.thresholds.stall_seconds / 2
+    times = [verdict.allowance.seconds - lead]
+    if verdict.phase is Phase.WAITING and math.isfinite(verdict.allowance.seconds):
+        times.append(lead)  # it may show that the job waits for nobody
+    elif verdict.phase is Phase.EXITING and job.idle_seconds_by_gpu:
+        times += [lead * 2**power for power in range(12)]
+    since = verdict.seconds - max((each for each in times if each <= verdict.seconds), default=-math.inf)
+    is_due = verdict.alert is None and case.frame.monotonic_seconds - job.stacks.dump_asked > since + job.tick_seconds
+    return Request(case.subject) if is_due and math.isfinite(since) else None
+
+
+def _burst(case: Case, job: Job) -> Request | None:
+    verdict, age = case.verdict, case.frame.monotonic_seconds - job.stacks.profile_asked
+    if not (job.samples and case.trains) or case.kind in kinds.SERVING:
         return None
-    lead_seconds = limits.stall_seconds / 2
-    rests = job.stopped_seconds >= lead_seconds or any(
-        streak.seconds >= streak.patience(limits.stall_seconds) - lead_seconds
-        for streak in (job.still, job.calm, job.spin)
+    if verdict.phase is Phase.TRAINING:
+        is_busy = min(job.samples[-1].gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO
+        is_due = age >= (BUSY_ROUTINE_SECONDS if is_busy else ROUTINE_SECONDS) and case.run.progress.has_stepped
+    elif verdict.slow_seconds:
+        only_by_stacks = (
+            check.SAMPLED_WAIT in verdict.checks and not job.stacks.was_slow and verdict.phase is Phase.INPUT_BOUND
+        )
+        is_due = case.thresholds.slow_seconds / 4 <= verdict.seconds < age or (only_by_stacks and age >= AGAIN_SECONDS)
+    else:
+        again = max(AGAIN_SECONDS * 0.75 if case.loops else ROUTINE_SECONDS, verdict.seconds / 2)
+        is_due = verdict.alert is None and case.focus.fruitless is not None and age >= min(again, case.silence_seconds)
+    if not is_due or (vitals := case.focus.vitals) is None:
+        return None
+    if verdict.slow_seconds and at_most(Vitals(vitals.reading, vitals.samples[-1:], vitals.usual).load, 0):
+        return None  # a hang begins as a slowdown
+    steps, rate = max(MIN_STEPS, 2 * len(vitals.reading.loader_pids)), known(case.run.progress.steps_per_second)
+    is_stepping = rate and (verdict.slow_seconds or verdict.phase is Phase.TRAINING)
+    seconds = (
+        min(MAX_BURST_SECONDS, max(MIN_BURST_SECONDS, math.ceil(steps / rate)))
+        if rate and is_stepping
+        else MAX_BURST_SECONDS
     )
-    if rests and _is_due(now - stacks.dump_asked, job.idle_seconds):
-        excuse = waiting.excuse(case)
-        return None if excuse and math.isinf(excuse.seconds) else Request(case.subject)
-    if not job.samples or job.still.seconds or job.spin.seconds or job.stopped_seconds or waiting.serves(case):
-        return None
-    age = now - stacks.profile_asked
-    is_new_doubt = limits.slow_seconds / 4 <= case.slow_seconds < age
-    shares = job.samples[-1].gpu_utilization_ratio.values()
-    interval = BUSY_ROUTINE_SECONDS if min(shares, default=0) >= BUSY_GPU_RATIO else ROUTINE_SECONDS
-    if not is_new_doubt and (age < interval or isinstance(case.run.baseline.steps_per_second, Missing)):
-        return None
-    if rest.is_still(job.samples[-1], case.usual, job.reading):  # a hang begins as a slowdown
-        return None
-    focus = (case.awaited_rank or case).job or job
-    steps, rate = max(MIN_STEPS, 2 * len(focus.reading.loader_pids)), known(case.run.progress.steps_per_second)
-    seconds = min(MAX_BURST_SECONDS, max(MIN_BURST_SECONDS, math.ceil(steps / rate))) if rate else MAX_BURST_SECONDS
-    return Request(case.subject, focus.reading.pid, seconds, is_routine=not is_new_doubt)
-
-
-def _is_due(age_seconds: float, idle_seconds: float) -> bool:
-    return age_seconds >= idle_seconds * (1 - 1 / AGAIN_FACTOR)
+    return Request(case.subject, vitals.reading.pid, seconds, is_routine=verdict.phase is Phase.TRAINING)

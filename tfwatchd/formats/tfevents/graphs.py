@@ -26,7 +26,7 @@ _ITEM_BYTES = {1: 4, 2: 8, 3: 4, 4: 1, 5: 2, 6: 1, 8: 8, 9: 8, 10: 1, 14: 2, 17:
 
 def queues(graph: bytes) -> tuple[QueueFacts, ...]:
     """Raises DecodeError. Nodes are parsed one at a time, since constants can be most of a graph."""
-    if b"QueueDequeue" not in graph:
+    if b"QueueDequeue" not in graph and b"ReaderRead" not in graph:  # a reader takes file names from a queue
         return ()
     inputs: dict[bytes, list[bytes]] = {}
     found: dict[bytes, Any] = {}

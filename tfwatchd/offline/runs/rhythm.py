@@ -8,7 +8,7 @@ from operator import sub
 from typing import Any, NamedTuple
 
 from tfwatchd.core.frame import Point
-from tfwatchd.core.history.baseline import SLOWED_RATIO
+from tfwatchd.core.tuning import SLOWED_RATIO
 from tfwatchd.offline.runs.buckets import Buckets
 
 MIN_SECONDS = 30

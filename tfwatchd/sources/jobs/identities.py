@@ -17,11 +17,14 @@ MAX_NAME_LENGTH = 64
 MAX_FOLDERS = 8
 # Matched against the words of the script's or module's name and its subcommand. The first that fits counts.
 _PURPOSES = (
-    (Purpose.NOTEBOOK, r"ipykernel|marimo|colab kernel|spyder kernels"),
-    (Purpose.LEARNER, r"ray|rllib|verl|openrlhf|rlhf|ppo|grpo|impala|learner|rollouts?"),
+    (Purpose.LEARNER, r"rllib|verl|openrlhf|rlhf|ppo|grpo|impala|learner|rollouts?"),
     (Purpose.TRAINER, r"(pre)?train(er|ing)?|fine ?tun(e|ing)|fit|sft"),
     (Purpose.EVALUATOR, r"eval|evaluator|evaluate|sidecar"),
     (Purpose.SERVER, r"serv(e|er|ice|ing)|vllm|sglang|uvicorn|gunicorn|celery|streamlit|gradio|webui|comfyui|app|api"),
+)
+# These may be idle for ever, so only a tool's own module or script counts, and no word in a name.
+_NOTEBOOK = re.compile(
+    r"(^|/)(ipykernel(_launcher)?|marimo(\.[\w.]+)?|colab_kernel_launcher|spyder_kernels\.console)(/__main__)?(\.py)?$"
 )
 _DEBUGGER = re.compile(r"(^|/)(debugpy|pydev)(/|$)|(^|/)(pydevd|pydevconsole|i?pdb|pudb)3?(\.py)?$")
 _TENSORFLOW_TASKS = {"ps": Purpose.SERVER, "evaluator": Purpose.EVALUATOR}
@@ -60,6 +63,12 @@ def purpose_of(arguments: Sequence[str]) -> Purpose:
     # A debugger runs as a module or as a folder's script; of any other path only the last part tells.
     if any(_DEBUGGER.search(each) for each in named[:1]):
         return Purpose.DEBUGGER
+    if any(_NOTEBOOK.search(each) for each in named[:1]):
+        return Purpose.NOTEBOOK
+    if arguments and arguments[0].startswith(
+        "ray::"
+    ):  # Ray's actors wait for each other, but those of Ray Train do not
+        return Purpose.TRAINER if "TrainWorker" in arguments[0] else Purpose.LEARNER
     names = [*arguments[:1], *named[:1], *(each for each in named[1:] if each.isalpha())]
     words = " ".join(re.findall(r"[a-z]+", " ".join(map(os.path.basename, names)).lower()))
     return next((purpose for purpose, pattern in _PURPOSES if re.search(rf"\b({pattern})\b", words)), Purpose.SCRIPT)

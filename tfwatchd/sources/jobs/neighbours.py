@@ -30,14 +30,14 @@ def _sockets(pid: int) -> set[str]:
 
 
 def _far_ends(pid: int) -> set[str]:
-    """The inodes of the sockets on this host that a process has TCP connections to."""
+    """The inodes of the sockets that a process has TCP connections to. One on another host is empty."""
     if not (own := _sockets(pid)):
         return set()
     text = "".join(kernel.read_or_empty(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
     rows = [row for row in map(str.split, text.splitlines()) if len(row) > 9 and row[3] == "01"]
     # The last four bytes of the address and the port, since one end may see IPv4 mapped into IPv6.
     ends = {(row[1][-13:], row[2][-13:]): row[9] for row in rows}
-    return {ends[far, near] for (near, far), inode in ends.items() if inode in own and (far, near) in ends} - own
+    return {ends.get((far, near), "") for (near, far), inode in ends.items() if inode in own} - own
 
 
 class Neighbours:
@@ -71,13 +71,17 @@ class Neighbours:
         just_rested = job.key not in self._far_ends
         if just_rested or now - self._far_ends[job.key][0] >= LOOK_SECONDS:
             self._far_ends[job.key] = now, _far_ends(job.pid)
-        if not (ends := self._far_ends[job.key][1]):
+        if not (ends := self._far_ends[job.key][1] - {""}):
             return ()
         if just_rested:  # the rates that we have are from before its peer began to work
             self._hurried_looks = 2
         least = MIN_PEER_CORES / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))  # on a crowded host each gets less
         busy = [each for each in self._look() if each.cpu_cores >= least and each.pid not in job.pids]
         return tuple(each for each in busy[:MAX_PEERS] if ends & _sockets(each.pid))[:MAX_NEIGHBOURS]
+
+    def has_connections(self, job: JobReading) -> bool:
+        """As `connected` last found."""
+        return job.key in self._far_ends and bool(self._far_ends[job.key][1])
 
     def keep(self, job_keys: Container[str]) -> None:
         self._far_ends = {key: each for key, each in self._far_ends.items() if key in job_keys}

@@ -1,4 +1,4 @@
-"""The last error line of a dead job whose output went to a file."""
+"""The last lines of a dead job whose output went to a file."""
 
 import os
 import re
@@ -37,7 +37,7 @@ class Outputs:
         """Each is a pid and its process's key."""
         for pid, key in processes:
             if self._known.get(pid, ("",))[0] != key:
-                self._known[pid] = key, _output_of(pid)
+                self._known[pid] = key, _output_of(pid, 2)
         for pid in list(self._known)[:-MAX_KEPT]:
             del self._known[pid]
 
@@ -45,22 +45,32 @@ class Outputs:
         return self._known.get(pid, ("", None))[1]
 
 
-def _output_of(pid: int) -> Output | None:
-    file = writers.written_file(pid, 2, kernel.link(f"/proc/{pid}/fd/2"))
+def of_both(pid: int) -> list[Output]:
+    """Its output and its errors, where they go to files."""
+    return list(dict.fromkeys(filter(None, (_output_of(pid, fd) for fd in (1, 2)))))
+
+
+def _output_of(pid: int, fd: int) -> Output | None:
+    file = writers.written_file(pid, fd, kernel.link(f"/proc/{pid}/fd/{fd}"))
     return Output(mounts.reach(pid, file.target).path, file.inode) if file and file.inode else None
 
 
-def last_error(output: Output) -> str:
+def tail(output: Output) -> list[str]:
     """Waits for the file system."""
     try:
         with open(open_plain(output.path), "rb") as file:
             status = os.fstat(file.fileno())
             # We may read any file, so its owner must not be able to put another in its place.
             if status.st_ino != output.inode or os.path.islink(output.path):
-                return ""
+                return []
             file.seek(max(0, status.st_size - TAIL_BYTES))
-            lines = file.read(TAIL_BYTES).decode(errors="replace").splitlines()
+            return file.read(TAIL_BYTES).decode(errors="replace").splitlines()
     except OSError:
-        return ""
-    line = next((each for each in reversed(lines) if _ERROR.search(each[:2000]) and not _LAUNCHER.search(each)), "")
+        return []
+
+
+def last_error(output: Output) -> str:
+    line = next(
+        (each for each in reversed(tail(output)) if _ERROR.search(each[:2000]) and not _LAUNCHER.search(each)), ""
+    )
     return clean(_SECRET.sub(lambda match: f"{match['name'] or ''}...", line.strip()[:2000]), MAX_LENGTH)

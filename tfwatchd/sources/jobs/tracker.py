@@ -11,6 +11,7 @@ from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
 from tfwatchd.sources.jobs import schedulers, trees
 from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.jobs.interrupts import Interrupts
 from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.jobs.watched import Watched
@@ -49,6 +50,7 @@ class Jobs:
         self._cgroups = Cgroups()
         self._exits = Exits()
         self._neighbours = Neighbours()
+        self._interrupts = Interrupts()
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
     def poll(
@@ -73,7 +75,7 @@ class Jobs:
         unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
         strangers = [stat for stat in map(processes.read_stat, unknown) if stat and not stat.ended]
         if strangers:  # one may be the new child of a job that was passed over
-            self._read_all(job for job in self._jobs.values() if job.ticks)
+            self._read_all(job for job in self._jobs.values() if job.cadence.ticks)
         for stat in sorted(strangers, key=lambda stat: stat.start_ticks):
             if not any(job.has(stat.pid) for job in self._jobs.values()):
                 self._read_all(filter(None, [self._add(stat)]))
@@ -86,14 +88,16 @@ class Jobs:
         jobs = self._jobs.values()
         watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]
         watched += [pid for job in jobs for pid in (job.stat.parent, *job.others) if pid]
+        self._interrupts.watch([job.stat.pid for job in jobs])
         self._dropped["exits"] += self._exits.watch(watched)
         held = {link.file.name for job in jobs for link in links.held(job.links)}
-        readings = tuple(job.last for job in jobs if job.last)
+        readings = tuple(job.cadence.last for job in jobs if job.cadence.last)
         owners = {path: job.stat.key for job in jobs for path in job.links}
         return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped), owners)
 
     def close(self) -> None:
         self._exits.close()
+        self._interrupts.watch([])
 
     def _is_part_of_another(self, job: Watched) -> bool:
         """Of two with no log, the later is part of the earlier."""
@@ -149,6 +153,7 @@ class Jobs:
         if failed and status != 0:  # the others fail, or are stopped, because of the first
             culprit = min(failed, key=lambda each: self._exits.position(each.pid))
             status = culprit.wait_status
+        chose_to = bool(known(status)) and not exits.signal_of(known(status) or 0)
         return Exit(
             job.stat.key,
             status,
@@ -156,7 +161,8 @@ class Jobs:
             pid=culprit.pid,
             rank=culprit.rank,
             restarted=restarted,
-            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS,
+            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS
+            or (chose_to and self._interrupts.answered_one(job.stat.pid)),
         )
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
@@ -199,7 +205,7 @@ class Jobs:
             if job.gone_since is None and job.stat.key in self._jobs:
                 if time.monotonic() >= job.survey_due:
                     self._survey(job)
-                job.last, job.ticks = self._read(job), 0
+                job.cadence.last, job.cadence.ticks = self._read(job), 0
 
     def _read(self, job: Watched) -> JobReading:
         tops = {job.stat.pid: job.stat}
@@ -224,7 +230,7 @@ class Jobs:
             files=event_files,
             other_files=other_files,
             name=identity.name,
-            ticks=max(1, job.ticks),
+            ticks=max(1, job.cadence.ticks),
             opens_gpu=job.opens_gpu,
             child_exits=self._failures(
                 job, {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}
@@ -240,6 +246,7 @@ class Jobs:
         )
         return replace(
             reading,
-            neighbours=self._neighbours.on_its_cpus(reading, job.last, forest),
-            peers=self._neighbours.connected(reading, job.last),
+            neighbours=self._neighbours.on_its_cpus(reading, job.cadence.last, forest),
+            peers=self._neighbours.connected(reading, job.cadence.last),
+            connected=self._neighbours.has_connections(reading),
         )

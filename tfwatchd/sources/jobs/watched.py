@@ -16,10 +16,27 @@ FALTERING_RATIO = 0.6
 # The background threads of a hung job come and go by less than the first, and stay under the second.
 NOISE_CORES, WORKING_CORES = 0.005, 0.05
 
+Files = tuple[tuple[str, ...], tuple[str, ...]]
 
-def has_changed(cores_before: float, cores: float) -> bool:
-    falters = cores <= FALTERING_RATIO * cores_before and cores_before - cores >= NOISE_CORES
-    return falters or 2 * cores_before < WORKING_CORES <= cores
+
+@dataclass
+class Cadence:
+    """When a job's processes are read. It has no clock of its own."""
+
+    last: JobReading | None = None
+    ticks: int = 0  # since that
+    # The last tick's time, its lead's CPU seconds, and their rate, which takes two ticks to know.
+    pulse: tuple[float, float, float] = (math.nan, 0, math.nan)
+
+    def is_due(self, now: float, cpu_seconds: float, files: Files, seconds: float) -> bool:
+        """After `seconds`, or sooner if its lead's CPU time changes as it does when a hang begins or ends."""
+        (then, cpu_before, before), last = self.pulse, self.last
+        cores = (cpu_seconds - cpu_before) / (now - then)
+        self.ticks, self.pulse = self.ticks + 1, (now, cpu_seconds, cores)
+        if last is None or now - last.monotonic_seconds >= seconds or files != (last.files, last.other_files):
+            return True
+        falters = cores <= FALTERING_RATIO * before and before - cores >= NOISE_CORES
+        return falters or 2 * before < WORKING_CORES <= cores
 
 
 @dataclass
@@ -35,27 +52,17 @@ class Watched:
     opens_gpu: bool = False
     survey_due: float = 0
     survey_delay_seconds: float = 1
-    last: JobReading | None = None
-    ticks: int = 0  # since that
-    # The last tick's time, its lead's CPU seconds, and their rate, which takes two ticks to know.
-    pulse: tuple[float, float, float] = (math.nan, 0, math.nan)
+    cadence: Cadence = field(default_factory=Cadence)
     others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
     failed_ranks: list[ChildExit] = field(default_factory=list)
     parent_stopped: float = -math.inf
     gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
 
     def is_due(self, seconds: float) -> bool:
-        """Sooner if its lead's CPU time changes as it does when a hang begins or ends."""
-        self.ticks += 1
-        now, cpu_seconds = time.monotonic(), processes.cpu_clock(self.stat.pid) or 0
-        (then, cpu_before, cores_before), last = self.pulse, self.last
-        self.pulse = now, cpu_seconds, (cpu_seconds - cpu_before) / (now - then)
-        if last is None or now - last.monotonic_seconds >= seconds or self.open_files != (last.files, last.other_files):
-            return True
-        return has_changed(cores_before, self.pulse[2])
+        return self.cadence.is_due(time.monotonic(), processes.cpu_clock(self.stat.pid) or 0, self.open_files, seconds)
 
     @property
-    def open_files(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def open_files(self) -> Files:
         """Its event files, and its other logs."""
         files = sorted(link.file for link in self.links.values() if link.closed_size is None)
         events = tuple(clean(file.path) for file in files if file.is_event_file)

@@ -15,7 +15,12 @@ TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 MAX_PROCESSES = 1024
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
-_STORAGE_CHANNELS = ("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph", "lustre")
+_STORAGE_CHANNELS = (
+    *("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph"),
+    *("lustre", "ptlrpc", "cl_sync_io", "ldlm_", "osc_"),
+)
+# The numbers of read, and of the calls that select is made with.
+READ, SELECTS = {"x86_64": ("0", ("23", "270")), "aarch64": ("63", ("72",))}.get(os.uname().machine, ("", ()))
 # A driver's or a freezer's uninterruptible wait has nothing to do with storage.
 _OTHER_UNINTERRUPTIBLE = ("refrigerator", "os_acquire", "nv_", "uvm_", "vfork", "kernel_clone", "futex", "nanosleep")
 _PLAIN_CHANNELS = ("futex", "nanosleep", "poll_schedule", "ep_poll", "do_select", "do_sys_poll", "pipe_read")
@@ -196,9 +201,19 @@ class Threads:
                 if not counted:
                     self._last[tid] = (schedule, ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD))
                     continue
+            if tid == pid and wait is Wait.LOCK and selects_nothing(folder, channel):
+                wait = Wait.TIMER
             running, queued, *_ = schedule.split()
             self._last[tid] = (schedule, ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9))
         return tuple(reading for _, reading in self._last.values())
+
+
+def selects_nothing(folder: str, channel: str) -> bool:
+    """That is how time.sleep waits before Python 3.11. Python's waits for descriptors use poll instead."""
+    if "select" not in channel and "poll_schedule" not in channel:
+        return False
+    call = kernel.read_or_empty(f"{folder}/syscall").split()  # it takes the right to attach
+    return call[0] in SELECTS and call[1] == "0x0" if call[1:] else "select" in channel
 
 
 @lru_cache(256)
@@ -212,7 +227,7 @@ def wait_of(state: str, channel: str) -> Wait:
         return {"R": Wait.RUNNING, "T": Wait.STOPPED, "t": Wait.TRACED}[state]
     if any(part in channel for part in _STORAGE_CHANNELS):
         return Wait.STORAGE
-    if state == "D":
+    if state in "DI":  # Lustre waits as idle, so that it adds nothing to the load average
         return Wait.UNKNOWN if any(part in channel for part in _OTHER_UNINTERRUPTIBLE) else Wait.STORAGE
     if channel in ("", "0"):
         return Wait.UNKNOWN  # another user's process reads 0 rather than fail

@@ -5,11 +5,9 @@ import termios
 
 from tfwatchd.core.frame import Awaited
 from tfwatchd.sources.linux import kernel
-from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.linux.processes import READ, SELECTS, Stat
 
 _NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_woken", "unix_stream")
-# The numbers of read, and of the calls that select is made with.
-_READ, _SELECTS = {"x86_64": ("0", ("23", "270")), "aarch64": ("63", ("72",))}.get(os.uname().machine, ("", ()))
 
 
 def awaited(stat: Stat) -> Awaited:
@@ -25,8 +23,8 @@ def awaited(stat: Stat) -> Awaited:
 def _reads_its_terminal(stat: Stat, channel: str) -> bool:
     # This needs the right to attach, which Yama keeps from an ordinary user. A socket's read has the same channel.
     call = kernel.read_or_empty(f"/proc/{stat.pid}/syscall").split()
-    if len(call) > 1 and _READ:
-        if call[:2] == [_READ, "0x0"] or (call[0] in _SELECTS and call[1] == "0x1"):
+    if len(call) > 1 and READ:
+        if call[:2] == [READ, "0x0"] or (call[0] in SELECTS and call[1] == "0x1"):
             return True
     elif "tty_read" in channel or "wait_woken" in channel:
         return True

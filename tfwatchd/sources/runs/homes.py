@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tfwatchd.core.frame import JobReading, Role, RunReading, Series
 from tfwatchd.core.frame.missing import Missing, known
-from tfwatchd.core.judge.waiting import EVALUATION_FOLDER
+from tfwatchd.core.judge.kinds import EVALUATION_FOLDER
 from tfwatchd.formats import known as formats
 from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.source import Draft

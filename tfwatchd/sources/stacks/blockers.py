@@ -13,12 +13,12 @@ from tfwatchd.core.frame.stacks import Blocker
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts, processes
 
-# The numbers of system calls: those whose first argument is a descriptor, openat, poll, and select.
+# The numbers of system calls: those whose first argument is a descriptor, openat, and poll.
 _CALLS = {
-    "x86_64": ({0, 1, 17, 18, 19, 20, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 288}, 257, {7, 271}, {23, 270}),
-    "aarch64": ({25, 32, 63, 64, 65, 66, 67, 68, 82, 83, 202, 203, 206, 207, 211, 212, 242}, 56, {73}, {72}),
+    "x86_64": ({0, 1, 17, 18, 19, 20, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 288}, 257, {7, 271}),
+    "aarch64": ({25, 32, 63, 64, 65, 66, 67, 68, 82, 83, 202, 203, 206, 207, 211, 212, 242}, 56, {73}),
 }
-_ON_DESCRIPTOR, _OPEN, _POLLS, _SELECTS = _CALLS.get(os.uname().machine, (set(), -1, set(), set()))
+_ON_DESCRIPTOR, _OPEN, _POLLS = _CALLS.get(os.uname().machine, (set(), -1, set()))
 _LOCK_CHANNEL = re.compile(r"lock_inode_wait|flock|setlk|posix_lock")
 _SOCKET_CHANNEL = re.compile(r"sk_wait|wait_woken|inet_|tcp_")
 _FIFO_CHANNEL = re.compile(r"fifo_open|wait_for_partner")
@@ -40,8 +40,8 @@ def of(pid: int, tid: int, reads_memory: bool) -> Blocked:
         return Blocked(wait=wait)
     call = kernel.read_or_empty(f"{folder}/syscall").split()
     number, *arguments = [int(each, 0) for each in call[:3]] if len(call) > 3 else [-1, 0, 0]
-    if number in _SELECTS and not arguments[0]:
-        return Blocked(wait=Wait.TIMER)  # time.sleep, before Python 3.11
+    if processes.selects_nothing(folder, channel):
+        return Blocked(wait=Wait.TIMER)
     target = _target(pid, number, arguments, reads_memory)
     if "pipe_write" in channel or (number == -1 and "pipe_wait" in channel):
         return _full_pipe(pid, target)._replace(wait=wait)

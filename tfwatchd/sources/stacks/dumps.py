@@ -79,7 +79,12 @@ def _look(place: Place, deadline: float) -> Seen:
     others = [at for at, thread in enumerate(threads) if at and _has_work(thread.stack)]
     is_fed_by_workers = any("dataloader.py" in call.file for call in seen.stack)
     if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
-        seen = _awaited_thread(replace(place, in_thread=True), samples, others) or seen
+        is_exiting, seen = (
+            seen.place.within is Doing.EXITING,
+            _awaited_thread(replace(place, in_thread=True), samples, others) or seen,
+        )
+        if is_exiting and seen.place.within in (Doing.OTHER, Doing.NETWORK, Doing.LOCK):  # else that thread may train
+            seen = seen._replace(place=replace(seen.place, within=Doing.EXITING))
     return seen._replace(place=replace(seen.place, is_alone=not others))
 
 

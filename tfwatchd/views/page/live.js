@@ -40,6 +40,13 @@ function explained(alert) {
   return h("dl", {}, where, h("dt", {}, "Evidence"), h("dd", {}, evidence), h("dt", {}, "Try"), h("dd", {}, alert.advice));
 }
 
+function checks({ sentence, checks }) {
+  const line = (tag, cells) => h("tr", {}, cells.map(text => h(tag, {}, text)));
+  const rows = checks.map(each => line("td", [each.name, ...each.shown, each.result]));
+  return card("checks", "checks", h("h2", {}, "What it is doing"), h("p", {}, sentence[0].toUpperCase() + sentence.slice(1)),
+    rows.length > 0 && h("table", {}, h("tbody", {}, line("th", ["Check", "Now", "Usual", "Limit", "Result"]), rows)));
+}
+
 function machine({ gpus, host }) {
   const shown = (value, form) => (value === null ? "?" : form(value));
   const lines = gpus.map(gpu => `GPU ${gpu.index}, ${gpu.name}: ` + (gpu.up
@@ -76,6 +83,7 @@ async function jobView(key) {
   const incidents = seen.incidents.incidents.filter(each => each.key === key);
   if (!verdict) return { nodes: [card("gone", "over", heading(key), h("p", {}, "This job is no longer watched.")), section("Incidents", incidents.map(incidentRow))] };
   const history = await get(`history?${new URLSearchParams({ key })}`), run = seen.status.runs.find(each => each.run === key) ?? job;
+  const judged = (await get("explain")).jobs.find(each => (job ? each.job_key === job.key : each.run === key));
   const alerts = verdict.incidents.map(id => seen.status.alerts.find(each => each.id === id));
   const facts = [
     run?.step != null && `step ${run.step.toLocaleString("en")}, logged ${duration(seen.status.time - run.last_step_time)} ago`,
@@ -90,6 +98,7 @@ async function jobView(key) {
         h("p", { class: "sentence" }, verdict.sentence),
         alerts.map((each, index) => [index > 0 && h("p", { class: `sentence ${each.severity}` }, each.summary), explained(each)])),
       card("charts", "", chartBox(key)),
+      judged ? checks(judged) : [],
       section("Advice", seen.status.advice.filter(each => [each.run, each.job_key].includes(key)).map(each => note(each.summary))),
       section("Incidents", incidents.map(incidentRow)),
     ],

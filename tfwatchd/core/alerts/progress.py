@@ -1,0 +1,66 @@
+"""Puts a stall or a slowdown into words, from the checks that the judge made."""
+
+from collections.abc import Iterator
+
+from tfwatchd.core import causes
+from tfwatchd.core.alerts import evidence
+from tfwatchd.core.frame import Role
+from tfwatchd.core.history import input_pipeline, queues
+from tfwatchd.core.incidents import Alert, Finding, Incident
+from tfwatchd.core.judge import check, timers
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import DEGRADED, Phase
+from tfwatchd.core.text import brief, duration, number
+
+_CAUSES = {Alert.STALLED: causes.OF_STALLS, Alert.STARVED: causes.OF_STARVATION, Alert.SLOW: causes.OF_SLOWNESS}
+
+
+def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
+    """The last words stand while the job recovers, and a cause that was named is not given up for none."""
+    alert = case.verdict.alert
+    assert alert
+    is_due = timers.due_alert(case.verdict) is not None and (alert is Alert.STALLED) != (case.verdict.phase in DEGRADED)
+    if incident and not (is_judged and is_due):
+        return incident.current
+    explanation = causes.explain(_CAUSES[alert], case.focus)
+    if incident and explanation.cause == "unknown" != incident.current.cause:
+        return incident.current
+    figures = _of_a_stall(case) if alert is Alert.STALLED else _of_a_slowdown(case)
+    return evidence.finding(alert, case, figures, explanation)
+
+
+def _of_a_stall(case: Case) -> Iterator[str]:
+    verdict, pace = case.verdict, case.run.progress.pace
+    doing = {Phase.OTHER_WORK: "busy with no step", Phase.SPINNING: "spinning"}.get(verdict.phase, "idle")
+    too_long = f", too long to be waiting for {verdict.allowance.waits_for}" if verdict.allowance.waits_for else ""
+    yield f"{doing} for {duration(verdict.seconds)}{too_long}"
+    if pace and (pace.last.step or case.run.progress.has_stepped):
+        yield f"step {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
+    else:
+        yield "no step was logged yet" if case.has_log else "it writes no log that was found"
+    yield evidence.unsaved(case)
+    for each in case.raised(Role.BLOCKED_SECONDS):
+        yield f"it has waited {duration(each.value)} for its next batch"
+
+
+def _of_a_slowdown(case: Case) -> Iterator[str]:
+    checks, progress, lasted = case.checks, case.run.progress, duration(case.verdict.seconds)
+    if rate := checks.met(check.RATE):
+        yield f"{number(rate.usual or 0)} -> {number(rate.value or 0)} steps/s for {lasted}"
+    elif load := checks.met(check.LOAD):
+        yield f"training has run at {load.value:.0%} of its usual load for {lasted}"
+    elif isinstance(progress.steps_per_second, float):
+        yield f"{number(progress.steps_per_second)} steps/s"
+    if loaders := checks.met(check.LOADERS):
+        yield f"its loader processes have work {loaders.value:.0%} of the time"
+    queue = input_pipeline.emptiest(progress)
+    if queue and (drained := checks.met(check.QUEUE)):
+        yield f"the queue {queue.tag} is {drained.value:.0%} full"
+        yield queues.stage_behind(progress, queue.tag, case.thresholds.queue_low_ratio)
+    elif queue:
+        yield f"the queue {queue.tag} last read {queue.fill_ratio:.0%} full"
+    if (wait := checks.get(check.LOGGED_WAIT)) and (rate or wait.is_met):
+        yield f"{wait.value:.0%} of each step is spent waiting for data"
+    if op := case.run.slowest_op:
+        took = f"{brief(op.seconds)} of {brief(op.step_seconds)}"
+        yield f"the slowest op in its trace of step {op.step:,} is {op.name} ({op.type}), with {took}"

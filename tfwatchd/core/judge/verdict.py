@@ -1,0 +1,82 @@
+"""What the judge concluded of a job, and all that it remembers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from tfwatchd.core.incidents import Alert
+from tfwatchd.core.judge.check import Check, Measure
+
+
+class Phase(StrEnum):
+    """These names are public."""
+
+    STARTING = "starting"
+    TRAINING = "training"
+    INPUT_BOUND = "input_bound"
+    SLOW = "slow"
+    OTHER_WORK = "other_work"
+    WAITING = "waiting"
+    BLOCKED = "blocked"
+    POLLING = "polling"
+    SPINNING = "spinning"
+    SUSPENDED = "suspended"
+    EXITING = "exiting"
+
+
+# One timer runs on through the phases of each group.
+IDLE = frozenset({Phase.WAITING, Phase.BLOCKED, Phase.POLLING, Phase.SPINNING, Phase.SUSPENDED})
+DEGRADED = frozenset({Phase.INPUT_BOUND, Phase.SLOW})
+
+
+class Allowance(NamedTuple):
+    seconds: float = math.inf
+    reason: str = ""
+    waits_for: str = ""
+
+
+class Row(NamedTuple):
+    """A row of the judge's table that has matched."""
+
+    phase: Phase
+    allowance: Allowance
+    window_seconds: float = 0  # that it was seen in, with which its timer starts
+    logged_seconds: float = 0  # for which the log has shown it
+
+
+class Pause(NamedTuple):
+    seconds: float
+    ended_monotonic_seconds: float
+    habit_until_monotonic_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    phase: Phase = Phase.STARTING
+    seconds: float = 0  # in this phase's group
+    watched_seconds: float = 0  # the clock of the timers, which stands while the host is paused
+    silent_seconds: float = 0  # of work since the last step arrived
+    unwell_monotonic_seconds: float = -math.inf
+    alert: Alert | None = None
+    changed_monotonic_seconds: float = -math.inf  # when that began, or the last one ended
+    load_fell: bool = False  # when it began, so the load's return shows that it is over
+    pauses: tuple[Pause, ...] = ()
+    is_no_habit: bool = False  # the present pause
+    teaches: bool = True
+    may_adopt: bool = False
+    allowance: Allowance = field(default_factory=Allowance)
+    checks: Mapping[Measure, Check] = field(default_factory=dict, compare=False)
+
+    @property
+    def idle_seconds(self) -> float:
+        return self.seconds if self.phase in IDLE or self.phase is Phase.EXITING else 0
+
+    @property
+    def slow_seconds(self) -> float:
+        return self.seconds if self.phase in DEGRADED else 0
+
+    @property
+    def next_alert(self) -> Alert:
+        return {Phase.INPUT_BOUND: Alert.STARVED, Phase.SLOW: Alert.SLOW}.get(self.phase, Alert.STALLED)

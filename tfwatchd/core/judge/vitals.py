@@ -1,0 +1,145 @@
+"""The figures of a job or of one rank, now and as usual, and the questions that they answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tfwatchd.core import tuning
+from tfwatchd.core.frame import JobReading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, at_most, known, ratio
+from tfwatchd.core.history import activity
+from tfwatchd.core.history.activity import Activity
+from tfwatchd.core.judge import check
+from tfwatchd.core.judge.check import Checks
+
+
+@dataclass
+class Vitals:
+    reading: JobReading
+    samples: Sequence[Activity]  # of the window
+    usual: Activity | None
+    checks: Checks = field(default_factory=Checks)
+
+    @cached_property
+    def now(self) -> Activity:
+        return activity.mean(self.samples)
+
+    def usually(self, rate: str) -> Reading:
+        return getattr(self.usual, rate, UNREAD)
+
+    def share(self, rate: str) -> Reading:
+        return ratio(getattr(self.now, rate), self.usually(rate))
+
+    @property
+    def gpu_ratio(self) -> float | None:
+        """Of ranks the idlest counts, since a starved rank drives the others up."""
+        return (min if self.reading.ranks else max)(self.now.gpu_utilization_ratio.values(), default=None)
+
+    @property
+    def gpu_is_busy(self) -> bool:
+        return min(self.now.gpu_utilization_ratio.values(), default=0) >= tuning.BUSY_GPU_RATIO
+
+    @cached_property
+    def gpu_load(self) -> float | None:
+        """Of the idlest GPU that it usually works on."""
+        usual, now = self.usual.gpu_utilization_ratio if self.usual else {}, self.now.gpu_utilization_ratio
+        return min(
+            (now[gpu] / usual[gpu] for gpu in now if usual.get(gpu, 0) >= tuning.WORKING_GPU_RATIO), default=None
+        )
+
+    @cached_property
+    def load(self) -> Reading:
+        """How busy what trains is, against its usual. Loaders are left out, since they rest through an evaluation."""
+        if self.gpu_load is not None:
+            return self.gpu_load
+        if self.reading.opens_gpu and not self.now.gpu_utilization_ratio:
+            return Missing("the job's GPU cannot be read")
+        return self._threads({each.tid for each in self.reading.threads if each.pid not in self.reading.loader_pids})
+
+    def _threads(self, tids: set[int], at_least_cores: float = 0) -> Reading:
+        """Each against itself, since loaders that go flat out hide the trainer in the total. A weighted median."""
+        usual = self.usual.thread_cpu_cores if self.usual else {}
+        threads = sorted((self.now.thread_cpu_cores.get(t, 0) / usual[t], usual[t]) for t in tids & usual.keys())
+        remaining = sum(cores for _, cores in threads)
+        half = remaining / 2
+        for share, cores in threads if remaining >= at_least_cores else ():
+            if (remaining := remaining - cores) <= half:
+                return share
+        return Missing("no usual level is known for its threads")
+
+    @cached_property
+    def is_fruitless(self) -> bool:
+        """It moves no data and its GPUs are idle, whatever its CPU does."""
+        usual = max(self.usual.gpu_utilization_ratio.values(), default=UNREAD) if self.usual else UNREAD
+        limit, shares = (
+            max(tuning.IDLE_GPU_RATIO, tuning.STOPPED_RATIO * (known(usual) or 0)),
+            self.now.gpu_utilization_ratio,
+        )
+        gpu_is_idle = not shares or self.checks.test(check.GPU, max(shares.values()), limit, usual)
+        self.checks.test(check.DATA, self.now.bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
+        return gpu_is_idle and not self.now.moves_data
+
+    @cached_property
+    def is_quiet(self) -> bool:
+        """Next to no work of any kind. A job that sleeps through most of each step is quiet when well, too."""
+        usual = self.usually("cpu_cores")
+        own = min(tuning.MAX_IDLE_CORES, tuning.IDLE_CPU_RATIO * (known(usual) or 0))
+        limit = max(own, tuning.BACKGROUND_CORES * max(1, len(self.reading.ranks)))
+        return self.checks.test(check.CPU, self.now.cpu_cores, limit, usual) & self.is_fruitless
+
+    @property
+    def on_a_timer(self) -> bool:
+        return at_least(self.now.main_timer_ratio, tuning.MOSTLY_RATIO)
+
+    @cached_property
+    def main_sleeps(self) -> bool:
+        """It does not wake for steps, however slow."""
+        usual = known(self.usually("main_cpu_cores"))
+        if usual is None:
+            return self.checks.test(check.MAIN, self.now.main_cpu_cores, 0 if self.on_a_timer else tuning.PULSE_CORES)
+        limit = min(tuning.PULSE_CORES, tuning.STOPPED_RATIO * usual)
+        tells = usual >= 2 * tuning.PULSE_CORES or at_most(self.share("cpu_cores"), tuning.IDLE_CPU_RATIO)
+        return self.checks.test(check.MAIN, self.now.main_cpu_cores, limit, usual) and tells
+
+    @cached_property
+    def helpers_sleep(self) -> bool | None:
+        """The threads that each step used to wake. None if it has none."""
+        tids = {thread.tid for thread in self.reading.threads} - {self.reading.pid}
+        share = self._threads(tids, tuning.HELPERS_RATIO * (known(self.usually("cpu_cores")) or 0))
+        # A main thread that waits for a loader may just be very starved, so then they must not stir at all.
+        limit = tuning.ASLEEP_RATIO if self.on_a_timer else 0
+        return None if isinstance(share, Missing) else self.checks.test(check.HELPERS, share, limit)
+
+    @property
+    def has_pulse(self) -> bool:
+        """Not while a shuffle buffer fills, nor while the main thread scores or writes a checkpoint."""
+        saving = 2 * (known(self.usually("written_bytes_per_second")) or 0) + tuning.SAVING_BYTES_PER_SECOND
+        return (
+            at_least(self.usually("main_cpu_cores"), tuning.STEPPING_CORES)
+            and tuning.PULSE_CORES <= (known(self.now.main_cpu_cores) or 0) <= tuning.FLAT_OUT_CORES
+            and not at_least(self.now.written_bytes_per_second, saving)
+        )
+
+    @cached_property
+    def spinning_gpus(self) -> list[int]:
+        gpus, watts = activity.spinning_gpus(self.now, self.usual), self.now.gpu_power_watts
+        if gpus and self.usual:
+            power = ratio(watts[gpus[0]], self.usual.gpu_power_watts.get(gpus[0], 0))
+            self.checks.test(check.POWER, power, tuning.SPIN_POWER_RATIO)
+        moves = (
+            abs(each.gpu_power_watts.get(gpu, watts[gpu]) - watts[gpu]) - tuning.FLAT_POWER_RATIO * watts[gpu]
+            for gpu in gpus
+            for each in self.samples
+        )
+        return gpus if max(moves, default=0) <= 0 else []
+
+    def loaders_never_rest(self, limit: float) -> bool:
+        """While steps come, and the trainer has time to spare. This needs no healthy past."""
+        if isinstance(demand := self.now.loader_demand_ratio, Missing) or not self.checks.test(
+            check.LOADERS, demand, limit
+        ):
+            return False
+        main, gpu = known(self.now.main_cpu_cores) or 0, self.gpu_ratio
+        return main >= tuning.PULSE_CORES and (
+            main <= tuning.SPARE_CORES if gpu is None else gpu <= tuning.UNDERUSED_GPU_RATIO
+        )

@@ -1,0 +1,61 @@
+"""The tuned numbers of the stall and slowdown rules, each with the case that it protects."""
+
+# What counts as no work. It is never zero, since background threads tick on through a hang.
+BACKGROUND_CORES = 0.05  # progress bars, trackers and heartbeats, for each rank
+IDLE_CPU_RATIO, MAX_IDLE_CORES = 0.15, 0.25  # a large job has more of those
+IDLE_GPU_RATIO = 0.03  # a desktop on the same GPU
+WORK_BYTES_PER_SECOND = 256 << 10  # more than logs take
+WORK_FAULTS_PER_SECOND = 5  # a job that swaps hard uses no CPU
+
+# The main thread wakes for each step.
+STEPPING_CORES = 0.015  # with less when well, the job sleeps a lot or trains in another thread
+PULSE_CORES = 0.0015  # a few polls a second stay under this, and a step a second is above it
+STOPPED_RATIO = 0.1  # of its usual CPU time
+HELPERS_RATIO = 0.2  # of the job's CPU time; a log writer alone says nothing about steps
+ASLEEP_RATIO = 0.01  # what those threads do on timers of their own
+MOSTLY_RATIO = 0.7  # of the samples
+FLAT_OUT_CORES = 0.7  # the GIL holds Python to one core
+WORKING_CORES = 0.15  # of a rank or a worker; NCCL's watchdog, a bar and a tracker together use less
+SAVING_BYTES_PER_SECOND = 1 << 20  # beyond twice the usual
+
+# A GPU that waits in a collective is fully used, at low and flat power.
+SPIN_RATIO, SPIN_POWER_RATIO, FLAT_POWER_RATIO = 0.95, 0.55, 0.15
+SPIN_MEMORY_RATIO = 0.01  # with no usual power to compare
+WAITING_POWER_RATIO = 0.75  # one that waits for part of each step
+
+# A loop that gets nowhere keeps nothing. A shuffle buffer and a compiler do.
+LOOP_BYTES_PER_SECOND = 16 << 10
+LOOP_WAIT_RATIO = 0.995  # of the stack samples; even a starved job spends more than the rest on its steps
+
+# The trainer's load: how busy its GPU is, or else the threads that train, against the usual.
+WORKING_GPU_RATIO = 0.2  # a GPU that is less used than this when well says nothing by falling
+UNDERUSED_GPU_RATIO, BUSY_GPU_RATIO = 0.5, 0.7
+CRAWL_RATIO, USUAL_RATIO = 0.35, 0.7
+UNCHANGED_RATIO = 0.85  # longer sequences cut the rate, but not the load
+CHOKED_RATIO, SPARE_CORES = 0.85, 0.3  # loaders that never rest, beside a trainer with time to spare
+FED_QUEUE_RATIO = 0.5
+
+# The step rate, against the usual.
+SLOWED_RATIO = 0.6  # ordinary jitter stays above it
+SAGGING_RATIO, SWAPPING_RATIO = 0.9, 0.8  # each interval and their mean, for a job that swaps
+BUSY_SLOW_FACTOR = 5 / 6  # of slow_ratio, beside a busy GPU; a fivefold slowdown must count despite its jitter
+SLOW_INTERVALS = 3  # a checkpoint followed by an evaluation makes two
+
+# What the baseline learns.
+SETTLED_RATES, TEACHING_RATIO = 12, 0.8  # the first rates are rough; after them a slower interval teaches nothing
+FLOOR_RATIO = 0.9  # of its best, so that it cannot follow a leak down
+ADOPT_FACTOR, STEADY_RATIO = 8, 0.95  # a slower pace that holds for this many times slow_seconds was planned
+
+# Allowances, as multiples of stall_seconds or slow_seconds.
+SPIN_FACTOR = 2
+POLL_FACTOR = 2.5  # ticks may be slow steps
+LOOP_FACTOR = 8  # also for an exit, which may upload or clean up
+UNKNOWN_FACTOR = 10  # with no usual level, a sleep may be the job's habit
+UNLOGGED_FACTOR = 1.5  # a slowdown that the log has not shown yet
+
+# When a log is overdue.
+OVERDUE_GAPS, CEILING_GAPS = 3, 5
+BUFFERED_GAPS, BUFFERED_SECONDS = 12, 130  # a writer holds back ten events, or two minutes of them
+
+# A pause is a habit once it has come twice, and until it has failed to come this many times.
+HABIT_FACTOR, HABIT_MISSES, MAX_HABIT_SECONDS = 1.5, 3, 3600

@@ -1,0 +1,78 @@
+"""What each job is doing, the checks behind that, and when an alert would fire. The field names are public."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from tfwatchd.core.judge.case import title
+from tfwatchd.core.judge.check import Check
+from tfwatchd.core.judge.verdict import Verdict
+from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.core.text import duration, number, size
+from tfwatchd.views.strict_json import strict
+from tfwatchd.views.terminal import table
+
+_SHOWN: Mapping[str, Callable[[float], str]] = {
+    "cores": lambda cores: f"{number(cores) if cores >= 1e-4 else 0} cores",
+    "ratio": "{:.0%}".format,
+    "seconds": lambda seconds: f"{number(seconds)} s" if seconds < 10 else duration(seconds),
+    "bytes_per_second": lambda count: f"{size(count)}/s",
+    "per_second": lambda count: f"{number(count)}/s",
+}
+
+
+def document(snapshot: Snapshot) -> dict[str, Any]:
+    jobs = [
+        {"pid": job.reading.pid, "run": job.run, "name": job.reading.name, "job_key": job.reading.key}
+        | _told(title(job.reading, job.run), job.verdict)
+        for job in snapshot.jobs
+    ]
+    jobs += [
+        {"pid": None, "run": path, "name": "", "job_key": None} | _told(path, each)
+        for path, each in snapshot.run_verdicts.items()
+    ]
+    return dict(strict({"time": snapshot.frame.wall_time, "jobs": jobs}))
+
+
+def _told(called: str, verdict: Verdict) -> dict[str, Any]:
+    seconds, reason, waits_for = verdict.allowance
+    doing = f"{verdict.phase.value.replace('_', ' ')} for {duration(verdict.seconds)}"
+    doing += f", and may be waiting for {waits_for}" if waits_for else ""
+    if verdict.alert:
+        outlook = f"{verdict.alert} fires until it trains as usual again"
+    elif math.isinf(seconds):
+        outlook = f"No alert is due: {reason}"
+    else:
+        outlook = f"{verdict.next_alert} at {duration(seconds)} ({reason})"
+    return {
+        "title": called,
+        "phase": verdict.phase.value,
+        "phase_seconds": verdict.seconds,
+        "alert": verdict.alert and verdict.alert.value,
+        "alert_after_seconds": None if math.isinf(seconds) else seconds,
+        "reason": reason,
+        "sentence": f"{doing}. {outlook}.",
+        "checks": list(map(_check, verdict.checks.values())),
+    }
+
+
+def _check(check: Check) -> dict[str, Any]:
+    measure = check.measure
+    figures = {
+        name: each if each is not None and math.isfinite(each) else None
+        for name in ("value", "usual", "limit")
+        for each in [getattr(check, name)]
+    }
+    value, usual, limit = ("-" if each is None else _SHOWN[measure.unit](each) for each in figures.values())
+    shown = [value, usual, limit if figures["limit"] is None else f"{measure.sign} {limit}"]
+    return {"name": measure.name, **figures, "result": check.result, "unit": measure.unit, "shown": shown}
+
+
+def lines(jobs: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    for position, job in enumerate(jobs):
+        yield from [""] if position else []
+        yield f"{job['title']}: {job['sentence']}"
+        rows = [[each["name"], *each["shown"], each["result"]] for each in job["checks"]]
+        yield from (
+            f"  {line}" for line in table([["check", "now", "usual", "limit", "result"], *rows], range(4)) if rows
+        )
