@@ -121,8 +121,8 @@ def test_a_trainer_that_logs_only_its_evaluations_still_hangs():
 @pytest.mark.parametrize(
     "scene",
     [
-        {"tags": (("rollout/ep_rew_mean", 1),)},
-        purpose(Purpose.LEARNER),
+        {"tags": (("rollout/ep_rew_mean", 1),), "job_fields": (("connected", True),)},
+        {**purpose(Purpose.LEARNER), "awaited": Awaited.NETWORK},
         {"job_fields": (("peers", (Neighbour(7, "actor", 0.9),)),)},
     ],
 )

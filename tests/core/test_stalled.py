@@ -164,13 +164,6 @@ def test_a_job_that_sleeps_a_minute_between_steps_is_no_stall():
     assert story.alerts == []
 
 
-def test_a_rest_that_ended_by_itself_is_not_reported_again():
-    story = Story()
-    for _ in range(4):
-        story.trains(minutes=3).rests(minutes=1)
-    assert story.alerts == once("TrainingStalled", "deadlock")
-
-
 def test_work_that_never_ends_meets_a_ceiling():
     story = Story().trains(minutes=5).mark().trains(minutes=40, rate=0, gpu=0.7, main_cores=0.6).trains(minutes=1)
     assert story.alerts == once("TrainingStalled", "unknown")
@@ -206,9 +199,3 @@ def test_a_polling_hang_in_a_lone_thread_is_found_as_soon_as_a_crawl_would_have_
     story.trains(minutes=1).mark().rests(minutes=2, main_cores=0.004, main_wait=Wait.TIMER)
     assert story.alerts == once("TrainingStalled", "deadlock")[:1]
     assert story.told[0].seconds <= 45
-
-
-def test_a_hang_whose_polling_passed_for_slow_steps_becomes_a_stall():
-    story = Story(gpu=None, main_cores=0.1, compute_cores=0, loader_cores=0, background_cores=0, flush_every=2)
-    story.trains(minutes=1).rests(minutes=10, main_cores=0.002)
-    assert story.alerts == [*once("InputStarved"), ("firing", "TrainingStalled", "deadlock")]

@@ -19,8 +19,14 @@ def test_flags_beat_variables_and_variables_beat_the_file(tmp_path):
 
 def test_chosen_runs_get_their_own_thresholds_on_top_of_the_general_ones(tmp_path):
     found = load(tmp_path, '[thresholds]\nslow_seconds = 50\n[runs."/rl/*"]\nstall_seconds = "10m"').thresholds
-    assert (found.for_run("/rl/a/b").stall_seconds, found.for_run("/rl/a/b").slow_seconds) == (600, 50)
-    assert found.for_run("/vision").stall_seconds == 30
+    assert (found.of("/rl/a/b").stall_seconds, found.of("/rl/a/b").slow_seconds) == (600, 50)
+    assert found.of("/vision").stall_seconds == 30
+
+
+def test_a_job_is_chosen_by_its_name_where_no_run_matches(tmp_path):
+    found = load(tmp_path, '[runs."/rl/*"]\nkind = "learner"\n[jobs."app.py in *"]\nkind = "Trainer"').thresholds
+    assert [found.of(run, "app.py in x").kind for run in ("/rl/a", "/b", "")] == ["learner", "trainer", "trainer"]
+    assert found.of("/b", "main.py").kind == ""
 
 
 def test_paths_are_made_absolute_from_where_they_were_written(tmp_path, monkeypatch):
@@ -56,6 +62,8 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
         ('[runs."/a"]\nstal_seconds = 3', "line 2: unknown key 'thresholds.stal_seconds'; did you mean"),
         ("progress_pattern = '(step'", "it is no regular expression"),
         ("progress_pattern = '(?P<steps>.)'", "it needs a group such as"),
+        ('[jobs."a*"]\nkind = "teacher"', "line 2: kind: expected one of trainer, learner"),
+        ('kind = "trainer"', "line 1: kind belongs in a [runs"),
         ("[runs.rl]\nstall_seconds = 3", "the pattern 'rl' can match no run"),
         ("thresholds = 3", "thresholds must be a table"),
         ("[thresholds]\nslow_ratio = 30", "line 2: thresholds.slow_ratio: expected a share between 0 and 1"),

@@ -1,5 +1,6 @@
 """Keeps the lab's recordings as replay tests, each beside the truth about it: keep NAME-SEED..."""
 
+import functools
 import gzip
 import json
 import sys
@@ -23,6 +24,7 @@ def truths():
     return {"{scenario}-{seed}".format_map(each): each for each in map(json.loads, TRUTHS.read_text().splitlines())}
 
 
+@functools.lru_cache(1)
 def load(name):
     return frames_of(KEPT / f"{name}.tfwatchd")
 

@@ -1,5 +1,7 @@
 """Recordings of real faults and look-alikes, replayed through today's rules."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.lab import defaults, faults, guest_faults, hard_cases, healthy, keep, shared_hosts  # noqa: F401
@@ -16,6 +18,18 @@ def replay(name, frames=None):
 @pytest.mark.parametrize("name", TRUTHS)
 def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(name):
     assert list(replay(name).misses()) == []
+
+
+# With no GPU and no stacks, its tracker's threads make a slower step look like a wait for them.
+MISSED = {"default_slows_wandb-2": pytest.mark.xfail(strict=True)}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=MISSED.get(name, ())) for name, truth in TRUTHS.items() if not truth.get("needs_stacks")],
+)
+def test_so_it_does_where_no_stack_can_be_read(name):
+    assert list(replay(name, [replace(each, dumps=(), profiles=()) for each in keep.load(name)]).misses()) == []
 
 
 def test_the_founding_case_is_one_alert_with_the_swap_the_queue_and_the_gpu():

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,6 +77,12 @@ def test_a_message_that_always_fails_holds_up_no_other_and_is_given_up_after_a_d
 def test_reminders_come_until_it_ends_and_a_restart_brings_none():
     post = Post().fires().runs(3600).restarts().runs(8 * 3600).resolves().runs(86400)
     assert post.story == [("firing", 1), ("reminder", 1), ("reminder", 1), ("resolved", 1)]
+
+
+def test_a_reminder_has_the_present_text():
+    post = Post().fires().runs(3600)
+    post.outbox.refresh([replace(notice(1), evidence="idle for 4 h")])
+    assert [batch[0].evidence == "idle for 4 h" for batch in post.runs(4 * 3600).sent] == [False, True]
 
 
 def test_a_silence_stops_reminders_but_not_the_resolution():

@@ -173,3 +173,22 @@ def test_a_job_at_ease_is_read_again_once_its_work_falters_and_its_end_is_seen(t
     assert second.ticks >= 2 and second.cpu_seconds_total > first.cpu_seconds_total
     writer.kill()
     assert wait_for(lambda: jobs.poll([file], (), at_ease).exits)[0].job_key == first.key
+
+
+@pytest.mark.parametrize(
+    ("state", "channel"),
+    [("I", "wait_woken"), ("S", "ptlrpc_set_wait"), ("S", "cl_sync_io_wait"), ("S", "ldlm_completion_ast")],
+)
+def test_lustres_waits_are_for_storage(state, channel):
+    assert processes.wait_of(state, channel) is Wait.STORAGE
+
+
+@pytest.mark.parametrize(("descriptors", "wait"), [("", Wait.TIMER), ("os.pipe()[0]", Wait.LOCK)])
+def test_a_select_of_nothing_is_how_older_pythons_sleep(python, descriptors, wait):
+    child = python()
+    child.run(
+        f"import select, signal; signal.signal(signal.SIGUSR1, lambda *_: select.select([{descriptors}], [], [], 60))"
+    )
+    child.send_signal(signal.SIGUSR1)
+    wait_for(lambda: processes.kernel.read_or_empty(f"/proc/{child.pid}/syscall").split()[0] in processes.SELECTS)
+    assert processes.Threads().read([(child.pid, child.pid)])[0].wait is wait

@@ -73,6 +73,7 @@ class Scene:
     loader_process: bool = False
     worker_cpus: int = 8
     neighbours: tuple = ()
+    memory_limit: float | Missing = 8 * GIB
     leak: float = 0  # bytes a second
     neighbour_leak: float = 0
     disk_fill: float = 0
@@ -90,7 +91,8 @@ class Scene:
 
     @property
     def by_rank(self):
-        return [replace(self, **dict(self.odd).get(rank, {})) for rank in range(self.ranks or 1)]
+        odd = dict(self.odd)
+        return [replace(self, **odd[rank]) if rank in odd else self for rank in range(self.ranks or 1)]
 
 
 def once(alert, cause="unknown"):
@@ -127,8 +129,9 @@ class Story:
         return self
 
     def trains(self, minutes=0, seconds=0, **changes):
+        scene = replace(self.scene, **changes)
         for _ in range(round((60 * minutes + seconds) / TICK_SECONDS)):
-            self._tick(replace(self.scene, **changes))
+            self._tick(scene)
         return self
 
     def crawls(self, share, minutes=0, seconds=0, **changes):
@@ -252,7 +255,7 @@ class Story:
         own = GIB + total("leak", scene.leak)
         cgroup = CgroupReading(
             "/jobs/7",
-            memory_limit_bytes=8 * GIB,
+            memory_limit_bytes=scene.memory_limit,
             swap_in_bytes_total=total("swap_in", scene.swap_in),
             cpu_quota_cores=2,
             cpu_periods_total=total("periods", 10),

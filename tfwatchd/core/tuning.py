@@ -19,7 +19,7 @@ WORKING_CORES = 0.15  # of a rank or a worker; NCCL's watchdog, a bar and a trac
 SAVING_BYTES_PER_SECOND = 1 << 20  # beyond twice the usual
 
 # A GPU that waits in a collective is fully used, at low and flat power.
-SPIN_RATIO, SPIN_POWER_RATIO, FLAT_POWER_RATIO = 0.95, 0.55, 0.15
+SPIN_RATIO, SPIN_POWER_RATIO, FLAT_POWER_RATIO = 0.95, 0.55, 0.25
 SPIN_MEMORY_RATIO = 0.01  # with no usual power to compare
 WAITING_POWER_RATIO = 0.75  # one that waits for part of each step
 
@@ -59,3 +59,16 @@ BUFFERED_GAPS, BUFFERED_SECONDS = 12, 130  # a writer holds back ten events, or 
 
 # A pause is a habit once it has come twice, and until it has failed to come this many times.
 HABIT_FACTOR, HABIT_MISSES, MAX_HABIT_SECONDS = 1.5, 3, 3600
+
+# Each fault costs a disk access, so tens a second are enough on a slow disk.
+SWAP_FAULTS_PER_SECOND, SWAP_IN_BYTES_PER_SECOND, SWAPPED_BYTES = 20, 64 << 10, 8 << 20
+# A few samples are a rough measure. With the cgroup's exact one, they need only show that the wait is this job's.
+STORAGE_RATIO, OWN_STORAGE_RATIO, STUCK_RATIO = 0.5, 0.2, 0.9
+# Short bursts throttle a healthy job too, so most periods must be hit.
+THROTTLED_RATIO = 0.5
+QUEUED_CORES, NEIGHBOUR_CORES = 0.3, 0.5
+# Heavier work under the same power cap lowers the clock a little.
+HOT_CLOCK_RATIO, CAPPED_CLOCK_RATIO = 0.8, 0.65
+# Jobs take turns on a GPU, so it has no time to spare.
+FOREIGN_GPU_RATIO, FULL_GPU_RATIO = 0.2, 0.8
+FULL_SHM_RATIO = 0.05

@@ -1,12 +1,12 @@
 """Counts the GPU-seconds that troubles cost."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.alerts import gpu_idle
 from tfwatchd.core.frame.missing import known
-from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Phase
 
@@ -22,7 +22,7 @@ class Loss(NamedTuple):
 
 
 def add(
-    before: tuple[Loss, ...], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: Container[str]
+    before: tuple[Loss, ...], judged: Sequence[tuple[Case, Sequence[Finding]]], firing: Mapping[str, Incident]
 ) -> tuple[Loss, ...]:
     """A GPU that several jobs hold is split between them."""
     if not any(findings for _, findings in judged):
@@ -36,7 +36,8 @@ def add(
         seconds = case.job.samples[-1].seconds if case.job.samples else 0
         if not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
             seconds = max(seconds, _seconds_before(case, finding.alert)) if finding.key not in firing else seconds
-        key = (finding.alert.value, finding.cause, case.job.reading.owner.user)
+        cause = firing[finding.key].finding.cause if finding.key in firing else finding.cause
+        key = (finding.alert.value, cause, case.job.reading.owner.user)
         key = key if key in lost or len(lost) < MAX_SERIES else (key[0], key[1], "")
         lost[key] = lost.get(key, 0) + gpus * seconds * _lost_ratio(case, finding.alert)
     return tuple(Loss(*key, seconds) for key, seconds in lost.items())

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from tfwatchd.core import causes
+from tfwatchd.core import causes, tuning
 from tfwatchd.core.alerts import evidence
 from tfwatchd.core.frame import Role
+from tfwatchd.core.frame.missing import at_least
 from tfwatchd.core.history import input_pipeline, queues
 from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.judge import check, timers
@@ -20,7 +21,8 @@ def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
     alert = case.verdict.alert
     assert alert
     is_due = timers.due_alert(case.verdict) is not None and (alert is Alert.STALLED) != (case.verdict.phase in DEGRADED)
-    if incident and not (is_judged and is_due):
+    vitals = case.focus.vitals if is_judged and case.verdict.slow_seconds and case.verdict.load_fell else None
+    if incident and (not (is_judged and is_due) or (vitals and at_least(vitals.load, tuning.USUAL_RATIO))):
         return incident.current
     explanation = causes.explain(_CAUSES[alert], case.focus)
     if incident and explanation.cause == "unknown" != incident.current.cause:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import Missing, Reading, at_least, ratio
+from tfwatchd.core.frame.missing import Missing, Reading, at_least, known, ratio
 from tfwatchd.core.history import activity
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.progress import MAX_SEGMENTS, Segment, rate_of
@@ -23,13 +23,11 @@ class Baseline:
     level: Activity | None = None  # their median
 
 
-def learn(baseline: Baseline, segment: Segment, samples: Sequence[Activity]) -> Baseline:
+def learn(baseline: Baseline, segment: Segment, samples: Sequence[Activity], is_suspect: bool) -> Baseline:
     """Only the activity between two logged steps is learned: start-up and silence prove nothing."""
     usual, best = baseline.steps_per_second, baseline.best_steps_per_second
-    if (
-        not isinstance(usual, Missing)
-        and segment.rate < (tuning.TEACHING_RATIO if best else tuning.SLOWED_RATIO) * usual
-    ):
+    rate = known(usual) or (baseline.rates[0] if is_suspect and baseline.rates else 0)
+    if segment.rate < (tuning.TEACHING_RATIO if best or is_suspect else tuning.SLOWED_RATIO) * rate:
         return baseline
     rates, levels = (*baseline.rates, segment.rate)[-MAX_RATES:], baseline.levels
     rate = median(rates)

@@ -116,11 +116,12 @@ def update(
     before, is_first = run, run.found_monotonic_seconds == now or run.resumed
     is_steady = lesson.teaches and not run.slower_than(tuning.SLOWED_RATIO)
     after, segments = progress.extend(run.progress, gained, reading.files, thresholds, is_steady, frame.wall_time)
+    was_unwell = lesson.unwell_monotonic_seconds > run.advanced_monotonic_seconds
     was, pace, usual = run.progress.pace, after.pace, run.baseline
     if was and pace and was.scale != pace.scale:
         usual = Baseline()  # another step axis, or another trial
     for segment in segments if lesson.teaches else ():
-        usual = baseline.learn(usual, segment, lesson.samples)
+        usual = baseline.learn(usual, segment, lesson.samples, was_unwell)
     run = replace(run, progress=after, baseline=usual, resumed=False)
     # Not on attaching: the rules must first have had their look at the slow stretch.
     if (
@@ -137,7 +138,7 @@ def update(
         longest = longest or (pace.longest_gap_seconds if pace else 0)
     elif was and pace and was.file != pace.file:
         gaps = ()
-    elif lesson.unwell_monotonic_seconds <= before.advanced_monotonic_seconds or not was:
+    elif not (was and was_unwell):
         gap = frame.wall_time - (before.progress.advanced_wall_time or min(each.points[0].wall_time for each in gained))
         gaps, longest = (*gaps, gap)[-MAX_ARRIVALS:], max(longest, gap)
     return replace(

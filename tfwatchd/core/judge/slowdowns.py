@@ -77,6 +77,8 @@ def _crawls(case: Case, vitals: Vitals, swaps: bool) -> bool:
     # A learner's GPU idles through each rollout.
     if case.kind is Purpose.LEARNER or case.has_just_stepped_well or not at_most(vitals.load, tuning.CRAWL_RATIO):
         return False
+    if not case.verdict.slow_seconds and at_most(Vitals(vitals.reading, vitals.samples[-1:], vitals.usual).load, 0):
+        return False  # a hang begins as a fall
     case.checks.test(check.LOAD, vitals.load, tuning.CRAWL_RATIO)
     # With not even a burst of training, the main thread is at other work. A job that swaps hard may have no pulse left.
     steps = vitals.has_pulse and not at_most(vitals.load, 0) and case.may_be_stepping(vitals)

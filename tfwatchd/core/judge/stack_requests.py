@@ -10,7 +10,6 @@ from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.judge import check, kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Phase
-from tfwatchd.core.judge.vitals import Vitals
 
 SOURCE = "stacks"
 # An alert waits no longer for stacks. They are usually asked for long before it.
@@ -82,8 +81,6 @@ def _burst(case: Case, job: Job) -> Request | None:
         is_due = verdict.alert is None and case.focus.fruitless is not None and age >= min(again, case.silence_seconds)
     if not is_due or (vitals := case.focus.vitals) is None:
         return None
-    if verdict.slow_seconds and at_most(Vitals(vitals.reading, vitals.samples[-1:], vitals.usual).load, 0):
-        return None  # a hang begins as a slowdown
     steps, rate = max(MIN_STEPS, 2 * len(vitals.reading.loader_pids)), known(case.run.progress.steps_per_second)
     is_stepping = rate and (verdict.slow_seconds or verdict.phase is Phase.TRAINING)
     seconds = (

@@ -9,50 +9,41 @@ from tfwatchd.core.judge import check, ranks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.vitals import Vitals
 
-# Each fault costs a disk access, so tens a second are enough on a slow disk.
-SWAP_FAULTS_PER_SECOND, SWAP_IN_BYTES_PER_SECOND, SWAPPED_BYTES = 20, 64 << 10, 8 << 20
-# A few samples are a rough measure. With the cgroup's exact one, they need only show that the wait is this job's.
-STORAGE_RATIO, OWN_STORAGE_RATIO, STUCK_RATIO = 0.5, 0.2, 0.9
-# Short bursts throttle a healthy job too, so most periods must be hit.
-THROTTLED_RATIO = 0.5
-QUEUED_CORES, NEIGHBOUR_CORES = 0.3, 0.5
-# Heavier work under the same power cap lowers the clock a little.
-HOT_CLOCK_RATIO, CAPPED_CLOCK_RATIO = 0.8, 0.65
-# Jobs take turns on a GPU, so it has no time to spare.
-FOREIGN_GPU_RATIO, FULL_GPU_RATIO = 0.2, 0.8
-FULL_SHM_RATIO = 0.05
-
 
 def swaps(vitals: Vitals) -> bool:
     """Mapped files fault too, the swap-in may be a neighbour's, and occupied swap costs nothing."""
     faults = known(vitals.now.major_faults_per_second) or 0
     return (
-        at_least(vitals.reading.swap_bytes, SWAPPED_BYTES)
-        and vitals.checks.test(check.FAULTS, faults, SWAP_FAULTS_PER_SECOND)
-        and at_least(vitals.now.swap_in_bytes_per_second, max(SWAP_IN_BYTES_PER_SECOND, 1024 * faults))
+        at_least(vitals.reading.swap_bytes, tuning.SWAPPED_BYTES)
+        and vitals.checks.test(check.FAULTS, faults, tuning.SWAP_FAULTS_PER_SECOND)
+        and at_least(vitals.now.swap_in_bytes_per_second, max(tuning.SWAP_IN_BYTES_PER_SECOND, 1024 * faults))
     )
 
 
 def waits_for_storage(vitals: Vitals) -> bool:
     """With no bytes moving the storage has hung, and with more written than read it is a checkpoint."""
     now = vitals.now
-    limit = OWN_STORAGE_RATIO if at_least(now.io_pressure_ratio, STORAGE_RATIO) else STORAGE_RATIO
+    limit = tuning.OWN_STORAGE_RATIO if at_least(now.io_pressure_ratio, tuning.STORAGE_RATIO) else tuning.STORAGE_RATIO
     is_reading = now.any_read_bytes_per_second > (known(now.written_bytes_per_second) or 0)
     return vitals.checks.test(check.STORAGE, now.storage_wait_ratio, limit) and is_reading
 
 
 def storage_is_stuck(vitals: Vitals) -> bool:
     waits = any(thread.wait is Wait.STORAGE for thread in vitals.reading.threads)
-    return waits and vitals.checks.test(check.STORAGE, vitals.now.storage_wait_ratio, STUCK_RATIO) and vitals.is_quiet
+    return (
+        waits
+        and vitals.checks.test(check.STORAGE, vitals.now.storage_wait_ratio, tuning.STUCK_RATIO)
+        and vitals.is_quiet
+    )
 
 
 def shm_is_full(case: Case) -> bool:
     space = known(case.job.reading.shared_memory) if case.job and case.job.reading.pids[1:] else None
-    return space is not None and space.free_bytes <= FULL_SHM_RATIO * space.total_bytes
+    return space is not None and space.free_bytes <= tuning.FULL_SHM_RATIO * space.total_bytes
 
 
 def is_throttled(vitals: Vitals) -> bool:
-    return at_least(vitals.now.throttled_ratio, THROTTLED_RATIO)
+    return at_least(vitals.now.throttled_ratio, tuning.THROTTLED_RATIO)
 
 
 def cpu_shortfall(case: Case, vitals: Vitals) -> float:
@@ -60,7 +51,7 @@ def cpu_shortfall(case: Case, vitals: Vitals) -> float:
     now, host = vitals.now, known(case.frame.host)
     cores, queued = known(now.cpu_cores) or 0, known(now.run_queue_cores) or 0
     others = (known(now.neighbour_cpu_ratio) or 0) * ((known(host.cpu_count) or 0) if host else 0)
-    is_taken = queued >= max(QUEUED_CORES, cores) and others >= max(NEIGHBOUR_CORES, cores)
+    is_taken = queued >= max(tuning.QUEUED_CORES, cores) and others >= max(tuning.NEIGHBOUR_CORES, cores)
     return (cores + queued) / cores if is_taken and cores and not at_least(now.throttled_ratio, 0.3) else 1
 
 
@@ -91,7 +82,7 @@ def slowed_gpu(case: Case, vitals: Vitals) -> GpuReading | None:
     for gpu in known(case.frame.gpus) or () if vitals.usual else ():
         usual = vitals.usual.gpu_clock_hertz.get(gpu.index, 0) if vitals.usual else 0
         is_hot = vitals.now.gpu_held_down_ratio.get(gpu.index, 0) >= 0.5
-        limit = HOT_CLOCK_RATIO if is_hot else CAPPED_CLOCK_RATIO * any(gpu.throttled.values())
+        limit = tuning.HOT_CLOCK_RATIO if is_hot else tuning.CAPPED_CLOCK_RATIO * any(gpu.throttled.values())
         if 0 < vitals.now.gpu_clock_hertz.get(gpu.index, 0) <= limit * usual:
             return gpu
     return None
@@ -101,8 +92,8 @@ def taken_gpu(case: Case, vitals: Vitals) -> GpuReading | None:
     """By a newcomer. A job that was always there only takes what a starved job leaves."""
     for gpu in known(case.frame.gpus) or ():
         usual = vitals.usual.gpu_foreign_ratio.get(gpu.index, 0) if vitals.usual else 1
-        is_full = at_least(gpu.utilization_ratio, FULL_GPU_RATIO)
-        if is_full and vitals.now.gpu_foreign_ratio.get(gpu.index, 0) >= max(FOREIGN_GPU_RATIO, 2 * usual):
+        is_full = at_least(gpu.utilization_ratio, tuning.FULL_GPU_RATIO)
+        if is_full and vitals.now.gpu_foreign_ratio.get(gpu.index, 0) >= max(tuning.FOREIGN_GPU_RATIO, 2 * usual):
             own = case.job.reading.pids if case.job else ()
             if any(not (each.pid in own or at_most(each.utilization_ratio, 0)) for each in known(gpu.processes) or ()):
                 return gpu

@@ -126,12 +126,10 @@ class Vitals:
         if gpus and self.usual:
             power = ratio(watts[gpus[0]], self.usual.gpu_power_watts.get(gpus[0], 0))
             self.checks.test(check.POWER, power, tuning.SPIN_POWER_RATIO)
-        moves = (
-            abs(each.gpu_power_watts.get(gpu, watts[gpu]) - watts[gpu]) - tuning.FLAT_POWER_RATIO * watts[gpu]
-            for gpu in gpus
-            for each in self.samples
-        )
-        return gpus if max(moves, default=0) <= 0 else []
+        drawn = [
+            [each.gpu_power_watts.get(gpu, watts[gpu]) for each in self.samples[1:] or self.samples] for gpu in gpus
+        ]
+        return gpus if all(max(each) - min(each) <= tuning.FLAT_POWER_RATIO * max(each) for each in drawn) else []
 
     def loaders_never_rest(self, limit: float) -> bool:
         """While steps come, and the trainer has time to spare. This needs no healthy past."""
