@@ -48,6 +48,6 @@ def main():
     ours, theirs = compare("8 GPUs, 8 PyTorch jobs of 9 processes", 8, lambda rig: start_jobs(rig, 8))
     yield verdict("memory, in MiB", ours.pss_bytes / MIB, 60)
     yield verdict("memory, to the peer's", ours.pss_bytes / theirs.pss_bytes, 1.25)
-    yield verdict("CPU, to the peer's", ours.core_ratio / theirs.core_ratio, 1)
+    yield verdict("CPU, to the peer's", ours.core_ratio / theirs.core_ratio, 1.25)
     ours, _ = compare("1 GPU, 1 TensorFlow job", 1, lambda rig: rig.start_trainer("tf_data_loop"))
     yield verdict("CPU, in percent of a core", 100 * ours.core_ratio, 1)

@@ -26,7 +26,7 @@ def explained(story):
 def test_explain_shows_the_phase_its_checks_and_when_the_alert_is_due():
     job = explained(Story().trains(2).rests(seconds=24))
     assert list(explanations.lines([job])) == [
-        "/runs/resnet: blocked for 24 s. TrainingStalled at 30 s (stall_seconds).",
+        "/runs/resnet: blocked for 21 s. TrainingStalled at 30 s (stall_seconds).",
         "  check                     now         usual      limit            result",
         "  time since the last step  24 s        4.0 s      >= 12 s          overdue",
         "  CPU                       0.01 cores  1.0 cores  <= 0.15 cores    idle",
@@ -34,7 +34,7 @@ def test_explain_shows_the_phase_its_checks_and_when_the_alert_is_due():
         "  reading or writing        0 B/s       -          >= 256 KiB/s     idle",
         "  main thread               0 cores     0.3 cores  <= 0.0015 cores  asleep",
     ]
-    assert (job["pid"], job["run"], job["phase_seconds"], job["alert_after_seconds"]) == (PID, RUN, 24, 30)
+    assert (job["pid"], job["run"], job["phase_seconds"], job["alert_after_seconds"]) == (PID, RUN, 21, 30)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,10 @@ def test_a_job_that_swaps_and_has_lost_a_quarter_of_its_rate_is_starved(share, g
     ("scene", "how", "by_share"), [({}, SWAPS, 0.7), ({}, {}, 0.45), ({"gpu": None}, {"main_cores": 1}, 0.2)]
 )
 def test_the_usual_rate_does_not_follow_a_slow_fall(scene, how, by_share):
-    story = Story(**scene).trains(3).mark()
+    story = Story(**scene).trains(2).mark()
     for minute in range(40):
-        story.crawls(1 - (minute + 1) / 48, 1, **how)
+        if story.crawls(1 - (minute + 1) / 48, 1, **how).told:
+            break
     assert [status for status, _, _ in story.alerts] == ["firing"]
     assert 1 - story.told[0].seconds / 60 / 48 >= by_share
 
@@ -89,7 +90,7 @@ def test_a_pause_that_recurs_is_a_habit_which_is_shown_and_then_forgotten():
     for _ in range(4):
         story.trains(2).rests(1)
     assert story.alerts == once("TrainingStalled", "deadlock") * 2
-    assert "it has a habit of pausing for 60 s" in explained(story)["reason"]
+    assert "it has a habit of pausing for 57 s, forgotten in 6 min" in explained(story)["reason"]
     assert story.trains(10).mark().rests(1).told[-1].seconds == pytest.approx(33, abs=3)
 
 

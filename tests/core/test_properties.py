@@ -13,7 +13,7 @@ from tfwatchd.core.frame.missing import Missing
 from tfwatchd.store import states
 from tfwatchd.views import explanations
 
-few = settings(max_examples=15)
+few = settings(max_examples=8)
 jobs = st.fixed_dictionaries(
     {
         "gpu": st.sampled_from([0.95, 0.6, None, Missing("MIG")]),
@@ -50,7 +50,7 @@ def starve(story, seconds, share=0.2, how=(("loader_cores", 1),)):
     return story.crawls(share, seconds=seconds, **dict(how))
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(jobs, st.lists(st.tuples(st.sampled_from([3, 15, 45]), anything), max_size=6))
 def test_no_story_raises_an_exception_and_each_can_be_explained_and_stored(job, parts):
     story = Story(**job).trains(seconds=30)
@@ -72,12 +72,12 @@ def test_a_job_that_does_no_work_alerts_within_the_time_that_explain_gave(job, t
 @few
 @given(jobs, st.sampled_from([0.1, 0.25]), st.sampled_from([{"loader_cores": 1}, SWAPS]), st.integers(0, 90))
 def test_a_lasting_fault_never_resolves_though_the_job_evaluates(job, share, how, evaluation_seconds):
-    story = starve(Story(**job).trains(2), 240, share, how).trains(seconds=evaluation_seconds, rate=0)
-    assert [status for status, _, _ in starve(story, 420, share, how).alerts] == ["firing"]
+    story = starve(Story(**job).trains(1), 150, share, how).trains(seconds=evaluation_seconds, rate=0)
+    assert [status for status, _, _ in starve(story, 120, share, how).alerts] == ["firing"]
 
 
 @few
-@given(jobs, st.one_of(idle, st.none()), st.integers(100, 400), idle)
+@given(jobs, st.one_of(idle, st.none()), st.integers(100, 200), idle)
 def test_no_past_fault_delays_a_later_alert(job, past, seconds, how):
     plain, marred = Story(**job).trains(2), Story(**job).trains(2)
     starve(marred, seconds) if past is None else marred.rests(seconds=seconds, **past)

@@ -44,7 +44,7 @@ def test_a_recording_holds_ten_minutes_before_an_incident_and_replays_to_the_sam
     played = story.replayed()
     fired, resolved = (told.incident for told in story.told)
     assert [each for _, transitions in played for each in transitions] == [fired, resolved]
-    assert 600 <= fired.started_wall_time - played[0][0].frame.wall_time <= 660
+    assert 600 <= fired.started_wall_time - played[0][0].frame.wall_time <= 900
     assert 0 <= played[-1][0].frame.wall_time - resolved.ended_wall_time <= 60
 
 

@@ -53,7 +53,7 @@ def fork_with_a_lock_held():
     tf.keras.backend.set_session(sessions[0])
     model = tf.keras.Sequential([tf.keras.layers.Dense(1, input_shape=(4,))])
     model.compile("sgd", "mse")
-    step = tf.keras.callbacks.LambdaCallback(on_batch_end=lambda *_: (harness.burn(0.004), steps.compute()))
+    step = tf.keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: (harness.burn(0.004), steps.compute()))
     board = tf.keras.callbacks.TensorBoard(steps.logdir, profile_batch=0)
     model.fit_generator(Batches(), epochs=9, verbose=2, callbacks=[board, step], workers=3, use_multiprocessing=True)
 

@@ -15,9 +15,10 @@ from tfwatchd.store.database import Record
 from tfwatchd.store.keeper import Keeper
 from tfwatchd.store.recordings import FORMAT, Chunk, Header
 
-CHUNK_SECONDS = 60
+# Each begins with the whole state, which costs more than a minute of frames.
+CHUNK_SECONDS, QUIET_CHUNK_SECONDS = 60, 180
 QUIET_SAVE_SECONDS = 300
-PAST_CHUNKS = 10
+PAST_SECONDS = 600
 MAX_PAST_BYTES = 8 << 20
 # One incident may take this share of the shelf. Past it, only its ending is added.
 INCIDENT_RATIO = 1 / 8
@@ -29,7 +30,8 @@ class Recorder:
         self._keeper = keeper
         self._open = {record.incident.id: record for record in keeper.kept.open_records}
         self._bytes = {key: len(record.chunks) * GUESSED_CHUNK_BYTES for key, record in self._open.items()}
-        self._past: deque[tuple[str, bytes]] = deque(maxlen=PAST_CHUNKS)
+        self._past: deque[tuple[str, bytes]] = deque()
+        self._past_seconds: deque[float] = deque()  # the length of each
         self._chunk: Chunk | None = None
         self._began = self._saved = 0.0
         self._last: tuple[State, Thresholds, str] | None = None
@@ -48,9 +50,10 @@ class Recorder:
         details: Mapping[str, str],
     ) -> None:
         follows = self._last is not None and self._last[0] is before and self._last[1] is thresholds
-        due = frame.monotonic_seconds - self._began >= CHUNK_SECONDS
+        seconds = frame.monotonic_seconds - self._began
+        due = seconds >= (CHUNK_SECONDS if before.incidents else QUIET_CHUNK_SECONDS)
         if self._chunk is None or due or not follows or self._chunk.size_bytes >= MAX_PAST_BYTES / 2:
-            earlier = self._end_chunk()
+            earlier = self._end_chunk(seconds)
             name, self._began = f"{time.time_ns():020}", frame.monotonic_seconds
             self._chunk = Chunk(Header(FORMAT, __version__, name, earlier if follows else "", thresholds, before))
         self._chunk.add(frame)
@@ -65,20 +68,25 @@ class Recorder:
             self._saved, self._saved_nothing = frame.monotonic_seconds, is_empty
 
     def close(self) -> None:
-        self._end_chunk()
+        self._end_chunk(0)
         self._save_state()
 
     def _save_state(self) -> None:
         if self._last:
             self._keeper.put("state", "engine", (self._last[2], states.pack(self._last[0])))
 
-    def _end_chunk(self) -> str:
+    def _end_chunk(self, seconds: float) -> str:
         if self._chunk is None:
             return ""
         ended, self._chunk = (self._chunk.name, self._chunk.so_far()), None
         self._past.append(ended)
-        while len(self._past) > 1 and sum(len(data) for _, data in self._past) > MAX_PAST_BYTES:
+        self._past_seconds.append(seconds)
+        while len(self._past) > 1 and (
+            sum(len(data) for _, data in self._past) > MAX_PAST_BYTES
+            or sum(self._past_seconds) - self._past_seconds[0] >= PAST_SECONDS
+        ):
             self._past.popleft()
+            self._past_seconds.popleft()
         for key, record in self._open.items():
             if ended[0] in record.chunks or self._bytes[key] < INCIDENT_RATIO * self._keeper.shelf.capacity_bytes:
                 self._open[key] = self._store(record, [ended])

@@ -1,6 +1,6 @@
 """The recording format, and the shelf that its chunks are kept on.
 
-A chunk is one gzip member of JSON lines: a header with the state and the settings, then a minute of frames.
+A chunk is one gzip member of JSON lines: a header with the state and the settings, then a few minutes of frames.
 A recording is chunks one after another, so it is a gzip file too.
 """
 

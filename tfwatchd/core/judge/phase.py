@@ -108,6 +108,12 @@ def _polling(case: Case, job: Job, vitals: Vitals) -> Row | None:
     worked = vitals.usual is None and job.busy_seconds >= 4 * case.thresholds.stall_seconds
     if main <= tuning.STEPPING_CORES and (worked or not case.may_be_stepping(vitals)):
         return Row(Phase.POLLING, allowed if worked or case.run.seen_advancing else _stall(case, 1), vitals.now.seconds)
+    if main <= tuning.STEPPING_CORES and vitals.usual is None and lead:
+        seconds = min(
+            case.overdue_seconds + allowed.seconds,
+            math.inf if lead.gap_seconds < math.inf else case.thresholds.busy_stall_seconds,
+        )
+        return Row(Phase.STARTING, Allowance(seconds, "its log will be overdue by then"), case.silence_seconds)
     return None
 
 

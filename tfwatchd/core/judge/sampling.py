@@ -8,8 +8,8 @@ from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.judge.vitals import Vitals
 
-# Every third tick, by default.
-MAX_SECONDS = 7
+# Every fifth tick, by default.
+MAX_SECONDS = 13
 
 
 def seconds(case: Case) -> float:
@@ -36,7 +36,7 @@ def seconds(case: Case) -> float:
             or any(now.gpu_held_down_ratio.values())
         ):
             return 0
-    return min(MAX_SECONDS, min(limits.stall_seconds, limits.slow_seconds) / 4)
+    return min(MAX_SECONDS, 1.3 * case.shortest_seconds)
 
 
 def may_skip(case: Case) -> bool:

@@ -68,7 +68,7 @@ def loading_cores(case: Case, vitals: Vitals) -> float:
     # Without a GPU, training takes its own share of the cores, and that shrinks with the rate.
     if vitals.reading.loader_pids:
         training = cores - (known(now.child_cpu_cores) or 0)
-    elif vitals.usual and vitals.gpu_load is None:
+    elif vitals.usual and vitals.gpu_load is None and not vitals.gpu_ratio:
         training = (known(vitals.usual.cpu_cores) or 0) * min(0.5, known(vitals.load) or 0)
     elif not vitals.usual and not now.gpu_utilization_ratio:
         training = sum(each for each in now.thread_cpu_cores.values() if each < tuning.FLAT_OUT_CORES / 3)

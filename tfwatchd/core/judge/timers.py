@@ -25,7 +25,7 @@ def advance(case: Case) -> Verdict:
         row.phase is before.phase or (is_idle and was_idle) or (row.phase in DEGRADED and before.phase in DEGRADED)
     )
     seconds = max(before.seconds + tick if goes_on else row.window_seconds, row.logged_seconds)
-    if is_idle:
+    if is_idle or row.phase is Phase.STARTING:
         seconds = min(seconds, case.silence_seconds)
     elif row.phase is Phase.OTHER_WORK:
         seconds = silent_seconds

@@ -106,7 +106,7 @@ class _Job:
             self._add(reading.monotonic_seconds, total)
 
     def sample(self) -> None:
-        """A job at ease is read only at every third tick, which is too coarse to tell two writers apart."""
+        """A job at ease is read only at every fifth tick, which is too coarse to tell two writers apart."""
         if time.monotonic() - self.samples[-1].monotonic_seconds > 2 * SLACK_SECONDS:
             tables = [kernel.table(f"/proc/{pid}/io", "wchar:") for pid in self.reading.pids]
             self._add(time.monotonic(), sum(table.get("wchar:", 0) for table in tables))
