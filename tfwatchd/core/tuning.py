@@ -51,6 +51,7 @@ SPIN_FACTOR = 2
 POLL_FACTOR = 2.5  # ticks may be slow steps
 LOOP_FACTOR = 8  # also for an exit, which may upload or clean up
 UNKNOWN_FACTOR = 10  # with no usual level, a sleep may be the job's habit
+WORKED_FACTOR = 4  # so much real work was no start-up
 UNLOGGED_FACTOR = 1.5  # a slowdown that the log has not shown yet
 
 # When a log is overdue.

@@ -14,7 +14,10 @@ MIN_SECONDS = 60
 def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
     run, job = case.run, case.job
     gap = saves.regular_gap_seconds(run.saves, case.started_wall_time)
-    if job is None or gap is None or job.unsaved_seconds < max(MIN_SECONDS, OVERDUE_GAPS * gap):
+    if job is None or gap is None:
+        return None
+    unsaved_seconds = job.unsaved_seconds + case.frame.monotonic_seconds - job.reading.monotonic_seconds
+    if unsaved_seconds < max(MIN_SECONDS, OVERDUE_GAPS * gap) or run.saves[-1].wall_time != job.saved_wall_time:
         return None
     if not was_firing and (in_trouble or not _keeps_its_pace(case, gap) or _saves_only_the_best(case, gap)):
         return None
@@ -24,7 +27,7 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
         "unknown",
         run.path,
         summary=f"{case.name} still trains, but has stopped saving.",
-        evidence=f"it saved every {duration(gap)}; {_last_checkpoint(run.saves, job.unsaved_seconds)}.",
+        evidence=f"it saved every {duration(gap)}; {_last_checkpoint(run.saves, unsaved_seconds)}.",
         remedy="Look for a failed save in the job's output, and check the room and rights where it saves.",
     )
 

@@ -199,7 +199,9 @@ def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresho
         run=run.path,
         closed_seconds=0,
         outlived_log=job.outlived_log and not own,
-        unsaved_seconds=job.unsaved_seconds + tick if saved == job.saved_wall_time else 0,
+        unsaved_seconds=job.unsaved_seconds + tick
+        if saved == job.saved_wall_time
+        else min(tick, max(0, frame.wall_time - (saved or 0))),
         saved_wall_time=saved,
         trends=capacity.extend(job.trends, job.reading, run, has_begun, frame, tick, limits.horizon_seconds),
         gpu_level=job.gpu_level if run.baseline.level and job.gpu_level else _gpu_level(job, limits),

@@ -75,5 +75,6 @@ def excuse(case: Case, job: Job) -> Allowance | None:
 
 
 def _is_connected(case: Case, job: Job) -> bool:
-    """A tracker keeps connections too, so stacks overrule them."""
-    return case.chain.end.doing is Doing.NETWORK if case.chain and case.chain.end.stack else job.reading.connected
+    """A tracker keeps connections too, so stacks overrule them. An actor with no log may just have no task."""
+    chain = case.chain if case.has_log else None
+    return chain.end.doing is Doing.NETWORK if chain and chain.end.stack else job.reading.connected

@@ -1,7 +1,6 @@
 """What a job is doing. The first row that matches counts, and it also says for how long the job may do that."""
 
 import math
-from collections.abc import Callable, Sequence
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame.missing import UNREAD, at_least, at_most, known
@@ -21,15 +20,19 @@ def classify(case: Case) -> Row:
         return slowdowns.match(case) or Row(Phase.TRAINING, Allowance(reason="its processes are not visible"))
     if vitals is None:
         return Row(Phase.STARTING, Allowance(reason="it has only just been found"))
-    for row in _STALLS:
+    for row in (_exiting, _suspended, _spinning, _idle, _looping, _paused):
         if found := row(case, job, vitals):
             return found
-    return _paused(case) or slowdowns.match(case) or _working(case, job, vitals)
+    return slowdowns.match(case) or _working(case, vitals)
 
 
 def _stall(case: Case, factor: float, why: str = "") -> Allowance:
     setting = "stall_seconds" if factor == 1 else f"{factor:g} times stall_seconds"
     return Allowance(factor * case.thresholds.stall_seconds, f"{setting}, since {why}" if why else setting)
+
+
+def _unseen(case: Case) -> Allowance:
+    return _stall(case, tuning.UNKNOWN_FACTOR, "it has not been seen to train")
 
 
 def _exiting(case: Case, job: Job, vitals: Vitals) -> Row | None:
@@ -39,13 +42,10 @@ def _exiting(case: Case, job: Job, vitals: Vitals) -> Row | None:
         return Row(Phase.WAITING, Allowance(reason="it is another user's, and has no log"))
     if not vitals.is_quiet:
         return Row(Phase.OTHER_WORK, Allowance(reason="it has finished training"))
+    allowed = Allowance(reason="it has finished training, and is not seen to hold a GPU while it exits")
     if case.chain and case.chain.top.within is Doing.EXITING and job.idle_seconds_by_gpu:
-        return Row(Phase.EXITING, _stall(case, tuning.LOOP_FACTOR, "it holds a GPU while it exits"), vitals.now.seconds)
-    return Row(
-        Phase.EXITING,
-        Allowance(reason="it has finished training, and is not seen to hold a GPU while it exits"),
-        vitals.now.seconds,
-    )
+        allowed = _stall(case, tuning.LOOP_FACTOR, "it holds a GPU while it exits")
+    return Row(Phase.EXITING, allowed, vitals.now.seconds)
 
 
 def _suspended(case: Case, job: Job, vitals: Vitals) -> Row | None:
@@ -53,110 +53,106 @@ def _suspended(case: Case, job: Job, vitals: Vitals) -> Row | None:
 
 
 def _spinning(case: Case, job: Job, vitals: Vitals) -> Row | None:
-    if case.silence_seconds < case.shortest_seconds or not vitals.spinning_gpus:
+    if case.has_just_stepped or not vitals.spinning_gpus:
         return None
     # A rank that waits in a collective burns a core too, but its GPU spins.
     if any(at_least(rank.now.cpu_cores, tuning.WORKING_CORES) and not rank.spinning_gpus for rank in case.ranks):
         return None
-    is_new = vitals.usual or case.is_overdue
-    allowed = _stall(case, tuning.SPIN_FACTOR) if is_new else _stall(case, tuning.UNKNOWN_FACTOR, _UNSEEN)
+    allowed = _stall(case, tuning.SPIN_FACTOR) if vitals.usual or case.is_overdue else _unseen(case)
     return Row(Phase.SPINNING, allowed, vitals.now.seconds)
 
 
-def _blocked(case: Case, job: Job, vitals: Vitals) -> Row | None:
-    if case.silence_seconds < case.shortest_seconds or not (vitals.is_quiet and vitals.main_sleeps):
+def _idle(case: Case, job: Job, vitals: Vitals) -> Row | None:
+    if case.has_just_stepped or not vitals.is_quiet:
         return None
-    # It may train lightly in another thread, or sleep between its steps.
-    is_dead = at_most(vitals.now.cpu_cores, tuning.PULSE_CORES) and not vitals.on_a_timer
+    if vitals.main_sleeps:
+        allowed = _stall(case, 1) if vitals.usual or _has_stopped(case, job, vitals) else _unseen(case)
+        return Row(Phase.BLOCKED, allowed, vitals.now.seconds)
+    if polls := _polling(case, job, vitals):
+        return Row(Phase.POLLING, polls, vitals.now.seconds)
     lead = case.run.progress.lead
-    is_late = case.is_overdue or (
-        vitals.on_a_timer and lead and case.silence_seconds > tuning.OVERDUE_GAPS * lead.gap_seconds
-    )
-    is_new = vitals.usual or (
-        case.has_log and (is_dead or is_late or job.busy_seconds >= case.thresholds.stall_seconds / 2)
-    )
-    return Row(
-        Phase.BLOCKED, _stall(case, 1) if is_new else _stall(case, tuning.UNKNOWN_FACTOR, _UNSEEN), vitals.now.seconds
-    )
-
-
-def _polling(case: Case, job: Job, vitals: Vitals) -> Row | None:
-    """Quiet, but the main thread ticks. Its ticks may be slow steps that a buffered log has yet to show."""
-    main, share = known(vitals.now.main_cpu_cores) or 0, known(vitals.share("main_cpu_cores"))
-    if case.silence_seconds < case.shortest_seconds or not vitals.is_quiet or main > tuning.BACKGROUND_CORES:
-        return None
-    allowed, lead = _stall(case, tuning.POLL_FACTOR, "its ticks may be slow steps"), case.run.progress.lead
-    stirs = vitals.gpu_load > 0 if vitals.gpu_load is not None else vitals.helpers_sleep is False
-    if vitals.helpers_sleep and not stirs:
-        return Row(Phase.POLLING, _stall(case, 1), vitals.now.seconds)
-    if stirs and case.may_be_stepping(vitals):
-        return None
-    has_fallen = share is not None and share <= (tuning.SLOWED_RATIO if vitals.on_a_timer else tuning.STOPPED_RATIO)
-    if vitals.gpu_load == 0 or (has_fallen and at_least(vitals.usually("main_cpu_cores"), tuning.STEPPING_CORES)):
-        # Part of each wait for the log was our own.
-        held = max(
-            case.overdue_seconds / tuning.OVERDUE_GAPS - job.tick_seconds, lead.gap_seconds if lead else math.inf
-        )
-        due = max(case.thresholds.stall_seconds, tuning.UNLOGGED_FACTOR * held / share if share else math.inf)
-        is_plausible = vitals.gpu_load is None and share and share > tuning.STOPPED_RATIO
-        if due < allowed.seconds or is_plausible:
-            allowed = Allowance(
-                min(due, case.thresholds.busy_stall_seconds), "slow steps would have been logged by then"
-            )
-        return Row(Phase.POLLING, allowed, vitals.now.seconds)
-    # With no fall to show, the log must be overdue, or minutes of real work must have shown what training is like.
-    worked = vitals.usual is None and job.busy_seconds >= 4 * case.thresholds.stall_seconds
-    if main <= tuning.STEPPING_CORES and (worked or not case.may_be_stepping(vitals)):
-        return Row(Phase.POLLING, allowed if worked or case.run.seen_advancing else _stall(case, 1), vitals.now.seconds)
-    if main <= tuning.STEPPING_CORES and vitals.usual is None and lead:
-        seconds = min(
-            case.overdue_seconds + allowed.seconds,
-            math.inf if lead.gap_seconds < math.inf else case.thresholds.busy_stall_seconds,
-        )
+    if lead and vitals.usual is None and at_most(vitals.now.main_cpu_cores, tuning.STEPPING_CORES):
+        seconds = case.overdue_seconds + tuning.POLL_FACTOR * case.thresholds.stall_seconds
+        seconds = min(seconds, case.thresholds.busy_stall_seconds) if math.isinf(lead.gap_seconds) else seconds
         return Row(Phase.STARTING, Allowance(seconds, "its log will be overdue by then"), case.silence_seconds)
     return None
 
 
+def _has_stopped(case: Case, job: Job, vitals: Vitals) -> bool:
+    """With no usual level, it may as well train lightly in another thread, or sleep between its steps."""
+    lead = case.run.progress.lead
+    if not case.has_log or case.is_overdue or job.busy_seconds >= case.thresholds.stall_seconds / 2:
+        return case.has_log
+    if vitals.on_a_timer:
+        return lead is not None and case.silence_seconds > tuning.OVERDUE_GAPS * lead.gap_seconds
+    return at_most(vitals.now.cpu_cores, tuning.PULSE_CORES)
+
+
+def _polling(case: Case, job: Job, vitals: Vitals) -> Allowance | None:
+    """Its main thread ticks. None if the ticks are taken for steps."""
+    main, share = known(vitals.now.main_cpu_cores) or 0, known(vitals.share("main_cpu_cores")) or math.inf
+    stirs = vitals.helpers_sleep is False if vitals.gpu_load is None else vitals.gpu_load > 0
+    if main > tuning.BACKGROUND_CORES or (stirs and case.may_be_stepping(vitals)):
+        return None
+    if vitals.helpers_sleep and not stirs:
+        return _stall(case, 1)
+    longest = _stall(case, tuning.POLL_FACTOR, "its ticks may be slow steps")
+    fell = share <= (tuning.SLOWED_RATIO if vitals.on_a_timer else tuning.STOPPED_RATIO)
+    if vitals.gpu_load == 0 or (fell and at_least(vitals.usually("main_cpu_cores"), tuning.STEPPING_CORES)):
+        logged = _until_logged(case, job, min(1, share))
+        # A loop with nothing else to show may really have become that much slower.
+        return logged if vitals.gpu_load is None and share > tuning.STOPPED_RATIO else min(logged, longest)
+    # With no fall to show, minutes of real work must have shown what training is like, or the log must be overdue.
+    if main > tuning.STEPPING_CORES:
+        return None
+    if vitals.usual is None and job.busy_seconds >= tuning.WORKED_FACTOR * case.thresholds.stall_seconds:
+        return longest
+    return None if case.may_be_stepping(vitals) else longest if case.run.seen_advancing else _stall(case, 1)
+
+
+def _until_logged(case: Case, job: Job, share: float) -> Allowance:
+    lead, limits = case.run.progress.lead, case.thresholds
+    # Part of each wait for the log was our own.
+    held = max(case.overdue_seconds / tuning.OVERDUE_GAPS - job.tick_seconds, lead.gap_seconds if lead else math.inf)
+    seconds = min(max(limits.stall_seconds, tuning.UNLOGGED_FACTOR * held / share), limits.busy_stall_seconds)
+    return Allowance(seconds, "slow steps would have been logged by then")
+
+
 def _looping(case: Case, job: Job, vitals: Vitals) -> Row | None:
     """The input pipeline burns CPU time, but reads, keeps and delivers nothing."""
-    focus, long = case.focus, case.focus.fruitless
-    if long is None:
+    if (long := case.focus.fruitless) is None:
         return None
-    waited = focus.profile.input_wait_ratio if focus.profile else None
-    seen = (
-        None
-        if waited is None or known(waited) is None
-        else case.checks.test(check.SAMPLED_WAIT, waited, tuning.LOOP_WAIT_RATIO)
-    )
-    progress = case.run.progress
-    has_stepped = bool(progress.pace and (progress.pace.segments or progress.pace.open))
+    progress, profile = case.run.progress, case.focus.profile
+    waited = known(profile.input_wait_ratio) if profile else None
+    is_seen = waited is not None and case.checks.test(check.SAMPLED_WAIT, waited, tuning.LOOP_WAIT_RATIO)
     if at_most(long.now.main_cpu_cores, tuning.PULSE_CORES):
         workers = (known(long.now.loader_demand_ratio) or 0) * len(long.reading.loader_pids)
-        has_stopped = at_most(long.load, tuning.STOPPED_RATIO) or (long.usual is None and not has_stepped)
-        loops = seen or (has_stopped and (bool(progress.graph) or (seen is None and workers >= tuning.WORKING_CORES)))
+        is_feeding = bool(progress.graph) or (waited is None and workers >= tuning.WORKING_CORES)
+        is_unfed = at_most(long.load, tuning.STOPPED_RATIO) if long.usual else not progress.has_stepped
+        loops = is_seen or (is_feeding and is_unfed)
     else:  # it loads in its main thread, as it may also do at length before its first step
-        loops = bool(seen) and has_stepped and case.is_overdue
+        loops = is_seen and progress.has_stepped and case.is_overdue
     return Row(Phase.SPINNING, _stall(case, tuning.LOOP_FACTOR, "it uses the CPU"), long.now.seconds) if loops else None
 
 
-def _paused(case: Case) -> Row | None:
+def _paused(case: Case, job: Job, vitals: Vitals) -> Row | None:
     """Work that is known to be no training, and so is no slowdown."""
-    if (declared := case.declared) and case.frame.wall_time - declared.since_wall_time < declared.allowed_seconds(
-        case.thresholds.wait_seconds
-    ):
-        return Row(Phase.OTHER_WORK, Allowance(reason=f"its probe declared its {declared.name}"))
-    if case.kind in kinds.SERVING:
-        return Row(Phase.OTHER_WORK, Allowance(reason="nothing shows that it trains"))
-    return None
+    if declared := case.declared:
+        lasted = case.frame.wall_time - declared.since_wall_time
+        if lasted < declared.allowed_seconds(case.thresholds.wait_seconds):
+            return Row(Phase.OTHER_WORK, Allowance(reason=f"its probe declared its {declared.name}"))
+    is_serving = case.kind in kinds.SERVING
+    return Row(Phase.OTHER_WORK, Allowance(reason="nothing shows that it trains")) if is_serving else None
 
 
-def _working(case: Case, job: Job, vitals: Vitals) -> Row:
+def _working(case: Case, vitals: Vitals) -> Row:
     limits, run = case.thresholds, case.run
     if run.progress.pace is None and (vitals.usual is None or not at_least(vitals.load, tuning.USUAL_RATIO)):
         return Row(Phase.OTHER_WORK if vitals.usual else Phase.STARTING, Allowance(reason="it has logged no step"))
     # Time spent in a hang does not count, since a buffered log is as late after one.
     is_late = run.readable and case.verdict.silent_seconds > case.overdue_seconds
-    has_fallen = case.checks.test(check.LOAD, vitals.load, tuning.USUAL_RATIO)
+    low = tuning.USUAL_RATIO if case.verdict.alert else tuning.CRAWL_RATIO
+    has_fallen = case.checks.test(check.LOAD, vitals.load, low)
     if not (is_late or case.logs_other_work or (has_fallen and not case.has_just_stepped)):
         return Row(Phase.TRAINING, Allowance(reason="it trains"))
     if not (run.readable and run.progress.pace and run.progress.pace.segments):
@@ -166,14 +162,3 @@ def _working(case: Case, job: Job, vitals: Vitals) -> Row:
         Allowance(tuning.CEILING_GAPS * run.longest_wait_seconds, f"{tuning.CEILING_GAPS} times its longest pause"),
     )
     return Row(Phase.OTHER_WORK, ceiling)
-
-
-_UNSEEN = "it has not been seen to train"
-_STALLS: Sequence[Callable[[Case, Job, Vitals], Row | None]] = (
-    _exiting,
-    _suspended,
-    _spinning,
-    _blocked,
-    _polling,
-    _looping,
-)

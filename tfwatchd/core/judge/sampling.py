@@ -18,7 +18,9 @@ def seconds(case: Case) -> float:
     # A stalled job's threads have nothing new to tell, and a large job has thousands.
     if verdict.alert is Alert.STALLED and verdict.idle_seconds:
         return limits.stall_seconds / 2
-    is_well = verdict.phase is Phase.TRAINING and not (verdict.alert or case.slow_segments or case.run.deleted)
+    is_well = verdict.phase is Phase.TRAINING and not (
+        verdict.alert or case.slow_segments or case.run.deleted or case.is_overdue
+    )
     if job is None or usual is None or not is_well or job.watched_seconds < limits.stall_seconds:
         return 0
     for now in job.samples[-2:] if job.is_fresh else ():

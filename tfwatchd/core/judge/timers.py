@@ -19,11 +19,9 @@ def advance(case: Case) -> Verdict:
     before, now, row = case.verdict, case.frame.monotonic_seconds, phase.classify(case)
     tick, vitals = max(0, case.watched_seconds - before.watched_seconds), case.focus.vitals
     is_idle, was_idle = row.phase in IDLE, before.phase in IDLE
-    has_news = min(now - case.run.arrived_monotonic_seconds, case.silence_seconds) <= 0.9 * tick
-    silent_seconds = 0 if has_news else before.silent_seconds + (0 if is_idle else tick)
-    goes_on = (
-        row.phase is before.phase or (is_idle and was_idle) or (row.phase in DEGRADED and before.phase in DEGRADED)
-    )
+    age = min(now - case.run.arrived_monotonic_seconds, case.silence_seconds)
+    silent_seconds = age if age <= tick else before.silent_seconds + (0 if is_idle else tick)
+    goes_on = row.phase is before.phase or any({row.phase, before.phase} <= group for group in (IDLE, DEGRADED))
     seconds = max(before.seconds + tick if goes_on else row.window_seconds, row.logged_seconds)
     if is_idle or row.phase is Phase.STARTING:
         seconds = min(seconds, case.silence_seconds)
@@ -35,6 +33,7 @@ def advance(case: Case) -> Verdict:
     is_explained = math.isinf(row.allowance.seconds) or bool(case.declared or (case.chain and case.chain.end.blocker))
     is_unwell = before.alert or (is_idle and row.phase is not Phase.POLLING) or row.phase in DEGRADED
     is_planned = row.phase is Phase.TRAINING or (row.phase is Phase.SLOW and math.isinf(row.allowance.seconds))
+    is_hampered = vitals and (at_most(vitals.load, tuning.UNCHANGED_RATIO) or strains.slowed_gpu(case, vitals))
     teaches = before.alert is None and not (vitals and strains.swaps(vitals))
     return replace(
         before,
@@ -46,9 +45,7 @@ def advance(case: Case) -> Verdict:
         pauses=pauses,
         is_no_habit=is_idle and (is_fault or is_explained or (was_idle and before.is_no_habit)),
         teaches=teaches,
-        may_adopt=teaches
-        and is_planned
-        and not (vitals and (at_most(vitals.load, tuning.UNCHANGED_RATIO) or strains.slowed_gpu(case, vitals))),
+        may_adopt=teaches and is_planned and not is_hampered,
         allowance=row.allowance,
         checks=case.checks,
     )
@@ -71,15 +68,10 @@ def _excused(case: Case, row: Row, pauses: tuple[Pause, ...], is_fault: bool) ->
 def _remember(case: Case) -> tuple[Pause, ...]:
     """A pause that has ended. Before the job has a usual rate, one between two steps is part of how it works."""
     before, now = case.verdict, case.frame.monotonic_seconds
-    seconds = before.seconds
-    if (
-        before.is_no_habit
-        or not case.thresholds.stall_seconds / tuning.HABIT_FACTOR < seconds <= tuning.MAX_HABIT_SECONDS
-    ):
+    seconds, factor = before.seconds, tuning.HABIT_FACTOR
+    if before.is_no_habit or not case.thresholds.stall_seconds / factor < seconds <= tuning.MAX_HABIT_SECONDS:
         return before.pauses
-    like = [
-        each for each in before.pauses if seconds / tuning.HABIT_FACTOR <= each.seconds <= seconds * tuning.HABIT_FACTOR
-    ]
+    like = [each for each in before.pauses if seconds / factor <= each.seconds <= seconds * factor]
     is_new = before.alert is None and case.run.progress.pace and isinstance(case.run.baseline.steps_per_second, Missing)
     period = now - like[-1].ended_monotonic_seconds if like else 2 * seconds if is_new else 0
     others = (each for each in before.pauses if each not in like)

@@ -1,5 +1,6 @@
 """Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -153,7 +154,7 @@ class Jobs:
         if failed and status != 0:  # the others fail, or are stopped, because of the first
             culprit = min(failed, key=lambda each: self._exits.position(each.pid))
             status = culprit.wait_status
-        chose_to = bool(known(status)) and not exits.signal_of(known(status) or 0)
+        chose_to = not isinstance(status, Missing) and status != 0 and os.WIFEXITED(status)
         return Exit(
             job.stat.key,
             status,
