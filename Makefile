@@ -10,11 +10,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
 
-# Most tests wait for jobs, so more of them run at once than there are cores on a small machine.
-# ARGS may leave one of the two runs with no test, for which pytest exits with 5.
 test: .venv/dev tools
-	$(BIN)/pytest -m alone $(ARGS) $(if $(ARGS),|| test $$? = 5)
-	$(BIN)/pytest -m 'not alone' -n 3 --dist worksteal $(ARGS) $(if $(ARGS),|| test $$? = 5)
+	tests/run $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

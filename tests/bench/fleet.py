@@ -45,7 +45,7 @@ def side_by_side(parts, gpu):
 
 def tapes():
     """The scrapes of a healthy host, and of a troubled one."""
-    recordings = [[s for s in snapshots(name) if s.jobs] for name in keep.truths()]
+    recordings = [[s for s in snapshots(name) if s.jobs] for name in keep.truths() if name.endswith("-1")]
     gpu = next(each.frame.gpus[0] for recording in recordings for each in recording if each.jobs[0].gpus)
     chosen = list(itertools.islice(itertools.cycle(recordings), JOBS))
     for window in (slice(3, 3 + TAPE), slice(-TAPE, None)):

@@ -9,7 +9,7 @@ import pytest
 from tests.core.test_slowed import SWAPS
 from tests.core.test_stacks import Sampled, place, profile
 from tests.support.story import GIB, MIB, PID, RUN, Story, once
-from tfwatchd.core.frame import Neighbour, Point, Purpose, QueueFacts, Series, Wait
+from tfwatchd.core.frame import Neighbour, Point, Purpose, QueueFacts, Series, ThreadReading, Wait
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.frame.stacks import Doing
 from tfwatchd.core.thresholds import Thresholds
@@ -248,3 +248,27 @@ def test_a_learner_with_nobody_to_wait_for_hangs_like_any_job(doing, connected):
     scene = {"tags": (("rollout/ep_rew_mean", 1),), "job_fields": (("connected", connected),)}
     story = Sampled(places=doing and (place(PID, doing),), **scene).trains(2).mark().rests(1)
     assert (story.alerts, story.told[0].seconds <= 45) == (HANG, True)
+
+
+def test_an_evaluation_that_uses_the_gpu_lightly_is_no_starvation_behind_a_dense_log():
+    assert Story().trains(2).crawls(0.12, 3, rate=0).trains(1).alerts == []
+
+
+def test_slow_first_steps_of_a_graph_with_queues_are_no_busy_loop():
+    story = Story(gpu=None, graph=(QueueFacts("batch", 32, 0, None, ()),), rate=0.2, log_every=100, main_cores=0.0001)
+    assert story.trains(6).alerts == []
+
+
+class WithAnIdleWriter(Story):
+    """Another process holds an event file open in the same folder."""
+
+    def _step(self, frame):
+        (job,) = frame.jobs
+        idle = {"threads": (ThreadReading(9, 9, Wait.LOCK, 0),), "cpu_seconds_total": 0, "monotonic_seconds": self.now}
+        other = replace(job, key="9-0", pid=9, pids=(9,), files=(f"{RUN}/events.9",), ticks=1, **idle)
+        return super()._step(replace(frame, jobs=(other, job)))
+
+
+def test_a_second_writer_that_never_made_a_step_is_not_hung():
+    story = WithAnIdleWriter(gpu=None).trains(3)
+    assert (story.alerts, story.state.runs[RUN].baseline.level.main_cpu_cores) == ([], pytest.approx(0.3))

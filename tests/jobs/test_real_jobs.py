@@ -1,7 +1,9 @@
 """Real training jobs, at their writers' default flushing, beside the real daemon with shortened windows."""
 
+import json
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -152,6 +154,10 @@ def test_a_stopped_job_is_suspended_and_only_that_job(rig):
     alert = rig.wait_for_alerts(1)
     assert (alert["labels"]["run"], rig.run("other")["state"]) == (str(job.logdir), "running")
     assert f"kill -CONT {job.process.pid}" in alert["annotations"]["advice"]
+    explain = [TFWATCHD, "explain", "--listen", rig.url.removeprefix("http://")]
+    (told,) = json.loads(subprocess.check_output([*explain, str(job.process.pid), "--json"]))["jobs"]
+    assert (told["run"], told["phase"], told["alert_after_seconds"]) == (str(job.logdir), "suspended", 6)
+    assert "/other): training for" in subprocess.check_output([*explain, "other"], text=True)
 
     job.process.send_signal(signal.SIGCONT)
     rig.wait_for_alerts(2)

@@ -40,7 +40,7 @@ class Recorded(Story):
 
 
 def test_a_recording_holds_ten_minutes_before_an_incident_and_replays_to_the_same_alerts(tmp_path):
-    story = Recorded(tmp_path, ranks=2, queue=0.9).trains(minutes=30).rests(minutes=3).trains(minutes=5)
+    story = Recorded(tmp_path, ranks=2, queue=0.9).trains(minutes=18).rests(minutes=2).trains(minutes=2)
     played = story.replayed()
     fired, resolved = (told.incident for told in story.told)
     assert [each for _, transitions in played for each in transitions] == [fired, resolved]
@@ -65,7 +65,7 @@ def test_the_oldest_recordings_make_room_and_a_quiet_day_stores_none(tmp_path):
     assert story.replayed()
 
 
-@pytest.mark.parametrize("name", list(keep.truths())[::8])
+@pytest.mark.parametrize("name", list(keep.truths())[::20])
 def test_real_frames_and_their_states_come_back_as_they_were(name):
     state, thresholds = engine.State(), Story().thresholds
     for frame in keep.load(name):

@@ -39,6 +39,8 @@ def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_whe
     with first_for_the_cpu(job.process):
         job.do(loader="heavy", loader_seconds=0.4)
         shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
+    shows(page, "InputStarved fires until it trains as usual again.", ".checks p")
+    assert "time since the last step" in page.locator(".checks tr").nth(1).inner_text()
     page.locator(".shade.warning").first.wait_for()
     assert page.title().startswith("(1) ")
     page.locator(".charts").focus()

@@ -174,15 +174,13 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
         # Where a trainer and its evaluator share a run, the trainer's activity is the one to learn.
         if found[1:]:
             found = [job for job in found if not kinds.only_evaluates(job.reading, state.runs)] or found[:1]
+            found.sort(key=lambda job: not _leads(job, before))
         if found and reading.path and (unnamed := unmoved.pop(found[0].reading.key, None)):
             before = runs.move(unnamed, before, path)
         updated[path] = update(before, reading, found[0] if found else None)
         for job in found if found[1:] else ():  # else one trainer's steps would hide the other's hang
             key, own = jobs.own_key(job.reading, path), _own_part(reading, job.reading)
-            lead = before.progress.lead if before else None
-            updated[key] = update(
-                state.runs.get(key) or (before if lead and lead.file in own.files else None), own, job
-            )
+            updated[key] = update(state.runs.get(key) or (before if _leads(job, before) else None), own, job)
     # A job outlives the deletion of its log, and can still hang or crash.
     spoken_for = {job.run for job in state.jobs.values()} | {each.run for each in state.deaths.values() if each.finding}
     for path, gone in unmoved.items():
@@ -191,6 +189,11 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
         elif path not in updated and (path in writers or path in spoken_for):
             updated[path] = replace(gone, readable=False, deleted=True)
     return updated
+
+
+def _leads(job: Job, run: Run | None) -> bool:
+    lead = run.progress.lead if run else None
+    return lead is not None and lead.file in (*job.reading.files, *job.reading.other_files)
 
 
 def _own_part(run: RunReading, job: JobReading) -> RunReading:

@@ -139,8 +139,9 @@ def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapsh
             state = _how_it_ended(run)
         views.append(_view(run, state, job))
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
+    calm = (case for case in cases if not case.verdict.alert)
     more_may_fire = any(
-        not case.verdict.alert and case.verdict.seconds >= case.verdict.allowance.seconds / 2 for case in cases
+        case.verdict.allowance.seconds - case.verdict.seconds <= case.thresholds.stall_seconds / 2 for case in calm
     )
     unseen = {case.subject: case.verdict for case in cases if case.job is None}
     return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire, run_verdicts=unseen)

@@ -10,6 +10,7 @@ WORK_FAULTS_PER_SECOND = 5  # a job that swaps hard uses no CPU
 # The main thread wakes for each step.
 STEPPING_CORES = 0.015  # with less when well, the job sleeps a lot or trains in another thread
 PULSE_CORES = 0.0015  # a few polls a second stay under this, and a step a second is above it
+WAKING_CORES = 0.00005  # one session.run in some seconds
 STOPPED_RATIO = 0.1  # of its usual CPU time
 HELPERS_RATIO = 0.2  # of the job's CPU time; a log writer alone says nothing about steps
 ASLEEP_RATIO = 0.01  # what those threads do on timers of their own

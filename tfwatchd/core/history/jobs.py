@@ -161,12 +161,18 @@ def own_key(job: JobReading, path: str) -> str:
     return f"{job.key}:{path}"
 
 
+def own_part(job: Job, path: str, runs: Mapping[str, Run]) -> Run | None:
+    """A writer that has made no steps of its own may be a helper of the one that does."""
+    run = runs.get(own_key(job.reading, path))
+    return run if run and run.progress.has_stepped else None
+
+
 def run_keys(job: JobReading) -> tuple[str, ...]:
     return (job.key,) if job.has_steps else job.open_runs
 
 
 def open_runs(job: Job, runs: Mapping[str, Run]) -> list[Run]:
-    found = [runs.get(own_key(job.reading, key)) or runs[key] for key in run_keys(job.reading) if key in runs]
+    found = [own_part(job, key, runs) or runs[key] for key in run_keys(job.reading) if key in runs]
     return [run for run in found if run.path or not (job.outlived_log and run.progress.is_finished)]
 
 

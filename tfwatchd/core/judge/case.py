@@ -102,13 +102,17 @@ class Case:
     def is_overdue(self) -> bool:
         return self.silence_seconds > self.overdue_seconds
 
+    @property
+    def held_seconds(self) -> float:
+        """For how long its writer holds a step back. Part of each wait for the log was our own."""
+        lead, job = self.run.progress.lead, self.job
+        own = job.tick_seconds / job.reading.ticks if job else 0
+        return max(self.overdue_seconds / tuning.OVERDUE_GAPS - own, lead.gap_seconds) if lead else math.inf
+
     def may_be_stepping(self, vitals: Vitals) -> bool:
         """If its load came from steps, the log would come as much later as the load is lower."""
-        load = min(1, known(vitals.load) or 1)
-        return (
-            not self.is_overdue
-            or self.silence_seconds <= tuning.OVERDUE_GAPS * (known(self.run.wait_seconds) or 0) / load
-        )
+        load = min(1, known(vitals.load) or 1) if self.run.arrival_gaps_seconds[1:] else 1
+        return not self.is_overdue or self.silence_seconds <= tuning.OVERDUE_GAPS * self.held_seconds / load
 
     @property
     def has_just_stepped(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tfwatchd.core.frame import Frame, Purpose
-from tfwatchd.core.history.jobs import Job, as_judged, open_runs, own_key
+from tfwatchd.core.history.jobs import Job, as_judged, open_runs, own_part
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
@@ -14,7 +14,7 @@ Verdicts = Mapping[str, Verdict]
 
 
 def of_job(job: Job, runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds) -> Case:
-    key, own = job.reading.key, runs.get(own_key(job.reading, job.run))
+    key, own = job.reading.key, own_part(job, job.run, runs)
     run = as_judged(
         own or runs.get(job.run or ("" if job.outlived_log else key)) or Run(job.run, 0, has_events=False), job
     )

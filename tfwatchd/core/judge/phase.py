@@ -99,7 +99,10 @@ def _polling(case: Case, job: Job, vitals: Vitals) -> Allowance | None:
     longest = _stall(case, tuning.POLL_FACTOR, "its ticks may be slow steps")
     fell = share <= (tuning.SLOWED_RATIO if vitals.on_a_timer else tuning.STOPPED_RATIO)
     if vitals.gpu_load == 0 or (fell and at_least(vitals.usually("main_cpu_cores"), tuning.STEPPING_CORES)):
-        logged = _until_logged(case, job, min(1, share))
+        seconds = max(case.thresholds.stall_seconds, tuning.UNLOGGED_FACTOR * case.held_seconds / min(1, share))
+        logged = Allowance(
+            min(seconds, case.thresholds.busy_stall_seconds), "slow steps would have been logged by then"
+        )
         # A loop with nothing else to show may really have become that much slower.
         return logged if vitals.gpu_load is None and share > tuning.STOPPED_RATIO else min(logged, longest)
     # With no fall to show, minutes of real work must have shown what training is like, or the log must be overdue.
@@ -108,14 +111,6 @@ def _polling(case: Case, job: Job, vitals: Vitals) -> Allowance | None:
     if vitals.usual is None and job.busy_seconds >= tuning.WORKED_FACTOR * case.thresholds.stall_seconds:
         return longest
     return None if case.may_be_stepping(vitals) else longest if case.run.seen_advancing else _stall(case, 1)
-
-
-def _until_logged(case: Case, job: Job, share: float) -> Allowance:
-    lead, limits = case.run.progress.lead, case.thresholds
-    # Part of each wait for the log was our own.
-    held = max(case.overdue_seconds / tuning.OVERDUE_GAPS - job.tick_seconds, lead.gap_seconds if lead else math.inf)
-    seconds = min(max(limits.stall_seconds, tuning.UNLOGGED_FACTOR * held / share), limits.busy_stall_seconds)
-    return Allowance(seconds, "slow steps would have been logged by then")
 
 
 def _looping(case: Case, job: Job, vitals: Vitals) -> Row | None:
@@ -128,7 +123,8 @@ def _looping(case: Case, job: Job, vitals: Vitals) -> Row | None:
     if at_most(long.now.main_cpu_cores, tuning.PULSE_CORES):
         workers = (known(long.now.loader_demand_ratio) or 0) * len(long.reading.loader_pids)
         is_feeding = bool(progress.graph) or (waited is None and workers >= tuning.WORKING_CORES)
-        is_unfed = at_most(long.load, tuning.STOPPED_RATIO) if long.usual else not progress.has_stepped
+        never_wakes = at_most(long.now.main_cpu_cores, tuning.WAKING_CORES)
+        is_unfed = at_most(long.load, tuning.STOPPED_RATIO) if long.usual else never_wakes and not progress.has_stepped
         loops = is_seen or (is_feeding and is_unfed)
     else:  # it loads in its main thread, as it may also do at length before its first step
         loops = is_seen and progress.has_stepped and case.is_overdue

@@ -75,7 +75,10 @@ def _burst(case: Case, job: Job) -> Request | None:
         only_by_stacks = (
             check.SAMPLED_WAIT in verdict.checks and not job.stacks.was_slow and verdict.phase is Phase.INPUT_BOUND
         )
-        is_due = case.thresholds.slow_seconds / 4 <= verdict.seconds < age or (only_by_stacks and age >= AGAIN_SECONDS)
+        again = (
+            AGAIN_SECONDS if verdict.alert else 0.75 * case.thresholds.slow_seconds
+        )  # one burst may meet an evaluation
+        is_due = case.thresholds.slow_seconds / 4 <= verdict.seconds < age or (only_by_stacks and age >= again)
     else:
         again = max(AGAIN_SECONDS * 0.75 if case.loops else ROUTINE_SECONDS, verdict.seconds / 2)
         is_due = verdict.alert is None and case.focus.fruitless is not None and age >= min(again, case.silence_seconds)
