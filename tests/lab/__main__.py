@@ -2,12 +2,13 @@
 
 import argparse
 import fnmatch
+import json
 import os
 import subprocess
 import sys
 import time
 
-from tests.lab import defaults, faults, guest, guest_faults, hard_cases, healthy, score, shared_hosts, slurm  # noqa: F401
+from tests.lab import defaults, faults, guest, guest_faults, hard_cases, healthy, keep, score, shared_hosts, slurm  # noqa: F401
 from tests.lab.stage import BUILD, SCENARIOS
 from tests.support import nvml
 
@@ -44,12 +45,26 @@ parser.add_argument("patterns", nargs="*", default=["*"], metavar="SCENARIO", he
 parser.add_argument("--seeds", nargs="+", type=int, default=[1])
 parser.add_argument("--cores", type=float, default=os.cpu_count() - 0.2, help="how many to keep busy")
 parser.add_argument("--no-play", action="store_true", help="only score what is recorded")
+parser.add_argument("--kept", action="store_true", help="score the replay tests' recordings instead")
 parser.add_argument("--verbose", action="store_true", help="print every alert's evidence")
 options = parser.parse_args()
 chosen = [each for name, each in SCENARIOS.items() if any(fnmatch.fnmatch(name, each) for each in options.patterns)]
 if not chosen:
     parser.error(f"no such scenario; there are: {', '.join(SCENARIOS)}")
 takes = [(each, seed, BUILD / "lab" / f"{each.name}-{seed}") for each in chosen for seed in options.seeds]
-if not options.no_play:
+if not (options.no_play or options.kept):
     play([take for take in takes if not (take[2] / "truth.json").exists()], options.cores)
-sys.exit(score.report(takes, options.verbose))
+planned = [
+    (each, folder.name, json.loads(truth.read_text()) if truth.exists() else None, folder / "frames.tfwatchd")
+    for each, _, folder in takes
+    for truth in [folder / "truth.json"]
+]
+if options.kept:
+    kept = keep.truths().items()
+    planned = [
+        (each, name, truth, keep.KEPT / f"{name}.tfwatchd")
+        for each in chosen
+        for name, truth in kept
+        if truth["scenario"] == each.name
+    ]
+sys.exit(score.report(planned, options.verbose))

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
 
@@ -110,7 +111,9 @@ def learner_waits_for_service(stage):
 def lightning_is_interrupted_with_output_to_a(stage, where):
     prefix = ["env", "--default-signal=INT"]
     if where == "terminal":
-        prefix += layouts.terminal(stage.rig)[0]
+        inside, screen = layouts.terminal(stage.rig)
+        prefix += inside
+        stage.rig.spawn("screen", ["cat"], stdin=screen, stdout=subprocess.DEVNULL)
     job = stage.start("lightning_csv", gpu=False, prefix=prefix, step_seconds=0.02, log_every=1)
     stage.rig.wait(lambda: any(each["step"] for each in stage.rig.status()["jobs"]) or time.sleep(1), 300)
     time.sleep(10)

@@ -3,10 +3,13 @@
 import functools
 import gzip
 import json
+import os
+import re
 import sys
 from pathlib import Path
 
 from tests.lab.stage import BUILD
+from tests.support.rig import REPOSITORY
 from tfwatchd.core.frame import Frame
 from tfwatchd.store import recordings
 
@@ -35,6 +38,9 @@ if __name__ == "__main__":
         truth = json.loads((BUILD / "lab" / name / "truth.json").read_text())
         kept[name] = {key: truth[key] for key in FACTS if key in truth}
         lines = gzip.decompress((BUILD / "lab" / name / "frames.tfwatchd").read_bytes())
+        # These say only where it was played.
+        lines = lines.replace(os.fsencode(REPOSITORY), b"/tfwatchd")
+        lines = re.sub(rb'("cgroup":\{"path":"/)(?!job|slurm)[^"]*', rb"\1", lines)
         (KEPT / f"{name}.tfwatchd").write_bytes(gzip.compress(lines, mtime=0))
     lines = (json.dumps(each) + "\n" for name, each in sorted(kept.items()) if (KEPT / f"{name}.tfwatchd").exists())
     TRUTHS.write_text("".join(lines))

@@ -1,6 +1,5 @@
 """Replays recordings through the rules, and holds the alerts against what was really done to each job."""
 
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -104,24 +103,23 @@ def _print_baselines(takes):
 def report(planned, verbose):
     """Prints the scorecard as Markdown. Returns 1 if anything was missed."""
     by_scenario, notes = defaultdict(list), []
-    for scenario, _, folder in planned:
-        if not (folder / "truth.json").exists():
-            notes.append(f"- `{folder.name}`: no recording")
+    for scenario, called, truth, path in planned:
+        if truth is None:
+            notes.append(f"- `{called}`: no recording")
             continue
-        truth = json.loads((folder / "truth.json").read_text())
-        take = Take(scenario, truth, keep.frames_of(folder / "frames.tfwatchd"))
+        take = Take(scenario, truth, keep.frames_of(path))
         by_scenario[scenario].append(take)
-        notes += [f"- `{folder.name}`: {miss}" for miss in take.misses()]
+        notes += [f"- `{called}`: {miss}" for miss in take.misses()]
         for name, (shown, true) in take.truth.get("figures", {}).items() if verbose else ():
-            print(f"{folder.name} {name} shown as {shown}, truly {true}")
+            print(f"{called} {name} shown as {shown}, truly {true}")
         if verbose and "nan_delay_seconds" in take.truth:
-            print(f"{folder.name} the NaN took {take.truth['nan_delay_seconds']:.0f} s to reach a file")
+            print(f"{called} the NaN took {take.truth['nan_delay_seconds']:.0f} s to reach a file")
         for each in take.transitions if verbose else ():
             seconds = (each.ended_wall_time or each.started_wall_time) - (
                 take.truth["onset"] or take.frames[0].wall_time
             )
             evidence = each.finding.evidence if each.status == "firing" else ""
-            print(f"{folder.name} {seconds:+.0f} s {each.status} {each.finding.alert} {each.finding.cause} {evidence}")
+            print(f"{called} {seconds:+.0f} s {each.status} {each.finding.alert} {each.finding.cause} {evidence}")
 
     print("| scenario | expected | found | right cause | seconds to alert | false alarms, in healthy time |")
     print("|---|---|---|---|---|---|")

@@ -38,9 +38,9 @@ def _of_a_stall(case: Case) -> Iterator[str]:
     yield f"{doing} for {duration(verdict.seconds)}{too_long}"
     if pace and (pace.last.step or case.run.progress.has_stepped):
         yield f"step {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
+        yield evidence.unsaved(case)
     else:
         yield "no step was logged yet" if case.has_log else "it writes no log that was found"
-    yield evidence.unsaved(case)
     for each in case.raised(Role.BLOCKED_SECONDS):
         yield f"it has waited {duration(each.value)} for its next batch"
 

@@ -65,6 +65,10 @@ def is_crowded_out(case: Case, vitals: Vitals) -> bool:
 def loading_cores(case: Case, vitals: Vitals) -> float:
     """What its loaders use if they are flat out, or else 0. One that is ready to run counts, if it also gets to."""
     now, cores, training = vitals.now, known(vitals.now.cpu_cores) or 0, 0.0
+    # Loading may share its thread with the step, which takes at most the rest of the time.
+    waited = sampled.value if (sampled := case.checks.met(check.SAMPLED_WAIT)) else None
+    if waited and not vitals.reading.loader_pids and cores - (1 - waited) >= waited / 2:
+        return cores - (1 - waited)
     # Without a GPU, training takes its own share of the cores, and that shrinks with the rate.
     if vitals.reading.loader_pids:
         training = cores - (known(now.child_cpu_cores) or 0)
