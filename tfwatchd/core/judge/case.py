@@ -75,7 +75,12 @@ class Case:
 
     @property
     def watched_seconds(self) -> float:
-        return self.job.watched_seconds if self.job else self.frame.monotonic_seconds - self.run.found_monotonic_seconds
+        now, job = self.frame.monotonic_seconds, self.job
+        if job is None:
+            return now - self.run.found_monotonic_seconds
+        # A stalled job is seldom read, but its timer is on every screen.
+        is_unread = self.verdict.alert and self.verdict.idle_seconds and not job.is_fresh
+        return job.watched_seconds + (now - job.reading.monotonic_seconds if is_unread else 0)
 
     @property
     def slow_limit(self) -> float:
