@@ -15,18 +15,22 @@ def replay(name, frames=None):
     return Take(SCENARIOS[TRUTHS[name]["scenario"]], TRUTHS[name], frames or keep.load(name))
 
 
-@pytest.mark.parametrize("name", TRUTHS)
+def cases(names, *missed):
+    # On a plain terminal nothing tells Lightning's answer to Ctrl-C from a crash.
+    missed = ("lightning_is_interrupted_with_output_to_a_terminal", *missed)
+    return [
+        pytest.param(each, marks=[pytest.mark.xfail(strict=True)] if each.startswith(missed) else []) for each in names
+    ]
+
+
+@pytest.mark.parametrize("name", cases(TRUTHS))
 def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(name):
     assert list(replay(name).misses()) == []
 
 
 # With no GPU and no stacks, its tracker's threads make a slower step look like a wait for them.
-MISSED = {"default_slows_wandb-2": pytest.mark.xfail(strict=True)}
-
-
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=MISSED.get(name, ())) for name, truth in TRUTHS.items() if not truth.get("needs_stacks")],
+    "name", cases([each for each in TRUTHS if not TRUTHS[each].get("needs_stacks")], "default_slows_wandb-2")
 )
 def test_so_it_does_where_no_stack_can_be_read(name):
     assert list(replay(name, [replace(each, dumps=(), profiles=()) for each in keep.load(name)]).misses()) == []

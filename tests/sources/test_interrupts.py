@@ -1,8 +1,12 @@
 """An exit that answers Ctrl-C or a requeue is no crash, whatever its status."""
 
+import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -12,35 +16,49 @@ from tests.support.waiting import wait_for
 
 JOB = """
 import signal, sys, time
-signal.signal(signal.SIGINT, signal.{})
-signal.signal(signal.SIGUSR2, lambda *_: exec(sys.argv[2]))
+signal.signal(signal.SIGINT, lambda *_: exec(sys.argv[2]))
 log = open(sys.argv[1], "a")
 time.sleep(60)
 """
-IGNORES = "signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(1.5); sys.exit(1)"
+AS_LIGHTNING = "print('Detected KeyboardInterrupt, attempting graceful shutdown ...'); sys.exit(1)"
+
+
+def ending(jobs, file, interrupt):  # noqa: F811
+    (job,) = wait_for(lambda: jobs.poll([file._replace(size=int(time.time() * 10))]).jobs)
+    interrupt(job.pid)
+    (ended,) = wait_for(lambda: jobs.poll([file]).exits)
+    return bool(ended.wait_status), ended.asked_to_stop
 
 
 @pytest.mark.parametrize(
-    ("handler", "to_a_file", "ending", "expected"),
+    ("handler", "output", "to_all", "expected"),
     [
-        ("default_int_handler", False, IGNORES, True),
-        ("SIG_IGN", False, IGNORES, False),  # as under nohup
-        ("default_int_handler", False, "time.sleep(1); 1 / 0", False),
-        ("default_int_handler", True, "print('Detected KeyboardInterrupt, attempting'); sys.exit(1)", True),
-        ("default_int_handler", True, "print('Exiting gracefully after preemption/timeout.'); sys.exit(-1)", True),
-        ("default_int_handler", True, "print('KeyboardInterrupt' + 99 * '\\nstep'); 1 / 0", False),
+        (AS_LIGHTNING, "> out 2>&1", False, True),
+        ("print('Exiting gracefully after preemption/timeout.'); sys.exit(-1)", "> out 2> errors", False, True),
+        ("print('KeyboardInterrupt', flush=True); 1 / 0", "> out 2>&1", False, False),
+        ("sys.exit(1)", "2>&1 | env --default-signal=INT tee out", True, True),
+        ("1 / 0", "2>&1 | tee out", False, False),
     ],
 )
-def test_only_a_job_that_shows_it_was_asked_to_stop(tmp_path, jobs, handler, to_a_file, ending, expected):  # noqa: F811
+def test_only_a_job_that_shows_it_was_asked_to_stop(tmp_path, jobs, handler, output, to_all, expected):  # noqa: F811
     file = event_file(tmp_path)
-    with (tmp_path / "out").open("w") as out:
-        output = out if to_a_file else subprocess.DEVNULL
-        job = subprocess.Popen(
-            [sys.executable, "-c", JOB.format(handler), file.path, ending], stdout=output, stderr=output
-        )
-    wait_for(lambda: jobs.poll([file._replace(size=int(time.time() * 10))]).jobs)
-    time.sleep(0.5)  # for one sample of its handlers
-    job.send_signal(signal.SIGUSR2)
-    assert job.wait(30) > 0
-    (ended,) = wait_for(lambda: jobs.poll([file]).exits)
-    assert ended.asked_to_stop is expected
+    command = f"trap true INT; {shlex.join([sys.executable, '-c', JOB, file.path, handler])} {output}; sleep 60"
+    shell = subprocess.Popen(["bash", "-c", command], cwd=tmp_path, start_new_session=True)
+    try:
+        assert ending(jobs, file, lambda pid: os.kill(-shell.pid if to_all else pid, signal.SIGINT)) == (True, expected)
+    finally:
+        os.killpg(shell.pid, signal.SIGKILL)
+        shell.wait()
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="no tmux")
+def test_ctrl_c_in_a_tmux_pane(tmp_path, jobs):  # noqa: F811
+    file = event_file(tmp_path)
+    command = f"trap true INT; {shlex.join([sys.executable, '-c', JOB, file.path, AS_LIGHTNING])}; sleep 60"
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        tmux = ["tmux", "-S", f"{folder}/socket", "-f", "/dev/null"]
+        subprocess.run([*tmux, "new-session", "-d", "bash", "-c", command], check=True)
+        try:
+            assert ending(jobs, file, lambda _: subprocess.run([*tmux, "send-keys", "C-c"], check=True)) == (True, True)
+        finally:
+            subprocess.run([*tmux, "kill-server"], check=True)

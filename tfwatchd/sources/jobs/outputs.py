@@ -13,7 +13,7 @@ from tfwatchd.sources.runs import writers
 TAIL_BYTES = 64 << 10
 MAX_LENGTH = 300
 MAX_KEPT = 4096
-_ERROR = re.compile(r"^(\[rank\d+\]: *)?[\w.]*(Error|Exception)\b|^F\d{4} |\b(FATAL|Fatal|[Ee]rror):|terminate called")
+ERROR = re.compile(r"^(\[rank\d+\]: *)?[\w.]*(Error|Exception)\b|^F\d{4} |\b(FATAL|Fatal|[Ee]rror):|terminate called")
 # A launcher's report on its ranks follows the error that matters.
 _LAUNCHER = re.compile(r"ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|^srun: ")
 _SECRET = re.compile(
@@ -71,6 +71,6 @@ def tail(output: Output) -> list[str]:
 
 def last_error(output: Output) -> str:
     line = next(
-        (each for each in reversed(tail(output)) if _ERROR.search(each[:2000]) and not _LAUNCHER.search(each)), ""
+        (each for each in reversed(tail(output)) if ERROR.search(each[:2000]) and not _LAUNCHER.search(each)), ""
     )
     return clean(_SECRET.sub(lambda match: f"{match['name'] or ''}...", line.strip()[:2000]), MAX_LENGTH)

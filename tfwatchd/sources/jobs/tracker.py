@@ -1,6 +1,7 @@
 """Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
 
 import os
+import signal
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from tfwatchd.core.frame import ChildExit, Exit, JobReading, Purpose
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import schedulers, trees
+from tfwatchd.sources.jobs import interrupts, schedulers, trees
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.interrupts import Interrupts
 from tfwatchd.sources.jobs.neighbours import Neighbours
@@ -88,8 +89,7 @@ class Jobs:
 
         jobs = self._jobs.values()
         watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]
-        watched += [pid for job in jobs for pid in (job.stat.parent, *job.others) if pid]
-        self._interrupts.watch([job.stat.pid for job in jobs])
+        watched += [pid for job in jobs for pid in (job.stat.parent, *job.witnesses.readers, *job.others) if pid]
         self._dropped["exits"] += self._exits.watch(watched)
         held = {link.file.name for job in jobs for link in links.held(job.links)}
         readings = tuple(job.cadence.last for job in jobs if job.cadence.last)
@@ -98,7 +98,6 @@ class Jobs:
 
     def close(self) -> None:
         self._exits.close()
-        self._interrupts.watch([])
 
     def _is_part_of_another(self, job: Watched) -> bool:
         """Of two with no log, the later is part of the earlier."""
@@ -162,9 +161,12 @@ class Jobs:
             pid=culprit.pid,
             rank=culprit.rank,
             restarted=restarted,
-            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS
-            or (chose_to and self._interrupts.answered_one(job.stat.pid)),
+            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS or (chose_to and self._was_interrupted(job)),
         )
+
+    def _was_interrupted(self, job: Watched) -> bool:
+        ended = (self._exits.status(pid, None) for pid in job.witnesses.readers)
+        return signal.SIGINT in ended or self._interrupts.are_told_by(job.witnesses)
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
         children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
@@ -188,6 +190,8 @@ class Jobs:
         job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
         job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
         job.identity = self._identities.of(job.stat) or job.identity
+        if any(seen := interrupts.witnesses(job.stat, job.identity, self._family)):  # a dying process shows none
+            job.witnesses = seen
         place = job.identity.place
         if place is None or job.group_ratio < 1 or not job.ranks:
             found = self._ranks.around(job.stat)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tfwatchd.core.frame import ChildExit, JobReading
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identity
+from tfwatchd.sources.jobs.interrupts import Witnesses
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.processes import Stat, Threads
 from tfwatchd.sources.runs.links import Link
@@ -44,6 +45,7 @@ class Watched:
     stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU
     links: dict[str, Link] = field(default_factory=dict)
     identity: Identity = field(default_factory=Identity)
+    witnesses: Witnesses = field(default_factory=Witnesses)
     ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
     group_ratio: float = 1
     launcher: Stat | None = None  # if it may restart the ranks

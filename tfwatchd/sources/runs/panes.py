@@ -45,7 +45,7 @@ class _Watched:
             return Missing("tmux does not answer")
         if not wrote:  # then the pane shows nothing new of theirs, and no process need be started
             return ()
-        if (shown := _capture(self._pane)) is None:
+        if (shown := capture(self._pane)) is None:
             self._due = time.monotonic() + RETRY_SECONDS
             return Missing("tmux does not answer")
         for batch in self._screen.show(shown):
@@ -55,7 +55,7 @@ class _Watched:
         return series
 
 
-def _capture(pane: Pane) -> bytes | None:
+def capture(pane: Pane) -> bytes | None:
     """The job chose the socket, so we ask only as its user. It may also have inherited another pane's variables."""
     ask = ["display", "-p", "-t", pane.name, "#{pane_tty}", ";", "capture-pane", "-pJt", pane.name]
     switch = os.geteuid() != pane.uid
