@@ -28,7 +28,7 @@ def test_explain_shows_the_phase_its_checks_and_when_the_alert_is_due():
     assert list(explanations.lines([job])) == [
         "/runs/resnet: blocked for 21 s. TrainingStalled at 30 s (stall_seconds).",
         "  check                     now         usual      limit            result",
-        "  time since the last step  24 s        4.0 s      >= 12 s          overdue",
+        "  time since the last step  24 s        3.0 s      >= 10 s          overdue",
         "  CPU                       0.01 cores  1.0 cores  <= 0.15 cores    idle",
         "  GPU                       0%          95%        <= 10%           idle",
         "  reading or writing        0 B/s       -          >= 256 KiB/s     idle",
@@ -272,3 +272,9 @@ class WithAnIdleWriter(Story):
 def test_a_second_writer_that_never_made_a_step_is_not_hung():
     story = WithAnIdleWriter(gpu=None).trains(3)
     assert (story.alerts, story.state.runs[RUN].baseline.level.main_cpu_cores) == ([], pytest.approx(0.3))
+
+
+@pytest.mark.parametrize("gpu", [0.95, None])
+def test_a_queue_that_has_just_run_dry_is_starvation_though_most_of_its_readings_are_full(gpu):
+    story = Story(gpu=gpu, queue=1.0).trains(2).crawls(0.2, seconds=36, loader_cores=1, compute_cores=0.5)
+    assert story.crawls(0.2, 1, loader_cores=1, compute_cores=0.5, queue=0).alerts[0][1] == "InputStarved"

@@ -1,5 +1,6 @@
 """Which jobs and runs are judged in a tick, each with the run that speaks for it."""
 
+import math
 from collections.abc import Mapping
 
 from tfwatchd.core.frame import Frame, Purpose
@@ -21,6 +22,9 @@ def of_job(job: Job, runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, 
     silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in open_runs(job, runs) or [run])
     limits = thresholds.of(run.path, job.reading.name)
     kind = Purpose(limits.kind) if limits.kind else kinds.guess(job, run, runs)
+    if kind is Purpose.EVALUATOR and job.reading.files:  # the run's steps may be its trainer's
+        logged = (track.advanced_wall_time for track in run.progress.tracks.values() if track.file in job.reading.files)
+        silence = max(silence, frame.wall_time - max(logged, default=-math.inf))
     return Case(key, run, job, frame, limits, silence, verdicts.get(key) or Verdict(), kind, shares_run=own is not None)
 
 

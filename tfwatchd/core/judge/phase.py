@@ -108,6 +108,8 @@ def _polling(case: Case, job: Job, vitals: Vitals) -> Allowance | None:
     # With no fall to show, minutes of real work must have shown what training is like, or the log must be overdue.
     if main > tuning.STEPPING_CORES:
         return None
+    if vitals.usual is None and case.run.progress.pace is None and vitals.gpu_ratio == 0:
+        return longest if job.busy_seconds >= tuning.WORKED_FACTOR * case.thresholds.stall_seconds else _unseen(case)
     if vitals.usual is None and job.busy_seconds >= tuning.WORKED_FACTOR * case.thresholds.stall_seconds:
         return longest
     return None if case.may_be_stepping(vitals) else longest if case.run.seen_advancing else _stall(case, 1)

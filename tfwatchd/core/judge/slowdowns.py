@@ -32,9 +32,21 @@ def match(whole: Case) -> Row | None:
     is_choked = vitals is not None and _was_never_fed(case, vitals) and vitals.loaders_never_rest(limit)
 
     if has_fallen:
-        is_fed = is_fed and case.rank is None and (bool(slow_seconds) or case.has_just_stepped)  # else it is old news
+        # A slow job logs seldom, so most of a window's readings of its queue may be from before it fell.
+        queue = None if is_unfed else input_pipeline.emptiest(case.run.progress)
+        has_run_dry = queue is not None and case.checks.test(check.QUEUE, queue.fill_ratio, limits.queue_low_ratio)
+        is_fed = (
+            is_fed
+            and not (queue and queue.fill_ratio < tuning.FED_QUEUE_RATIO)
+            and case.rank is None
+            and (bool(slow_seconds) or case.has_just_stepped)
+        )  # else it is old news
         is_starved = (
-            is_unfed or is_choked or sampled or (vitals is not None and _is_held_up(case, vitals, is_fed, sampled))
+            is_unfed
+            or has_run_dry
+            or is_choked
+            or sampled
+            or (vitals is not None and _is_held_up(case, vitals, is_fed, sampled))
         )
     elif (is_unfed or is_choked or sampled) and not (vitals and vitals.gpu_is_busy):
         is_starved = True

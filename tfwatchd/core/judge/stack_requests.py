@@ -65,30 +65,26 @@ def _dump(case: Case, job: Job) -> Request | None:
 
 
 def _burst(case: Case, job: Job) -> Request | None:
-    verdict, age = case.verdict, case.frame.monotonic_seconds - job.stacks.profile_asked
+    verdict, limits, age = case.verdict, case.thresholds, case.frame.monotonic_seconds - job.stacks.profile_asked
     if not (job.samples and case.trains) or case.kind in kinds.SERVING:
         return None
-    if verdict.phase is Phase.TRAINING:
+    # A burst takes a while, so it begins before the log is sure of a slowdown. One slow interval is a checkpoint.
+    logged = case.slow_segments if verdict.phase is Phase.TRAINING and case.slow_segments[1:] else ()
+    slow_seconds = verdict.slow_seconds or sum(each.seconds for each in logged)
+    is_routine = verdict.phase is Phase.TRAINING and not slow_seconds
+    if is_routine:
         is_busy = min(job.samples[-1].gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO
         is_due = age >= (BUSY_ROUTINE_SECONDS if is_busy else ROUTINE_SECONDS) and case.run.progress.has_stepped
-    elif verdict.slow_seconds:
-        only_by_stacks = (
-            check.SAMPLED_WAIT in verdict.checks and not job.stacks.was_slow and verdict.phase is Phase.INPUT_BOUND
-        )
-        again = (
-            AGAIN_SECONDS if verdict.alert else 0.75 * case.thresholds.slow_seconds
-        )  # one burst may meet an evaluation
-        is_due = case.thresholds.slow_seconds / 4 <= verdict.seconds < age or (only_by_stacks and age >= again)
+    elif slow_seconds:
+        only_by_stacks = case.checks.met(check.SAMPLED_WAIT) is not None and not job.stacks.was_slow
+        again = AGAIN_SECONDS if verdict.alert else 0.75 * limits.slow_seconds  # one burst may meet an evaluation
+        is_due = limits.slow_seconds / 4 <= slow_seconds < age or (only_by_stacks and age >= again)
     else:
-        again = max(AGAIN_SECONDS * 0.75 if case.loops else ROUTINE_SECONDS, verdict.seconds / 2)
+        again = max(0.75 * AGAIN_SECONDS if case.loops else ROUTINE_SECONDS, verdict.seconds / 2)
         is_due = verdict.alert is None and case.focus.fruitless is not None and age >= min(again, case.silence_seconds)
     if not is_due or (vitals := case.focus.vitals) is None:
         return None
-    steps, rate = max(MIN_STEPS, 2 * len(vitals.reading.loader_pids)), known(case.run.progress.steps_per_second)
-    is_stepping = rate and (verdict.slow_seconds or verdict.phase is Phase.TRAINING)
-    seconds = (
-        min(MAX_BURST_SECONDS, max(MIN_BURST_SECONDS, math.ceil(steps / rate)))
-        if rate and is_stepping
-        else MAX_BURST_SECONDS
-    )
-    return Request(case.subject, vitals.reading.pid, seconds, is_routine=verdict.phase is Phase.TRAINING)
+    steps = max(MIN_STEPS, 2 * len(vitals.reading.loader_pids))
+    rate = known(case.run.progress.steps_per_second) if is_routine or slow_seconds else None
+    seconds = min(MAX_BURST_SECONDS, max(MIN_BURST_SECONDS, math.ceil(steps / rate))) if rate else MAX_BURST_SECONDS
+    return Request(case.subject, vitals.reading.pid, seconds, is_routine)
