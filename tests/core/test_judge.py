@@ -276,5 +276,5 @@ def test_a_second_writer_that_never_made_a_step_is_not_hung():
 
 @pytest.mark.parametrize("gpu", [0.95, None])
 def test_a_queue_that_has_just_run_dry_is_starvation_though_most_of_its_readings_are_full(gpu):
-    story = Story(gpu=gpu, queue=1.0).trains(2).crawls(0.2, seconds=36, loader_cores=1, compute_cores=0.5)
+    story = Story(gpu=gpu, queue=1.0).trains(2).crawls(0.2, seconds=27, loader_cores=1, compute_cores=0.5)
     assert story.crawls(0.2, 1, loader_cores=1, compute_cores=0.5, queue=0).alerts[0][1] == "InputStarved"

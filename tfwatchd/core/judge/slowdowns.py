@@ -64,7 +64,12 @@ def match(whole: Case) -> Row | None:
         allowed = Allowance(reason="a job of its kind keeps no even pace, and nothing is seen to hold it back")
     elif not (is_starved or _is_unplanned(case, vitals)):
         allowed = Allowance(reason="nothing is seen to hold it back, so the slower pace is taken as planned")
-    return Row(Phase.INPUT_BOUND if is_starved else Phase.SLOW, allowed, vitals.now.seconds if vitals else 0, seconds)
+    return Row(
+        Phase.INPUT_BOUND if is_starved else Phase.SLOW,
+        allowed,
+        vitals.now.seconds if vitals and not seconds else 0,
+        seconds,
+    )
 
 
 def _logged_slowdown(case: Case, swaps: bool) -> float:
