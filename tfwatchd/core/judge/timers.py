@@ -12,6 +12,8 @@ from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Allowance, Pause, Phase,
 from tfwatchd.core.text import duration
 
 MAX_PAUSES = 8
+# Ten ticks of 3 s may add up to a little under 30 s, which must not cost an eleventh.
+JITTER_SECONDS = 0.2
 
 
 def advance(case: Case) -> Verdict:
@@ -79,7 +81,7 @@ def _remember(case: Case) -> tuple[Pause, ...]:
 
 
 def due_alert(verdict: Verdict) -> Alert | None:
-    return verdict.next_alert if verdict.seconds >= verdict.allowance.seconds else None
+    return verdict.next_alert if verdict.seconds + JITTER_SECONDS >= verdict.allowance.seconds else None
 
 
 def decide(case: Case, may_fire: bool) -> Verdict:
