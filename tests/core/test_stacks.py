@@ -9,6 +9,7 @@ from tfwatchd.core import engine
 from tfwatchd.core.frame import Purpose, SourceHealth
 from tfwatchd.core.frame.stacks import Blocker, Doing, Dump, Place, Profile
 from tfwatchd.core.judge import wait_chain
+from tfwatchd.core.thresholds import Thresholds
 
 
 class Sampled(Story):
@@ -109,3 +110,10 @@ def test_of_workers_that_wait_for_one_anothers_lock_the_holder_is_the_end():
     waiting = [place(pid, Doing.LOCK, 1, blocker=Blocker.FILE_LOCK, other_pid=4, worker=pid) for pid in (2, 3)]
     places = [place(1, Doing.INPUT_WAIT), *waiting, place(4, Doing.SLEEPING, 1, worker=4), place(5, Doing.IDLE, 1)]
     assert wait_chain.follow(places, 1).end.pid == 4
+
+
+def test_a_burst_is_cut_to_end_before_the_alert_is_due():
+    story = Sampled(thresholds=Thresholds(slow_seconds=20), gpu=None, log_every=1).trains(1)
+    story.asked.clear()
+    ((at, request), *_) = story.crawls(0.05, 1).asked
+    assert at + request.seconds <= story.told[0].seconds

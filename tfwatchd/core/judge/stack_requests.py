@@ -73,8 +73,9 @@ def _burst(case: Case, job: Job) -> Request | None:
     slow_seconds = verdict.slow_seconds or sum(each.seconds for each in logged)
     is_routine = verdict.phase is Phase.TRAINING and not slow_seconds
     if is_routine:
+        has_rate = known(case.run.progress.steps_per_second) is not None
         is_busy = min(job.samples[-1].gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO
-        is_due = age >= (BUSY_ROUTINE_SECONDS if is_busy else ROUTINE_SECONDS) and case.run.progress.has_stepped
+        is_due = age >= (BUSY_ROUTINE_SECONDS if is_busy else ROUTINE_SECONDS) and has_rate
     elif slow_seconds:
         only_by_stacks = case.checks.met(check.SAMPLED_WAIT) is not None and not job.stacks.was_slow
         again = AGAIN_SECONDS if verdict.alert else 0.75 * limits.slow_seconds  # one burst may meet an evaluation
@@ -87,4 +88,11 @@ def _burst(case: Case, job: Job) -> Request | None:
     steps = max(MIN_STEPS, 2 * len(vitals.reading.loader_pids))
     rate = known(case.run.progress.steps_per_second) if is_routine or slow_seconds else None
     seconds = min(MAX_BURST_SECONDS, max(MIN_BURST_SECONDS, math.ceil(steps / rate))) if rate else MAX_BURST_SECONDS
+    if slow_seconds and not verdict.alert:  # it must be back, and parsed, before the alert is due
+        allowed = (
+            min(verdict.allowance.seconds, tuning.UNLOGGED_FACTOR * limits.slow_seconds)
+            if verdict.slow_seconds
+            else limits.slow_seconds
+        )
+        seconds = max(MIN_BURST_SECONDS, min(seconds, int(0.6 * (allowed - slow_seconds))))
     return Request(case.subject, vitals.reading.pid, seconds, is_routine)
