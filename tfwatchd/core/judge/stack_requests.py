@@ -89,10 +89,6 @@ def _burst(case: Case, job: Job) -> Request | None:
     rate = known(case.run.progress.steps_per_second) if is_routine or slow_seconds else None
     seconds = min(MAX_BURST_SECONDS, max(MIN_BURST_SECONDS, math.ceil(steps / rate))) if rate else MAX_BURST_SECONDS
     if slow_seconds and not verdict.alert:  # it must be back, and parsed, before the alert is due
-        allowed = (
-            min(verdict.allowance.seconds, tuning.UNLOGGED_FACTOR * limits.slow_seconds)
-            if verdict.slow_seconds
-            else limits.slow_seconds
-        )
+        allowed = limits.slow_seconds * (1 if slow_seconds < limits.slow_seconds else tuning.UNLOGGED_FACTOR)
         seconds = max(MIN_BURST_SECONDS, min(seconds, int(0.6 * (allowed - slow_seconds))))
     return Request(case.subject, vitals.reading.pid, seconds, is_routine)
