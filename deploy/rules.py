@@ -52,7 +52,8 @@ def _relayed(alert: Alert) -> Rule:
 
 
 def _hung() -> Rule:
-    first = '{{ range printf "group:tfwatchd_stopped_first:bottom1{group=%q}" $labels.group | query }}'
+    first = '{{ range printf "group:tfwatchd_stopped_first:bottom1{group=%q,user=%q}"'
+    first += " $labels.group $labels.user | query }}"
     first += '{{ . | label "instance" }}{{ end }}'
     summary = "Every host of the job {{ $labels.group }} waits for another. The first to stop was " + first + "."
     # The shares add up to 1 only if all of its hosts are scraped: one that is not may be working.
@@ -65,9 +66,11 @@ def groups() -> list[Rule]:
         "instance:tfwatchd_live_runs:sum": f"sum by (instance) (tfwatchd_run_state{{{_LIVE}}})"
         " or 0 * sum by (instance) (tfwatchd_build_info)",
         "state:tfwatchd_runs:sum": "sum by (state) (tfwatchd_run_state)",
-        "group:tfwatchd_waiting_share:sum": f"sum by (group) (tfwatchd_job_group_share_ratio and {since})",
+        # Any job can name any group, so only one user's are added up.
+        "group:tfwatchd_waiting_share:sum": f"sum by (group, user) (tfwatchd_job_group_share_ratio and {since})",
         # All stop within a step of each other. One whose ranks are all inside a collective only followed.
-        "group:tfwatchd_stopped_first:bottom1": f"bottomk by (group) (1, {since} + 3600 * tfwatchd_job_in_collective)",
+        "group:tfwatchd_stopped_first:bottom1": "bottomk by (group, user)"
+        f" (1, {since} + 3600 * tfwatchd_job_in_collective)",
     }
     # increase() would miss the first value of a new series, which holds all the time that it took to be sure.
     new = f"(({_LOST} unless {_LOST} offset 1m) and on (instance) tfwatchd_build_info offset 1m)"

@@ -20,7 +20,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       priorityClassName: system-node-critical
-      # These two are as NVIDIA's GPU Operator sets a cluster up.
+      # As NVIDIA's GPU Operator sets a cluster up. With its NRI plugin on there is no such class, so remove this line.
       runtimeClassName: nvidia
       nodeSelector: { nvidia.com/gpu.present: "true" }
       tolerations: [{ operator: Exists }]

@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tfwatchd
-resources: [namespace.yaml, daemonset.yaml, podmonitor.yaml, prometheusrule.yaml]
+resources: [namespace.yaml, quota.yaml, daemonset.yaml, podmonitor.yaml, prometheusrule.yaml]
 configMapGenerator:
   - name: tfwatchd
     files: [tfwatchd.toml]

@@ -12,16 +12,16 @@ spec:
     - record: state:tfwatchd_runs:sum
       expr: sum by (state) (tfwatchd_run_state)
     - record: group:tfwatchd_waiting_share:sum
-      expr: sum by (group) (tfwatchd_job_group_share_ratio and tfwatchd_job_waiting_since_timestamp_seconds)
+      expr: sum by (group, user) (tfwatchd_job_group_share_ratio and tfwatchd_job_waiting_since_timestamp_seconds)
     - record: group:tfwatchd_stopped_first:bottom1
-      expr: bottomk by (group) (1, tfwatchd_job_waiting_since_timestamp_seconds + 3600 * tfwatchd_job_in_collective)
+      expr: bottomk by (group, user) (1, tfwatchd_job_waiting_since_timestamp_seconds + 3600 * tfwatchd_job_in_collective)
     - alert: TrainingJobHung
       expr: group:tfwatchd_waiting_share:sum > 0.999
       for: 45s
       labels:
         severity: critical
       annotations:
-        summary: Every host of the job {{ $labels.group }} waits for another. The first to stop was {{ range printf "group:tfwatchd_stopped_first:bottom1{group=%q}" $labels.group | query }}{{ . | label "instance" }}{{ end }}.
+        summary: Every host of the job {{ $labels.group }} waits for another. The first to stop was {{ range printf "group:tfwatchd_stopped_first:bottom1{group=%q,user=%q}" $labels.group $labels.user | query }}{{ . | label "instance" }}{{ end }}.
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#trainingjobhung'
     - alert: TrainingHostDown
       expr: last_over_time(instance:tfwatchd_live_runs:sum[1h]) > 0 unless on (instance) up{job="tfwatchd"} == 1

@@ -8,13 +8,13 @@ route:
   routes:
     # So is all that the hosts of one job say.
     - matchers: ['group != ""']
-      group_by: [group]
+      group_by: [group, user]
 
 inhibit_rules:
   # Ten minutes into a hang each host says so too. A host that knows a cause of its own is still heard.
   - source_matchers: ['alertname =~ "TrainingJobHung|TrainingStalled"', 'group != ""', 'cause != "collective_hang"']
     target_matchers: ['alertname = "TrainingStalled"', 'cause = "collective_hang"']
-    equal: [group]
+    equal: [group, user]
 
 receivers:
   - name: team

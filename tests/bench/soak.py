@@ -26,9 +26,16 @@ hold_seconds = 60
 JOB = """
 import os, select, sys, time
 from probe import watch
-logdir, seconds, fate = sys.argv[1:]
+logdir, seconds, fate, log = sys.argv[1:]
 open(f"{os.environ['NVML_STAND_IN']}/gpu0.{os.getpid()}", "w").close()
-for _ in watch(range(int(seconds) * 5), logdir):
+steps = range(int(seconds) * 5)
+os.makedirs(logdir)
+out = open(f"{logdir}/{log}", "w", buffering=1) if "." in log else None
+out and out.write("step,loss\\n")
+for step in steps if out else watch(steps, logdir):
+    out and out.write(f"{step},1.5\\n" if log == "metrics.csv" else f"step {step} loss 1.5\\n")
+    if step % 100 == 99:
+        open(f"{logdir}/model-{step}.pt", "wb").write(bytes(20_000))
     sum(range(20_000))
     time.sleep(0.2)
 if fate == "hangs":
@@ -69,6 +76,7 @@ def main():
             if len(jobs) < JOBS:
                 fate = chance.choice(["ends", "ends", "hangs", "crashes"])
                 arguments = rig.logs / f"trial-{next(numbers)}", str(chance.randrange(15, 90)), fate
+                arguments += (chance.choice(["events", "metrics.csv", "train.log"]),)
                 jobs.append(rig.spawn("job", [sys.executable, "-S", "-c", JOB, *arguments]))
             time.sleep(5)
             looks.append(look(rig))

@@ -4,17 +4,19 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
+import time
 import urllib.error
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 from tests.support.logs import INSTANT, Diverging
 from tests.support.records import append, record, scalars
-from tests.support.rig import get
+from tests.support.rig import get, patched
 from tests.support.waiting import wait_for
 from tfwatchd.formats import gains, tail, walk
 from tfwatchd.formats.format import Options
@@ -24,16 +26,6 @@ from tfwatchd.sources.runs.logdirs import LogDirs
 from tfwatchd.store import database
 
 ROUTES = ("/metrics", "/api/v1/status", "/api/v1/incidents", "/api/v1/history")
-
-
-def patched(*statements):
-    """The daemon, with other constants."""
-    code = [
-        "import sys, tfwatchd.cli.main as cli, tfwatchd.daemon.loop, tfwatchd as t",
-        *statements,
-        "sys.exit(cli.main())",
-    ]
-    return sys.executable, "-c", "; ".join(code)
 
 
 def test_a_flood_of_requests_is_refused_and_shuts_out_neither_a_scrape_nor_an_alert(rig):
@@ -127,6 +119,17 @@ def test_a_flooded_log_keeps_no_other_run_waiting(tmp_path):
             assert [run.series[0].points[-1].step for run in (a, c)] == [step, step]
     logs.close()
     assert report.counts["events"] < 3 * 150_000
+
+
+def test_a_log_of_small_texts_is_read_only_near_its_end(tmp_path, monkeypatch):
+    text = Summary.Value(tag="sample", tensor={"dtype": 7, "string_val": [b"a line"]})
+    texts = record(Event(wall_time=time.time(), step=1, summary={"value": [text]}).SerializeToString()) * 200_000
+    follower = tail.Tail(append(tmp_path, texts), "", options := Options())
+    follower.poll()
+    monkeypatch.setattr(tail, "BUDGET_SECONDS", 0)
+    append(tmp_path, texts, scalars(2, loss=1))
+    wait_for(lambda: any(series.tag == "loss" for series in follower.poll()))
+    assert options.counts["events"] < 80_000
 
 
 def test_an_inotify_overflow_loses_no_event(rig):

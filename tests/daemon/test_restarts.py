@@ -11,7 +11,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.support.logs import INSTANT, Diverging
+from tests.support.logs import INSTANT, Diverging, Printing
 from tests.support.rig import QUICK, TFWATCHD, get
 from tfwatchd.store import database
 
@@ -38,7 +38,8 @@ def stop(rig, number=signal.SIGKILL):
 
 
 def test_killed_at_200_random_moments_while_the_receiver_fails_it_loses_and_repeats_nothing(rig, state):
-    draw, runs = random.Random(5), [Diverging(rig, f"run{index}") for index in range(4)]
+    draw, runs = random.Random(5), [Diverging(rig, f"run{index}", as_table=index == 3) for index in range(4)]
+    runs.append(Printing(rig))
     rig.receiver.answers = [(draw.choice([200, 200, 200, 500, 503]), {}) for _ in range(100_000)]
     episodes = dict.fromkeys(runs, 0)
 
@@ -81,7 +82,7 @@ def test_killed_at_200_random_moments_while_the_receiver_fails_it_loses_and_repe
     stored = defaultdict(list)
     for each in reversed(incidents(rig, "incidents")):
         stored[each["run"]] += [(each["id"], "firing"), (each["id"], "resolved")]
-    assert sum(episodes.values()) >= 100
+    assert sum(episodes.values()) >= 100 and min(episodes.values()) >= 4
     for run in runs:
         assert heard(run) == stored[str(run.folder)]
         assert len(heard(run)) == episodes[run]

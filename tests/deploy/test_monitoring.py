@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import pwd
 import re
 import signal
 import time
@@ -57,7 +58,8 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     jobs["far"].do(step="hang")
     (message,) = rig.wait(messages, 60)
     (alert,) = message["alerts"]
-    assert alert["labels"] == {"alertname": "TrainingJobHung", "severity": "critical", "group": f"127.0.0.1:{port}"}
+    job = {"group": f"127.0.0.1:{port}", "user": pwd.getpwuid(os.getuid()).pw_name}
+    assert alert["labels"] == {"alertname": "TrainingJobHung", "severity": "critical", **job}
     assert alert["annotations"]["summary"].endswith("The first to stop was far.")
     rig.wait(lambda: len(monitoring.values('ALERTS{alertname="TrainingStalled"}')) == 2, 60)
     rig.wait(lambda: monitoring.values("sum(user_cause:tfwatchd_gpu_lost_hours:1d) > 0"))

@@ -1,9 +1,12 @@
 """Each kind of receiver, against a stand-in that holds it to the service's limits."""
 
+import contextlib
 import html
 import json
 import re
+import socket
 import sys
+import threading
 import time
 
 import pytest
@@ -75,6 +78,7 @@ def test_a_hundred_long_paths_fit_one_message_and_keep_its_advice(hosted, servic
         ("feishu", (200, {"code": 11232, "msg": "frequency limited"}, {}), 60),
         ("dingtalk", (200, {"errcode": 310000, "errmsg": "keywords not in content"}, {}), None),
         ("dingtalk", (200, {"errcode": 130101, "errmsg": "send too fast"}, {}), 600),
+        ("dingtalk", (200, {"errcode": 410100, "errmsg": "sending too fast"}, {}), 600),
         ("wecom", (200, {"errcode": 93000, "errmsg": f"invalid webhook url {SECRET}"}, {}), None),
         ("wecom", (200, {"errcode": 45009, "errmsg": "api freq out of limit"}, {}), 60),
         ("slack", (429, "rate_limited", {"Retry-After": 7}), 7),
@@ -102,6 +106,42 @@ def test_a_certificate_that_nobody_vouches_for_is_refused(hosted, monkeypatch, s
     assert (answer.delivered, answer.retry, hosted.messages) == (False, True, [])
     assert "certificate" in answer.text.lower()
     assert SECRET not in answer.text
+
+
+def test_another_webhook_may_answer_with_any_code(hosted):
+    hosted.answers = [(200, {"code": 1, "msg": "ok"}, {})]
+    assert send(URLS["slack"], kind="webhook").delivered
+
+
+@pytest.mark.parametrize("start", ["discord.com/api", "ptb.discord.com/api", "canary.discord.com/api/v10"])
+def test_each_of_discords_urls_keeps_its_thread(hosted, start):
+    assert send(URLS["discord"].replace("discord.com/api", start) + "?thread_id=77").delivered
+    assert "thread_id=77" in hosted.paths[0]
+
+
+def test_telegram_keeps_its_thread(hosted):
+    assert send(URLS["telegram"] + "&message_thread_id=77").delivered
+    assert hosted.messages[0]["message_thread_id"] == 77
+
+
+@pytest.mark.parametrize(
+    ("start", "delivered"), [(b"HTTP", False), (b"HTTP/1.1 200 OK\r\nContent-Length: 4000\r\n\r\n", True)]
+)
+def test_a_reply_that_trickles_is_cut_off_at_the_timeout(start, delivered):
+    sent = []
+
+    def trickle():
+        with server.accept()[0] as client, contextlib.suppress(OSError):
+            client.sendall(start)
+            while len(sent) < 300:
+                sent.append(client.send(b"x"))
+                time.sleep(0.1)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=trickle, daemon=True).start()
+        answer = send(f"http://127.0.0.1:{server.getsockname()[1]}/", timeout_seconds=1)
+    assert (answer.delivered, answer.retry) == (delivered, not delivered)
+    assert len(sent) < 300
 
 
 def test_a_page_is_resolved_by_its_key(hosted):

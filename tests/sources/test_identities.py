@@ -13,7 +13,8 @@ from tfwatchd.sources.linux import mounts, processes
 from tfwatchd.sources.linux.mounts import Mount
 
 ID, UID = "3f5a9c1b7d2e" + "0" * 52, "6b1c0f0e-8d5a-4f0b-9a57-0c1d2e3f4a5b"
-IN_A_POD = {"pod": "trainer-0", "pod_uid": UID, "container": ID[:12]}
+IN_A_POD = {"pod": "trainer-0", "pod_uid": UID, "container": ID[:12], "unverified": "pod"}
+OWN = "/user.slice/user-1000.slice/user@1000.service/app.slice"
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,10 @@ IN_A_POD = {"pod": "trainer-0", "pod_uid": UID, "container": ID[:12]}
         (f"/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/cri-containerd-{ID}.scope", IN_A_POD),
         (f"/system.slice/docker-{ID}.scope", {"container": ID[:12]}),
         ("/system.slice/train@resnet.service", {"unit": "train@resnet.service"}),
-        ("/user.slice/user-1000.slice/user@1000.service/app.slice/sweep.service", {"unit": "sweep.service"}),
+        (f"{OWN}/sweep.service", {"unit": "sweep.service", "unverified": "unit"}),
+        (f"{OWN}/slurm.scope/job_5", {"slurm_job": "5", "unverified": "slurm_job"}),
+        (f"{OWN}/docker-{ID}.scope", {"container": ID[:12], "unverified": "container"}),
+        ("/system.slice/slurmstepd.scope/job_77/step_0/user/task_0/job_5", {"slurm_job": "77"}),
         ("/user.slice/user-1000.slice/user@1000.service/app.slice/tmux-spawn-1.scope", {}),
         ("/user.slice/user-1000.slice/session-4.scope", {}),
     ],
@@ -38,7 +42,18 @@ def test_an_opaque_slurm_cgroup_falls_back_on_the_environment_which_stays_text()
     owner = schedulers.owner(
         "", "0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0\n", {"SLURM_JOB_ID": "7\n\x1b"}
     )
-    assert owner.labels == {"slurm_job": "7\\n\\x1b"}
+    assert owner.labels == {"slurm_job": "7\\n\\x1b", "unverified": "slurm_job"}
+
+
+def test_slurms_own_daemon_overrules_the_environment():
+    assert schedulers.owner("", "0::/\n", {"SLURM_JOB_ID": "7"}, step_job="77").labels == {"slurm_job": "77"}
+
+
+def test_the_kubelet_names_a_pod_whose_host_name_differs(tmp_path, monkeypatch):
+    (tmp_path / f"default_trainer-0-x7k2p_{UID}").mkdir()
+    monkeypatch.setattr(schedulers, "POD_LOGS", tmp_path)
+    owner = schedulers.owner("", f"0::/kubepods/pod{UID}/{ID}\n", {"HOSTNAME": "trainer-0"})
+    assert (owner.pod, owner.unverified) == ("trainer-0-x7k2p", "")
 
 
 def tf_config(kind, index):

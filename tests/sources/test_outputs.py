@@ -9,7 +9,7 @@ from tfwatchd.sources.jobs.outputs import Output, last_error
 
 def output(path, text):
     path.write_bytes(text)
-    return Output(str(path), path.stat().st_ino)
+    return Output(str(path), path.stat().st_ino, os.getuid())
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,12 @@ def test_another_file_in_its_place_is_not_read(tmp_path):
     output(tmp_path / "private", b"Error: private")
     os.replace(tmp_path / "private", tmp_path / "out")
     assert last_error(own) == ""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a second user")
+def test_where_the_kernel_gives_no_inode_only_what_the_jobs_user_may_read_is_read(tmp_path):
+    unknown = output(tmp_path / "out", b"Error: a line")._replace(inode=None, uid=61001)
+    (tmp_path / "out").chmod(0o600)
+    assert last_error(unknown) == ""
+    os.chown(tmp_path / "out", 61001, 61001)
+    assert last_error(unknown) == "Error: a line"

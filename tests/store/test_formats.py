@@ -143,7 +143,8 @@ def test_nothing_that_is_stored_changes_its_name_or_its_place_within_a_format():
 def test_only_caches_are_left_out_of_the_layout():
     stored = {(kind, own) for kind in LAYOUT for _, own, _ in codec.stored_fields(kind)}
     assert [each.name for kind in LAYOUT for each in dataclasses.fields(kind) if (kind, each.name) not in stored] == [
-        "checks"
+        "errors",
+        "checks",
     ]
     assert len(database.MIGRATIONS) == states.FORMAT
 

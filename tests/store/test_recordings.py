@@ -2,15 +2,19 @@
 
 import gzip
 import io
+import json
+import math
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.lab import keep
 from tests.support.story import GIB, Story
 from tfwatchd.cli.main import main
 from tfwatchd.core import engine, restore
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import Frame, Meaning, Point, Series
 from tfwatchd.offline import replay
 from tfwatchd.store import codec, recordings, states
 from tfwatchd.store.keeper import Keeper
@@ -108,3 +112,13 @@ def test_a_bad_recording_gets_one_clear_line(tmp_path, capsys, change, says):
     assert main(["replay", str(tmp_path / "file")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert says in line
+
+
+@given(
+    st.lists(st.text(alphabet=st.sampled_from(['"', "\\", ",", ":"])) | st.sampled_from(["NaN", ",-Infinity,"])),
+    st.floats(),
+)
+def test_what_is_stored_is_strict_json_whatever_its_text_holds(parts, value):
+    series = Series("".join(parts), "NaN", Meaning(), (Point(-math.inf, 1, value),), 0)
+    json.loads(text := codec.encode(series), parse_constant=lambda name: 1 / 0)
+    assert repr(codec.decode(Series, text)) == repr(series)

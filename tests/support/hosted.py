@@ -83,6 +83,7 @@ def wecom(message, size, query):
 class Hosted:
     def __init__(self, folder):
         self.messages, self.answers = [], []  # those that it took; (status, body, headers) to give instead
+        self.paths = []
         services = {urlsplit(url).hostname: globals()[name] for name, url in URLS.items()}
         authority, context, hosted = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self
         authority.issue_cert(*services).configure_cert(context)
@@ -101,6 +102,7 @@ class Hosted:
             def do_POST(self):
                 data = self.rfile.read(int(self.headers["Content-Length"]))
                 service, message = services[self.headers["Host"].partition(":")[0]], json.loads(data.decode())
+                hosted.paths.append(self.path)
                 if hosted.answers:
                     status, body, headers = hosted.answers.pop(0)
                 else:

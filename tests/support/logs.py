@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sys
 import threading
 import time
 
@@ -12,7 +13,8 @@ INSTANT = "interval = 0.05\ngroup_seconds = 0\n{}\n[thresholds]\nnot_finite_seco
 
 
 class Diverging:
-    def __init__(self, rig, name="run"):
+    def __init__(self, rig, name="run", as_table=False):
+        self._as_table = as_table
         self.folder, self.loss, self._stopped = rig.logs / name, 1.0, threading.Event()
         self._thread = threading.Thread(target=self._write, daemon=True)
         self._thread.start()
@@ -26,9 +28,33 @@ class Diverging:
         # Under a second name, or the daemon would now and then take this process for the run's job.
         self.folder.mkdir(parents=True)
         with open(self.folder / "draft", "wb", buffering=0) as file:
-            os.link(file.name, self.folder / "events.out.tfevents.1700000000.elsewhere")
+            file.write(b"step,timestamp,loss\n" if self._as_table else b"")
+            os.link(
+                file.name,
+                self.folder / ("metrics.csv" if self._as_table else "events.out.tfevents.1700000000.elsewhere"),
+            )
             for step in itertools.takewhile(lambda _: not self._stopped.wait(0.04), itertools.count()):
-                file.write(scalars(step, loss=self.loss))
+                row = f"{step},{time.time()},{self.loss}\n".encode()
+                file.write(row if self._as_table else scalars(step, loss=self.loss))
+
+
+class Printing:
+    """As that, for a real job that only prints its loss."""
+
+    folder = ""
+    _JOB = """
+import itertools, os, time
+for step in itertools.count():
+    print(f"step {step} loss {'nan' if os.path.exists('diverged') else 1}", flush=True)
+    sum(range(20_000)), time.sleep(0.04)
+"""
+
+    def __init__(self, rig):
+        self._flag = rig.logs / "diverged"
+        rig.spawn("printing", [sys.executable, "-S", "-c", self._JOB], cwd=rig.logs)
+
+    def diverges(self, diverged=True):
+        self._flag.touch() if diverged else self._flag.unlink()
 
 
 MARKUP = "<img src=x onerror=alert(1)><b>\x1b[31m&amp;"

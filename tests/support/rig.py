@@ -42,6 +42,16 @@ def get(url, **headers):
         return reply.read()
 
 
+def patched(*statements):
+    """The daemon, with other constants."""
+    code = [
+        "import sys, tfwatchd.cli.main as cli, tfwatchd.daemon.loop, tfwatchd as t",
+        *statements,
+        "sys.exit(cli.main())",
+    ]
+    return sys.executable, "-c", "; ".join(code)
+
+
 class Rig:
     def __init__(self, folder):
         self.folder = folder

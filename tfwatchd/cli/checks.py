@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -95,9 +96,21 @@ def _processes() -> Iterator[Check]:
         yield Check(
             "processes", "warn", "this is a container's pid namespace", lost, "docker --pid=host, or hostPID: true"
         )
+    with subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE) as child:
+        time.sleep(0.2)
+        has_channel = not _sleeps(child.pid) or kernel.read_or_empty(f"/proc/{child.pid}/wchan") not in ("", "0")
+    if not has_channel:
+        lost = "A hang's cause needs stacks, and any uninterruptible wait counts as one for storage."
+        yield Check(
+            "processes", "note", "the kernel gives no wait channels", lost, "Use Linux 5.16 or later, without gVisor."
+        )
     if not kernel.read_or_empty("/proc/self/schedstat"):
         lost = "cpu_contention and cpu_affinity are not told."
         yield Check("processes", "note", "the kernel gives no schedstat", lost, "Use a kernel with CONFIG_SCHED_INFO.")
+
+
+def _sleeps(pid: int) -> bool:
+    return (stat := processes.read_stat(pid)) is not None and stat.state == "S"
 
 
 def _exit_statuses() -> Check:

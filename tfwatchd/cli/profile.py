@@ -76,7 +76,7 @@ def _trace(path: str, step: int | None) -> Profile | None:
             return None  # a checkpoint goes by its files' common start
         raise BadSettings(f"cannot profile {path}: {error.strerror}") from None
     except Unreadable as error:
-        raise Failed(f"{path} {error}" + f"; {_HOW}" * isinstance(error, Untraced)) from None
+        raise Failed(f"{path} {error}" + (f"; {_HOW}" if isinstance(error, Untraced) else "")) from None
 
 
 def _measure(paths: list[str], options: Namespace) -> tuple[list[Profile], list[dict[str, Any]]]:

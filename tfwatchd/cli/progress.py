@@ -24,4 +24,4 @@ class Progress:
             print(f"\r[{bar}] {share:4.0%} of {size(self._total)}, {left:.0f} s left\x1b[K", end="", file=sys.stderr)
 
     def close(self) -> None:
-        print("\r\x1b[K" * self._shown, end="", file=sys.stderr, flush=True)
+        print(("\r\x1b[K" if self._shown else ""), end="", file=sys.stderr, flush=True)

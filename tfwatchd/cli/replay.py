@@ -5,6 +5,7 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
+from tfwatchd import packed
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
@@ -35,6 +36,8 @@ def main(options: Namespace) -> None:
     times, damage, changes = [], None, _Changes()
     try:
         with open(options.file, "rb") as file:
+            if packed.is_too_dense(file):
+                raise Failed(f"{options.file} {packed.TOO_DENSE}")
             for snapshot, transitions in replay.play(recordings.read(file, options.file), other):
                 times.append(snapshot.frame.wall_time)
                 found |= {each.id: each for each in (*snapshot.incidents, *transitions)}

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from urllib.parse import urlencode
 
 from tfwatchd.cli.status import NoDaemon, fetch
-from tfwatchd.core import engine
+from tfwatchd.core import containment, engine
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon import details, settings
@@ -64,7 +64,7 @@ class _Local:
 
     def refresh(self) -> None:
         frame = self._sampler.sample(self._snapshot)
-        self._state, snapshot, transitions = engine.step(self._state, frame, self._settings.thresholds)
+        self._state, snapshot, transitions = containment.step(self._state, frame, self._settings.thresholds)
         places = self._places | details.places(transitions, self._sampler.words)
         self._snapshot, self._places = snapshot, {each.id: places.get(each.id, "") for each in snapshot.incidents}
         self._history.add(snapshot)

@@ -24,13 +24,10 @@ class Advice:
 
 def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
     for case in cases:
-        for rule in (
-            _unused_gpus,
-            _idle_gpu,
-            *(setup_advice.RULES if case.trains and case.kind not in kinds.SERVING else ()),
-        ):
+        of_setup = setup_advice.RULES if case.trains and case.kind not in kinds.SERVING else {}
+        for name, rule in {"unused_gpus": _unused_gpus, "idle_gpu": _idle_gpu, **of_setup}.items():
             if summary := rule(case):
-                yield Advice(rule.__name__.lstrip("_"), summary, case.run.path, case.subject)
+                yield Advice(name, summary, case.run.path, case.subject)
     yield from _no_stacks(cases)
     keys = {job.pid: job.key for job in known(frame.jobs) or ()}
     for each in frame.unread:

@@ -20,7 +20,7 @@ from tfwatchd.core.alerts import (
 from tfwatchd.core.alerts.deaths import Death
 from tfwatchd.core.alerts.gpu_fault import GpuHealth
 from tfwatchd.core.alerts.gpu_time_lost import Loss
-from tfwatchd.core.frame import Frame, JobReading, RunReading
+from tfwatchd.core.frame import Error, Frame, JobReading, RunReading
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import exits, jobs, runs
@@ -46,6 +46,7 @@ class State:
     lost_gpu_seconds: tuple[Loss, ...] = ()
     awaited: frozenset[str] = frozenset()  # jobs and runs from before a restart, which the sources have yet to find
     awaited_until_monotonic_seconds: float = 0
+    errors: Mapping[Error, float] = field(default_factory=dict)
 
 
 def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]]:
@@ -80,6 +81,8 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     findings += [each.finding for each in all_deaths.values()]
     findings += [health.finding for health in gpus.values()]
     findings += blind.detect(sources_worked, frame, thresholds)
+    errors = blind.hold(state.errors, frame, thresholds)
+    findings += map(blind.of_error, errors)
 
     still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
     lost = gpu_time_lost.add(
@@ -95,6 +98,7 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
         incidents=still_open,
         deaths=all_deaths,
         lost_gpu_seconds=lost,
+        errors=errors,
     )
     seen = replace(
         snapshot.take(frame, all_runs, all_cases),

@@ -65,4 +65,9 @@ def memory_near_limit(case: Case) -> str:
     )
 
 
-RULES = (too_many_workers, small_shm, crowded_threads, memory_near_limit)
+RULES = {
+    "too_many_workers": too_many_workers,
+    "small_shm": small_shm,
+    "crowded_threads": crowded_threads,
+    "memory_near_limit": memory_near_limit,
+}

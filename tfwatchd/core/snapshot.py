@@ -88,6 +88,7 @@ class Snapshot:
     at_ease: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
     requests: tuple[Request, ...] = ()  # for stacks
     run_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # of the runs whose job is not visible
+    exception: Exception | None = None  # that the rules raised for some job
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +110,8 @@ class Outputs:
     state_problem: str = ""
     reload_problem: str = ""
     refused_requests: int = 0
+    dropped_log_lines: int = 0
+    internal_errors: int = 0
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from tfwatchd import bugs
 from tfwatchd.core import restore
 from tfwatchd.core.engine import State
 from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.core.frame import JobReading
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon.details import Errors
@@ -40,14 +42,8 @@ class Tick(NamedTuple):
     places: Mapping[str, str]  # of its new incidents, by their ids
 
 
-def resume(state: State, still_open: list[Incident], settings: Settings) -> State:
-    return restore.resume(
-        state,
-        still_open,
-        time.monotonic(),
-        lives=lambda job: (stat := processes.read_stat(job.pid)) is not None and stat.key == job.key and not stat.ended,
-        is_watched=settings.watches,
-    )
+def _lives(job: JobReading) -> bool:
+    return (stat := processes.read_stat(job.pid)) is not None and stat.key == job.key and not stat.ended
 
 
 class Journal:
@@ -65,7 +61,9 @@ class Journal:
         self._recorder, self._router = Recorder(self.keeper), Router(self.keeper)
         self._errors, self._heartbeat = Errors(), Heartbeat()
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
-        self.state = resume(self._stored_state(), [each.incident for each in self.keeper.kept.open_records], settings)
+        self.state, still_open = State(), [each.incident for each in self.keeper.kept.open_records]
+        with bugs.contained("the stored state"):
+            self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), _lives, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
         self._old_deaths = {each.id for each in self.state.incidents.values() if each.finding.alert is Alert.DIED}
         self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
@@ -100,10 +98,8 @@ class Journal:
 
     def _serve(self) -> None:
         while work := self._work.get():
-            try:
+            with bugs.contained("storing or sending a tick"):
                 work()
-            except Exception:
-                log.exception("a tick could not be stored or sent")
 
     def _note(self, tick: Tick) -> None:
         before, after, snapshot, transitions, settings, places = tick

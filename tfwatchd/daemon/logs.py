@@ -2,10 +2,14 @@
 
 import logging
 import os
+import queue
 import sys
+import threading
 
 from tfwatchd.core.text import clean
 
+MAX_WAITING = 1000
+FLUSH_SECONDS = 1
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 
 
@@ -23,13 +27,48 @@ class _Formatter(logging.Formatter):
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname.lower()}: " + "\n".join(lines)
 
 
+class _Handler(logging.Handler):
+    """Writes from a thread of its own, since nobody may be reading the pipe that stderr is."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dropped = 0
+        self._entries: queue.Queue[str] = queue.Queue(MAX_WAITING)
+        threading.Thread(target=self._serve, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._entries.put_nowait(self.format(record) + "\n")
+        except queue.Full:
+            self.dropped += 1
+
+    def flush(self) -> None:
+        with self._entries.all_tasks_done:
+            self._entries.all_tasks_done.wait_for(lambda: not self._entries.unfinished_tasks, FLUSH_SECONDS)
+
+    def _serve(self) -> None:
+        while True:
+            data = self._entries.get().encode(sys.stderr.encoding, "backslashreplace")
+            try:
+                while data:  # not through sys.stderr, whose lock Python takes when it exits
+                    data = data[os.write(sys.stderr.fileno(), data) :]
+            except OSError:
+                self.dropped += 1
+            self._entries.task_done()
+
+
 def _goes_to_journal() -> bool:
     status = os.fstat(sys.stderr.fileno())
     return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
 
 
 def set_up(level: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(_goes_to_journal()))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    if not any(isinstance(each, _Handler) for each in logging.root.handlers):
+        handler = _Handler()
+        handler.setFormatter(_Formatter(_goes_to_journal()))
+        logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("tfwatchd").setLevel(level.upper())
+
+
+def dropped() -> int:
+    return sum(each.dropped for each in logging.root.handlers if isinstance(each, _Handler))

@@ -4,16 +4,17 @@ import logging
 import os
 import queue
 import signal
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import fields, replace
 
-from tfwatchd import __version__
-from tfwatchd.core import engine
+from tfwatchd import __version__, bugs
+from tfwatchd.core import containment, restore
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import details, journal, logs, systemd
+from tfwatchd.daemon import details, logs, systemd
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.routes import Routes
@@ -35,23 +36,26 @@ class Daemon:
         # Unlike an Event, a SimpleQueue may be used from a signal handler.
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._server = Server(settings.listen, Access(settings))
-        self._url = f"http{'s' * bool(settings.tls_cert)}://{self._server.address.reachable(os.uname().nodename)}"
+        scheme = "https" if settings.tls_cert else "http"
+        self._url = f"{scheme}://{self._server.address.reachable(os.uname().nodename)}"
         self._journal = Journal(settings, self._url)
         self._state = self._journal.state
         self._routes = Routes(settings, self._journal, self._server)
         self._server.serve(self._routes.table())
-        self._sampler = self._new_sampler()
+        self._sampler = Sampler(settings, self._wake, [job.reading for job in self._state.jobs.values()])
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
+        threading.excepthook = lambda raised: bugs.note("a thread", raised.exc_value or raised.exc_type())
         log.info("tfwatchd %s is listening on %s and watching %s", __version__, self._url, _watched(self._settings))
         try:
             while not self._stopping:
                 started = time.monotonic()
-                if self._reloading:
-                    self._reload()
-                self._tick()
+                with bugs.contained("the loop"):  # it then feeds no watchdog, and /healthz fails
+                    if self._reloading:
+                        self._reload()
+                    self._tick()
                 self._rest(started)
         finally:
             systemd.notify("STOPPING=1")
@@ -62,18 +66,18 @@ class Daemon:
     def _tick(self) -> None:
         state, before = self._state, self._routes.snapshot
         frame = self._sampler.sample(before)
-        self._state, snapshot, transitions = engine.step(state, frame, self._settings.thresholds)
+        self._state, snapshot, transitions = containment.step(state, frame, self._settings.thresholds)
+        if snapshot.exception:
+            bugs.note("the rules", snapshot.exception)
         places = details.places(transitions, self._sampler.words)
-        self._routes.history.add(snapshot)
+        with bugs.contained("the history"):
+            self._routes.history.add(snapshot)
         self._routes.places, self._routes.snapshot = places, snapshot
         self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings, places))
         for incident in transitions:
             _log_incident(incident, places.get(incident.id, ""))
         _log_changes(before, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
-
-    def _new_sampler(self) -> Sampler:
-        return Sampler(self._settings, self._wake, [job.reading for job in self._state.jobs.values()])
 
     def _reload(self) -> None:
         self._reloading, old = False, self._settings
@@ -91,8 +95,9 @@ class Daemon:
             self._routes.reload_problem = ""
             logs.set_up(new.log_level)
             if any(getattr(new, each.name) != getattr(old, each.name) for each in fields(Scope)):
-                self._sampler.close()
-                self._sampler, self._state = self._new_sampler(), journal.resume(self._state, [], new)
+                self._sampler.rescope(new, [job.reading for job in self._state.jobs.values()])
+                # Even a job that has just ended is kept, since how it ended is still to be heard.
+                self._state = restore.resume(self._state, [], time.monotonic(), lambda _: True, new.watches)
             log.info("the settings are reloaded; watching %s", _watched(new))
         systemd.notify("READY=1")
 

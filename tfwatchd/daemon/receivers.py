@@ -44,6 +44,8 @@ def reveal(value: object, folder: str, environment: Mapping[str, str]) -> object
     if len(value) != 1 or not value.keys() <= {"file", "env", "credential"}:
         raise ValueError('expected text, { file = "PATH" }, { env = "NAME" } or { credential = "NAME" }')
     ((source, name),) = value.items()
+    if isinstance(name, str) and "://" in name:  # it is the secret itself, so no error may quote it
+        raise ValueError(f"{source} takes a name, not a URL; write the URL in quotes, without the braces")
     if source == "env":
         if not environment.get(values.text(name)):
             raise ValueError(f"the variable {name} is not set")
@@ -195,5 +197,6 @@ def named(receivers: Iterable[Receiver]) -> tuple[Receiver, ...]:
         names = (each.kind if number == 1 else f"{each.kind}-{number}" for number in range(1, len(receivers) + 2))
         name = each.name or next(name for name in names if name not in taken)
         taken[name] += 1
-        found.setdefault(each.key, replace(each, name=name))
+        copy = sum(other.target == each.target and not other.is_named for other in found.values())
+        found.setdefault(each.key_with_filter, replace(each, name=name, copy=copy))
     return tuple(found.values())

@@ -14,7 +14,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 from prometheus_client.metrics_core import Metric
 
+from tfwatchd import bugs
 from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.daemon import logs
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.server import Reply, Request, Route, Server
 from tfwatchd.daemon.settings import Settings
@@ -48,16 +50,34 @@ class Routes:
 
     def table(self) -> dict[str, Route]:
         return {
-            "/": self._page,
-            "/metrics": self._metrics,
+            "/": self._shared(self._page),
+            "/metrics": self._shared(self._metrics),
             "/healthz": self._health,
             "/readyz": self._readiness,
-            "/api/v1/status": self._status,
-            "/api/v1/explain": self._explain,
+            "/api/v1/status": self._shared(self._status),
+            "/api/v1/explain": self._shared(self._explain),
             "/api/v1/incidents": self._incidents,
             "/api/v1/history": self._history,
             **{f"/{name}": partial(_file, name) for name in pages.FILES},
         }
+
+    def _shared(self, route: Route) -> Route:
+        """One answer is made at a time, and serves all who waited for it. With 2,000 runs each takes some 20 MiB."""
+        lock, last = threading.Lock(), dict[tuple[str, str], tuple[float, Reply]]()
+
+        def answer(request: Request) -> Reply:
+            asked, key = (
+                time.monotonic(),
+                (request.headers.get("Accept", ""), request.headers.get("Accept-Encoding", "")),
+            )
+            with lock:
+                if key not in last or last[key][0] < asked:
+                    last.clear()
+                    reply = route(request)
+                    last[key] = time.monotonic(), reply
+                return last[key][1]
+
+        return answer
 
     def collect(self) -> list[Metric]:
         snapshot = self.snapshot
@@ -131,7 +151,11 @@ class Routes:
 
     def _outputs(self) -> Outputs:
         return replace(
-            self._journal.report(), reload_problem=self.reload_problem, refused_requests=self._server.refused
+            self._journal.report(),
+            reload_problem=self.reload_problem,
+            refused_requests=self._server.refused,
+            dropped_log_lines=logs.dropped(),
+            internal_errors=bugs.count(),
         )
 
     def _page(self, request: Request) -> Reply:

@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from tfwatchd import bugs
 from tfwatchd.core.errors import Failed
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.allowance import Allowance
@@ -176,5 +177,5 @@ class Server(socketserver.ThreadingTCPServer):
             self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # a client that hangs up is no news
-            log.exception("a request failed")
+        if (error := sys.exception()) and not isinstance(error, OSError):  # a client that hangs up is no news
+            bugs.note("a request", error)

@@ -194,6 +194,7 @@ def _from_file(path: str) -> Iterator[_Given]:
             ]
     for only, key, value in entries:
         name = key.removeprefix("thresholds.")
+        # tomllib keeps no line numbers, and a key can stand in many tables.
         pattern = re.compile(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", re.MULTILINE)
         match = pattern.search(text, max(0, text.find(only[1])) if only else 0)
         where = f"{path}, line {text.count(chr(10), 0, match.start()) + 1}" if match else path

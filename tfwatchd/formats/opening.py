@@ -3,6 +3,9 @@
 import errno
 import os
 import stat
+from typing import IO
+
+from tfwatchd.formats import symlinks
 
 
 def open_plain(path: str) -> int:
@@ -15,3 +18,14 @@ def open_plain(path: str) -> int:
         return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
     finally:
         os.close(handle)
+
+
+def open_for(uid: int, path: str) -> IO[bytes]:
+    """A plain file that a job has named, if its user may read it too."""
+    file = open(open_plain(path), "rb")  # noqa: SIM115
+    try:
+        symlinks.check(path, os.fstat(file.fileno()), uid)
+    except OSError:
+        file.close()
+        raise
+    return file

@@ -7,7 +7,7 @@ from tfwatchd.core.frame import Meaning, Role
 _QUEUE = re.compile(r"fraction_(over_\d+_)?of_\d+_full(_\d+)?$|(^|/)queue_fill(_ratio)?$")
 _FILE_NAME_QUEUE = re.compile(r"input_producer|filenames?|file_names?")
 _EVALUATION = re.compile(r"(^| )(val|valid|validation|eval|evaluation|test|dev)( |$)")
-_COUNTS_SAMPLES = re.compile(r" (vs|by) (samples|tokens|examples)$")
+_COUNTS_SAMPLES = re.compile(r" (vs|by) (samples|tokens|examples)$|^train samples ")
 _REINFORCEMENT = re.compile(
     r"(^| )(rollouts?|(ep|episode|episodic) (rew|returns?|len|length)|rewards?"
     r"|(policy|actor|critic) (gradient )?loss)( |$)"
@@ -16,8 +16,9 @@ _REINFORCEMENT = re.compile(
 _PREFERENCES = re.compile(r"rewards? (chosen|rejected|accurac|margin)")
 _ROLES = (
     (Role.STEP_RATE, r"(^| )(global step sec|steps per sec(ond)?)$"),
-    (Role.DATA_SECONDS, r"(^| )(data (load(ing)? )?time|time data|data loading( s)?)$"),
+    (Role.DATA_SECONDS, r"(^| )(data (load(ing)? )?time|time data|data loading( s)?|batch generator time)$"),
     (Role.STEP_SECONDS, r"^(train )?time$|(^| )((step|batch|iter|iteration) time|time (step|batch)|end to end( s)?)$"),
+    (Role.STEP_SECONDS, r"(^| )step (time seconds|timing( in s)?)$"),
     (Role.OTHER, r"loss (scale|scaler|weight|coef|time)|(^| )(best|min) "),  # may be infinite by design
     (Role.GRADIENT_NORM, r"(^| )(grad|grads|gradient|gradients) ?(2 0 )?norm|(^| )gnorm"),
     (Role.LOSS, r"loss(es)?(?![a-z])|(^| )loss|cross entropy|(^| )(cost|nll)$"),

@@ -1,14 +1,20 @@
 """Follows one progress file of any format, and turns what it gains into series."""
 
+import errno
 import os
+import time
 from collections import Counter
 
 from tfwatchd.core.frame import Checkpoint, Series
 from tfwatchd.core.text import clean
+from tfwatchd.formats import symlinks
 from tfwatchd.formats.format import LogFormat, Options
 from tfwatchd.formats.gains import Gains
 from tfwatchd.formats.opening import open_plain
 from tfwatchd.formats.tfevents import log as events
+
+# Records that must be decoded one by one are fifty times slower than scalars, so time is budgeted as well as bytes.
+BUDGET_SECONDS, SLICE_BYTES = 0.25, 256 << 10
 
 
 class Tail:
@@ -29,13 +35,15 @@ class Tail:
         self.gains = Gains(self.label, "" if log_format is events else log_format.NAME, tag_prefix, options.counts)
         self.size = 0
         self.identity = (0, 0)  # device and inode
+        self.uid: int | None = None
+        self.is_borrowed = False  # reached through the link of another user than its owner
         self.modified_wall_time = 0.0
         self.last_wall_time: float | None = None  # of the last record
         self.checkpoint: Checkpoint | None = None  # the last that the log tells of
         self._counts: Counter[str] = options.counts
         self._own_bytes = own_bytes
         self._seen: tuple[int, int, int] | None = None
-        self._grew = False
+        self._grew = self._is_slow = False
 
     @property
     def behind(self) -> bool:
@@ -46,10 +54,11 @@ class Tail:
         fd = open_plain(self.path)  # opening, unlike stat, makes NFS refresh the size
         try:
             status, series = os.fstat(fd), []
+            if (status.st_dev, status.st_ino, status.st_uid) != (*self.identity, self.uid):
+                self._admit(status)
             if (seen := (status.st_ino, status.st_size, status.st_mtime_ns)) != self._seen or self.behind:
                 self._grew |= self._seen is not None and status.st_size > self.size
-                self.identity, self.size = (status.st_dev, status.st_ino), status.st_size
-                self.modified_wall_time = status.st_mtime
+                self.size, self.modified_wall_time = status.st_size, status.st_mtime
                 self._position(fd)
                 series, self._seen = self._read(fd), seen
             if has_writer or self._grew:
@@ -58,6 +67,12 @@ class Tail:
         finally:
             os.close(fd)
 
+    def _admit(self, status: os.stat_result) -> None:
+        if self.uid not in (None, status.st_uid):
+            raise FileNotFoundError(errno.ENOENT, "it is now another user's", self.path)
+        self.is_borrowed = symlinks.check(self.path, status)
+        self.identity, self.uid = (status.st_dev, status.st_ino), status.st_uid
+
     def _position(self, fd: int) -> None:
         reader, offset = self.reader, self.reader.offset
         if self._seen is None:
@@ -65,15 +80,20 @@ class Tail:
         elif self.size < offset or reader.was_rewritten(fd):
             reader.attach(fd, self.size)
             self.gains.rewritten = True
-        elif self.size - offset > reader.max_lag_bytes:
+        elif self.size - offset > (reader.budget_bytes if self._is_slow else reader.max_lag_bytes):
             reader.attach(fd, self.size)
             self._counts["lagging_bytes"] += reader.offset - offset
 
     def _read(self, fd: int) -> list[Series]:
-        for batch in self.reader.read(fd, self.size, self.reader.budget_bytes):
-            self._counts["events"] += batch.events
-            self._counts["damaged_records"] += batch.damaged
-            self.last_wall_time = self.last_wall_time if batch.last_wall_time is None else batch.last_wall_time
-            self.checkpoint = batch.checkpoints[-1][1] if batch.checkpoints else self.checkpoint
-            self.gains.add(batch)
+        reader, deadline = self.reader, time.thread_time() + BUDGET_SECONDS
+        for left in range(reader.budget_bytes, 0, -SLICE_BYTES):
+            for batch in reader.read(fd, self.size, min(left, SLICE_BYTES)):
+                self._counts["events"] += batch.events
+                self._counts["damaged_records"] += batch.damaged
+                self.last_wall_time = self.last_wall_time if batch.last_wall_time is None else batch.last_wall_time
+                self.checkpoint = batch.checkpoints[-1][1] if batch.checkpoints else self.checkpoint
+                self.gains.add(batch)
+            self._is_slow = time.thread_time() > deadline
+            if reader.at_end or self._is_slow:
+                break
         return self.gains.take(self.modified_wall_time)

@@ -18,6 +18,7 @@ def walk(
     """Yields None wherever the caller may pause. Symbolic links come last, so a run is named by its real path."""
     folders, links = deque([(top, 0)]), deque[tuple[str, int]]()
     seen: set[tuple[int, int]] = set()
+    listed: Counter[int] = Counter()  # by the owner of their folder
     while folders or links:
         yield None
         path, depth = (folders or links).popleft()
@@ -29,18 +30,17 @@ def walk(
                 continue
             seen.add((status.st_dev, status.st_ino))
             counts["folders"] += 1
-            if depth > MAX_DEPTH or len(seen) + len(folders) + len(links) > MAX_PATHS:
+            if depth > MAX_DEPTH or listed[status.st_uid] > MAX_PATHS:
                 counts["skipped_folders"] += 1
                 continue
             with os.scandir(path) as entries:
                 for position, entry in enumerate(entries, 1):
-                    if len(folders) + len(links) > MAX_PATHS:
+                    if listed[status.st_uid] > MAX_PATHS:
                         counts["skipped_folders"] += 1
                         break
-                    if entry.is_symlink():
-                        links.append((entry.path, depth + 1))
-                    elif is_wanted(entry.name) or entry.is_dir(follow_symlinks=False):
-                        folders.append((entry.path, depth + 1))
+                    if entry.is_symlink() or is_wanted(entry.name) or entry.is_dir(follow_symlinks=False):
+                        (links if entry.is_symlink() else folders).append((entry.path, depth + 1))
+                        listed[status.st_uid] += 1
                     if position % _ENTRIES_BETWEEN_PAUSES == 0:
                         yield None
         except PermissionError:

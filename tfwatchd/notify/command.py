@@ -64,4 +64,4 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     if status is None:
         return Answer(f"it was killed after {receiver.timeout_seconds:g} s")
     last = output.strip().rpartition("\n")[2]
-    return Answer(f"exit status {status}" + f": {last}" * bool(last), status == 0, retry=status == os.EX_TEMPFAIL)
+    return Answer(f"exit status {status}" + (f": {last}" if last else ""), status == 0, retry=status == os.EX_TEMPFAIL)

@@ -49,12 +49,24 @@ class Receiver:
     remind_seconds: float = math.inf
     send_resolved: bool = True
     match: Match = field(default_factory=Match)
+    copy: int = 0  # how many unnamed ones before it have the same target
+
+    @property
+    def target(self) -> tuple[object, ...]:
+        return self.kind, self.url, self.token, self.command
 
     @property
     def key(self) -> str:
         """What its outbox goes by."""
-        target = repr((self.kind, self.url, self.token, self.command, self.match.patterns))
-        return self.name if self.is_named else hashlib.sha256(target.encode()).hexdigest()[:16]
+        return self._digest(self.copy)
+
+    @property
+    def key_with_filter(self) -> str:
+        """What its outbox went by in format 1."""
+        return self._digest(self.match.patterns)
+
+    def _digest(self, more: object) -> str:
+        return self.name if self.is_named else hashlib.sha256(repr((*self.target, more)).encode()).hexdigest()[:16]
 
     def redact(self, text: str) -> str:
         """A receiver's answer may quote what it was sent."""

@@ -16,7 +16,7 @@ START_SECONDS = 30
 # The least that any service takes is WeCom's 2,048 bytes.
 MAX_BYTES = 1900
 HOSTS = re.compile(
-    r"discord(app)?\.com|open\.feishu\.cn|open\.larksuite\.com|oapi\.dingtalk\.com|qyapi\.weixin\.qq\.com"
+    r"(ptb\.|canary\.)?discord(app)?\.com|open\.feishu\.cn|open\.larksuite\.com|oapi\.dingtalk\.com|qyapi\.weixin\.qq\.com"
     r"|api\.telegram\.org|.+\.logic\.azure\.com|.+\.api\.powerplatform\.com"
 )
 
@@ -30,7 +30,12 @@ def _apprise_url(url: str) -> str:
     if parts.hostname == "oapi.dingtalk.com":
         return f"dingtalk://{query['secret'] + '@' if 'secret' in query else ''}{query.get('access_token', '')}"
     if parts.hostname == "api.telegram.org":
-        return f"tgram://{parts.path.removeprefix('/bot').partition('/')[0]}/{query.get('chat_id', '')}"
+        chat_id = ":".join(query[name] for name in ("chat_id", "message_thread_id") if name in query)
+        return f"tgram://{parts.path.removeprefix('/bot').partition('/')[0]}/{chat_id}"
+    if "discord" in (parts.hostname or "") and (
+        hook := re.fullmatch(r"/api(?:/v\d+)?/webhooks/(\d+/[\w-]+)/?", parts.path)
+    ):
+        return f"discord://{hook[1]}?{parts.query.replace('thread_id=', 'thread=')}"
     return url
 
 
@@ -69,7 +74,9 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
             break
     level = "success" if notices[0].ended_wall_time else "failure"
     told = _ask(receiver.url, receiver.timeout_seconds, title=title, body=body, level=level)
-    if "reply" in told and not (answer := post.judge(*told["reply"])).delivered:
-        return answer
+    if "reply" in told:
+        status, retry_after, said = told["reply"]
+        if not (answer := post.judge(status, retry_after, said, receiver.url)).delivered:
+            return answer
     text = answer.text if "reply" in told and told["sent"] else told.get("failure") or told.get("said") or "sent"
     return Answer(text, told.get("sent", False), retry=not told.get("unknown"))

@@ -31,7 +31,12 @@ class Router:
     def configure(self, receivers: Sequence[Receiver], silences: Sequence[Match], group_seconds: float) -> None:
         channels = {}
         for receiver in receivers:
-            key = receiver.key
+            key, old_key = receiver.key, receiver.key_with_filter
+            for each in self._kept.pop(old_key, ()) if old_key != key else ():
+                with self._keeper.transaction():
+                    self._keeper.put("outbox", f"{each.notice.id}/{old_key}", None)
+                    self._keeper.put("outbox", f"{each.notice.id}/{key}", (key, codec.encode(each)))
+                self._kept[key].append(each)
             channels[key] = self._channels.get(key) or Channel(receiver, self._keeper, self._kept.pop(key, ()))
             with channels[key].outbox() as outbox:
                 outbox.receiver, outbox.group_seconds = receiver, group_seconds

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from tfwatchd.core import engine
+from tfwatchd.core import containment, engine
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
@@ -22,5 +22,5 @@ def play(
                 state = entry.state if last is None else replace(entry.state, incidents=state.incidents)
             thresholds, last = other or entry.thresholds, entry.name
         else:
-            state, snapshot, transitions = engine.step(state, entry, thresholds)
+            state, snapshot, transitions = containment.step(state, entry, thresholds)
             yield snapshot, transitions

@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from tfwatchd.core.frame import Frame, JobReading, ReaderTotals
+from tfwatchd import bugs
+from tfwatchd.core.frame import Error, Frame, JobReading, ReaderTotals
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.sources.gpus.source import GpuSource
@@ -31,12 +32,24 @@ class Sampler:
     ) -> None:
         """`wake` is called, from another thread, when a new log makes an early frame worthwhile."""
         self._hostname, self._boot_id = clean(os.uname().nodename), kernel.boot_id()
+        self._wake, self._jobs = wake, JobSource()
+        self._start(scope, remembered)
+
+    def rescope(self, scope: Scope, remembered: Iterable[JobReading]) -> None:
+        """The reader of processes stays, so that a job that ends just then is still heard."""
+        for source in self._sources:
+            if source is not self._jobs:
+                source.close()
+        self._jobs.forget()
+        self._start(scope, remembered)
+
+    def _start(self, scope: Scope, remembered: Iterable[JobReading]) -> None:
         self._gpus = GpuSource(scope.gpu_jobs)
         # Each stage needs the one before it, so that a new run is found, read and linked in one tick.
         self._stages: list[tuple[float, list[Source]]] = [
             (DEADLINE_SECONDS / 2, [Discovery(scope.discover)]),
-            (DEADLINE_SECONDS, [Logs(scope, wake), Panes(scope.progress_pattern)]),
-            (DEADLINE_SECONDS, [JobSource(), HostSource(), self._gpus, Saves(), Stacks(scope.stacks)]),
+            (DEADLINE_SECONDS, [Logs(scope, self._wake), Panes(scope.progress_pattern)]),
+            (DEADLINE_SECONDS, [self._jobs, HostSource(), self._gpus, Saves(), Stacks(scope.stacks)]),
         ]
         self._sources = [source for _, stage in self._stages for source in stage]
         self._draft = Draft(remembered=frozenset((job.key, file) for job in remembered for file in job.other_files))
@@ -51,13 +64,14 @@ class Sampler:
         """The engine's last snapshot says what needs a closer look, and what less."""
         draft = self._draft
         draft.at_ease, draft.requests = (last.at_ease, last.requests) if last else ({}, ())
+        draft.errors = ()
         self._gpus.ask(draft)  # the slowest, and it needs no other
         for seconds, stage in self._stages:
             for source in stage:
-                source.ask(draft)
+                self._call(source, source.ask, draft)
             deadline = time.monotonic() + seconds
             for source in stage:
-                source.take(draft, deadline)
+                self._call(source, source.take, draft, deadline)
         runs, jobs = self._homes.join(draft)
         return Frame(
             wall_time=time.time(),
@@ -74,7 +88,15 @@ class Sampler:
             unread=unread.find(draft.suspects, jobs),
             dumps=draft.dumps,
             profiles=draft.profiles,
+            errors=(*draft.errors, *(error for report in draft.logs.values() for error in report.errors)),
         )
+
+    def _call(self, source: Source, method: Callable[..., None], *arguments: object) -> None:
+        try:
+            method(*arguments)
+        except Exception as error:
+            bugs.note(f"the {source.health().name} source", error)
+            self._draft.errors += (Error(source.health().name, type(error).__name__),)
 
     def close(self) -> None:
         """Waits for nothing, since any source may be stuck."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tfwatchd.core.frame import Checkpoint, Exit, GpuReading, HostReading, JobReading, SourceHealth, Space
+from tfwatchd.core.frame import Checkpoint, Error, Exit, GpuReading, HostReading, JobReading, SourceHealth, Space
 from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.frame.stacks import Dump, Profile, Request
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
@@ -33,6 +33,7 @@ class Draft:
     dumps: tuple[Dump, ...] = ()
     profiles: tuple[Profile, ...] = ()
     words: Mapping[str, str] = field(default_factory=dict)  # for places in the code that may be shown, by their keys
+    errors: tuple[Error, ...] = ()  # of this tick
     suspects: tuple[Suspect, ...] = ()
     # Job keys with the labels of their logs, from before a restart. A hung job gives no new evidence of those.
     remembered: frozenset[tuple[str, str]] = frozenset()

@@ -1,15 +1,13 @@
 """Runs one source on a thread of its own, so that a read that hangs cannot stop the loop."""
 
-import logging
 import queue
 import threading
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from tfwatchd import bugs
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 # A source that is late for less than this is slow, not down.
@@ -53,7 +51,6 @@ class Worker(Generic[T]):
         self._polls.put(None)
 
     def _serve(self) -> None:
-        last_failure = ""
         while poll := self._polls.get():
             started = time.monotonic()
             result: T | Missing
@@ -62,10 +59,8 @@ class Worker(Generic[T]):
             except OSError as error:
                 result = Missing(str(error))
             except Exception as error:
-                result = Missing(f"a bug in tfwatchd: {error!r}")
-                if result.reason != last_failure:
-                    log.exception("the %s source failed", self._name)
-                last_failure = result.reason
+                result = Missing(f"a bug in tfwatchd: {type(error).__name__}")
+                bugs.note(f"the {self._name} source", error)
             self.poll_seconds = time.monotonic() - started
             self._results.put(result)
         self._last()

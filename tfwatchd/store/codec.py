@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -47,7 +48,21 @@ def _plain(value: Any) -> Any:
     }
 
 
-encode: Callable[[Any], str] = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+_BARE = re.compile(r"(-?Infinity|NaN)")
+_QUOTED = {"Infinity": '"+Inf"', "-Infinity": '"-Inf"', "NaN": '"NaN"'}
+
+
+def encode(value: Any) -> str:
+    """JSON has no number that is not finite, and Python's fast encoder no way to write one as text."""
+    text = _encode(value)
+    if "Infinity" not in text and "NaN" not in text:
+        return text
+    parts, quotes = _BARE.split(text), 0
+    for at in range(1, len(parts), 2):
+        quotes += parts[at - 1].replace("\\\\", "").replace('\\"', "").count('"')
+        parts[at] = parts[at] if quotes % 2 else _QUOTED[parts[at]]
+    return "".join(parts)
 
 
 def pieces(value: Any, depth: int = 3) -> Iterator[bytes]:
@@ -76,7 +91,7 @@ def parse(text: str | bytes) -> Any:
 def build(kind: type[T], plain: Any) -> T:
     try:
         return typing.cast(T, _decoder(typing.cast(Any, kind))(plain))
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise Unreadable(f"it does not hold a {kind.__name__}: {str(error)[:100]}") from None
 
 
@@ -102,7 +117,11 @@ def _decoder(kind: Any) -> Decoder:
     if issubclass(kind, tuple):  # a named tuple goes by position, so its new fields come last
         parts = typing.get_type_hints(kind).values()
         return lambda value: kind(*(_decoder(part)(each) for part, each in zip(parts, value, strict=False)))
-    return lambda value: _checked(value, (int, float) if kind in (int, float) else (kind,))
+    return _number if kind in (int, float) else lambda value: _checked(value, (kind,))
+
+
+def _number(value: Any) -> Any:
+    return float(value) if value in ("+Inf", "-Inf", "NaN") else _checked(value, (int, float))
 
 
 def _checked(value: Any, kinds: tuple[type, ...]) -> Any:

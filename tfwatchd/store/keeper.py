@@ -106,7 +106,16 @@ class Keeper:
         self._asked += 1
         self._changed.notify_all()
 
+    def _is_removed(self) -> bool:
+        return self._connection is not None and not os.path.lexists(os.path.join(self.folder, database.NAME))
+
     def _open(self) -> sqlite3.Connection:
+        if self._connection and self._lock_fd is not None and self._is_removed():
+            log.warning("the state in %s was removed, and is written again", self.folder)
+            os.close(self._lock_fd)
+            removed, self._connection, self._lock_fd = self._connection, None, None
+            with contextlib.closing(removed):  # its file lasts for as long as it is open
+                removed.backup(self._open())
         if self._lock_fd is None:
             os.makedirs(self.folder, mode=0o700, exist_ok=True)
             fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -145,10 +154,10 @@ class Keeper:
     def _serve(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._asked > self._tried, RETRY_SECONDS if self._rows else None)
+                self._changed.wait_for(lambda: self._asked > self._tried, RETRY_SECONDS)
                 self._changed.wait_for(lambda: not self._gathering)
                 asked, rows, chunks, self._chunks = self._asked, dict(self._rows), self._chunks, {}
-            stored = self._write(rows, chunks)
+            stored = self._write(rows, chunks) if rows or chunks or self._is_removed() else {}
             with self._changed:
                 self._rows = {
                     key: row for key, row in self._rows.items() if key not in stored or stored[key] is not row

@@ -64,6 +64,7 @@ HELP = {
     "events_read_total": "Records, rows and progress lines read from logs.",
     "damaged_records_total": "Damaged records, or stretches of them, that were stepped over.",
     "dropped_total": "What a cap left out.",
+    "internal_errors_total": "Exceptions that are bugs in tfwatchd. Each costs one job or one source a tick.",
     "hidden_processes": "Other users' Python processes, whose logs cannot be looked for.",
     "source_up": "Whether a source can be read.",
     "source_poll_seconds": "How long a source's last poll took.",

@@ -1,11 +1,14 @@
 """The snapshot as Prometheus metrics. A missing reading is no series, never a zero."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
 
 from prometheus_client.metrics_core import Metric
 
-from tfwatchd import __version__
+from tfwatchd import __version__, bugs
 from tfwatchd.core.frame import GpuReading, HostReading, Role, Wait
 from tfwatchd.core.frame.missing import Missing, Reading, known
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
@@ -50,11 +53,13 @@ def families(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> li
 def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> Iterator[Sample]:
     frame = snapshot.frame
     for run in snapshot.runs:
-        yield from _run(run, {"run": run.path}, scalars)
+        with bugs.contained("the metrics"):
+            yield from _run(run, {"run": run.path}, scalars)
     for job in snapshot.jobs:
-        yield from _job(job)
-        if job.progress:
-            yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars)
+        with bugs.contained("the metrics"):
+            yield from _job(job)
+            if job.progress:
+                yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars)
     for gpu in known(frame.gpus) or ():
         yield from _gpu(gpu)
     if host := known(frame.host):
@@ -71,6 +76,8 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
     for cap in CAPS:
         yield "dropped_total", {"what": cap}, frame.totals.dropped.get(cap, 0)
     yield "dropped_total", {"what": "requests"}, outputs.refused_requests
+    yield "dropped_total", {"what": "log_lines"}, outputs.dropped_log_lines
+    yield "internal_errors_total", {}, outputs.internal_errors
     for receiver in outputs.receivers:
         yield "receiver_up", {"receiver": receiver.name}, not receiver.problem
         yield "receiver_waiting_alerts", {"receiver": receiver.name}, receiver.waiting
@@ -121,7 +128,8 @@ def _job(view: JobView) -> Iterator[Sample]:
     if view.state and not view.run:
         yield from _states(labels, job.owner.group, view.state)
     if job.owner.group:
-        grouped, waits = {**labels, "group": job.owner.group}, view.waiting_since_wall_time is not None
+        grouped = {**labels, "group": job.owner.group, "user": job.owner.user}
+        waits = view.waiting_since_wall_time is not None
         yield "job_group_share_ratio", grouped, job.group_ratio
         yield "job_waiting_since_timestamp_seconds", grouped, view.waiting_since_wall_time
         yield "job_in_collective", grouped, view.in_collective if waits else None
@@ -155,8 +163,13 @@ def _host(host: HostReading) -> Iterator[Sample]:
     yield from _fields("host_", host, {})
 
 
-def _fields(prefix: str, reading: object, labels: Mapping[str, str]) -> Iterator[Sample]:
-    """Each number in a reading whose name the catalog has."""
-    for name in HELP:
-        if name.startswith(prefix) and isinstance(value := getattr(reading, name[len(prefix) :], None), int | float):
+@cache
+def _exported(prefix: str, kind: type) -> list[tuple[str, str]]:
+    return [(prefix + each.name, each.name) for each in fields(kind) if prefix + each.name in HELP]
+
+
+def _fields(prefix: str, reading: Any, labels: Mapping[str, str]) -> Iterator[Sample]:
+    """Each number in a reading whose name the catalog has. A test holds each name in it to a scrape."""
+    for name, field in _exported(prefix, reading.__class__):
+        if isinstance(value := getattr(reading, field), int | float):
             yield name, labels, value

@@ -66,7 +66,7 @@ def _trace(profile: Document) -> Iterator[str]:
         timed = f"A step takes {seconds}, on average over {len(steps):,}"
     else:
         timed = f"Its step takes {seconds}" if steps else f"It lasts {seconds}, and marks no steps"
-    left_out = f", after {count(profile['warm_up_steps'], 'step')} of warm-up" * bool(profile["warm_up_steps"])
+    left_out = f", after {count(profile['warm_up_steps'], 'step')} of warm-up" if profile["warm_up_steps"] else ""
     waits = (
         ""
         if profile["input_wait_ratio"] is None
@@ -82,7 +82,7 @@ def _model(profile: Document) -> Iterator[str]:
     yield f"{profile['parameters']:,} parameters and {nodes:,} nodes, in {size(profile['bytes'])}."
     for side in ("inputs", "outputs"):
         ports = ", ".join(f"{port['name']} {port['dtype']}{port['shape']}" for port in profile[side][:8])
-        more = f", and {len(profile[side]) - 8} more" * (len(profile[side]) > 8)
+        more = f", and {len(profile[side]) - 8} more" if len(profile[side]) > 8 else ""
         yield f"{side.capitalize()}: {ports or 'none'}{more}."
     yield from profile["notes"]
     if not profile["ops"]:
@@ -102,7 +102,7 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[str]], top: int, left: 
     if rows:
         head, *body = table([heads, *rows[:top]], left)
         yield from [(head, "over"), *((line, "") for line in body)]
-        yield from [(f"and {len(rows) - top:,} more", "over")] * (len(rows) > top)
+        yield from ([(f"and {len(rows) - top:,} more", "over")] if len(rows) > top else [])
         yield "", ""
 
 

@@ -55,7 +55,7 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
     shown, room = verdicts[first : first + rows - 1], columns - SPARK_CELLS - 32
     names = min(room, max(20, room // 2, room - 60), max(20, *(width(clean(terminal.title(each))) for each in shown)))
     names = names if room - names >= 24 else room
-    heading = "RUN" + f" ({position + 1} of {len(verdicts)})" * (len(shown) < len(verdicts))
+    heading = "RUN" + (f" ({position + 1} of {len(verdicts)})" if len(shown) < len(verdicts) else "")
     yield [(f"  {'STATE':8} {fit(heading, names)} {'STEPS/S':>{SPARK_CELLS + 8}}  USER", "over")]
     for index, each in enumerate(shown, first):
         rates, user = seen.rates.get(each["key"], ()), jobs.get(each["job_key"], {}).get("user") or "-"
@@ -86,7 +86,7 @@ def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> 
         *where, evidence, remedy = terminal.explained(alert["evidence"], alert["advice"])
         words += [(line, "") for line in (*where, remedy, evidence)]
     for advice in seen.status["advice"]:
-        words += [(f"Advice: {advice['summary']}", "")] * (verdict["key"] in (advice["run"], advice["job_key"]))
+        words += [(f"Advice: {advice['summary']}", "")] if verdict["key"] in (advice["run"], advice["job_key"]) else []
     charts: list[Line] = [
         [(f"{label:10} ", "over"), (f"{sparkline(values, columns - 24, ceiling)} {show(values[-1], form):>11}", "")]
         for name, label, form, ceiling in _FIGURES

@@ -23,14 +23,14 @@ def lines(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _listed(numbers: Sequence[int]) -> str:
-    return ", ".join(map(str, numbers[:MAX_LISTED])) + ", ..." * (len(numbers) > MAX_LISTED)
+    return ", ".join(map(str, numbers[:MAX_LISTED])) + (", ..." if len(numbers) > MAX_LISTED else "")
 
 
 def _who(group: Mapping[str, Any]) -> str:
     pids, ranks = group["pids"], group["ranks"]
     parts = [count(group["workers"], "worker")] if group["workers"] else []
-    parts += [f"rank{'s' * (len(ranks) > 1)} {_listed(ranks)}"] if ranks else []
-    named = f"pid{'s' * (len(pids) > 1)} {_listed(pids)}"
+    parts += [f"rank{'s' if ranks[1:] else ''} {_listed(ranks)}"] if ranks else []
+    named = f"pid{'s' if pids[1:] else ''} {_listed(pids)}"
     return f"{' of '.join(parts)} ({named})" if parts else named
 
 

@@ -104,7 +104,7 @@ def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for verdict in status["verdicts"]:
         job = jobs.get(verdict["job_key"], {})
         run = runs.get(verdict["key"]) or (job if job.get("step") is not None else {})
-        notes = ["no log"] * (not run) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
+        notes = (["no log"] if not run else []) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
         notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
         notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
         rows.append(

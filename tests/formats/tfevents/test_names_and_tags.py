@@ -72,3 +72,19 @@ def test_queues_rank_by_how_near_the_model_they_are():
         "prefetch_queue/fraction_of_8_full",
     ]
     assert [meaning_of(tag).queue_rank for tag in tags] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("tag", "role"),
+    [
+        ("batch-generator-time", "data_seconds"),
+        ("perf/step_time_seconds", "step_seconds"),
+        ("train_step_timing in s", "step_seconds"),
+    ],
+)
+def test_the_timers_of_megatron_maxtext_and_nemo(tag, role):
+    assert meaning_of(tag).role == role
+
+
+def test_deepspeed_counts_samples():
+    assert meaning_of("Train/Samples/train_loss").counts_samples

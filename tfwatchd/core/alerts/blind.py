@@ -1,8 +1,8 @@
-"""A source that worked no longer answers."""
+"""A source that worked no longer answers, or an exception of ours keeps a job from being watched."""
 
 from collections.abc import Mapping
 
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import Error, Frame
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.text import duration
 from tfwatchd.core.thresholds import Thresholds
@@ -30,3 +30,27 @@ def detect(worked: Mapping[str, float], frame: Frame, thresholds: Thresholds) ->
             labels = (("source", source.name),)
             findings.append(Finding(Alert.BLIND, source.name, "unknown", "", summary, evidence, remedy, labels))
     return findings
+
+
+def hold(before: Mapping[Error, float], frame: Frame, thresholds: Thresholds) -> dict[Error, float]:
+    """When each error last came. The job's past is lost with it, so a tick that works is no recovery yet."""
+    now = frame.monotonic_seconds
+    return {error: at for error, at in before.items() if now - at < thresholds.hold_seconds} | dict.fromkeys(
+        frame.errors, now
+    )
+
+
+def of_error(error: Error) -> Finding:
+    name = dict(error.labels).get("name")
+    what = error.run or (f"{name or 'the job'} (pid {error.pid})" if error.pid else error.subject or "this host's jobs")
+    return Finding(
+        Alert.BLIND,
+        f"{error.source} {error.subject}",
+        "unknown",
+        error.run,
+        summary=f"tfwatchd has met a bug of its own, and may miss trouble with {what}.",
+        evidence=f"{error.exception} was raised in the {error.source}.",
+        remedy="Report it, with the traceback from the daemon's log and this incident's recording.",
+        labels=(("source", error.source), *error.labels),
+        pid=error.pid,
+    )

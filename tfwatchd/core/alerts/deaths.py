@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
@@ -66,12 +67,18 @@ def review(
     if not deaths:
         return {}
     kept, jobs = {}, list(jobs)
-    for subject, death in list(deaths.items())[-MAX_DEATHS:]:
+    newest = in_turns(reversed(list(deaths)), lambda subject: deaths[subject].family.partition("/")[0])
+    forgotten_early = set(newest[MAX_DEATHS:])
+    for subject, death in deaths.items():
         age, run = frame.wall_time - death.wall_time, runs.get(death.run)
         heirs = [job for job in jobs if subject_of(job) == subject or (job.run and job.run == death.run)]
         # Where no step is logged, all that shows progress is that it lasts.
         forgotten = age >= (MEMORY_SECONDS if death.step is not None else thresholds.hold_seconds)
-        if forgotten or any(_passes(_step(job, runs.get(job.run)), death) for job in heirs):
+        if (
+            forgotten
+            or subject in forgotten_early
+            or any(_passes(_step(job, runs.get(job.run)), death) for job in heirs)
+        ):
             continue
         # A restart may come before the tick that saw the death.
         later = (job for job in jobs if job.reading.started_wall_time > death.wall_time - RESTART_SECONDS)

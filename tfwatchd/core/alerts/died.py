@@ -38,7 +38,9 @@ def detect(case: Case) -> Finding | None:
         explanation.cause,
         case.run.path,
         summary=f"{case.name} {headline}.",
-        evidence=evidence.join([f"{who} {how}", explanation.figures, last * case.has_log, evidence.unsaved(case)]),
+        evidence=evidence.join(
+            [f"{who} {how}", explanation.figures, (last if case.has_log else ""), evidence.unsaved(case)]
+        ),
         remedy=explanation.remedy,
         pid=case.exit.pid,
     )

@@ -43,7 +43,7 @@ def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
     """Who is where, the key of that place, and what any user may learn of it."""
     focus = case.focus
     if alert is Alert.STALLED and (chain := focus.chain):
-        seen = [f"{chain.who} {chain.verb}"] * bool(chain.verb)
+        seen = [f"{chain.who} {chain.verb}"] if chain.verb else []
         if case.chain and (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
             seen.append(f"{others} other {'rank waits' if others == 1 else 'ranks wait'} for it")
         return f"{chain.who} is", chain.end.key, seen

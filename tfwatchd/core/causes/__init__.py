@@ -33,7 +33,6 @@ from tfwatchd.core.causes import (
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.judge.case import Case
 
-NAMES = sorted(name for name, each in dict(globals()).items() if hasattr(each, "explain"))
 Causes = Sequence[Callable[[Case], Explanation | None]]
 
 # Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.
@@ -53,6 +52,9 @@ OF_STARVATION: Causes = (
 )
 OF_SLOWNESS: Causes = (gpu_throttled.explain, gpu_contention.explain, *_OF_CPUS, straggler.explain)
 OF_DEATHS: Causes = (oom_kill.explain, shm_full.explain, worker_died.explain, disk_full.explain, crashed.explain)
+# Each is named as its file.
+_ALL = (*OF_STALLS, *OF_STARVATION, *OF_SLOWNESS, *OF_DEATHS, unknown.explain)
+NAMES = sorted({cause.__module__.rpartition(".")[2] for cause in _ALL})
 
 
 def first(causes: Causes, case: Case) -> Explanation | None:

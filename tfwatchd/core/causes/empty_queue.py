@@ -18,7 +18,7 @@ def explain(case: Case) -> Explanation | None:
     for empty in case.raised(Role.EMPTY_QUEUE):
         stopped = any(each.name == empty.name for each in case.raised(Role.STOPPED_RUNNER))
         figures = f"its step has waited {duration(empty.value)} for the queue {empty.name}, which is empty"
-        figures += ", and whose runner has stopped or never started" * stopped
+        figures += ", and whose runner has stopped or never started" if stopped else ""
         return Explanation("empty_queue", f"nothing fills its queue {empty.name}", figures, _REMEDY)
     # From outside this is a deadlock. Only the log tells, and a dequeue never waits on a timer.
     if case.vitals is None or main_wait(case.vitals.reading) is not Wait.LOCK or deadlock.explain(case) is None:

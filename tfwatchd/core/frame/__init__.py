@@ -56,6 +56,22 @@ class Unread(NamedTuple):
     output: str  # where it goes, if that cannot be read
 
 
+class Error(NamedTuple):
+    """An exception of ours, and what could not be read or judged because of it."""
+
+    source: str
+    exception: str  # only its class, since its text may quote a job's
+    subject: str = ""  # a job's key or a run's path; empty for the whole source
+    run: str = ""
+    pid: int | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of_job(cls, source: str, exception: str, job: JobReading) -> "Error":
+        labels = {"pid": str(job.pid), **({"name": job.name} if job.name else {}), **job.owner.labels}
+        return cls(source, exception, job.key, next(iter(job.open_runs), ""), job.pid, tuple(labels.items()))
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     wall_time: float
@@ -72,3 +88,4 @@ class Frame:
     unread: tuple[Unread, ...] = ()
     dumps: tuple[Dump, ...] = ()  # these two answer the requests of earlier ticks
     profiles: tuple[Profile, ...] = ()
+    errors: tuple[Error, ...] = ()

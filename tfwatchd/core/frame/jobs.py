@@ -93,6 +93,7 @@ class Owner:
     container: str = ""
     unit: str = ""
     group: str = ""  # only for a job that spans hosts, and the same on all of them
+    unverified: str = ""  # which of the scheduler's names the job could have chosen itself, with commas between
 
     @property
     def labels(self) -> dict[str, str]:

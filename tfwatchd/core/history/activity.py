@@ -13,6 +13,7 @@ from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, grow
 MAX_THREADS = 32
 # A child with less to do than this is a tracker or a helper.
 LOADER_RATIO = 0.1
+ByGpu = Mapping[int, float]  # by its index
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +40,12 @@ class Activity:
     memory_change_bytes_per_second: Reading = UNREAD  # up or down
     loader_demand_ratio: Reading = UNREAD  # the share of time in which its loader processes had work to do
     thread_cpu_cores: Mapping[int, float] = field(default_factory=dict)  # the busiest, by thread id
-    gpu_utilization_ratio: Mapping[int, float] = field(default_factory=dict)  # these are by GPU index
-    gpu_memory_utilization_ratio: Mapping[int, float] = field(default_factory=dict)
-    gpu_power_watts: Mapping[int, float] = field(default_factory=dict)
-    gpu_clock_hertz: Mapping[int, float] = field(default_factory=dict)
-    gpu_held_down_ratio: Mapping[int, float] = field(default_factory=dict)  # by heat or a power brake
-    gpu_foreign_ratio: Mapping[int, float] = field(default_factory=dict)  # other jobs' utilization, at most
+    gpu_utilization_ratio: ByGpu = field(default_factory=dict)
+    gpu_memory_utilization_ratio: ByGpu = field(default_factory=dict)
+    gpu_power_watts: ByGpu = field(default_factory=dict)
+    gpu_clock_hertz: ByGpu = field(default_factory=dict)
+    gpu_held_down_ratio: ByGpu = field(default_factory=dict)  # by heat or a power brake
+    gpu_foreign_ratio: ByGpu = field(default_factory=dict)  # other jobs' utilization, at most
 
     @property
     def any_read_bytes_per_second(self) -> float:
@@ -67,8 +68,8 @@ class Activity:
         )
 
 
-_RATES = [each.name for each in fields(Activity) if each.default is UNREAD]
-_BY_GPU = [each.name for each in fields(Activity) if each.name.startswith("gpu_")]
+_RATES = [each.name for each in fields(Activity) if each.type == Reading]
+_BY_GPU = [each.name for each in fields(Activity) if each.type is ByGpu]
 _ADDED_UP = ("cpu_cores", "child_cpu_cores", "read_bytes_per_second", "written_bytes_per_second")
 _rates, _by_gpu = attrgetter(*_RATES), attrgetter(*_BY_GPU)
 
@@ -280,7 +281,7 @@ def typical(levels: Sequence[Activity]) -> Activity:
 
 
 def _combine(samples: Sequence[Activity], reduce: Callable[[Sequence[float], Sequence[float]], float]) -> Activity:
-    """The rules' hot spot, so it works by columns."""
+    """The rules' hot spot, so it works by columns. The statistics module takes several times as long."""
     if len(samples) == 1:
         return samples[0]
     seconds = [each.seconds for each in samples]

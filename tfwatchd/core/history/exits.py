@@ -15,7 +15,10 @@ WORKER_SECONDS = 10
 
 
 def signal_of(wait_status: int) -> int:
-    """0 for an ordinary exit. A shell passes its child's signal on as 128 plus its number."""
+    """0 for an ordinary exit. A shell passes its child's signal on as 128 plus its number.
+
+    The rules may not import os, so this file alone takes a wait status apart.
+    """
     return wait_status & 0x7F or max(0, (wait_status >> 8 & 0xFF) - _SHELL_SIGNAL_BASE)
 
 

@@ -13,6 +13,8 @@ from tfwatchd.core.history.tags import MIN_POINTS, Track, trailing
 
 # A queue that gains this much over a window is fed faster than it is read.
 RISE_RATIO = 0.02
+# No time or fill is larger, and sums of larger values could overflow.
+MAX_VALUE = 1e30
 
 
 class Queue(NamedTuple):
@@ -76,4 +78,4 @@ def _window(track: Track, seconds: float, after_wall_time: float) -> tuple[Point
 
 
 def _values(points: Iterable[Point]) -> list[float]:
-    return [point.value for point in points if math.isfinite(point.value)]
+    return [point.value for point in points if abs(point.value) < MAX_VALUE]

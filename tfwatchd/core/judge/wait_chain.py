@@ -40,10 +40,10 @@ class Chain(NamedTuple):
         if end is self.top:
             name = of_rank or "the main process"
         else:
-            name = ("a child process" if end.worker is None else f"worker {end.worker}") + f" of {of_rank}" * bool(
-                of_rank
+            name = ("a child process" if end.worker is None else f"worker {end.worker}") + (
+                f" of {of_rank}" if of_rank else ""
             )
-        return f"{'a thread of ' * end.in_thread}{name} (pid {end.pid})"
+        return f"{'a thread of ' if end.in_thread else ''}{name} (pid {end.pid})"
 
     @property
     def subject(self) -> str:

@@ -23,7 +23,7 @@ def matches(name: str) -> bool:
 
 def _text(record: bytes) -> bytes:
     if match := _CRI.fullmatch(record):
-        return match[2] + b"\n" * (match[1] == b"F")
+        return match[2] + (b"\n" if match[1] == b"F" else b"")
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return bytes(json.loads(record)["log"].encode(errors="replace"))
     return b""

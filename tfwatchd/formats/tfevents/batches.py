@@ -168,7 +168,7 @@ class _Rows:
             self._tags.append(tag)
             self._values.append(value)
         if event.holds is not Holds.SUMMARY:
-            batch.notes += [event] * (event.holds is not Holds.OTHER)
+            batch.notes += [event] if event.holds is not Holds.OTHER else []
         elif not event.scalars:
             batch.others.append((event.wall_time, event.step, size_bytes))
 

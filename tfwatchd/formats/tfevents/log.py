@@ -12,6 +12,7 @@ from tfwatchd.formats.tfevents.records import LARGE_BYTES, RecordReader
 
 NAME = "events"
 ATTACH_BYTES = 1 << 20
+MAX_LOOKED_AT = 4096
 
 matches, run_of = names.is_event_file, names.run_of
 
@@ -20,10 +21,10 @@ class EventReader(Reader):
     def __init__(self, options: Options) -> None:
         self._counts = options.counts
         self._records, self._contents = RecordReader(), Contents(options.counts)
-        self._look_back_bytes = 0  # above 0 while attaching
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
-        self._look_back(size, ATTACH_BYTES)
+        self.offset = max(0, size - ATTACH_BYTES) if self.offset else self._first_start(fd, size)
+        self._records.seek(self.offset)
         # The graph comes first in a file.
         head = batches.read(RecordReader(), fd, size, LARGE_BYTES) if self.offset else ()
         for note in (note for batch in head for note in batch.notes if note.holds is Holds.GRAPH):
@@ -32,29 +33,27 @@ class EventReader(Reader):
     def was_rewritten(self, fd: int) -> bool:
         return self._records.was_rewritten(fd)
 
-    def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
-        found = self._read(fd, size, budget_bytes)
-        # The end of a log of images may hold no scalar. Large records are cheap, so look further back at once.
-        while 0 < self._look_back_bytes < self.max_lag_bytes:
-            sample = next((batch for batch in found if batch.scalars), None)
-            if sample or not self.at_end:
-                yield from filter(None, [sample])
-                break
-            self._look_back(size, 4 * self._look_back_bytes)
-            found = self._read(fd, size, self.max_lag_bytes)
-        self._look_back_bytes = 0
-        yield from found
-
     def study(self, fd: int) -> None:
         self._contents.work(fd)
         self.queues, self.slowest_op = self._contents.queues, self._contents.slowest_op
 
-    def _look_back(self, size: int, look_back_bytes: int) -> None:
-        self.offset = max(0, size - look_back_bytes)
-        self._records.seek(self.offset)
-        self._look_back_bytes = look_back_bytes if self.offset else 0
+    def _first_start(self, fd: int, size: int) -> int:
+        """The end of a log of images may hold no scalar. Large records are cheap, so then it looks further back."""
+        start, back = max(0, size - ATTACH_BYTES), ATTACH_BYTES
+        while start and back <= self.max_lag_bytes:
+            probe, events = RecordReader(), 0
+            probe.seek(earlier := max(0, size - back))
+            for batch in batches.read(probe, fd, size, self.budget_bytes):
+                if batch.scalars:
+                    return earlier
+                if (events := events + batch.events) > MAX_LOOKED_AT:
+                    break
+            if not probe.at_end:
+                break
+            start, back = earlier, 4 * back
+        return start
 
-    def _read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
+    def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
         records = self._records
         for raw in batches.read(records, fd, size, budget_bytes):
             self.offset = records.offset

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from google.protobuf.message import DecodeError
 
+from tfwatchd import packed
 from tfwatchd.formats.tfevents import names, records
 from tfwatchd.offline.traces import chrome, executor, json_stream, xplane
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
@@ -62,12 +63,14 @@ def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline
             return timeline
         if not size or size > MAX_FILE_BYTES:
             raise Unreadable("is too large, at over 8 GiB; trace fewer steps" if size else "is empty")
+        if (is_packed := head.startswith(b"\x1f\x8b")) and packed.is_too_dense(file):
+            raise Unreadable(f"{packed.TOO_DENSE}; if you trust it, gunzip it first")
         stream = io.BufferedReader(_Counted(file, advance), 1 << 20)
-        if packed := head.startswith(b"\x1f\x8b"):
+        if is_packed:
             stream = io.BufferedReader(_Counted(gzip.GzipFile(fileobj=stream), lambda _: None), 1 << 20)
         head = stream.peek(128)[:128]
         if _PLANE.match(head) or _STEP_STATS.match(head):
-            if not packed:
+            if not is_packed:
                 with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as mapped:
                     return _protobuf(mapped, advance)
             if len(data := stream.read(MAX_UNPACKED_PROTOBUF_BYTES + 1)) > MAX_UNPACKED_PROTOBUF_BYTES:
@@ -75,7 +78,8 @@ def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline
             return _protobuf(data, lambda _: None)
         encoding = "utf-16" if head.startswith(_WIDE) else "utf-8-sig"
         if not head.decode(encoding, "ignore").lstrip().startswith(("{", "[")):
-            pointer = "; it is only a pointer of Git LFS, so run git lfs pull" * head.startswith(b"version https://")
+            is_pointer = head.startswith(b"version https://")
+            pointer = "; it is only a pointer of Git LFS, so run git lfs pull" if is_pointer else ""
             raise Unreadable(f"is neither a trace nor a model of a known kind{pointer}")
         return chrome.read(json_stream.events(io.TextIOWrapper(stream, encoding, errors="replace", newline="")))
     except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):

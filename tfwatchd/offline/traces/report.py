@@ -74,7 +74,7 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
     }
 
     def of_kind(kind: Kind) -> list[Row]:
-        return table(work, "name", lambda op, _: [(op.name,)] * (op.kind is kind))
+        return table(work, "name", lambda op, _: [(op.name,)] if op.kind is kind else [])
 
     fed = (
         {}

@@ -1,27 +1,24 @@
 """Reads the GPUs in a process of its own, because an NVML call can hang for ever.
 
-Run as a script with pynvml's folder as its argument, and imports nothing of ours, so that it stays small.
+Run as a script with the path of pynvml.py as its argument, and imports nothing of ours, so that it stays small.
 Each line in lists GPU indexes to pass over. Lines out are JSON: the count, then one for each GPU, then the Xids.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
+import importlib.util
 import json
 import signal
 import sys
+from collections.abc import Callable
+from typing import Any
 
-sys.path.append(sys.argv[1])
-# pynvml imports a name from here that it never calls. With what that imports in turn, it is a fifth of this process.
-_util = sys.modules["ctypes.util"] = type(sys)("ctypes.util")
-vars(_util)["find_library"] = lambda _: None
-import pynvml  # noqa: E402
-
-TYPE_CHECKING = False  # typing would be another tenth
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+# By its path, since the package that was once published as pynvml is a folder, and would win an import.
+_spec = importlib.util.spec_from_file_location("pynvml", sys.argv[1])
+assert _spec and _spec.loader
+pynvml: Any = importlib.util.module_from_spec(_spec)
+sys.modules["pynvml"] = pynvml
+_spec.loader.exec_module(pynvml)
 
 _PR_SET_PDEATHSIG = 1
 _MAX_EVENTS = 64

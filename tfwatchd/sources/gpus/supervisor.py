@@ -1,6 +1,5 @@
 """The GPUs, as told by a child process that can be killed when NVML hangs."""
 
-import importlib.util
 import json
 import os
 import select
@@ -44,12 +43,14 @@ class _Failure(Exception):
 
 class _Child:
     def __init__(self) -> None:
-        spec = importlib.util.find_spec("pynvml")
-        if spec is None or spec.origin is None:
+        module = next(
+            filter(os.path.isfile, (os.path.join(folder, "pynvml.py") for folder in sys.path if folder)), None
+        )
+        if module is None:
             raise _Failure("the package nvidia-ml-py is not installed", NO_DRIVER_RETRY_SECONDS)
         script = os.path.join(os.path.dirname(__file__), "nvml_child.py")
         self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, os.path.dirname(spec.origin)],
+            [sys.executable, "-I", "-S", script, module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

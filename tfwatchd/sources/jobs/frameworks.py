@@ -13,7 +13,9 @@ STRIDE_KIB = 16 << 10
 
 class Frameworks:
     def __init__(self) -> None:
-        self._maps = Guarded(lambda pid: bool(_LIBRARY.search(kernel.read_or_empty(f"/proc/{pid}/maps"))))
+        self._maps = Guarded(
+            lambda pid: bool(_LIBRARY.search(kernel.read_or_empty(f"/proc/{pid}/maps", to_the_end=True)))
+        )
 
     def loaded_by(self, stat: Stat) -> bool | None:
         """None while it cannot be told."""

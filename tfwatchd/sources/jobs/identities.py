@@ -10,8 +10,9 @@ from tfwatchd.core.frame import Owner, Purpose
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import schedulers
 from tfwatchd.sources.jobs.schedulers import Place
-from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.guarded import Guarded
+from tfwatchd.sources.linux.processes import Stat
 
 MAX_NAME_LENGTH = 64
 MAX_FOLDERS = 8
@@ -65,9 +66,8 @@ def purpose_of(arguments: Sequence[str]) -> Purpose:
         return Purpose.DEBUGGER
     if any(_NOTEBOOK.search(each) for each in named[:1]):
         return Purpose.NOTEBOOK
-    if arguments and arguments[0].startswith(
-        "ray::"
-    ):  # Ray's actors wait for each other, but those of Ray Train do not
+    # Ray's actors wait for each other, but those of Ray Train do not.
+    if arguments and arguments[0].startswith("ray::"):
         return Purpose.TRAINER if "TrainWorker" in arguments[0] else Purpose.LEARNER
     names = [*arguments[:1], *named[:1], *(each for each in named[1:] if each.isalpha())]
     words = " ".join(re.findall(r"[a-z]+", " ".join(map(os.path.basename, names)).lower()))
@@ -101,8 +101,17 @@ def _hostname(pid: int, environment: Mapping[str, str]) -> str:
     return "" if environment.get("HOSTNAME") == ours else environment.get("HOSTNAME", "")
 
 
+def _slurm_job(stat: Stat | None) -> str:
+    """From the title of the daemon that runs its step, which no user can give a process of root's."""
+    while stat and (stat := processes.read_stat(stat.parent)):
+        if stat.name == "slurmstepd" and owners.of_process(stat.pid) == 0:
+            title = re.match(r"slurmstepd: \[(\d+)\.", _arguments(stat.pid)[0])
+            return title[1] if title else ""
+    return ""
+
+
 def _read(pid: int) -> Identity:
-    uid = kernel.table(f"/proc/{pid}/status", "Uid:").get("Uid:", -1)
+    uid = owners.of_process(pid)
     try:
         user = pwd.getpwuid(uid).pw_name
     except KeyError:
@@ -119,7 +128,7 @@ def _read(pid: int) -> Identity:
     named = _arguments(stat.parent) if stat and spawned else arguments
     return Identity(
         uid=uid,
-        owner=schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment),
+        owner=schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment, _slurm_job(stat)),
         purpose=purpose,
         hidden=hidden,
         place=schedulers.place(environment),

@@ -7,7 +7,6 @@ their output. Behind a pipe that is lost, but Ctrl-C also ends the program that 
 import contextlib
 import os
 import re
-import threading
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from tfwatchd.sources.jobs import outputs
 from tfwatchd.sources.jobs.identities import Identity
 from tfwatchd.sources.jobs.outputs import Output
 from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.guarded import Attempts
 from tfwatchd.sources.linux.processes import Family, Stat
 from tfwatchd.sources.runs import panes
 from tfwatchd.sources.runs.files import Pane
@@ -51,16 +51,10 @@ def _in_group(pid: int, other: int) -> bool:
 
 class Interrupts:
     def __init__(self) -> None:
-        self._reading = threading.Thread()
+        self._attempts = Attempts(READ_SECONDS)
 
-    def are_told_by(self, seen: Witnesses) -> bool:
-        if self._reading.is_alive():  # on a mount that hangs
-            return False
-        answers: list[bool] = []
-        self._reading = threading.Thread(target=answers.extend, args=(map(_tells, _texts(seen)),), daemon=True)
-        self._reading.start()
-        self._reading.join(READ_SECONDS)
-        return any(answers)
+    def are_told_by(self, seen: Witnesses, uid: int) -> bool:
+        return bool(self._attempts.run(seen, uid, lambda: any(map(_tells, _texts(seen)))))
 
 
 def _texts(seen: Witnesses) -> Iterator[list[str]]:

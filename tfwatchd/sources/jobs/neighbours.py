@@ -19,6 +19,7 @@ RESTING_CORES = 0.05
 # An editor's or a cluster's agent, which a hung job stays connected to, does less.
 MIN_PEER_CORES = 0.25
 MAX_PEERS = 32
+_ESTABLISHED, _LISTEN = "01", "0A"
 
 
 def _queued_seconds(job: JobReading) -> float:
@@ -33,11 +34,19 @@ def _far_ends(pid: int) -> set[str]:
     """The inodes of the sockets that a process has TCP connections to. One on another host is empty."""
     if not (own := _sockets(pid)):
         return set()
-    text = "".join(kernel.read_or_empty(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
-    rows = [row for row in map(str.split, text.splitlines()) if len(row) > 9 and row[3] == "01"]
+    rows = [
+        row for name in ("tcp", "tcp6") for row in map(str.split, kernel.lines(f"/proc/{pid}/net/{name}")) if row[9:]
+    ]
+    listening = {row[1][-4:] for row in rows if row[3] == _LISTEN}
     # The last four bytes of the address and the port, since one end may see IPv4 mapped into IPv6.
-    ends = {(row[1][-13:], row[2][-13:]): row[9] for row in rows}
-    return {ends.get((far, near), "") for (near, far), inode in ends.items() if inode in own} - own
+    ends = {(row[1][-13:], row[2][-13:]): (row[9], row[7]) for row in rows if row[3] == _ESTABLISHED}
+    found = set()
+    for (near, far), (inode, uid) in ends.items():
+        far_inode, far_uid = ends.get((far, near), ("", uid))
+        # Anybody can connect to a job, and that must not excuse its hang.
+        if inode in own and (far_uid == uid or near[-4:] not in listening):
+            found.add(far_inode)
+    return found - own
 
 
 class Neighbours:

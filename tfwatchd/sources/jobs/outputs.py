@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfwatchd.core.text import clean
-from tfwatchd.formats.opening import open_plain
-from tfwatchd.sources.linux import kernel, mounts
+from tfwatchd.formats.opening import open_for
+from tfwatchd.sources.linux import kernel, mounts, owners
 from tfwatchd.sources.runs import writers
 
 TAIL_BYTES = 64 << 10
@@ -24,7 +24,8 @@ _SECRET = re.compile(
 
 class Output(NamedTuple):
     path: str
-    inode: int
+    inode: int | None
+    uid: int  # of the job
 
 
 class Outputs:
@@ -52,16 +53,16 @@ def of_both(pid: int) -> list[Output]:
 
 def _output_of(pid: int, fd: int) -> Output | None:
     file = writers.written_file(pid, fd, kernel.link(f"/proc/{pid}/fd/{fd}"))
-    return Output(mounts.reach(pid, file.target).path, file.inode) if file and file.inode else None
+    return Output(mounts.reach(pid, file.target).path, file.inode, owners.of_process(pid)) if file else None
 
 
 def tail(output: Output) -> list[str]:
     """Waits for the file system."""
     try:
-        with open(open_plain(output.path), "rb") as file:
+        # We may read any file, so its owner must not be able to put another in its place.
+        with open_for(output.uid if output.inode is None else 0, output.path) as file:
             status = os.fstat(file.fileno())
-            # We may read any file, so its owner must not be able to put another in its place.
-            if status.st_ino != output.inode or os.path.islink(output.path):
+            if output.inode not in (None, status.st_ino) or os.path.islink(output.path):
                 return []
             file.seek(max(0, status.st_size - TAIL_BYTES))
             return file.read(TAIL_BYTES).decode(errors="replace").splitlines()

@@ -1,5 +1,6 @@
 """What schedulers and launchers say of a process, in its cgroup's path and its environment."""
 
+import glob
 import json
 import re
 from collections.abc import Mapping
@@ -9,6 +10,10 @@ from tfwatchd.core.frame import Owner
 from tfwatchd.core.text import clean
 
 MAX_LABEL_LENGTH = 128
+# Through the host's first process, so that it needs no mount in a pod.
+POD_LOGS = "/proc/1/root/var/log/pods"
+# A cgroup's path as far as the first folder that is given to a user, a container or a job to name what lies below it.
+_GIVEN = re.compile(r".*?/(user@\d+\.service|[^/]*[0-9a-f]{64}(\.scope)?|job_\d+|step_\w+)(?=/)")
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?|0\.0\.0\.0):\d+")
 # For each launcher but PyTorch's and TensorFlow's: the variables of the rank, the number of ranks, and the job's name.
 _LAUNCHERS = (
@@ -41,25 +46,39 @@ def _number(environment: Mapping[str, str], name: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
 
 
-def owner(user: str, cgroups: str, environment: Mapping[str, str]) -> Owner:
-    """`cgroups` is the text of /proc/PID/cgroup."""
+def owner(user: str, cgroups: str, environment: Mapping[str, str], step_job: str = "") -> Owner:
+    """`cgroups` is the text of /proc/PID/cgroup, and `step_job` the job of the Slurm daemon above the process."""
+    vouched = _named_by("\n".join(match[0] if (match := _GIVEN.match(line)) else line for line in cgroups.split("\n")))
+    vouched["slurm_job"] = step_job or vouched["slurm_job"]
+    vouched["pod"] = _pod(vouched["pod_uid"])
+    # From Slurm 26.05 the cgroup has an opaque name.
+    claimed = _named_by(cgroups)
+    claimed["slurm_job"] = claimed["slurm_job"] or _label(environment.get("SLURM_JOB_ID", ""))
+    claimed["pod"] = _label(environment.get("HOSTNAME", "")) if claimed["pod_uid"] else ""
+    names = {key: vouched[key] or claimed[key] for key in claimed}
+    names["unit"] = "" if names["slurm_job"] or names["container"] else names["unit"]
+    return Owner(
+        _label(user), **names, unverified=",".join(key for key in names if names[key] not in ("", vouched[key]))
+    )
 
+
+def _named_by(cgroups: str) -> dict[str, str]:
     def last(pattern: str) -> str:
         return _label(str(next(reversed(re.findall(pattern, cgroups, re.MULTILINE)), "")))
 
-    pod_uid = last(r"kubepods.*pod([0-9a-f_-]{32,36})").replace("_", "-")
-    # From Slurm 26.05 the cgroup has an opaque name.
-    slurm_job = last(r"slurm.*/job_(\d+)") or _label(environment.get("SLURM_JOB_ID", ""))
     unit = last(r"/([^/\n]+\.service|run-[^/\n]+\.scope)(?=/|$)")
-    container = last(r"[/-]([0-9a-f]{12})[0-9a-f]{52}(?:\.scope|/|$)")
-    return Owner(
-        user=_label(user),
-        slurm_job=slurm_job,
-        pod=_label(environment.get("HOSTNAME", "")) if pod_uid else "",
-        pod_uid=pod_uid,
-        container=container,
-        unit="" if slurm_job or container or unit.startswith("user@") else unit,
-    )
+    return {
+        "slurm_job": last(r"slurm.*/job_(\d+)"),
+        "pod_uid": last(r"kubepods.*pod([0-9a-f_-]{32,36})").replace("_", "-"),
+        "container": last(r"[/-]([0-9a-f]{12})[0-9a-f]{52}(?:\.scope|/|$)"),
+        "unit": "" if unit.startswith("user@") else unit,
+    }
+
+
+def _pod(uid: str) -> str:
+    """By the kubelet's folder for its logs. Its host name differs in an Indexed Job, and on the host's network."""
+    folders = glob.glob(f"{POD_LOGS}/*_*_{uid}") if uid else []
+    return _label(folders[0].split("_")[-2]) if folders else ""
 
 
 def place(environment: Mapping[str, str]) -> Place | None:

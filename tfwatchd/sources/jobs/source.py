@@ -1,6 +1,7 @@
 """The source that reads the jobs' processes."""
 
 from functools import partial
+from typing import Any
 
 from tfwatchd.core.frame import SourceHealth
 from tfwatchd.core.frame.missing import Missing
@@ -12,9 +13,19 @@ from tfwatchd.sources.worker import Worker
 class JobSource:
     def __init__(self) -> None:
         self._jobs, self._worker = Jobs(), Worker[JobsReport]("processes")
+        self._forgets = False
+
+    def forget(self) -> None:
+        self._forgets = True
 
     def ask(self, draft: Draft) -> None:
-        self._worker.ask(partial(self._jobs.poll, draft.files, draft.gpu_pids, draft.at_ease, draft.remembered))
+        self._worker.ask(partial(self._poll, draft.files, draft.gpu_pids, draft.at_ease, draft.remembered))
+
+    def _poll(self, *facts: Any) -> JobsReport:
+        if self._forgets:
+            self._forgets = False
+            self._jobs.forget()
+        return self._jobs.poll(*facts)
 
     def take(self, draft: Draft, deadline: float) -> None:
         if isinstance(report := self._worker.take(deadline), Missing):
@@ -22,6 +33,7 @@ class JobSource:
             return
         draft.jobs, draft.exits, draft.dropped["processes"] = report.jobs, report.exits, report.dropped
         draft.open_names, draft.links = report.open_names, report.links
+        draft.errors += report.errors
 
     def health(self) -> SourceHealth:
         return SourceHealth("processes", self._worker.problem, self._worker.poll_seconds)

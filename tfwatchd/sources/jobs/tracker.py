@@ -1,14 +1,20 @@
 """Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
 
+import contextlib
 import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
-from tfwatchd.core.frame import ChildExit, Exit, JobReading, Purpose
+from tfwatchd import bugs
+from tfwatchd.core import restore
+from tfwatchd.core.fairness import in_turns
+from tfwatchd.core.frame import ChildExit, Error, Exit, JobReading, Purpose
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
 from tfwatchd.sources.jobs import interrupts, schedulers, trees
@@ -17,7 +23,7 @@ from tfwatchd.sources.jobs.interrupts import Interrupts
 from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.jobs.watched import Watched
-from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Family, Stat
@@ -39,11 +45,25 @@ class JobsReport(NamedTuple):
     open_names: frozenset[str] = frozenset()  # of event files that have a writer, however old their last record
     dropped: Mapping[str, int] = {}
     links: Mapping[str, str] = {}  # the key of each linked log's job, by the log's path
+    errors: tuple[Error, ...] = ()
+
+
+def _by_importance(jobs: Sequence[Watched]) -> list[int]:
+    """The processes whose exits are to be heard."""
+    tiers = (
+        [(job.uid, job.stat.pid) for job in jobs],
+        [(job.uid, stat.pid) for job in jobs for stat in job.ranks.values()],
+        [(job.uid, pid) for job in jobs for pid in (job.stat.parent, *job.witnesses.readers, *job.others) if pid],
+    )
+    return [pid for _, pid in in_turns(chain(*tiers), itemgetter(0))]
 
 
 class Jobs:
     def __init__(self) -> None:
         self._jobs: dict[str, Watched] = {}
+        self._former: dict[str, Watched] = {}  # from before the settings changed; only their ends are looked for
+        self._former_until = 0.0
+        self._errors: list[Error] = []
         self._family = Family()
         self._identities = Identities()
         self._dropped: Counter[str] = Counter()
@@ -68,10 +88,15 @@ class Jobs:
         linked = {path for job in self._jobs.values() for path in job.links}
         found = list(self._linker.find(by_path, linked, remembered))
         self._cgroups.expire()
-        exits = [ended for job in list(self._jobs.values()) if (ended := self._check(job, by_path))]
+        self._errors, exits = [], list[Exit]()
+        is_early = time.monotonic() < self._former_until
+        self._former = {key: job for key, job in self._former.items() if is_early and key not in self._jobs}
+        for job in (*self._jobs.values(), *self._former.values()):
+            with self._contained(job):
+                exits += filter(None, [self._check(job, by_path)])
         for stat, link in found:
-            if job := self._job_of_writer(stat):
-                job.links[link.file.path] = link
+            if writer := self._job_of_writer(stat):
+                writer.links[link.file.path] = link
         self._read_all(job for key, job in self._jobs.items() if job.is_due((at_ease or {}).get(key, 0)))
         # Parents first, so that their children are known by the time that their turn comes.
         unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
@@ -88,16 +113,32 @@ class Jobs:
         self._neighbours.keep(self._jobs)
 
         jobs = self._jobs.values()
-        watched = [job.stat.pid for job in jobs] + [stat.pid for job in jobs for stat in job.ranks.values()]
-        watched += [pid for job in jobs for pid in (job.stat.parent, *job.witnesses.readers, *job.others) if pid]
-        self._dropped["exits"] += self._exits.watch(watched)
+        self._dropped["exits"] += self._exits.watch(_by_importance([*jobs, *self._former.values()]))
         held = {link.file.name for job in jobs for link in links.held(job.links)}
         readings = tuple(job.cadence.last for job in jobs if job.cadence.last)
-        owners = {path: job.stat.key for job in jobs for path in job.links}
-        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped), owners)
+        keys, errors = {path: job.stat.key for job in jobs for path in job.links}, tuple(self._errors)
+        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped), keys, errors)
+
+    def forget(self) -> None:
+        """Each job must be found anew."""
+        self._former, self._jobs = self._former | self._jobs, {}
+        self._former_until = time.monotonic() + restore.GRACE_SECONDS
+        self._linker = Linker(self._identities, self._ranks.around)
 
     def close(self) -> None:
         self._exits.close()
+
+    @contextlib.contextmanager
+    def _contained(self, job: Watched) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError):
+                kernel.raise_if_ours(error)
+            bugs.note("the reading of a job", error)
+            last, name = job.cadence.last, type(error).__name__
+            unread = Error("processes", name, job.stat.key, pid=job.stat.pid, labels=(("pid", str(job.stat.pid)),))
+            self._errors.append(Error.of_job("processes", name, last) if last else unread)
 
     def _is_part_of_another(self, job: Watched) -> bool:
         """Of two with no log, the later is part of the earlier."""
@@ -116,10 +157,15 @@ class Jobs:
         return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
     def _add(self, stat: Stat) -> Watched | None:
+        uid = owners.of_process(stat.pid)
         if len(self._jobs) >= MAX_JOBS:
             self._dropped["jobs"] += 1
-            return None
-        self._jobs[stat.key] = Watched(stat)
+            counts = Counter(job.uid for job in self._jobs.values())
+            ((greediest, most),) = counts.most_common(1)
+            if counts[uid] + 1 >= most:
+                return None
+            del self._jobs[next(key for key, job in reversed(self._jobs.items()) if job.uid == greediest)]
+        self._jobs[stat.key] = Watched(stat, uid)
         return self._jobs[stat.key]
 
     def _check(self, job: Watched, files: Mapping[str, LogFile]) -> Exit | None:
@@ -146,7 +192,7 @@ class Jobs:
         if launcher and not restarted and now - job.gone_since < RESTART_SECONDS:
             return None
         self._linker.release(job.links)
-        del self._jobs[job.stat.key]
+        del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
         workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
         culprit = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
         failed = [each for each in (*job.failed_ranks, culprit) if exits.is_failure(each.wait_status)]
@@ -166,7 +212,7 @@ class Jobs:
 
     def _was_interrupted(self, job: Watched) -> bool:
         ended = (self._exits.status(pid, None) for pid in job.witnesses.readers)
-        return signal.SIGINT in ended or self._interrupts.are_told_by(job.witnesses)
+        return signal.SIGINT in ended or self._interrupts.are_told_by(job.witnesses, job.uid)
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
         children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
@@ -208,9 +254,10 @@ class Jobs:
     def _read_all(self, jobs: Iterable[Watched]) -> None:
         for job in list(jobs):
             if job.gone_since is None and job.stat.key in self._jobs:
-                if time.monotonic() >= job.survey_due:
-                    self._survey(job)
-                job.cadence.last, job.cadence.ticks = self._read(job), 0
+                with self._contained(job):
+                    if time.monotonic() >= job.survey_due:
+                        self._survey(job)
+                    job.cadence.last, job.cadence.ticks = self._read(job), 0
 
     def _read(self, job: Watched) -> JobReading:
         tops = {job.stat.pid: job.stat}

@@ -4,21 +4,32 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
-from tfwatchd.core.frame import JobReading
+from tfwatchd.core.frame import JobReading, Space
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.core.text import clean
-from tfwatchd.sources.linux import kernel, processes, waits
+from tfwatchd.sources.linux import kernel, mounts, owners, processes, waits
 from tfwatchd.sources.linux.cgroups import Cgroups
+from tfwatchd.sources.linux.guarded import Attempts
 from tfwatchd.sources.linux.processes import Stat, Threads
 
 MAX_THREADS = 4096
+_attempts = Attempts()
 
 
 def worker_cpus(tree: Sequence[Stat]) -> set[int]:
     loaders = [stat for stat in tree[1:] if stat.name == processes.LOADER_NAME]
     return set().union(*(processes.allowed_cpus(stat.pid) for stat in loaders or tree[1:] or tree))
+
+
+def _shared_memory(stat: Stat) -> Space | Missing:
+    """The way to a container's leads through its root, which may lie on a mount that hangs."""
+    if mounts.namespace(stat.pid) == mounts.namespace("self"):
+        return kernel.space("/dev/shm")
+    read_it = partial(kernel.space, f"/proc/{stat.pid}/root/dev/shm")
+    return _attempts.run(stat.key, owners.of_process(stat.pid), read_it) or Missing("its root does not answer")
 
 
 def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Counter[str]) -> JobReading:
@@ -49,7 +60,7 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
         anonymous_bytes=anonymous,
         loader_pids=tuple(stat.pid for stat in tree[1:] if stat.name == processes.LOADER_NAME),
         worker_cpus=len(worker_cpus(tree)) or UNREAD,
-        shared_memory=kernel.space(f"/proc/{root.pid}/root/dev/shm"),
+        shared_memory=_shared_memory(root),
         awaited=waits.awaited(root),
     )
 

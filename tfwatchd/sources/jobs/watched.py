@@ -43,6 +43,7 @@ class Cadence:
 @dataclass
 class Watched:
     stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU
+    uid: int
     links: dict[str, Link] = field(default_factory=dict)
     identity: Identity = field(default_factory=Identity)
     witnesses: Witnesses = field(default_factory=Witnesses)

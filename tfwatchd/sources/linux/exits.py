@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import resource
 import socket
 import struct
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ from collections.abc import Sequence
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.linux.processes import Stat
 
-# Each takes a descriptor, and the usual limit is 1,024.
+# The filter for so many fits in the 20 KiB that a socket has before Linux 6.8.
 MAX_WATCHED = 600
+# Descriptors that pidfds leave for logs, requests and children.
+SPARE_DESCRIPTORS, MIN_PIDFDS = 200, 16
 
 _NETLINK_CONNECTOR, _CN_IDX_PROC, _CN_VAL_PROC, _NLMSG_DONE = 11, 1, 1, 3
 _PROC_CN_MCAST_LISTEN, _PROC_CN_MCAST_IGNORE, _PROC_EVENT_EXIT = 1, 2, 0x80000000
@@ -47,10 +50,14 @@ class Connector:
         """Filter in the kernel: every fork and thread on the host would otherwise overflow the socket."""
         keep, drop = (_BPF_RETURN, 0, 0, 0xFFFF), (_BPF_RETURN, 0, 0, 0)
         program = [(_BPF_LOAD, 0, 0, _WHAT), (_BPF_JUMP_IF_EQUAL, 1, 0, socket.htonl(_PROC_EVENT_EXIT)), drop]
+        # The old filter counts against the socket's memory until the new one is in, so a short one comes between.
+        self._attach([*program, keep])
         program.append((_BPF_LOAD, 0, 0, _PID))
         for pid in pids:
             program += [(_BPF_JUMP_IF_EQUAL, 0, 1, socket.htonl(pid)), keep]
-        program.append(drop)
+        self._attach([*program, drop])
+
+    def _attach(self, program: list[tuple[int, int, int, int]]) -> None:
         code = array.array("B", b"".join(struct.pack("HBBI", *instruction) for instruction in program))
         self._socket.setsockopt(
             socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), code.buffer_info()[0])
@@ -97,28 +104,31 @@ class Exits:
     def watch(self, pids: Sequence[int]) -> int:
         """Replaces the watched set, and says how many were left out. So those that matter most come first."""
         distinct = list(dict.fromkeys(pids))
-        if (wanted := set(distinct[:MAX_WATCHED])) != self._pidfds.keys():
+        wanted = distinct[:MAX_WATCHED]
+        if set(wanted) != self._pidfds.keys():
             self._replace(wanted)
         return len(distinct) - len(wanted)
 
-    def _replace(self, wanted: set[int]) -> None:
+    def _replace(self, wanted: list[int]) -> None:
         self._drain()
         self._heard = {pid: status for pid, status in self._heard.items() if pid in wanted}
-        for pid in self._pidfds.keys() - wanted:
-            if (pidfd := self._pidfds.pop(pid)) is not None:
+        room = max(MIN_PIDFDS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS)
+        first, before, self._pidfds = set(wanted[:room]), self._pidfds, dict.fromkeys(wanted)
+        for pid, pidfd in before.items():
+            if pid in first:
+                self._pidfds[pid] = pidfd
+            elif pidfd is not None:
                 os.close(pidfd)
-        for pid in wanted - self._pidfds.keys():
-            try:
-                self._pidfds[pid] = os.pidfd_open(pid)
-            except (OSError, AttributeError):  # an old kernel, or a Python that was built on one
-                self._pidfds[pid] = None
+        for pid in first:
+            with contextlib.suppress(OSError, AttributeError):  # an old kernel, or a Python that was built on one
+                self._pidfds[pid] = self._pidfds[pid] or os.pidfd_open(pid)
         if self._connector:
-            with contextlib.suppress(OSError):  # no room for the program: the earlier filter stays
-                self._connector.watch(list(wanted))
+            with contextlib.suppress(OSError):  # with no room for the filter, every exit on the host is heard
+                self._connector.watch(wanted)
 
     def _drain(self) -> None:
         if self._connector:
-            self._heard.update(self._connector.drain())
+            self._heard.update((pid, status) for pid, status in self._connector.drain().items() if pid in self._pidfds)
 
     def status(self, pid: int, zombie: Stat | None) -> int | Missing:
         self._drain()

@@ -1,5 +1,6 @@
 """The small text files of /proc and /sys."""
 
+import errno
 import os
 import re
 import sys
@@ -13,24 +14,35 @@ _READ_BYTES = 1 << 16
 _ENCODING = sys.getfilesystemencoding()
 
 
-def read(path: str) -> str:
+def read(path: str, to_the_end: bool = False) -> str:
     """Raises OSError. A third of the cost of open(), which counts at hundreds of files a tick."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        data = chunk = os.read(fd, _READ_BYTES)
-        # The kernel hands long tables over a page at a time, cut at a line's end.
-        while len(chunk) > 512:
-            data += (chunk := os.read(fd, _READ_BYTES))
-        return data.decode(_ENCODING, "surrogateescape")
+        chunks = [os.read(fd, _READ_BYTES)]
+        while chunks[-1] and (to_the_end or len(chunks[-1]) == _READ_BYTES):
+            chunks.append(os.read(fd, _READ_BYTES))
+        return b"".join(chunks).decode(_ENCODING, "surrogateescape")
     finally:
         os.close(fd)
 
 
-def read_or_empty(path: str) -> str:
+def read_or_empty(path: str, to_the_end: bool = False) -> str:
     try:
-        return read(path)
-    except OSError:
+        return read(path, to_the_end)
+    except OSError as error:
+        raise_if_ours(error)
         return ""
+
+
+def lines(path: str) -> list[str]:
+    """Of a long table. The kernel ends a read where the next line does not fit its page, so a short one is no end."""
+    return read_or_empty(path, to_the_end=True).split("\n")
+
+
+def raise_if_ours(error: OSError) -> None:
+    """Running out of descriptors must not pass for a process or a file that is gone."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        raise error
 
 
 def link(path: str) -> str:
@@ -46,9 +58,9 @@ def number(path: str) -> Reading:
     return int(text) if text.isdecimal() else Missing(f"{path} holds no number")
 
 
-def table(path: str, *names: str) -> dict[str, int]:
+def table(path: str, *names: str, to_the_end: bool = False) -> dict[str, int]:
     """Those of `names` that a file of "name number" lines has."""
-    text, found = "\n" + read_or_empty(path), {}
+    text, found = "\n" + read_or_empty(path, to_the_end), {}
     for name in names:
         if (start := text.find("\n" + name + ("" if name.endswith(":") else " "))) >= 0:
             value = text[start + len(name) + 1 : start + len(name) + 40].split()[:1]

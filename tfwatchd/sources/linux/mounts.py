@@ -30,7 +30,7 @@ class Reached(NamedTuple):
 
 def read(process: str = "/proc/self") -> list[Mount]:
     found = []
-    for line in kernel.read_or_empty(f"{process}/mountinfo").splitlines():
+    for line in kernel.lines(f"{process}/mountinfo"):
         before, _, after = (part.split(" ") for part in line.partition(" - "))
         if len(before) >= 5 and len(after) >= 3:
             found.append(Mount(before[2], _unescape(before[3]), _unescape(before[4]), after[0], after[2]))

@@ -1,10 +1,14 @@
-"""Processes and threads, from /proc. Never `cmdline`, `environ` or `smaps`: they wait for the job's memory lock."""
+"""Processes and threads, from /proc. Never `cmdline`, `environ` or `smaps`: they wait for the job's memory lock.
+
+psutil reads some of those for the same figures, and has no wait channels or run queue times.
+"""
 
 import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
+from stat import S_IWUSR
 from typing import NamedTuple
 
 from tfwatchd.core.frame import ThreadReading, Wait
@@ -95,6 +99,14 @@ def targets(pid: int) -> Iterator[tuple[int, str]]:
             yield fd, target
 
 
+def writes_to(pid: int, fd: int) -> bool:
+    """The mode of a descriptor's link is how it was opened."""
+    try:
+        return bool(os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & S_IWUSR)
+    except OSError:
+        return False
+
+
 def cpu_clock(pid: int) -> float | None:
     try:
         return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
@@ -126,7 +138,8 @@ def allowed_cpus(pid: int) -> set[int]:
 def numbered(folder: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(folder) if name.isdecimal()]
-    except OSError:
+    except OSError as error:
+        kernel.raise_if_ours(error)
         return []
 
 

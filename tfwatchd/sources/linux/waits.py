@@ -4,10 +4,12 @@ import os
 import termios
 
 from tfwatchd.core.frame import Awaited
-from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux import kernel, owners
+from tfwatchd.sources.linux.guarded import Attempts
 from tfwatchd.sources.linux.processes import READ, SELECTS, Stat
 
 _NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_woken", "unix_stream")
+_attempts = Attempts()
 
 
 def awaited(stat: Stat) -> Awaited:
@@ -28,7 +30,10 @@ def _reads_its_terminal(stat: Stat, channel: str) -> bool:
             return True
     elif "tty_read" in channel or "wait_woken" in channel:
         return True
-    return stat.in_foreground and ("poll" in channel or "select" in channel) and _is_editing_a_line(stat.pid)
+    if not (stat.in_foreground and ("poll" in channel or "select" in channel)):
+        return False
+    # In a container, any file can have a terminal's name.
+    return bool(_attempts.run(stat.key, owners.of_process(stat.pid), lambda: _is_editing_a_line(stat.pid)))
 
 
 def _is_editing_a_line(pid: int) -> bool:

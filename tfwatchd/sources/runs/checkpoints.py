@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from tfwatchd.core.frame import Checkpoint
@@ -35,12 +35,13 @@ _TABLES = ("metrics.csv", "results.csv", "scalars.json", "trainer_log.jsonl")
 _LOG_FOLDERS = ("tensorboard", "tb", "tb_logs", "summaries", "events")
 
 
-def beside(run: str) -> list[Checkpoint]:
+def beside(run: str, may_name: Callable[[str], bool] = bool) -> list[Checkpoint]:
     """Oldest first. The nearest place that has any is the run's."""
     parent, name = os.path.split(run)
     found = [*_around(run), *(_around(parent) if name in _LOG_FOLDERS else ())]
     found = found or _in_twin(os.path.abspath(run)) or _above(os.path.abspath(run))
-    return [each._replace(path=clean(each.path)) for each in sorted(found)[-MAX_CHECKPOINTS:]]
+    own = [each for each in sorted(found) if may_name(each.path)]
+    return [each._replace(path=clean(each.path)) for each in own[-MAX_CHECKPOINTS:]]
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfwatchd.core.frame import RunReading, Series
+from tfwatchd.core.frame import Error, RunReading, Series
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import Origin
@@ -55,6 +55,7 @@ class LogFile(NamedTuple):
     writers: tuple[Stat, ...] | None = None  # None once no process claims it
     shows_training: bool = True
     listed: bool = True  # its run is shown even with no job
+    owner: int | None = None  # None if it may be anybody's
 
     @property
     def name(self) -> str:
@@ -73,6 +74,7 @@ class LogsReport(NamedTuple):
     problem: str = ""
     unnamed: Mapping[str, tuple[Series, ...] | Missing] = {}  # what the files that name no run gained, by path
     roots: tuple[str, ...] = ()  # its log directories, as given and with their links followed
+    errors: tuple[Error, ...] = ()
 
     def late(self, why: Missing) -> "LogsReport":
         """The same files, with no news of them."""

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.sources.jobs.identities import Identities
-from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux import owners, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.files import LogFile
@@ -65,8 +66,10 @@ class Linker:
         inodes = {(file.inode, file.name) for file in files.values()} if gone else set()
         kept = {link.file.path for link in held(links)} if gone else set()
         for path, link in list(links.items()):
-            link.file = files.get(path, link.file)
-            if not link.file.is_event_file:
+            owner, link.file = link.file.owner, files.get(path, link.file)
+            if link.file.owner != owner:
+                del links[path]
+            elif not link.file.is_event_file:
                 _check_claim(links, link, link.file.writers if path in files else None, pids)
             elif path in gone and (path not in kept or (link.file.inode, link.file.name) in inodes):
                 del links[path]  # retired, or renamed and about to be found again
@@ -124,6 +127,9 @@ class Linker:
                 continue
             first, *others = file.writers
             if not (file.shows_training or (first.key, file.label) in remembered) or not processes.is_alive(first):
+                continue
+            # Root opens the output of services and containers for them.
+            if not (owners.agree(file.owner, first.pid) or (file.owner == 0 and file.format in CONSOLES)):
                 continue
             # The lines of unrelated jobs that share one console cannot be told apart.
             if others and not {each.key for each in others} <= {r.key for r in self._ranks_around(first).values()}:

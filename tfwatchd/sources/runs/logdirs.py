@@ -9,20 +9,24 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from tfwatchd.core.frame import Checkpoint, RunReading, Series, Space
+from tfwatchd import bugs
+from tfwatchd.core.fairness import in_turns
+from tfwatchd.core.frame import Checkpoint, Error, RunReading, Series, Space
 from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
-from tfwatchd.formats import known, trainer_state, wandb
+from tfwatchd.formats import known, symlinks, trainer_state, wandb
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents import names
 from tfwatchd.formats.tfevents.names import Origin
-from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.runs import checkpoints
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
 from tfwatchd.sources.runs.roots import Root
+from tfwatchd.sources.runs.run_names import RunName, RunNames
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +50,7 @@ Identity = tuple[int, int]  # of a file: its device and its inode
 class _File:
     tail: Tail
     real_path: str
-    run: str
+    run_name: RunName
     run_folder: str
     origin: Origin
     modified_wall_time: float
@@ -56,6 +60,14 @@ class _File:
     has_writer: bool = False
     polled: float | None = None
     problem: str = ""
+
+    @property
+    def run(self) -> str:
+        return self.run_name.text
+
+    @property
+    def owner(self) -> int | None:
+        return self.run_name.owner
 
     @property
     def name(self) -> str:
@@ -81,7 +93,25 @@ class _File:
             writers=claim.writers if claim else None,
             shows_training=shown or tail.format in _ONLY_OF_TRAINING,
             listed=self.walked and tail.gains.has_steps and not awaited,
+            owner=self.owner,
         )
+
+
+def _is_better_name(path: str, status: os.stat_result, followed: Tail) -> bool:
+    """A second name of a file is a link, unless the first is gone, or is one that another user gave it."""
+    with contextlib.suppress(OSError):
+        if followed.is_borrowed and not symlinks.check(path, status):
+            return True
+    return not os.path.exists(followed.path)
+
+
+def _may_name(owner: int | None, path: str) -> bool:
+    """An alert says to resume from a checkpoint, and loading one runs its code."""
+    try:
+        status = os.stat(path)
+        return status.st_uid == owner or (owners.of_file(status) is None and not symlinks.check(path, status))
+    except OSError:
+        return False
 
 
 class LogDirs:
@@ -93,6 +123,7 @@ class LogDirs:
         wake: Callable[[], None],
         everywhere: bool = True,
         pattern: re.Pattern[str] | None = None,
+        run_names: RunNames | None = None,
     ) -> None:
         """Unless `everywhere`, a log outside the roots names no run."""
         self._roots = [Root(path, wake) for path in roots]
@@ -103,6 +134,7 @@ class LogDirs:
         self._open_names: frozenset[str] = frozenset()
         self._counts: Counter[str] = Counter()
         self._options = Options(self._counts, pattern)
+        self._run_names = run_names or RunNames()
 
     def poll(self, open_names: frozenset[str], found: Sequence[Found] = ()) -> LogsReport:
         """Event files with one of `open_names` have a writer, and are followed however old. So are those `found`."""
@@ -111,7 +143,7 @@ class LogDirs:
                 root.walk_soon()
         self._open_names = open_names | {os.path.basename(each.path) for each in found if each.format == events.NAME}
         problems = self._find(found)
-        gained = self._read()
+        gained, errors = self._read()
         self._retire()
 
         by_run: dict[str, list[_File]] = defaultdict(list)
@@ -131,6 +163,7 @@ class LogDirs:
             problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
             unnamed={file.tail.path: tuple(gained.get(file.tail.path, ())) for file in unnamed},
             roots=tuple(path for root in self._roots for path in (root.path, root.real_path)),
+            errors=tuple(errors),
         )
 
     def close(self) -> None:
@@ -144,10 +177,11 @@ class LogDirs:
         folder, now = files[-1].run_folder, time.monotonic()
         due, disk, saved = self._surroundings.get(reading.path, (0, UNREAD, []))
         if now >= due:
-            due, disk, saved = now + SURROUNDINGS_SECONDS, kernel.space(folder), checkpoints.beside(folder)
+            may_name = partial(_may_name, files[-1].owner)
+            due, disk, saved = now + SURROUNDINGS_SECONDS, kernel.space(folder), checkpoints.beside(folder, may_name)
             # TensorFlow 1 logs the prefix of a checkpoint's files.
             logged = filter(None, (file.tail.checkpoint for file in files))
-            saved = saved or [each for each in logged if any(os.path.exists(each.path + end) for end in ("", ".index"))]
+            saved = saved or [each for each in logged if any(may_name(each.path + end) for end in ("", ".index"))]
             self._surroundings[reading.path] = due, disk, saved
         return replace(reading, disk=disk, checkpoints=tuple(saved))
 
@@ -157,8 +191,7 @@ class LogDirs:
         def add(each: Found, status: os.stat_result, root: Root | None) -> _File | None:
             identity = (status.st_dev, status.st_ino)
             file = by_path.get(each.path) or self._files.get(identity)
-            # The same file under a second name is a link, unless the first name is gone.
-            if file is None or not (file.tail.path == each.path or os.path.exists(file.tail.path)):
+            if file is None or (file.tail.path != each.path and _is_better_name(each.path, status, file.tail)):
                 if (file := self._follow(each, status, root)) is None:
                     return None
                 self._files[identity] = by_path[each.path] = file
@@ -212,16 +245,21 @@ class LogDirs:
         (written,) = processes.total(found.writers, "io", "wchar:") if found.writers and not run else [UNREAD]
         own_bytes = None if isinstance(written, Missing) else int(written)
         tail = Tail(path, prefix, self._options, log_format, found.label, own_bytes)
+        tail.uid = status.st_uid
         real_path = path if found.is_descriptor else os.path.realpath(path)
-        return _File(tail, real_path, shown, run, origin, status.st_mtime, time.monotonic(), bool(root and run))
+        if log_format is events:  # anybody can give a link another job's pid for its name
+            origin = names.origin(os.path.basename(real_path), self._hostname)
+        run_name = self._run_names.of(shown, owners.of_file(status))
+        return _File(tail, real_path, run_name, run, origin, status.st_mtime, time.monotonic(), bool(root and run))
 
-    def _read(self) -> dict[str, list[Series]]:
-        gained, started = {}, time.monotonic()
+    def _read(self) -> tuple[dict[str, list[Series]], list[Error]]:
+        gained, errors, started = {}, [], time.monotonic()
         # Whoever missed the last tick's budget goes first, but a backlog of old files never delays a live one.
-        for identity, file in sorted(
+        in_order = sorted(
             self._files.items(),
             key=lambda each: (not each[1].has_writer, each[1].polled or 0, -each[1].modified_wall_time),
-        ):
+        )
+        for identity, file in in_turns(in_order, lambda each: each[1].owner):
             now, tail = time.monotonic(), file.tail
             if now - started >= READ_BUDGET_SECONDS:
                 break
@@ -234,21 +272,29 @@ class LogDirs:
                 if tail.identity != identity:  # it was replaced, and its old inode may be given to another file
                     self._files[tail.identity] = self._files.pop(identity, file)
             except OSError as error:
-                file.problem = clean(f"cannot read {tail.label}: {error.strerror}")
-                if error.errno in _GONE or not file.run:  # a process that ends loses its descriptors first
-                    self._files.pop(identity, None)
-                elif file.polled is None:
-                    if not self._counts["unreadable_files"]:
-                        log.warning("%s; further such files are only counted", file.problem)
-                    self._counts["unreadable_files"] += 1
-                    self._dismiss(identity)
-        return gained
+                self._note_failure(identity, file, error)
+            except Exception as error:
+                bugs.note("the reader of a log", error)
+                errors.append(Error("logs", type(error).__name__, file.run or tail.label, file.run))
+                file.polled = now
+        return gained, errors
+
+    def _note_failure(self, identity: Identity, file: _File, error: OSError) -> None:
+        kernel.raise_if_ours(error)
+        file.problem = clean(f"cannot read {file.tail.label}: {error.strerror}")
+        if error.errno in _GONE or not file.run:  # a process that ends loses its descriptors first
+            self._files.pop(identity, None)
+        elif file.polled is None or error.strerror == symlinks.REFUSED:
+            if not self._counts["unreadable_files"]:
+                log.warning("%s; further such files are only counted", file.problem)
+            self._counts["unreadable_files"] += 1
+            self._dismiss(identity)
 
     def _retire(self) -> None:
         excess = max(0, len(self._files) - MAX_FILES)
         self._counts["files"] += excess
         in_order = sorted(self._files.items(), key=lambda each: (each[1].has_writer, each[1].last_wall_time))
-        for position, (identity, file) in enumerate(in_order):
+        for position, (identity, file) in enumerate(in_turns(in_order[::-1], lambda each: each[1].owner)[::-1]):
             old = not file.has_writer and time.time() - file.modified_wall_time >= self._retire_seconds
             if position < excess or (old and time.monotonic() - file.found >= GRACE_SECONDS):
                 self._dismiss(identity)

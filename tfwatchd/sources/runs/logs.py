@@ -12,6 +12,7 @@ from tfwatchd.sources.linux import kernel, mounts
 from tfwatchd.sources.linux.mounts import Mount
 from tfwatchd.sources.runs.files import Found, LogsReport
 from tfwatchd.sources.runs.logdirs import LogDirs
+from tfwatchd.sources.runs.run_names import RunNames
 from tfwatchd.sources.scope import Scope
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
@@ -41,6 +42,7 @@ class Logs:
             wake=wake,
             everywhere=scope.discover,
             pattern=scope.progress_pattern,
+            run_names=RunNames(),
         )
         self._mounts = {
             point: _Mount(point, self._new(roots), roots) for point, roots in _by_mount(scope.logdirs).items()

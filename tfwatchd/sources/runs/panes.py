@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 
+from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Series, SourceHealth
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.text import clean
@@ -109,7 +110,7 @@ class Panes:
             if each.console and each.console.pane and processes.is_alive(each.stat):
                 by_pane[each.console.pane].append(each)
         known, self._watched, files, gained = self._watched, {}, [], {}
-        for pane, own in list(by_pane.items())[:MAX_PANES]:
+        for pane, own in in_turns(by_pane.items(), lambda each: each[0].uid)[:MAX_PANES]:
             key = pane, own[0].stat.key
             watched = self._watched[key] = known.get(key) or _Watched(pane, self._pattern, self._counts)
             gained[watched.label] = watched.poll(own)

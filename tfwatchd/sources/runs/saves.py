@@ -11,14 +11,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from stat import S_IWUSR
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Checkpoint, JobReading, SourceHealth, Space
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identities
-from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux import kernel, mounts, owners, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import checkpoints
 from tfwatchd.sources.runs.files import Found
@@ -241,10 +240,8 @@ def _being_written(job: _Job) -> Iterator[str]:
     for pid in [pid for pid in job.reading.pids if pid not in job.reading.loader_pids][:MAX_PIDS]:
         for fd, target in processes.targets(pid):
             is_file = target.startswith("/") and not target.endswith(" (deleted)")
-            if is_file and (path := checkpoints.containing(target)):
-                with contextlib.suppress(OSError):
-                    if os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & S_IWUSR:  # the link's mode is how it was opened
-                        yield path
+            if is_file and (path := checkpoints.containing(target)) and processes.writes_to(pid, fd):
+                yield path
 
 
 def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
@@ -267,7 +264,7 @@ def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
             path = f"{folder.rstrip('/')}/{entry.name}"
             with contextlib.suppress(OSError):
                 if each := saved.get(entry.path):
-                    if each.wall_time >= began and entry.stat().st_uid == job.uid:
+                    if each.wall_time >= began and owners.agree(owners.of_file(entry.stat()), job.stat.pid):
                         ours = mounts.reach(job.stat.pid, path).path
                         real = ours if ours.startswith(job.root) else os.path.realpath(ours)
                         yield _Seen(each._replace(path=path), real, _shared_name(ours), each.wall_time + offset_seconds)

@@ -10,7 +10,7 @@ from tfwatchd.formats import tables
 from tfwatchd.formats.console import log as console
 from tfwatchd.formats.tfevents.names import Origin, is_event_file
 from tfwatchd.sources.jobs.identities import Identities, Identity
-from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux import kernel, mounts, owners, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs.files import LogFile
 
@@ -25,7 +25,7 @@ class Descriptor(NamedTuple):
     pid: int
     fd: int
     target: str
-    inode: int | None
+    inode: int | None  # from Linux 5.14
     namespace: str  # of mounts
 
     @property
@@ -61,9 +61,11 @@ def written_file(pid: int, fd: int, target: str) -> Descriptor | None:
     """If the descriptor is of a file that is open for writing."""
     if not target.startswith("/") or re.match(r"/(proc|sys|dev(?!/shm))/", target):
         return None
-    info = kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:", "ino:")
-    writes = int(str(info.get("flags:", 0)), 8) & (os.O_WRONLY | os.O_RDWR)
-    return Descriptor(pid, fd, target, info.get("ino:"), mounts.namespace(pid)) if writes else None
+    if not processes.writes_to(pid, fd):
+        return None
+    return Descriptor(
+        pid, fd, target, kernel.table(f"/proc/{pid}/fdinfo/{fd}", "ino:").get("ino:"), mounts.namespace(pid)
+    )
 
 
 def written_by(pid: int, is_wanted: Callable[[str], bool] = is_event_file) -> Iterator[Descriptor]:
@@ -95,7 +97,7 @@ def by_descriptor(file: LogFile, descriptors: Mapping[str, list[Descriptor]]) ->
         (stat, descriptor)
         for descriptor in descriptors.get(file.name, ())
         if descriptor.target == file.real_path or descriptor.inode == file.inode  # a container's path is another
-        if mounts.is_reachable(file.path, descriptor.pid)
+        if mounts.is_reachable(file.path, descriptor.pid) and owners.agree(file.owner, descriptor.pid)
         if (stat := processes.read_stat(descriptor.pid)) and not writes_for_others(stat)
     ]
     if not holders:
@@ -121,7 +123,7 @@ def by_name(file: LogFile, identities: Identities, inner: Mapping[int, list[int]
         stat
         for each in (pid, *(contained() if inner is None else inner).get(pid, ()))
         if (stat := processes.read_stat(each)) and _may_be_python(stat) and mounts.is_reachable(file.path, each)
-        if could_have_opened(stat, file.origin, identities.of(stat))
+        if owners.agree(file.owner, each) and could_have_opened(stat, file.origin, identities.of(stat))
         # TensorFlow 2 keeps its file open, so if we can see that it does not, it is done with it.
         if not (file.name.endswith(".v2") and next(processes.targets(each), None))
     ]

@@ -1,6 +1,5 @@
 """What the kernel has a thread wait for: the file and its mount, the socket, the lock and its holder, or the pipe."""
 
-import contextlib
 import ipaddress
 import os
 import re
@@ -77,7 +76,7 @@ def _target(pid: int, number: int, arguments: list[int], reads_memory: bool) -> 
 def _peer(pid: int, target: str) -> str:
     """Empty unless it is a TCP socket: processes also talk to their workers through sockets."""
     for table in ("tcp", "tcp6"):
-        for fields in map(str.split, kernel.read_or_empty(f"/proc/{pid}/net/{table}").splitlines()):
+        for fields in map(str.split, kernel.lines(f"/proc/{pid}/net/{table}")):
             if len(fields) > 9 and target == f"socket:[{fields[9]}]":
                 host, port = fields[2].split(":")
                 words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
@@ -89,7 +88,7 @@ def _peer(pid: int, target: str) -> str:
 def _file_lock(pid: int, target: str) -> Blocked:
     holder, waited = None, ""
     # A line with an arrow is a process that waits for the lock on the line above.
-    for line in kernel.read_or_empty("/proc/locks").splitlines():
+    for line in kernel.lines("/proc/locks"):
         if match := re.match(r"\d+: +(-> )?\w+ +\w+ +\w+ +(-?\d+) \w+:\w+:(\d+)", line):
             if not match[1]:
                 holder = int(match[2])
@@ -117,9 +116,5 @@ def _full_pipe(pid: int, target: str) -> Blocked:
 def _readers(pipes: list[str]) -> Iterator[int]:
     for pid in processes.numbered("/proc") if pipes else ():
         for fd, target in processes.targets(pid):
-            with contextlib.suppress(KeyError):
-                if (
-                    target in pipes
-                    and not int(str(kernel.table(f"/proc/{pid}/fdinfo/{fd}", "flags:")["flags:"]), 8) & 1
-                ):
-                    yield pid
+            if target in pipes and not processes.writes_to(pid, fd):
+                yield pid

@@ -84,7 +84,7 @@ def activities(stack: Sequence[Call], iterates_at: int | None = None) -> list[Do
     found = []
     for at, call in enumerate(stack):
         takes = at and call.is_own and _QUEUE.search(f"{stack[at - 1].file}:{stack[at - 1].function}")
-        found += [Doing.INPUT_WAIT] * bool(takes or at == iterates_at)
+        found += [Doing.INPUT_WAIT] if takes or at == iterates_at else []
         found += filter(None, [_mark(call.file, call.function)])
     return found
 

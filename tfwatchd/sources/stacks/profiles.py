@@ -1,6 +1,7 @@
 """Where a slow job's time goes, from a burst of samples."""
 
 import contextlib
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,7 +11,8 @@ from functools import cache, partial
 
 from tfwatchd.core.frame.missing import Missing, Reading, at_least
 from tfwatchd.core.frame.stacks import Doing, Profile
-from tfwatchd.formats.opening import open_plain
+from tfwatchd.formats.opening import open_for
+from tfwatchd.sources.linux import kernel, owners
 from tfwatchd.sources.stacks import dumps, marks, py_spy
 from tfwatchd.sources.stacks.marks import Call
 from tfwatchd.sources.stacks.py_spy import Unreadable
@@ -76,8 +78,8 @@ def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
 
 
 def _lines(pid: int, file: str) -> list[bytes]:
-    path = f"/proc/{pid}/root{file}" if file.startswith("/") else f"/proc/{pid}/cwd/{file}"
-    with contextlib.suppress(OSError), open(open_plain(path), "rb") as source:
+    path = f"/proc/{pid}/root" + os.path.join(kernel.link(f"/proc/{pid}/cwd"), file)
+    with contextlib.suppress(OSError), open_for(owners.of_process(pid), path) as source:
         return source.read(MAX_SOURCE_BYTES).splitlines()
     return []
 

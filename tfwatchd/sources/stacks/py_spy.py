@@ -59,7 +59,7 @@ def _run(arguments: Sequence[str], pid: int, seconds: float) -> Any:
     # Files, not pipes: their size is limited, and nothing need read them meanwhile.
     with open(os.memfd_create("stacks"), "rb") as answer, open(os.memfd_create("errors"), "rb") as errors:
         is_record = arguments[0] == "record"
-        output = ["--output", f"/proc/self/fd/{answer.fileno()}"] * is_record
+        output = ["--output", f"/proc/self/fd/{answer.fileno()}"] if is_record else []
         command = [*_confinement(), path, *arguments, *output, "--nonblocking", "--full-filenames", "--pid", str(pid)]
         try:
             status = subprocess.run(
@@ -90,7 +90,9 @@ def _reason(errors: bytes, status: int) -> str:
         return f"py-spy cannot be confined ({clean(errors.decode(errors='replace').strip(), 100)})"
     if re.search(rb"permission|not permitted", errors):
         scope = kernel.read_or_empty("/proc/sys/kernel/yama/ptrace_scope").strip()
-        return "permission is denied" + f", with kernel.yama.ptrace_scope at {scope}" * (scope not in ("", "0"))
+        return "permission is denied" + (
+            f", with kernel.yama.ptrace_scope at {scope}" if scope not in ("", "0") else ""
+        )
     return "py-spy crashed" if status < 0 else "py-spy does not know this Python, or it has ended"
 
 

@@ -1,6 +1,5 @@
 """The source that answers the engine's requests for stacks. No tick waits for it: an answer joins a later frame."""
 
-import logging
 import os
 import queue
 import threading
@@ -8,18 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from tfwatchd import bugs
 from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import UNREAD, Reading, known
 from tfwatchd.core.frame.stacks import Dump, Profile, Request
 from tfwatchd.core.judge import stack_requests
-from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux import owners
 from tfwatchd.sources.source import Draft
 from tfwatchd.sources.stacks import dumps, profiles
 
-log = logging.getLogger(__name__)
-
 # Some may hang on a job's memory or its mount.
-MAX_THREADS = 32
+MAX_THREADS = 64
 # Each py-spy takes about 8 MB. Routine bursts have a queue of their own, so they never delay a job in doubt.
 DUMPS_AT_ONCE, BURSTS_AT_ONCE, ROUTINES_AT_ONCE = 2, 2, 1
 # A job may have this many py-spy runs at once, and then earns one every so many seconds: about 0.5% of a core.
@@ -49,8 +47,11 @@ class Stacks:
         for request in draft.requests:
             key = request.job_key, request.pid is None, request.is_routine
             room = MAX_THREADS // 2 if request.is_routine else MAX_THREADS
-            if request.job_key in jobs and key not in self._running and len(self._running) < room:
-                self._start(key, request, jobs[request.job_key])
+            if (job := jobs.get(request.job_key)) is None or key in self._running:
+                continue
+            own = sum(thread.name == job.owner.user for thread in self._running.values())
+            if own < room - len(self._running):  # so that one user takes half at most
+                self._start(key, request, job)
 
     def take(self, draft: Draft, deadline: float) -> None:
         answers = [self._answers.get() for _ in range(self._answers.qsize())]
@@ -80,22 +81,24 @@ class Stacks:
             self._answers.put((Profile(job.key, now, request.pid), {}))
             return
         self._paid_until[job.key] = paid_until + runs * SECONDS_PER_RUN * reads
-        thread = self._running[key] = threading.Thread(target=self._serve, args=(job, turn, work), daemon=True)
-        thread.start()
+        self._running[key] = threading.Thread(target=self._serve, args=(turn, work), name=job.owner.user, daemon=True)
+        self._running[key].start()
 
-    def _serve(self, job: JobReading, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]]) -> None:
+    def _serve(self, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]]) -> None:
         # A reading that hangs keeps its turn, so the next does not wait for ever.
         has_turn, started = turn.acquire(timeout=2 * stack_requests.MAX_BURST_SECONDS), time.monotonic()
         try:
-            is_ours = kernel.table(f"/proc/{job.pid}/status", "Uid:").get("Uid:") == os.geteuid()
-            for answer, words in work():
-                self._answers.put((answer, words if self._allowed or is_ours else {}))
-        except Exception:
-            log.exception("the stacks of process %d could not be read", job.pid)
+            with bugs.contained("the stacks"):
+                for answer, words in work():
+                    self._answers.put((answer, {key: text for key, text in words.items() if self._may_show(key)}))
         finally:
             self._seconds = time.monotonic() - started
             if has_turn:
                 turn.release()
+
+    def _may_show(self, key: str) -> bool:
+        """By each process, since a job of root's may start those of other users."""
+        return bool(self._allowed) or owners.of_process(int(key.partition(":")[0])) == os.geteuid()
 
 
 def _dump(job: JobReading, reads_stacks: bool) -> Iterator[Answer]:

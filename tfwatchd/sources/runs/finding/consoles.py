@@ -82,7 +82,7 @@ def _readers(pid: int, pipe: str, identity: Identity, identities: Identities) ->
 
 def _container_logs(stat: Stat, identity: Identity, target: str) -> tuple[Found, ...]:
     """Only what the container's first process prints to is logged, not the output of `docker exec`."""
-    first = stat if identity.owner.container else None
+    first = stat if identity.owner.container and "container" not in identity.owner.unverified else None
     while first and processes.inner_pid(first.pid) != 1:
         first = processes.read_stat(first.parent)
     if first is None or target not in targets_of(first.pid):

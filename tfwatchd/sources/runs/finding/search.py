@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from tfwatchd.core.fairness import in_turns
 from tfwatchd.formats import tables
 from tfwatchd.formats.tfevents import names
-from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux import kernel, mounts, owners, processes
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.finder import Suspect
@@ -47,7 +48,7 @@ class Search:
         """By process key. It reads the jobs' own file systems, so it can hang on a dead mount."""
         started = time.monotonic()
         self._searched = {each.stat.key: self._searched.get(each.stat.key) or Searched() for each in suspects}
-        for suspect in suspects:
+        for suspect in in_turns(suspects, lambda each: each.identity.uid):
             searched = self._searched[suspect.stat.key]
             worked = suspect.stat.own_cpu_seconds != searched.cpu_seconds
             if worked and started >= searched.due and time.monotonic() - started < BUDGET_SECONDS:
@@ -72,16 +73,23 @@ class Search:
         for path in _logs(root, tops, MAX_FOLDERS if suspect.has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK):
             if names.is_event_file(name := os.path.basename(path)):
                 origin = names.origin(name, os.uname().nodename)
-                if self._everywhere and origin.pid == inner_pid and writers.could_have_opened(stat, origin, identity):
+                is_named = self._everywhere and origin.pid == inner_pid
+                if is_named and writers.could_have_opened(stat, origin, identity) and _if_own(root + path, stat.pid):
                     events.add(Found(*mounts.reach(stat.pid, path)))
-            elif suspect.console:
-                with contextlib.suppress(OSError):
-                    status = os.lstat(root + path)
-                    if status.st_uid == identity.uid and status.st_mtime >= stat.started_wall_time:
-                        changed.append((status.st_mtime, path))
+            elif suspect.console and (status := _if_own(root + path, stat.pid)):  # noqa: SIM102
+                if status.st_mtime >= stat.started_wall_time:
+                    changed.append((status.st_mtime, path))
         searched.events = tuple(sorted(events, key=lambda each: os.path.basename(each.path))[-MAX_FILES:])
         newest = [path for _, path in sorted(set(changed))[-MAX_FILES:]]
         searched.tables = tuple(Found(*mounts.reach(stat.pid, path), format=tables.NAME) for path in newest)
+
+
+def _if_own(path: str, pid: int) -> os.stat_result | None:
+    """A job can name any folder in its arguments."""
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        return status if owners.agree(owners.of_file(status), pid) else None
+    return None
 
 
 def _logs(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
@@ -98,7 +106,8 @@ def _logs(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
                     yield path
                 elif tables.may_be(entry.name):
                     table_count += 1
-                    yield from [path] * (table_count <= MAX_TABLES_IN_A_FOLDER)
+                    if table_count <= MAX_TABLES_IN_A_FOLDER:
+                        yield path
                 elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not NEVER.search(path):
                     likely = bool(_LIKELY.search(entry.name))
                     if entry.is_dir(follow_symlinks=likely):  # runs/ is often a link to a larger disk

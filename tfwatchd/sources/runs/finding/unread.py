@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import JobReading, Purpose, Unread
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.sources.runs.finding.finder import Suspect
@@ -22,7 +23,7 @@ def find(suspects: Sequence[Suspect], jobs: Sequence[JobReading] | Missing) -> t
     launchers = {parents.get(pid) for pid in (*read, *others, *on_gpus)}
     return tuple(
         Unread(stat.pid, identity.name, console.unreadable)
-        for stat, identity, has_framework, console, _ in suspects
+        for stat, identity, has_framework, console, _ in in_turns(suspects, lambda each: each.identity.uid)
         if has_framework and console and stat.pid not in read
         if stat.pid in on_gpus or not (stat.pid in others or stat.pid in launchers or stat.parent in parents)
         if stat.pid in on_gpus or stat.own_cpu_seconds >= MIN_CPU_SECONDS
