@@ -163,7 +163,7 @@ def process(data):
     writers.could_have_opened(processes.read_stat(os.getpid()), names.origin(path, "host"), None)
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(os.fsencode(command))
-        assert outputs.last_error(outputs.Output(file.name, os.fstat(file.fileno()).st_ino)).isprintable()
+        assert outputs.last_error(outputs.Output(file.name, os.fstat(file.fileno()).st_ino, 0)).isprintable()
 
 
 @cache
