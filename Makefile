@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 # Else each of the hundreds of processes that the tests start compiles the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-guest test-tf1 deploy lock tools guest-tools
+.PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-gpu test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -45,6 +45,12 @@ lab: .venv/dev tools guest-tools build/tf1/ready
 
 test-tf1: .venv/dev build/tf1/ready
 	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -m tf1 $(ARGS)
+
+# PYTHON must have PyTorch. What tfwatchd needs is fetched only if it is missing, and leaves that Python as it is.
+GPU_PYTHON := PYTHONPATH=$(CURDIR):$(CURDIR)/build/gpu $(if $(wildcard .venv/dev),$(BIN)/python,$(PYTHON))
+test-gpu:
+	$(GPU_PYTHON) -c 'import tfwatchd.daemon.loop, pynvml' 2>/dev/null || $(PYTHON) -m pip install --quiet --target build/gpu .
+	PATH=$$PATH:$(CURDIR)/build/gpu/bin $(GPU_PYTHON) -m tests.gpu $(ARGS)
 
 test-guest: .venv/dev guest-tools
 	$(BIN)/pytest -n 2 tests/guest $(ARGS)

@@ -16,6 +16,8 @@ services:
     read_only: true
     cap_drop: [ALL]
     cap_add: [DAC_READ_SEARCH, SYS_PTRACE, NET_ADMIN]
+    # Under MIG, add SYS_ADMIN above and turn this on, or no job is tied to its GPU.
+    # environment: { NVIDIA_MIG_MONITOR_DEVICES: all }
     # The default profile hides the descriptors of processes outside it.
     security_opt: ["apparmor=unconfined", "no-new-privileges=true"]
     oom_score_adj: -900

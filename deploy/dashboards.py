@@ -145,6 +145,8 @@ def run() -> model.Dashboard:
         "in swap": f"tfwatchd_job_swap_bytes{{{RUN}}}",
         "limit": f"tfwatchd_job_cgroup_memory_limit_bytes{{{RUN}}}",
     }
+    activity = {name: f"avg(tfwatchd_gpu_{name}_activity_ratio {_ITS_GPUS})" for name in ("sm", "tensor", "memory")}
+    traffic = f"sum by (link, direction) (tfwatchd_gpu_traffic_bytes_per_second {_ITS_GPUS})"
     panels = [
         states,
         _chart("Steps a second", "short", steps, 24),
@@ -152,10 +154,13 @@ def run() -> model.Dashboard:
         _chart("GPU utilization", "percentunit", {"GPU {{gpu}}": f"tfwatchd_gpu_utilization_ratio {_ITS_GPUS}"}, 24),
         _chart("Read back from swap", "binBps", swap, 24),
         _chart("GPU power", "watt", {"GPU {{gpu}}": f"tfwatchd_gpu_power_watts {_ITS_GPUS}"}),
+        _chart("GPU activity, on Hopper and later", "percentunit", activity),
+        _chart("GPU memory", "bytes", {"GPU {{gpu}}": f"tfwatchd_gpu_memory_used_bytes {_ITS_GPUS}"}),
+        _chart("GPU traffic, on Hopper and later", "binBps", {"{{link}} {{direction}}": traffic}),
         _chart("CPU cores", "short", {"used": rate("cpu_seconds")}),
         _chart("Memory", "bytes", memory),
         _chart("Reads and writes", "binBps", {"read": rate("read_bytes"), "written": rate("written_bytes")}),
-        _chart("Losses", "short", {"{{tag}}": f'tfwatchd_run_scalar{{{RUN}, tag=~"(?i).*loss.*"}}'}, 24),
+        _chart("Losses", "short", {"{{tag}}": f'tfwatchd_run_scalar{{{RUN}, tag=~"(?i).*loss.*"}}'}),
     ]
     board = _board("run", "One run's progress, input, GPUs and memory on one time axis.", "3h")
     board.with_variable(choice("instance", "tfwatchd_job_info").label("Host"))

@@ -23,11 +23,19 @@ spec:
       # As NVIDIA's GPU Operator sets a cluster up. With its NRI plugin on there is no such class, so remove this line.
       runtimeClassName: nvidia
       nodeSelector: { nvidia.com/gpu.present: "true" }
+      # The Operator, from 26.7, changes this label to move its driver's clients off a node before an upgrade.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{ key: nvidia.com/gpu.deploy.client, operator: In, values: ["true"] }]
+              - matchExpressions: [{ key: nvidia.com/gpu.deploy.client, operator: DoesNotExist }]
       tolerations: [{ operator: Exists }]
       containers:
         - name: tfwatchd
           image: tfwatchd
           args: [run, --config, /etc/tfwatchd/tfwatchd.toml]
+          env: [{ name: NVIDIA_MIG_MONITOR_DEVICES, value: all }]
           ports: [{ name: metrics, containerPort: 9606 }]
           securityContext:
             # Any other container gets a cgroup namespace of its own, which hides the jobs' limits.

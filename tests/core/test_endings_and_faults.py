@@ -6,6 +6,7 @@ import pytest
 from tests.support.story import MIB, RUN, Story, once
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing
+from tfwatchd.sources.gpus import readings
 
 
 @pytest.mark.parametrize(
@@ -140,12 +141,13 @@ def test_a_lost_gpu_is_reported_with_the_run_that_was_on_it_until_it_answers():
 
 
 @pytest.mark.parametrize(
-    ("xid", "alerts"), [(79, once("GpuFault")), (48, once("GpuFault")), (13, []), (31, []), (94, [])]
+    ("xid", "alerts"),
+    [(xid, once("GpuFault")) for xid in (46, 48, 62, 79, 110, 136, 143, 155, 156, 158)]
+    + [(xid, []) for xid in (13, 31, 43, 94, 109, 145)],
 )
 def test_only_a_fatal_xid_is_a_fault(xid, alerts):
-    assert (
-        Story().trains(minutes=1).trains(seconds=3, gpu_fields=(("xids", (xid,)),)).trains(minutes=20).alerts == alerts
-    )
+    story = Story().trains(minutes=1).trains(seconds=3, gpu_fields=(("errors", (readings.error(xid),)),))
+    assert story.trains(minutes=20).alerts == alerts
 
 
 def test_new_uncorrected_ecc_errors_are_a_fault_and_old_ones_are_not():

@@ -73,6 +73,8 @@ def test_killed_at_200_random_moments_while_the_receiver_fails_it_loses_and_repe
         while time.monotonic() < until:
             act()
             time.sleep(0.002)
+        if kill % 25 == 1:  # a console takes longer to find than most of these daemons live
+            rig.wait(lambda target=episodes[runs[-1]] + 1: act() or episodes[runs[-1]] >= target)
         stop(rig)
     rig.receiver.answers = []
     rig.start_daemon(INSTANT.format(""))

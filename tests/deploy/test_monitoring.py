@@ -41,7 +41,9 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     hosts, port, jobs = {name: other_rig(name) for name in ("near", "far")}, free_port(), {}
     for index, (name, host) in enumerate(hosts.items()):
         host.isolate(name)
-        host.environment |= Driver(nvml_library, host.folder / "driver").environment
+        driver = Driver(nvml_library, host.folder / "driver")
+        driver.set("gpu0", gpm=1)
+        host.environment |= driver.environment
         host.start_daemon(QUICK + "wait_seconds = 25", discover=True)
         jobs[name] = host.start_trainer("torch_ddp", python=layouts.torchrun_on(index, port), data_time=True)
     hosts["near"].wait_for_baseline()

@@ -39,7 +39,7 @@ from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
 from tfwatchd.sources import host
-from tfwatchd.sources.jobs import identities, outputs
+from tfwatchd.sources.jobs import identities, last_words, outputs
 from tfwatchd.sources.linux import cgroups, kernel, mounts, processes
 from tfwatchd.sources.runs import writers
 from tfwatchd.store import codec, recordings
@@ -55,7 +55,7 @@ def saved(data):
     with open(os.memfd_create("input"), "r+b", buffering=0) as file:
         file.write(data)
         file.seek(0)
-        yield file, f"/proc/self/fd/{file.fileno()}"
+        yield file, f"/proc/{os.getpid()}/fd/{file.fileno()}"
 
 
 @cache
@@ -154,7 +154,7 @@ def process(data):
     name, command, environment, path, table = parts[:5]
     stat = f"1 ({name[:15]}) S" + " 1" * 50
     texts = {"stat": stat, "cmdline": command, "environ": environment, "cgroup": path, "status": "Uid:\t0\n"}
-    with mock.patch.object(kernel, "read", lambda file: texts.get(os.path.basename(file), table)):
+    with mock.patch.object(kernel, "read", lambda file, *_: texts.get(os.path.basename(file), table)):
         assert processes.read_stat(os.getpid()).name == name[:15]
         identities._read(os.getpid())
         cgroups.Cgroups().read(os.getpid())
@@ -163,7 +163,8 @@ def process(data):
     writers.could_have_opened(processes.read_stat(os.getpid()), names.origin(path, "host"), None)
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(os.fsencode(command))
-        assert outputs.last_error(outputs.Output(file.name, os.fstat(file.fileno()).st_ino, 0)).isprintable()
+        lines = outputs.tail(outputs.Output(file.name, os.fstat(file.fileno()).st_ino, 0))
+        assert all(each.line.isprintable() for each in last_words.read(lines))
 
 
 @cache

@@ -5,8 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.lab import defaults, faults, guest, guest_faults, hard_cases, healthy, shared_hosts  # noqa: F401
-from tests.lab.stage import SCENARIOS, Stage
+from tests.lab import guest
+from tests.lab.catalog import SCENARIOS
+from tests.lab.stage import Stage
 from tests.support.rig import REPOSITORY
 
 name, seed, out = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])

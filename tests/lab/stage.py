@@ -47,12 +47,14 @@ class Stage:
         self.driver = self.job = None
         self.truth = {"scenario": scenario.name, "seed": seed, "onset": None, "mended": None}
 
-    def start(self, trainer=None, gpu=None, gpus=1, daemon=True, discover=False, **options):
+    def start(self, trainer=None, gpu=None, gpus=1, gpm=False, daemon=True, discover=False, **options):
         """Starts the daemon and a job. What is not given is drawn by the seed."""
         draw = self.random
         if gpu or (gpu is None and draw.random() < 0.6):
             self.driver = Driver(BUILD / "nvml", self.rig.folder / "driver")
             self.driver.set("driver", count=gpus)
+            for index in range(gpus * gpm):
+                self.driver.set(f"gpu{index}", gpm=1)
             self.rig.environment |= self.driver.environment
         trainer = trainer or draw.choice(["tf_data_loop", "keras_fit", "torch_loader", "bare_loop"])
         step_seconds = round(draw.uniform(0.04, 0.12), 3)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.lab import defaults, faults, guest_faults, hard_cases, healthy, keep, shared_hosts  # noqa: F401
+from tests.lab import keep
+from tests.lab.catalog import SCENARIOS
 from tests.lab.score import Take
-from tests.lab.stage import SCENARIOS
 
 TRUTHS = keep.truths()
 

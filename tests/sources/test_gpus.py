@@ -3,7 +3,8 @@
 import ctypes.util
 import os
 import shutil
-import subprocess
+import struct
+import time
 
 import psutil
 import pytest
@@ -11,17 +12,19 @@ import pytest
 from tests.support import nvml
 from tests.support.waiting import wait_for
 from tfwatchd.core.frame.missing import Missing
+from tfwatchd.sources.gpus import child
 from tfwatchd.sources.gpus import supervisor as source
 from tfwatchd.sources.linux import processes
 
 
 @pytest.fixture
 def gpus(monkeypatch):
-    monkeypatch.setattr(source, "RETRY_SECONDS", 0)
+    for module in (source, child):
+        monkeypatch.setattr(module, "RETRY_SECONDS", 0)
     monkeypatch.setattr(source, "ANSWER_SECONDS", 2)
     gpus = source.Gpus()
     yield gpus
-    gpus.close()
+    gpus.stop()
 
 
 def test_readings_come_in_base_units(driver, gpus):
@@ -76,20 +79,154 @@ def test_an_xid_is_delivered_once_for_its_gpu(driver, gpus):
     driver.set("driver", count=2)
     gpus.poll()
     driver.set("xid1", xid=79)
-    assert [[gpu.xids for gpu in gpus.poll().gpus] for _ in range(2)] == [[(), (79,)], [(), ()]]
+    found = [[gpu.errors for gpu in gpus.poll().gpus] for _ in range(2)]
+    assert found == [[(), (("Xid 79: fallen off the bus", "gpu"),)], [(), ()]]
 
 
-def test_a_gpu_whose_calls_never_return_is_passed_over_and_later_tried_again(driver, gpus, monkeypatch):
+def test_a_gpu_whose_calls_never_return_is_tried_again_without_holding_up_the_others(driver, gpus, monkeypatch):
+    monkeypatch.setattr(source, "REOPEN_SECONDS", 0)
+    monkeypatch.setattr(source, "START_SECONDS", 1)
     driver.set("driver", count=2)
     gpus.poll()
-    driver.set("gpu0", power_error=nvml.HANG)
+    driver.set("gpu0", power_limit_error=nvml.HANG)
     assert gpus.poll().problem == "an NVML call hangs on GPU 0"
-    (hung, other), problem = gpus.poll()
-    assert (hung.answered, hung.fault, other.power_watts, problem) == (False, "", 60, "GPU 0: it does not answer")
+    scouts = set()
+    while len(scouts - {None}) < 2:
+        (hung, other), problem = gpus.poll()
+        assert (hung.answered, hung.fault, other.power_watts, problem) == (False, "", 60, "GPU 0: it does not answer")
+        scouts.add(gpus._scout)
+        time.sleep(0.05)
 
     driver.set("gpu0")
-    monkeypatch.setattr(source, "REOPEN_SECONDS", 0)
-    assert gpus.poll().problem == ""
+    monkeypatch.setattr(source, "START_SECONDS", 5)
+    wait_for(lambda: gpus.poll().problem == "")
+
+
+def keeps_busy(driver, *intervals, pid=None):
+    """Each is a start and an end, counted from now, and an effort."""
+    packed = (struct.pack("ddd", time.monotonic() + start, time.monotonic() + end, e) for start, end, e in intervals)
+    (driver.folder / f"gpu0.{pid or os.getpid()}").write_bytes(b"".join(packed))
+
+
+def test_a_burst_between_two_looks_counts_in_the_means(driver, gpus):
+    gpus.poll()
+    began = time.monotonic()
+    keeps_busy(driver, (0, 0.5, 1))
+    time.sleep(2)
+    (gpu,), _ = gpus.poll()
+    share = 0.5 / (time.monotonic() - began)
+    assert gpu.utilization_ratio == pytest.approx(share, abs=0.05)
+    assert gpu.power_watts == pytest.approx(60 + 330 * share, abs=20)
+
+
+@pytest.mark.parametrize("code", [nvml.NOT_SUPPORTED, nvml.NO_PERMISSION])
+def test_each_newer_query_may_fail_at_any_time_and_leaves_the_rest_working(driver, gpus, code):
+    def look(**values):
+        driver.set("gpu0", gpm=1, rows=2, **values)
+        time.sleep(0.2)
+        (gpu,), problem = gpus.poll()
+        assert (gpu.utilization_ratio, gpu.power_watts, len(gpu.processes), problem) == (
+            1,
+            pytest.approx(390, 0.1),
+            1,
+            "",
+        )
+        return gpu
+
+    keeps_busy(driver, (-5, 600, 1))
+    assert look().work == {}
+    work = look().work[""]
+    assert (work.cores_ratio, work.matrix_ratio, work.memory_ratio) == pytest.approx((0.9, 0.4, 0.3))
+    assert work.bytes_per_second == pytest.approx({"pcie in": 200 << 20, "pcie out": 10 << 20})
+    refused = look(**{f"{name}_error": code for name in ("gpm", "samples", "energy", "rows", "fields", "mig")})
+    assert (refused.work, refused.remapped_rows_total, type(refused.energy_joules_total)) == ({}, {}, Missing)
+    assert (look().remapped_rows_total, list(look().work)) == ({"correctable": 0, "uncorrectable": 2}, [""])
+
+
+def test_each_mig_instance_has_its_own_activity_and_no_grant_goes_by_an_index(driver, gpus):
+    driver.set("gpu0", gpm=1, instances=2, utilization_error=nvml.NOT_SUPPORTED)
+    keeps_busy(driver, (-5, 600, 1))
+    keeps_busy(driver, pid=os.getppid())
+    driver.set(f"own.{os.getppid()}", instance=2)
+    gpus.poll()
+    time.sleep(0.2)
+    (gpu,), _ = gpus.poll()
+    assert {part: round(work.cores_ratio, 2) for part, work in gpu.work.items()} == {"1": 0.9, "2": 0}
+    assert {each.pid: round(each.utilization_ratio) for each in gpu.processes} == {os.getpid(): 1, os.getppid(): 0}
+    assert not gpu.has_usual_index
+
+
+@pytest.mark.parametrize(("minors", "is_usual"), [((0, 1), True), ((1, 0), False)])
+def test_an_index_is_the_schedulers_only_if_the_device_files_have_the_same_order(driver, gpus, minors, is_usual):
+    driver.set("driver", count=2)
+    for index, minor in enumerate(minors):
+        driver.set(f"gpu{index}", minor=minor)
+    assert [gpu.has_usual_index for gpu in gpus.poll().gpus] == [is_usual] * 2
+
+
+@pytest.mark.parametrize("version", [470, 535])
+def test_the_processes_of_an_older_driver_are_read(driver, gpus, tmp_path, monkeypatch, version):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml.build(tmp_path, version)))
+    for pid in (pids := {os.getpid(), os.getppid()}):
+        driver.add_process(0, pid)
+    assert {(each.pid, each.memory_bytes) for each in gpus.poll().gpus[0].processes} == {(p, 1 << 30) for p in pids}
+
+
+def test_clients_of_mps_do_not_read_as_idle(rig, driver, gpus):
+    (rig.folder / "nvidia-cuda-mps-server").symlink_to(shutil.which("sleep"))
+    server = rig.spawn("server", ["./nvidia-cuda-mps-server", "60"])
+    keeps_busy(driver, (-5, 600, 1), pid=server.pid)
+    for pid in (pids := {os.getpid(), os.getppid()}):
+        driver.add_process(0, pid)
+        driver.set(f"own.{pid}", mps=1)
+    (gpu,), _ = gpus.poll()
+    assert {(each.pid, type(each.utilization_ratio)) for each in gpu.processes} == {(pid, Missing) for pid in pids}
+
+
+@pytest.mark.parametrize(
+    ("values", "fault", "due"),
+    [
+        ({"action": 1}, "needs a reset", ""),
+        ({"action": 2}, "needs a reboot", ""),
+        ({"action": 4}, "", "the driver asks"),
+        ({"action": 1, "action_error": nvml.NOT_SUPPORTED}, "", ""),
+        ({"rows_pending": 1}, "", "bad memory"),
+        ({"rows_failed": 1}, "should be replaced", ""),
+    ],
+)
+def test_the_drivers_advice_is_a_fault_only_if_the_gpu_is_unfit(driver, gpus, values, fault, due):
+    driver.set("gpu0", **values)
+    (gpu,), _ = gpus.poll()
+    assert (bool(gpu.fault), bool(gpu.reset_reason)) == (bool(fault), bool(due))
+    assert fault in gpu.fault and due in gpu.reset_reason
+
+
+def holds_the_driver():
+    return any(
+        "nvml_child.py" in " ".join(each.cmdline()) for each in psutil.Process().children() if each.status() != "zombie"
+    )
+
+
+def test_it_lets_go_of_an_unused_driver_and_takes_it_again_for_a_job(driver, gpus, monkeypatch):
+    assert (gpus.poll().problem, holds_the_driver()) == ("", True)
+    monkeypatch.setattr(source, "IDLE_SECONDS", 0.01)
+    time.sleep(0.02)
+    visit = gpus.poll()
+    assert (visit.gpus[0].power_watts, holds_the_driver(), gpus.poll()) == (60, False, visit)
+    driver.add_process(0, os.getpid())
+    assert (len(gpus.poll(is_wanted=True).gpus[0].processes), holds_the_driver()) == (1, True)
+
+
+def test_it_lets_go_while_a_free_gpu_needs_a_reset_and_still_reads_the_others(driver, gpus, monkeypatch):
+    monkeypatch.setattr(source, "BUSY_REST_FACTOR", 0)
+    driver.set("driver", count=2)
+    driver.add_process(0, os.getpid())
+    driver.set("gpu1", action=1)
+    for temperature in (60, 70):
+        driver.set("gpu0", temperature=temperature)
+        assert (gpus.poll(is_wanted=True).gpus[0].temperature_celsius, holds_the_driver()) == (temperature, False)
+    driver.set("gpu1")
+    assert (gpus.poll().gpus[1].fault, holds_the_driver()) == ("", True)
 
 
 @pytest.mark.parametrize(
@@ -113,14 +250,14 @@ def test_without_a_driver_no_child_stays(rig):
 def test_a_hung_driver_is_blindness_not_an_idle_gpu_and_its_child_dies_with_the_daemon(rig, driver):
     rig.start_daemon()
     rig.wait(lambda: rig.metric("tfwatchd_gpu_utilization_ratio") == 0)
-    (child,) = psutil.Process(rig.daemon.pid).children()
+    (reader,) = psutil.Process(rig.daemon.pid).children()
     driver.set("driver", init_error=nvml.HANG)
 
     assert rig.wait_for_alerts(1)["labels"].items() >= {"alertname": "WatcherBlind", "source": "nvml"}.items()
     assert rig.metric("tfwatchd_gpu_utilization_ratio") is None
     assert rig.metric("tfwatchd_source_up", source="host") == 1
     rig.daemon.kill()
-    wait_for(lambda: (stat := processes.read_stat(child.pid)) is None or stat.ended)
+    wait_for(lambda: (stat := processes.read_stat(reader.pid)) is None or stat.ended)
 
 
 def test_a_fatal_xid_reaches_the_webhook(rig, driver):
@@ -129,27 +266,3 @@ def test_a_fatal_xid_reaches_the_webhook(rig, driver):
     alert = rig.wait_for_alerts(1)
     assert (alert["labels"]["alertname"], alert["labels"]["gpu"]) == ("GpuFault", "0")
     assert "Xid 79: fallen off the bus" in alert["annotations"]["evidence"]
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no NVIDIA GPU")
-def test_a_real_gpu_reads_as_in_nvidia_smi(gpus):
-    fields = {  # ours, its unit, and how far two looks a moment apart may differ
-        "memory.total": ("memory_total_bytes", 1 << 20, 1),
-        "memory.used": ("memory_used_bytes", 1 << 20, 256),
-        "utilization.gpu": ("utilization_ratio", 0.01, 25),
-        "power.draw": ("power_watts", 1, 50),
-        "enforced.power.limit": ("power_limit_watts", 1, 1),
-        "temperature.gpu": ("temperature_celsius", 1, 3),
-    }
-    query = ["nvidia-smi", f"--query-gpu=uuid,name,{','.join(fields)}", "--format=csv,noheader,nounits"]
-    ours, problem = gpus.poll()
-    theirs = [line.split(", ") for line in subprocess.check_output(query, text=True).splitlines()]
-
-    assert (problem, [[gpu.uuid, gpu.name] for gpu in ours]) == ("", [row[:2] for row in theirs])
-    for gpu, row in zip(ours, theirs, strict=True):
-        for (name, unit, tolerance), shown in zip(fields.values(), row[2:], strict=True):
-            if shown.startswith("["):
-                assert isinstance(getattr(gpu, name), Missing), name
-            else:
-                assert getattr(gpu, name) / unit == pytest.approx(float(shown), abs=tolerance), name

@@ -75,7 +75,7 @@ def test_each_field_of_format_1_has_its_value_in_todays_state(tmp_path):
     assert [list(each) for each in state.runs[RUN].slower_than(0.6)] == baseline.pop("slow")
     assert state.runs[RUN].progress.pace.segments[-1].end_wall_time == baseline.pop("healthy_wall_time")
     job["exits"] = job.pop("mishaps")
-    kept, new = dict(leaves(old)), dict(leaves(json.loads(codec.encode(state))))
+    kept, new = (dict(leaves(json.loads(codec.encode(each)))) for each in (old, state))
     assert len(kept) == 4642
     assert {path: new.get(path, "lost") for path in kept} == kept
 

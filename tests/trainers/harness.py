@@ -7,7 +7,7 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
                  "retry" burns, and "refill" burns and keeps memory
   step           "finish", "crash", "nan", or a pause that lasts until the plan changes: "hang", "poll", "spin" (a
                  collective that never ends), "evaluate", "score", "compile" or "save"; or "breakpoint", "input"
-                 or "block"
+                 or "block". A crash raises `error`, and with `lingers` then hangs on its way out
   data_set_mib   a data set held in memory, of which each batch takes `records` at random, and each step
                  `step_records`
   data_file      or one on disk; with `uncached`, read as a first pass would
@@ -21,6 +21,7 @@ A plan is a JSON file. Its keys, all optional but `logdir`:
 The writers keep their default flushing. This file also runs on Python 3.7, for TensorFlow 1.15.
 """
 
+import atexit
 import contextlib
 import fcntl
 import json
@@ -158,7 +159,9 @@ class Steps:
         now = plan()
         self._count += 1
         if now.get("step") == "crash":
-            raise RuntimeError("a planted crash")
+            if now.get("lingers"):
+                atexit.register(signal.pause)
+            raise RuntimeError(now.get("error", "a planted crash"))
         self._pause(now)
         for _ in range(now.get("step_records", 0)):
             _data_set[random.randrange(len(_data_set))]

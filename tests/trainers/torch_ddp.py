@@ -6,6 +6,7 @@ Only rank 0 logs. A rank's stand-in GPU spins while it waits for the others, as 
 import os
 import sys
 import time
+from datetime import timedelta
 
 import harness
 import torch
@@ -27,7 +28,7 @@ def train(rank=None):
         size, port = harness.plan()["spawn"], harness.plan()["port"]
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=harness.plan().get("timeout_seconds", 1800)))
     steps = harness.Steps(gpu=int(os.environ.get("LOCAL_RANK", os.environ["RANK"])))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
     loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=harness.plan().get("workers", 0))

@@ -182,7 +182,7 @@ def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
         if gpu.fault:
             yield Check("nvml", "fail", f"GPU {gpu.index}: {gpu.fault}", "That GPU.", "Reset it, or reboot.")
         elif gpu.answered and isinstance(gpu.utilization_ratio, Missing):
-            lost = "Its jobs are judged by their logs and processes alone."
+            lost = "Unless it has GPM, its jobs are judged by their logs and processes alone."
             yield Check("nvml", "note", f"GPU {gpu.index} gives no utilization, as under MIG", lost)
 
 

@@ -65,7 +65,7 @@ class _Local:
     def refresh(self) -> None:
         frame = self._sampler.sample(self._snapshot)
         self._state, snapshot, transitions = containment.step(self._state, frame, self._settings.thresholds)
-        places = self._places | details.places(transitions, self._sampler.words)
+        places = self._places | details.of(transitions, self._sampler, self._settings.error_lines)
         self._snapshot, self._places = snapshot, {each.id: places.get(each.id, "") for each in snapshot.incidents}
         self._history.add(snapshot)
         document = status.document(snapshot, (), Outputs(), self._places)

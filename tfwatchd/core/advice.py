@@ -32,6 +32,9 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
     keys = {job.pid: job.key for job in known(frame.jobs) or ()}
     for each in frame.unread:
         yield Advice("no_progress", _no_progress(each), job_key=keys.get(each.pid))
+    for gpu in known(frame.gpus) or ():
+        if gpu.reset_reason and not gpu.fault:
+            yield Advice("gpu_reset_due", f"Reset GPU {gpu.index} when its jobs have ended: {gpu.reset_reason}.")
     if summary := _out_of_sight(frame):
         yield Advice("out_of_sight", summary)
 

@@ -23,7 +23,7 @@ from tfwatchd.core.alerts.gpu_time_lost import Loss
 from tfwatchd.core.frame import Error, Frame, JobReading, RunReading
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.frame.stacks import Request
-from tfwatchd.core.history import exits, jobs, runs
+from tfwatchd.core.history import exits, jobs, renumbering, runs
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Ending, Lesson, Run
 from tfwatchd.core.incidents import Alert, Finding, Incident
@@ -51,7 +51,7 @@ class State:
 
 def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]]:
     """Returns the new state, its snapshot, and the incidents that ended or opened."""
-    state = _still_awaiting(state, frame)
+    state = _following_gpus(_still_awaiting(state, frame), frame)
     all_jobs = _observe_jobs(state, frame, thresholds)
     all_runs = _update_runs(state, all_jobs, frame, thresholds)
     all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
@@ -153,6 +153,18 @@ def _still_awaiting(state: State, frame: Frame) -> State:
     return replace(state, awaited=state.awaited - found if in_time else frozenset())
 
 
+def _following_gpus(state: State, frame: Frame) -> State:
+    seen = [(state.gpus.get(gpu.uuid, GpuHealth()).index, gpu) for gpu in known(frame.gpus) or () if gpu.answered]
+    indexes = {before: gpu.index for before, gpu in seen if before is not None}
+    if all(before == now for before, now in indexes.items()):
+        return state
+    return replace(
+        state,
+        jobs={key: renumbering.of_job(job, indexes) for key, job in state.jobs.items()},
+        runs={key: renumbering.of_run(run, indexes) for key, run in state.runs.items()},
+    )
+
+
 def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> dict[str, Job]:
     if isinstance(frame.jobs, Missing):
         return dict(state.jobs)
@@ -214,7 +226,8 @@ def _note_exits(
     for ended in frame.exits:
         if (job := state.jobs.get(ended.job_key)) is None:
             continue
-        job = replace(job, exits=exits.note(job.exits, ended.child_exits, job.host, frame))
+        noted = exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame)
+        job = replace(job, exits=exits.note(noted, ended.child_exits, job.host, frame))
         case, told = replace(cases.of_job(job, all_runs, state.verdicts, frame, thresholds), exit=ended), False
         if finding := died.detect(case):
             subject = deaths.subject_of(job)

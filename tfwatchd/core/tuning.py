@@ -22,6 +22,8 @@ SAVING_BYTES_PER_SECOND = 1 << 20  # beyond twice the usual
 # A GPU that waits in a collective is fully used, at low and flat power.
 SPIN_RATIO, SPIN_POWER_RATIO, FLAT_POWER_RATIO = 0.95, 0.55, 0.25
 SPIN_MEMORY_RATIO = 0.01  # with no usual power to compare
+# By a GPU's own counters, real work moves memory or multiplies matrices. NCCL's kernel holds few of its cores.
+GPU_WORK_RATIO, SPIN_CORES_RATIO = 0.05, 0.5
 WAITING_POWER_RATIO = 0.75  # one that waits for part of each step
 
 # A loop that gets nowhere keeps nothing. A shuffle buffer and a compiler do.

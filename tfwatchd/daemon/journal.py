@@ -16,7 +16,6 @@ from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import JobReading
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
-from tfwatchd.daemon.details import Errors
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat
@@ -39,7 +38,7 @@ class Tick(NamedTuple):
     snapshot: Snapshot
     transitions: list[Incident]
     settings: Settings
-    places: Mapping[str, str]  # of its new incidents, by their ids
+    details: Mapping[str, str]  # of its new incidents, by their ids
 
 
 def _lives(job: JobReading) -> bool:
@@ -59,7 +58,7 @@ class Journal:
             raise Failed(f"{error}, or pass another --state-dir") from None
         self._url, self._settings = url, settings
         self._recorder, self._router = Recorder(self.keeper), Router(self.keeper)
-        self._errors, self._heartbeat = Errors(), Heartbeat()
+        self._heartbeat = Heartbeat()
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         self.state, still_open = State(), [each.incident for each in self.keeper.kept.open_records]
         with bugs.contained("the stored state"):
@@ -102,13 +101,12 @@ class Journal:
                 work()
 
     def _note(self, tick: Tick) -> None:
-        before, after, snapshot, transitions, settings, places = tick
+        before, after, snapshot, transitions, settings, details = tick
         if settings is not self._settings:
             self._settings, self.keeper.shelf.capacity_bytes = settings, settings.recordings_bytes
             self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
-        details = {**places, **(self._errors.gather(snapshot.frame, transitions) if settings.error_lines else {})}
         url = settings.external_url or self._url
         ended = [notice.of(each, url) for each in transitions if each.status == "resolved"]
         firing = [

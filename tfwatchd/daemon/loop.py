@@ -69,7 +69,7 @@ class Daemon:
         self._state, snapshot, transitions = containment.step(state, frame, self._settings.thresholds)
         if snapshot.exception:
             bugs.note("the rules", snapshot.exception)
-        places = details.places(transitions, self._sampler.words)
+        places = details.of(transitions, self._sampler, self._settings.error_lines)
         with bugs.contained("the history"):
             self._routes.history.add(snapshot)
         self._routes.places, self._routes.snapshot = places, snapshot

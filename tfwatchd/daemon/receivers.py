@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
+from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import values
 from tfwatchd.notify import kinds, pagerduty, relay
@@ -21,6 +22,7 @@ T = TypeVar("T")
 MAX_SECRET_BYTES = 8192
 # By key, the label that it matches.
 _FILTERS = {"severities": "severity", "alerts": "alertname", "causes": "cause", "runs": "run", "users": "user"}
+_FILTERS |= {"reasons": "reason"}
 RECEIVER_KEYS = (
     "name",
     "kind",
@@ -101,6 +103,7 @@ def _values_of(label: str) -> Sequence[str]:
         "severity": ("critical", "warning"),
         "alertname": list(Alert),
         "cause": causes.NAMES,
+        "reason": list(Reason),
     }
     return known.get(label, ())
 

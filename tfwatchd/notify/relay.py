@@ -35,7 +35,7 @@ def _apprise_url(url: str) -> str:
     if "discord" in (parts.hostname or "") and (
         hook := re.fullmatch(r"/api(?:/v\d+)?/webhooks/(\d+/[\w-]+)/?", parts.path)
     ):
-        return f"discord://{hook[1]}?{parts.query.replace('thread_id=', 'thread=')}"
+        return f"discord://{hook[1]}/?format=text&{parts.query.replace('thread_id=', 'thread=')}".removesuffix("&")
     return url
 
 

@@ -60,6 +60,10 @@ class Sampler:
         """The lines of the jobs' code, which no frame holds."""
         return self._draft.words
 
+    @property
+    def last_errors(self) -> Mapping[int, str]:
+        return self._draft.last_errors
+
     def sample(self, last: Snapshot | None = None) -> Frame:
         """The engine's last snapshot says what needs a closer look, and what less."""
         draft = self._draft

@@ -33,6 +33,7 @@ class Draft:
     dumps: tuple[Dump, ...] = ()
     profiles: tuple[Profile, ...] = ()
     words: Mapping[str, str] = field(default_factory=dict)  # for places in the code that may be shown, by their keys
+    last_errors: Mapping[int, str] = field(default_factory=dict)  # of the jobs that have just failed, by pid
     errors: tuple[Error, ...] = ()  # of this tick
     suspects: tuple[Suspect, ...] = ()
     # Job keys with the labels of their logs, from before a restart. A hung job gives no new evidence of those.

@@ -38,13 +38,14 @@ LAYOUT: dict[type, str] = {
         written_bytes_per_second disk_read_bytes_per_second host_written_back_bytes_per_second storage_wait_ratio
         io_pressure_ratio main_timer_ratio main_lock_ratio file_refault_bytes_per_second
         memory_change_bytes_per_second loader_demand_ratio thread_cpu_cores gpu_utilization_ratio
-        gpu_memory_utilization_ratio gpu_power_watts gpu_clock_hertz gpu_held_down_ratio gpu_foreign_ratio""",
-    Exits: "oom_monotonic_seconds worker worker_monotonic_seconds",
+        gpu_memory_utilization_ratio gpu_power_watts gpu_clock_hertz gpu_held_down_ratio gpu_foreign_ratio
+        gpu_cores_ratio gpu_work_ratio""",
+    Exits: "oom_monotonic_seconds worker worker_monotonic_seconds gpu_error gpu_error_monotonic_seconds",
     Trend: "peaks peak seconds forecast",
     Forecast: "seconds_left per_second seen_seconds used capacity started_from age_buckets",
     Stacks: "dump profile dump_asked profile_asked was_slow problem",
     Verdict: """phase seconds watched_seconds silent_seconds unwell_monotonic_seconds alert
         changed_monotonic_seconds load_fell pauses is_no_habit teaches may_adopt allowance""",
     Death: "finding run wall_time step failures family",
-    GpuHealth: "run ecc_errors_total finding held_until_monotonic_seconds",
+    GpuHealth: "run ecc_errors_total finding held_until_monotonic_seconds index jobs",
 }

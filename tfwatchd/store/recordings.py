@@ -18,13 +18,14 @@ from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame, JobReading
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.thresholds import Thresholds
-from tfwatchd.store import codec, states
+from tfwatchd.store import codec, states, upgrade
 from tfwatchd.store.codec import TooNew, Unreadable
 
 FORMAT = states.FORMAT
 MAX_LINE_BYTES = 256 << 20
 FOLDER = "recordings"
 _MARK = re.compile(rb'\{"tfwatchd_recording":(\d{1,9}),')
+_OLD_ERRORS = re.compile(rb'"xids":\[\d')
 _GZIP = 31
 
 
@@ -92,10 +93,7 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
                     raise TooNew(name, int(mark[1]), FORMAT)
                 if not mark and not number:
                     raise gzip.BadGzipFile
-                if line.startswith(b'{"job_keys"'):
-                    entry = codec.decode(_Repeating, line).whole(entry)
-                else:
-                    entry = _header(int(mark[1]), line) if mark else codec.decode(Frame, line)
+                entry = _header(int(mark[1]), line) if mark else _frame(line, entry)
                 yield entry
     except gzip.BadGzipFile:
         raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
@@ -103,6 +101,14 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
         raise Unreadable(f"{name} is cut short or damaged") from None
     except Unreadable as error:
         raise (error if isinstance(error, TooNew) else Unreadable(f"{name} is damaged: {error}")) from None
+
+
+def _frame(line: bytes, before: Header | Frame | None) -> Frame:
+    plain, repeats = codec.parse(line), line.startswith(b'{"job_keys"')
+    if _OLD_ERRORS.search(line):
+        with contextlib.suppress(LookupError, TypeError, AttributeError):  # building it will say what is wrong
+            upgrade.errors_of_1(plain["frame"] if repeats else plain)
+    return codec.build(_Repeating, plain).whole(before) if repeats else codec.build(Frame, plain)
 
 
 def _header(version: int, line: bytes) -> Header:

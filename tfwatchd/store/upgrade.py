@@ -1,4 +1,4 @@
-"""Brings a state that an earlier release stored to today's format, as plain JSON."""
+"""Brings a state or a frame that an earlier release stored to today's format, as plain JSON."""
 
 import math
 from statistics import median
@@ -47,6 +47,14 @@ def _timers_of_1(job: Json) -> Json:
         "unwell_monotonic_seconds": now if name else -math.inf,
         "pauses": [[habit, now, now + 6 * habit]] if habit else [],
     }
+
+
+def errors_of_1(frame: Json) -> Json:
+    """Format 1 held the driver's own numbers, of which these were a GPU's fault."""
+    for gpu in frame["gpus"]:
+        fatal = (48, 64, 74, 79, 95, 119, 120, 140)
+        gpu["errors"] = [[f"Xid {xid}", "gpu" if xid in fatal else "unknown"] for xid in gpu.pop("xids", ())]
+    return frame
 
 
 # The function at position N turns format N + 1 into N + 2. One that was released is never changed.

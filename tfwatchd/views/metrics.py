@@ -152,6 +152,17 @@ def _gpu(gpu: GpuReading) -> Iterator[Sample]:
     yield "gpu_processes", labels, None if isinstance(gpu.processes, Missing) else len(gpu.processes)
     for reason, active in gpu.throttled.items():
         yield "gpu_throttled", {**labels, "reason": reason}, active
+    yield "gpu_reset_due", labels, bool(gpu.reset_reason) if gpu.reset_reason or gpu.remapped_rows_total else None
+    for kind, count in gpu.remapped_rows_total.items():
+        yield "gpu_remapped_rows_total", {**labels, "errors": kind}, count
+    for part, work in gpu.work.items():
+        own = {**labels, "mig": part} if part else labels
+        yield "gpu_sm_activity_ratio", own, work.cores_ratio
+        yield "gpu_tensor_activity_ratio", own, work.matrix_ratio
+        yield "gpu_memory_activity_ratio", own, work.memory_ratio
+        for name, rate in work.bytes_per_second.items():
+            link, _, direction = name.partition(" ")
+            yield "gpu_traffic_bytes_per_second", {**own, "link": link, "direction": direction}, rate
     yield from _fields("gpu_", gpu, labels)
 
 

@@ -4,7 +4,7 @@ from signal import Signals
 
 from tfwatchd.core import causes
 from tfwatchd.core.alerts import evidence
-from tfwatchd.core.causes import oom_kill
+from tfwatchd.core.causes import crashed, oom_kill
 from tfwatchd.core.history import exits
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds
@@ -31,6 +31,7 @@ def detect(case: Case) -> Finding | None:
     last = f"step {pace.last.step:,} was the last logged" if pace else "no step was logged"
     who = f"process {case.exit.pid or case.job.reading.pid}"
     who = who if case.exit.rank is None else f"rank {case.exit.rank} ({who})"
+    rank = () if case.exit.rank is None else (("rank", str(case.exit.rank)),)
     headline = f"died because {explanation.because}" if explanation.because else how if "killed" in how else "crashed"
     return Finding(
         Alert.DIED,
@@ -42,6 +43,7 @@ def detect(case: Case) -> Finding | None:
             [f"{who} {how}", explanation.figures, (last if case.has_log else ""), evidence.unsaved(case)]
         ),
         remedy=explanation.remedy,
+        labels=(("reason", crashed.reason(case).value), *rank),
         pid=case.exit.pid,
     )
 

@@ -15,12 +15,15 @@ from tfwatchd.core.text import duration, number, size
 
 # A cgroup or the host can fill by a neighbour's doing.
 MIN_OWN_RATIO = 0.5
+# A caching allocator grows in jumps, whenever a larger batch comes, and gives memory back before it fails.
+LEAKING_RATIO = 0.5
 # While a checkpoint is written, the one that it replaces still takes room.
 SETTLE_SECONDS = 60
 _NAMES = {
     Pool.CGROUP: "its memory limit",
     Pool.HOST: "the host's memory",
     Pool.SHARED_MEMORY: "its /dev/shm",
+    Pool.GPU: "its GPU's memory",
     Pool.DISK: "its disk",
     Pool.INODES: "its disk's inodes",
 }
@@ -35,6 +38,14 @@ def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
     )
     was_firing = f"{Alert.MEMORY}/{case.subject}" in firing
     for pool, forecast in soon:
+        if pool is Pool.GPU and (was_firing or _leaks_on_its_gpu(job, forecast)):
+            remedy = case.fitting(
+                "Look for arrays that stay on the GPU after their step",
+                tensorflow="Look for retracing, and for models or variables that are built in a loop",
+                pytorch="Look for losses or outputs that are kept without .item() or .detach().cpu()",
+            )
+            yield _finding(Alert.MEMORY, case.subject, "unknown", case, pool, forecast, f"{remedy}. Save a checkpoint.")
+            break
         if pool is Pool.SHARED_MEMORY or (pool in (Pool.CGROUP, Pool.HOST) and (was_firing or _is_own(job, forecast))):
             remedy = case.fitting(
                 "Look for lists, caches or logged tensors that grow with each step",
@@ -56,8 +67,13 @@ def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
             yield Finding(Alert.DISK, subject, "disk_full", case.run.path, summary, figures, disk_full.REMEDY)
 
 
-def _is_own(job: Job, forecast: Forecast) -> bool:
-    own = job.trends.get(Pool.OWN)
+def _leaks_on_its_gpu(job: Job, forecast: Forecast) -> bool:
+    is_steady = job.trends[Pool.GPU].rising_ratio(forecast.seen_seconds) >= LEAKING_RATIO
+    return is_steady and _is_own(job, forecast, Pool.OWN_GPU)
+
+
+def _is_own(job: Job, forecast: Forecast, pool: Pool = Pool.OWN) -> bool:
+    own = job.trends.get(pool)
     return own is not None and own.growth(forecast.seen_seconds) >= MIN_OWN_RATIO * (
         forecast.used - forecast.started_from
     )

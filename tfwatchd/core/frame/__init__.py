@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tfwatchd.core.frame.hardware import Blame as Blame
+from tfwatchd.core.frame.hardware import GpuError as GpuError
 from tfwatchd.core.frame.hardware import GpuProcess as GpuProcess
 from tfwatchd.core.frame.hardware import GpuReading as GpuReading
+from tfwatchd.core.frame.hardware import GpuWork as GpuWork
 from tfwatchd.core.frame.hardware import HostReading as HostReading
 from tfwatchd.core.frame.jobs import Awaited as Awaited
 from tfwatchd.core.frame.jobs import CgroupReading as CgroupReading
@@ -15,6 +18,7 @@ from tfwatchd.core.frame.jobs import JobReading as JobReading
 from tfwatchd.core.frame.jobs import Neighbour as Neighbour
 from tfwatchd.core.frame.jobs import Owner as Owner
 from tfwatchd.core.frame.jobs import Purpose as Purpose
+from tfwatchd.core.frame.jobs import Reason as Reason
 from tfwatchd.core.frame.jobs import ThreadReading as ThreadReading
 from tfwatchd.core.frame.jobs import Wait as Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
 
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 
@@ -29,6 +31,28 @@ class GpuProcess:
     pid: int
     memory_bytes: Reading = UNREAD
     utilization_ratio: Reading = UNREAD
+    part: str = ""  # of a GPU that is split
+
+
+@dataclass(frozen=True, slots=True)
+class GpuWork:
+    """What a GPU's own counters measured since the last frame."""
+
+    cores_ratio: Reading = UNREAD
+    matrix_ratio: Reading = UNREAD  # of its units for matrix products
+    memory_ratio: Reading = UNREAD  # of its memory's bandwidth
+    bytes_per_second: Mapping[str, float] = field(default_factory=dict)  # by link and direction, such as "pcie in"
+
+
+class Blame(StrEnum):
+    GPU = "gpu"  # it needs a reset
+    JOB = "job"  # a kernel's own bug
+    UNKNOWN = "unknown"
+
+
+class GpuError(NamedTuple):
+    text: str
+    blame: Blame
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +61,7 @@ class GpuReading:
     uuid: str
     name: str = ""
     answered: bool = True
-    fault: str = ""  # NVML's word that the GPU is lost or needs a reset
+    fault: str = ""  # the driver's word that the GPU is lost or unfit for work
     utilization_ratio: Reading = UNREAD
     memory_utilization_ratio: Reading = UNREAD
     memory_used_bytes: Reading = UNREAD
@@ -50,4 +74,9 @@ class GpuReading:
     uncorrected_ecc_errors_total: Reading = UNREAD
     throttled: Mapping[str, bool] = field(default_factory=dict)  # by reason
     processes: tuple[GpuProcess, ...] | Missing = UNREAD
-    xids: tuple[int, ...] = ()  # since the last frame
+    errors: tuple[GpuError, ...] = ()  # since the last frame
+    work: Mapping[str, GpuWork] = field(default_factory=dict)  # by part; "" is the whole GPU
+    energy_joules_total: Reading = UNREAD
+    remapped_rows_total: Mapping[str, float] = field(default_factory=dict)  # by the kind of error
+    reset_reason: str = ""  # why it should be reset when convenient; its jobs are not harmed
+    has_usual_index: bool = True  # schedulers know it by the same number

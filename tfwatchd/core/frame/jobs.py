@@ -148,6 +148,16 @@ class JobReading:
     connected: bool = False  # by TCP, to anything; looked for only while it is idle
 
 
+class Reason(StrEnum):
+    """How a job failed. These names are public."""
+
+    GPU_OOM = "gpu_oom"
+    CUDA_ERROR = "cuda_error"
+    COLLECTIVE_TIMEOUT = "collective_timeout"
+    EXCEPTION = "exception"
+    SIGNAL = "signal"
+
+
 @dataclass(frozen=True, slots=True)
 class Exit:
     job_key: str
@@ -157,3 +167,4 @@ class Exit:
     rank: int | None = None
     restarted: bool = False  # its launcher has started it again
     asked_to_stop: bool = False
+    reason: Reason | None = None  # by the end of its output

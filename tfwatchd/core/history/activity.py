@@ -7,7 +7,7 @@ from operator import attrgetter, itemgetter, mul
 from typing import Any
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, HostReading, JobReading, Wait
+from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, GpuWork, HostReading, JobReading, Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, growth, known, ratio
 
 MAX_THREADS = 32
@@ -46,6 +46,8 @@ class Activity:
     gpu_clock_hertz: ByGpu = field(default_factory=dict)
     gpu_held_down_ratio: ByGpu = field(default_factory=dict)  # by heat or a power brake
     gpu_foreign_ratio: ByGpu = field(default_factory=dict)  # other jobs' utilization, at most
+    gpu_cores_ratio: ByGpu = field(default_factory=dict)  # these two are from a GPU's own counters
+    gpu_work_ratio: ByGpu = field(default_factory=dict)  # its matrix units or its memory, whichever is busier
 
     @property
     def any_read_bytes_per_second(self) -> float:
@@ -82,7 +84,19 @@ def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[Gpu
 def held_gpus(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
     """With those that its scheduler granted."""
     used, granted = gpus_of(job, gpus), job.granted_gpus
-    return [gpu for gpu in known(gpus) or () if gpu in used or str(gpu.index) in granted or gpu.uuid in granted]
+    return [
+        gpu
+        for gpu in known(gpus) or ()
+        if gpu in used or gpu.uuid in granted or (gpu.has_usual_index and str(gpu.index) in granted)
+    ]
+
+
+def renumbered(sample: Activity, indexes: Mapping[int, int]) -> Activity:
+    maps: dict[str, Any] = {
+        name: {indexes[index]: value for index, value in getattr(sample, name).items() if index in indexes}
+        for name in _BY_GPU
+    }
+    return replace(sample, **maps)
 
 
 def with_gpus(sample: Activity, source: Activity, indexes: Collection[int]) -> Activity:
@@ -107,6 +121,13 @@ def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
         watts, memory = now.gpu_power_watts.get(index), now.gpu_memory_utilization_ratio.get(index)
         if watts is None or now.gpu_utilization_ratio[index] < tuning.SPIN_RATIO:
             return False
+        if (work := now.gpu_work_ratio.get(index)) is not None:
+            worked = usual is not None and usual.gpu_work_ratio.get(index, 0) >= tuning.GPU_WORK_RATIO
+            only_polls = (
+                work <= tuning.SPIN_MEMORY_RATIO and now.gpu_cores_ratio.get(index, 1) <= tuning.SPIN_CORES_RATIO
+            )
+            if work >= tuning.GPU_WORK_RATIO or (worked and only_polls):
+                return only_polls
         if usual is None:
             return memory is not None and memory <= tuning.SPIN_MEMORY_RATIO
         # A job that used its GPU lightly drew little power too, but it did move memory.
@@ -238,7 +259,22 @@ def on_gpus(job: JobReading, frame: Frame) -> Activity:
         gpu_clock_hertz=by_gpu(lambda gpu: gpu.sm_clock_hertz),
         gpu_held_down_ratio=by_gpu(_held_down),
         gpu_foreign_ratio=by_gpu(lambda gpu: _foreign_utilization(gpu, job)),
+        gpu_cores_ratio=by_gpu(lambda gpu: _work(gpu, job).cores_ratio),
+        gpu_work_ratio=by_gpu(lambda gpu: _busier(_work(gpu, job))),
     )
+
+
+def _work(gpu: GpuReading, job: JobReading) -> GpuWork:
+    """The counters are of a whole GPU or part, so they say nothing of a job that shares it."""
+    listed = known(gpu.processes) or ()
+    part = next((each.part for each in listed if each.pid in job.pids), "")
+    is_alone = all(each.pid in job.pids for each in listed if each.part == part)
+    return gpu.work.get(part, GpuWork()) if is_alone else GpuWork()
+
+
+def _busier(work: GpuWork) -> Reading:
+    # Training in single precision may use no matrix unit.
+    return UNREAD if isinstance(work.memory_ratio, Missing) else max(work.memory_ratio, known(work.matrix_ratio) or 0)
 
 
 def _busy_seconds(host: HostReading) -> Reading:
@@ -249,7 +285,7 @@ def _busy_seconds(host: HostReading) -> Reading:
 def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
     processes = known(gpu.processes) or ()
     own = [each.utilization_ratio for each in processes if each.pid in job.pids]
-    if len(own) == len(processes):
+    if len(own) == len(processes) and not isinstance(gpu.utilization_ratio, Missing):
         return gpu.utilization_ratio
     shares = [share for share in own if not isinstance(share, Missing)]
     return min(1.0, sum(shares)) if shares else Missing("the GPU is shared")

@@ -1,11 +1,13 @@
 """What a job can run out of, and how each is filling."""
 
+import math
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
-from tfwatchd.core.frame import Frame, JobReading
-from tfwatchd.core.frame.missing import Missing, Reading, growth, known
+from tfwatchd.core.frame import Frame, GpuReading, JobReading
+from tfwatchd.core.frame.missing import Missing, Reading, growth, known, ratio
 from tfwatchd.core.history import trends
+from tfwatchd.core.history.activity import gpus_of
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.trends import Trend
 
@@ -17,6 +19,8 @@ class Pool(StrEnum):
     DISK = "disk"
     INODES = "inodes"
     OWN = "own"  # the job's part of the first two; it has no limit of its own
+    GPU = "gpu"  # the fullest of its GPUs
+    OWN_GPU = "own_gpu"  # its part of that
 
 
 def extend(
@@ -41,14 +45,26 @@ def _levels(job: JobReading, run: Run, has_begun: bool, frame: Frame) -> Iterato
     # Before its first steps a job loads data and fills buffers, which is no leak.
     if has_begun:
         if not isinstance(job.anonymous_bytes, Missing):
-            yield Pool.OWN, job.anonymous_bytes + (known(job.swap_bytes) or 0), float("inf")
+            yield Pool.OWN, job.anonymous_bytes + (known(job.swap_bytes) or 0), math.inf
         if cgroup := known(job.cgroup):
             yield Pool.CGROUP, cgroup.held_bytes, cgroup.memory_limit_bytes
         if host := known(frame.host):
             yield Pool.HOST, growth(host.memory_available_bytes, host.memory_total_bytes), host.memory_total_bytes
         if shared := known(job.shared_memory):
             yield Pool.SHARED_MEMORY, shared.total_bytes - shared.free_bytes, shared.total_bytes
+        if gpu := fullest_gpu(job, frame):
+            own = [each.memory_bytes for each in known(gpu.processes) or () if each.pid in job.pids]
+            is_alone = len(own) == len(known(gpu.processes) or ())
+            yield Pool.GPU, gpu.memory_used_bytes, gpu.memory_total_bytes
+            yield Pool.OWN_GPU, gpu.memory_used_bytes if is_alone else sum(known(each) or 0 for each in own), math.inf
     if disk := known(run.disk):
         yield Pool.DISK, disk.total_bytes - disk.free_bytes, disk.total_bytes
         if disk.total_inodes:
             yield Pool.INODES, disk.total_inodes - disk.free_inodes, disk.total_inodes
+
+
+def fullest_gpu(job: JobReading, frame: Frame) -> GpuReading | None:
+    def fill(gpu: GpuReading) -> float:
+        return known(ratio(gpu.memory_used_bytes, gpu.memory_total_bytes)) or 0
+
+    return max(gpus_of(job, frame.gpus), key=fill, default=None)

@@ -1,11 +1,12 @@
 """Events that are gone by the time that a job hangs or dies of them, and so are remembered."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from signal import Signals
 
 from tfwatchd.core.frame import ChildExit, Frame, HostReading
-from tfwatchd.core.frame.missing import Missing, at_least, growth
+from tfwatchd.core.frame.missing import Missing, at_least, growth, known
 
 # Ctrl-C, and what `kill`, schedulers and pools send: somebody meant it.
 _ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
@@ -37,6 +38,17 @@ class Exits:
     oom_monotonic_seconds: float = -math.inf
     worker: ChildExit | None = None
     worker_monotonic_seconds: float = -math.inf
+    gpu_error: str = ""
+    gpu_error_monotonic_seconds: float = -math.inf
+
+
+def note_gpus(before: Exits, indexes: Container[int], frame: Frame) -> Exits:
+    """`indexes` are the GPUs that the job was on. They no longer list it once it has died."""
+    for gpu in known(frame.gpus) or ():
+        if gpu.errors and gpu.index in indexes:
+            text = f"GPU {gpu.index} reported {gpu.errors[0].text}"
+            return replace(before, gpu_error=text, gpu_error_monotonic_seconds=frame.monotonic_seconds)
+    return before
 
 
 def note(before: Exits, ended: tuple[ChildExit, ...], host_before: HostReading | Missing, frame: Frame) -> Exits:

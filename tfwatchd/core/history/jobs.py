@@ -77,6 +77,8 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading), has_stepped=reading.has_steps)
     if frame.dumps or frame.profiles:
         job = replace(job, stacks=job.stacks.with_answers(reading.key, (*frame.profiles, *frame.dumps)))
+    if (noted := exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame)) is not job.exits:
+        job = replace(job, exits=noted)
     if reading.has_steps and not job.has_stepped:
         job = replace(job, has_stepped=True)
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:

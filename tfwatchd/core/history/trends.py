@@ -37,6 +37,11 @@ class Trend:
         window = self.peaks[-round(seconds / BUCKET_SECONDS) :]
         return window[-1] - window[0] if window else 0
 
+    def rising_ratio(self, seconds: float) -> float:
+        """The share of its buckets in which it rose."""
+        rises = [later > earlier for earlier, later in pairwise(self.peaks[-round(seconds / BUCKET_SECONDS) :])]
+        return sum(rises) / max(1, len(rises))
+
 
 def extend(trend: Trend, used: float, capacity: float, seconds: float, horizon_seconds: float) -> Trend:
     peak, seconds = max(trend.peak, used), trend.seconds + seconds

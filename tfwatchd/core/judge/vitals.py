@@ -123,7 +123,10 @@ class Vitals:
     @cached_property
     def spinning_gpus(self) -> list[int]:
         gpus, watts = activity.spinning_gpus(self.now, self.usual), self.now.gpu_power_watts
-        if gpus and self.usual:
+        if gpus and (work := self.now.gpu_work_ratio.get(gpus[0])) is not None:
+            usual = self.usual.gpu_work_ratio.get(gpus[0]) if self.usual else None
+            self.checks.test(check.WORK, work, tuning.GPU_WORK_RATIO, usual)
+        elif gpus and self.usual:
             power = ratio(watts[gpus[0]], self.usual.gpu_power_watts.get(gpus[0], 0))
             self.checks.test(check.POWER, power, tuning.SPIN_POWER_RATIO)
         drawn = [

@@ -21,7 +21,7 @@ def matches(name: str) -> bool:
     return name.endswith("-json.log")
 
 
-def _text(record: bytes) -> bytes:
+def text_of(record: bytes) -> bytes:
     if match := _CRI.fullmatch(record):
         return match[2] + (b"\n" if match[1] == b"F" else b"")
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -41,7 +41,7 @@ class ContainerReader(log.ConsoleReader):
         self._records.restart(mid_line=self.offset > start)
 
     def unwrap(self, data: bytes) -> bytes:
-        return b"".join(map(_text, self._records.feed(data)[-MAX_RECORDS:]))
+        return b"".join(map(text_of, self._records.feed(data)[-MAX_RECORDS:]))
 
 
 def reader(options: Options) -> Reader:

@@ -10,7 +10,8 @@ import importlib.util
 import json
 import signal
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 # By its path, since the package that was once published as pynvml is a folder, and would win an import.
@@ -23,89 +24,198 @@ _spec.loader.exec_module(pynvml)
 _PR_SET_PDEATHSIG = 1
 _MAX_EVENTS = 64
 _FAULTS = {15: "it has fallen off the bus", 16: "it needs a reset"}
-_last_sample_times: dict[int, int] = {}
+_UTILIZATION_SAMPLES, _MEMORY_SAMPLES, _RECOVERY_ACTION_FIELD = 1, 2, 230
+_GPM_METRICS = {"any": 1, "sm": 2, "tensor": 5, "memory": 10}
+_GPM_METRICS |= {"pcie out": 20, "pcie in": 21, "nvlink in": 60, "nvlink out": 61}
+# The energy counter moves about ten times a second, and GPM's samples must be 100 ms apart.
+_MIN_ENERGY_SECONDS, _MIN_GPM_SECONDS = 1, 0.15
+_MAX_MIG_INSTANCES = 16
 
 
 def _say(**message: Any) -> None:
     print(json.dumps(message), flush=True)
 
 
-def _optional(names: str, *arguments: Any) -> Any:
-    """The first of these functions that this driver and GPU support, or None."""
-    for name in names.split():
-        function: Callable[..., Any] | None = getattr(pynvml, f"nvmlDeviceGet{name}", None)
-        try:
-            if function:
-                return function(*arguments)
-        except pynvml.NVMLError as error:
-            if error.value in _FAULTS:
-                raise
+def _attempt(name: str, *arguments: Any) -> Any:
+    """None unless this pynvml, driver and GPU support it, and we may ask."""
+    function: Callable[..., Any] | None = getattr(pynvml, f"nvml{name}", None)
+    try:
+        return function(*arguments) if function else None
+    except pynvml.NVMLError as error:
+        if error.value in _FAULTS:
+            raise
     return None
 
 
-def _process_utilization(index: int, handle: Any) -> dict[int, int] | None:
-    try:
-        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, _last_sample_times.get(index, 0))
-    except pynvml.NVMLError as error:
-        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # no process was busy
-    samples.sort(key=lambda sample: sample.timeStamp)
-    if samples:
-        _last_sample_times[index] = samples[-1].timeStamp
-    return {sample.pid: sample.smUtil for sample in samples}
+def _optional(names: str, *arguments: Any) -> Any:
+    """The first of these that answers."""
+    answers = (_attempt(f"DeviceGet{name}", *arguments) for name in names.split())
+    return next((each for each in answers if each is not None), None)
 
 
-def _read(index: int, handle: Any) -> dict[str, Any]:
-    utilization = _optional("UtilizationRates", handle)
-    # The first version counts the driver's reserve as used, which nvidia-smi does not.
-    memory = _optional("MemoryInfo", handle, pynvml.nvmlMemory_v2) or _optional("MemoryInfo", handle)
-    processes = _optional("ComputeRunningProcesses", handle)
-    # Each process's share is costly to ask for, and matters only where they share.
-    shares = _process_utilization(index, handle) if processes and len(processes) > 1 else None
-    return {
-        "utilization": utilization and utilization.gpu,
-        "memory_utilization": utilization and utilization.memory,
-        "memory_used": memory and memory.used,
-        "memory_total": memory and memory.total,
-        "power": _optional("PowerUsage", handle),
-        "power_limit": _optional("EnforcedPowerLimit", handle),
-        "temperature": _optional("TemperatureV Temperature", handle, pynvml.NVML_TEMPERATURE_GPU),
-        "sm_clock": _optional("ClockInfo", handle, pynvml.NVML_CLOCK_SM),
-        "memory_clock": _optional("ClockInfo", handle, pynvml.NVML_CLOCK_MEM),
-        "reasons": _optional("CurrentClocksEventReasons CurrentClocksThrottleReasons", handle),
-        "ecc": _optional("TotalEccErrors", handle, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC),
-        "processes": processes
-        and [[each.pid, each.usedGpuMemory, None if shares is None else shares.get(each.pid, 0)] for each in processes],
-    }
+def _is_mps_server(pid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
+        return name.read().startswith(b"nvidia-cuda-mps")
+    return False
+
+
+class _Counters:
+    """GPM for a GPU or one MIG instance. It is separate from the counters that DCGM and Nsight lock."""
+
+    def __init__(self) -> None:
+        self._samples = [_attempt("GpmSampleAlloc") for _ in range(2)]
+        self._taken: float | None = None
+
+    def read(self, handle: Any, instance: int | None) -> dict[str, float]:
+        """Since the last call."""
+        before, now = self._taken, time.monotonic()
+        if not all(self._samples) or (before and now - before < _MIN_GPM_SECONDS):
+            return {}
+        self._samples.reverse()
+        source = ("GpmSampleGet", handle) if instance is None else ("GpmMigSampleGet", handle, instance)
+        self._taken = now if _attempt(*source, self._samples[1]) else None
+        if not (before and self._taken):
+            return {}
+        query = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(_GPM_METRICS), *self._samples)
+        for metric, number in zip(query.metrics, _GPM_METRICS.values(), strict=False):
+            metric.metricId = number
+        answers = zip(_GPM_METRICS, query.metrics, strict=False) if _attempt("GpmMetricsGet", query) else ()
+        return {name: each.value for name, each in answers if not each.nvmlReturn and 0 <= each.value < 1e9}
+
+
+class _Gpu:
+    def __init__(self, index: int) -> None:
+        self.handle = handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        self.identity = {"uuid": pynvml.nvmlDeviceGetUUID(handle), "name": _optional("Name", handle)}
+        self.identity["minor"] = _optional("MinorNumber", handle)
+        support = _attempt("GpmQueryDeviceSupport", handle)
+        self._has_gpm = bool(support and support.isSupportedDevice)
+        self._counters: dict[int | None, _Counters] = {}
+        self._seen: dict[int | None, int] = {}  # the time of the last sample of each kind; None is the processes'
+        self._energy: tuple[float, int] | None = None
+
+    def read(self) -> dict[str, Any]:
+        handle = self.handle
+        rates, instances = _optional("UtilizationRates", handle), self._instances()
+        # The first version counts the driver's reserve as used, which nvidia-smi does not.
+        memory = _optional("MemoryInfo", handle, pynvml.nvmlMemory_v2) or _optional("MemoryInfo", handle)
+        energy = _optional("TotalEnergyConsumption", handle)
+        action = _optional("FieldValues", handle, [_RECOVERY_ACTION_FIELD])
+        return {
+            "utilization": rates and self._mean(_UTILIZATION_SAMPLES, rates.gpu),
+            "memory_utilization": rates and self._mean(_MEMORY_SAMPLES, rates.memory),
+            "memory_used": memory and memory.used,
+            "memory_total": memory and memory.total,
+            "energy": energy,
+            "power": self._mean_power(energy) or _optional("PowerUsage", handle),
+            "power_limit": _optional("EnforcedPowerLimit", handle),
+            "temperature": _optional("TemperatureV Temperature", handle, pynvml.NVML_TEMPERATURE_GPU),
+            "sm_clock": _optional("ClockInfo", handle, pynvml.NVML_CLOCK_SM),
+            "memory_clock": _optional("ClockInfo", handle, pynvml.NVML_CLOCK_MEM),
+            "reasons": _optional("CurrentClocksEventReasons CurrentClocksThrottleReasons", handle),
+            "ecc": _optional(
+                "TotalEccErrors", handle, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+            ),
+            "rows": _optional("RemappedRows", handle),
+            "action": action[0].value.uiVal if action and not action[0].nvmlReturn else None,
+            "instances": instances,
+            "work": self._work(instances),
+            "processes": self._processes(),
+        }
+
+    def _mean(self, kind: int, latest: int) -> float:
+        """Of the driver's own samples since the last call. One reading covers a second at most."""
+        seen = self._seen.get(kind, 0)
+        _, samples = _optional("Samples", self.handle, kind, seen) or (0, [])
+        self._seen[kind] = max((each.timeStamp for each in samples), default=seen)
+        values = [each.sampleValue.uiVal for each in samples if seen and each.timeStamp > seen]
+        return sum(values) / len(values) if values else latest
+
+    def _mean_power(self, energy: int | None) -> float | None:
+        before, now = self._energy, time.monotonic()
+        self._energy = None if energy is None else (now, energy)
+        if before and energy and energy > before[1] and now - before[0] >= _MIN_ENERGY_SECONDS:
+            return (energy - before[1]) / (now - before[0])
+        return None
+
+    def _instances(self) -> list[int] | None:
+        """None unless MIG is on."""
+        if not (_optional("MigMode", self.handle) or [0])[0]:
+            return None
+        count = min(_MAX_MIG_INSTANCES, _optional("MaxMigDeviceCount", self.handle) or 0)
+        devices = filter(None, (_optional("MigDeviceHandleByIndex", self.handle, at) for at in range(count)))
+        return sorted({_optional("GpuInstanceId", each) for each in devices} - {None})
+
+    def _work(self, instances: list[int] | None) -> dict[str, dict[str, float]] | None:
+        found = {}
+        parts: Sequence[int | None] = instances or (None,)
+        for instance in parts if self._has_gpm else ():
+            counters = self._counters[instance] = self._counters.get(instance) or _Counters()
+            if work := counters.read(self.handle, instance):
+                found["" if instance is None else str(instance)] = work
+        return found or None
+
+    def _processes(self) -> list[list[int | None]] | None:
+        """Each one's pid, memory, utilization and MIG instance."""
+        listed = _optional("ComputeRunningProcesses_v3 ComputeRunningProcesses_v2", self.handle)
+        clients = _optional("MPSComputeRunningProcesses_v3", self.handle) if listed else None
+        if clients:  # the driver credits their work to the server, so their own shares are not known
+            listed = list({each.pid: each for each in (*listed, *clients) if not _is_mps_server(each.pid)}.values())
+        # Each process's share is costly to ask for, and matters only where they share.
+        shares = self._shares() if listed and len(listed) > 1 and not clients else None
+        return listed and [
+            [each.pid, each.usedGpuMemory, None if shares is None else shares.get(each.pid, 0), each.gpuInstanceId]
+            for each in listed
+        ]
+
+    def _shares(self) -> dict[int, int] | None:
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(self.handle, self._seen.get(None, 0))
+        except pynvml.NVMLError as error:
+            return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # no process was busy
+        samples.sort(key=lambda sample: sample.timeStamp)
+        if samples:
+            self._seen[None] = samples[-1].timeStamp
+        return {sample.pid: sample.smUtil for sample in samples}
+
+
+def _fit_process_records() -> None:
+    """The first drivers of the 535 series have a field more in each record. Their set of functions tells them."""
+    names = ("nvmlDeviceGetConfComputeMemSizeInfo", "nvmlDeviceGetRunningProcessDetailList")
+    if [hasattr(pynvml.nvmlLib, name) for name in names] == [True, False]:
+        record, field = pynvml.c_nvmlProcessInfo_v2_t, ("usedGpuCcProtectedMemory", ctypes.c_ulonglong)
+        pynvml.c_nvmlProcessInfo_t = type("Record", record.__bases__, {"_fields_": [*record._fields_, field]})
+        pynvml.c_nvmlProcessInfo_v3_t = pynvml.c_nvmlProcessInfo_t
 
 
 class _Driver:
     def __init__(self) -> None:
         pynvml.nvmlInit()
-        self._gpus: dict[int, tuple[Any, dict[str, Any]]] = {}
+        _fit_process_records()
+        self._gpus: dict[int, _Gpu] = {}
         self._events = None
         with contextlib.suppress(pynvml.NVMLError):
             self._events = pynvml.nvmlEventSetCreate()
 
     def read(self, index: int) -> dict[str, Any]:
         try:
-            handle, identity = self._gpus.get(index) or self._open(index)
-            readings = _read(index, handle)
+            gpu = self._gpus.get(index) or self._open(index)
+            readings = gpu.read()
         except pynvml.NVMLError as error:
             return {"fault": _FAULTS[error.value]} if error.value in _FAULTS else {"error": str(error)}
         if all(value is None for value in readings.values()):
             return {"error": "every query failed"}
-        return identity | readings
+        return gpu.identity | readings
 
-    def _open(self, index: int) -> tuple[Any, dict[str, Any]]:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        self._gpus[index] = handle, {"uuid": pynvml.nvmlDeviceGetUUID(handle), "name": _optional("Name", handle)}
+    def _open(self, index: int) -> _Gpu:
+        gpu = self._gpus[index] = _Gpu(index)
         if self._events:
             with contextlib.suppress(pynvml.NVMLError):
-                pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
-        return self._gpus[index]
+                pynvml.nvmlDeviceRegisterEvents(gpu.handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+        return gpu
 
     def xids(self) -> list[tuple[str, int]]:
-        uuids = {_address(handle): identity["uuid"] for handle, identity in self._gpus.values()}
+        uuids = {_address(gpu.handle): gpu.identity["uuid"] for gpu in self._gpus.values()}
         found: list[tuple[str, int]] = []
         with contextlib.suppress(pynvml.NVMLError):  # a timeout says that there are no more
             while self._events and len(found) < _MAX_EVENTS:

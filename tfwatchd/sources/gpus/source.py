@@ -1,5 +1,7 @@
 """The source that reads the GPUs."""
 
+from functools import partial
+
 from tfwatchd.core.frame import SourceHealth
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.sources.gpus.supervisor import Gpus, GpusReport
@@ -13,18 +15,20 @@ class GpuSource:
         self._problem = ""
 
     def ask(self, draft: Draft) -> None:
-        self._worker.ask(self._gpus.poll)
+        self._worker.ask(partial(self._gpus.poll, any(job.opens_gpu for job in known(draft.jobs) or ())))
 
     def take(self, draft: Draft, deadline: float) -> None:
         if isinstance(report := self._worker.take(deadline), Missing):
-            draft.gpus = report
+            # A visit may take seconds to wake the GPUs, and it has a time limit of its own.
+            draft.gpus = visit.gpus if (visit := self._gpus.last_visit) else report
             return
         draft.gpus, self._problem = report.gpus, report.problem
         listed = (each.pid for gpu in known(report.gpus) or () for each in known(gpu.processes) or ())
         draft.gpu_pids = frozenset(listed if self._finds_jobs else ())
 
     def health(self) -> SourceHealth:
-        return SourceHealth("nvml", self._worker.problem or self._problem, self._worker.poll_seconds)
+        late = "" if self._gpus.last_visit else self._worker.problem
+        return SourceHealth("nvml", late or self._problem, self._worker.poll_seconds)
 
     def close(self) -> None:
         self._gpus.close()

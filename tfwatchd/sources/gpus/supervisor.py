@@ -1,34 +1,26 @@
-"""The GPUs, as told by a child process that can be killed when NVML hangs."""
+"""The GPUs, as told by a child process. It is killed when NVML hangs, and ended when its handle is in the way."""
 
-import json
-import os
-import select
-import subprocess
-import sys
+import contextlib
+import math
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tfwatchd.core.frame import GpuProcess, GpuReading
-from tfwatchd.core.frame.missing import Missing, Reading
-from tfwatchd.core.text import clean
+from tfwatchd.core.frame import Blame, GpuReading
+from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.sources.gpus import readings
+from tfwatchd.sources.gpus.child import RETRY_SECONDS, START_SECONDS, Child, Failure
 
-# Without persistence mode, starting NVML wakes each GPU in turn.
-START_SECONDS = 30.0
 ANSWER_SECONDS = 10.0
-RETRY_SECONDS = 15.0
 # A GPU that failed is opened anew this often, since a reset leaves the old handles dead.
 REOPEN_SECONDS = 60.0
-NO_DRIVER_RETRY_SECONDS = 600.0
-_LIBRARY_NOT_FOUND = 12
-_UNSUPPORTED = Missing("this GPU or driver does not report it")
-_REASONS = {
-    "power_cap": 0x4,
-    "hardware_slowdown": 0x8,
-    "software_thermal": 0x20,
-    "hardware_thermal": 0x40,
-    "power_brake": 0x80,
-}
+# An open handle blocks a reset, a change of MIG and a driver upgrade. So after this long with no job, we only visit.
+IDLE_SECONDS = 60.0
+MIN_VISIT_SECONDS, MAX_VISIT_SECONDS = 15.0, 120.0
+# The rest after a visit is this many times as long as it took: while all GPUs are idle, and while some have jobs.
+IDLE_REST_FACTOR, BUSY_REST_FACTOR = 100, 5
+AFTER_AN_ERROR_SECONDS = 3600
+MAX_GPUS = 256
 
 
 class GpusReport(NamedTuple):
@@ -36,106 +28,97 @@ class GpusReport(NamedTuple):
     problem: str
 
 
-class _Failure(Exception):
-    def __init__(self, problem: str, retry_seconds: float) -> None:
-        self.problem, self.retry_seconds = problem, retry_seconds
-
-
-class _Child:
-    def __init__(self) -> None:
-        module = next(
-            filter(os.path.isfile, (os.path.join(folder, "pynvml.py") for folder in sys.path if folder)), None
-        )
-        if module is None:
-            raise _Failure("the package nvidia-ml-py is not installed", NO_DRIVER_RETRY_SECONDS)
-        script = os.path.join(os.path.dirname(__file__), "nvml_child.py")
-        self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,  # Ctrl-C is the daemon's to handle
-        )
-        self.started = time.monotonic()
-        self.patience_seconds = START_SECONDS
-        self._buffer = b""
-
-    def ask(self, passed_over: set[int]) -> None:
-        assert self.process.stdin
-        try:
-            self.process.stdin.write(json.dumps(sorted(passed_over)).encode() + b"\n")
-        except BrokenPipeError:
-            return  # its last words say why
-
-    def hear(self) -> Any:
-        assert self.process.stdout
-        waiting = select.poll()
-        waiting.register(self.process.stdout, select.POLLIN)
-        while b"\n" not in self._buffer:
-            if not waiting.poll(self.patience_seconds * 1000):
-                raise TimeoutError
-            if not (chunk := self.process.stdout.read(1 << 16)):
-                raise _Failure("the process that reads NVML has died", RETRY_SECONDS)
-            self._buffer += chunk
-        line, _, self._buffer = self._buffer.partition(b"\n")
-        if not line.startswith(b"{"):
-            return self.hear()  # the library's own warning
-        message = json.loads(line)
-        if message.get("code") == _LIBRARY_NOT_FOUND:
-            raise _Failure("no NVIDIA driver is installed", NO_DRIVER_RETRY_SECONDS)
-        if "failed" in message:
-            raise _Failure(f"NVML reports: {message['failed']}", RETRY_SECONDS)
-        return message
-
-    def kill(self) -> bool:
-        """False if it survives, stuck in the driver."""
-        self.process.kill()
-        try:
-            self.process.communicate(timeout=1)
-        except subprocess.TimeoutExpired:
-            return False
-        return True
-
-
 class Gpus:
     def __init__(self) -> None:
-        self._child: _Child | None = None
-        self._survivor: _Child | None = None
+        self.last_visit: GpusReport | None = None  # while we do not hold the driver
+        self._child: Child | None = None
+        self._survivor: Child | None = None
+        self._scout: Child | None = None  # tries the GPUs that hung, so that the others are read meanwhile
         self._known: dict[str, GpuReading] = {}
         self._hanging: set[int] = set()
+        self._failed_at: dict[str, float] = {}  # when each last reported an error of its own
         self._problem = ""
-        self._retry_at = 0.0
-        self._reopen = False
+        self._retry_at = self._visit_at = self._scout_at = 0.0
+        self._used_at = time.monotonic()
+        self._reopen = self._is_idle = False
 
-    def poll(self) -> GpusReport:
+    def poll(self, is_wanted: bool = False) -> GpusReport:
+        """`is_wanted` says that some job has a GPU's device file open."""
+        began = time.monotonic()
         if self._survivor and self._survivor.process.poll() is None:
             return self._failed("an NVML call hangs, and its process cannot be killed")
-        if time.monotonic() < self._retry_at:
+        if began < self._retry_at:
             return self._failed(self._problem)
-        if self._child and self._reopen and time.monotonic() - self._child.started >= REOPEN_SECONDS:
-            self._hanging.clear()
-            self.stop()
+        if self.last_visit and began < self._visit_at and not (is_wanted and self._is_idle):
+            return self.last_visit
+        if self._child and self._reopen and began - self._child.started >= REOPEN_SECONDS:
+            self._end_child()
         try:
-            self._child = self._child or _Child()
-            return self._read(self._child)
-        except _Failure as failure:
-            self.stop()
+            self._try_the_hanging()
+            self._child = self._child or Child()
+            report = self._read(self._child)
+        except Failure as failure:
+            self._end_child()
             self._retry_at = time.monotonic() + failure.retry_seconds
             return self._failed(failure.problem)
+        self._let_go(report, is_wanted, time.monotonic() - began)
+        return report
 
     def close(self) -> None:
-        if child := self._child:
+        for child in filter(None, (self._child, self._scout)):
             child.process.kill()
 
     def stop(self) -> None:
+        self._end_child()
+        if self._scout:
+            self._scout.kill()
+
+    def _end_child(self) -> None:
         child, self._child = self._child, None
         self._survivor = child if child and not child.kill() else None
 
     def _failed(self, problem: str) -> GpusReport:
-        self._problem = problem
+        self._problem, self.last_visit = problem, None
         return GpusReport(Missing(problem), problem)
 
-    def _read(self, child: _Child) -> GpusReport:
+    def _let_go(self, report: GpusReport, is_wanted: bool, seconds: float) -> None:
+        now, gpus = time.monotonic(), known(report.gpus) or ()
+        self._failed_at |= {gpu.uuid: now for gpu in gpus if any(each.blame is Blame.GPU for each in gpu.errors)}
+        free = [gpu for gpu in gpus if not (known(gpu.processes) or at_least(gpu.utilization_ratio, 0.01))]
+        if is_wanted or len(free) < len(gpus):
+            self._used_at = now
+        self._is_idle = now - self._used_at >= IDLE_SECONDS
+        awaits_a_reset = any(
+            readings.needs_a_reset(gpu) or now - self._failed_at.get(gpu.uuid, -math.inf) < AFTER_AN_ERROR_SECONDS
+            for gpu in free
+        )
+        self.last_visit = None
+        if self._is_idle or awaits_a_reset:
+            self._end_child()
+            rest = max(MIN_VISIT_SECONDS, IDLE_REST_FACTOR * seconds) if self._is_idle else BUSY_REST_FACTOR * seconds
+            self._visit_at = now + min(MAX_VISIT_SECONDS, rest)
+            self.last_visit = report._replace(gpus=tuple(replace(gpu, errors=()) for gpu in gpus))
+
+    def _try_the_hanging(self) -> None:
+        """It never waits for the scout."""
+        now, scout = time.monotonic(), self._scout
+        if scout is None and self._hanging and now >= self._scout_at:
+            self._scout = Child()
+            self._scout.ask(set(range(MAX_GPUS)) - self._hanging)
+            self._scout.patience_seconds = 0
+        elif scout:
+            is_done = now - scout.started >= START_SECONDS
+            with contextlib.suppress(TimeoutError, Failure):
+                while "xids" not in scout.hear():
+                    pass
+                self._hanging, is_done = set(), True
+            if is_done:
+                scout.process.kill()
+            if is_done and scout.process.poll() is not None:  # one that is stuck in the driver is not doubled
+                scout.kill()
+                self._scout, self._scout_at = None, now + REOPEN_SECONDS
+
+    def _ask(self, child: Child) -> tuple[list[dict[str, Any]], list[tuple[str, int]]]:
         child.ask(self._hanging)
         answers: list[dict[str, Any]] = []
         count = 0
@@ -143,55 +126,32 @@ class Gpus:
             count = child.hear()["count"]
             while len(answers) < count:
                 answers.append(child.hear())
-            xids = child.hear()["xids"]
+            return answers, child.hear()["xids"]
         except TimeoutError:
             if len(answers) == count:
-                raise _Failure("an NVML call hangs", RETRY_SECONDS) from None
+                raise Failure("an NVML call hangs", RETRY_SECONDS) from None
             self._hanging.add(len(answers))  # the next child passes it over, so that the others are read
-            raise _Failure(f"an NVML call hangs on GPU {len(answers)}", 0) from None
-        child.patience_seconds = ANSWER_SECONDS
+            self._scout_at = time.monotonic() + REOPEN_SECONDS
+            raise Failure(f"an NVML call hangs on GPU {len(answers)}", 0) from None
 
-        gpus = {each["uuid"]: _reading(index, each) for index, each in enumerate(answers) if "uuid" in each}
+    def _read(self, child: Child) -> GpusReport:
+        answers, xids = self._ask(child)
+        child.patience_seconds, is_usual = ANSWER_SECONDS, readings.have_usual_indexes(answers)
+        gpus = {each["uuid"]: readings.of(at, each, is_usual) for at, each in enumerate(answers) if "uuid" in each}
         self._known.update({uuid: GpuReading(gpu.index, uuid, gpu.name) for uuid, gpu in gpus.items()})
-        silent = {gpu.index: gpu for uuid, gpu in self._known.items() if uuid not in gpus}
+        silent = [gpu for uuid, gpu in self._known.items() if uuid not in gpus]
         problems = []
         for index, answer in enumerate(answers):
             if "uuid" not in answer:
-                gpu = silent.pop(index, None) or GpuReading(index, f"unknown-{index}")
+                gpu = next((each for each in silent if each.index == index), GpuReading(index, f"unknown-{index}"))
                 gpus[gpu.uuid] = replace(gpu, answered=False, fault=answer.get("fault", ""))
                 # One that never answered is not ours to see, as under another job's device cgroup.
                 if "error" in answer and (gpu.uuid in self._known or index in self._hanging):
                     problems.append(f"GPU {index}: {answer['error']}")
-        for gpu in silent.values():
-            gpus[gpu.uuid] = replace(gpu, answered=False, fault="the driver no longer lists it")
+        for gpu in silent:
+            gpus.setdefault(gpu.uuid, replace(gpu, answered=False, fault="it is no longer listed"))
         for uuid, xid in xids:
-            if uuid in gpus:
-                gpus[uuid] = replace(gpus[uuid], xids=(*gpus[uuid].xids, xid))
-        self._reopen = bool(problems) or any(gpu.fault for gpu in gpus.values())
+            if uuid in gpus and (error := readings.error(xid)):
+                gpus[uuid] = replace(gpus[uuid], errors=(*gpus[uuid].errors, error))
+        self._reopen = len(problems) > len(self._hanging) or any(gpu.fault for gpu in gpus.values())
         return GpusReport(tuple(sorted(gpus.values(), key=lambda gpu: gpu.index)), "; ".join(problems))
-
-
-def _scaled(value: float | None, multiplier: float = 1, divisor: float = 1) -> Reading:
-    return _UNSUPPORTED if value is None else value * multiplier / divisor
-
-
-def _reading(index: int, answer: dict[str, Any]) -> GpuReading:
-    reasons, listed = answer["reasons"], answer["processes"]
-    processes = [GpuProcess(pid, _scaled(used), _scaled(share, divisor=100)) for pid, used, share in listed or ()]
-    return GpuReading(
-        index=index,
-        uuid=answer["uuid"],
-        name=clean(answer["name"] or ""),
-        utilization_ratio=_scaled(answer["utilization"], divisor=100),
-        memory_utilization_ratio=_scaled(answer["memory_utilization"], divisor=100),
-        memory_used_bytes=_scaled(answer["memory_used"]),
-        memory_total_bytes=_scaled(answer["memory_total"]),
-        power_watts=_scaled(answer["power"], divisor=1000),
-        power_limit_watts=_scaled(answer["power_limit"], divisor=1000),
-        temperature_celsius=_scaled(answer["temperature"]),
-        sm_clock_hertz=_scaled(answer["sm_clock"], 1e6),
-        memory_clock_hertz=_scaled(answer["memory_clock"], 1e6),
-        uncorrected_ecc_errors_total=_scaled(answer["ecc"]),
-        throttled={} if reasons is None else {name: bool(reasons & bit) for name, bit in _REASONS.items()},
-        processes=_UNSUPPORTED if listed is None else tuple(processes),
-    )

@@ -103,7 +103,7 @@ def _hostname(pid: int, environment: Mapping[str, str]) -> str:
 
 def _slurm_job(stat: Stat | None) -> str:
     """From the title of the daemon that runs its step, which no user can give a process of root's."""
-    while stat and (stat := processes.read_stat(stat.parent)):
+    while stat and stat.pid > 1 and (stat := processes.read_stat(stat.parent)):
         if stat.name == "slurmstepd" and owners.of_process(stat.pid) == 0:
             title = re.match(r"slurmstepd: \[(\d+)\.", _arguments(stat.pid)[0])
             return title[1] if title else ""

@@ -32,7 +32,7 @@ class JobSource:
             draft.jobs, draft.exits = report, ()
             return
         draft.jobs, draft.exits, draft.dropped["processes"] = report.jobs, report.exits, report.dropped
-        draft.open_names, draft.links = report.open_names, report.links
+        draft.open_names, draft.links, draft.last_errors = report.open_names, report.links, report.last_errors
         draft.errors += report.errors
 
     def health(self) -> SourceHealth:

@@ -1,8 +1,6 @@
 """Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
 
 import contextlib
-import os
-import signal
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,10 +15,11 @@ from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import ChildExit, Error, Exit, JobReading, Purpose
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import interrupts, schedulers, trees
+from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees
+from tfwatchd.sources.jobs.endings import Endings
 from tfwatchd.sources.jobs.identities import Identities
-from tfwatchd.sources.jobs.interrupts import Interrupts
 from tfwatchd.sources.jobs.neighbours import Neighbours
+from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.jobs.watched import Watched
 from tfwatchd.sources.linux import kernel, owners, processes
@@ -46,6 +45,7 @@ class JobsReport(NamedTuple):
     dropped: Mapping[str, int] = {}
     links: Mapping[str, str] = {}  # the key of each linked log's job, by the log's path
     errors: tuple[Error, ...] = ()
+    last_errors: Mapping[int, str] = {}  # of the jobs that have just failed, by pid
 
 
 def _by_importance(jobs: Sequence[Watched]) -> list[int]:
@@ -53,7 +53,7 @@ def _by_importance(jobs: Sequence[Watched]) -> list[int]:
     tiers = (
         [(job.uid, job.stat.pid) for job in jobs],
         [(job.uid, stat.pid) for job in jobs for stat in job.ranks.values()],
-        [(job.uid, pid) for job in jobs for pid in (job.stat.parent, *job.witnesses.readers, *job.others) if pid],
+        [(job.uid, pid) for job in jobs for pid in (job.stat.parent, *job.readers, *job.others) if pid],
     )
     return [pid for _, pid in in_turns(chain(*tiers), itemgetter(0))]
 
@@ -72,7 +72,8 @@ class Jobs:
         self._cgroups = Cgroups()
         self._exits = Exits()
         self._neighbours = Neighbours()
-        self._interrupts = Interrupts()
+        self._endings = Endings(self._exits)
+        self._last_errors: dict[int, str] = {}
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
     def poll(
@@ -88,7 +89,7 @@ class Jobs:
         linked = {path for job in self._jobs.values() for path in job.links}
         found = list(self._linker.find(by_path, linked, remembered))
         self._cgroups.expire()
-        self._errors, exits = [], list[Exit]()
+        self._errors, self._last_errors, exits = [], {}, list[Exit]()
         is_early = time.monotonic() < self._former_until
         self._former = {key: job for key, job in self._former.items() if is_early and key not in self._jobs}
         for job in (*self._jobs.values(), *self._former.values()):
@@ -117,7 +118,8 @@ class Jobs:
         held = {link.file.name for job in jobs for link in links.held(job.links)}
         readings = tuple(job.cadence.last for job in jobs if job.cadence.last)
         keys, errors = {path: job.stat.key for job in jobs for path in job.links}, tuple(self._errors)
-        return JobsReport(readings, tuple(exits), self._linker.unclaimed | held, dict(self._dropped), keys, errors)
+        names = self._linker.unclaimed | held
+        return JobsReport(readings, tuple(exits), names, dict(self._dropped), keys, errors, self._last_errors)
 
     def forget(self) -> None:
         """Each job must be found anew."""
@@ -194,25 +196,14 @@ class Jobs:
         self._linker.release(job.links)
         del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
         workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
-        culprit = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
-        failed = [each for each in (*job.failed_ranks, culprit) if exits.is_failure(each.wait_status)]
-        if failed and status != 0:  # the others fail, or are stopped, because of the first
-            culprit = min(failed, key=lambda each: self._exits.position(each.pid))
-            status = culprit.wait_status
-        chose_to = not isinstance(status, Missing) and status != 0 and os.WIFEXITED(status)
-        return Exit(
-            job.stat.key,
-            status,
-            tuple(each for each in workers if each.rank is None),
-            pid=culprit.pid,
-            rank=culprit.rank,
+        ended, line = self._endings.of(job, status)
+        self._last_errors |= {ended.pid or job.stat.pid: line} if line else {}
+        return replace(
+            ended,
+            child_exits=tuple(each for each in workers if each.rank is None),
             restarted=restarted,
-            asked_to_stop=now - job.parent_stopped < GRACE_SECONDS or (chose_to and self._was_interrupted(job)),
+            asked_to_stop=ended.asked_to_stop or now - job.parent_stopped < GRACE_SECONDS,
         )
-
-    def _was_interrupted(self, job: Watched) -> bool:
-        ended = (self._exits.status(pid, None) for pid in job.witnesses.readers)
-        return signal.SIGINT in ended or self._interrupts.are_told_by(job.witnesses, job.uid)
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
         children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
@@ -236,8 +227,7 @@ class Jobs:
         job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
         job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
         job.identity = self._identities.of(job.stat) or job.identity
-        if any(seen := interrupts.witnesses(job.stat, job.identity, self._family)):  # a dying process shows none
-            job.witnesses = seen
+        job.readers = interrupts.readers(job.stat, self._family) or job.readers
         place = job.identity.place
         if place is None or job.group_ratio < 1 or not job.ranks:
             found = self._ranks.around(job.stat)
@@ -245,6 +235,10 @@ class Jobs:
             # Ranks that were spawned share the place of the process that spawned them.
             places = {identity.place for stat in job.ranks.values() if (identity := self._identities.of(stat))}
             job.group_ratio = min(1, len(places) / place.size) if place else 1
+        for stat in (job.stat, *job.ranks.values()):
+            job.outputs[stat.pid] = outputs.of(
+                stat, job.identity, self._identities, job.outputs.get(stat.pid, Outputs())
+            )
         if job.identity.restartable and job.launcher is None:
             job.launcher = self._ranks.launcher(job.stat)
         for key, other in list(self._jobs.items()):  # ranks that opened their logs before they met

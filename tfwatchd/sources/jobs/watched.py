@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tfwatchd.core.frame import ChildExit, JobReading
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identity
-from tfwatchd.sources.jobs.interrupts import Witnesses
+from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.processes import Stat, Threads
 from tfwatchd.sources.runs.links import Link
@@ -46,7 +46,8 @@ class Watched:
     uid: int
     links: dict[str, Link] = field(default_factory=dict)
     identity: Identity = field(default_factory=Identity)
-    witnesses: Witnesses = field(default_factory=Witnesses)
+    outputs: dict[int, Outputs] = field(default_factory=dict)  # by the pid of its lead or a rank
+    readers: tuple[int, ...] = ()  # of its pipe
     ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
     group_ratio: float = 1
     launcher: Stat | None = None  # if it may restart the ranks
