@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 # Else each of the hundreds of processes that the tests start compiles the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-gpu test-guest test-tf1 deploy lock tools guest-tools
+.PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-cluster test-gpu test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -54,6 +54,10 @@ test-gpu:
 
 test-guest: .venv/dev guest-tools
 	$(BIN)/pytest -n 2 tests/guest $(ARGS)
+
+test-cluster: .venv/dev tools
+	[ -d build/kubernetes ] || micromamba create --quiet --yes -p $(CURDIR)/build/kubernetes -c conda-forge kubernetes-server etcd
+	$(BIN)/pytest tests/cluster $(ARGS)
 
 lock:
 	rm -rf build/lock

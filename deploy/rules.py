@@ -44,9 +44,11 @@ def _relayed(alert: Alert) -> Rule:
     """The daemon has waited already. A missed scrape or its restart must not resolve the alert."""
     active = f'tfwatchd_alert_active{{alert="{alert}"}}'
     held = f"(last_over_time({active}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)"
+    silenced = "last_over_time(tfwatchd_alert_silenced[1m])"
     known = '{{ if ne $labels.cause "unknown" }}%s{{ else }}%s{{ end }}'
     summary = _SUMMARIES[alert] + known % (" ({{ $labels.cause }}).", ".")
-    rule = _alert(alert.value, f"max without (alert) ({active} or {held})", "0s", alert.severity, summary)
+    expression = f"max without (alert) (({active} or {held}) unless {silenced})"
+    rule = _alert(alert.value, expression, "0s", alert.severity, summary)
     rule["annotations"]["runbook_url"] = _runbook(known % ("{{ $labels.cause }}", alert.lower()))
     return rule
 

@@ -89,7 +89,7 @@ spec:
   - name: tfwatchd-hosts
     rules:
     - alert: TrainingStalled
-      expr: max without (alert) (tfwatchd_alert_active{alert="TrainingStalled"} or (last_over_time(tfwatchd_alert_active{alert="TrainingStalled"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingStalled"} or (last_over_time(tfwatchd_alert_active{alert="TrainingStalled"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: critical
@@ -97,7 +97,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} makes no progress{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingstalled{{ end }}'
     - alert: InputStarved
-      expr: max without (alert) (tfwatchd_alert_active{alert="InputStarved"} or (last_over_time(tfwatchd_alert_active{alert="InputStarved"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="InputStarved"} or (last_over_time(tfwatchd_alert_active{alert="InputStarved"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning
@@ -105,7 +105,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} is waiting for input{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}inputstarved{{ end }}'
     - alert: TrainingSlow
-      expr: max without (alert) (tfwatchd_alert_active{alert="TrainingSlow"} or (last_over_time(tfwatchd_alert_active{alert="TrainingSlow"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingSlow"} or (last_over_time(tfwatchd_alert_active{alert="TrainingSlow"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning
@@ -113,7 +113,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has slowed down{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingslow{{ end }}'
     - alert: TrainingDied
-      expr: max without (alert) (tfwatchd_alert_active{alert="TrainingDied"} or (last_over_time(tfwatchd_alert_active{alert="TrainingDied"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingDied"} or (last_over_time(tfwatchd_alert_active{alert="TrainingDied"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: critical
@@ -121,7 +121,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has died{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingdied{{ end }}'
     - alert: LossNotFinite
-      expr: max without (alert) (tfwatchd_alert_active{alert="LossNotFinite"} or (last_over_time(tfwatchd_alert_active{alert="LossNotFinite"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="LossNotFinite"} or (last_over_time(tfwatchd_alert_active{alert="LossNotFinite"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: critical
@@ -129,7 +129,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has diverged{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossnotfinite{{ end }}'
     - alert: OutOfMemorySoon
-      expr: max without (alert) (tfwatchd_alert_active{alert="OutOfMemorySoon"} or (last_over_time(tfwatchd_alert_active{alert="OutOfMemorySoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="OutOfMemorySoon"} or (last_over_time(tfwatchd_alert_active{alert="OutOfMemorySoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning
@@ -137,7 +137,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon run out of memory{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}outofmemorysoon{{ end }}'
     - alert: DiskFullSoon
-      expr: max without (alert) (tfwatchd_alert_active{alert="DiskFullSoon"} or (last_over_time(tfwatchd_alert_active{alert="DiskFullSoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="DiskFullSoon"} or (last_over_time(tfwatchd_alert_active{alert="DiskFullSoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning
@@ -145,7 +145,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon fill its disk{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}diskfullsoon{{ end }}'
     - alert: CheckpointOverdue
-      expr: max without (alert) (tfwatchd_alert_active{alert="CheckpointOverdue"} or (last_over_time(tfwatchd_alert_active{alert="CheckpointOverdue"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="CheckpointOverdue"} or (last_over_time(tfwatchd_alert_active{alert="CheckpointOverdue"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning
@@ -153,7 +153,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has stopped saving{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}checkpointoverdue{{ end }}'
     - alert: GpuFault
-      expr: max without (alert) (tfwatchd_alert_active{alert="GpuFault"} or (last_over_time(tfwatchd_alert_active{alert="GpuFault"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="GpuFault"} or (last_over_time(tfwatchd_alert_active{alert="GpuFault"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: critical
@@ -161,7 +161,7 @@ spec:
         summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has failed{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpufault{{ end }}'
     - alert: GpuIdle
-      expr: max without (alert) (tfwatchd_alert_active{alert="GpuIdle"} or (last_over_time(tfwatchd_alert_active{alert="GpuIdle"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="GpuIdle"} or (last_over_time(tfwatchd_alert_active{alert="GpuIdle"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning
@@ -169,7 +169,7 @@ spec:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} holds a GPU that it does not use{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpuidle{{ end }}'
     - alert: WatcherBlind
-      expr: max without (alert) (tfwatchd_alert_active{alert="WatcherBlind"} or (last_over_time(tfwatchd_alert_active{alert="WatcherBlind"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds))
+      expr: max without (alert) ((tfwatchd_alert_active{alert="WatcherBlind"} or (last_over_time(tfwatchd_alert_active{alert="WatcherBlind"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
       labels:
         severity: warning

@@ -16,6 +16,8 @@ USUAL = [
     "views",
     "trace",
     "probes",
+    "wrapper",
+    "report",
 ]
 
 # As pip does for the peers.

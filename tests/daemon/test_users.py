@@ -137,3 +137,20 @@ def test_bobs_many_runs_and_jobs_leave_room_for_adas(rig):
     ada.process.wait()
     rig.wait(lambda: ("TrainingDied", str(ADA)) in told(rig))
     assert all(rig.metric("tfwatchd_dropped_total", what=what) for what in ("files", "jobs"))
+
+
+def test_bob_may_silence_only_his_own_job(rig):
+    rig.start_daemon()
+    ada, bob = Tenant(rig, ADA, "ada"), Tenant(rig, BOB, "bob")
+    rig.wait(lambda: len(rig.status()["jobs"]) == 2)
+    code = (
+        f"import tfwatchd.cli.silence, tfwatchd.cli.main as m, os; m.parser.build(); os.setuid({BOB}); exit(m.main())"
+    )
+
+    def as_bob(*words):
+        command = [sys.executable, "-c", code, "silence", *map(str, words), "--listen", rig.url.removeprefix("http://")]
+        return subprocess.run(command, env=rig.environment, capture_output=True, text=True, check=False)
+
+    assert "only its owner or root may silence it" in as_bob(ada.process.pid).stderr
+    assert as_bob(bob.folder).returncode == 0
+    assert [(each["user"], each["by"]) for each in rig.status()["silences"]] == [(str(BOB), str(BOB))]

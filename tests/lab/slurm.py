@@ -18,6 +18,7 @@ ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
 MpiDefault=none
 KillWait=20
+AuthInfo=cred_expire=30
 MessageTimeout=60
 NodeName=guest NodeAddr=127.0.0.1 CPUs=1 State=UNKNOWN
 PartitionName=all Nodes=guest Default=YES State=UP

@@ -53,7 +53,9 @@ def pagerduty(event, size, query):
 
 
 def discord(message, size, query):
-    return (204, "") if len(message["content"]) <= 2000 else (400, {"code": 50035, "message": "Invalid Form Body"})
+    texts = [(each["title"], 256) for each in message.get("embeds", ())] + [(message.get("content", ""), 2000)]
+    fits = all(len(text) <= limit for text, limit in texts) and len("".join(strings(message))) <= 6000
+    return (204, "") if fits else (400, {"code": 50035, "message": "Invalid Form Body"})
 
 
 def teams(message, size, query):

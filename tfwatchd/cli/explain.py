@@ -3,10 +3,9 @@
 import os
 from argparse import Namespace
 
-from tfwatchd.cli import choice
 from tfwatchd.cli.status import fetch
 from tfwatchd.daemon import settings
-from tfwatchd.views import explanations, strict_json, terminal
+from tfwatchd.views import choice, explanations, strict_json, terminal
 
 
 def main(options: Namespace) -> None:

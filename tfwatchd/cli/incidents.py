@@ -2,53 +2,30 @@
 
 import io
 import os
-import sqlite3
 from argparse import Namespace
 
+from tfwatchd.cli import stored
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.daemon import settings
 from tfwatchd.offline import replay
 from tfwatchd.store import database, recordings
-from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Record
 from tfwatchd.views import incidents, strict_json, terminal
 
-SERVICE_STATE_DIR = "/var/lib/tfwatchd"
 LISTED = 50
 
 
 def main(options: Namespace) -> None:
     if options.export and not options.id:
         raise BadSettings("--export needs the ID of an incident; tfwatchd incidents lists them")
-    folder = settings.load(options.config, os.environ, vars(options), secrets=()).state_dir
-    if (
-        folder == settings.default_state_dir(os.environ)
-        and not os.path.isdir(folder)
-        and os.path.isdir(SERVICE_STATE_DIR)
-    ):
-        folder = SERVICE_STATE_DIR
-    try:
-        found = _history(folder, options.id or "")
+    folder = stored.folder_of(settings.load(options.config, os.environ, vars(options), secrets=()))
+    with stored.reading(folder):
+        prefix = (options.id or "").encode(errors="replace").decode()
+        found = database.history(folder, -1, prefix=prefix) if stored.has_database(folder) else []
         if options.id:
             _tell(_only(found, options.id, folder), folder, options)
         else:
             _list(found, folder, options.json)
-    except Unreadable as error:
-        raise Failed(str(error)) from None
-    except sqlite3.Error as error:
-        raise Failed(f"cannot read {os.path.join(folder, database.NAME)}: {error}") from None
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise Failed(f"cannot use {error.filename or options.export}: {error.strerror}") from None
-
-
-def _history(folder: str, prefix: str) -> list[Record]:
-    if not os.path.exists(folder):
-        raise Failed(f"no daemon has kept state in {folder}; pass the --state-dir that it runs with")
-    if database.NAME not in os.listdir(folder):
-        return []
-    return database.history(folder, -1, prefix=prefix.encode(errors="replace").decode())
 
 
 def _only(found: list[Record], prefix: str, folder: str) -> Record:
@@ -59,7 +36,7 @@ def _only(found: list[Record], prefix: str, folder: str) -> Record:
 
 
 def _list(found: list[Record], folder: str, as_json: bool) -> None:
-    documents = [incidents.document(each.incident, each.detail) for each in found]
+    documents = [incidents.document(each.incident, each.detail, each.actions) for each in found]
     documents.sort(key=lambda each: -each["started"])
     if as_json:
         return print(strict_json.pretty({"incidents": documents}))
@@ -74,7 +51,7 @@ def _tell(record: Record, folder: str, options: Namespace) -> None:
         return _export(recording, options.export)
     played = replay.play(recordings.read(io.BytesIO(recording), "its recording"))
     moments = incidents.moments(record.incident, (snapshot for snapshot, _ in played))
-    document = incidents.document(record.incident, record.detail)
+    document = incidents.document(record.incident, record.detail, record.actions)
     if options.json:
         return print(strict_json.pretty({"incidents": [document | {"timeline": moments}]}))
     timeline = incidents.timeline(document, moments) if moments else ["Its recording is not kept."]
@@ -84,8 +61,11 @@ def _tell(record: Record, folder: str, options: Namespace) -> None:
 def _export(recording: bytes, path: str) -> None:
     if not recording:
         raise Failed("the recording of this incident is not kept; recordings_bytes says how much is")
-    with open(path, "wb") as file:
-        file.write(recording)
+    try:
+        with open(path, "wb") as file:
+            file.write(recording)
+    except OSError as error:
+        raise Failed(f"cannot use {path}: {error.strerror}") from None
     holds = "the names of this host and of its runs, tags, programs and users, with their readings"
     print(
         terminal.text([f"Wrote {path}. It holds {holds},", "and no secret, argument, variable, stack or output."]),

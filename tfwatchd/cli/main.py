@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold what the terminal's encoding lacks
     try:
         options = parser.build().parse_args(arguments)
-        if not has_output and options.command != "run":
+        if not has_output and options.command not in ("run", "exec"):
             raise Failed("cannot write the output: standard output is closed")
         importlib.import_module(f"tfwatchd.cli.{options.command.replace('-', '_')}").main(options)
         sys.stdout.flush()

@@ -22,6 +22,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "which": {"metavar": "JOB", "nargs": "?", "help": "a pid, a run's path, or a part of a job's name; by default all"},
     "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
     "file": {"metavar": "FILE", "help": "what incidents --export wrote"},
+    "words": {"metavar": "-- COMMAND", "nargs": argparse.REMAINDER, "help": "the job, such as python train.py"},
     "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
     "--config": {"metavar": "FILE", "help": "a TOML file of settings"},
     "--listen": {"metavar": "HOST:PORT", "help": "where the daemon serves HTTP (default 127.0.0.1:9606)"},
@@ -35,7 +36,18 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON"},
     "--explain": {"action": "store_true", "help": "also show each change of a job's phase, with its checks"},
     "--export": {"metavar": "FILE", "help": "write its recording, for replay or a bug report"},
-    "--html": {"metavar": "FILE", "help": "also write one page with charts"},
+    "--html": {"metavar": "FILE", "help": "also write one page that needs no other file"},
+    "--restarts": {
+        "metavar": "N",
+        "type": int,
+        "default": 0,
+        "help": "after a stall or a crash, run the command again, at most N times",
+    },
+    "--for": {"metavar": "TIME", "help": "how long the silence lasts (default 2h)"},
+    "--end": {"action": "store_true", "help": "end the job's silence"},
+    "--since": {"metavar": "TIME", "default": "7d", "help": "how far back to go, such as 12h or 30d (default 7d)"},
+    "--by": {"choices": ["job", "user", "cause"], "default": "job", "help": "what a row is (default job)"},
+    "--csv": {"action": "store_true", "help": "print CSV"},
     "--against": {"metavar": "PATH", "help": "a second model or trace: show what changed"},
     "--chrome-trace": {"metavar": "FILE", "help": "also write a trace that Perfetto opens"},
     "--step": {"metavar": "N", "type": int, "help": "only this step of a trace (default: all after the warm-up)"},
@@ -52,6 +64,11 @@ _COMMANDS = {
         "logdirs --config --listen --webhook --state-dir --interval",
         ["", "~/runs --webhook https://alerts.example.org/hook"],
     ),
+    "exec": (
+        "run one job under a watcher of its own, with no daemon",
+        "--restarts --webhook --config --state-dir words",
+        ["-- python train.py", "--restarts 3 -- torchrun --nproc-per-node 8 train.py --resume"],
+    ),
     "status": ("show what the running daemon sees", "--config --listen --json", ["", "--json | jq .alerts"]),
     "top": (
         "show the same live; with no daemon, watch by itself",
@@ -67,6 +84,16 @@ _COMMANDS = {
         "show where a job's processes are now, with equal stacks grouped",
         "job --json --config --listen",
         ["12345", "llama-sft --json"],
+    ),
+    "silence": (
+        "stop one job's alerts from being sent, or list the silences",
+        "which --for --end --json --config --listen --state-dir",
+        ["llama-sft --for 8h", "llama-sft --end", ""],
+    ),
+    "report": (
+        "show where GPU time went",
+        "--since --by --json --csv --html --config --state-dir",
+        ["", "--since 30d --by user --html month.html"],
     ),
     "inspect": (
         "report on past runs from their logs",
@@ -113,7 +140,7 @@ class _Parser(argparse.ArgumentParser):
 
 def build(completers: Mapping[str, object] | None = None) -> argparse.ArgumentParser:
     """`completers` are by the name that a value has in the help."""
-    examples = [f"{name} {_COMMANDS[name][2][0]}" for name in ("run", "top", "inspect", "doctor")]
+    examples = [f"{name} {_COMMANDS[name][2][0]}" for name in ("exec", "run", "top", "inspect", "doctor")]
     parser = _Parser(
         examples, prog="tfwatchd", description="Tells you when a training job is stuck or starved, and why."
     )

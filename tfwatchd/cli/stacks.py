@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tfwatchd.cli import choice, doctor
+from tfwatchd.cli import doctor
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import JobReading
@@ -18,7 +18,7 @@ from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.stacks import dumps
 from tfwatchd.sources.stacks.dumps import Seen
-from tfwatchd.views import cells, stacks, status, strict_json, terminal
+from tfwatchd.views import cells, choice, stacks, status, strict_json, terminal
 
 MAX_PID = 1 << 22
 MAX_CHILDREN_TRIED = 16

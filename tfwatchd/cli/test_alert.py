@@ -15,6 +15,8 @@ from tfwatchd.notify.receiver import Answer, Receiver
 
 
 def _try(receiver: Receiver, notice: Notice) -> Answer:
+    if receiver.caution.dry_run:
+        return Answer("not run, since dry_run is set", delivered=True)
     answer = kinds.send(receiver, [notice])
     if not answer.delivered or not receiver.send_resolved:
         return answer

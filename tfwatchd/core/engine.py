@@ -26,7 +26,7 @@ from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import exits, jobs, renumbering, runs
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Ending, Lesson, Run
-from tfwatchd.core.incidents import Alert, Finding, Incident
+from tfwatchd.core.incidents import About, Alert, Finding, Incident
 from tfwatchd.core.judge import cases, kinds, sampling, stack_requests, timers
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Verdict
@@ -245,7 +245,10 @@ def _signed(finding: Finding, case: Case) -> Finding:
     reading = case.job.reading
     pid = {"pid": str(reading.pid)} if case.shares_run or not finding.run else {}
     labels = {**dict(finding.labels), **pid, **({"name": reading.name} if reading.name else {}), **reading.owner.labels}
-    return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid)
+    process = next((rank for rank in reading.ranks if rank.pid == finding.pid), reading)
+    leads = not reading.owner.group or any(part.rank == 0 for part in reading.ranks or (reading,))
+    about = About(reading.key, process.key, process.started_wall_time, leads, reading.told)
+    return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid, about=about)
 
 
 def _diverged(case: Case, all_runs: Mapping[str, Run], state: State) -> Iterator[Finding]:

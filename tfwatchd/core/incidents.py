@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tfwatchd.core.frame import Frame
 
@@ -29,6 +29,16 @@ class Alert(StrEnum):
         return "critical" if self in (Alert.STALLED, Alert.DIED, Alert.NOT_FINITE, Alert.GPU_FAULT) else "warning"
 
 
+class About(NamedTuple):
+    """The job that a finding is about, for those who act on it."""
+
+    job_key: str = ""
+    process_key: str = ""  # of the process to look at: its pid, and its start in clock ticks since the boot
+    started_wall_time: float = 0
+    leads: bool = True  # this host has the job's first rank
+    told: tuple[str, ...] = ()  # the receivers that the job's own watcher sends to
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     alert: Alert
@@ -43,6 +53,7 @@ class Finding:
     # The start of a sentence that the daemon ends with the job's line, if it may show that, and the key of the line.
     where: str = ""
     place: str = ""
+    about: About = About()  # noqa: RUF009
 
     @property
     def key(self) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from tfwatchd.core.advice import Advice
-from tfwatchd.core.alerts.gpu_time_lost import Loss
+from tfwatchd.core.alerts.gpu_time_lost import Loss, slowed_ratio
 from tfwatchd.core.causes import collective_hang
 from tfwatchd.core.frame import Frame, JobReading, Purpose, Role
 from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import input_pipeline, tags
-from tfwatchd.core.history.activity import Activity, gpus_of
+from tfwatchd.core.history.activity import Activity, gpus_of, held_gpus
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track
@@ -19,6 +19,7 @@ from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import IDLE, Phase, Verdict
+from tfwatchd.core.silences import Silence
 
 INPUT_WAIT_SECONDS = 0  # the last few points
 
@@ -74,6 +75,8 @@ class JobView:
     sampled_input_wait_ratio: Reading
     verdict: Verdict
     progress: RunView | None = None  # if its logs name no run
+    held_gpus: tuple[str, ...] = ()  # UUIDs, with those that it was granted
+    slowed_ratio: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +115,7 @@ class Outputs:
     refused_requests: int = 0
     dropped_log_lines: int = 0
     internal_errors: int = 0
+    silences: tuple[Silence, ...] = ()
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:
@@ -165,7 +169,18 @@ def _job_view(case: Case, job: Job) -> JobView:
         in_collective = case.focus is case and collective_hang.explain(case) is not None
     latest = job.samples[-1] if job.samples else None
     view = JobView(
-        job.run, job.reading, latest, gpus, state, waits_for, since, in_collective, _sampled_wait(case, job), verdict
+        job.run,
+        job.reading,
+        latest,
+        gpus,
+        state,
+        waits_for,
+        since,
+        in_collective,
+        _sampled_wait(case, job),
+        verdict,
+        held_gpus=tuple(gpu.uuid for gpu in held_gpus(job.reading, case.frame.gpus)),
+        slowed_ratio=slowed_ratio(case) if verdict.slow_seconds else 0,
     )
     return replace(view, progress=_view(case.run, state, view)) if state and case.has_log and not job.run else view
 

@@ -3,6 +3,8 @@
 import zlib
 
 MAX_NAME_LENGTH = 512
+# Begins each line that `exec` adds to a job's output, so that no reader takes it for the job's.
+OWN_LINE = "tfwatchd: "
 
 
 def clean(text: str, max_length: int = MAX_NAME_LENGTH) -> str:

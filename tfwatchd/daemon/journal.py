@@ -5,31 +5,41 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from tfwatchd import bugs
 from tfwatchd.core import restore
+from tfwatchd.core.accounts.account import Account
 from tfwatchd.core.engine import State
 from tfwatchd.core.errors import BadSettings, Failed
-from tfwatchd.core.frame import JobReading
-from tfwatchd.core.incidents import Alert, Incident
+from tfwatchd.core.frame import Exit, JobReading, Reason
+from tfwatchd.core.incidents import About, Alert, Incident
+from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.core.text import clean
 from tfwatchd.daemon.settings import Settings
+from tfwatchd.daemon.silences import Silences
 from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat
-from tfwatchd.notify.router import Router
+from tfwatchd.notify.notice import Notice
+from tfwatchd.notify.router import Router, Standing
 from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.store import states
+from tfwatchd.store.books import Books
 from tfwatchd.store.codec import TooNew, Unreadable
 from tfwatchd.store.keeper import InUse, Keeper
 from tfwatchd.store.recorder import Recorder
+from tfwatchd.views import accounts
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING_TICKS = 200
 FLUSH_SECONDS = 3
+# A scheduler gives a job 30 s between SIGTERM and SIGKILL.
+ACTION_SECONDS = 60
 
 
 class Tick(NamedTuple):
@@ -46,26 +56,28 @@ def _lives(job: JobReading) -> bool:
 
 
 class Journal:
-    def __init__(self, settings: Settings, url: str) -> None:
+    def __init__(self, settings: Settings, url: str, is_guest: bool = False) -> None:
         if os.path.exists(settings.state_dir) and not os.path.isdir(settings.state_dir):
             raise BadSettings(f"cannot keep state in {settings.state_dir}: it is not a directory")
         try:
-            self.keeper = Keeper(settings.state_dir, settings.recordings_bytes)
+            self.keeper = Keeper(settings.state_dir, settings.recordings_bytes, is_guest)
         except InUse:
             remedy = "stop it, or pass another --state-dir"
             raise Failed(f"another tfwatchd uses the state directory {settings.state_dir}; {remedy}") from None
         except TooNew as error:
             raise Failed(f"{error}, or pass another --state-dir") from None
         self._url, self._settings = url, settings
-        self._recorder, self._router = Recorder(self.keeper), Router(self.keeper)
-        self._heartbeat = Heartbeat()
+        self._recorder, self._router = Recorder(self.keeper), Router(self.keeper, self)
+        self._heartbeat, self.silences = Heartbeat(), Silences(self.keeper)
+        self._books = Books(self.keeper)
+        self._acted_on: dict[str, tuple[float, bool]] = {}  # by job key: until when, and whether it was stalled
+        self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         self.state, still_open = State(), [each.incident for each in self.keeper.kept.open_records]
         with bugs.contained("the stored state"):
             self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), _lives, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
         self._old_deaths = {each.id for each in self.state.incidents.values() if each.finding.alert is Alert.DIED}
-        self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
         self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
         self._thread.start()
 
@@ -75,16 +87,48 @@ class Journal:
     def detail_of(self, incident: Incident) -> str:
         return self._recorder.detail_of(incident)
 
+    def actions_of(self, incident: Incident) -> tuple[str, ...]:
+        return self._recorder.actions_of(incident.id)
+
+    def note_action(self, incident_id: str, text: str) -> None:
+        self._work.put(partial(self._recorder.note_action, incident_id, text))
+
+    def will_act(self, notice: Notice, seconds: float) -> None:
+        now, is_stalled = time.monotonic(), notice.labels["alertname"] == Alert.STALLED
+        recent = {key: each for key, each in self._acted_on.items() if each[0] > now}
+        self._acted_on = recent | {notice.about.job_key: (now + seconds + ACTION_SECONDS, is_stalled)}
+
+    def has_ended(self, ended: Exit) -> bool:
+        """Whether a command of ours did. One may only send a message, so a job that ran and then raised has crashed."""
+        until, was_stalled = self._acted_on.get(ended.job_key, (0, False))
+        return time.monotonic() < until and ended.reason in (None, Reason.EXCEPTION if was_stalled else None)
+
+    @property
+    def accounts(self) -> Sequence[Account]:
+        """For a guest, of all the jobs that it saw end."""
+        return self._books.ended
+
     def report(self) -> Outputs:
         heartbeat = [self._heartbeat.report()] if self._settings.heartbeat else []
-        return Outputs((*self._router.report(), *heartbeat), self.keeper.problem)
+        return Outputs((*self._router.report(), *heartbeat), self.keeper.problem, silences=self.silences.active())
 
     def close(self) -> None:
-        self._work.put(self._recorder.close)
+        self._work.put(self._close)
         self._work.put(None)
         self._thread.join(2 * FLUSH_SECONDS)
         self._router.close(time.monotonic() + FLUSH_SECONDS)
         self.keeper.settle()
+
+    def _close(self) -> None:
+        self._recorder.close()
+        self._tell(self._books.close())
+        if self.keeper.is_guest:
+            self._recorder.end_all(time.time())
+
+    def _tell(self, ended: Iterable[tuple[Account, tuple[str, ...]]]) -> None:
+        for account, told in ended:
+            message = notice.of_account(account, clean(os.uname().nodename), *accounts.in_words([account]))
+            self._router.tell(replace(message, about=About(told=told)))
 
     def _stored_state(self) -> State:
         kept = self.keeper.kept
@@ -108,12 +152,26 @@ class Journal:
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
         url = settings.external_url or self._url
-        ended = [notice.of(each, url) for each in transitions if each.status == "resolved"]
-        firing = [
-            notice.of(each, url, details.get(each.id) or self._recorder.detail_of(each)) for each in snapshot.incidents
-        ]
-        unsure = {each.id for each in snapshot.incidents if each.finding.subject in after.awaited}
-        unsure -= {each.id for each in transitions}
+
+        def told(incident: Incident) -> Notice:
+            detail = details.get(incident.id) or self._recorder.detail_of(incident)
+            return notice.of(incident, url, detail, self.actions_of(incident))
+
+        ended, firing = [told(each) for each in transitions if each.status == "resolved"], snapshot.incidents
+        unsure = {each.id for each in firing if each.finding.subject in after.awaited}
+        silences = self.silences.active()
+        training = {
+            job.reading.key for job in snapshot.jobs if job.verdict.alert and job.verdict.phase is Phase.TRAINING
+        }
+        standing = Standing(
+            causes={each.id: each.current.cause for each in firing},
+            unsure=frozenset(unsure - {each.id for each in transitions} | self._old_deaths),
+            silenced=frozenset(each.id for each in firing if any(one.covers(each.finding) for one in silences)),
+            recovering=frozenset(each.id for each in firing if each.finding.subject in training),
+            more_may_fire=snapshot.more_may_fire,
+        )
         with self.keeper.transaction():
-            self._router.route(ended, firing, unsure | self._old_deaths, snapshot.more_may_fire)
+            self._router.route(ended, list(map(told, firing)), standing)
             self._recorder.add(before, snapshot.frame, settings.thresholds, after, transitions, details)
+            with bugs.contained("the accounts"):
+                self._tell(self._books.add(snapshot, settings.interval))

@@ -6,7 +6,7 @@ import queue
 import sys
 import threading
 
-from tfwatchd.core.text import clean
+from tfwatchd.core.text import OWN_LINE, clean
 
 MAX_WAITING = 1000
 FLUSH_SECONDS = 1
@@ -14,14 +14,17 @@ _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ER
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, for_journal: bool) -> None:
+    def __init__(self, for_journal: bool, in_a_job: bool) -> None:
         super().__init__()
-        self._for_journal = for_journal
+        self._for_journal, self._in_a_job = for_journal, in_a_job
 
     def format(self, record: logging.LogRecord) -> str:
         lines = [clean(record.getMessage(), max_length=4096)]
         if record.exc_info:
             lines += self.formatException(record.exc_info).splitlines()
+        if self._in_a_job:
+            lines[:1] = (clean(line, max_length=4096) for line in getattr(record, "lines", lines[:1]))
+            return "".join(f"\n{OWN_LINE}{line}" for line in lines)  # the job may be in the middle of a bar
         if self._for_journal:
             return "\n".join(f"<{_PRIORITIES.get(record.levelno, 2)}>{line}" for line in lines)
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname.lower()}: " + "\n".join(lines)
@@ -62,10 +65,10 @@ def _goes_to_journal() -> bool:
     return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
 
 
-def set_up(level: str) -> None:
+def set_up(level: str, in_a_job: bool = False) -> None:
     if not any(isinstance(each, _Handler) for each in logging.root.handlers):
         handler = _Handler()
-        handler.setFormatter(_Formatter(_goes_to_journal()))
+        handler.setFormatter(_Formatter(_goes_to_journal(), in_a_job))
         logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("tfwatchd").setLevel(level.upper())
 

@@ -6,21 +6,22 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from typing import Any
 
 from tfwatchd import __version__, bugs
-from tfwatchd.core import containment, restore
+from tfwatchd.core import restore
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import details, logs, systemd
+from tfwatchd.daemon import control, logs, systemd
 from tfwatchd.daemon.access import Access
-from tfwatchd.daemon.journal import Journal, Tick
+from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
 from tfwatchd.daemon.server import Server
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources.sampler import Sampler
+from tfwatchd.daemon.watch import Watch
 from tfwatchd.sources.scope import Scope
 
 log = logging.getLogger(__name__)
@@ -39,10 +40,11 @@ class Daemon:
         scheme = "https" if settings.tls_cert else "http"
         self._url = f"{scheme}://{self._server.address.reachable(os.uname().nodename)}"
         self._journal = Journal(settings, self._url)
-        self._state = self._journal.state
         self._routes = Routes(settings, self._journal, self._server)
         self._server.serve(self._routes.table())
-        self._sampler = Sampler(settings, self._wake, [job.reading for job in self._state.jobs.values()])
+        self._watch, listener = Watch(settings, self._journal, self._wake), control.Control(self._silence)
+        for name in (control.of_port(self._server.address.port), control.of_folder(settings.state_dir)):
+            listener.serve(name)
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -59,25 +61,29 @@ class Daemon:
                 self._rest(started)
         finally:
             systemd.notify("STOPPING=1")
-            self._sampler.close()
-            self._journal.close()
+            self._watch.close()
         log.info("stopped")
 
     def _tick(self) -> None:
-        state, before = self._state, self._routes.snapshot
-        frame = self._sampler.sample(before)
-        self._state, snapshot, transitions = containment.step(state, frame, self._settings.thresholds)
-        if snapshot.exception:
-            bugs.note("the rules", snapshot.exception)
-        places = details.of(transitions, self._sampler, self._settings.error_lines)
+        before = self._routes.snapshot
+        _, _, snapshot, transitions, _, places = self._watch.tick()
         with bugs.contained("the history"):
             self._routes.history.add(snapshot)
         self._routes.places, self._routes.snapshot = places, snapshot
-        self._journal.add(Tick(state, self._state, snapshot, transitions, self._settings, places))
         for incident in transitions:
             _log_incident(incident, places.get(incident.id, ""))
         _log_changes(before, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
+
+    def _silence(self, request: Mapping[str, Any], user: str, is_operator: bool) -> dict[str, Any]:
+        if (snapshot := self._routes.snapshot) is None:
+            raise Failed("the daemon is still starting; try again in a moment")
+        answer = self._journal.silences.answer(request, user, is_operator, snapshot)
+        if request["job"] is not None:
+            what = "ended the silence of" if request["end"] else "silenced"
+            log.info("%s has %s %s", user, what, answer["silences"][0]["title"])
+            self._wake()
+        return answer
 
     def _reload(self) -> None:
         self._reloading, old = False, self._settings
@@ -92,12 +98,12 @@ class Daemon:
             if (new.listen, new.state_dir) != (old.listen, old.state_dir):
                 log.warning("listen and state_dir change only with a restart")
             self._settings = self._routes.settings = replace(new, listen=old.listen, state_dir=old.state_dir)
-            self._routes.reload_problem = ""
+            self._routes.reload_problem, self._watch.settings = "", self._settings
             logs.set_up(new.log_level)
             if any(getattr(new, each.name) != getattr(old, each.name) for each in fields(Scope)):
-                self._sampler.rescope(new, [job.reading for job in self._state.jobs.values()])
+                self._watch.sampler.rescope(new, [job.reading for job in self._watch.state.jobs.values()])
                 # Even a job that has just ended is kept, since how it ended is still to be heard.
-                self._state = restore.resume(self._state, [], time.monotonic(), lambda _: True, new.watches)
+                self._watch.state = restore.resume(self._watch.state, [], time.monotonic(), lambda _: True, new.watches)
             log.info("the settings are reloaded; watching %s", _watched(new))
         systemd.notify("READY=1")
 

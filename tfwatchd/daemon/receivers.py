@@ -16,13 +16,20 @@ from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import values
 from tfwatchd.notify import kinds, pagerduty, relay
-from tfwatchd.notify.receiver import Match, Receiver
+from tfwatchd.notify.receiver import Caution, Match, Receiver
 
 T = TypeVar("T")
 MAX_SECRET_BYTES = 8192
 # By key, the label that it matches.
 _FILTERS = {"severities": "severity", "alerts": "alertname", "causes": "cause", "runs": "run", "users": "user"}
 _FILTERS |= {"reasons": "reason"}
+_CAUTION: dict[str, Callable[[object], Any]] = {
+    "delay_seconds": values.seconds_or_zero,
+    "cooldown_seconds": values.seconds_or_zero,
+    "max_runs": values.count,
+    "first_host_only": values.switch,
+    "dry_run": values.switch,
+}
 RECEIVER_KEYS = (
     "name",
     "kind",
@@ -32,6 +39,8 @@ RECEIVER_KEYS = (
     "timeout_seconds",
     "remind_seconds",
     "send_resolved",
+    "accounts",
+    *_CAUTION,
     *_FILTERS,
 )
 SILENCE_KEYS = ("until", *_FILTERS)
@@ -158,6 +167,10 @@ def of_table(table: Mapping[str, Any]) -> Receiver:
         raise ValueError("expected a URL that starts with http:// or https://, or a whole one that Apprise knows")
     if kind not in ("apprise", "command"):
         values.url(url)
+    for key in (key for key in _CAUTION if key in table and kind != "command"):
+        raise ValueError(f"{key} is only for a command")
+    if (accounts := _checked(table, "accounts", values.switch, False)) and kind in ("pagerduty", "alertmanager"):
+        raise ValueError(f"accounts: {kind} takes only alerts")
     return Receiver(
         kind,
         _checked(table, "name", values.name, ""),
@@ -169,6 +182,8 @@ def of_table(table: Mapping[str, Any]) -> Receiver:
         remind_seconds=_checked(table, "remind_seconds", values.seconds_or_never, kinds.KINDS[kind].remind_seconds),
         send_resolved=_checked(table, "send_resolved", values.switch, kind != "command"),
         match=_match(table),
+        caution=Caution(**{key: _checked(table, key, check, None) for key, check in _CAUTION.items() if key in table}),
+        accounts=accounts,
     )
 
 

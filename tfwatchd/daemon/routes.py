@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import json
+import sqlite3
 import threading
 import time
 from collections.abc import Mapping
@@ -16,15 +18,15 @@ from prometheus_client.metrics_core import Metric
 
 from tfwatchd import bugs
 from tfwatchd.core.snapshot import Outputs, Snapshot
-from tfwatchd.daemon import logs
+from tfwatchd.daemon import logs, values
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.server import Reply, Request, Route, Server
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.offline import replay
-from tfwatchd.store import recordings
+from tfwatchd.store import database, recordings
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Record
-from tfwatchd.views import explanations, incidents, metrics, pages, status, strict_json, terminal
+from tfwatchd.views import explanations, incidents, metrics, pages, status, strict_json, terminal, totals, totals_text
 from tfwatchd.views.history import MAX_POINTS, History
 
 STALE_SECONDS = 30
@@ -57,6 +59,7 @@ class Routes:
             "/api/v1/status": self._shared(self._status),
             "/api/v1/explain": self._shared(self._explain),
             "/api/v1/incidents": self._incidents,
+            "/api/v1/report": self._report,
             "/api/v1/history": self._history,
             **{f"/{name}": partial(_file, name) for name in pages.FILES},
         }
@@ -107,11 +110,23 @@ class Routes:
     def _told(self, record: Record) -> dict[str, Any]:
         """One that fires has a newer text than was stored."""
         firing = (each for each in (self.snapshot.incidents if self.snapshot else ()) if each.id == record.incident.id)
-        return incidents.document(next(firing, record.incident), record.detail)
+        return incidents.document(next(firing, record.incident), record.detail, record.actions)
 
     def _document(self, snapshot: Snapshot) -> dict[str, Any]:
         details = {each.id: self.places.get(each.id) or self._journal.detail_of(each) for each in snapshot.incidents}
-        return status.document(snapshot, self.settings.scalars, self._outputs(), details)
+        return status.document(snapshot, self.settings.scalars, self._outputs(), details, self._journal.actions_of)
+
+    def _report(self, request: Request) -> Reply:
+        try:
+            since = (now := time.time()) - values.seconds(request.query.get("since", "7d"))
+        except ValueError:
+            return _bad("since must be a time, such as 7d")
+        try:
+            bodies = database.accounts(self._journal.keeper.folder, since)
+            document, jobs = totals.of(bodies, since, now, "job", self.settings.gpu_hour_price, totals.LISTED)
+        except (sqlite3.Error, Unreadable):
+            return Reply(b"the state directory cannot be read\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+        return _json(request, totals_text.for_a_page(document | {"jobs": list(map(json.loads, jobs))}))
 
     def _history(self, request: Request) -> Reply:
         if (points := _count(request, "points", MAX_POINTS, MAX_POINTS)) is None:

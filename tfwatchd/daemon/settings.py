@@ -40,6 +40,8 @@ class Settings(Scope):
     state_dir: str = ""
     recordings_bytes: float = 256 << 20
     error_lines: bool = False
+    gpu_hour_price: float = 0
+    restart_seconds: float = 0  # by default twice stall_seconds
     interval: float = 3
     scalars: tuple[str, ...] = ()
     log_level: str = "info"
@@ -67,6 +69,8 @@ CHECKS: dict[str, Callable[[object], object]] = {
     "recordings_bytes": values.size,
     "stacks": values.switch,
     "error_lines": values.switch,
+    "gpu_hour_price": values.price,
+    "restart_seconds": values.seconds,
     "state_dir": values.path,
     "interval": values.interval,
     "retire_seconds": values.seconds,

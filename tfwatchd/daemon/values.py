@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from tfwatchd.formats.console.grammar import GROUPS
 
-_UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 KINDS = ("trainer", "learner", "evaluator", "notebook", "debugger", "server")
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
@@ -38,6 +38,18 @@ def seconds_or_never(value: object) -> float:
 
 def seconds_or_zero(value: object) -> float:
     return 0 if str(value).strip() == "0" else seconds(value)
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,2}", str(value).strip()):
+        raise ValueError(f"expected a whole number from 1 to 999, not {value!r}")
+    return int(str(value))
+
+
+def price(value: object) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", str(value).strip()):
+        raise ValueError(f"expected a number with no currency sign, such as 2.5, not {value!r}")
+    return float(str(value))
 
 
 def size(value: object) -> float:

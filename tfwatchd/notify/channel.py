@@ -6,11 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from os.path import basename
+from typing import Protocol
 
 from tfwatchd.notify import kinds
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.outbox import Delivery, Outbox
 from tfwatchd.notify.receiver import Answer, Receiver
+from tfwatchd.notify.restraint import Restraint, Runs
 from tfwatchd.store import codec
 from tfwatchd.store.keeper import Keeper
 
@@ -19,12 +22,25 @@ log = logging.getLogger(__name__)
 MAX_WAIT_SECONDS = 60
 
 
+class Actions(Protocol):
+    """Is told of what commands do."""
+
+    def will_act(self, notice: Notice, seconds: float) -> None: ...
+
+    def note_action(self, incident_id: str, text: str) -> None: ...
+
+
 class Channel:
-    def __init__(self, receiver: Receiver, keeper: Keeper, kept: Iterable[Delivery]) -> None:
+    def __init__(self, receiver: Receiver, keeper: Keeper, kept: Iterable[Delivery], actions: Actions) -> None:
         self.outcomes = Counter(delivered=0, retried=0, dropped=0)
         self.problem = ""
         self._key, self._keeper = receiver.key, keeper
         self._outbox = Outbox(receiver, kept, self._store)
+        runs = keeper.notes(f"runs of {self._key}", Runs)
+        self._outbox.restraint = Restraint(
+            {key.partition("/")[2]: each for key, each in runs.items()}, self._store_runs
+        )
+        self._actions = actions
         self._changed = threading.Condition()
         self._stopping = False
         self._thread = threading.Thread(target=self._serve, name="receiver", daemon=True)
@@ -48,12 +64,36 @@ class Channel:
         row = (self._key, codec.encode(delivery)) if delivery else None
         self._keeper.put("outbox", f"{incident_id}/{self._key}", row)
 
+    def _store_runs(self, job: str, runs: Runs | None) -> None:
+        self._keeper.put("notes", f"{self._key}/{job}", (f"runs of {self._key}", codec.encode(runs)) if runs else None)
+
+    def _act(self, receiver: Receiver, notice: Notice) -> Answer:
+        restraint, called = (
+            self._outbox.restraint,
+            f"The command {receiver.name if receiver.is_named else basename(receiver.command[0])}",
+        )
+        if refusal := restraint.refusal(notice, receiver.caution, time.time()):
+            answer, told = Answer(refusal, delivered=True), f"{called} was not run: {refusal}."
+        elif receiver.caution.dry_run:
+            answer, told = Answer("a dry run", delivered=True), f"{called} would have been run, but for dry_run."
+        else:
+            self._actions.will_act(notice, receiver.timeout_seconds)
+            answer = kinds.send(receiver, [notice])
+            told = f"{called} was run: {answer.text.rstrip('.')}."
+        if not (refusal or answer.retry):
+            with self._changed:
+                restraint.note(notice, time.time())
+        log.info("%s (incident %s)", told, notice.id)
+        self._actions.note_action(notice.id, told)
+        return answer
+
     def _serve(self) -> None:
         while batch := self._next():
             self._keeper.settle()  # or a kill could leave the receiver with an alert that nobody will resolve
             receiver = self._outbox.receiver
             try:
-                answer = kinds.send(receiver, batch)
+                acts = kinds.KINDS[receiver.kind].acts and batch[0].status == "firing" and not batch[0].account
+                answer = self._act(receiver, batch[0]) if acts else kinds.send(receiver, batch)
             except Exception as error:  # its text could hold the URL
                 answer = Answer(f"a bug in tfwatchd: {type(error).__name__}", retry=True)
             with self._changed:

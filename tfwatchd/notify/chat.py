@@ -13,6 +13,8 @@ _NAMES = {"user": "user", "slurm_job": "Slurm job", "pod": "pod", "container": "
 def title(notices: Sequence[Notice]) -> str:
     first = notices[0]
     what = f"{first.labels['alertname']} on {first.labels['host']}"
+    if first.account:
+        return f"{len(notices)} jobs have ended on {first.labels['host']}" if notices[1:] else what
     what += f" ({len(notices)} alerts)" if len(notices) > 1 else ""
     if first.ended_wall_time is not None:
         return f"\u2705 Resolved after {duration(first.ended_wall_time - first.started_wall_time)}: {what}"
@@ -25,6 +27,9 @@ def paragraphs(notices: Sequence[Notice]) -> list[str]:
     found = [first.summary, f"Evidence: {first.evidence}", f"Try: {first.advice}"]
     if first.ended_wall_time is not None:
         found = [f"It was: {first.summary}"]
+    if first.account:
+        return [*(f"{each.summary} {each.evidence}" for each in notices[:MAX_LISTED]), first.advice]
+    found += [f"Done: {first.action}"] if first.action else []
     if others:
         listed = [each.labels["run"] or each.summary for each in others[:MAX_LISTED]]
         more = [f"and {len(others) - MAX_LISTED} more"] if len(others) > MAX_LISTED else []

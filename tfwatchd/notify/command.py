@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from tfwatchd.notify import webhook
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver
+from tfwatchd.notify.restraint import trusted_labels
 
 MAX_OUTPUT_BYTES = 8192
 # The daemon's other variables may hold its secrets.
@@ -52,13 +53,18 @@ def run(command: Sequence[str], text: str, seconds: float, environment: Mapping[
     return status, output.decode(errors="replace")
 
 
+def _input(notice: Notice) -> str:
+    pid, _, ticks = notice.about.process_key.partition("-")
+    process = {"pid": int(pid), "start_ticks": int(ticks), "started": notice.about.started_wall_time} if pid else None
+    more = {"process": process, "trusted_labels": trusted_labels(notice.labels), "first_host": notice.about.leads}
+    return json.dumps(webhook.entry(notice) | more) + "\n"
+
+
 def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     """It acts on a job, so it is run again only if it asks for that."""
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
-        status, output = run(
-            receiver.command, json.dumps(webhook.entry(notices[0])) + "\n", receiver.timeout_seconds, environment
-        )
+        status, output = run(receiver.command, _input(notices[0]), receiver.timeout_seconds, environment)
     except OSError as error:
         return Answer(f"cannot run it: {error.strerror}", retry=True)
     if status is None:

@@ -1,10 +1,11 @@
 """An alert as receivers get it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tfwatchd.core.incidents import Incident
+from tfwatchd.core.accounts.account import Account
+from tfwatchd.core.incidents import About, Incident
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,9 @@ class Notice:
     pid: int | None = None
     is_reminder: bool = False
     thread: str = ""  # the id of the first of those that were sent as one
+    about: About = About()  # noqa: RUF009
+    action: str = ""  # what was done about it
+    account: Account | None = None  # then it is no alert, and is sent once
 
     @property
     def status(self) -> str:
@@ -33,6 +37,7 @@ class Notice:
     @property
     def annotations(self) -> dict[str, str]:
         found = {"summary": self.summary, "evidence": self.evidence, "advice": self.advice, "incident": self.id}
+        found |= {"action": self.action} if self.action else {}
         return found | ({"pid": str(self.pid)} if self.pid else {}) | ({"reminder": "true"} if self.is_reminder else {})
 
 
@@ -42,7 +47,7 @@ def labels_of(incident: Incident) -> dict[str, str]:
     return {**usual, "run": finding.run, "host": incident.host, **dict(finding.labels)}
 
 
-def of(incident: Incident, url: str, detail: str = "") -> Notice:
+def of(incident: Incident, url: str, detail: str = "", actions: Sequence[str] = ()) -> Notice:
     finding = incident.current
     return Notice(
         incident.id,
@@ -54,7 +59,16 @@ def of(incident: Incident, url: str, detail: str = "") -> Notice:
         incident.ended_wall_time,
         url,
         finding.pid,
+        about=finding.about,
+        action=" ".join(actions),
     )
+
+
+def of_account(account: Account, host: str, summary: str, figures: str) -> Notice:
+    labels = {"alertname": "JobEnded", "severity": "info", "cause": account.outcome.value, "run": account.run}
+    labels |= {"host": host, "pid": str(account.pid), "name": account.name, "user": account.user}
+    advice = "tfwatchd report adds up all jobs."
+    return Notice(f"account-{account.id}", labels, summary, figures, advice, account.seen, account=account)
 
 
 def timestamp(wall_time: float) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tfwatchd.notify.kinds import KINDS
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver
+from tfwatchd.notify.restraint import Restraint
 
 MAX_DELIVERIES = 2000
 MAX_BATCH = 100
@@ -52,6 +53,8 @@ class Outbox:
         self.receiver, self._store = receiver, store
         self.deliveries = {each.notice.id: each for each in sorted(kept, key=lambda d: d.notice.started_wall_time)}
         self.muted: frozenset[str] = frozenset()  # silenced since they were told
+        self.doubted: frozenset[str] = frozenset()  # no command is run for these now
+        self.restraint = Restraint({}, lambda *_: None)
         self.group_seconds = 0.0
         self.more_may_fire = False
         self._waits: dict[str, _Wait] = {}
@@ -60,7 +63,8 @@ class Outbox:
     def add(self, notice: Notice, now: float) -> int:
         """Takes an alert or its resolution. Returns how many older ones had to make room."""
         if before := self.deliveries.get(notice.id):
-            ended = replace(before, notice=replace(before.notice, ended_wall_time=notice.ended_wall_time))
+            told = replace(before.notice, ended_wall_time=notice.ended_wall_time, action=notice.action)
+            ended = replace(before, notice=told)
             stale = before.told_wall_time is None and KINDS[self.receiver.kind].acts
             unwanted = before.told_wall_time is not None and not self.receiver.send_resolved
             self._set(notice.id, None if stale or unwanted else ended)
@@ -71,7 +75,11 @@ class Outbox:
             self._set(notice.id, Delivery(notice))
         if notice.id in self.deliveries:
             self._waits.setdefault(notice.id, _Wait(now))
-        oldest = [key for key, each in self.deliveries.items() if each.notice.ended_wall_time is not None]
+        oldest = [
+            key
+            for key, each in self.deliveries.items()
+            if each.notice.ended_wall_time is not None or each.notice.account
+        ]
         dropped = oldest[: max(0, len(self.deliveries) - MAX_DELIVERIES)]
         for key in dropped:
             self._set(key, None)
@@ -82,7 +90,7 @@ class Outbox:
         for notice in firing:
             if kept := self.deliveries.get(notice.id):
                 told = replace(kept.notice, summary=notice.summary, evidence=notice.evidence, advice=notice.advice)
-                self.deliveries[notice.id] = replace(kept, notice=told)
+                self.deliveries[notice.id] = replace(kept, notice=replace(told, action=notice.action))
 
     def due(self, now: float, wall_time: float) -> tuple[list[Notice], float]:
         """The next message, or how long until there may be one."""
@@ -143,7 +151,7 @@ class Outbox:
 
     def _is_done(self, delivery: Delivery, wall_time: float) -> bool:
         if (ended := delivery.notice.ended_wall_time) is None:
-            return False
+            return delivery.notice.account is not None
         repeats = KINDS[self.receiver.kind].forgets and 0 <= wall_time - ended < REPEAT_RESOLVED_SECONDS
         return not self.receiver.send_resolved or (delivery.resolved and not repeats)
 
@@ -163,12 +171,17 @@ class Outbox:
 
     def _seconds_until(self, delivery: Delivery, now: float, wall_time: float) -> float:
         wait, kind = self._waits.get(delivery.notice.id), KINDS[self.receiver.kind]
+        acts = kind.acts and delivery.next_notice.ended_wall_time is None and not delivery.notice.account
+        if acts and delivery.notice.id in self.muted | self.doubted:
+            return math.inf
         if wait and wait.delay_seconds:
             return wait.retry_at - now
         if delivery.told_wall_time is not None and not delivery.has_news:
             muted = delivery.notice.id in self.muted and not kind.forgets
             return math.inf if muted else self.receiver.remind_seconds - abs(wall_time - delivery.told_wall_time)
-        if wait is None or kind.acts or kind.forgets:
+        if acts and (self.receiver.caution.delay_seconds or self.receiver.caution.cooldown_seconds):
+            return self.restraint.seconds_until(delivery.notice, self.receiver.caution, wall_time)
+        if wait is None or kind.acts or kind.forgets or delivery.notice.account:
             return 0
         more = self.more_may_fire if delivery.told_wall_time is None else self._has_open_kin(delivery)
         return wait.since + self.group_seconds - now if more else 0

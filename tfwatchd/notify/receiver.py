@@ -38,6 +38,17 @@ class Match:
 
 
 @dataclass(frozen=True)
+class Caution:
+    """How a command holds back before it acts on a job."""
+
+    delay_seconds: float = 0
+    cooldown_seconds: float = 0
+    max_runs: float = math.inf  # for one job, in a day
+    first_host_only: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
 class Receiver:
     kind: str
     name: str = ""
@@ -50,6 +61,8 @@ class Receiver:
     send_resolved: bool = True
     match: Match = field(default_factory=Match)
     copy: int = 0  # how many unnamed ones before it have the same target
+    caution: Caution = field(default_factory=Caution)
+    accounts: bool = False
 
     @property
     def target(self) -> tuple[object, ...]:
@@ -64,6 +77,11 @@ class Receiver:
     def key_with_filter(self) -> str:
         """What its outbox went by in format 1."""
         return self._digest(self.match.patterns)
+
+    @property
+    def mark(self) -> str:
+        """The same in any settings that send the same alerts to the same place, and too short to give a secret away."""
+        return hashlib.sha256(repr((*self.target, self.match.patterns)).encode()).hexdigest()[:8]
 
     def _digest(self, more: object) -> str:
         return self.name if self.is_named else hashlib.sha256(repr((*self.target, more)).encode()).hexdigest()[:16]

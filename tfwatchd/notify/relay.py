@@ -35,7 +35,7 @@ def _apprise_url(url: str) -> str:
     if "discord" in (parts.hostname or "") and (
         hook := re.fullmatch(r"/api(?:/v\d+)?/webhooks/(\d+/[\w-]+)/?", parts.path)
     ):
-        return f"discord://{hook[1]}/?format=text&{parts.query.replace('thread_id=', 'thread=')}".removesuffix("&")
+        return f"discord://{hook[1]}/?{parts.query.replace('thread_id=', 'thread=')}".removesuffix("?")
     return url
 
 
@@ -72,7 +72,7 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     for limit in range(room, 0, -50):  # the longest give way, so that the advice is never lost
         if len((body := "\n\n".join(chat.cut(each, limit) for each in parts)).encode()) <= room:
             break
-    level = "success" if notices[0].ended_wall_time else "failure"
+    level = "info" if notices[0].account else "success" if notices[0].ended_wall_time else "failure"
     told = _ask(receiver.url, receiver.timeout_seconds, title=title, body=body, level=level)
     if "reply" in told:
         status, retry_after, said = told["reply"]

@@ -4,10 +4,11 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tfwatchd.core.snapshot import Delivered
-from tfwatchd.notify.channel import Channel
+from tfwatchd.notify.channel import Actions, Channel
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.outbox import Delivery
 from tfwatchd.notify.receiver import Match, Receiver
@@ -18,9 +19,19 @@ from tfwatchd.store.keeper import Keeper
 log = logging.getLogger(__name__)
 
 
+class Standing(NamedTuple):
+    """What bears on the alerts that fire, by their ids."""
+
+    causes: Mapping[str, str]  # as they are now; a label keeps the first
+    unsure: frozenset[str] = frozenset()  # not to be sent anew
+    silenced: frozenset[str] = frozenset()
+    recovering: frozenset[str] = frozenset()
+    more_may_fire: bool = False  # for other jobs
+
+
 class Router:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
+    def __init__(self, keeper: Keeper, actions: Actions) -> None:
+        self._keeper, self._actions = keeper, actions
         self._channels: dict[str, Channel] = {}
         self._silences: Sequence[Match] = ()
         self._kept: dict[str, list[Delivery]] = defaultdict(list)
@@ -37,7 +48,9 @@ class Router:
                     self._keeper.put("outbox", f"{each.notice.id}/{old_key}", None)
                     self._keeper.put("outbox", f"{each.notice.id}/{key}", (key, codec.encode(each)))
                 self._kept[key].append(each)
-            channels[key] = self._channels.get(key) or Channel(receiver, self._keeper, self._kept.pop(key, ()))
+            channels[key] = self._channels.get(key) or Channel(
+                receiver, self._keeper, self._kept.pop(key, ()), self._actions
+            )
             with channels[key].outbox() as outbox:
                 outbox.receiver, outbox.group_seconds = receiver, group_seconds
         for key in self._channels.keys() - channels.keys():
@@ -52,31 +65,52 @@ class Router:
                 self._keeper.put("outbox", f"{each.notice.id}/{key}", None)
         self._kept.clear()
 
-    def route(self, ended: Sequence[Notice], firing: Sequence[Notice], unsure: Collection[str], more: bool) -> None:
-        """Called each tick with all that fire, so that a new receiver or the end of a silence brings them out.
-
-        `unsure` are ids that are not to be sent anew, and `more` says that other jobs are about to fire.
-        """
+    def route(self, ended: Sequence[Notice], firing: Sequence[Notice], standing: Standing) -> None:
+        """Called each tick with all that fire, so that a new receiver or the end of a silence brings them out."""
         now, wall_time = time.monotonic(), time.time()
         silenced = frozenset(n.id for n in firing if any(each.fits(n.labels, wall_time) for each in self._silences))
+        silenced, unsure = silenced | standing.silenced, standing.unsure
         known = {notice.id for notice in (*ended, *firing)}
         for channel in self._channels.values():
             with channel.outbox() as outbox:
-                outbox.muted, outbox.more_may_fire = silenced, more
+                outbox.muted, outbox.more_may_fire = silenced, standing.more_may_fire
+                fits, mark = outbox.receiver.match.fits, outbox.receiver.mark
+                outbox.doubted = (
+                    standing.recovering
+                    | unsure
+                    | {
+                        each.id
+                        for each in firing
+                        if not fits({**each.labels, "cause": standing.causes[each.id]}, wall_time)
+                    }
+                )
                 # An incident that was lost with a damaged state must not stay open at its receiver.
                 lost = [
                     Notice(key, {}, "", "", "", 0, wall_time)
                     for key, each in outbox.deliveries.items()
-                    if each.notice.ended_wall_time is None and key not in known
+                    if each.notice.ended_wall_time is None and key not in known and not each.notice.account
                 ]
                 new = [
                     notice
                     for notice in firing
                     if not (notice.id in outbox.deliveries or notice.id in silenced or notice.id in unsure)
-                    and outbox.receiver.match.fits(notice.labels, wall_time)
+                    and fits(notice.labels, wall_time)
+                    and mark not in notice.about.told
                 ]
                 outbox.refresh(firing)
                 channel.outcomes["dropped"] += sum(outbox.add(notice, now) for notice in (*lost, *ended, *new))
+
+    def tell(self, account: Notice) -> None:
+        for channel in self._channels.values():
+            with channel.outbox() as outbox:
+                patterns = outbox.receiver.match.patterns
+                of_jobs = Match({name: each for name, each in patterns.items() if name in ("run", "user")})
+                if (
+                    outbox.receiver.accounts
+                    and of_jobs.fits(account.labels, 0)
+                    and outbox.receiver.mark not in account.about.told
+                ):
+                    channel.outcomes["dropped"] += outbox.add(account, time.monotonic())
 
     def report(self) -> list[Delivered]:
         found = []
@@ -94,5 +128,5 @@ class Router:
             channel.join(deadline)
         for each in self.report():
             if each.waiting:
-                fate = "they are lost" if self._keeper.problem else "the next start sends them"
+                fate = "they are lost" if self._keeper.problem or self._keeper.is_guest else "the next start sends them"
                 log.warning("stopping with %d alerts not delivered to %s; %s", each.waiting, each.name, fate)

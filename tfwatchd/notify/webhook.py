@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from tfwatchd.notify.notice import Notice, timestamp
@@ -29,6 +30,7 @@ def entry(notice: Notice) -> dict[str, Any]:
         "endsAt": _NOT_YET if notice.ended_wall_time is None else timestamp(notice.ended_wall_time),
         "generatorURL": notice.link,
         "fingerprint": _fingerprint(notice.labels),
+        **({"account": asdict(notice.account)} if notice.account else {}),
     }
 
 

@@ -44,10 +44,10 @@ class Sampler:
         self._start(scope, remembered)
 
     def _start(self, scope: Scope, remembered: Iterable[JobReading]) -> None:
-        self._gpus = GpuSource(scope.gpu_jobs)
+        self._gpus = GpuSource(scope.gpu_jobs, scope.below)
         # Each stage needs the one before it, so that a new run is found, read and linked in one tick.
         self._stages: list[tuple[float, list[Source]]] = [
-            (DEADLINE_SECONDS / 2, [Discovery(scope.discover)]),
+            (DEADLINE_SECONDS / 2, [Discovery(scope.discover, scope.below)]),
             (DEADLINE_SECONDS, [Logs(scope, self._wake), Panes(scope.progress_pattern)]),
             (DEADLINE_SECONDS, [self._jobs, HostSource(), self._gpus, Saves(), Stacks(scope.stacks)]),
         ]

@@ -11,4 +11,5 @@ class Scope:
     gpu_jobs: bool = True
     stacks: bool | None = None  # by default they are read, but only our own user's lines are shown
     retire_seconds: float = 3600
+    below: int = 0  # for `exec`: only this process's descendants are watched
     progress_pattern: re.Pattern[str] | None = None

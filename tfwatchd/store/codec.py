@@ -1,11 +1,12 @@
 """Frames and state as JSON. Fields go by name, so a later release can add one with a default, or drop one."""
 
+import contextlib
 import dataclasses
 import json
 import re
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
@@ -79,6 +80,13 @@ def pieces(value: Any, depth: int = 3) -> Iterator[bytes]:
 
 def decode(kind: type[T], text: str | bytes) -> T:
     return build(kind, parse(text))
+
+
+def each(kind: type[T], texts: Iterable[str | bytes]) -> Iterator[T]:
+    """A damaged one costs only itself."""
+    for text in texts:
+        with contextlib.suppress(Unreadable):
+            yield decode(kind, text)
 
 
 def parse(text: str | bytes) -> Any:

@@ -5,18 +5,18 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from tfwatchd.core.incidents import Incident
 from tfwatchd.store import codec
-from tfwatchd.store.codec import TooNew, Unreadable
+from tfwatchd.store.codec import TooNew
 
 log = logging.getLogger(__name__)
 
 NAME = "state.db"
-MAX_INCIDENTS = 10_000
+MAX_INCIDENTS, MAX_ACCOUNTS = 10_000, 100_000
 # The script at position N turns format N into N + 1. One that was released is never changed.
 MIGRATIONS = (
     """
@@ -24,10 +24,15 @@ MIGRATIONS = (
     CREATE TABLE incidents (key TEXT PRIMARY KEY, is_open INTEGER NOT NULL, body TEXT NOT NULL);
     CREATE TABLE outbox (key TEXT PRIMARY KEY, receiver TEXT NOT NULL, body TEXT NOT NULL);
     """,
-    "",  # The state's JSON changed, and is upgraded as it is read. An earlier release must not take it for its own.
+    # The state's JSON changed too, and is upgraded as it is read.
+    """
+    CREATE TABLE accounts (key TEXT PRIMARY KEY, seen REAL NOT NULL, body TEXT NOT NULL);
+    CREATE INDEX accounts_by_time ON accounts (seen);
+    CREATE TABLE notes (key TEXT PRIMARY KEY, kind TEXT NOT NULL, body TEXT NOT NULL);
+    """,
 )
 
-Row = tuple[str | int, str | bytes]
+Row = tuple[str | float, str | bytes]
 Changes = Mapping[tuple[str, str], Row | None]  # by table and key; None deletes
 
 
@@ -36,6 +41,7 @@ class Record:
     incident: Incident
     detail: str = ""  # a stack or an error line, which is never exported
     chunks: tuple[str, ...] = ()  # of its recording
+    actions: tuple[str, ...] = ()  # what was done about it
 
 
 def is_damage(error: Exception) -> bool:
@@ -77,7 +83,7 @@ def _open_checked(folder: str) -> sqlite3.Connection:
             raise error
         connection.execute("PRAGMA cache_size = -256")
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+            connection.executescript(f"BEGIN IMMEDIATE; {script} PRAGMA user_version = {number}; COMMIT;")
     except Exception:
         connection.close()
         raise
@@ -99,20 +105,21 @@ def apply(connection: sqlite3.Connection, changes: Changes) -> None:
         for (table, key), row in changes.items():
             if row is None:
                 connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+            elif table == "accounts":  # it keeps its place, so that a report that is under way sees it once
+                update = "ON CONFLICT (key) DO UPDATE SET seen = excluded.seen, body = excluded.body"
+                connection.execute(f"INSERT INTO accounts VALUES (?, ?, ?) {update}", (key, *row))
             else:
                 connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)", (key, *row))
         if any(table == "incidents" for table, _ in changes):
             oldest = "SELECT key FROM incidents ORDER BY key DESC LIMIT 1 OFFSET ?"
             connection.execute(f"DELETE FROM incidents WHERE NOT is_open AND key <= ({oldest})", (MAX_INCIDENTS,))
+        if any(table == "accounts" for table, _ in changes):
+            oldest = "SELECT seen FROM accounts ORDER BY seen DESC LIMIT 1 OFFSET ?"
+            connection.execute(f"DELETE FROM accounts WHERE seen <= ({oldest})", (MAX_ACCOUNTS,))
 
 
 def records(bodies: Iterable[tuple[str | bytes]]) -> list[Record]:
-    """A damaged row costs only itself."""
-    found = []
-    for (body,) in bodies:
-        with contextlib.suppress(Unreadable):
-            found.append(codec.decode(Record, body))
-    return found
+    return list(codec.each(Record, (body for (body,) in bodies)))
 
 
 def history(folder: str, limit: int, before: str = "", prefix: str = "") -> list[Record]:
@@ -122,3 +129,12 @@ def history(folder: str, limit: int, before: str = "", prefix: str = "") -> list
     with contextlib.closing(connection):
         query = "SELECT body FROM incidents WHERE key < ? AND substr(key, 1, ?) = ? ORDER BY key DESC LIMIT ?"
         return records(connection.execute(query, (before or "~", len(prefix), prefix, limit))) if version else []
+
+
+def accounts(folder: str, since_wall_time: float) -> Iterator[str]:
+    """As JSON. They are read a page at a time, since a reader holds up every writer. Raises as `history` does."""
+    connection, version = _connect(folder, "rw")
+    with contextlib.closing(connection):
+        query, page = "SELECT rowid, body FROM accounts NOT INDEXED WHERE rowid > ? AND seen >= ? LIMIT 2000", [(0, "")]
+        while version > 1 and (page := connection.execute(query, (page[-1][0], since_wall_time)).fetchall()):
+            yield from (body for _, body in page)

@@ -8,19 +8,21 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from tfwatchd.store import database
+from tfwatchd.store import codec, database
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Changes, Record, Row
 from tfwatchd.store.recordings import Shelf
 
 log = logging.getLogger(__name__)
-
+T = TypeVar("T")
 RETRY_SECONDS = 10
 HUNG_SECONDS = 2
 MAX_WAITING_ROWS = 20_000
 MAX_WAITING_CHUNKS = 32
 MAX_READERS = 4
+LAST_ACCOUNTS = 700  # every job that may still run, and those that it may have restarted from
 
 
 class InUse(Exception):
@@ -35,11 +37,17 @@ class Kept:
     state: bytes = b""
     open_records: list[Record] = field(default_factory=list)
     outbox: list[tuple[str, str, str]] = field(default_factory=list)  # key, receiver, body
+    notes: list[tuple[str, str, str]] = field(default_factory=list)  # key, kind, body
+    accounts: list[str] = field(default_factory=list)  # the last ones, oldest first
 
 
 class Keeper:
-    def __init__(self, folder: str, recordings_bytes: float) -> None:
-        """Raises InUse and TooNew. With any other failure it works from memory, and `problem` says why."""
+    def __init__(self, folder: str, recordings_bytes: float, is_guest: bool = False) -> None:
+        """Raises InUse and TooNew. With any other failure it works from memory, and `problem` says why.
+
+        A guest shares the directory with a daemon and with other guests. It only adds incidents and accounts.
+        """
+        self.is_guest = is_guest
         self.folder, self.problem, self.kept = folder, "", Kept()
         self.shelf = Shelf(folder, recordings_bytes)
         self._lock_fd: int | None = None
@@ -68,6 +76,10 @@ class Keeper:
                 self._changed.notify_all()
 
     def put(self, table: str, key: str, row: Row | None) -> None:
+        if self.is_guest and table not in ("incidents", "accounts"):
+            return
+        if self.is_guest and table == "incidents" and row:
+            row = False, row[1]  # or the next daemon would take an open one for its own
         with self._changed:
             self._rows[table, key] = row
             if len(self._rows) > MAX_WAITING_ROWS:
@@ -102,12 +114,17 @@ class Keeper:
         by_id = {each.incident.id: each for each in (*found, *database.records(rows))}
         return [by_id[key] for key in sorted(by_id, reverse=True) if key < (before or "~")][:limit]
 
+    def notes(self, kind: str, of: type[T]) -> dict[str, T]:
+        """Those that the last daemon left, by key."""
+        return {key: each for key, own, body in self.kept.notes if own == kind for each in codec.each(of, [body])}
+
     def _ask(self) -> None:
         self._asked += 1
         self._changed.notify_all()
 
     def _is_removed(self) -> bool:
-        return self._connection is not None and not os.path.lexists(os.path.join(self.folder, database.NAME))
+        is_held = self._connection is not None and not self.is_guest
+        return is_held and not os.path.lexists(os.path.join(self.folder, database.NAME))
 
     def _open(self) -> sqlite3.Connection:
         if self._connection and self._lock_fd is not None and self._is_removed():
@@ -116,8 +133,8 @@ class Keeper:
             removed, self._connection, self._lock_fd = self._connection, None, None
             with contextlib.closing(removed):  # its file lasts for as long as it is open
                 removed.backup(self._open())
-        if self._lock_fd is None:
-            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)
+        if self._lock_fd is None and not self.is_guest:
             fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the directory, which works on a read-only disk too
@@ -143,12 +160,18 @@ class Keeper:
         return fd
 
     def _read(self, connection: sqlite3.Connection) -> None:
+        last = connection.execute("SELECT body FROM accounts ORDER BY seen DESC LIMIT ?", (LAST_ACCOUNTS,)).fetchall()
+        self.kept = Kept(accounts=[body for (body,) in reversed(last)])
+        if self.is_guest:
+            return
         boot_id, state = connection.execute("SELECT boot_id, body FROM state").fetchone() or ("", b"")
         self.kept = Kept(
             boot_id,
             state,
             open_records=database.records(connection.execute("SELECT body FROM incidents WHERE is_open")),
             outbox=connection.execute("SELECT key, receiver, body FROM outbox").fetchall(),
+            notes=connection.execute("SELECT key, kind, body FROM notes").fetchall(),
+            accounts=self.kept.accounts,
         )
 
     def _serve(self) -> None:

@@ -23,6 +23,7 @@ MAX_PAST_BYTES = 8 << 20
 # One incident may take this share of the shelf. Past it, only its ending is added.
 INCIDENT_RATIO = 1 / 8
 GUESSED_CHUNK_BYTES = 64 << 10
+MAX_ACTIONS, MAX_ENDED = 10, 100
 
 
 class Recorder:
@@ -30,6 +31,7 @@ class Recorder:
         self._keeper = keeper
         self._open = {record.incident.id: record for record in keeper.kept.open_records}
         self._bytes = {key: len(record.chunks) * GUESSED_CHUNK_BYTES for key, record in self._open.items()}
+        self._ended: dict[str, Record] = {}  # the last few, since an action's result can come after the end
         self._past: deque[tuple[str, bytes]] = deque()
         self._past_seconds: deque[float] = deque()  # the length of each
         self._chunk: Chunk | None = None
@@ -39,6 +41,15 @@ class Recorder:
 
     def detail_of(self, incident: Incident) -> str:
         return record.detail if (record := self._open.get(incident.id)) else ""
+
+    def actions_of(self, incident_id: str) -> tuple[str, ...]:
+        record = self._open.get(incident_id) or self._ended.get(incident_id)
+        return record.actions if record else ()
+
+    def note_action(self, incident_id: str, text: str) -> None:
+        for records in (self._open, self._ended):
+            if record := records.get(incident_id):
+                records[incident_id] = self._put(replace(record, actions=(*record.actions, text)[-MAX_ACTIONS:]))
 
     def add(
         self,
@@ -71,6 +82,11 @@ class Recorder:
         self._end_chunk(0)
         self._save_state()
 
+    def end_all(self, wall_time: float) -> None:
+        """For a watcher that ends with its job, and so would never see them resolve."""
+        for record in self._open.values():
+            self._put(replace(record, incident=replace(record.incident, ended_wall_time=wall_time)))
+
     def _save_state(self) -> None:
         if self._last:
             self._keeper.put("state", "engine", (self._last[2], states.pack(self._last[0])))
@@ -99,7 +115,8 @@ class Recorder:
                 self._open[incident.id] = self._store(record, [*self._past, present])
             else:
                 record = replace(self._open.pop(incident.id, Record(incident)), incident=incident)
-                self._store(record, [*list(self._past)[-1:], present])
+                self._ended = dict(list(self._ended.items())[-MAX_ENDED:])
+                self._ended[incident.id] = self._store(record, [*list(self._past)[-1:], present])
                 del self._bytes[incident.id]
 
     def _store(self, record: Record, chunks: Sequence[tuple[str, bytes]]) -> Record:
@@ -108,6 +125,10 @@ class Recorder:
             self._keeper.put_chunk(name, data)
         added = [(name, data) for name, data in chunks if name not in record.chunks]
         self._bytes[key] = self._bytes.get(key, 0) + sum(len(data) for _, data in added)
-        record = replace(record, chunks=(*record.chunks, *(name for name, _ in added)))
-        self._keeper.put("incidents", key, (record.incident.ended_wall_time is None, codec.encode(record)))
+        return self._put(replace(record, chunks=(*record.chunks, *(name for name, _ in added))))
+
+    def _put(self, record: Record) -> Record:
+        self._keeper.put(
+            "incidents", record.incident.id, (record.incident.ended_wall_time is None, codec.encode(record))
+        )
         return record

@@ -138,8 +138,8 @@ class Shelf:
         """The oldest make room. Raises OSError."""
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
         if self._sizes is None:
-            self._sizes = {each.path: each.stat().st_size for each in os.scandir(self._folder) if each.name != "draft"}
-        path, draft = os.path.join(self._folder, f"{name}.gz"), os.path.join(self._folder, "draft")
+            self._sizes = {each.path: each.stat().st_size for each in os.scandir(self._folder) if ".gz" in each.name}
+        path, draft = os.path.join(self._folder, f"{name}.gz"), os.path.join(self._folder, f"draft-{os.getpid()}")
         self._sizes[path] = len(data)
         excess = sum(self._sizes.values()) - self.capacity_bytes
         for oldest in sorted(self._sizes.keys() - {path}) if excess > 0 else ():

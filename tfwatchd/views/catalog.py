@@ -68,6 +68,7 @@ HELP = {
     "host_oom_kills_total": "Processes that the out-of-memory killer ended.",
     "host_pressure_seconds_total": "Time in which some task was held up by a resource.",
     "alert_active": "1 for each firing alert.",
+    "alert_silenced": "1 for each firing alert of a job that was silenced.",
     "events_read_total": "Records, rows and progress lines read from logs.",
     "damaged_records_total": "Damaged records, or stretches of them, that were stepped over.",
     "dropped_total": "What a cap left out.",

@@ -13,7 +13,7 @@ from tfwatchd.views.terminal import alert_lines, show, table
 MAX_MOMENTS = 30
 
 
-def document(incident: Incident, detail: str = "") -> dict[str, Any]:
+def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) -> dict[str, Any]:
     finding, current = incident.finding, incident.current
     return {
         "id": incident.id,
@@ -30,6 +30,7 @@ def document(incident: Incident, detail: str = "") -> dict[str, Any]:
         "evidence": f"{current.evidence} {detail}".rstrip(),
         "where": detail.removeprefix(WHERE) if detail.startswith(WHERE) else "",
         "advice": current.remedy,
+        "actions": list(actions),
         "labels": dict(finding.labels),
     }
 
@@ -68,6 +69,7 @@ def told(incident: Mapping[str, Any]) -> Iterator[str]:
     ending = "not resolved" if incident["ended"] is None else f"resolved after {_lasted(incident)}"
     yield f"{incident['id']} on {incident['host']}: {clock(incident['started'])}, {ending}"
     yield from alert_lines(incident["alert"], incident["summary"], incident["evidence"], incident["advice"])
+    yield from (f"  Done: {each}" for each in incident["actions"])
 
 
 def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) -> Iterator[str]:

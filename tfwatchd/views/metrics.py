@@ -68,6 +68,7 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
         finding = incident.finding
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
         yield "alert_active", labels, 1
+        yield "alert_silenced", labels, any(each.covers(finding) for each in outputs.silences) or None
     for alert, cause, user, seconds in snapshot.lost:
         yield "gpu_lost_seconds_total", {"alert": alert, "cause": cause, "user": user}, seconds
     for source in frame.sources:

@@ -1,4 +1,4 @@
-"""The files of the status page, and `inspect`'s report as one page that needs no other."""
+"""The files of the status page, and each report as one page that needs no other."""
 
 import base64
 import hashlib
@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from tfwatchd.views import reports
+from tfwatchd.views import reports, totals_text
 
 _SCRIPT = "text/javascript; charset=utf-8"
 FILES = {
     "index.html": "text/html; charset=utf-8",
     "style.css": "text/css; charset=utf-8",
     "icon.svg": "image/svg+xml",
-    **dict.fromkeys(("base.js", "charts.js", "live.js"), _SCRIPT),
+    **dict.fromkeys(("base.js", "charts.js", "totals.js", "live.js"), _SCRIPT),
 }
 POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'"
 POLICY += "; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -51,8 +51,14 @@ def report(document: Mapping[str, Any]) -> str:
         {**run, "scalars": {}, "verdict": reports.verdict(run), "facts": list(reports.facts(run))}
         for run in document["runs"]
     ]
-    data = json.dumps({**document, "runs": runs}, allow_nan=False).replace(
-        "<", "\\u003c"
-    )  # or a name could end the script
-    script, style = "".join(map(read, ("base.js", "charts.js", "report.js"))), read("style.css")
+    return _alone({**document, "runs": runs}, "charts.js", "report.js")
+
+
+def totals(document: Mapping[str, Any]) -> str:
+    return _alone(totals_text.for_a_page(document), "totals.js")
+
+
+def _alone(document: Mapping[str, Any], *scripts: str) -> str:
+    data = json.dumps(document, allow_nan=False).replace("<", "\\u003c")  # or a name could end the script
+    script, style = "".join(map(read, ("base.js", *scripts))), read("style.css")
     return _REPORT.format(_digest(script), _digest(style), style, data, script)

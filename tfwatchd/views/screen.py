@@ -65,7 +65,10 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
             (fit(clean(each["state"]), 9), each["level"]),
             (_title(each, names), "chosen" if index == position else ""),
             (f" {sparkline(rates, SPARK_CELLS)} {fit(rate.rjust(7), 7)}  {fit(clean(user), 8)}", ""),
-            (fit(f" {clean(each['sentence'])}", room - names), "" if each["incidents"] else "over"),
+            (
+                fit(f" {'Silenced. ' * bool(each.get('silenced_until'))}{clean(each['sentence'])}", room - names),
+                "" if each["incidents"] else "over",
+            ),
         ]
 
 
@@ -82,6 +85,7 @@ def _title(verdict: Mapping[str, Any], cells: int) -> str:
 
 def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> Iterator[Line]:
     words = [(verdict["sentence"], verdict["level"])]
+    words += [(f"Its alerts are {text}.", "over") for text in [terminal.silenced(seen.status, verdict)] if text]
     for alert in [each for each in seen.status["alerts"] if each["id"] in verdict["incidents"]][:1]:
         *where, evidence, remedy = terminal.explained(alert["evidence"], alert["advice"])
         words += [(line, "") for line in (*where, remedy, evidence)]

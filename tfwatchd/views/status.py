@@ -1,12 +1,13 @@
 """The snapshot as the document of /api/v1/status. Its field names are public."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading
 from tfwatchd.core.frame.missing import known
+from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views import incidents, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
@@ -22,7 +23,11 @@ _JOB_FIELDS = ("key", "pid", "name", "program", "resident_bytes", "swap_bytes")
 
 
 def document(
-    snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs, details: Mapping[str, str] | None = None
+    snapshot: Snapshot,
+    scalars: Sequence[str],
+    outputs: Outputs,
+    details: Mapping[str, str] | None = None,
+    actions_of: Callable[[Incident], Sequence[str]] = lambda _: (),
 ) -> dict[str, Any]:
     """`details` are by the id of the incident."""
     frame, order = snapshot.frame, list(RunState)
@@ -32,8 +37,13 @@ def document(
         "version": __version__,
         "hostname": frame.hostname,
         "time": frame.wall_time,
-        "alerts": [incidents.document(each, (details or {}).get(each.id, "")) for each in snapshot.incidents],
-        "verdicts": verdicts.all_of(snapshot),
+        "alerts": [
+            incidents.document(each, (details or {}).get(each.id, ""), actions_of(each))
+            | {"silenced": any(silence.covers(each.finding) for silence in outputs.silences)}
+            for each in snapshot.incidents
+        ],
+        "verdicts": verdicts.all_of(snapshot, outputs.silences),
+        "silences": list(map(asdict, outputs.silences)),
         "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
         "older_files": frame.totals.older_files,

@@ -71,7 +71,9 @@ def _lines(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield headline(status), "bold"
     for alert in status["alerts"]:
         name = f"{alert['alert']} for {duration(max(0, status['time'] - alert['started']))}"
+        name += " (silenced)" if alert.get("silenced") else ""
         first, *rest = alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])
+        rest += [f"  Done: {each}" for each in alert.get("actions", ())]
         yield from [("", ""), (first, alert["severity"]), *((line, "") for line in rest)]
     if status["verdicts"]:
         yield from [("", ""), *_runs(status)]
@@ -107,6 +109,7 @@ def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         notes = (["no log"] if not run else []) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
         notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
         notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
+        notes += filter(None, [silenced(status, verdict)])
         rows.append(
             [
                 verdict["state"],
@@ -127,6 +130,11 @@ def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "A run with no PID has its writer on another host or out of this user's sight: a hang there is not seen.",
             "",
         )
+
+
+def silenced(status: Mapping[str, Any], verdict: Mapping[str, Any]) -> str:
+    until = verdict.get("silenced_until")
+    return f"silenced for {duration(max(0, until - status['time']))}" if until else ""
 
 
 def title(verdict: Mapping[str, Any]) -> str:

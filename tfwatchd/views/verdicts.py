@@ -1,12 +1,13 @@
 """For each run, and each job with none, the answer in one sentence: is it fine, and if not, why?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.judge.case import title
 from tfwatchd.core.judge.verdict import Phase
+from tfwatchd.core.silences import Silence
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
 from tfwatchd.core.text import duration, number
 
@@ -40,13 +41,21 @@ def key_of(incident: Incident) -> str:
     return incident.finding.run or incident.finding.subject
 
 
-def all_of(snapshot: Snapshot) -> list[dict[str, Any]]:
+def all_of(snapshot: Snapshot, silences: Sequence[Silence] = ()) -> list[dict[str, Any]]:
     """Worst first."""
     by_key: dict[str, list[Incident]] = {}
     for incident in sorted(snapshot.incidents, key=lambda each: LEVELS.index(each.finding.alert.severity)):
         by_key.setdefault(key_of(incident), []).append(incident)
-    found = [_verdict(subject, by_key.get(subject.key, [])) for subject in subjects(snapshot)]
+    found = [_verdict(each, by_key.get(each.key, [])) | _silence(each, silences) for each in subjects(snapshot)]
     return sorted(found, key=lambda each: (LEVELS.index(each["level"]), each["name"]))
+
+
+def _silence(subject: Subject, silences: Sequence[Silence]) -> dict[str, float | None]:
+    job, path = subject.job.reading if subject.job else None, subject.run.path if subject.run else ""
+    own = [
+        each for each in silences if each.holds_for(job.key if job else "", path, job.owner.user if job else each.user)
+    ]
+    return {"silenced_until": max((each.until for each in own), default=None)}
 
 
 def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Phase
 
 MAX_SERIES = 1000
+_SLOWDOWNS = (Alert.STARVED, Alert.SLOW)
 _COSTLY = (Alert.STALLED, Alert.NOT_FINITE, Alert.GPU_IDLE, Alert.STARVED, Alert.SLOW)  # the first that fires counts
 
 
@@ -39,7 +40,7 @@ def add(
         cause = firing[finding.key].finding.cause if finding.key in firing else finding.cause
         key = (finding.alert.value, cause, case.job.reading.owner.user)
         key = key if key in lost or len(lost) < MAX_SERIES else (key[0], key[1], "")
-        lost[key] = lost.get(key, 0) + gpus * seconds * _lost_ratio(case, finding.alert)
+        lost[key] = lost.get(key, 0) + gpus * seconds * (slowed_ratio(case) if finding.alert in _SLOWDOWNS else 1)
     return tuple(Loss(*key, seconds) for key, seconds in lost.items())
 
 
@@ -51,9 +52,8 @@ def _seconds_before(case: Case, alert: Alert) -> float:
     return 0 if alert is Alert.NOT_FINITE or case.verdict.phase is Phase.OTHER_WORK else case.verdict.seconds
 
 
-def _lost_ratio(case: Case, alert: Alert) -> float:
-    if alert not in (Alert.STARVED, Alert.SLOW):
-        return 1
+def slowed_ratio(case: Case) -> float:
+    """The share of its usual pace that a slow job lacks."""
     kept, vitals = known(case.run.pace_ratio(case.slow_segments[-3:])), case.focus.vitals
     if kept is None and vitals:  # where it was never well, all idle time counts
         kept = known(vitals.load) if case.verdict.load_fell else vitals.gpu_ratio

@@ -146,6 +146,7 @@ class JobReading:
     other_files: tuple[str, ...] = ()  # its open logs of other formats
     has_steps: bool = False  # a log that names no run has shown it to make steps
     connected: bool = False  # by TCP, to anything; looked for only while it is idle
+    told: tuple[str, ...] = ()  # digests of the receivers that `tfwatchd exec` sends its alerts to
 
 
 class Reason(StrEnum):

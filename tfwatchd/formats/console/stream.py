@@ -4,6 +4,7 @@ import math
 import re
 from itertools import accumulate, groupby
 
+from tfwatchd.core.text import OWN_LINE
 from tfwatchd.formats import tags
 from tfwatchd.formats.console import grammar
 from tfwatchd.formats.console.counters import MAX_COUNTERS, Counter, Election
@@ -21,6 +22,7 @@ _BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\](?:\x1b\[A)*")
 _WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|loss|norm|train")
 _BINARY = re.compile(rb"[\0-\6\x10-\x1a]")
 _NOT_FINITE = re.compile(rb"\b(nan|inf)\b", re.IGNORECASE)
+_OURS = OWN_LINE.encode()
 _WIPE = b" " * 20
 _CURSOR_UP = b"\x1b[A"
 
@@ -79,7 +81,7 @@ class Stream:
         return self._batches[-1]
 
     def _is_wanted(self, line: bytes) -> bool:
-        if _BINARY.search(line):
+        if _BINARY.search(line) or _OURS in line:
             return False
         return bool(self._pattern or line.startswith(_WIPE) or _WORTH_PARSING.search(line.lower()))
 

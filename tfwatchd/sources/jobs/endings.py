@@ -1,13 +1,15 @@
 """How a job ended: its status, the rank that failed first and why, and whether somebody asked it to stop."""
 
 import os
+import re
 import signal
+import time
 from functools import partial
 
 from tfwatchd.core.frame import ChildExit, Exit
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import interrupts, last_words, outputs
+from tfwatchd.sources.jobs import interrupts, last_words, outputs, wrappers
 from tfwatchd.sources.jobs.last_words import LastWords
 from tfwatchd.sources.jobs.outputs import Text
 from tfwatchd.sources.jobs.watched import Watched
@@ -15,6 +17,8 @@ from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.guarded import Attempts
 
 READ_SECONDS = 0.7
+# A job may save before it goes. One that outlasts this has caught the signal and gone on.
+STOPPING_SECONDS = 600
 
 
 class Endings:
@@ -60,3 +64,9 @@ def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> 
         pid, words = causes[0]
         first = next((each for each in failed if each.pid == pid), first._replace(pid=pid, rank=job.rank_of(pid)))
     return first, words
+
+
+def was_stopped(job: Watched) -> bool:
+    """By `exec`, or by a signal that passed through it."""
+    times = (text for _, text in wrappers.notes(job.wrapper, wrappers.STOPPED) if re.fullmatch("[0-9]{1,12}", text))
+    return any(max(job.stat.started_wall_time, time.time() - STOPPING_SECONDS) <= int(each) for each in times)

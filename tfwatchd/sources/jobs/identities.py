@@ -110,12 +110,15 @@ def _slurm_job(stat: Stat | None) -> str:
     return ""
 
 
-def _read(pid: int) -> Identity:
-    uid = owners.of_process(pid)
+def user_name(uid: int) -> str:
     try:
-        user = pwd.getpwuid(uid).pw_name
+        return pwd.getpwuid(uid).pw_name
     except KeyError:
-        user = str(uid) if uid >= 0 else ""
+        return str(uid) if uid >= 0 else ""
+
+
+def _read(pid: int) -> Identity:
+    user = user_name(uid := owners.of_process(pid))
     arguments, stat = _arguments(pid), processes.read_stat(pid)
     spawned = "--multiprocessing-fork" in arguments
     entries = kernel.read_or_empty(f"/proc/{pid}/environ").split("\0")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tfwatchd.core.text import OWN_LINE
 from tfwatchd.formats.console import container
 from tfwatchd.formats.opening import open_for
 from tfwatchd.sources.jobs.identities import Identities, Identity
@@ -12,6 +13,7 @@ from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import panes
 from tfwatchd.sources.runs.files import Pane
 from tfwatchd.sources.runs.finding import consoles
+from tfwatchd.sources.runs.writers import Descriptor
 
 # Eight ranks that each print a traceback and NCCL's frames fill half of this.
 TAIL_BYTES = 256 << 10
@@ -41,9 +43,15 @@ def of(stat: Stat, identity: Identity, identities: Identities, before: Outputs) 
     if targets == before.targets or not any(targets):  # a dying process shows none
         return before
     console = consoles.of(stat, identity, identities)
-    files = [Output(mounts.reach(each.pid, each.target).path, each.inode, identity.uid) for each in console.files]
+    files = [Output(_path(each), each.inode, identity.uid) for each in console.files]
     files += [Output(each.path, None, 0, is_wrapped=True) for each in console.container_logs]
     return Outputs(targets, (*files, *filter(None, [console.pane])))
+
+
+def _path(file: Descriptor) -> str:
+    """One with no name can be read only for as long as some process holds it, as `exec` does."""
+    has_name = not file.target.endswith(" (deleted)")
+    return mounts.reach(file.pid, file.target).path if has_name else f"/proc/{file.pid}/fd/{file.fd}"
 
 
 def texts(by_pid: Iterable[tuple[int, Outputs]]) -> list[Text]:
@@ -57,7 +65,7 @@ def texts(by_pid: Iterable[tuple[int, Outputs]]) -> list[Text]:
 
 def tail(place: Output | Pane) -> list[str]:
     data = panes.capture(place) or b"" if isinstance(place, Pane) else _end(place)
-    return data.decode(errors="replace").splitlines()
+    return [line for line in data.decode(errors="replace").splitlines() if OWN_LINE not in line]
 
 
 def _end(output: Output) -> bytes:
@@ -65,7 +73,7 @@ def _end(output: Output) -> bytes:
         # We may read any file, so its owner must not be able to put another in its place.
         with open_for(output.uid if output.inode is None else 0, output.path) as file:
             status = os.fstat(file.fileno())
-            if output.inode not in (None, status.st_ino) or (os.path.islink(output.path) and not output.is_wrapped):
+            if output.inode not in (None, status.st_ino):
                 return b""
             file.seek(max(0, status.st_size - TAIL_BYTES))
             data = file.read(TAIL_BYTES)

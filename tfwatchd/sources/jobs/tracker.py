@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import ChildExit, Error, Exit, JobReading, Purpose
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees
-from tfwatchd.sources.jobs.endings import Endings
+from tfwatchd.core.text import clean
+from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees, wrappers
+from tfwatchd.sources.jobs.endings import Endings, was_stopped
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.outputs import Outputs
@@ -191,7 +192,7 @@ class Jobs:
             return None
         launcher = job.launcher if job.launcher and processes.is_alive(job.launcher) else None
         restarted = bool(launcher and self._has_new_child(launcher, job))
-        if launcher and not restarted and now - job.gone_since < RESTART_SECONDS:
+        if launcher and not (restarted or was_stopped(job)) and now - job.gone_since < RESTART_SECONDS:
             return None
         self._linker.release(job.links)
         del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
@@ -202,7 +203,7 @@ class Jobs:
             ended,
             child_exits=tuple(each for each in workers if each.rank is None),
             restarted=restarted,
-            asked_to_stop=ended.asked_to_stop or now - job.parent_stopped < GRACE_SECONDS,
+            asked_to_stop=ended.asked_to_stop or now - job.parent_stopped < GRACE_SECONDS or was_stopped(job),
         )
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
@@ -228,6 +229,8 @@ class Jobs:
         job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
         job.identity = self._identities.of(job.stat) or job.identity
         job.readers = interrupts.readers(job.stat, self._family) or job.readers
+        job.wrapper = wrappers.above(job.stat) or job.wrapper
+        job.told = tuple(clean(mark, 16) for _, mark in islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32))
         place = job.identity.place
         if place is None or job.group_ratio < 1 or not job.ranks:
             found = self._ranks.around(job.stat)
@@ -285,6 +288,7 @@ class Jobs:
             purpose=Purpose.TRAINER if is_trainer else identity.purpose,
             group_ratio=job.group_ratio,
             hidden=identity.hidden,
+            told=job.told,
             granted_gpus=identity.granted_gpus,
             launcher_key=job.launcher.key if job.launcher else "",
             scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),

@@ -52,6 +52,8 @@ class Watched:
     group_ratio: float = 1
     launcher: Stat | None = None  # if it may restart the ranks
     threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
+    wrapper: int | None = None  # the pid of the `tfwatchd exec` that it runs under
+    told: tuple[str, ...] = ()
     on_gpu: bool = False
     opens_gpu: bool = False
     survey_due: float = 0

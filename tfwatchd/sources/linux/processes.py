@@ -6,7 +6,7 @@ psutil reads some of those for the same figures, and has no wait channels or run
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from stat import S_IWUSR
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.sources.linux import kernel
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-MAX_PROCESSES = 1024
+MAX_PROCESSES, MAX_DESCENDANTS = 1024, 100_000
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
 _STORAGE_CHANNELS = (
@@ -180,6 +180,12 @@ class Family:
         self._refresh()
         return self._children.get(pid, ())
 
+    def descendants(self, pid: int) -> list[int]:
+        found = list(self.children(pid))
+        for member in found:
+            found += self.children(member) if len(found) < MAX_DESCENDANTS else ()
+        return sorted(found)
+
     def tree(self, root: Stat, without: Collection[int], dropped: Counter[str]) -> list[Stat]:
         found = [root]
         for member in found:
@@ -221,11 +227,21 @@ class Threads:
         return tuple(reading for _, reading in self._last.values())
 
 
+class Attached:
+    """How a file is read that takes the right to attach. `exec` has the job's ancestor read it."""
+
+    read: Callable[[str], str] = staticmethod(lambda path: kernel.read_or_empty(path))  # noqa: PLW0108
+
+
+def system_call(folder: str) -> list[str]:
+    return Attached.read(f"{folder}/syscall").split()
+
+
 def selects_nothing(folder: str, channel: str) -> bool:
     """That is how time.sleep waits before Python 3.11. Python's waits for descriptors use poll instead."""
     if "select" not in channel and "poll_schedule" not in channel:
         return False
-    call = kernel.read_or_empty(f"{folder}/syscall").split()  # it takes the right to attach
+    call = system_call(folder)
     return call[0] in SELECTS and call[1] == "0x0" if call[1:] else "select" in channel
 
 

@@ -6,7 +6,7 @@ import termios
 from tfwatchd.core.frame import Awaited
 from tfwatchd.sources.linux import kernel, owners
 from tfwatchd.sources.linux.guarded import Attempts
-from tfwatchd.sources.linux.processes import READ, SELECTS, Stat
+from tfwatchd.sources.linux.processes import READ, SELECTS, Stat, system_call
 
 _NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_woken", "unix_stream")
 _attempts = Attempts()
@@ -24,7 +24,7 @@ def awaited(stat: Stat) -> Awaited:
 
 def _reads_its_terminal(stat: Stat, channel: str) -> bool:
     # This needs the right to attach, which Yama keeps from an ordinary user. A socket's read has the same channel.
-    call = kernel.read_or_empty(f"/proc/{stat.pid}/syscall").split()
+    call = system_call(f"/proc/{stat.pid}")
     if len(call) > 1 and READ:
         if call[:2] == [READ, "0x0"] or (call[0] in SELECTS and call[1] == "0x1"):
             return True

@@ -37,7 +37,7 @@ def of(pid: int, tid: int, reads_memory: bool) -> Blocked:
     wait = processes.wait_of(stat.state, channel) if stat else Wait.UNKNOWN
     if wait not in (Wait.LOCK, Wait.STORAGE) or "futex" in channel:
         return Blocked(wait=wait)
-    call = kernel.read_or_empty(f"{folder}/syscall").split()
+    call = processes.system_call(folder)
     number, *arguments = [int(each, 0) for each in call[:3]] if len(call) > 3 else [-1, 0, 0]
     if processes.selects_nothing(folder, channel):
         return Blocked(wait=Wait.TIMER)

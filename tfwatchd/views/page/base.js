@@ -47,7 +47,7 @@ function duration(seconds) {
   return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
 }
 
-function clock(time, { day = false, seconds = true } = {}) {
-  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...(seconds && { second: "2-digit" }) };
+function clock(time, { day = false, seconds = true, zone = false } = {}) {
+  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...(seconds && { second: "2-digit" }), ...(zone && { timeZoneName: "short" }) };
   return new Date(1000 * time).toLocaleString([], { ...parts, ...(day && { month: "short", day: "numeric" }) });
 }

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfwatchd.formats.console import container
+from tfwatchd.sources.jobs import wrappers
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.linux.processes import Stat
@@ -35,8 +36,13 @@ def targets_of(pid: int) -> tuple[str, ...]:
 
 def of(stat: Stat, identity: Identity, identities: Identities) -> Console:
     found = Console(targets_of(stat.pid))
+    wrapper = wrappers.above(stat) or 0
+    copies = {target: fd for fd, target in wrappers.notes(wrapper, wrappers.OUTPUT)}
     for fd, target in enumerate(found.targets, 1):
         ends = list(_ends(stat.pid, fd, target, identity, identities, MAX_PIPES))
+        # exec keeps a copy of what passes through it.
+        if (copy := copies.get(target)) is not None:
+            ends = [(wrapper, copy, kernel.link(f"/proc/{wrapper}/fd/{copy}"))]
         files = [file for end in ends if (file := writers.written_file(*end))]
         terminal = next((each for _, _, each in ends if each.startswith("/dev/pts/")), "")
         if files:

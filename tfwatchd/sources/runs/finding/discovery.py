@@ -15,8 +15,8 @@ from tfwatchd.sources.worker import Worker
 
 
 class Discovery:
-    def __init__(self, everywhere: bool) -> None:
-        self._finder, self._claims = Finder(everywhere), Claims(everywhere)
+    def __init__(self, everywhere: bool, below: int = 0) -> None:
+        self._finder, self._claims = Finder(everywhere, below), Claims(everywhere)
         self._finder_worker, self._search_worker = Worker[Findings]("discovery"), Worker[tuple[Found, ...]]("search")
         self._findings, self._claimed = Findings(), tuple[Found, ...]()
         self._names: dict[str, str] = {}

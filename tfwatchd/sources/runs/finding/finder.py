@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tfwatchd.sources.jobs import wrappers
 from tfwatchd.sources.jobs.frameworks import Frameworks
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, mounts, processes
-from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.linux.processes import Family, Stat
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding import consoles
@@ -53,16 +54,21 @@ class _Seen:
 
 
 class Finder:
-    def __init__(self, everywhere: bool = True) -> None:
-        """Unless it looks `everywhere`, only jobs count, and Pythons that work or write under a log directory."""
-        self._everywhere = everywhere
+    def __init__(self, everywhere: bool = True, below: int = 0) -> None:
+        """Unless it looks `everywhere`, only jobs count, and Pythons that work or write under a log directory.
+
+        With `below`, all of that process's descendants count, and no others.
+        """
+        self._everywhere, self._below, self._family = everywhere, below, Family()
         self._identities, self._frameworks = Identities(), Frameworks()
         self._seen: dict[int, _Seen] = {}
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
     def poll(self, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
         started = time.monotonic()
-        self._seen = {pid: self._seen.get(pid) or _Seen() for pid in processes.numbered("/proc")}
+        self._family.expire()
+        pids = self._family.descendants(self._below) if self._below else processes.numbered("/proc")
+        self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
         self._seen.pop(os.getpid(), None)
         self._held = {key: each for key, each in self._held.items() if each[0].is_open()}
         for pid in job_pids:
@@ -84,7 +90,7 @@ class Finder:
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float, roots: Sequence[str]) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
         seen.cpu_seconds = cpu_seconds
-        if stat is None or stat.name in writers.COPIERS_AND_SERVERS:
+        if stat is None or stat.name in writers.COPIERS_AND_SERVERS or stat.name == wrappers.NAME:
             return
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
             seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None

@@ -1,0 +1,49 @@
+"""`tfwatchd report`: where GPU time went. No daemon need run."""
+
+import gc
+import json
+import os
+import sys
+import time
+from argparse import Namespace
+
+from tfwatchd.cli import stored
+from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.daemon import settings, values
+from tfwatchd.store import database
+from tfwatchd.views import cells, pages, terminal, totals, totals_text
+
+
+def main(options: Namespace) -> None:
+    if options.json and options.csv:
+        raise BadSettings("give --json or --csv, not both")
+    try:
+        seconds = values.seconds(options.since)
+    except ValueError as error:
+        raise BadSettings(f"--since: {error}") from None
+    loaded, now = settings.load(options.config, os.environ, vars(options), secrets=()), time.time()
+    gc.disable()  # it makes no cycles, and looking for them takes a third of the time
+    with stored.reading(folder := stored.folder_of(loaded)):
+        bodies = database.accounts(folder, now - seconds) if stored.has_database(folder) else ()
+        limit = None if options.json or options.csv else totals.LISTED
+        document, jobs = totals.of(bodies, now - seconds, now, options.by, loaded.gpu_hour_price, limit)
+    if options.html:
+        _write(options.html, pages.totals(document | {"jobs": list(map(json.loads, jobs[: totals.LISTED]))}), folder)
+    if options.json:  # one job a line, as each was stored
+        print(json.dumps(document, indent=2)[:-2] + ',\n  "jobs": [\n    ' + ",\n    ".join(jobs) + "\n  ]\n}")
+    elif options.csv:
+        totals_text.write_csv(document, map(json.loads, jobs), sys.stdout)
+    else:
+        lines = totals_text.lines(document | {"jobs": list(map(json.loads, jobs))})
+        wrote = [("", ""), (f"Wrote {options.html}.", "")] if options.html else []
+        print(terminal.styled([*lines, *wrote], cells.wants_colour(sys.stdout)), end="")
+
+
+def _write(path: str, page: str, folder: str) -> None:
+    if os.path.realpath(path) == os.path.realpath(os.path.join(folder, database.NAME)):
+        raise BadSettings(f"--html would overwrite {path}")
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(page)
+    except OSError as error:
+        raise Failed(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Where each job's time went."""

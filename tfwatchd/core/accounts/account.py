@@ -1,0 +1,49 @@
+"""One job's account, as it is stored and shown. These names are public."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Share(StrEnum):
+    TRAINING = "training"
+    STARTUP = "startup"
+    OTHER_WORK = "other_work"  # evaluating, saving and compiling
+    INPUT_WAIT = "input_wait"
+    SLOWED = "slowed"
+    STALLED = "stalled"
+    IDLE = "idle"
+    DIVERGED = "diverged"
+    REPEATED = "repeated"  # steps that were made again after a restart
+    UNKNOWN = "unknown"
+
+
+LOST = frozenset({Share.INPUT_WAIT, Share.SLOWED, Share.STALLED, Share.IDLE, Share.DIVERGED, Share.REPEATED})
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    DIED = "died"
+    STALLED = "stalled"  # it was ended while it hung
+    STOPPED = "stopped"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    id: str
+    name: str
+    run: str
+    user: str
+    pid: int
+    started: float
+    seen: float  # all of its time until then is accounted for
+    ended: float | None = None
+    outcome: Outcome = Outcome.RUNNING
+    slurm_job: str = ""
+    step: int | None = None
+    gpu_seconds: float = 0
+    lost_gpu_seconds: Mapping[str, float] = field(default_factory=dict)  # by cause; with none, by share
+    gpu_seconds_by_share: Mapping[str, float] = field(default_factory=dict)
+    seconds_by_share: Mapping[str, float] = field(default_factory=dict)

@@ -1,0 +1,140 @@
+"""Keeps an account of every job, from the engine's snapshots."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tfwatchd.core.accounts.account import Account, Outcome, Share
+from tfwatchd.core.accounts.timeline import Timeline, Use
+from tfwatchd.core.frame import Exit
+from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.history import exits
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge.verdict import IDLE, Phase
+from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+
+# A job that is gone for this long has ended unseen.
+GONE_SECONDS = 90
+MAX_ENDED, RESTART_SECONDS = 200, 86400
+_BY_ALERT = {Alert.NOT_FINITE: Share.DIVERGED, Alert.GPU_IDLE: Share.IDLE}
+
+
+@dataclass
+class _Open:
+    account: Account
+    timeline: Timeline
+    redone_until_step: int | None = None  # that the job before it had reached
+    is_stalled: bool = False
+    has_finished: bool = False
+
+
+class Ledger:
+    def __init__(self, kept: Iterable[Account] = ()) -> None:
+        """`kept` are the last that were stored, oldest first."""
+        self._ended = {each.id: each for each in kept}
+        self._open = {key: _Open(each, Timeline(each)) for key, each in self._ended.items() if each.ended is None}
+        self._last_wall_time, self._began_wall_time = -math.inf, math.inf
+
+    @property
+    def running(self) -> list[Account]:
+        return [each.timeline.fill(each.account) for each in self._open.values()]
+
+    def add(self, snapshot: Snapshot, longest_tick_seconds: float) -> list[Account]:
+        """Returns those that have just ended."""
+        frame, now = snapshot.frame, snapshot.frame.wall_time
+        if not 0 <= now - self._last_wall_time <= longest_tick_seconds:
+            self._began_wall_time = now
+        self._last_wall_time, prefix = now, f"{frame.boot_id[:8]}-"
+        holders, runs = (
+            Counter(uuid for job in snapshot.jobs for uuid in job.held_gpus),
+            {r.path: r for r in snapshot.runs},
+        )
+        findings: dict[str, list[Finding]] = {}
+        for incident in snapshot.incidents:
+            findings.setdefault(incident.finding.about.job_key, []).append(incident.finding)
+        for job in snapshot.jobs:
+            run, gpus = job.progress or runs.get(job.run), sum(1 / holders[uuid] for uuid in job.held_gpus)
+            key = prefix + job.reading.key
+            entry = self._open[key] = self._open.get(key) or self._begin(key, job, run, gpus, now)
+            seconds, step = max(0, now - entry.account.seen), run.step if run else None
+            use = _use(job, run, findings.get(job.reading.key, ()))
+            if seconds > longest_tick_seconds:
+                use = Use(Share.UNKNOWN)
+            elif job.verdict.phase is Phase.TRAINING and step is not None and step <= (entry.redone_until_step or -1):
+                use = Use(Share.REPEATED)
+            is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use.share is not Share.UNKNOWN
+            entry.timeline.add(use, seconds, gpus, job.verdict.seconds if is_late else 0)
+            entry.account = replace(entry.account, seen=now, run=job.run, step=step or entry.account.step)
+            entry.is_stalled, entry.has_finished = job.state is RunState.STALLED, job.state is RunState.FINISHED
+        ended: dict[str, Exit | None] = {prefix + each.job_key: each for each in frame.exits}
+        if now - self._began_wall_time > GONE_SECONDS and not isinstance(frame.jobs, Missing):
+            ended = {key: None for key, each in self._open.items() if now - each.account.seen > GONE_SECONDS} | ended
+        return [self._end(key, how) for key, how in ended.items() if key in self._open]
+
+    def _begin(self, key: str, job: JobView, run: RunView | None, gpus: float, now: float) -> _Open:
+        reading = job.reading
+        if before := self._ended.get(key):
+            return _Open(replace(before, ended=None, outcome=Outcome.RUNNING), Timeline(before))
+        started = round(min(now, reading.started_wall_time), 2)
+        name, owner = reading.name or reading.program, reading.owner
+        account = Account(key, name, job.run, owner.user, reading.pid, started, now, slurm_job=owner.slurm_job)
+        # Had we been watching, we would have found it as soon as it opened a GPU or made steps.
+        was_watched, timeline = started >= self._began_wall_time - 1, Timeline(account)
+        held = 0 if was_watched and not reading.granted_gpus else gpus
+        timeline.add(Use(Share.STARTUP if was_watched else Share.UNKNOWN), now - started, held)
+        return _Open(account, timeline, self._step_before(account))
+
+    def _step_before(self, account: Account) -> int | None:
+        """A script that is started again after Ctrl-C, with another log, is more often a new experiment."""
+        for each in reversed(self._ended.values()):
+            if (each.user, each.name) == (account.user, account.name) and each.ended is not None:
+                is_restart = each.outcome in (Outcome.DIED, Outcome.STALLED) or (
+                    each.outcome is not Outcome.FINISHED and each.run == account.run != ""
+                )
+                return each.step if is_restart and -5 <= account.started - each.ended <= RESTART_SECONDS else None
+        return None
+
+    def _end(self, key: str, how: Exit | None) -> Account:
+        entry, status = self._open.pop(key), known(how.wait_status) if how else None
+        if status == 0 or (entry.has_finished and status is None):
+            outcome = Outcome.STALLED if entry.is_stalled else Outcome.FINISHED
+        elif entry.is_stalled:
+            outcome = Outcome.STALLED
+        elif how is None or status is None:
+            outcome = Outcome.UNKNOWN
+        else:
+            outcome = Outcome.DIED if exits.is_failure(status) and not how.asked_to_stop else Outcome.STOPPED
+        self._ended.pop(key, None)
+        self._ended[key] = entry.timeline.fill(replace(entry.account, ended=entry.account.seen, outcome=outcome))
+        for oldest in list(self._ended)[:-MAX_ENDED]:
+            del self._ended[oldest]
+        return self._ended[key]
+
+    def close(self) -> list[Account]:
+        """For a watcher that ends with its jobs."""
+        return [self._end(key, None) for key in list(self._open)]
+
+
+def _use(job: JobView, run: RunView | None, findings: Sequence[Finding]) -> Use:
+    verdict, has_steps = job.verdict, run is not None and run.step is not None
+    cause = next((each.cause for each in findings if each.alert is verdict.alert and each.cause != "unknown"), "")
+    if verdict.alert is Alert.STALLED and verdict.phase is not Phase.TRAINING:
+        return Use(Share.STALLED, cause)
+    if job.reading.hidden and job.state is None:
+        return Use(Share.UNKNOWN)
+    if verdict.phase in IDLE or verdict.phase is Phase.EXITING:
+        return Use(Share.IDLE)
+    if share := next((_BY_ALERT[each.alert] for each in findings if each.alert in _BY_ALERT), None):
+        return Use(share)
+    if verdict.slow_seconds and (verdict.alert or math.isfinite(verdict.allowance.seconds)):
+        share = Share.INPUT_WAIT if verdict.phase is Phase.INPUT_BOUND else Share.SLOWED
+        return Use(share, cause, round(job.slowed_ratio, 2))
+    if verdict.phase is Phase.OTHER_WORK:
+        return Use(Share.OTHER_WORK)
+    if verdict.phase is Phase.STARTING and not has_steps:
+        return Use(Share.STARTUP if run or verdict.seconds < 600 else Share.UNKNOWN)
+    # The host may wait for its input while the GPU still has work.
+    busy = max(job.activity.gpu_utilization_ratio.values(), default=0) if job.activity else 0
+    waited = round(min((known(run.input_wait_ratio) or 0) if run else 0, 1 - busy), 1)
+    return Use(Share.INPUT_WAIT, "", waited) if waited > 0 else Use(Share.TRAINING)

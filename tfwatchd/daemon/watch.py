@@ -1,0 +1,38 @@
+"""One tick: a frame from the sources, through the rules, to the journal. The daemon and `exec` share it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tfwatchd import bugs
+from tfwatchd.core import containment
+from tfwatchd.core.frame import Frame
+from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.daemon import details
+from tfwatchd.daemon.journal import Journal, Tick
+from tfwatchd.daemon.settings import Settings
+from tfwatchd.sources.sampler import Sampler
+
+
+class Watch:
+    def __init__(self, settings: Settings, journal: Journal, wake: Callable[[], None]) -> None:
+        self.settings, self.journal, self.state = settings, journal, journal.state
+        self.snapshot: Snapshot | None = None
+        self.sampler = Sampler(settings, wake, [job.reading for job in self.state.jobs.values()])
+
+    def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
+        before, frame = self.state, amend(self.sampler.sample(self.snapshot))
+        if frame.exits:
+            exits = (
+                replace(each, asked_to_stop=True) if self.journal.has_ended(each) else each for each in frame.exits
+            )
+            frame = replace(frame, exits=tuple(exits))
+        self.state, self.snapshot, transitions = containment.step(before, frame, self.settings.thresholds)
+        if self.snapshot.exception:
+            bugs.note("the rules", self.snapshot.exception)
+        told = details.of(transitions, self.sampler, self.settings.error_lines)
+        self.journal.add(tick := Tick(before, self.state, self.snapshot, transitions, self.settings, told))
+        return tick
+
+    def close(self) -> None:
+        self.sampler.close()
+        self.journal.close()

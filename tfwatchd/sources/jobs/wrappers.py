@@ -1,0 +1,45 @@
+"""What `tfwatchd exec` tells of its job, to its own watcher and to a daemon.
+
+It holds files in memory whose names say it all, and only its own user and the service may list those.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+from tfwatchd.sources.linux import kernel, owners, processes
+from tfwatchd.sources.linux.processes import Stat
+
+NAME = "tfwatchd-exec"
+OUTPUT, RECEIVER, STOPPED = "output", "receiver", "stopped"
+MAX_DEPTH = 32
+_NOTE = re.compile(r"/memfd:tfwatchd (\w+) (.*) \(deleted\)")
+
+
+def announce(topic: str, text: str) -> int:
+    """It holds until the descriptor is closed."""
+    return os.memfd_create(f"tfwatchd {topic} {text}")
+
+
+def take_the_name() -> None:
+    with open("/proc/self/comm", "w") as name:
+        name.write(NAME)
+
+
+def above(stat: Stat) -> int | None:
+    found: Stat | None = stat
+    for _ in range(MAX_DEPTH):
+        if not (found and (found := processes.read_stat(found.parent))):
+            break
+        if found.name == NAME and owners.of_process(found.pid) == owners.of_process(stat.pid):
+            return found.pid
+    return None
+
+
+def notes(pid: int | None, topic: str) -> Iterator[tuple[int, str]]:
+    """With their descriptors."""
+    for fd, target in (
+        processes.targets(pid) if pid and kernel.read_or_empty(f"/proc/{pid}/comm") == f"{NAME}\n" else ()
+    ):
+        if (match := _NOTE.fullmatch(target)) and match[1] == topic:
+            yield fd, match[2]

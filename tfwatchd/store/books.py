@@ -1,0 +1,42 @@
+"""Stores each job's account while it runs, and when it ends."""
+
+from dataclasses import replace
+
+from tfwatchd.core.accounts.account import Account
+from tfwatchd.core.accounts.ledger import Ledger
+from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.store import codec
+from tfwatchd.store.keeper import Keeper
+
+# A kill turns at most this much of a job's time into "unknown".
+SAVE_SECONDS = 30
+Ended = list[tuple[Account, tuple[str, ...]]]  # each with the receivers that the job's own watcher tells
+
+
+class Books:
+    def __init__(self, keeper: Keeper) -> None:
+        self.ended: list[Account] = []  # kept only by a guest
+        kept = [each for each in codec.each(Account, keeper.kept.accounts) if each.ended or not keeper.is_guest]
+        self._keeper, self._ledger, keeper.kept.accounts = keeper, Ledger(kept), []
+        self._saved, self._told = 0.0, dict[int, tuple[str, ...]]()
+
+    def add(self, snapshot: Snapshot, interval_seconds: float) -> Ended:
+        now, before = snapshot.frame.monotonic_seconds, self._told
+        ended = self._store(self._ledger.add(snapshot, 3 * interval_seconds + 5))
+        self._told = {job.reading.pid: job.reading.told for job in snapshot.jobs}
+        if now - self._saved >= SAVE_SECONDS or self._told.keys() - before.keys():
+            self._saved = now
+            self._store(self._ledger.running)
+        return [(each, before.get(each.pid, ())) for each in ended]
+
+    def close(self) -> Ended:
+        ended = self._store(self._ledger.close() if self._keeper.is_guest else [])
+        self._store(self._ledger.running)
+        return [(each, ()) for each in ended]
+
+    def _store(self, accounts: list[Account]) -> list[Account]:
+        for each in accounts:
+            shown = replace(each, seen=round(each.seen, 2), ended=each.ended and round(each.ended, 2))
+            self._keeper.put("accounts", each.id, (each.seen, codec.encode(shown)))
+        self.ended += [each for each in accounts if each.ended and self._keeper.is_guest]
+        return accounts

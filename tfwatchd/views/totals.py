@@ -1,0 +1,83 @@
+"""Adds the stored accounts up, for `report` and the page. The field names are public."""
+
+import heapq
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Any
+
+from tfwatchd.core.accounts.account import Outcome
+
+LISTED = 20
+# An account is stored every 30 s while its job runs.
+ABANDONED_SECONDS = 600
+_HANGS = "Run these jobs with tfwatchd exec --restarts, or let a command restart them, so that a hang costs minutes."
+_CPUS = "Give these jobs more CPUs of their own."
+_MEMORY = "Give these jobs more memory, or shrink their buffers."
+_CHANGES = {
+    "input_wait": "Give the loaders more workers, or prepare the data once before training.",
+    "slow_preprocessing": "Give the loaders more workers, or preprocess once and cache the result.",
+    "slow_storage": "Copy the data to a local SSD, or pack small files into shards.",
+    "storage_hang": "Repair the file system that hangs, or keep data on local disks.",
+    "idle": "End jobs that hold GPUs without using them, and do CPU work in jobs without a GPU.",
+    "repeated": "Save checkpoints more often, and resume from the last one.",
+    "diverged": "Stop a job as soon as its loss is not finite. A command can do that on LossNotFinite.",
+    "slowed": "Look at these jobs with tfwatchd stacks while they are slow.",
+    "straggler": "Even out the work of the ranks, and check the slowest rank's GPU.",
+    "gpu_contention": "Give each job a GPU of its own.",
+    "gpu_throttled": "Check the cooling and the power supply of these GPUs.",
+    "suspended": "End jobs instead of suspending them, since a suspended job keeps its GPUs.",
+    **dict.fromkeys(("cpu_quota", "cpu_affinity", "cpu_contention"), _CPUS),
+    **dict.fromkeys(("swapping", "cache_thrash"), _MEMORY),
+}
+
+
+def of(
+    bodies: Iterable[str], since: float, now: float, by: str, price: float, limit: int | None
+) -> tuple[dict[str, Any], list[str]]:
+    """The document without its jobs, and the worst `limit` of those as JSON."""
+    shares: dict[str, float] = defaultdict(float)
+    causes: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])  # jobs, GPU-seconds, and those lost
+    users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
+    jobs: list[tuple[float, float, str]] = []
+    for body in bodies:
+        try:
+            job = json.loads(body)
+            held, losses, row = job["gpu_seconds"] + 0, job["lost_gpu_seconds"], users[job["user"]]
+            lost = sum(losses.values())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            continue  # a damaged row costs only itself
+        row[:] = row[0] + 1, row[1] + held, row[2] + lost
+        for share, seconds in job["gpu_seconds_by_share"].items():
+            shares[share] += seconds
+        for cause, seconds in losses.items():
+            row = causes[cause]
+            row[:] = row[0] + 1, row[1] + held, row[2] + seconds
+        is_abandoned = job["ended"] is None and now - job["seen"] > ABANDONED_SECONDS
+        ending = {"ended": job["seen"], "outcome": Outcome.UNKNOWN} if is_abandoned else None
+        jobs.append((lost, held, json.dumps(job | ending) if ending else body))
+        if limit and len(jobs) > 50 * limit:
+            jobs = heapq.nlargest(limit, jobs)
+    count, held, lost = (sum(row[column] for row in users.values()) for column in range(3))
+    rows = {
+        name: [
+            {name: key, "jobs": count, "gpu_seconds": round(held, 1), "lost_gpu_seconds": round(lost, 1)}
+            for key, (count, held, lost) in sorted(table.items(), key=lambda each: (-each[1][2], -each[1][1]))
+        ]
+        for name, table in (("user", users), ("cause", causes))
+    }
+    worst = next(iter(rows["cause"]), None)
+    document = {
+        "since": since,
+        "time": now,
+        "by": by,
+        "gpu_hour_price": price or None,
+        "total": {"jobs": count, "gpu_seconds": round(held, 1), "lost_gpu_seconds": round(lost, 1)},
+        "gpu_seconds_by_share": {name: round(seconds, 1) for name, seconds in shares.items()},
+        "best_change": worst and {**worst, "advice": _CHANGES.get(str(worst["cause"]), _HANGS)},
+        "users": rows["user"],
+        "causes": rows["cause"],
+    }
+    jobs.sort(key=itemgetter(0, 1), reverse=True)
+    return document, [body for *_, body in jobs[:limit]]

@@ -1,0 +1,104 @@
+"""Passes a job's output on unchanged, and keeps a copy of its end for the watcher.
+
+The job keeps its input and its controlling terminal, so keys and job control need no help. Output that goes to a plain
+file is left alone, since the watcher can read that.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import select
+import stat
+import termios
+import threading
+import time
+
+from tfwatchd.sources.jobs import wrappers
+
+KEPT_BYTES, CHUNK_BYTES = 1 << 20, 1 << 16
+# After a few bytes it rests, so that a thousand lines a second do not wake it a thousand times.
+FEW_BYTES, REST_SECONDS = 2048, 0.01
+DRAIN_SECONDS = 1
+_PUNCH_A_HOLE = 3
+
+
+class Relay:
+    def __init__(self, targets: list[int]) -> None:
+        """`targets` are the descriptors of ours that lead to one place."""
+        self.targets, self.is_terminal = targets, os.isatty(targets[0])
+        self._source, self.inlet = os.openpty() if self.is_terminal else os.pipe()
+        if self.is_terminal:
+            modes = termios.tcgetattr(targets[0])
+            modes[1] &= ~termios.OPOST  # the real terminal does that
+            termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
+            self.resize()
+        os.set_blocking(self._source, False)
+        self._copy = wrappers.announce(wrappers.OUTPUT, os.readlink(f"/proc/self/fd/{self.inlet}"))
+        self._size, self._is_open, self._turn = 0, True, threading.Lock()
+
+    @property
+    def copy_path(self) -> str:
+        return f"/proc/{os.getpid()}/fd/{self._copy}"
+
+    def start(self) -> None:
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def resize(self) -> bool:
+        """Whether the size has changed."""
+        with contextlib.suppress(OSError):
+            wanted, present = (fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8)) for fd in (self.targets[0], self.inlet))
+            fcntl.ioctl(self.inlet, termios.TIOCSWINSZ, wanted)
+            return wanted != present
+        return False
+
+    def drain(self) -> None:
+        """Passes on all that the job has written. A process that it left behind may write on for ever."""
+        deadline, moved = time.monotonic() + DRAIN_SECONDS, 0
+        while (count := self._move()) and ((moved := moved + count) < KEPT_BYTES or time.monotonic() < deadline):
+            pass
+
+    def _serve(self) -> None:
+        waiting = select.poll()
+        waiting.register(self._source, select.POLLIN)
+        while self._is_open and waiting.poll():
+            if self._move() < FEW_BYTES:
+                time.sleep(REST_SECONDS)
+
+    def _move(self) -> int:
+        with self._turn:
+            try:
+                data = os.read(self._source, CHUNK_BYTES) if self._is_open else b""
+            except BlockingIOError:
+                return 0
+            self._keep(data)
+            try:
+                self._write(data)
+            except OSError:  # so the job learns of it too, by SIGPIPE or EIO
+                self._is_open = False
+                os.close(self._source)
+            return len(data)
+
+    def _write(self, data: bytes) -> None:
+        while data:
+            try:
+                data = data[os.write(self.targets[0], data) :]
+            except BlockingIOError:
+                select.select([], [self.targets[0]], [])
+
+    def _keep(self, data: bytes) -> None:
+        before = self._size
+        with contextlib.suppress(OSError):
+            self._size += os.write(self._copy, data)
+        if self._size // KEPT_BYTES > max(1, before // KEPT_BYTES):
+            start, length = ctypes.c_int64(0), ctypes.c_int64(self._size - KEPT_BYTES)
+            ctypes.CDLL(None).fallocate(self._copy, _PUNCH_A_HOLE, start, length)
+
+
+def for_our_output() -> list[Relay]:
+    """Output and errors that go to one place share a relay, which keeps their order."""
+    places: dict[tuple[int, int], list[int]] = {}
+    for fd in (1, 2):
+        if not stat.S_ISREG((status := os.fstat(fd)).st_mode):
+            places.setdefault((status.st_dev, status.st_ino), []).append(fd)
+    return [Relay(targets) for targets in places.values()]
