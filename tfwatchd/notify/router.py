@@ -74,7 +74,7 @@ class Router:
         for channel in self._channels.values():
             with channel.outbox() as outbox:
                 outbox.muted, outbox.more_may_fire = silenced, standing.more_may_fire
-                fits, mark = outbox.receiver.match.fits, outbox.receiver.mark
+                fits = outbox.receiver.match.fits
                 outbox.doubted = (
                     standing.recovering
                     | unsure
@@ -95,7 +95,7 @@ class Router:
                     for notice in firing
                     if not (notice.id in outbox.deliveries or notice.id in silenced or notice.id in unsure)
                     and fits(notice.labels, wall_time)
-                    and mark not in notice.about.told
+                    and not self._exec_sends(notice, outbox.receiver)
                 ]
                 outbox.refresh(firing)
                 channel.outcomes["dropped"] += sum(outbox.add(notice, now) for notice in (*lost, *ended, *new))
@@ -108,9 +108,13 @@ class Router:
                 if (
                     outbox.receiver.accounts
                     and of_jobs.fits(account.labels, 0)
-                    and outbox.receiver.mark not in account.about.told
+                    and not self._exec_sends(account, outbox.receiver)
                 ):
                     channel.outcomes["dropped"] += outbox.add(account, time.monotonic())
+
+    def _exec_sends(self, notice: Notice, receiver: Receiver) -> bool:
+        """The daemon leaves to `exec` what both would send to one receiver."""
+        return not self._keeper.is_guest and receiver.mark in notice.about.told
 
     def report(self) -> list[Delivered]:
         found = []
