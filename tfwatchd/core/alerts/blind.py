@@ -25,7 +25,7 @@ def detect(worked: Mapping[str, float], frame: Frame, thresholds: Thresholds) ->
         seconds = frame.monotonic_seconds - worked.get(source.name, frame.monotonic_seconds)
         if source.problem and seconds >= thresholds.blind_seconds:
             lost, remedy = _LOSSES.get(source.name, (f"the {source.name} readings", "Read the daemon's log."))
-            summary = f"tfwatchd can no longer see {lost}, and may miss trouble."
+            summary = f"tfwatchd can no longer see {lost}, and may miss a problem."
             evidence = f"failing for {duration(seconds)}: {source.problem}."
             labels = (("source", source.name),)
             findings.append(Finding(Alert.BLIND, source.name, "unknown", "", summary, evidence, remedy, labels))
@@ -48,7 +48,7 @@ def of_error(error: Error) -> Finding:
         f"{error.source} {error.subject}",
         "unknown",
         error.run,
-        summary=f"tfwatchd has met a bug of its own, and may miss trouble with {what}.",
+        summary=f"tfwatchd has met a bug of its own, and may miss a problem with {what}.",
         evidence=f"{error.exception} was raised in the {error.source}.",
         remedy="Report it, with the traceback from the daemon's log and this incident's recording.",
         labels=(("source", error.source), *error.labels),

@@ -63,7 +63,7 @@ def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
         if filling:
             yield _finding(Alert.DISK, subject, "disk_full", case, *filling, disk_full.REMEDY)
         elif figures := _no_room_to_save(case, job, disk.free_bytes, f"{Alert.DISK}/{subject}" in firing):
-            summary = f"{case.name} has no room for its next checkpoint."
+            summary = f"{case.name} has no free space for its next checkpoint."
             yield Finding(Alert.DISK, subject, "disk_full", case.run.path, summary, figures, disk_full.REMEDY)
 
 

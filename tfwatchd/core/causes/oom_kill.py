@@ -25,6 +25,6 @@ def explain(case: Case) -> Explanation | None:
     ):
         return None
     resident, (bound, more) = known(job.reading.resident_bytes), swapping.memory_bound(case)
-    held = "" if resident is None else f" ({size(resident)} resident at the last look{bound})"
+    held = "" if resident is None else f" ({size(resident)} resident in the last sample{bound})"
     figures = f"the kernel's out-of-memory killer struck{held}"
     return Explanation("oom_kill", "it ran out of memory", figures, swapping.remedy(case, more))

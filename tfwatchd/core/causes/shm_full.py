@@ -23,7 +23,7 @@ def explain(case: Case) -> Explanation | None:
     return Explanation(
         "shm_full",
         because="its /dev/shm is full",
-        figures=f"/dev/shm had {size(space.free_bytes)} of {size(space.total_bytes)} free at the last look",
+        figures=f"/dev/shm had {size(space.free_bytes)} of {size(space.total_bytes)} free in the last sample",
         remedy="Give it some GB of /dev/shm (docker --shm-size, or an emptyDir in memory), fewer workers"
         " or a lower prefetch_factor.",
     )

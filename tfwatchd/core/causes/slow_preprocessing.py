@@ -20,7 +20,7 @@ def explain(case: Case) -> Explanation | None:
     return Explanation(
         "slow_preprocessing",
         because="its preprocessing cannot keep up",
-        figures=f"its loading is flat out on {number(loading)} cores"
+        figures=f"its loading is always busy on {number(loading)} cores"
         + (f"; {crowded}, but free cores would not be enough" if crowded else ""),
         remedy=f"{remedy}, or preprocess once and cache the result.",
     )
