@@ -26,7 +26,7 @@ def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_whe
     policy = page.goto(rig.url).headers["content-security-policy"]
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy
-    shows(page, "No job is running")
+    shows(page, "No job found")
     job = rig.start_trainer("tf1_queues")
     shows(page, "as usual", ".rows a.ok")
     rig.watch(5)
@@ -34,7 +34,7 @@ def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_whe
     page.locator(".rows a").first.focus()
     rig.watch(4)  # the focus outlasts an update
     page.keyboard.press("Enter")
-    for title in ("Steps a second", "Queue fill", "GPU utilization", "Swap-in"):
+    for title in ("Steps per second", "Queue fill", "GPU utilization", "Swap-in"):
         shows(page, title, ".charts")
     with first_for_the_cpu(job.process):
         job.do(loader="heavy", loader_seconds=0.4)

@@ -58,7 +58,7 @@ def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
 def test_with_no_daemon_it_watches_by_itself(driver, rig):
     (rig.folder / "tfwatchd.toml").write_text(f'logdirs = "logs"\nlisten = "127.0.0.1:{free_port()}"\n{QUICK}')
     terminal = Terminal(rig, "top", "--config", rig.folder / "tfwatchd.toml")
-    assert "Watching by itself" in terminal.shows("No job is running")
+    assert "Running without a daemon" in terminal.shows("No job found")
     job = rig.start_trainer("bare_loop")
     terminal.shows("as usual")
     job.do(step="hang")

@@ -40,8 +40,8 @@ def _list(found: list[Record], folder: str, as_json: bool) -> None:
     documents.sort(key=lambda each: -each["started"])
     if as_json:
         return print(strict_json.pretty({"incidents": documents}))
-    older = [f"And {len(found) - LISTED} older ones, which --json lists."] if len(found) > LISTED else []
-    lines = [*incidents.listing(documents[:LISTED]), *older, "", "tfwatchd incidents ID tells one as a timeline."]
+    older = [f"There are {len(found) - LISTED} older incidents. Add --json to list all."] if len(found) > LISTED else []
+    lines = [*incidents.listing(documents[:LISTED]), *older, "", "For details and a timeline: tfwatchd incidents ID"]
     print(terminal.text(lines if found else [f"No incidents in {folder}."]), end="")
 
 
@@ -49,13 +49,17 @@ def _tell(record: Record, folder: str, options: Namespace) -> None:
     recording = b"".join(recordings.gather(folder, record.chunks))
     if options.export:
         return _export(recording, options.export)
+    document = incidents.document(record.incident, record.detail, record.actions)
+    if not options.json:  # the replay takes a while on a host with many jobs
+        print(terminal.text([*incidents.told(document), ""]), end="", flush=True)
     played = replay.play(recordings.read(io.BytesIO(recording), "its recording"))
     moments = incidents.moments(record.incident, (snapshot for snapshot, _ in played))
-    document = incidents.document(record.incident, record.detail, record.actions)
     if options.json:
         return print(strict_json.pretty({"incidents": [document | {"timeline": moments}]}))
-    timeline = incidents.timeline(document, moments) if moments else ["Its recording is not kept."]
-    print(terminal.text([*incidents.told(document), "", *timeline]), end="")
+    timeline = (
+        incidents.timeline(document, moments) if moments else ["There is no timeline: the recording is not stored."]
+    )
+    print(terminal.text(timeline), end="")
 
 
 def _export(recording: bytes, path: str) -> None:

@@ -45,6 +45,8 @@ def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
             raise Failed(f"the daemon on {address} wants credentials; pass the --config that it runs with")
         if reply.status == http.HTTPStatus.SERVICE_UNAVAILABLE:
             raise Failed(f"the daemon on {address} is still starting; try again in a moment")
+        if reply.status == http.HTTPStatus.TOO_MANY_REQUESTS:
+            raise Failed(f"the daemon on {address} gets too many requests; try again in a moment")
         status = json.load(reply)
         if not isinstance(status, dict) or (path == STATUS_PATH and not {"verdicts", "alerts"} <= status.keys()):
             raise ValueError

@@ -40,9 +40,10 @@ class _Remote:
             rates = fetch(self._settings, f"/api/v1/history?points={screen.SPARK_CELLS}")["steps_per_second"]
             self.seen = self.seen._replace(status=fetch(self._settings), rates=rates)
             self.note = (f"From the daemon on {self._settings.listen}.", "over")
-        except Failed:
-            since = time.strftime("%H:%M:%S", time.localtime(self.seen.status["time"]))
-            self.note = (f"The daemon does not answer; this is from {since}.", "critical")
+        except Failed as failure:
+            since = time.strftime("%H:%M:%S %Z", time.localtime(self.seen.status["time"]))
+            why = "The daemon does not answer" if isinstance(failure, NoDaemon) else f"Not updated: {failure}"
+            self.note = (f"Data from {since}. {why}.", "critical")
 
     def choose(self, key: str) -> None:
         if self.note[1] != "critical":
@@ -52,7 +53,7 @@ class _Remote:
 
 
 class _Local:
-    note = ("Watching by itself: nothing is sent or kept.", "over")
+    note = ("Running without a daemon: no alert is sent or stored.", "over")
 
     def __init__(self, loaded: Settings, stack: contextlib.ExitStack) -> None:
         self._settings, self._state, self._history = loaded, engine.State(), History()
@@ -68,7 +69,9 @@ class _Local:
         places = self._places | details.of(transitions, self._sampler, self._settings.error_lines)
         self._snapshot, self._places = snapshot, {each.id: places.get(each.id, "") for each in snapshot.incidents}
         self._history.add(snapshot)
-        document = status.document(snapshot, (), Outputs(), self._places)
+        logdirs, missing = self._settings.logdirs, self._sampler.missing_logdirs
+        outputs = Outputs(logdirs=logdirs, missing_logdirs=missing, discovers=self._settings.discover)
+        document = status.document(snapshot, (), outputs, self._places)
         self.seen = Seen(document, self._history.rates(screen.SPARK_CELLS), {})
 
     def choose(self, key: str) -> None:

@@ -69,6 +69,7 @@ class Daemon:
         _, _, snapshot, transitions, _, places = self._watch.tick()
         with bugs.contained("the history"):
             self._routes.history.add(snapshot)
+        self._routes.missing_logdirs = self._watch.sampler.missing_logdirs
         self._routes.places, self._routes.snapshot = places, snapshot
         for incident in transitions:
             _log_incident(incident, places.get(incident.id, ""))

@@ -1,7 +1,6 @@
 """What each path answers, from the last snapshot."""
 
 import gzip
-import io
 import json
 import sqlite3
 import threading
@@ -22,8 +21,8 @@ from tfwatchd.daemon import logs, values
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.server import Reply, Request, Route, Server
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.offline import replay
-from tfwatchd.store import database, recordings
+from tfwatchd.daemon.timelines import Timelines
+from tfwatchd.store import database
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Record
 from tfwatchd.views import explanations, incidents, metrics, pages, status, strict_json, terminal, totals, totals_text
@@ -32,8 +31,7 @@ from tfwatchd.views.history import MAX_POINTS, History
 STALE_SECONDS = 30
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 500
 MAX_SPARK_POINTS = 60
-FIRST_CHUNKS = 20
-REPLAY_WAIT_SECONDS = 5
+_BUSY = Reply(b"busy\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 _STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
 
@@ -44,7 +42,8 @@ class Routes:
         self.settings, self.reload_problem, self._journal = settings, "", journal
         self._server = server
         self.history = History()
-        self._replaying = threading.Lock()
+        self.missing_logdirs: tuple[str, ...] = ()
+        self._timelines = Timelines(journal.keeper.folder)
         self._started = time.monotonic()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -59,6 +58,7 @@ class Routes:
             "/api/v1/status": self._shared(self._status),
             "/api/v1/explain": self._shared(self._explain),
             "/api/v1/incidents": self._incidents,
+            "/api/v1/timeline": self._timeline,
             "/api/v1/report": self._report,
             "/api/v1/history": self._history,
             **{f"/{name}": partial(_file, name) for name in pages.FILES},
@@ -140,29 +140,28 @@ class Routes:
             return _bad(f"limit must be from 1 to {MAX_PAGE_SIZE}")
         if chosen := request.query.get("id"):
             return self._incident(request, chosen)
-        found = self._journal.keeper.history(limit + 1, request.query.get("before", ""))
+        found = self._journal.keeper.history(limit + 1, request.query.get("before", ""), request.query.get("key", ""))
         page = [self._told(each) for each in found[:limit]]
         return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
 
     def _incident(self, request: Request, chosen: str) -> Reply:
-        keeper = self._journal.keeper
-        found = [each for each in keeper.history(1, before=f"{chosen}!") if each.incident.id == chosen]
-        # Replaying costs as much as watching did, so one is replayed at a time, and only its beginning and its end.
-        if not self._replaying.acquire(timeout=REPLAY_WAIT_SECONDS):
-            return Reply(b"busy\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
-        try:
-            told = [self._told(each) | {"timeline": self._timeline(each)} for each in found]
-        finally:
-            self._replaying.release()
+        told = [self._told(record)] if (record := self._record(chosen)) else []
+        if record and request.query.get("timeline") != "0":
+            if (moments := self._timelines.replayed(record)) is None:
+                return _BUSY
+            told[0]["timeline"] = moments
         return _json(request, strict_json.strict({"incidents": told, "next": None}))
 
-    def _timeline(self, record: Record) -> list[dict[str, Any]]:
-        chunks = dict.fromkeys((*record.chunks[:FIRST_CHUNKS], *record.chunks[-2:]))
-        try:
-            recording = io.BytesIO(b"".join(recordings.gather(self._journal.keeper.folder, chunks)))
-            return incidents.moments(record.incident, (each for each, _ in replay.play(recordings.read(recording, ""))))
-        except (OSError, Unreadable):
-            return []
+    def _timeline(self, request: Request) -> Reply:
+        """A route of its own, so that a long replay does not use up a client's allowance for the incidents' text."""
+        if (record := self._record(request.query.get("id", ""))) is None:
+            return Reply(b"no such incident\n", status=HTTPStatus.NOT_FOUND)
+        series = self._timelines.series(record, self.history)
+        return _BUSY if series is None else _json(request, strict_json.strict(series))
+
+    def _record(self, chosen: str) -> Record | None:
+        found = self._journal.keeper.history(1, before=f"{chosen}!")
+        return next((each for each in found if each.incident.id == chosen), None)
 
     def _outputs(self) -> Outputs:
         return replace(
@@ -171,6 +170,9 @@ class Routes:
             refused_requests=self._server.refused,
             dropped_log_lines=logs.dropped(),
             internal_errors=bugs.count(),
+            logdirs=self.settings.logdirs,
+            missing_logdirs=self.missing_logdirs,
+            discovers=self.settings.discover,
         )
 
     def _page(self, request: Request) -> Reply:

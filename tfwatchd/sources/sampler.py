@@ -64,6 +64,10 @@ class Sampler:
     def last_errors(self) -> Mapping[int, str]:
         return self._draft.last_errors
 
+    @property
+    def missing_logdirs(self) -> tuple[str, ...]:
+        return tuple(path for report in self._draft.logs.values() for path in report.missing_roots)
+
     def sample(self, last: Snapshot | None = None) -> Frame:
         """The engine's last snapshot says what needs a closer look, and what less."""
         draft = self._draft

@@ -43,6 +43,9 @@ class Record:
     chunks: tuple[str, ...] = ()  # of its recording
     actions: tuple[str, ...] = ()  # what was done about it
 
+    def is_about(self, key: str) -> bool:
+        return key in (self.incident.finding.run, self.incident.finding.subject)
+
 
 def is_damage(error: Exception) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -122,13 +125,16 @@ def records(bodies: Iterable[tuple[str | bytes]]) -> list[Record]:
     return list(codec.each(Record, (body for (body,) in bodies)))
 
 
-def history(folder: str, limit: int, before: str = "", prefix: str = "") -> list[Record]:
+def history(folder: str, limit: int, before: str = "", prefix: str = "", about: str = "") -> list[Record]:
     """Newest first, since an id begins with its time. Raises TooNew and sqlite3.Error."""
     # Not read-only: after a kill, the first to open the file must roll its journal back.
     connection, version = _connect(folder, "rw")
     with contextlib.closing(connection):
-        query = "SELECT body FROM incidents WHERE key < ? AND substr(key, 1, ?) = ? ORDER BY key DESC LIMIT ?"
-        return records(connection.execute(query, (before or "~", len(prefix), prefix, limit))) if version else []
+        query = """SELECT body FROM incidents WHERE key < ? AND substr(key, 1, ?) = ?
+            AND (instr(body, ?) OR instr(body, ?)) ORDER BY key DESC LIMIT ?"""
+        texts = [f'"{name}":{codec.encode(about)}' if about else "" for name in ("run", "subject")]
+        values = before or "~", len(prefix), prefix, *texts, limit
+        return records(connection.execute(query, values)) if version else []
 
 
 def accounts(folder: str, since_wall_time: float) -> Iterator[str]:

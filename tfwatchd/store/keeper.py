@@ -100,7 +100,7 @@ class Keeper:
             if not self._changed.wait_for(lambda: self._tried >= asked, HUNG_SECONDS):
                 self._report(TimeoutError("the disk does not answer"))
 
-    def history(self, limit: int, before: str = "") -> list[Record]:
+    def history(self, limit: int, before: str = "", about: str = "") -> list[Record]:
         """With what could not be stored yet."""
         with self._changed:
             rows = [(row[1],) for (table, _), row in self._rows.items() if table == "incidents" and row]
@@ -108,10 +108,12 @@ class Keeper:
         if self._readers.acquire(timeout=HUNG_SECONDS):  # a hung disk must not take every connection
             try:
                 with contextlib.suppress(sqlite3.Error, Unreadable):
-                    found = database.history(self.folder, limit, before)
+                    found = database.history(self.folder, limit, before, about=about)
             finally:
                 self._readers.release()
-        by_id = {each.incident.id: each for each in (*found, *database.records(rows))}
+        by_id = {
+            each.incident.id: each for each in (*found, *database.records(rows)) if not about or each.is_about(about)
+        }
         return [by_id[key] for key in sorted(by_id, reverse=True) if key < (before or "~")][:limit]
 
     def notes(self, kind: str, of: type[T]) -> dict[str, T]:

@@ -20,6 +20,7 @@ from tfwatchd.core.frame.missing import known
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec, states, upgrade
 from tfwatchd.store.codec import TooNew, Unreadable
+from tfwatchd.store.excerpts import Excerpt
 
 FORMAT = states.FORMAT
 MAX_LINE_BYTES = 256 << 20
@@ -82,7 +83,7 @@ class Chunk:
         return bytes(self._data) + self._packer.copy().flush()
 
 
-def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
+def read(file: IO[bytes], name: str, only: Excerpt | None = None) -> Iterator[Header | Frame]:
     """Raises Unreadable at the first damage."""
     entry: Header | Frame | None = None
     try:
@@ -93,7 +94,7 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
                     raise TooNew(name, int(mark[1]), FORMAT)
                 if not mark and not number:
                     raise gzip.BadGzipFile
-                entry = _header(int(mark[1]), line) if mark else _frame(line, entry)
+                entry = _header(int(mark[1]), line, only) if mark else _frame(line, entry, only)
                 yield entry
     except gzip.BadGzipFile:
         raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
@@ -103,17 +104,23 @@ def read(file: IO[bytes], name: str) -> Iterator[Header | Frame]:
         raise (error if isinstance(error, TooNew) else Unreadable(f"{name} is damaged: {error}")) from None
 
 
-def _frame(line: bytes, before: Header | Frame | None) -> Frame:
+def _frame(line: bytes, before: Header | Frame | None, only: Excerpt | None) -> Frame:
     plain, repeats = codec.parse(line), line.startswith(b'{"job_keys"')
     if _OLD_ERRORS.search(line):
         with contextlib.suppress(LookupError, TypeError, AttributeError):  # building it will say what is wrong
             upgrade.errors_of_1(plain["frame"] if repeats else plain)
+    if only:
+        with contextlib.suppress(LookupError, TypeError, AttributeError):
+            only.of_frame(plain)
     return codec.build(_Repeating, plain).whole(before) if repeats else codec.build(Frame, plain)
 
 
-def _header(version: int, line: bytes) -> Header:
+def _header(version: int, line: bytes, only: Excerpt | None) -> Header:
     """Frames play even where the state before them cannot be read."""
     plain, state = codec.parse(line), State()
+    if only:
+        with contextlib.suppress(LookupError, TypeError, AttributeError):
+            only.of_state(plain["state"])
     with contextlib.suppress(Unreadable):
         state = states.of_format(version, plain.get("state"))
     return replace(codec.build(Header, plain | {"state": {}}), state=state)

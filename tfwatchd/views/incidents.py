@@ -11,6 +11,7 @@ from tfwatchd.views.reports import clock
 from tfwatchd.views.terminal import alert_lines, show, table
 
 MAX_MOMENTS = 30
+_WITH_ZONE = "%Y-%m-%d %H:%M:%S %Z"
 
 
 def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) -> dict[str, Any]:
@@ -36,13 +37,14 @@ def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) 
 
 
 def moments(incident: Incident, snapshots: Iterable[Snapshot]) -> list[dict[str, Any]]:
-    key = verdicts.key_of(incident)
-    return [
-        history.moment(
-            next((each for each in verdicts.subjects(snapshot) if each.key == key), None), snapshot.frame.wall_time
-        )
-        for snapshot in snapshots
-    ]
+    key, found = verdicts.key_of(incident), list[dict[str, Any]]()
+    for snapshot in snapshots:
+        subject = next((each for each in verdicts.subjects(snapshot) if each.key == key), None)
+        found.append(now := history.moment(subject, snapshot.frame.wall_time))
+        stopped = history.stopped_at(subject, now["time"])
+        for each in found[-history.LATE_POINTS :]:
+            each.update(history.corrections(now) if each["time"] > stopped else {})
+    return found
 
 
 def _lasted(incident: Mapping[str, Any]) -> str:
@@ -55,7 +57,7 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         rows.append(
             [
                 each["id"],
-                clock(each["started"]),
+                clock(each["started"], _WITH_ZONE),
                 _lasted(each),
                 each["alert"],
                 each["cause"],
@@ -67,7 +69,7 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Iterator[str]:
 
 def told(incident: Mapping[str, Any]) -> Iterator[str]:
     ending = "not resolved" if incident["ended"] is None else f"resolved after {_lasted(incident)}"
-    yield f"{incident['id']} on {incident['host']}: {clock(incident['started'])}, {ending}"
+    yield f"{incident['id']} on {incident['host']}: {clock(incident['started'], _WITH_ZONE)}, {ending}"
     yield from alert_lines(incident["alert"], incident["summary"], incident["evidence"], incident["advice"])
     yield from (f"  Done: {each}" for each in incident["actions"])
 
@@ -78,7 +80,7 @@ def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) 
     marks = [index for index, each in enumerate(moments) if each["time"] in notes]
     kept = {*range(0, len(moments), -(-len(moments) // MAX_MOMENTS)), len(moments) - 1}
     kept |= {mark - 3 * back for mark in marks for back in range(6)}
-    rows = [["TIME", "STATE", "STEP", "STEPS/S", "QUEUE", "GPU", "CORES", "FAULTS/S", ""]]
+    rows = [["TIME", "STATE", "STEP", "STEPS/S", "QUEUE", "GPU BUSY", "CORES", "FAULTS/S", ""]]
     for each in (moments[index] for index in sorted(kept) if index >= 0):
         rows.append(
             [

@@ -1,15 +1,18 @@
 """The files of the status page, and each report as one page that needs no other."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import os
+import time
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from tfwatchd.views import reports, totals_text
 
+ZONE_SAMPLES = 500  # over a run, to find where summer time begins or ends
 _SCRIPT = "text/javascript; charset=utf-8"
 FILES = {
     "index.html": "text/html; charset=utf-8",
@@ -46,9 +49,22 @@ def _digest(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
+def _zones(run: Mapping[str, Any]) -> list[tuple[float, int, str]] | None:
+    """The text is in this machine's time, so the charts must be too, wherever they are opened."""
+    found: list[tuple[float, int, str]] = []
+    with contextlib.suppress(OverflowError, OSError, ValueError):
+        for part in range(ZONE_SAMPLES + 1 if run["clock"] else 0):
+            local = time.localtime(
+                at := run["first_time"] + (run["last_time"] - run["first_time"]) * part / ZONE_SAMPLES
+            )
+            if not found or found[-1][1] != local.tm_gmtoff:
+                found.append((at, local.tm_gmtoff, local.tm_zone))
+    return found or None
+
+
 def report(document: Mapping[str, Any]) -> str:
     runs = [
-        {**run, "scalars": {}, "verdict": reports.verdict(run), "facts": list(reports.facts(run))}
+        {**run, "scalars": {}, "verdict": reports.verdict(run), "facts": list(reports.facts(run)), "zones": _zones(run)}
         for run in document["runs"]
     ]
     return _alone({**document, "runs": runs}, "charts.js", "report.js")

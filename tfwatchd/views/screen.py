@@ -15,7 +15,7 @@ _FIGURES: Sequence[tuple[str, str, Callable[[float], str], float]] = (
     ("steps_per_second", "steps/s", number, 0),
     ("queue_fill_ratio", "queue", "{:.0%}".format, 1),
     ("input_wait_ratio", "input wait", "{:.0%}".format, 1),
-    ("gpu_utilization_ratio", "GPU", "{:.0%}".format, 1),
+    ("gpu_utilization_ratio", "GPU busy", "{:.0%}".format, 1),
     ("swap_in_bytes_per_second", "swap-in", lambda value: f"{size(value)}/s", 1 << 20),
     ("cpu_cores", "CPU cores", "{:.2f}".format, 1),
 )
@@ -33,15 +33,12 @@ def draw(seen: Seen, chosen: str, note: tuple[str, str], columns: int, rows: int
     status, verdicts = seen.status, seen.status["verdicts"]
     top: list[Line] = [[(fit(clean(terminal.headline(status)), columns), "bold")]]
     others = [each["summary"] for each in status["alerts"] if not any(each["id"] in v["incidents"] for v in verdicts)]
-    notes = [*((text, "critical") for text in others), *((text, "over") for text in terminal.problems(status))]
+    notes = [*((text, "critical") for text in others), *((text, "warning") for text in terminal.problems(status))]
     top.extend([(fit(clean(text), columns), style)] for text, style in notes[:3])
     footer = [(fit(clean(note[0]), columns - 20), note[1]), (fit("  \u2191\u2193 choose  q quit", 19), "over")]
     position = next((index for index, each in enumerate(verdicts) if each["key"] == chosen), None)
     if position is None:
-        body: list[Line] = [
-            [],
-            [(fit("No job is running. One shows here as soon as it logs or uses a GPU.", columns), "")],
-        ]
+        body: list[Line] = [[], *([(line, "")] for line in wrap(clean(terminal.no_job(status), 4096), columns)[:4])]
     else:
         room = rows - len(top) - 1
         detail = list(_detail(seen, verdicts[position], columns, room - 3 - min(4, len(verdicts))))
@@ -59,7 +56,8 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
     yield [(f"  {'STATE':8} {fit(heading, names)} {'STEPS/S':>{SPARK_CELLS + 8}}  USER", "over")]
     for index, each in enumerate(shown, first):
         rates, user = seen.rates.get(each["key"], ()), jobs.get(each["job_key"], {}).get("user") or "-"
-        rate = show(rates[-1] if rates and each["level"] != "over" else None, number)
+        has_rate = rates and each["level"] != "over" and not terminal.counts_epochs(seen.status, each["key"])
+        rate = show(rates[-1] if has_rate else None, number)
         yield [
             ("> " if index == position else "  ", "bold"),
             (fit(clean(each["state"]), 9), each["level"]),
@@ -91,8 +89,12 @@ def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> 
         words += [(line, "") for line in (*where, remedy, evidence)]
     for advice in seen.status["advice"]:
         words += [(f"Advice: {advice['summary']}", "")] if verdict["key"] in (advice["run"], advice["job_key"]) else []
+    labels = {"steps/s": "epochs/s"} if terminal.counts_epochs(seen.status, verdict["key"]) else {}
     charts: list[Line] = [
-        [(f"{label:10} ", "over"), (f"{sparkline(values, columns - 24, ceiling)} {show(values[-1], form):>11}", "")]
+        [
+            (f"{labels.get(label, label):10} ", "over"),
+            (f"{sparkline(values, columns - 24, ceiling)} {show(values[-1], form):>11}", ""),
+        ]
         for name, label, form, ceiling in _FIGURES
         if (values := seen.history.get(name)) and any(each is not None for each in values)
     ][: max(0, rows - 3)]

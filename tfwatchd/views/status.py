@@ -9,6 +9,7 @@ from tfwatchd.core.frame import GpuReading, HostReading
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
+from tfwatchd.core.text import clean
 from tfwatchd.views import incidents, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
 from tfwatchd.views.strict_json import strict
@@ -46,6 +47,8 @@ def document(
         "silences": list(map(asdict, outputs.silences)),
         "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
+        "logdirs": [{"path": clean(each), "missing": each in outputs.missing_logdirs} for each in outputs.logdirs],
+        "discover": outputs.discovers,
         "older_files": frame.totals.older_files,
         "jobs": [_job(job, job.progress or by_path.get(job.run), scalars) for job in snapshot.jobs],
         "gpus": [_gpu(gpu) for gpu in known(frame.gpus) or ()],
@@ -54,7 +57,7 @@ def document(
         "receivers": [_pick(each, ("name", "kind", "waiting", "problem")) for each in outputs.receivers],
         **_pick(outputs, ("state_problem", "reload_problem")),
     }
-    return dict(strict({**found, "problems": list(terminal.problems(found))}))
+    return dict(strict({**found, "problems": list(terminal.problems(found)), "watching": terminal.watching(found)}))
 
 
 def _pick(reading: object, names: Sequence[str]) -> dict[str, Any]:
@@ -73,6 +76,7 @@ def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
 def _progress(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
     return {
         **_pick(run, _PROGRESS_FIELDS),
+        "step_unit": verdicts.unit(run),
         "last_step_time": run.advanced_wall_time,
         "queues": run.queue_fill_ratios,
         "scalars": dict(list(chosen_scalars(run, scalars).items())[:MAX_SCALARS]),
@@ -80,9 +84,9 @@ def _progress(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
 
 
 def _job(job: JobView, run: RunView | None, scalars: Sequence[str]) -> dict[str, Any]:
-    unknown: dict[str, Any] = {**dict.fromkeys((*_PROGRESS_FIELDS, "last_step_time")), "queues": {}, "scalars": {}}
+    unknown: dict[str, Any] = dict.fromkeys((*_PROGRESS_FIELDS, "step_unit", "last_step_time"))
     return {
-        **(_progress(run, scalars) if run else unknown),
+        **(_progress(run, scalars) if run else unknown | {"queues": {}, "scalars": {}}),
         **_pick(job.reading, _JOB_FIELDS),
         **asdict(job.reading.owner),
         "run": job.run,

@@ -53,8 +53,23 @@ def headline(status: Mapping[str, Any]) -> str:
     )
 
 
+def watching(status: Mapping[str, Any]) -> str:
+    """For a screen with no job: a wrong folder is the likeliest reason."""
+    folders = ", ".join(each["path"] for each in status["logdirs"])
+    places = [f"reads the logs in {folders}"] if folders else []
+    places += ["looks for training jobs on this host"] if status["discover"] else []
+    return f"tfwatchd {' and '.join(places) or 'has no log folder to read'}."
+
+
+def no_job(status: Mapping[str, Any]) -> str:
+    return f"No job found. {status.get('watching', '')}"
+
+
 def problems(status: Mapping[str, Any]) -> Iterator[str]:
     """What the daemon cannot do."""
+    for each in status.get("logdirs", ()):
+        if each["missing"]:
+            yield f"The log folder {each['path']} does not exist. Check the path, or wait until a job creates it."
     for source in status["sources"]:
         if not source["up"]:
             yield f"Cannot see {'GPUs' if source['name'] == 'nvml' else source['name']}: {source['problem']}"
@@ -62,7 +77,7 @@ def problems(status: Mapping[str, Any]) -> Iterator[str]:
         if receiver["problem"]:
             yield f"Cannot reach {receiver['name']} ({receiver['waiting']} waiting): {receiver['problem']}"
     if status["state_problem"]:
-        yield f"A restart would forget its alerts, and nothing is recorded: {status['state_problem']}"
+        yield f"Nothing is recorded, and alerts would be lost if tfwatchd restarts: {status['state_problem']}"
     if status["reload_problem"]:
         yield f"The old settings are still in use: {status['reload_problem']}"
 
@@ -77,13 +92,15 @@ def _lines(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield from [("", ""), (first, alert["severity"]), *((line, "") for line in rest)]
     if status["verdicts"]:
         yield from [("", ""), *_runs(status)]
+    else:
+        yield no_job(status), ""
     yield from ((line, "") for line in _figures(status))
     yield from ((line, "warning") for line in problems(status))
 
 
 def _figures(status: Mapping[str, Any]) -> Iterator[str]:
     if status["older_files"]:
-        yield f"Not followed: {count(status['older_files'], 'older log')}."
+        yield f"Skipped: {count(status['older_files'], 'older log')}."
     if status["advice"]:
         yield from ["", *(f"Advice: {advice['summary']}" for advice in status["advice"])]
     yield ""
@@ -102,34 +119,42 @@ def _figures(status: Mapping[str, Any]) -> Iterator[str]:
 
 def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     jobs, runs = {job["key"]: job for job in status["jobs"]}, {run["run"]: run for run in status["runs"]}
-    rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU", "RUN"]]
+    rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU ID", "RUN"]]
     for verdict in status["verdicts"]:
         job = jobs.get(verdict["job_key"], {})
         run = runs.get(verdict["key"]) or (job if job.get("step") is not None else {})
         notes = (["no log"] if not run else []) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
         notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
         notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
+        notes += [f"{duration(1 / rate)} per epoch"] if (rate := _epochs_per_second(run)) else []
         notes += filter(None, [silenced(status, verdict)])
+        by_epoch = run.get("step_unit") == "epoch"
         rows.append(
             [
                 verdict["state"],
-                show(run.get("step"), "{:,}".format),
-                show(run.get("steps_per_second"), number),
+                show(run.get("step"), ("epoch {:,}" if by_epoch else "{:,}").format),
+                show(None if by_epoch else run.get("steps_per_second"), number),
                 show(run.get("last_step_time"), lambda when: f"{duration(max(0, status['time'] - when))} ago"),
                 job.get("user") or "-",
                 show(job.get("pid"), str),
                 show(job.get("cpu_cores"), "{:.1f}".format),
-                ",".join(map(str, job.get("gpus", ()))) or "-",
+                ",".join(f"#{index}" for index in job.get("gpus", ())) or "-",
                 title(verdict) + (f"  [{', '.join(notes)}]" if notes else ""),
             ]
         )
     levels = ["over", *(each["level"] if each["level"] != "ok" else "" for each in status["verdicts"])]
     yield from zip(table(rows, left=(0, 4)), levels, strict=True)
     if any(run["state"] in _LIVE and run["job_key"] is None for run in status["runs"]):
-        yield (
-            "A run with no PID has its writer on another host or out of this user's sight: a hang there is not seen.",
-            "",
-        )
+        yield "No PID: the process is on another host or not visible to this user, so a hang cannot be detected.", ""
+
+
+def _epochs_per_second(run: Mapping[str, Any]) -> float:
+    rate = run.get("steps_per_second")
+    return rate if run.get("step_unit") == "epoch" and isinstance(rate, float) and rate <= 1 else 0
+
+
+def counts_epochs(status: Mapping[str, Any], key: str) -> bool:
+    return any(run["run"] == key and run.get("step_unit") == "epoch" for run in status["runs"])
 
 
 def silenced(status: Mapping[str, Any], verdict: Mapping[str, Any]) -> str:

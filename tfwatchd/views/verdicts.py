@@ -14,7 +14,7 @@ from tfwatchd.core.text import duration, number
 LEVELS = ("critical", "warning", "ok", "unknown", "over")
 AS_USUAL_RATIO = 0.8
 _FIXED = {
-    RunState.STARTING: "Has logged no step yet.",
+    RunState.STARTING: "Has not logged a step yet.",
     RunState.FINISHED: "Has finished.",
     RunState.ENDED: "Has ended.",
     RunState.DIED: "Has died.",
@@ -85,22 +85,32 @@ def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
     }
 
 
+def unit(run: RunView) -> str:
+    return "epoch" if run.counts_epochs else "step"
+
+
+def _pace(run: RunView, rate: float) -> str:
+    if run.counts_epochs and 0 < rate < 1:
+        return f"one epoch every {duration(1 / rate)}"
+    return f"{number(rate)} {unit(run)}s/s"
+
+
 def _calm_sentence(subject: Subject) -> str:
     _, run, job = subject
     if subject.state is None:
-        return "Is another user's, and cannot be judged."
+        return "Belongs to another user, so tfwatchd cannot check it."
     if subject.state in _FIXED:
         return _FIXED[subject.state]
     if job and job.waits_for:
-        return f"Waits for {job.waits_for}."
+        return f"Is waiting for {job.waits_for}."
     if job and job.verdict.idle_seconds:
         return f"Has made no progress for {duration(job.verdict.seconds)}."
     if job and run and job.verdict.phase is Phase.OTHER_WORK:
         return "Is busy, but makes no training steps."
     if run is None:
-        return "Holds a GPU, but no progress can be read from it."
+        return "Uses a GPU, but tfwatchd cannot read its progress."
     rate, usual = known(run.steps_per_second), known(run.usual_steps_per_second)
-    pace = "Trains" if rate is None else f"Trains at {number(rate)} steps/s"
+    pace = "Trains" if rate is None else f"Trains at {_pace(run, rate)}"
     if rate is not None and usual:
-        pace += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {number(usual)}"
-    return f"{pace}." if job else f"{pace}. Its process is not visible, so a hang would not be seen."
+        pace += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {_pace(run, usual)}"
+    return f"{pace}." if job else f"{pace}. Its process is not visible, so a hang cannot be detected."

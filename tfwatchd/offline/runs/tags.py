@@ -11,6 +11,7 @@ from tfwatchd.offline.runs.clock import timed
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, strides
 
 DRAINED_RATIO = 0.1
+HOLE_STRIDE = 20
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +26,8 @@ class Tag:
     not_finite: Point | None = None  # the first
     dips: list[list[float]] = field(default_factory=list)  # of a queue: start, end, points
     in_dip: bool = False
+    holes: Buckets = field(default_factory=Buckets)  # where a chart's values were not finite
+    holes_by_step: Buckets = field(default_factory=Buckets)
 
     def add(self, column: Column) -> None:
         wall_times, steps, values = column
@@ -33,6 +36,8 @@ class Tag:
             finite = list(map(math.isfinite, values))
             if not (self.not_finite or all(finite)):
                 self.not_finite = Point(wall_times[at := finite.index(False)], steps[at], values[at])
+            if self.chart is not None:
+                self._note_holes(column, finite)
             wall_times, values = list(compress(wall_times, finite)), list(compress(values, finite))
             steps = list(compress(steps, finite))
         if self.by_step is not None:
@@ -48,6 +53,13 @@ class Tag:
             for wall_time, value in zip(wall_times, values, strict=True):
                 self._follow_dips(wall_time, value)
         self.highest = max(self.highest, *values) if self.meaning.queue_rank else self.highest
+
+    def _note_holes(self, column: Column, finite: list[bool]) -> None:
+        for at in (at for at, each in enumerate(finite) if not each and (at % HOLE_STRIDE == 0 or finite[at - 1])):
+            if math.isfinite(wall_time := column[0][at]):
+                self.holes.add(wall_time, wall_time, 1, 1)
+            if (step := column[1][at]) != NO_STEP:
+                self.holes_by_step.add(step, step, 1, 1)
 
     def _follow_dips(self, wall_time: float, value: float) -> None:
         # A queue that is still filling for the first time has not dipped.

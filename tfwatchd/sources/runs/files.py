@@ -75,6 +75,7 @@ class LogsReport(NamedTuple):
     unnamed: Mapping[str, tuple[Series, ...] | Missing] = {}  # what the files that name no run gained, by path
     roots: tuple[str, ...] = ()  # its log directories, as given and with their links followed
     errors: tuple[Error, ...] = ()
+    missing_roots: tuple[str, ...] = ()
 
     def late(self, why: Missing) -> "LogsReport":
         """The same files, with no news of them."""

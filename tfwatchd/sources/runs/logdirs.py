@@ -164,6 +164,7 @@ class LogDirs:
             unnamed={file.tail.path: tuple(gained.get(file.tail.path, ())) for file in unnamed},
             roots=tuple(path for root in self._roots for path in (root.path, root.real_path)),
             errors=tuple(errors),
+            missing_roots=tuple(root.path for root in self._roots if root.is_missing),
         )
 
     def close(self) -> None:

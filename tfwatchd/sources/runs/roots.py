@@ -34,7 +34,7 @@ class Root:
         self._walking = False
         self._walk_due = 0.0
         self._walk_cpu_seconds = 0.0
-        self._awaited = False
+        self.is_missing = False
 
     def walk_soon(self) -> None:
         self._walk_due = 0
@@ -95,9 +95,9 @@ class Root:
             self._identity, self._hints, self._walks, self._walking = identity, None, [], False
             self.file_count, self.real_path = 0, os.path.realpath(self.path)
             self.walk_soon()
-        if identity is None and not self._awaited:
+        if identity is None and not self.is_missing:
             log.warning("%s does not exist; waiting for it to appear", self.path)
-        self._awaited = identity is None
+        self.is_missing = identity is None
         if identity:
             os.scandir(self.path).close()
         return identity is not None

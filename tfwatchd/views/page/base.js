@@ -47,7 +47,19 @@ function duration(seconds) {
   return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
 }
 
-function clock(time, { day = false, seconds = true, zone = false } = {}) {
-  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...(seconds && { second: "2-digit" }), ...(zone && { timeZoneName: "short" }) };
-  return new Date(1000 * time).toLocaleString([], { ...parts, ...(day && { month: "short", day: "numeric" }) });
+// Times are the browser's, unless `zones` lists [from when, seconds ahead of UTC, name].
+const zoneAt = (time, zones) => zones && (zones.findLast(([from]) => from <= time) ?? zones[0]);
+const offsetAt = (time, zones) => zoneAt(time, zones)?.[1] ?? -60 * new Date(1000 * time).getTimezoneOffset();
+
+function zoneName(time, zones) {
+  const minutes = Math.round(offsetAt(time, zones) / 60), two = value => String(Math.floor(value)).padStart(2, "0");
+  const offset = minutes ? `UTC${minutes < 0 ? "-" : "+"}${two(Math.abs(minutes) / 60)}:${two(Math.abs(minutes) % 60)}` : "UTC";
+  const name = zoneAt(time, zones)?.[2];
+  return name && name !== offset ? `${name} (${offset})` : offset;
+}
+
+function clock(time, { day = false, seconds = true, zone = false, zones } = {}) {
+  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone: "UTC", ...(seconds && { second: "2-digit" }) };
+  const text = new Date(1000 * (time + offsetAt(time, zones))).toLocaleString([], { ...parts, ...(day && { month: "short", day: "numeric" }) });
+  return zone ? `${text} ${zoneName(time, zones)}` : text;
 }

@@ -7,19 +7,33 @@ if (notes.length) page.append(h("section", { class: "card" }, h("h2", {}, "Advic
 for (const run of report.runs) {
   const [level, sentence] = run.verdict, box = chartBox(run.run);
   page.append(h("section", { class: `card ${level}` }, h("h2", {}, run.run), h("p", { class: "sentence" }, sentence), box, h("p", { class: "facts" }, run.facts.join("\n"))));
-  if (!run.clock) {
-    drawCharts(box, run.series, [], { byStep: true });
-    continue;
+  drawCharts(box, linesOf(run), shadesOf(run), { byStep: !run.clock, zones: run.zones, unit: run.unit });
+}
+
+function linesOf({ series, clock, restarts }) {
+  const lines = { queue_fill_ratio: series.queue_fill_ratio, loss: series.loss };
+  const down = (restarts ?? []).map(each => [each.time - each.seconds / 2, null]);
+  for (const [name, points] of Object.entries(lines)) {
+    const breaks = [...down, ...(name === "loss" ? series.loss_not_finite.map(([time]) => [time, null]) : [])];
+    lines[name] = [...(clock ? withGaps(points) : points), ...breaks].sort((a, b) => a[0] - b[0]);
   }
-  const down = run.restarts.map(each => ({ start: each.time - each.seconds, end: each.time, level: "over" }));
-  const gaps = run.gaps.map(each => ({ start: each.time, end: each.time + each.seconds, level: "critical" }));
-  const slow = run.slowdowns.map(each => ({ start: each.time, end: each.time + each.seconds, level: "warning" }));
-  // No line crosses the time in which it was down, and a gap's rate holds from its start.
-  for (const [name, points] of Object.entries(run.series)) {
-    if (!points.length) continue;
-    points.push(...down.map(each => [(each.start + each.end) / 2, null]));
-    if (name === "steps_per_second") points.push(...gaps.flatMap(each => [[each.start + 1e-3, 0], [each.end - 1e-3, 0]]));
-    points.sort((a, b) => a[0] - b[0]);
-  }
-  drawCharts(box, run.series, [...down, ...gaps, ...slow]);
+  // A rate is the mean over the stretch that it ends, so it is level: the area under it is the steps that were made.
+  lines.steps_per_second = series.steps_per_second.flatMap(([end, rate], index, all) => {
+    const [start] = series.rate_starts[index], isApart = index > 0 && start > all[index - 1][0];
+    return [...(isApart ? [[start, null]] : []), [start, rate], [end, rate]];
+  });
+  return lines;
+}
+
+function shadesOf(run) {
+  const spans = (found, level, name) => (found ?? []).map(each => ({ start: each.time, end: each.time + each.seconds, level, name }));
+  const broken = run.first_not_finite, at = broken && [run.loss_tag, run.broken_tag].includes(broken.tag) ? broken[run.clock ? "time" : "step"] : null;
+  return [
+    ...spans(run.restarts?.map(each => ({ ...each, time: each.time - each.seconds })), "over", "Not running"),
+    ...spans(run.gaps, "critical", "No step logged"),
+    ...spans(run.slowdowns, "warning", "Slower than usual"),
+    ...(at == null ? [] : [{ start: at, isMark: true, level: "critical", name: `${broken.tag} is first ${broken.value}` }]),
+    ...(run.clock ? run.incidents : []).map(each => ({ start: each.time, isMark: true, level: each.is_final ? "critical" : "warning", name: each.alert })),
+    ...(run.exit_code && run.clock ? [{ start: run.last_time, isMark: true, level: "critical", name: `Exit with status ${run.exit_code}` }] : []),
+  ];
 }
