@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 # Else each of the hundreds of processes that the tests start compiles the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak fuzz bench-fleet picture lab test-cluster test-gpu test-guest test-tf1 deploy lock tools guest-tools
+.PHONY: demo test lint bench soak fuzz bench-fleet picture lab trial test-cluster test-gpu test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -42,6 +42,9 @@ deploy: .venv/dev
 lab: .venv/dev tools guest-tools build/tf1/ready
 	$(PIP) --constraint requirements.lock --group lab
 	$(BIN)/python -m tests.lab $(ARGS)
+
+trial: .venv/dev build/trial/ready
+	$(BIN)/python -m tests.trial $(ARGS)
 
 test-tf1: .venv/dev build/tf1/ready
 	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -m tf1 $(ARGS)
@@ -89,6 +92,14 @@ $(BIN)/pip:
 build/peer/ready:
 	$(PYTHON) -m venv build/peer
 	build/peer/bin/pip install --quiet nvitop-exporter==1.7.2
+	touch $@
+
+build/trial/ready: tests/trial/requirements.txt tests/trial/made_up.py
+	$(PYTHON) -m venv build/trial/venv
+	build/trial/venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	rm -rf build/trial/data
+	mkdir build/trial/data
+	cd build/trial/data && ../venv/bin/python $(CURDIR)/tests/trial/made_up.py
 	touch $@
 
 # TensorFlow 2 takes minutes to import in the guest, and 1.15 needs Python 3.7.
