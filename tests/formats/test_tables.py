@@ -247,3 +247,15 @@ def test_however_a_file_is_cut_into_appends_the_points_are_the_same(rows, as_jso
     data = lines(*(dict(zip(names, row, strict=True)) for row in rows)) if as_json else data
 
     assert read(tables, data, cuts).everything == read(tables, data).everything
+
+
+def test_a_point_in_a_step_marks_thousands_only_beside_a_decimal_comma():
+    assert read(tables, "step;loss\n1.000;0,5\n").values("loss") == "1000:0.5"
+    assert read(tables, "step;loss\n1.000;0.5\n").values("loss") == "1:0.5"
+
+
+def test_dates_with_no_zone_give_the_time_between_rows():
+    (batch,) = read(tables, "step,time,loss\n1,2027-01-15 23:59:50,2\n2,2027-01-16 00:00:20,1\n").batches
+    first, second = batch.scalars["loss"].wall_times
+
+    assert (batch.dated, second - first) == (False, 30)

@@ -15,7 +15,7 @@ def test_a_planted_op_comes_first_after_a_word_on_trust(models):
 
 
 def test_transposes_and_training_nodes_get_advice(models):
-    assert "most of all to_nchw" in advice(profile(models / "transpose.pb", "--runs", 3))["transposes"]
+    assert "the slowest is to_nchw" in advice(profile(models / "transpose.pb", "--runs", 3))["transposes"]
     assert "1 CheckNumerics" in advice(profile(models / "training.pb", "--runs", 3))["training_nodes"]
     assert "training_nodes" not in advice(profile(models / "frozen.pb", "--runs", 3))
 

@@ -55,7 +55,7 @@ def test_wrong_empty_and_oversized_files(models, tmp_path):
     assert "of another kind" in line(path)
     os.truncate(path, 3 << 30)
     assert "is 3.0 GiB, over the 2 GiB" in line(path)
-    assert "is no model" in line(tmp_path)
+    assert "is not a model" in line(tmp_path)
     assert "is not frozen" in line(models / "queue/graph.pbtxt")
 
 
@@ -88,7 +88,7 @@ def test_an_open_shape_names_the_flag(models):
         ({"inputs": ["image=99999999999,8,8,3"]}, "over the limit of 1.0 GiB"),
         ({"inputs": ["image:4=1"]}, "does not lead to Identity"),
         ({"outputs": ["nothing"]}, "whose outputs are Identity"),
-        ({"outputs": ["Identity:3"]}, "is no tensor"),
+        ({"outputs": ["Identity:3"]}, "is not a tensor"),
     ],
 )
 def test_a_wrong_flag(models, asked, words):

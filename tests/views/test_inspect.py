@@ -1,5 +1,6 @@
 """`inspect`, on logs whose story is known."""
 
+import contextlib
 import json
 import math
 import os
@@ -10,9 +11,12 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 from tests.support import browser
+from tests.support.commands import tfwatchd
 from tests.support.logs import MARKUP
 from tests.support.records import append, record, scalars
 from tfwatchd.cli.main import main
+from tfwatchd.core.incidents import Alert, Finding, Incident
+from tfwatchd.store import codec, database
 
 START, QUEUE = 1.8e9, "batch/fraction_of_32_full"
 
@@ -135,7 +139,7 @@ def test_a_wrong_path_gets_one_line(tmp_path, inspect):
     assert "there are no event files under" in inspect(tmp_path, status=1)
     assert "No such file" in inspect(tmp_path / "nowhere", status=2)
     (tmp_path / "notes.txt").write_text("not a log at all")
-    assert "is no event file" in inspect(tmp_path / "notes.txt", status=1)
+    assert "is not an event file" in inspect(tmp_path / "notes.txt", status=1)
 
 
 def test_its_memory_does_not_grow_with_a_files_size(tmp_path, inspect):
@@ -178,3 +182,96 @@ def test_a_probes_wait_that_never_ends_is_a_gap(tmp_path, inspect, last_wait, ga
     (run,) = inspect(tmp_path, "--json")["runs"]
 
     assert [(gap["step"], gap["lost_seconds"]) for gap in run["gaps"]] == gaps
+
+
+def test_a_run_that_starts_over_days_later_has_lost_nothing_and_has_its_own_pace(tmp_path, inspect):
+    Log(tmp_path).trains(600, rate=50)
+    Log(tmp_path, START + 5 * 86400).trains(601)
+    (run,) = inspect(tmp_path, "--json")["runs"]
+
+    assert (run["lost_seconds"], run["usual_steps_per_second"]) == (0, pytest.approx(10))
+    assert "Holds 2 separate runs. The last one went from step 10 to 6,010 in 10 min.\n" in inspect(tmp_path)
+
+
+def test_a_metric_that_is_nan_beside_a_finite_loss_does_not_lead(tmp_path, inspect):
+    Log(tmp_path).trains(61, loss=2, total_loss=3, **{"IoU-yew": math.nan})
+    text = inspect(tmp_path)
+
+    assert "to 610 in 60 s.\n" in text and "total_loss ends as 3." in text and "IoU-yew was first NaN" in text
+
+
+def test_a_loss_that_ends_as_nan_leads_though_another_was_nan_first(tmp_path, inspect):
+    Log(tmp_path).trains(10, loss_mask=math.nan).trains(10, loss_mask=1, loss=math.nan)
+
+    assert "but loss ends as NaN" in inspect(tmp_path)
+
+
+@pytest.mark.parametrize(("seconds", "hang_seconds"), [(120, 0), (20, 0), (120, 300)])
+def test_an_evaluation_that_the_log_times_is_not_lost(tmp_path, inspect, seconds, hang_seconds):
+    log = Log(tmp_path)
+    for _ in range(6):
+        log.trains(5).pauses(seconds)
+        append(tmp_path, scalars(log.step, log.time, **{"eval/runtime": seconds}), name=log.name)
+    log.pauses(hang_seconds).trains(60)
+    (run,) = inspect(tmp_path, "--json")["runs"]
+
+    assert (run["evaluation_seconds"], run["lost_seconds"]) == (6 * seconds, pytest.approx(hang_seconds))
+
+
+def test_an_evaluation_that_the_output_times_is_not_lost(tmp_path, inspect):
+    lines = []
+    for step in range(1, 201):
+        at = step + 120 * (step > 100)
+        lines.append(f"{step // 2}%|#| {step}/200 [{at // 60:02}:{at % 60:02}<00:10,  1.00it/s]")
+        lines += ["{'loss': 0.5, 'epoch': 1.0}"] * (step % 10 == 0)
+        lines += ["{'eval_loss': 0.6, 'eval_runtime': 120.0, 'epoch': 1.0}"] * (step == 100)
+    (tmp_path / "slurm-1.out").write_text("\n".join(lines) + "\n")
+    (run,) = inspect(tmp_path, "--json")["runs"]
+
+    assert (run["evaluation_seconds"], run["lost_seconds"]) == (120, 0)
+
+
+@pytest.mark.parametrize(
+    ("alert", "after_seconds", "ending"),
+    [
+        (Alert.STALLED, 91, ", and then stalled."),
+        (Alert.DIED, 62, ", and then died."),
+        (Alert.STALLED, 30, ", with 1 incident."),
+        (Alert.STALLED, -3600, "."),
+    ],
+)
+def test_a_stored_incident_says_how_a_run_ended(tmp_path, inspect, alert, after_seconds, ending):
+    folder = Log(tmp_path / "run").trains(61).folder
+    with contextlib.closing(database.open_to_write(str(tmp_path))) as connection:
+        for name in (folder, tmp_path / "another"):
+            incident = Incident(
+                name.name, Finding(alert, "job", "unknown", str(name), "", "", ""), "host", START + after_seconds
+            )
+            database.apply(connection, {("incidents", incident.id): (1, codec.encode(database.Record(incident)))})
+
+    assert f"to 610 in 60 s{ending}\n" in inspect(folder, "--state-dir", tmp_path)
+
+
+def test_a_damaged_state_does_not_cost_the_report(tmp_path, inspect, monkeypatch):
+    Log(tmp_path).trains(10)
+    (tmp_path / database.NAME).write_text("not a database" * 100)
+    monkeypatch.setenv("TFWATCHD_STATE_DIR", str(tmp_path))
+
+    assert "Not read: the stored incidents" in inspect(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["events.out.tfevents.1.host", "metrics.csv", "run-a1.wandb", "model.tflite"])
+def test_a_git_lfs_pointer_is_named_as_one(tmp_path, name):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n")
+    asked = [("profile", tmp_path / name), ("inspect", tmp_path / name)]
+
+    for command, path in asked if name == "model.tflite" else [*asked, ("inspect", tmp_path)]:
+        status, _, errors = tfwatchd(command, path)
+        assert status == 1 and "is only a Git LFS pointer; run git lfs pull" in errors
+
+
+def test_keras_epochs_are_not_called_steps(tmp_path, inspect):
+    append(tmp_path, *(scalars(epoch, START + 10 * epoch, epoch_loss=1) for epoch in range(9)))
+    text = inspect(tmp_path)
+
+    assert "Went from epoch 0 to 8 in 80 s." in text and "epochs/s" in text and "steps/s" not in text

@@ -38,9 +38,9 @@ def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
     problems = {each.name: each.problem for each in snapshot.frame.sources}
     for name in ("logs", "discovery", "checkpoints", "processes", "host"):
         if problem := problems.get(name):
-            fix = "Look for a mount that hangs, or a folder that this user may not read."
-            yield Check(name, "fail", problem, "Jobs may go unseen.", fix)
-    if not problems["logs"]:  # else a look at a log directory might hang
+            fix = "Check for a mount that hangs, or a folder that this user cannot read."
+            yield Check(name, "fail", problem, "Some jobs may not be found.", fix)
+    if not problems["logs"]:  # else reading a log directory might hang
         yield from _logs(settings, snapshot)
     yield from _processes()
     yield _exit_statuses()
@@ -50,20 +50,28 @@ def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
         yield Check("host", "ok", "memory, swap, CPU and pressure can be read")
     elif host:
         yield Check(
-            "host", "note", "the kernel gives no pressure", "Slow storage is told less surely.", "Boot with psi=1."
+            "host",
+            "note",
+            "the kernel does not report pressure (PSI)",
+            "Slow storage is harder to detect.",
+            "Boot with psi=1.",
         )
     yield from _gpus(snapshot, problems["nvml"])
 
 
 def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
     if settings.discover:
-        yield Check("logs", "ok", f"runs are found by their writers; {count(len(snapshot.runs), 'run')} so far")
+        yield Check(
+            "logs",
+            "ok",
+            f"runs are found through the processes that write them; {count(len(snapshot.runs), 'run')} so far",
+        )
     for path in settings.logdirs:
         mount, shown = mounts.holding(os.path.realpath(path), mounts.read()), clean(path)
         if not os.path.isdir(path):
-            yield Check("logs", "warn", f"{shown} is no directory", "Nothing is watched there yet.", "Check the path.")
+            yield Check("logs", "warn", f"{shown} is not a folder", "Nothing is watched there yet.", "Check the path.")
         elif mount and mount.is_shared:
-            lost = "A run that another host writes is found later, and its hangs are not seen from here."
+            lost = "A run that another host writes is found later, and its hangs are not visible from this host."
             yield Check(
                 "logs", "note", f"{shown} is on {clean(mount.kind)}", lost, "Run tfwatchd on each host that trains."
             )
@@ -71,10 +79,16 @@ def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
             runs = sum(kernel.is_under(run.path, shown) for run in snapshot.runs)
             yield Check("logs", "ok", f"{shown} can be read, and has {count(runs, 'recent run')}")
     if unreadable := snapshot.frame.totals.dropped.get("unreadable_files"):
-        yield Check("logs", "warn", f"{count(unreadable, 'log')} may not be read", "Their runs.", SERVICE)
+        yield Check(
+            "logs",
+            "warn",
+            f"{count(unreadable, 'log')} cannot be read by this user",
+            "Those runs are not watched.",
+            SERVICE,
+        )
     watches = known(kernel.number("/proc/sys/fs/inotify/max_user_watches"))
     if settings.logdirs and watches is not None and watches < MIN_WATCHES:
-        lost, fix = "In a large tree, new runs are found late.", "sudo sysctl fs.inotify.max_user_watches=524288"
+        lost, fix = "Among many folders, new runs are found late.", "sudo sysctl fs.inotify.max_user_watches=524288"
         yield Check("inotify", "note", f"a user may watch only {watches:,} folders", lost, fix)
 
 
@@ -87,26 +101,46 @@ def _processes() -> Iterator[Check]:
     if sees_all:
         yield Check("processes", "ok", "every user's processes can be inspected")
     elif proc and re.search(r"hidepid=(?!0|off)", proc.options):
-        lost = "Other users' jobs are not even counted, or named as neighbours."
-        yield Check("processes", "note", "/proc is mounted with hidepid, so only this user's show", lost, SERVICE)
-    else:
-        yield Check("processes", "note", "only this user's processes can be inspected", "Other users' jobs.", SERVICE)
-    if kernel.link("/proc/self/ns/pid") not in ("", _HOST_PID_NAMESPACE):
-        lost = "Jobs outside it are not seen, and NVML's pids match none inside it, so no job is joined to its GPU."
+        lost = "Other users' jobs are not watched, counted or named as a cause."
         yield Check(
-            "processes", "warn", "this is a container's pid namespace", lost, "docker --pid=host, or hostPID: true"
+            "processes",
+            "note",
+            "/proc is mounted with hidepid, so only this user's processes are visible",
+            lost,
+            SERVICE,
+        )
+    else:
+        yield Check(
+            "processes",
+            "note",
+            "only this user's processes can be inspected",
+            "Other users' jobs are not watched.",
+            SERVICE,
+        )
+    if kernel.link("/proc/self/ns/pid") not in ("", _HOST_PID_NAMESPACE):
+        lost = "Jobs outside the container are not visible, and no job can be matched to its GPU."
+        yield Check(
+            "processes",
+            "warn",
+            "tfwatchd runs in a container's own pid namespace",
+            lost,
+            "Use docker --pid=host, or hostPID: true.",
         )
     with subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE) as child:
         time.sleep(0.2)
         has_channel = not _sleeps(child.pid) or kernel.read_or_empty(f"/proc/{child.pid}/wchan") not in ("", "0")
     if not has_channel:
-        lost = "A hang's cause needs stacks, and any uninterruptible wait counts as one for storage."
+        lost = "Only stacks can show why a job hangs, and every uninterruptible wait is blamed on storage."
         yield Check(
-            "processes", "note", "the kernel gives no wait channels", lost, "Use Linux 5.16 or later, without gVisor."
+            "processes",
+            "note",
+            "the kernel does not report wait channels",
+            lost,
+            "Use Linux 5.16 or later, without gVisor.",
         )
     if not kernel.read_or_empty("/proc/self/schedstat"):
-        lost = "cpu_contention and cpu_affinity are not told."
-        yield Check("processes", "note", "the kernel gives no schedstat", lost, "Use a kernel with CONFIG_SCHED_INFO.")
+        lost = "The causes cpu_contention and cpu_affinity are not detected."
+        yield Check("processes", "note", "the kernel has no schedstat", lost, "Use a kernel with CONFIG_SCHED_INFO.")
 
 
 def _sleeps(pid: int) -> bool:
@@ -123,14 +157,18 @@ def _exit_statuses() -> Check:
     if isinstance(status, Missing):
         lost = "A crash looks like a finish, so TrainingDied is not sent."
         return Check(
-            "exit statuses", "warn", "this kernel gives this user none", lost, f"{SERVICE}; or use Linux 6.6 or later."
+            "exit statuses",
+            "warn",
+            "this user cannot read them on this kernel",
+            lost,
+            f"{SERVICE}; or use Linux 6.6 or later.",
         )
-    return Check("exit statuses", "ok", "a crash can be told from a finish")
+    return Check("exit statuses", "ok", "they can be read, so crashes are detected")
 
 
 def _stacks(settings: Settings) -> Check:
     """Tried on a Python that we start, since py-spy is no more its ancestor than it is a job's."""
-    lost = "Alerts name no line, and the wait for input is not measured."
+    lost = "Alerts do not name a line of code, and the wait for input is not measured."
     if settings.stacks is False:
         return Check("stacks", "note", "they are turned off", lost, "Remove stacks = false from the settings.")
     command = [sys.executable, "-S", "-c", "print(flush=True); import sys; sys.stdin.read()"]
@@ -147,25 +185,30 @@ def _stacks(settings: Settings) -> Check:
                 fix = f"{SERVICE}; in a container, pass --cap-add SYS_PTRACE."
             return Check("stacks", "warn", str(error), lost, fix)
     whose = "every user's" if settings.stacks else "this user's"
-    return Check("stacks", "ok", f"they can be read, and alerts name the lines of {whose} jobs")
+    return Check("stacks", "ok", f"they can be read, and alerts name the line of code for {whose} jobs")
 
 
 def _cgroups() -> Check:
     if isinstance(found := Cgroups().read(os.getpid()), Missing):
-        lost = "cpu_quota is not told, and a job's own memory limit is not seen."
-        return Check("cgroups", "warn", found.reason, lost, "Mount /sys/fs/cgroup; in a container, --cgroupns=host.")
+        lost = "The cause cpu_quota is not detected, and a job's own memory limit is not visible."
+        return Check(
+            "cgroups", "warn", found.reason, lost, "Mount /sys/fs/cgroup; in a container, pass --cgroupns=host."
+        )
     return Check("cgroups", "ok", "jobs' limits can be read")
 
 
 def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
-    lost, gpus = "Spinning hangs, GPU faults, idle GPUs and jobs with no log.", known(snapshot.frame.gpus) or ()
+    lost, gpus = (
+        "Hangs with a busy GPU, GPU faults, idle GPUs and jobs with no log are not detected.",
+        known(snapshot.frame.gpus) or (),
+    )
     if "no NVIDIA driver" in problem:
-        fix = "If this host has one, install its driver; in a container, pass --gpus all."
+        fix = "If this host has a GPU, install its driver; in a container, pass --gpus all."
         yield Check(
             "nvml",
             "note",
             "no NVIDIA driver is installed",
-            f"Nothing, without a GPU. With one: {lost[0].lower()}{lost[1:]}",
+            f"None, if this host has no GPU. Otherwise, {lost[0].lower()}{lost[1:]}",
             fix,
         )
     elif "mismatch" in problem.lower():
@@ -180,16 +223,24 @@ def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
         yield Check("nvml", "ok", f"{count(sum(gpu.answered for gpu in gpus), 'GPU')} can be read")
     for gpu in gpus:
         if gpu.fault:
-            yield Check("nvml", "fail", f"GPU {gpu.index}: {gpu.fault}", "That GPU.", "Reset it, or reboot.")
+            yield Check(
+                "nvml", "fail", f"GPU {gpu.index}: {gpu.fault}", "Jobs cannot use that GPU.", "Reset it, or reboot."
+            )
         elif gpu.answered and isinstance(gpu.utilization_ratio, Missing):
-            lost = "Unless it has GPM, its jobs are judged by their logs and processes alone."
-            yield Check("nvml", "note", f"GPU {gpu.index} gives no utilization, as under MIG", lost)
+            lost = "If it has no GPM metrics, only logs and processes are used to check its jobs."
+            yield Check("nvml", "note", f"GPU {gpu.index} does not report utilization, which is normal with MIG", lost)
 
 
 def of_outputs(settings: Settings, daemon: Mapping[str, Any] | None) -> Iterator[Check]:
-    """A running daemon's own word counts, since it may have other settings and another user."""
+    """A running daemon's own report counts, since it may have other settings and another user."""
     if daemon is None:
-        yield Check("daemon", "note", f"none answers on {settings.listen}", "Nothing is sent.", "tfwatchd run")
+        yield Check(
+            "daemon",
+            "note",
+            f"no daemon answers on {settings.listen}",
+            "No alerts are sent.",
+            "Start one with tfwatchd run.",
+        )
     else:
         yield Check("daemon", "ok", f"version {daemon['version']} answers on {settings.listen}")
     folder = settings.state_dir
@@ -198,12 +249,22 @@ def of_outputs(settings: Settings, daemon: Mapping[str, Any] | None) -> Iterator
     writable = os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
     if problem := daemon["state_problem"] if daemon else "" if writable else f"{clean(folder)} cannot be written":
         yield Check(
-            "state", "warn", problem, "Incidents, and alerts across a restart.", "Free room, or pass --state-dir."
+            "state",
+            "warn",
+            problem,
+            "Incidents are not stored, and a restart loses unsent alerts.",
+            "Free some disk space, or pass --state-dir.",
         )
     else:
-        yield Check("state", "ok", "incidents and unsent alerts can be kept")
+        yield Check("state", "ok", "incidents and unsent alerts can be stored")
     if daemon and daemon["reload_problem"]:
-        yield Check("settings", "fail", daemon["reload_problem"], "The daemon's next start.", "Mend them, and reload.")
+        yield Check(
+            "settings",
+            "fail",
+            daemon["reload_problem"],
+            "The daemon will fail at its next start.",
+            "Fix the settings, and reload.",
+        )
     receivers = daemon["receivers"] if daemon else [{"name": each.name, "problem": ""} for each in settings.receivers]
     for each in receivers:
         if each["problem"]:
@@ -211,12 +272,12 @@ def of_outputs(settings: Settings, daemon: Mapping[str, Any] | None) -> Iterator
                 "receivers",
                 "fail",
                 f"{each['name']}: {each['problem']}",
-                "Its alerts.",
-                "Mend it, then tfwatchd test-alert",
+                "It gets no alerts.",
+                "Fix the receiver, and then run tfwatchd test-alert.",
             )
     if not receivers:
         yield Check(
-            "receivers", "note", "there are none", "Alerts reach only Prometheus and the page.", "Pass --webhook URL."
+            "receivers", "note", "none are set up", "Alerts reach only Prometheus and the page.", "Pass --webhook URL."
         )
     elif names := [each["name"] for each in receivers if not each["problem"]]:
-        yield Check("receivers", "ok", f"{', '.join(names)}; tfwatchd test-alert tries them")
+        yield Check("receivers", "ok", f"{', '.join(names)}; tfwatchd test-alert sends them a test")

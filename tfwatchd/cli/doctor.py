@@ -18,34 +18,34 @@ from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
 from tfwatchd.views import cells, strict_json, terminal
 
-LOOKS, LOOK_SECONDS = 4, 1
+SAMPLES, SAMPLE_SECONDS = 4, 1
 # NVML can take this long to start.
 MAX_SECONDS = 35
 _STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
 
 
-def look(loaded: Settings) -> Snapshot:
+def sample(loaded: Settings) -> Snapshot:
     sampler = Sampler(loaded)
-    state, started, looks = engine.State(), time.monotonic(), 0
+    state, started, samples = engine.State(), time.monotonic(), 0
     try:
         while True:
             state, snapshot, _ = engine.step(state, sampler.sample(), loaded.thresholds)
-            looks += 1
+            samples += 1
             pending = any(each.problem == "not read yet" for each in snapshot.frame.sources)
-            if (looks >= LOOKS and not pending) or time.monotonic() - started >= MAX_SECONDS:
+            if (samples >= SAMPLES and not pending) or time.monotonic() - started >= MAX_SECONDS:
                 return snapshot
-            time.sleep(LOOK_SECONDS)
+            time.sleep(SAMPLE_SECONDS)
     finally:
         sampler.close()
 
 
 def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     faults = sum(each.status in ("warn", "fail") for each in found)
-    answer = f"{terminal.count(faults, 'thing')} to mend" if faults else "all that it needs works"
+    answer = f"{terminal.count(faults, 'problem')} to fix" if faults else "everything that tfwatchd needs works"
     yield from [(f"{snapshot.frame.hostname}: {answer}", "bold"), ("", "")]
     for each in found:
         yield f"{each.status:5} {each.name}: {each.detail}", _STYLES[each.status]
-        yield from ((f"      {name}: {text}", "") for name, text in (("Lost", each.lost), ("Fix", each.fix)) if text)
+        yield from ((f"      {name}: {text}", "") for name, text in (("Effect", each.lost), ("Fix", each.fix)) if text)
     advised = ", with advice:" if snapshot.advice else ", with no advice." if snapshot.jobs else "."
     yield from [("", ""), (f"{terminal.count(len(snapshot.jobs), 'live job').capitalize()}{advised}", "")]
     yield from ((f"  {each.summary}", "") for each in snapshot.advice)
@@ -53,7 +53,7 @@ def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 def main(options: Namespace) -> None:
     loaded = settings.load(options.config, os.environ, vars(options))
-    snapshot = look(loaded)
+    snapshot = sample(loaded)
     try:
         daemon = fetch(loaded)
     except Failed:

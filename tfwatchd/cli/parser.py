@@ -11,17 +11,21 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "logdirs": {
         "metavar": "LOGDIR",
         "nargs": "*",
-        "help": "a folder of training logs; with none, every training job is found",
+        "help": "a folder of training logs; without one, tfwatchd finds every training job",
     },
-    "path": {"metavar": "PATH", "help": "a folder of runs, or one log: events, CSV, JSON lines, W&B or output"},
+    "path": {"metavar": "PATH", "help": "a folder of runs, or one log: events, CSV, JSON lines, W&B or saved output"},
     "subject": {
         "metavar": "PATH",
-        "help": "a trace, a folder of logs with one, or a model; loading a model runs its code",
+        "help": "a trace, a folder that holds one, or a model; loading a model runs its code",
     },
     "job": {"metavar": "JOB", "help": "a pid, a run's path, or a part of a job's name"},
-    "which": {"metavar": "JOB", "nargs": "?", "help": "a pid, a run's path, or a part of a job's name; by default all"},
+    "which": {
+        "metavar": "JOB",
+        "nargs": "?",
+        "help": "a pid, a run's path, or a part of a job's name (default: all jobs)",
+    },
     "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
-    "file": {"metavar": "FILE", "help": "what incidents --export wrote"},
+    "file": {"metavar": "FILE", "help": "a recording from tfwatchd incidents ID --export"},
     "words": {"metavar": "-- COMMAND", "nargs": argparse.REMAINDER, "help": "the job, such as python train.py"},
     "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
     "--config": {"metavar": "FILE", "help": "a TOML file of settings"},
@@ -29,14 +33,14 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--webhook": {
         "metavar": "URL",
         "action": "append",
-        "help": "where alerts go; the URL decides the format; may be repeated",
+        "help": "send alerts to this URL, in the format that its service needs; may be repeated",
     },
-    "--state-dir": {"metavar": "DIR", "help": "where incidents are kept (default ~/.local/state/tfwatchd/HOST)"},
+    "--state-dir": {"metavar": "DIR", "help": "where incidents are stored (default ~/.local/state/tfwatchd/HOST)"},
     "--interval": {"metavar": "SECONDS", "help": "the time between two samples (default 3)"},
     "--json": {"action": "store_true", "help": "print JSON"},
     "--explain": {"action": "store_true", "help": "also show each change of a job's phase, with its checks"},
-    "--export": {"metavar": "FILE", "help": "write its recording, for replay or a bug report"},
-    "--html": {"metavar": "FILE", "help": "also write one page that needs no other file"},
+    "--export": {"metavar": "FILE", "help": "write the incident's recording to a file, for replay or a bug report"},
+    "--html": {"metavar": "FILE", "help": "also write the report as a single HTML file"},
     "--restarts": {
         "metavar": "N",
         "type": int,
@@ -46,16 +50,33 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--for": {"metavar": "TIME", "help": "how long the silence lasts (default 2h)"},
     "--end": {"action": "store_true", "help": "end the job's silence"},
     "--since": {"metavar": "TIME", "default": "7d", "help": "how far back to go, such as 12h or 30d (default 7d)"},
-    "--by": {"choices": ["job", "user", "cause"], "default": "job", "help": "what a row is (default job)"},
+    "--by": {"choices": ["job", "user", "cause"], "default": "job", "help": "how to group the rows (default job)"},
     "--csv": {"action": "store_true", "help": "print CSV"},
-    "--against": {"metavar": "PATH", "help": "a second model or trace: show what changed"},
+    "--against": {"metavar": "PATH", "help": "compare with a second model or trace"},
     "--chrome-trace": {"metavar": "FILE", "help": "also write a trace that Perfetto opens"},
-    "--step": {"metavar": "N", "type": int, "help": "only this step of a trace (default: all after the warm-up)"},
-    "--top": {"metavar": "N", "type": int, "default": 10, "help": "the rows of each table (default 10; JSON has all)"},
-    "--input": {"metavar": "NAME=SHAPE", "action": "append", "help": "a model's input, such as image=1,224,224,3"},
-    "--output": {"metavar": "NAME", "action": "append", "help": "a model's output; may be repeated, as may --input"},
-    "--runs": {"metavar": "N", "type": int, "help": "how often a model is timed (default: for about 3 s)"},
-    "--logdir": {"metavar": "DIR", "help": "write a model's graph and trace there, for TensorBoard"},
+    "--step": {
+        "metavar": "N",
+        "type": int,
+        "help": "use only this step of a trace (default: all steps after the warm-up)",
+    },
+    "--top": {
+        "metavar": "N",
+        "type": int,
+        "default": 10,
+        "help": "the number of rows in each table (default 10; JSON has all rows)",
+    },
+    "--input": {
+        "metavar": "NAME=SHAPE",
+        "action": "append",
+        "help": "a model's input, such as image=1,224,224,3; may be repeated",
+    },
+    "--output": {"metavar": "NAME", "action": "append", "help": "a model's output; may be repeated"},
+    "--runs": {
+        "metavar": "N",
+        "type": int,
+        "help": "how many times to run a model (default: as many as fit in about 3 s)",
+    },
+    "--logdir": {"metavar": "DIR", "help": "write a model's graph and trace to this folder, for TensorBoard"},
 }
 # By name: its purpose, its arguments, and examples.
 _COMMANDS = {
@@ -65,13 +86,13 @@ _COMMANDS = {
         ["", "~/runs --webhook https://alerts.example.org/hook"],
     ),
     "exec": (
-        "run one job under a watcher of its own, with no daemon",
+        "run one job and watch it, without a daemon",
         "--restarts --webhook --config --state-dir words",
         ["-- python train.py", "--restarts 3 -- torchrun --nproc-per-node 8 train.py --resume"],
     ),
     "status": ("show what the running daemon sees", "--config --listen --json", ["", "--json | jq .alerts"]),
     "top": (
-        "show the same live; with no daemon, watch by itself",
+        "show the jobs on a live screen; this also works without a daemon",
         "logdirs --config --listen --interval",
         ["", "~/runs"],
     ),
@@ -81,48 +102,52 @@ _COMMANDS = {
         ["", "llama-sft --json"],
     ),
     "stacks": (
-        "show where a job's processes are now, with equal stacks grouped",
+        "show the code that each process of a job is running now",
         "job --json --config --listen",
         ["12345", "llama-sft --json"],
     ),
     "silence": (
-        "stop one job's alerts from being sent, or list the silences",
+        "stop sending one job's alerts for a time, or list the silences",
         "which --for --end --json --config --listen --state-dir",
         ["llama-sft --for 8h", "llama-sft --end", ""],
     ),
     "report": (
-        "show where GPU time went",
+        "show how much GPU time was used and lost",
         "--since --by --json --csv --html --config --state-dir",
         ["", "--since 30d --by user --html month.html"],
     ),
     "inspect": (
-        "report on past runs from their logs",
-        "path --json --html",
+        "report on past runs, from their logs and stored incidents",
+        "path --json --html --config --state-dir",
         ["~/runs --html report.html", "slurm-123.out"],
     ),
     "profile": (
-        "show where a step's time goes, from a trace or a model",
+        "show what takes the time in a step, from a trace or a model",
         "subject --json --chrome-trace --against --step --top --input --output --runs --logdir",
         ["~/runs/resnet", "timeline.json --chrome-trace step.json", "saved_model/ --against quantized.tflite"],
     ),
-    "doctor": ("check what this host lets it see, and look over live jobs", "logdirs --config --listen --json", [""]),
+    "doctor": (
+        "check what tfwatchd can read on this host, and give advice on running jobs",
+        "logdirs --config --listen --json",
+        [""],
+    ),
     "incidents": (
-        "list past incidents, or tell one as a timeline",
+        "list past incidents, or show one with its timeline",
         "id --config --json --export --state-dir",
         ["", "6b2e3417 --export hang.tfwatchd"],
     ),
     "replay": (
-        "run a recording through the rules again",
+        "check a recorded incident again, for example with other settings",
         "file --config --json --explain",
         ["hang.tfwatchd --config patient.toml", "hang.tfwatchd --explain"],
     ),
     "test-alert": (
-        "send a test to each receiver, and show its answer",
+        "send a test alert to each receiver, and show its answer",
         "--config --webhook",
         ["--config tfwatchd.toml"],
     ),
-    "check-config": ("check the settings, and start nothing", "--config", ["--config tfwatchd.toml"]),
-    "demo": ("watch a real TensorFlow job run well, starve, recover and hang", "", [""]),
+    "check-config": ("check the settings without starting the daemon", "--config", ["--config tfwatchd.toml"]),
+    "demo": ("watch a real TensorFlow job as it trains, waits for input, recovers and hangs", "", [""]),
     "completion": ("print a script that completes commands in a shell", "shell", ["bash >> ~/.bash_completion"]),
 }
 
@@ -142,7 +167,7 @@ def build(completers: Mapping[str, object] | None = None) -> argparse.ArgumentPa
     """`completers` are by the name that a value has in the help."""
     examples = [f"{name} {_COMMANDS[name][2][0]}" for name in ("exec", "run", "top", "inspect", "doctor")]
     parser = _Parser(
-        examples, prog="tfwatchd", description="Tells you when a training job is stuck or starved, and why."
+        examples, prog="tfwatchd", description="Tells you when a training job hangs or slows down, and why."
     )
     parser.add_argument("--version", action="version", version=f"tfwatchd {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -47,8 +47,8 @@ def _newest(folder: str, step: int | None) -> Profile | None:
     for path in sorted(found, key=rank, reverse=True):
         try:
             return _read(path, step)
-        except Untraced:
-            continue
+        except Untraced as error:
+            problem = problem or (None if is_event_file(os.path.basename(path)) else Failed(f"{path} {error}; {_HOW}"))
         except Unreadable as error:
             problem = problem or Failed(f"{path} {error}")
     if problem:
@@ -66,7 +66,7 @@ def _trace(path: str, step: int | None) -> Profile | None:
             if kind == "saved_model" or (found := _newest(path, step)) is None:
                 if kind:
                     return None
-                raise Failed(f"there is no trace under {path}, and it is no model; {_HOW}")
+                raise Failed(f"there is no trace under {path}, and it is not a model; {_HOW}")
             return found
         if not stat.S_ISREG(mode):
             raise BadSettings(f"cannot profile {path}: it is neither a folder nor a plain file")
@@ -119,7 +119,7 @@ def main(options: Namespace) -> None:
     if not found:
         found, outputs = _measure(paths, options)
     elif len(found) < len(paths):
-        raise BadSettings(f"cannot compare a trace with a model, as {paths[traces.index(None)]} is")
+        raise BadSettings(f"cannot compare a trace with a model, and {paths[traces.index(None)]} is a model")
     elif flag := next((name for name in ("input", "output", "runs", "logdir") if vars(options)[name]), None):
         raise BadSettings(f"--{flag} is for models, and {found[0].file} is a trace; name the model's own file")
     if options.chrome_trace:

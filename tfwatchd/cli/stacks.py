@@ -31,7 +31,7 @@ def _pid(options: Namespace) -> int:
     try:
         seen = fetch(loaded)
     except NoDaemon:
-        seen = status.document(doctor.look(loaded), (), Outputs())
+        seen = status.document(doctor.sample(loaded), (), Outputs())
     return int(choice.job(seen["jobs"], options.job)["pid"])
 
 

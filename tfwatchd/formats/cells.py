@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tfwatchd.formats.rows import Columns, columns_of
 _WRAPPERS = ("data", "metrics", "logs")
 _SETTINGS = ("config", "args", "hparams", "params")
 _MAX_DEPTH = 3
+_DECIMAL_COMMA, _THOUSANDS = re.compile(r"-?\d+,\d+"), re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 _decode = json.JSONDecoder(strict=False).decode
 
 
@@ -48,6 +50,9 @@ class Header(NamedTuple):
         if any(cells[count:]):
             return None
         if self.separator != "," and "," in line:
+            for _, at in self.columns.steps:  # beside a loss of 0,25, step 1.000 is a thousand
+                if at < len(cells) and _THOUSANDS.fullmatch(cells[at]) and any(map(_DECIMAL_COMMA.fullmatch, cells)):
+                    cells[at] = cells[at].replace(".", "")
             cells = [cell.replace(",", ".") for cell in cells]
         return Row(self.columns, [*cells, *[""] * (count - len(cells))])
 

@@ -31,6 +31,7 @@ _OPTIMIZING = {Role.LOSS, Role.GRADIENT_NORM, Role.LEARNING_RATE}
 _EVALUATING = {"val", "valid", "validation", "eval", "test", "dev"}
 _BLANK = (None, "", "NA", "N/A", "n/a", "None", "null", "-")
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
+_ORIGIN = datetime.fromisoformat("2000-01-01")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 NO_STEP_COLUMN = "it has no column named step, global_step, iteration or epoch"
@@ -68,6 +69,14 @@ def _seconds(value: object) -> float | None:
     if parts := _DURATION.fullmatch(_text(value)):
         return sum(float(part) * unit for part, unit in zip(parts.groups("0"), (86400, 3600, 60, 1), strict=True))
     return seconds if (seconds := number(value)) is not None and 0 <= seconds < 1e9 else None
+
+
+def _local_seconds(value: object) -> float | None:
+    """A date with no zone names no moment, but two of them show the time between."""
+    try:
+        return (datetime.fromisoformat(text) - _ORIGIN).total_seconds() if ":" in (text := _text(value)) else None
+    except (ValueError, TypeError):
+        return None
 
 
 class Columns:
@@ -173,7 +182,8 @@ class Rows:
         wall_time = next(filter(None, (wall_time_of(cells[at]) for at in columns.clocks)), None)
         batch = self._batch(dated=wall_time is not None)
         if wall_time is None:
-            elapsed = (_seconds(cells[at]) for at in columns.elapsed)
+            elapsed = [_seconds(cells[at]) for at in columns.elapsed]
+            elapsed += (_local_seconds(cells[at]) for at in columns.clocks)
             wall_time = next((each for each in elapsed if each is not None), math.nan)
         self._is_mmengine |= columns.is_mmengine
         # mmengine marks its validation rows only by what they lack, and their step may be the epoch.

@@ -8,6 +8,7 @@ from tfwatchd.offline.traces import executor, report, tally
 from tfwatchd.offline.traces.timeline import Timeline, Untraced
 
 _MAX_NAMED = 5
+_FRAMEWORKS = {"run_metadata": "TensorFlow", "timeline": "TensorFlow", "pytorch": "PyTorch"}
 
 
 class Profile(NamedTuple):
@@ -18,8 +19,9 @@ class Profile(NamedTuple):
 
 def of_trace(path: str, timeline: Timeline, step: int | None) -> Profile:
     """Raises Unreadable."""
-    tables = report.document(tally.of(timeline, step))
-    return Profile(path, {"path": clean(path), "kind": timeline.format, **tables}, timeline)
+    tables = report.document(tally.of(timeline, step)) | {"skipped_events": timeline.skipped_events}
+    framework = _FRAMEWORKS.get(timeline.format, timeline.framework)
+    return Profile(path, {"path": clean(path), "kind": timeline.format, "framework": framework, **tables}, timeline)
 
 
 def of_model(measured: Measured) -> Profile:

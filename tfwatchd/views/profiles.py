@@ -9,8 +9,6 @@ from tfwatchd.views.terminal import count, show, table
 _KINDS = {
     "run_metadata": "TensorFlow RunMetadata",
     "timeline": "TensorFlow timeline",
-    "xplane": "TensorFlow profile",
-    "profiler": "TensorFlow profile",
     "pytorch": "PyTorch profile",
     "chrome": "Chrome trace",
     "frozen_graph": "frozen graph",
@@ -19,6 +17,7 @@ _KINDS = {
     "tflite": "TFLite model",
     "checkpoint": "checkpoint",
 }
+NOTABLE_RATIO = 0.1
 Document = Mapping[str, Any]
 Lines = Iterator[tuple[str, str]]
 
@@ -29,13 +28,14 @@ def lines(profile: Document, top: int) -> Lines:
         yield from _summary(profile["against"])
         yield from _changes(profile["changes"], top)
         return
-    for rows, columns in (
-        ("ops", "type device name"),
-        ("types", "type"),
-        ("scopes", "scope"),
-        ("input_stages", "name"),
+    for rows, columns, heading in (
+        ("ops", "type device name", "OP"),
+        ("types", "type", "TYPE"),
+        ("scopes", "scope", "SCOPE"),
+        ("input_stages", "name", "STAGE OF THE INPUT PIPELINE"),
+        ("outside_ops", "name", "CODE OUTSIDE ANY OP"),
+        ("runtime_calls", "name", "RUNTIME CALL WHILE NO GPU WORKS"),
     ):
-        heading = {"ops": "OP", "input_stages": "STAGE OF THE INPUT PIPELINE"}.get(rows, columns.upper())
         yield from _times(profile[rows], columns.split(), heading, profile["step_seconds"], top)
     rows_of_devices = [
         [
@@ -50,22 +50,38 @@ def lines(profile: Document, top: int) -> Lines:
 
 
 def _summary(profile: Document) -> Lines:
-    yield f"{profile['path']} ({_KINDS[profile['kind']]})", "bold"
+    kind = _KINDS.get(profile["kind"]) or f"{profile['framework'] or 'XLA'} profile"
+    yield f"{profile['path']} ({kind})", "bold"
     yield from ((f"  {fact}", "") for fact in (_model(profile) if "runs" in profile else _trace(profile)))
     if profile["ops"]:
         op = profile["ops"][0]
         typed = f" ({op['type']})" if op["type"] != op["name"] else ""
         yield f"  The slowest op is {op['name']}{typed}, with {brief(op['seconds'])} on {op['device']}.", ""
+        yield f"  {_outside(profile)}", ""
     yield from ((f"  Advice: {each['summary']}", "warning") for each in profile["advice"])
     yield "", ""
+
+
+def _outside(profile: Document) -> str:
+    seconds, whole = profile["outside_ops_seconds"], profile["step_seconds"]
+    words = f"{brief(seconds)} ({_share(seconds, whole)} of {'a step' if profile['steps'] else 'the trace'})"
+    words += " is outside any op."
+    if seconds < NOTABLE_RATIO * whole:
+        return words
+    for code in profile["outside_ops"][:1]:
+        if code["seconds"] >= NOTABLE_RATIO * seconds:
+            return f"{words} The largest part is {code['name']}, with {brief(code['seconds'])}."
+    if profile["kind"] == "pytorch" and not any(code["type"] == "Python" for code in profile["outside_ops"]):
+        return f"{words} Record with with_stack=True to see the Python functions."
+    return words
 
 
 def _trace(profile: Document) -> Iterator[str]:
     steps, seconds = profile["steps"], brief(profile["step_seconds"])
     if len(steps) > 1:
-        timed = f"A step takes {seconds}, on average over {len(steps):,}"
+        timed = f"A step takes {seconds}, on average over {len(steps):,} steps"
     else:
-        timed = f"Its step takes {seconds}" if steps else f"It lasts {seconds}, and marks no steps"
+        timed = f"The step takes {seconds}" if steps else f"The trace lasts {seconds}, and has no step marks"
     left_out = f", after {count(profile['warm_up_steps'], 'step')} of warm-up" if profile["warm_up_steps"] else ""
     waits = (
         ""
@@ -73,6 +89,8 @@ def _trace(profile: Document) -> Iterator[str]:
         else f" It waits for input {profile['input_wait_ratio']:.0%} of the time."
     )
     yield f"{timed}{left_out}.{waits}"
+    if profile["skipped_events"]:
+        yield f"Skipped {count(profile['skipped_events'], 'event')} with an invalid name, time or size."
 
 
 def _model(profile: Document) -> Iterator[str]:
@@ -117,7 +135,7 @@ def _times(rows: Sequence[Document], columns: Sequence[str], heading: str, step_
 
 
 def _changes(changes: Document, top: int) -> Lines:
-    ratios = [(changes["latency_ratio"], "time"), (changes["size_ratio"], "room")]
+    ratios = [(changes["latency_ratio"], "time"), (changes["size_ratio"], "space")]
     if known := [f"{ratio:.3g} times the {what}" for ratio, what in ratios if ratio is not None]:
         yield f"The second takes {' and '.join(known)}.", "bold"
     for output in changes["outputs"]:
@@ -128,7 +146,9 @@ def _changes(changes: Document, top: int) -> Lines:
             percent = number(100 * output["max_relative_difference"])
             gap = f"{output['max_abs_difference']:.3g} ({percent}% of the largest value)"
             agreement = output["top1_agreement_ratio"]
-            same = "" if agreement is None else f"; the top class is the same for {agreement:.0%} of the made-up inputs"
+            same = (
+                "" if agreement is None else f"; the top class is the same for {agreement:.0%} of the generated inputs"
+            )
             yield f"  Output {name}: differs by up to {gap}{same}.", ""
         else:
             yield f"  Output {name}: identical.", "ok"

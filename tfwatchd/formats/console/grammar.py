@@ -150,6 +150,8 @@ def _tag(name: str) -> str:
     last_word = name.rpartition(" ")[2]
     if last_word in ("data", "time") and not name.endswith("data time"):
         return "data_time" if last_word == "data" else "step_time"
+    if last_word.startswith("eval_") and last_word.endswith("_runtime"):  # Hugging Face times its evaluations
+        return "eval/runtime"
     # Prose, such as "no loss after 3 tries", holds no value.
     if not _HAS_VALUES.search(last_word) and last_word not in ("is", "time"):
         return "step_time" if meaning_of(last_word).role is Role.STEP_SECONDS else ""

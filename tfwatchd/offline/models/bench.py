@@ -57,7 +57,7 @@ def perform(task: Task) -> Answer:
         return {port.name: samples.real(port, raw[port.name]) for port in model.outputs}
 
     remedy = "pass --input NAME=SHAPE with another shape or a later tensor, or --output with an earlier one"
-    with failing(f"cannot run {task.path} on made-up inputs", remedy):
+    with failing(f"cannot run {task.path} on generated inputs", remedy):
         values = sample(0)
         first = result(values)
         seconds, traces = _time(model, samples.encoded(model, values), request.runs)
@@ -95,7 +95,7 @@ def perform(task: Task) -> Answer:
         return measured, []
     apart = [port.name for port in model.inputs if port.name in own and not samples.is_switch(port)]
     apart += [name for name in given[0] if name not in shared.values() and name not in apart]
-    problem = f"The models' inputs do not match in shape or type ({listed(apart)}); --input may settle that."
+    problem = f"The models' inputs do not match in shape or type ({listed(apart)}); --input may fix that."
     return measured, differences.of(expected, results, problem if apart else "")
 
 
@@ -137,11 +137,11 @@ def _notes(model: Model, wanted: Wanted, values: Arrays, results: list[Arrays]) 
         if samples.is_switch(port):
             yield f"{port.name} was set to {encoded[port.name]}, as for inference."
         elif port.dtype == "string":
-            yield f"{port.name} was given made-up text, an empty Example or a JPEG; real data may take longer."
+            yield f"{port.name} was given generated text, an empty Example or a JPEG; real data may take longer."
         elif port.scale and np.abs(samples.real(port, encoded[port.name]) - values[port.name]).max() > port.scale:
             yield f"The values for {port.name} exceed its quantized range, which adds to the differences."
     for port in model.outputs:
         if "float" in port.dtype and any(np.isnan(differences.numbers(each[port.name])).any() for each in results):
-            yield f"The output {port.name} holds NaN on made-up inputs."
+            yield f"The output {port.name} holds NaN on generated inputs."
         elif len(results) > 1 and all(np.array_equal(each[port.name], results[0][port.name]) for each in results):
-            yield f"The output {port.name} is the same for every made-up input, so agreement on it says little."
+            yield f"The output {port.name} is the same for every generated input, so agreement on it says little."

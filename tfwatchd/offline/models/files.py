@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.text import size
+from tfwatchd.offline import lfs
 
 MAX_PROTOBUF_BYTES = 2**31 - 1
 _SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
@@ -59,13 +60,15 @@ def checked(path: str) -> Located:
     try:
         if not located:
             os.stat(path)
-            raise Failed(f"{path} is no model; pass a .pb, .keras, .tflite or .meta file, or a SavedModel folder")
+            raise Failed(f"{path} is not a model; pass a .pb, .keras, .tflite or .meta file, or a SavedModel folder")
         with open(located.file, "rb") as file:
             count = os.fstat(file.fileno()).st_size
     except OSError as error:
         raise Failed(f"cannot read {error.filename}: {error.strerror}") from None
     if not count:
         raise Failed(f"{located.file} is empty; copy or export it again")
+    if lfs.is_pointer(located.file):
+        raise Failed(f"{located.file} {lfs.PROBLEM}")
     if count > MAX_PROTOBUF_BYTES and located.file.endswith((".pb", ".meta")):
         raise Failed(
             f"{located.file} is {size(count)}, over the 2 GiB that protobuf can read; "

@@ -16,7 +16,7 @@ from tfwatchd.offline.models.model import EXPORT_AGAIN, Model, Wanted, failing
 def load(file: str, wanted: Wanted, scratch: str) -> Model:
     # Keras would say that the file is not found.
     if file.endswith(".keras") and not zipfile.is_zipfile(file):
-        raise Failed(f"{file} is no whole Keras archive; {EXPORT_AGAIN}")
+        raise Failed(f"{file} is not a complete Keras archive; {EXPORT_AGAIN}")
     with failing(f"cannot load {file}", "save the whole model with Keras 3, or export it as a SavedModel"):
         # An absolute path is never taken for a URL.
         model = tf.keras.models.load_model(os.path.abspath(file), compile=False, safe_mode=True)

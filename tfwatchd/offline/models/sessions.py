@@ -126,7 +126,7 @@ def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) ->
 def _tensor(session: Any, name: str, path: str) -> Any:
     tensors = {short(each.name): each for each in session.graph.get_operation_by_name(node_of(name)).outputs}
     if name not in tensors or tensors[name].dtype in (tf.resource, tf.variant):
-        raise BadSettings(f"{name!r} in {path} is no tensor of values; pass another with --input or --output")
+        raise BadSettings(f"{name!r} in {path} is not a tensor of values; pass another with --input or --output")
     return tensors[name]
 
 

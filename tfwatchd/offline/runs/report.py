@@ -9,7 +9,9 @@ from typing import Any
 from tfwatchd.core.frame import Checkpoint, Role
 from tfwatchd.core.text import clean, number, size
 from tfwatchd.formats.format import NO_STEP
+from tfwatchd.formats.tags import meaning_of
 from tfwatchd.formats.tfevents import log as events
+from tfwatchd.offline.runs.evaluations import Evaluations
 from tfwatchd.offline.runs.rhythm import MIN_SECONDS as MIN_GAP_SECONDS
 from tfwatchd.offline.runs.rhythm import Rhythm
 from tfwatchd.offline.runs.survey import PROBE, Survey
@@ -23,7 +25,7 @@ FULL_RATIO = 0.9
 MIN_POINTS = 10
 MIN_SECONDS = 10
 _LISTS = ("gaps", "slowdowns", "restarts", "queue_dips")
-_NEED_TIMES = ("clock", "first_time", "last_time", "usual_steps_per_second", "lost_seconds", *_LISTS)
+_NEED_TIMES = ("clock", "first_time", "last_time", "usual_steps_per_second", "lost_seconds", "last_run", *_LISTS)
 
 
 def _last_queues(survey: Survey) -> list[Tag]:
@@ -41,7 +43,7 @@ def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
     """No step follows a hang that lasted to the end, so only a probe tells of it."""
     end, step, seconds = survey.blocked
     if MIN_GAP_SECONDS <= seconds < end and survey.times[1] - end < MIN_GAP_SECONDS:
-        yield {"time": end - seconds, "seconds": seconds, "step": step, "lost_seconds": seconds}
+        yield {"time": end - seconds, "seconds": seconds, "step": step, "lost_seconds": seconds, "is_open": True}
 
 
 def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[Survey] = ()) -> dict[str, Any]:
@@ -53,10 +55,19 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[S
         if (tag := other["loss_tag"]) and not found["loss_tag"]:
             found["loss_tag"], found["scalars"][tag] = tag, other["scalars"][tag]
             found["series"]["loss"] = _placed(_loss_by_step(each), survey)
+            found["series"]["loss_not_finite"] = _placed(_holes_by_step(each), survey)
         # Buffered output shows a value many steps after a table does.
         if (broken := other["first_not_finite"]) and _order(broken) < _order(found["first_not_finite"]):
             found["first_not_finite"], found["scalars"][broken["tag"]] = broken, other["scalars"][broken["tag"]]
-    return found
+    return found | {"broken_tag": _broken_tag(found), "incidents": []}
+
+
+def _broken_tag(found: dict[str, Any]) -> str | None:
+    """The loss that ends as NaN or infinity. Other metrics do so in healthy runs, as for a class with no samples."""
+    scalars = found["scalars"]
+    losses = [name for name in scalars if meaning_of(name).role is Role.LOSS]
+    main = [name for name in (found["loss_tag"] or found["step_tag"],) if name in scalars]
+    return next((name for name in (*main, *losses) if not math.isfinite(scalars[name]["last"])), None)
 
 
 def _order(broken: dict[str, Any] | None) -> tuple[bool, float]:
@@ -65,6 +76,10 @@ def _order(broken: dict[str, Any] | None) -> tuple[bool, float]:
 
 def _loss_by_step(survey: Survey) -> list[list[float]]:
     return survey.loss.by_step.means() if survey.loss and survey.loss.by_step else []
+
+
+def _holes_by_step(survey: Survey) -> list[list[float]]:
+    return survey.loss.holes_by_step.means() if survey.loss else []
 
 
 def _placed(points: list[list[float]], survey: Survey) -> list[list[float]]:
@@ -95,6 +110,7 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
     if not survey.is_timed:
         found |= dict.fromkeys(_NEED_TIMES)
         found["series"] = {name: [] for name in found["series"]} | {"loss": _loss_by_step(survey)}
+        found["series"]["loss_not_finite"] = _holes_by_step(survey)
     elif not survey.dated:
         found["clock"] = "modified"
         _shift(found, _offset_seconds(survey))
@@ -104,6 +120,8 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
 def _shift(found: dict[str, Any], seconds: float) -> None:
     found["first_time"] += seconds
     found["last_time"] += seconds
+    for name in ("first_time", "last_time") if found["last_run"] else ():
+        found["last_run"][name] += seconds
     for each in (found["first_not_finite"], *(each for name in _LISTS for each in found[name])):
         if each and each["time"] is not None:
             each["time"] += seconds
@@ -111,16 +129,25 @@ def _shift(found: dict[str, Any], seconds: float) -> None:
         point[0] += seconds
 
 
+def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
+    if not ((first := rhythm.first) and (last := rhythm.last)):
+        return None
+    return {
+        "first_step": first.step,
+        "last_step": last.step,
+        "first_time": first.wall_time,
+        "last_time": last.wall_time,
+    }
+
+
 def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
     axis = min(survey.rhythms, key=lambda each: (each == "validation/", each == PROBE), default="")
-    rhythm = survey.rhythms.get(axis, Rhythm())
+    rhythm = survey.rhythms.get(axis, Rhythm(Evaluations()))
     tags = [tag for tag in survey.tags.values() if tag.meaning.role is not Role.STEP]
     leads = [file.lead for file in survey.files if file.lead and file.counts_steps and file.axis == axis]
-    (gaps, slowdowns), usual = rhythm.losses(), rhythm.usual
-    gaps += _last_gap(survey)
-    restarts = [
-        each | {"lost_seconds": each["seconds"] + each["repeated_steps"] / (usual or 1e99)} for each in rhythm.restarts
-    ]
+    rhythm.settle()
+    gaps, slowdowns, restarts = [*rhythm.gaps, *_last_gap(survey)], rhythm.slowdowns, rhythm.restarts
+    timings = [each.seconds for each in survey.evaluations.values() if each.seconds]
     first_step, last_step = survey.steps[min(survey.steps)] if survey.steps else (None, None)
     first_time, last_time = survey.times or (None, None)
     broken = [(tag.not_finite, tag.name) for tag in tags if tag.not_finite and tag.meaning.role is Role.LOSS]
@@ -144,7 +171,9 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
         "loss_tag": loss.name if loss else None,
         "exit_code": survey.exit_code,
-        "usual_steps_per_second": usual,
+        "usual_steps_per_second": rhythm.usual,
+        "evaluation_seconds": sum(timings) if timings else None,
+        "last_run": _last_run(rhythm),
         "input_wait_ratio": _input_wait_ratio(survey),
         "lost_seconds": sum(each["lost_seconds"] for each in (*gaps, *slowdowns, *restarts)),
         "gaps": gaps,
@@ -165,6 +194,8 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "scalars": {tag.name: {"count": tag.count, "last": tag.last} for tag in tags},
         "series": {
             "steps_per_second": rhythm.rates.means(),
+            "rate_starts": [[each.start, each.total] for each in rhythm.rates if each.weight > 0],
+            "loss_not_finite": loss.holes.means() if loss else [],
             "queue_fill_ratio": next((tag.chart.means() for tag in queues if tag.chart), []),
             "loss": loss.chart.means() if loss and loss.chart else [],
         },

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tfwatchd.core.frame import Point
 from tfwatchd.core.tuning import SLOWED_RATIO
 from tfwatchd.offline.runs.buckets import Buckets
+from tfwatchd.offline.runs.evaluations import Evaluations
 
 MIN_SECONDS = 30
 # No clock is finer, and the rate over less could overflow.
@@ -21,6 +22,8 @@ SLOW_GAPS = 3
 MAX_KEPT = 5000
 SINGLE_POINTS, MAX_STRIDE = 1000, 200
 _BINS_PER_E = 50
+# No run resumes from a checkpoint this early in its steps.
+BEGINNING_RATIO = 0.01
 
 
 def strides(count: int, seen: int) -> Iterator[tuple[int, int]]:
@@ -30,8 +33,9 @@ def strides(count: int, seen: int) -> Iterator[tuple[int, int]]:
 
 
 class _Wait(NamedTuple):
-    seconds: float
+    seconds: float  # without the evaluations that the log has timed
     start: float
+    end: float
     step: int
     steps: int
 
@@ -42,13 +46,23 @@ def _is_even(wall_times: Sequence[float], steps: Sequence[int]) -> bool:
 
 
 class Rhythm:
-    def __init__(self) -> None:
+    def __init__(self, evaluations: Evaluations) -> None:
         self.restarts: list[dict[str, Any]] = []
+        self.gaps: list[dict[str, Any]] = []
+        self.slowdowns: list[dict[str, Any]] = []
         self.rates = Buckets()
-        self._steady = Buckets()  # without the long waits
+        self.last: Point | None = None
+        self._evaluations = evaluations
         self._points = 0
-        self._last: Point | None = None
         self._source: tuple[str, str] = ("", "")
+        self._begin()
+
+    def _begin(self) -> None:
+        """A log can hold several runs, and each has its own usual rate."""
+        self.first: Point | None = None
+        self._interval_steps = 0  # between its first two points
+        self._earlier_restarts = len(self.restarts)
+        self._steady = Buckets()  # without the long waits
         self._waits: list[_Wait] = []
         self._steps: Counter[int] = Counter()  # by the logarithm of their length
         self._seconds: dict[int, float] = {}
@@ -62,28 +76,40 @@ class Rhythm:
         self._points += len(steps)
 
     def _add(self, point: Point, file: str, tag: str, even: bool = False) -> None:
-        last, (was_file, was_tag) = self._last, self._source
+        last, (was_file, was_tag) = self.last, self._source
         if last and file == was_file and point.step == last.step:
             return
-        self._last, self._source = point, (file, tag)
+        self.first, self.last, self._source = self.first or point, point, (file, tag)
         if last is None:
             return
         seconds, steps = point.wall_time - last.wall_time, point.step - last.step
+        training_seconds = seconds - self._evaluations.take(last, point)
         if file != was_file or steps < 0:
+            beginning = max(self.first.step, self._interval_steps, BEGINNING_RATIO * last.step)
+            if starts_over := point.step <= min(beginning, last.step - 1):
+                self.settle()
             if len(self.restarts) < MAX_KEPT:
                 found = {
                     "time": point.wall_time,
                     "seconds": max(0, seconds),
                     "from_step": last.step,
                     "to_step": point.step,
+                    "repeated_steps": max(0, -steps) if tag == was_tag and not starts_over else 0,
+                    "starts_over": starts_over,
+                    "lost_seconds": 0 if starts_over else max(0, training_seconds),
                 }
-                self.restarts.append(found | {"repeated_steps": max(0, -steps) if tag == was_tag else 0})
+                self.restarts.append(found)
+            if starts_over:
+                self._begin()
+                self.first = point
         elif seconds >= CLOCK_TICK_SECONDS:
-            length = round(math.log(seconds / steps) * _BINS_PER_E)
-            self._steps[length] += steps
-            self._seconds[length] = self._seconds.get(length, 0) + seconds
+            self._interval_steps = self._interval_steps or steps
             self.rates.add(last.wall_time, point.wall_time, steps, seconds)
-            self._place(_Wait(seconds, last.wall_time, last.step, steps), even)
+            if training_seconds >= CLOCK_TICK_SECONDS:
+                length = round(math.log(training_seconds / steps) * _BINS_PER_E)
+                self._steps[length] += steps
+                self._seconds[length] = self._seconds.get(length, 0) + training_seconds
+                self._place(_Wait(training_seconds, last.wall_time, point.wall_time, last.step, steps), even)
 
     def _place(self, wait: _Wait, even: bool) -> None:
         """Only the usual rate can tell whether a long wait is a gap, and that is known at the end."""
@@ -92,7 +118,7 @@ class Rhythm:
             if len(self._waits) <= MAX_KEPT:
                 return
             wait = heapq.heappop(self._waits)
-        self._steady.add(wait.start, wait.start + wait.seconds, wait.steps, wait.seconds)
+        self._steady.add(wait.start, wait.end, wait.steps, wait.seconds)
 
     @property
     def usual(self) -> float | None:
@@ -103,27 +129,30 @@ class Rhythm:
                 return self._steps[length] / self._seconds[length]
         return None
 
-    def losses(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        """The gaps and the slowdowns. Call it once, after the last point."""
+    def settle(self) -> None:
+        """Finds what a run has lost. Call it once, after the last point."""
         if (usual := self.usual) is None:
-            return [], []
+            return
+        for restart in self.restarts[self._earlier_restarts :]:
+            restart["lost_seconds"] += restart["repeated_steps"] / usual
         gaps: list[_Wait] = []
         for streak in self._streaks(usual):
             if len(streak) < SLOW_GAPS and streak[0].seconds >= GAP_FACTOR * streak[0].steps / usual:
                 gaps += streak
             else:
                 for each in streak:
-                    self._steady.add(each.start, each.start + each.seconds, each.steps, each.seconds)
-        found = [
+                    self._steady.add(each.start, each.end, each.steps, each.seconds)
+        self.gaps += [
             {
                 "time": each.start,
-                "seconds": each.seconds,
+                "seconds": each.end - each.start,
                 "step": each.step,
                 "lost_seconds": each.seconds - each.steps / usual,
             }
             for each in gaps
         ]
-        return found, list(self._slowdowns(usual))
+        self.slowdowns += self._slowdowns(usual)
+        del self.gaps[MAX_KEPT:], self.slowdowns[MAX_KEPT:]
 
     def _streaks(self, usual: float) -> list[list[_Wait]]:
         def is_long(wait: _Wait) -> bool:

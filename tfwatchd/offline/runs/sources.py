@@ -1,5 +1,6 @@
 """Reads as many of a run's logs as it takes, and chooses the one that tells its steps best."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 from tfwatchd.core.text import clean
@@ -7,8 +8,9 @@ from tfwatchd.formats import trainer_state
 from tfwatchd.formats.console import container
 from tfwatchd.formats.console import log as console
 from tfwatchd.formats.tfevents import log as events
+from tfwatchd.offline import lfs
 from tfwatchd.offline.runs import counters
-from tfwatchd.offline.runs.logs import Log, format_by_content, rank
+from tfwatchd.offline.runs.logs import Log, format_by_content, format_by_name, rank
 from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.survey import Survey
 
@@ -22,13 +24,19 @@ class Sources:
     def survey(self, logs: Sequence[Log], is_named: bool) -> list[Survey]:
         """The best comes first. Unless the user has named it, a log that shows no step is no run."""
         found: list[Survey] = []
-        for survey in self._surveys(logs, is_named):
+        for survey in self._surveys([log for log in logs if self._is_here(log, is_named)], is_named):
             found.append(survey)
             if survey.is_timed and survey.has_advanced and (survey.loss or survey.format is events):
                 break
         stepped = [each for each in found if each.steps]
         kept = stepped or [each for each in found if each.format is events or (is_named and each.tags)]
         return list(dict.fromkeys([_best(kept), *found])) if kept else []
+
+    def _is_here(self, log: Log, is_named: bool) -> bool:
+        if is_pointer := log.status.st_size < lfs.MAX_BYTES and lfs.is_pointer(log.path):
+            is_log = is_named or format_by_name(os.path.basename(log.path))
+            (self.problems if is_log else self.refusals).append(clean(f"{log.path}: it {lfs.PROBLEM}"))
+        return not is_pointer
 
     def _surveys(self, logs: Sequence[Log], is_named: bool) -> Iterator[Survey]:
         survey = Survey()

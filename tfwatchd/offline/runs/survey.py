@@ -9,12 +9,15 @@ from typing import Any
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.history import probe_state
 from tfwatchd.core.text import clean
+from tfwatchd.formats.console import container
+from tfwatchd.formats.console import log as console
 from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
 from tfwatchd.formats.tags import LINE, meaning_of
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents import names
 from tfwatchd.offline.runs.buckets import Buckets
 from tfwatchd.offline.runs.clock import Elapsed, Spacing, timed
+from tfwatchd.offline.runs.evaluations import Evaluations
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, Rhythm
 from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.tags import Tag
@@ -56,6 +59,7 @@ class Survey:
         self.tags: dict[tuple[str, str], Tag] = {}
         self.files: list[File] = []
         self.rhythms: dict[str, Rhythm] = {}  # by axis
+        self.evaluations: dict[str, Evaluations] = {}  # by axis
         self.counts: Counter[str] = Counter()
         self.checkpoints: list[dict[str, Any]] = []
         self.steps: dict[int, list[int]] = {}  # the lowest and the highest, by kind; the lowest kind counts
@@ -84,7 +88,11 @@ class Survey:
     @property
     def loss(self) -> Tag | None:
         losses = (tag for tag in self.tags.values() if tag.meaning.role is Role.LOSS and tag.chart)
-        return min(losses, key=lambda tag: (tag.meaning.evaluation, -tag.count, len(tag.name)), default=None)
+        return min(
+            losses,
+            key=lambda tag: (tag.meaning.evaluation, -tag.count, "total" not in tag.name, len(tag.name)),
+            default=None,
+        )
 
     def read(self, path: str, prefix: str, advance: Callable[[int], None]) -> None:
         """One more event file. Raises OSError."""
@@ -102,6 +110,8 @@ class Survey:
     def open(self, scan: Scan, prefix: str = "") -> None:
         self.format = scan.format
         self.files.append(File(scan.path, prefix, PROBE if names.is_probe(scan.path) else prefix))
+        # A printed value has the time of the bar before it, and not its own.
+        self.evaluations.setdefault(self.files[-1].axis, Evaluations(by_step=scan.format in (console, container)))
 
     def count_by(self, name: str) -> None:
         file = self.files[-1]
@@ -130,6 +140,8 @@ class Survey:
                 self._span(_OTHER_STEPS, wall_times, steps)
             elif not batch.scalars:  # some tables hold steps and times alone
                 batch.scalars[LINE] = Column(wall_times, steps, sizes)
+        for name, column in batch.scalars.items():
+            self.evaluations[file.axis].note(name, column)
         for name, column in batch.scalars.items():
             self._add(file, name, column, batch.dated)
         if file.sampled >= SAMPLE_POINTS:
@@ -220,11 +232,14 @@ class Survey:
             return
         first, file.last = (Point(column.wall_times[at], column.steps[at], 0) for at in (0, -1))
         file.first = file.first or first
-        self.rhythms.setdefault(file.axis, Rhythm()).extend(column.wall_times, column.steps, file.path, file.lead.name)
+        self._rhythm(file).extend(column.wall_times, column.steps, file.path, file.lead.name)
+
+    def _rhythm(self, file: File) -> Rhythm:
+        return self.rhythms.setdefault(file.axis, Rhythm(self.evaluations[file.axis]))
 
     def _extend(self, file: File, points: list[tuple[float, int]]) -> None:
         for wall_time, step in points:
             self.times_by_step.add(step, step, wall_time, 1)
         if points:
             wall_times, steps = zip(*points, strict=True)
-            self.rhythms.setdefault(file.axis, Rhythm()).extend(wall_times, steps, file.path, "")
+            self._rhythm(file).extend(wall_times, steps, file.path, "")

@@ -42,7 +42,7 @@ class _Reader:
             timeline.format = "timeline"
             op = executor.op_of(arguments.get("name", name), arguments["op"])
             timeline.add(timeline.lane(place[0], None), timeline.number(op), start, length)
-        elif category in pytorch.CATEGORIES or name == "[memory]":
+        elif pytorch.is_its_event(category, name):
             timeline.format = "pytorch"
             self._pytorch.add(timeline.lane(*place), str(category), name, arguments, start, length)
         elif timeline.format == "profiler":
@@ -76,10 +76,12 @@ class _Reader:
 
 
 def read(events: Iterable[Any]) -> Timeline:
-    reader = _Reader()
+    reader, skipped = _Reader(), 0
     for event in events:
         try:
             reader.add(event)
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-            continue  # viewers pass over an odd event too
-    return reader.finish()
+            skipped += 1  # as viewers do
+    timeline = reader.finish()
+    timeline.skipped_events += skipped
+    return timeline

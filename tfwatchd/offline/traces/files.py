@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from tfwatchd import packed
 from tfwatchd.formats.tfevents import names, records
+from tfwatchd.offline import lfs
 from tfwatchd.offline.traces import chrome, executor, json_stream, xplane
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
 
@@ -55,6 +56,8 @@ class _Counted(io.RawIOBase):
 def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline:
     """Raises Unreadable and OSError."""
     size, head = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), 128, 0)
+    if head.startswith(lfs.START):
+        raise Unreadable(lfs.PROBLEM)
     try:
         if records.starts_a_record(head) or (head and names.is_event_file(name)):
             timeline = Timeline("run_metadata")
@@ -74,13 +77,11 @@ def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline
                 with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as mapped:
                     return _protobuf(mapped, advance)
             if len(data := stream.read(MAX_UNPACKED_PROTOBUF_BYTES + 1)) > MAX_UNPACKED_PROTOBUF_BYTES:
-                raise Unreadable("is too large to read while it is packed; gunzip it first")
+                raise Unreadable("is too large to read while it is compressed; gunzip it first")
             return _protobuf(data, lambda _: None)
         encoding = "utf-16" if head.startswith(_WIDE) else "utf-8-sig"
         if not head.decode(encoding, "ignore").lstrip().startswith(("{", "[")):
-            is_pointer = head.startswith(b"version https://")
-            pointer = "; it is only a pointer of Git LFS, so run git lfs pull" if is_pointer else ""
-            raise Unreadable(f"is neither a trace nor a model of a known kind{pointer}")
+            raise Unreadable("is neither a trace nor a model of a known kind")
         return chrome.read(json_stream.events(io.TextIOWrapper(stream, encoding, errors="replace", newline="")))
     except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise Unreadable("is cut off or damaged") from None

@@ -75,4 +75,4 @@ def events(file: IO[str]) -> Iterator[Any]:
         else:
             text.value()
     if not found:
-        raise Unreadable("is JSON, but no trace: it has no traceEvents")
+        raise Unreadable("is JSON, but not a trace: it has no traceEvents")

@@ -1,13 +1,18 @@
-"""What the events of TensorFlow 2's profiler mean, in its .xplane.pb and in its trace.json alike."""
+"""What the events of the profiler of TensorFlow 2 and JAX mean, in its .xplane.pb and in its trace.json alike."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 from tfwatchd.offline.traces.executor import op_of
 from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline
 
-STATS = frozenset({"step_num", "tf_op", "annotation", "hlo_op", "requested_bytes", "kernel_details", "memcpy_details"})
+STATS = frozenset(
+    {"step_num", "tf_op", "annotation", "hlo_op", "hlo_module", "requested_bytes", "kernel_details", "memcpy_details"}
+)
+_MAX_KERNEL_NAME = 100
+_PYTHON = re.compile(r"\$(\S+\.py:\d+ .+)")
 _OP = re.compile(r"([\w.][\w./>-]*):([A-Z_]\w*)(?:#.*)?")
 _EAGER = re.compile(r"EagerLocalExecute: ([A-Z]\w*)")
 _DEVICE = re.compile(r"/device:((?:GPU|TPU):\d+)")
@@ -21,6 +26,13 @@ def layout_kernel(name: str) -> Op | None:
     return Op(match[0], "Transpose") if (match := _LAYOUT_KERNEL.search(name)) else None
 
 
+def kernel(name: str) -> Op:
+    """Many kernels differ only in their template arguments, which can be thousands of characters long."""
+    if len(name := name.removeprefix("void ")) > _MAX_KERNEL_NAME:
+        name = f"{name[:_MAX_KERNEL_NAME]}... #{zlib.crc32(name.encode(errors='replace')):08x}"
+    return Op(name, "kernel")
+
+
 def meaning(name: str, stats: Mapping[str, Any], on_device: bool) -> Op | None:
     if on_device:
         named = str(stats.get("tf_op") or stats.get("annotation") or "").partition("#")[0].rpartition("::")[2]
@@ -32,7 +44,7 @@ def meaning(name: str, stats: Mapping[str, Any], on_device: bool) -> Op | None:
                 if match[2] == "Transpose"
                 else layout_kernel(name) or op_of(*match.group(1, 2))
             )
-        return layout_kernel(name) or Op(str(stats.get("hlo_op") or name.partition("<")[0]), "kernel")
+        return layout_kernel(name) or kernel(str(stats.get("hlo_op") or name))
     if match := _OP.fullmatch(name):
         return op_of(match[1], match[2])
     if name == "IteratorGetNextOp::DoCompute":
@@ -48,10 +60,21 @@ def meaning(name: str, stats: Mapping[str, Any], on_device: bool) -> Op | None:
     return Op(name, "", Kind.ALLOCATION) if name == "MemoryAllocation" else None
 
 
+def _framework(name: str, stats: Mapping[str, Any]) -> str | None:
+    if name.startswith("PjitFunction") or str(stats.get("hlo_module")).startswith(("jit_", "pmap_")):
+        return "JAX"
+    is_tensorflow = name.startswith(("Eager", "TFE_")) or _OP.fullmatch(str(stats.get("tf_op") or name))
+    return "TensorFlow" if is_tensorflow else None
+
+
 def add(timeline: Timeline, lane: Lane, name: str, stats: Mapping[str, Any], start: float, length: float) -> None:
+    if timeline.framework != "JAX":  # which often reads its input with TensorFlow
+        timeline.framework = _framework(name, stats) or timeline.framework
     if "step_num" in stats and not lane.runs_kernels and str(stats["step_num"]).isdecimal():
         timeline.add_step(start, start + length, int(str(stats["step_num"])[:18]))
-        timeline.steps_adjoin = True
+        timeline.steps_adjoin = lane.marks_steps = True
+    elif call := _PYTHON.fullmatch(name):
+        timeline.add_caller(lane, call[1], "Python", start, length)
     elif op := meaning(name, stats, lane.runs_kernels):
         size = str(stats.get("requested_bytes", 0))[:18] if op.kind is Kind.ALLOCATION else "0"
         timeline.add(

@@ -3,22 +3,30 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Mapping, MutableSequence, Sequence
 from typing import Any
 
 from tfwatchd.offline.traces.executor import op_of
-from tfwatchd.offline.traces.profiler import layout_kernel
+from tfwatchd.offline.traces.profiler import kernel, layout_kernel
 from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline
 
 # Releases before 1.12 have the names in capitals.
 _ON_HOST = frozenset({"cpu_op", "user_annotation", "python_function", "Operator"})
 _ON_DEVICE = frozenset({"kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset"})
-CATEGORIES = _ON_HOST | _ON_DEVICE
+_RUNTIME = frozenset({"cuda_runtime", "cuda_driver", "Runtime"})
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _MAX_SCOPE_DEPTH = 6
 
 
+def is_its_event(category: object, name: str) -> bool:
+    if category in _RUNTIME:  # other programs' traces have a "Runtime" too
+        return name.startswith(("cu", "hip"))
+    return category in _ON_HOST or category in _ON_DEVICE or name == "[memory]"
+
+
 def _host_op(category: str, name: str) -> Op | None:
+    if category in _RUNTIME:
+        return Op(name, "runtime", Kind.RUNTIME)
     if name.startswith("enumerate(DataLoader)"):
         return Op(name, "DataLoader", Kind.WAIT)
     if category == "python_function":
@@ -45,26 +53,41 @@ class Reader:
             op, size = Op(name, "", Kind.ALLOCATION), arguments.get("Bytes", 0)
         elif category in _ON_DEVICE:
             lane.device, lane.nests, lane.runs_kernels = f"GPU:{arguments.get('device', 0)}", False, True
-            op = (
-                op_of(name, name)
-                if name.startswith("Memcpy")
-                else layout_kernel(name) or Op(name.partition("<")[0], "kernel")
-            )
+            op = op_of(name, name) if name.startswith("Memcpy") else layout_kernel(name) or kernel(name)
             size = arguments.get("bytes", 0) if op.kind is Kind.COPY else 0
         elif step := _STEP.fullmatch(name):
-            timeline.steps_adjoin = True
+            timeline.steps_adjoin = lane.marks_steps = True
             timeline.add_step(start, start + length, int(step[1]))
             return
         elif (op := _host_op(category, name)) is None:
+            if not name.startswith("<built-in"):  # its caller has a file and a line
+                timeline.add_caller(lane, name, "Python", start, length)
             return
+        elif op.kind is Kind.SCOPE and category == "user_annotation":
+            timeline.add_caller(lane, op.name, "annotation", start, length)
         timeline.add(lane, timeline.number(op), start, length, size)
         link, links = arguments.get("External id") or arguments.get("external id") or 0, self._links[lane]
         links.extend([link] * (len(lane.starts) - len(links)))
+
+    def _runtime_links(self, lane: Lane, links: Sequence[int]) -> list[int]:
+        """Only of a thread that has ops too."""
+        kinds = [self._timeline.ops[op].kind for op in lane.ops]
+        return (
+            [link for kind, link in zip(kinds, links, strict=False) if kind is Kind.RUNTIME] if Kind.OP in kinds else []
+        )
 
     def finish(self) -> None:
         """Gives each op the scope that it ran in, and each kernel the op that launched it."""
         timeline = self._timeline
         launchers = {link: -1 for lane, links in self._links.items() if lane.runs_kernels for link in links if link}
+        # In some releases a kernel shares its number with its runtime call alone, and an op has that one by chance.
+        called = {link for lane, links in self._links.items() for link in self._runtime_links(lane, links)}
+
+        def launch(lane: Lane, at: int, link: int) -> None:
+            if link in launchers and (op := timeline.ops[lane.ops[at]]).kind in (Kind.OP, Kind.IDLE):
+                launchers[link] = timeline.number(op._replace(kind=Kind.OP))
+                lane.ops[at] = timeline.number(op._replace(kind=Kind.IDLE))
+
         for lane, links in self._links.items():
             paths: dict[int, str] = {}  # of the spans that are open
             for at, parent in () if lane.runs_kernels else lane.nested():
@@ -74,10 +97,11 @@ class Reader:
                 if op.kind is Kind.SCOPE and scope.count("/") < _MAX_SCOPE_DEPTH:
                     scope = f"{scope}/{op.name}".removeprefix("/")
                 elif op.kind is Kind.OP:
-                    lane.ops[at] = timeline.number(op := op._replace(scope=scope))
-                    if at < len(links) and links[at] in launchers:
-                        launchers[links[at]] = lane.ops[at]
-                        lane.ops[at] = timeline.number(op._replace(kind=Kind.IDLE))
+                    lane.ops[at] = timeline.number(op._replace(scope=scope))
+                    if at < len(links) and links[at] not in called:
+                        launch(lane, at, links[at])
+                elif op.kind is Kind.RUNTIME and parent is not None and at < len(links):
+                    launch(lane, parent, links[at])
                 paths[at] = scope
         for lane, links in self._links.items():
             for at, link in enumerate(links if lane.runs_kernels else ()):

@@ -14,6 +14,7 @@ SCOPE_DEPTH = 3
 NOTABLE_RATIO = 0.1
 ALL_THE_WORK_RATIO = 0.9
 FED_BYTES = 1 << 20
+MANY_CALLS = 100
 _FED = re.compile(r"_(arg|recv)_(.+?)(_\d+){1,2}(/_\d+)?$")
 Row = dict[str, Any]
 
@@ -24,8 +25,9 @@ def _scopes(op: Op) -> list[str]:
 
 
 def untraced() -> dict[str, Any]:
-    tables = ("steps", "ops", "types", "scopes", "devices", "input_stages", "advice")
-    return {"warm_up_steps": 0, "step_seconds": None, "input_wait_ratio": None, **{name: [] for name in tables}}
+    tables = ("steps", "ops", "types", "scopes", "devices", "input_stages", "outside_ops", "runtime_calls", "advice")
+    unknown = dict.fromkeys(("step_seconds", "input_wait_ratio", "outside_ops_seconds"))
+    return {"warm_up_steps": 0, **unknown, **{name: [] for name in tables}}
 
 
 def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
@@ -71,6 +73,9 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
             for device, micros in sorted(tally.busy_micros.items(), key=lambda item: -item[1])
         ],
         "input_stages": table(stages, "name type", lambda op, _: [(op.name, op.type)]),
+        "outside_ops_seconds": tally.outside_micros / count / 1e6,
+        "outside_ops": table(tally.callers, "name type", lambda op, _: [(op.name, op.type)]),
+        "runtime_calls": table(tally.runtime_calls, "name", lambda op, _: [(op.name,)]),
     }
 
     def of_kind(kind: Kind) -> list[Row]:
@@ -85,6 +90,7 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
         *_input(found, of_kind(Kind.WAIT)),
         *_transposes(found),
         *_copies(found, of_kind(Kind.COPY), fed),
+        *_runtime(found),
         *_devices(found),
     ]
     advice.sort(key=lambda each: -each[0])
@@ -120,7 +126,7 @@ def _input(found: Row, waits: list[Row]) -> Advice:
 def _transposes(found: Row) -> Advice:
     ops = [op for op in found["ops"] if op["type"].lower().removeprefix("_mkl") in ("transpose", "conjugatetranspose")]
     if _is_notable(seconds := sum(op["seconds"] for op in ops), found):
-        words = f"Transposes take {_share(seconds, found)}, most of all {ops[0]['name']}."
+        words = f"Transposes take {_share(seconds, found)}, and the slowest is {ops[0]['name']}."
         yield seconds, "transposes", f"{words} Keep one layout, NHWC or NCHW, from the input to the last convolution."
 
 
@@ -137,8 +143,26 @@ def _copies(found: Row, copies: list[Row], fed: dict[str, float]) -> Advice:
         remedy = "Python prepares and copies it while nothing trains. Read with tf.data, and prefetch."
         yield fed_seconds, "feed_dict", f"feed_dict {' and '.join(figures)}. {remedy}"
     if _is_notable(seconds - fed_seconds, found):
-        words = f"Copies between the host and the GPU take {_share(seconds, found)}, most of all {copies[0]['name']}."
-        yield seconds, "copies", f"{words} Pin the batches' memory, send smaller types, and fetch results less often."
+        words = f"Copies between the host and the GPU take {_share(seconds, found)}, mainly {copies[0]['name']}."
+        yield seconds, "copies", f"{words} {_copy_remedy(copies[0]['name'])}"
+
+
+def _copy_remedy(name: str) -> str:
+    if re.search("(?i)DtoH|D2H", name):
+        return "Fetch results from the GPU less often."
+    if "Pageable" in name:
+        return "Pin the batches' memory with pin_memory=True, or send smaller types."
+    return "Send smaller types, or copy the next batch while the GPU works on this one."
+
+
+def _runtime(found: Row) -> Advice:
+    for call in found["runtime_calls"][:1]:
+        if _is_notable(seconds := call["seconds"], found):
+            words = f"The GPU runtime call {call['name']} takes {_share(seconds, found)} while no GPU works."
+            remedy = "The first calls load the driver and the kernels, so record after a few steps of warm-up."
+            if len(found["steps"]) > 1 or call["calls"] >= MANY_CALLS:
+                remedy = "Make fewer such calls, with larger batches, fused ops or CUDA graphs."
+            yield seconds, "runtime_call", f"{words} {remedy}"
 
 
 def _devices(found: Row) -> Advice:
@@ -146,8 +170,8 @@ def _devices(found: Row) -> Advice:
     among = gpus if len(gpus) > 1 and gpus[0]["busy_seconds"] else found["devices"] if gpus else []
     total = sum(each["busy_seconds"] for each in among)
     if len(among) > 1 and total and (first := among[0])["busy_seconds"] >= ALL_THE_WORK_RATIO * total:  # noqa: SIM102
-        if among is gpus or first not in gpus:
+        if among is gpus or (first not in gpus and first["busy_seconds"] >= found["step_seconds"] / 2):
             idle = ", ".join(each["device"] for each in gpus if each is not first)
-            words = f"{first['device']} does {first['busy_seconds'] / total:.0%} of the work, and {idle} next to none."
+            words = f"{first['device']} does {first['busy_seconds'] / total:.0%} of the work, and {idle} almost none."
             remedy = "Spread the batch over the GPUs" if among is gpus else "Check which ops have no GPU kernel"
             yield first["busy_seconds"] / 2, "one_device", f"{words} {remedy}, or free what is not used."

@@ -1,20 +1,21 @@
 """Adds a timeline up: each op's own time in the steps that count, and how long each device was busy."""
 
-import heapq
 import math
-from array import array
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
 from tfwatchd.offline.traces import profiler
+from tfwatchd.offline.traces.stretches import Stretches, union, without
 from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Step, Timeline, Unreadable, Untraced
 
 # A first step that takes this much longer than those after it is still warming up.
 WARM_UP_FACTOR = 1.25
 _MAX_WARM_UP_STEPS = 50
+# A last step with less of the usual number of ops is no step.
+STUB_RATIO = 0.1
 _COUNTED = (Kind.OP, Kind.WAIT, Kind.COPY, Kind.WRAPPER)
 
 
@@ -33,31 +34,28 @@ class Tally:
     waiting_micros: float = 0
     ops: dict[tuple[Op, str], Sum] = field(default_factory=lambda: defaultdict(Sum))  # by device too
     busy_micros: dict[str, float] = field(default_factory=dict)
+    outside_micros: float = 0  # in which no op runs
+    callers: dict[tuple[Op, str], Sum] = field(default_factory=dict)  # only their part of that
+    runtime_calls: dict[tuple[Op, str], Sum] = field(default_factory=dict)  # only while no GPU works
 
 
-class _Stretches:
-    """Time in which any of some spans was under way. They come in order."""
-
-    def __init__(self) -> None:
-        self._starts, self._ends = array("d"), array("d")
-
-    def add(self, start: float, end: float) -> None:
-        if self._ends and start <= self._ends[-1]:
-            self._ends[-1] = max(self._ends[-1], end)
-        else:
-            self._starts.append(start)
-            self._ends.append(end)
-
-    def __iter__(self) -> Iterator[tuple[float, float]]:
-        return zip(self._starts, self._ends, strict=True)
-
-
-def _union(several: Iterable[_Stretches]) -> float:
-    total, reached = 0.0, -math.inf
-    for start, end in heapq.merge(*several):
-        if end > reached:
-            total, reached = total + end - max(start, reached), end
-    return total
+def _without_stub(timeline: Timeline, steps: list[Step]) -> list[Step]:
+    """PyTorch opens one more step after the last one, and closes it when the profiler stops."""
+    if len(steps) < 2 or not timeline.steps_adjoin:
+        return steps
+    starts, last = [step.start for step in steps], steps[-1]
+    is_op = [op.kind in (Kind.OP, Kind.IDLE, Kind.COPY, Kind.WRAPPER) for op in timeline.ops]
+    host, device, reached = Counter[int](), Counter[int](), last.start
+    for lane in timeline.lanes.values():
+        for start, length, op in zip(lane.starts, lane.lengths, lane.ops, strict=True):
+            if is_op[op] and start < last.end:
+                (device if lane.runs_kernels else host)[bisect_right(starts, start)] += 1
+                reached = max(reached, start + length) if lane.runs_kernels else reached
+    *others, own = ((host or device)[number + 1] for number in range(len(steps)))
+    if own >= STUB_RATIO * median(others):
+        return steps
+    # A GPU may still run the kernels of the step before.
+    return [*steps[:-2], steps[-2]._replace(end=min(reached, last.end))]
 
 
 def _steps(timeline: Timeline, chosen: int | None) -> tuple[list[Step], int]:
@@ -69,6 +67,7 @@ def _steps(timeline: Timeline, chosen: int | None) -> tuple[list[Step], int]:
         if steps and timeline.steps_adjoin:  # a loop may fetch its batch outside the mark
             steps[-1] = steps[-1]._replace(end=step.start)
         steps.append(step)
+    steps = _without_stub(timeline, steps)
     if chosen is not None:
         if not (found := [step for step in steps if step.number == chosen]):
             has = f"its steps go from {steps[0].number} to {steps[-1].number}" if steps else "it marks no steps"
@@ -84,8 +83,10 @@ def _steps(timeline: Timeline, chosen: int | None) -> tuple[list[Step], int]:
 
 class _Counter:
     def __init__(self, timeline: Timeline, tally: Tally) -> None:
-        self.busy: dict[Lane, _Stretches] = defaultdict(_Stretches)
-        self.waits: dict[Lane, _Stretches] = defaultdict(_Stretches)
+        self.busy: dict[Lane, Stretches] = defaultdict(Stretches)
+        self.waits: dict[Lane, Stretches] = defaultdict(Stretches)
+        self.launches: dict[Lane, Stretches] = defaultdict(Stretches)
+        self.runtime: dict[Lane, Stretches] = defaultdict(Stretches)
         self.first, self.last = math.inf, -math.inf
         self._ops, self._tally, self._starts = timeline.ops, tally, [step.start for step in tally.steps]
         kernels = [lane for lane in timeline.lanes.values() if lane.runs_kernels]
@@ -126,6 +127,11 @@ class _Counter:
             if op.kind is Kind.ALLOCATION:
                 outer.size_bytes += lane.sizes[at]
                 continue
+            if op.kind is Kind.RUNTIME:
+                outer.micros -= lane.lengths[at] if outer_is_timed and outer_kind is not Kind.WAIT else 0
+                stack[at] = outer, False, outer_kind, in_pipeline, outer_at
+                self.runtime[lane].add(start, min(limit, start + lane.lengths[at]))
+                continue
             if (key := (lane.ops[at], in_pipeline)) not in places:
                 counted, device, is_timed = self._place(op, lane, in_pipeline)
                 places[key] = self._tally.ops[counted, device], is_timed
@@ -142,6 +148,27 @@ class _Counter:
             self.first, self.last = min(self.first, start), max(self.last, start + length)
             if is_timed and not in_pipeline and op.kind in _COUNTED:
                 (self.waits if op.kind is Kind.WAIT else self.busy)[lane].add(start, min(limit, start + length))
+            elif not in_pipeline and op.kind is not Kind.STAGE:
+                self.launches[lane].add(start, min(limit, start + length))
+
+
+def _own_times(timeline: Timeline, lanes: Iterable[Lane], kind: Kind, within: Stretches) -> dict[tuple[Op, str], Sum]:
+    found: dict[tuple[Op, str], Sum] = defaultdict(Sum)
+    for lane in lanes:
+        for at, parent in lane.nested():
+            op, start = timeline.ops[lane.ops[at]], lane.starts[at]
+            if op.kind is kind and (micros := within.between(start, start + lane.lengths[at])):
+                own = found[op, lane.device]
+                own.micros, own.calls = own.micros + micros, own.calls + 1
+                if parent is not None and (outer := timeline.ops[lane.ops[parent]]).kind is kind:
+                    found[outer, lane.device].micros -= micros
+    return {key: each for key, each in found.items() if each.micros >= 1}
+
+
+def _main_callers(timeline: Timeline) -> list[Lane]:
+    """Of the thread that trains. Other threads spend their time in a wait."""
+    ranked = sorted(timeline.callers, key=lambda key: (key[0].marks_steps, key[1] == "Python", len(key[0].starts)))
+    return [timeline.callers[key] for key in ranked[-1:]]
 
 
 def of(timeline: Timeline, step: int | None = None) -> Tally:
@@ -154,12 +181,19 @@ def of(timeline: Timeline, step: int | None = None) -> Tally:
     tally.ops = {key: each for key, each in tally.ops.items() if each.calls > 0 or each.size_bytes}
     if not any(each.calls > 0 for each in tally.ops.values()):
         raise Untraced("holds no timed op")
-    tally.micros = sum(step.end - step.start for step in tally.steps) or counter.last - counter.first
-    by_device: dict[str, list[_Stretches]] = {device: [] for device in sorted(timeline.devices)}
-    for lane, stretches in counter.busy.items():
-        by_device.setdefault(lane.device, []).append(stretches)
-    tally.busy_micros = {device: _union(several) for device, several in by_device.items()}
-    # While a GPU still works on the last batch, the wait for the next costs nothing.
-    kernels: Sequence[_Stretches] = [each for lane, each in counter.busy.items() if lane.runs_kernels]
-    tally.waiting_micros = max(0, _union([*counter.waits.values(), *kernels]) - _union(kernels))
+    whole = [(step.start, step.end) for step in tally.steps] or [(counter.first, counter.last)]
+    tally.micros = sum(end - start for start, end in whole)
+    by_device: dict[str, list[Stretches]] = {device: [] for device in sorted(timeline.devices)}
+    for lane, busy in counter.busy.items():
+        own = without(busy, counter.runtime[lane]) if lane in counter.runtime else busy
+        by_device.setdefault(lane.device, []).append(own)
+    tally.busy_micros = {device: union(several).micros for device, several in by_device.items()}
+    # While a GPU still works on the last batch, a wait for the next or in a runtime call costs nothing.
+    kernels = union(each for lane, each in counter.busy.items() if lane.runs_kernels)
+    tally.waiting_micros = without(union(counter.waits.values()), kernels).micros
+    tally.runtime_calls = _own_times(timeline, counter.runtime, Kind.RUNTIME, without(whole, kernels))
+    kinds = counter.busy, counter.waits, counter.launches, counter.runtime
+    outside = without(whole, union(each for kind in kinds for each in kind.values()))
+    tally.outside_micros = outside.micros
+    tally.callers = _own_times(timeline, _main_callers(timeline), Kind.CALLER, outside)
     return tally

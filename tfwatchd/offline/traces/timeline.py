@@ -1,6 +1,7 @@
 """What every format is read into: spans of time on lanes. They are kept in arrays, since a trace can have millions."""
 
 import heapq
+import math
 from array import array
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
@@ -14,6 +15,8 @@ MAX_LANES = MAX_STEPS = 100_000
 # Microseconds: some thirty thousand years. Sums of such times stay finite.
 MAX_MICROS = 1e18
 _SORTED_AT_ONCE = 200_000
+# Most Python calls are shorter, and count as their caller's time.
+MIN_CALL_MICROS = 100
 
 
 class Unreadable(Exception):
@@ -33,6 +36,8 @@ class Kind(IntEnum):
     IDLE = 5  # only launches a kernel, or waits for another device
     SCOPE = 6
     ALLOCATION = 7
+    RUNTIME = 8  # a call into CUDA or HIP
+    CALLER = 9  # a Python function, or a part that the user has named
 
 
 class Op(NamedTuple):
@@ -55,6 +60,7 @@ class Lane:
         self.device, self.name, self.nests, self.runs_kernels = device, name, nests, runs_kernels
         self.starts, self.lengths, self.sizes = array("d"), array("d"), array("d")
         self.ops = array("I")
+        self.marks_steps = False
 
     def order(self) -> Sequence[int]:
         """By start, and the outer span first."""
@@ -82,12 +88,16 @@ class Lane:
 class Timeline:
     def __init__(self, format: str) -> None:
         self.format = format
+        self.framework: str | None = None  # where the format does not tell it
+        # By thread and type. They have lanes of their own, since they do not nest with the ops.
+        self.callers: dict[tuple[Lane, str], Lane] = {}
         self.ops: list[Op] = []
         self.lanes: dict[tuple[object, object], Lane] = {}
         self.steps: list[Step] = []
         self.steps_adjoin = False  # the trace runs on from one step to the next
         self.devices: set[str] = set()  # that the job had, used or not
         self._numbers: dict[Op, int] = {}
+        self.skipped_events = 0
         self._spans = 0
 
     def number(self, op: Op) -> int:
@@ -110,6 +120,7 @@ class Timeline:
 
     def add(self, lane: Lane, op: int, start: float, length: float, size_bytes: float = 0) -> None:
         if not (-MAX_MICROS < start < MAX_MICROS and 0 <= length < MAX_MICROS and 0 <= size_bytes < MAX_MICROS):
+            self.skipped_events += 1
             return
         self._spans += 1
         if self._spans > MAX_SPANS:
@@ -119,10 +130,18 @@ class Timeline:
         lane.sizes.append(size_bytes)
         lane.ops.append(op)
 
+    def add_caller(self, thread: Lane, name: str, type: str, start: float, length: float) -> None:
+        if length >= MIN_CALL_MICROS:
+            if (thread, type) not in self.callers:
+                self.callers[thread, type] = Lane("CPU", thread.name, nests=True, runs_kernels=False)
+            self.add(self.callers[thread, type], self.number(Op(name, type, Kind.CALLER)), start, length)
+
     def add_step(self, start: float, end: float, number: int) -> None:
         _check(len(self.steps), MAX_STEPS, "steps")
         if -MAX_MICROS < start < end < MAX_MICROS:
             self.steps.append(Step(start, end, number))
+        elif math.isnan(end):
+            self.skipped_events += 1
 
 
 def in_order(lanes: Sequence[Lane]) -> Iterator[tuple[float, float, int, int]]:

@@ -1,0 +1,38 @@
+"""The evaluations that a log itself has timed, as Hugging Face's eval/runtime does. Their time is not lost."""
+
+import heapq
+import math
+import re
+
+from tfwatchd.core.frame import Point
+from tfwatchd.formats.format import Column
+
+MAX_PENDING = 100_000
+_TIMING = re.compile(r"(?i)(^|[\W_])(eval|evaluation|val|valid|validation|test)[\W_](.*[\W_])?(runtime|duration)$")
+
+
+class Evaluations:
+    def __init__(self, by_step: bool = False) -> None:
+        self.seconds: float | None = None
+        self._by_step = by_step
+        self._pending: list[tuple[float, float]] = []
+
+    def note(self, name: str, column: Column) -> None:
+        if not (name.lower().endswith(("runtime", "duration")) and _TIMING.search(name[-256:])):
+            return
+        for wall_time, step, seconds in zip(*column, strict=True):
+            if 0 < seconds < 1e9:
+                self.seconds = (self.seconds or 0) + seconds
+                # It follows the step that it is logged with.
+                at = step + 0.5 if self._by_step else wall_time
+                if math.isfinite(at) and len(self._pending) < MAX_PENDING:
+                    heapq.heappush(self._pending, (at, seconds))
+
+    def take(self, last: Point, point: Point) -> float:
+        """The seconds of those that ended between two points."""
+        start, end = (last.step, point.step) if self._by_step else (last.wall_time, point.wall_time)
+        total = 0.0
+        while self._pending and self._pending[0][0] <= end:
+            at, seconds = heapq.heappop(self._pending)
+            total += seconds if at > start else 0
+        return total

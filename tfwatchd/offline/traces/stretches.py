@@ -1,0 +1,58 @@
+"""Sets of time: when any of some spans ran, and what is left of the steps without them."""
+
+import heapq
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+
+
+class Stretches:
+    """Time in which any of some spans was under way. They come in order."""
+
+    def __init__(self) -> None:
+        self._starts, self._ends, self._before = array("d"), array("d"), array("d")
+
+    def add(self, start: float, end: float) -> None:
+        if self._ends and start <= self._ends[-1]:
+            self._ends[-1] = max(self._ends[-1], end)
+        else:
+            self._before.append(self.micros)
+            self._starts.append(start)
+            self._ends.append(end)
+
+    def __iter__(self) -> Iterator[tuple[float, float]]:
+        return zip(self._starts, self._ends, strict=True)
+
+    @property
+    def micros(self) -> float:
+        return self._before[-1] + (self._ends[-1] - self._starts[-1]) if self._ends else 0
+
+    def _until(self, time: float) -> float:
+        at = bisect_right(self._starts, time) - 1
+        return self._before[at] + (min(time, self._ends[at]) - self._starts[at]) if at >= 0 else 0
+
+    def between(self, start: float, end: float) -> float:
+        return self._until(end) - self._until(start)
+
+
+def union(several: Iterable[Iterable[tuple[float, float]]]) -> Stretches:
+    found = Stretches()
+    for start, end in heapq.merge(*several):
+        found.add(start, end)
+    return found
+
+
+def without(whole: Iterable[tuple[float, float]], taken: Stretches) -> Stretches:
+    found, parts = Stretches(), iter(taken)
+    part = next(parts, None)
+    for start, end in whole:
+        free = start
+        while part and part[0] < end:
+            if part[0] > free:
+                found.add(free, part[0])
+            if (free := max(free, part[1])) > end:
+                break
+            part = next(parts, None)
+        if free < end:
+            found.add(free, end)
+    return found
