@@ -16,8 +16,8 @@ NOTABLE_RATIO = 0.05
 _UNITS = {"events": "event", "console": "progress line", "container": "progress line"}
 _ENDS = {"TrainingStalled": "stalled", "TrainingDied": "died"}
 _CLOCKS = {
-    "modified": "The log has no dates, so times are counted back from when the file was last changed.",
-    None: "The log has no times, so its rate, gaps and slowdowns are not known.",
+    "modified": "The log has no absolute times, so times are counted back from when the file was last changed.",
+    None: "The log has no times in seconds or as ISO 8601 dates, so its rate, gaps and slowdowns are not known.",
 }
 
 
