@@ -239,5 +239,5 @@ def test_the_page_draws_a_log_with_no_times_by_step(tmp_path):
     with browser.page(offline=True) as page:
         page.goto(report.as_uri())
         timed, untimed = (" ".join(each.locator("text").all_text_contents()) for each in page.locator(".charts").all())
-        assert ("Steps a second" in timed, "Steps a second" in untimed, "step 1,200" in untimed) == (True, False, True)
+        assert ("per second" in timed, "per second" in untimed, "step 2,500" in untimed) == (True, False, True)
         assert (page.errors, SECRET in report.read_text()) == ([], False)

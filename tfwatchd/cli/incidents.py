@@ -64,7 +64,7 @@ def _tell(record: Record, folder: str, options: Namespace) -> None:
 
 def _export(recording: bytes, path: str) -> None:
     if not recording:
-        raise Failed("the recording of this incident is not kept; recordings_bytes says how much is")
+        raise Failed("the recording of this incident is not stored; raise recordings_bytes to keep more")
     try:
         with open(path, "wb") as file:
             file.write(recording)

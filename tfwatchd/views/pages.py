@@ -64,7 +64,14 @@ def _zones(run: Mapping[str, Any]) -> list[tuple[float, int, str]] | None:
 
 def report(document: Mapping[str, Any]) -> str:
     runs = [
-        {**run, "scalars": {}, "verdict": reports.verdict(run), "facts": list(reports.facts(run)), "zones": _zones(run)}
+        {
+            **run,
+            "scalars": {},
+            "verdict": reports.verdict(run),
+            "facts": list(reports.facts(run)),
+            "zones": _zones(run),
+            "unit": reports.step_unit(run),
+        }
         for run in document["runs"]
     ]
     return _alone({**document, "runs": runs}, "charts.js", "report.js")

@@ -72,7 +72,8 @@ def rows(document: Document, by: str) -> list[list[str]]:
 
 
 def for_a_page(document: Document) -> dict[str, Any]:
-    return {**document, "sentences": sentences(document), "tables": {by: rows(document, by) for by in BY}}
+    tables, zone = {by: rows(document, by) for by in BY}, clock(document["time"], "%Z")
+    return {**document, "sentences": sentences(document), "tables": tables, "zone": zone}
 
 
 def lines(document: Document) -> Iterator[tuple[str, str]]:
