@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from tests.lab import baselines, keep
 from tfwatchd.core import engine
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.thresholds import Thresholds
 
 FIGURE_ERROR_RATIO = 0.1
+STALLS_AND_SLOWDOWNS = ("TrainingStalled", "InputStarved", "TrainingSlow")
+CONFIDENCE = 0.95
 
 
 @dataclass
@@ -70,23 +73,35 @@ def _row(name, expected, takes):
     faults = [take for take in takes if take.scenario.alert]
     seconds = sorted(round(take.seconds) for take in faults if take.hit)
     shown = ", ".join(map(str, seconds)) if len(seconds) < 5 else f"median {seconds[len(seconds) // 2]}"
-    found, right = (
-        f"{count}/{len(faults)}" if faults else "" for count in (len(seconds), sum(t.right for t in faults))
-    )
+    planted = [take for take in faults if take.scenario.cause != "unknown"]
+    found = f"{len(seconds)}/{len(faults)}" if faults else ""
+    right = f"{sum(take.right for take in planted)}/{len(planted)}" if planted else ""
     healthy = f"{sum(len(take.false) for take in takes)} in {sum(take.healthy_seconds for take in takes) / 60:.0f} min"
     return f"| {name} | {expected} | {found} | {right} | {shown} | {healthy} |"
 
 
+def rate_bound(count, hours):
+    """The highest rate an hour that agrees with so few events, if they are independent: the exact Poisson bound."""
+    low, high = 0, 2 * count + 10
+    while high - low > 1e-6:
+        mean = (low + high) / 2
+        chance = sum(math.exp(k * math.log(mean) - mean - math.lgamma(k + 1)) for k in range(count + 1))
+        low, high = (mean, high) if chance > 1 - CONFIDENCE else (low, mean)
+    return high / hours
+
+
 def _print_baselines(takes):
-    """Each at the setting that gives it the most faults found, less false alarms."""
-    faults, hours = sum(bool(take.scenario.alert) for take in takes), sum(take.healthy_seconds for take in takes) / 3600
+    """Each on the faults that it aims at, and at the setting that gives it the most found, less false alarms."""
+    aimed = [take for take in takes if take.scenario.alert in STALLS_AND_SLOWDOWNS]
+    hours = sum(take.healthy_seconds for take in takes) / 3600
 
     def outcome(times_of):
         delays, false = [], 0
         for take in takes:
             times = times_of(take)
             false += sum(each < take.onset for each in times)
-            delays += [each - take.onset for each in times if each >= take.onset][:1]
+            if take.scenario.alert in STALLS_AND_SLOWDOWNS:
+                delays += [each - take.onset for each in times if each >= take.onset][:1]
         return sorted(delays), false
 
     def best(rules):
@@ -94,10 +109,15 @@ def _print_baselines(takes):
         return max(outcomes.items(), key=lambda item: len(item[1][0]) - item[1][1])
 
     ours = outcome(lambda take: [each.started_wall_time for each in (*take.false, take.hit) if each])
-    print("\n| rule | found | median seconds | false alarms per healthy hour |\n|---|---|---|---|")
+    print(
+        f"\n| rule | stalls and slowdowns found | median seconds | false alarms in {hours:.1f} healthy hours "
+        f"| at most, an hour ({CONFIDENCE:.0%} confidence) |\n|---|---|---|---|---|"
+    )
     for name, (delays, false) in (("tfwatchd", ours), best(baselines.SILENCE), best(baselines.IDLE_GPU)):
         median = f"{delays[len(delays) // 2]:.0f}" if delays else ""
-        print(f"| {name} | {len(delays)}/{faults} | {median} | {false / hours:.1f} |")
+        print(f"| {name} | {len(delays)}/{len(aimed)} | {median} | {false} | {rate_bound(false, hours):.1f} |")
+    if on_gpus := [take for take in aimed if any(known(frame.gpus) for frame in take.frames)]:
+        print(f"\nOnly {len(on_gpus)} of these {len(aimed)} have a GPU, which the last rule needs.")
 
 
 def report(planned, verbose):

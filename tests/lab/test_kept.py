@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab import keep
 from tests.lab.catalog import SCENARIOS
-from tests.lab.score import Take
+from tests.lab.score import Take, rate_bound
 
 TRUTHS = keep.truths()
 
@@ -46,3 +46,7 @@ def test_the_founding_case_is_one_alert_with_the_swap_the_queue_and_the_gpu():
         "634 KiB/s back",
     ):
         assert figure in alert.finding.evidence
+
+
+def test_the_bound_on_false_alarms_is_that_of_the_poisson_tables():
+    assert [rate_bound(count, 2) * 2 for count in (0, 1, 10)] == pytest.approx([2.996, 4.744, 16.962], abs=0.001)
