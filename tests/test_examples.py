@@ -59,6 +59,7 @@ def test_the_samples_are_real(rig):
             cwd=folder,
             env=rig.environment | {"TFWATCHD_CONFIG": str(settings)},
             timeout=60,
+            check=False,
         ).stdout
         pattern = ".*".join(re.escape(masked(part)) for part in sample.split("..."))
         if not re.fullmatch(pattern, masked(printed)):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import signal
 import sqlite3
@@ -32,12 +33,13 @@ def incidents(rig, *arguments):
 
 
 def stop(rig, number=signal.SIGKILL):
-    rig.daemon.send_signal(number)
+    (os.killpg if number == signal.SIGKILL else os.kill)(rig.daemon.pid, number)
     rig.daemon.wait()
     assert "Traceback" not in rig.output()
 
 
 def test_killed_at_200_random_moments_while_the_receiver_fails_it_loses_and_repeats_nothing(rig, state):
+    rig.isolate()  # this process writes the table, and would count as a job with the others inside it
     draw, runs = random.Random(5), [Diverging(rig, f"run{index}", as_table=index == 3) for index in range(4)]
     runs.append(Printing(rig))
     rig.receiver.answers = [(draw.choice([200, 200, 200, 500, 503]), {}) for _ in range(100_000)]

@@ -102,6 +102,22 @@ def test_two_jobs_in_one_folder_each_get_their_own_table_also_after_a_restart(ri
     rig.wait(lambda: "TrainingDied" in str(rig.receiver.story))
 
 
+def test_a_table_that_a_parent_writes_from_a_thread_is_still_its_own(rig):
+    code = """
+import subprocess, sys, threading, time
+subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"])
+def write():
+    table = open("metrics.csv", "w", 1)
+    table.write("step,loss\\n")
+    for step in range(9999):
+        table.write(f"{step},1.5\\n"), sum(range(10**5)), time.sleep(0.04)
+threading.Thread(target=write).start()
+"""
+    rig.start_daemon()
+    job = rig.spawn("job", [sys.executable, "-c", code], cwd=rig.logs)
+    assert [each["pid"] for each in jobs_with_a_pace(rig)] == [job.pid]
+
+
 def test_bars_with_no_framework_data_sets_and_a_shared_console_make_no_job(rig):
     rig.start_daemon()
     rows = "import time\nf = open('data.csv', 'w', 1); f.write('step,type,amount\\n')\nfor n in range(9999):"

@@ -19,6 +19,11 @@ def ends(document):
     return [{each["name"]: each["shape"] for each in document[side]} for side in ("inputs", "outputs")]
 
 
+def label_of(node):
+    """On CPUs that suit it, TensorFlow runs oneDNN's version of an op."""
+    return node.timeline_label.replace("_Mkl", "")
+
+
 def traced(metadata):
     return [node for device in metadata.step_stats.dev_stats for node in device.node_stats]
 
@@ -44,7 +49,7 @@ def test_every_format_of_one_model_has_the_same_parameters_and_ends(models, name
     assert list(document["latency_seconds"].values()) == sorted(document["latency_seconds"].values())
     assert bool(measured.traces) == (kind != "tflite")
     for trace in measured.traces:
-        assert any(" = Softmax(" in node.timeline_label for node in traced(RunMetadata.FromString(trace)))
+        assert any(" = Softmax(" in label_of(node) for node in traced(RunMetadata.FromString(trace)))
 
 
 def test_a_checkpoint_is_fed_past_its_queue_and_stops_before_its_loss(models):
@@ -105,7 +110,7 @@ def test_strings_are_words_for_a_table_and_a_picture_for_a_decoder(models):
 def test_a_planted_op_is_in_the_trace(models, name, label):
     trace = RunMetadata.FromString(measure(str(models / name), Request(runs=1)).traces[0])
 
-    assert any(label in node.timeline_label and node.all_end_rel_micros for node in traced(trace))
+    assert any(label in label_of(node) and node.all_end_rel_micros for node in traced(trace))
 
 
 @pytest.mark.parametrize("name", ["frozen.pb", "saved_model"])
@@ -113,5 +118,5 @@ def test_tensorboard_finds_the_graph_and_a_trace_of_its_nodes(models, tmp_path, 
     described(models / name, logdir=str(tmp_path / "logs"))
 
     events = EventAccumulator(str(tmp_path / "logs")).Reload()
-    (softmax,) = (node.name for node in events.Graph().node if node.op == "Softmax")
+    (softmax,) = (node.name for node in events.Graph().node if node.op in ("Softmax", "_MklSoftmax"))
     assert softmax in [node.node_name for node in traced(events.RunMetadata("inference_1"))]

@@ -50,8 +50,9 @@ for step in itertools.count():
 """
 
     def __init__(self, rig):
-        self._flag = rig.logs / "diverged"
-        rig.spawn("printing", [sys.executable, "-S", "-c", self._JOB], cwd=rig.logs)
+        (home := rig.logs / "printing").mkdir()  # or it could be taken for the writer of a table below it
+        self._flag = home / "diverged"
+        rig.spawn("printing", ["env", f"--chdir={home}", sys.executable, "-S", "-c", self._JOB])
 
     def diverges(self, diverged=True):
         self._flag.touch() if diverged else self._flag.unlink()

@@ -154,4 +154,4 @@ def _log_changes(before: Snapshot | None, after: Snapshot) -> None:
         if run.job_key in pids and run.path not in was_live:
             log.info("%s is written by process %d", run.path, pids[run.job_key])
         elif run.path in was_live and not run.job_key:
-            log.info("%s has %s", run.path, run.state)
+            log.info("%s has no writer any more; its state is %s", run.path, run.state)

@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from signal import Signals
 from typing import Any
 
@@ -45,7 +46,7 @@ class Parent:
         for number in self._handled:
             signal.signal(number, signals.do_nothing)
         name = identities.name_of(command, os.path.basename(command[0]), kernel.link("/proc/self/cwd"))
-        self._channel, self._watcher = _start_watcher(settings, restarts, name)
+        self._channel, self._watcher = _start_watcher(replace(settings, below=os.getpid()), restarts, name)
         self._woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in (Signals.SIGCHLD, Signals.SIGWINCH, Signals.SIGCONT):

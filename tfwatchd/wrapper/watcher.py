@@ -47,7 +47,7 @@ class Watcher:
     ) -> None:
         logs.set_up("debug" if settings.log_level == "debug" else "warning", in_a_job=True)
         memory.keep_small()
-        settings = replace(settings, below=os.getppid(), logdirs=(), discover=True, gpu_jobs=True, heartbeat="")
+        settings = replace(settings, logdirs=(), discover=True, gpu_jobs=True, heartbeat="")
         journal = Journal(settings, "", is_guest=True)  # first, so that a receiver's command gets no filter
         if settings.stacks is not False and ancestor.is_needed():
             ancestor.hand_over(reads)

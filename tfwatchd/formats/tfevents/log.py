@@ -43,11 +43,13 @@ class EventReader(Reader):
         while start and back <= self.max_lag_bytes:
             probe, events = RecordReader(), 0
             probe.seek(earlier := max(0, size - back))
-            for batch in batches.read(probe, fd, size, self.budget_bytes):
-                if batch.scalars:
-                    return earlier
-                if (events := events + batch.events) > MAX_LOOKED_AT:
-                    break
+            # In parts, so that the search through the rest of a large record is not made twice.
+            while not probe.at_end and events <= MAX_LOOKED_AT:
+                at = probe.offset
+                for batch in batches.read(probe, fd, size, ATTACH_BYTES):
+                    if batch.scalars:
+                        return at
+                    events += batch.events
             if not probe.at_end:
                 break
             start, back = earlier, 4 * back

@@ -40,12 +40,13 @@ class Claims:
             stats = sorted((each.stat for each in holders), key=lambda stat: stat.start_ticks)
             return Claim(stats, found in held, [stat.key for stat in stats if (stat.key, found.label) in remembered])
 
-        # A process with suspects below it may only be their launcher.
+        # A process with suspects below it may only be their launcher, which relays their output but no table.
         parents = {each.stat.parent for each in suspects if each.console}
         doubtful = {
             found: holders
             for found, holders in held.items()
-            if found.format != wandb.NAME and (len(holders) > 1 or holders[0].stat.pid in parents)
+            if found.format != wandb.NAME
+            and (len(holders) > 1 or (found.format != tables.NAME and holders[0].stat.pid in parents))
         }
         printed = defaultdict(list)
         for found, holders in held.items() if unheld else ():
