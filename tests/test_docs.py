@@ -50,7 +50,11 @@ def test_every_link_between_pages_leads_somewhere():
 
 
 def test_every_kind_of_receiver_and_each_of_its_keys_is_documented():
-    assert first_column("receivers.md") | first_column("actions.md") >= {*KINDS, *receivers.RECEIVER_KEYS, *receivers.SILENCE_KEYS}
+    assert first_column("receivers.md") | first_column("actions.md") >= {
+        *KINDS,
+        *receivers.RECEIVER_KEYS,
+        *receivers.SILENCE_KEYS,
+    }
 
 
 def test_every_counted_limit_is_documented():
