@@ -43,9 +43,11 @@ def in_words(attempts: Sequence[Account], restarts: int = 0) -> tuple[str, str]:
     last, seconds = max(attempts, key=lambda each: each.seen), Counter[str]()
     for each in attempts:
         seconds.update(each.seconds_by_share)
-    lasted, step = duration(last.seen - min(each.started for each in attempts)), f" at step {last.step or 0:,}"
+    lasted = duration(last.seen - min(each.started for each in attempts))
     again = f" and {restarts} restart{'s' * (restarts > 1)}" if restarts else ""
-    summary = f"{last.name} {_OUTCOMES.get(last.outcome, 'ended')}{step if last.step else ''}, after {lasted}{again}."
+    # The steps since the last sample are not known, unless it made none.
+    step = f" at step {last.step:,}," if last.step and last.outcome is Outcome.STALLED else ""
+    summary = f"{last.name} {_OUTCOMES.get(last.outcome, 'ended')}{step} after {lasted}{again}."
     held, lost = sum(each.gpu_seconds for each in attempts), sum(sum(e.lost_gpu_seconds.values()) for e in attempts)
     cost = f" It lost {lost / held:.0%} of its {gpu_time(held)}." if held else ""
     return summary, f"Its time: {shares_in_words(seconds) or 'too short to tell'}.{cost}"
