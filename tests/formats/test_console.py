@@ -135,6 +135,27 @@ TRAINERS = {
     "tensor": (lambda n: f"Epoch [1/5], Step [{n}/2000], Loss: tensor(1.4820, device='cuda:0')\n", 620, LOSS),
     "thousands": (lambda n: f"Step {n + 1000:,} of 20,000: the loss is 1.482\n", 1620, LOSS),
     "tutorial": (lambda n: f"[1, {n:5}] loss: 1.482\n", 620, LOSS),
+    "skorch": (
+        lambda n: (
+            "  epoch    train_loss    valid_loss     dur\n-------  ------------  ------------  ------\n" * (n == 600)
+            + f"    {n}        \x1b[36m1.4820\x1b[0m        3.0000  1.3493\n"
+        ),
+        620,
+        LOSS | {"eval/loss": 3},
+    ),
+    "spacy": (
+        lambda n: "E    #       LOSS TAGGER  TAG_ACC  SCORE \n" * (n == 600) + f"  4     {n}   1.482  47.25    0.47\n",
+        620,
+        LOSS,
+    ),
+    "stable-baselines3": (
+        lambda n: f"|    total_timesteps | {n}   |\n|    loss            | 1.482 |\n",
+        620,
+        LOSS,
+    ),
+    "lightgbm": (lambda n: f"[{n}]\tvalid_0's l2: 0.128944\n", 620, {}),
+    "xgboost": (lambda n: f"[{n}]\tvalidation_0-logloss:3.00000\n", 620, {"eval/loss": 3}),
+    "gensim": (lambda n: f"INFO : EPOCH {n}: training on 80 raw words took 1.6s, 50 effective words/s\n", 620, {}),
     "by epoch": (lambda n: f"Epoch {n}/900 - train loss 1.482 - took 12.5s\n", 620, LOSS),
 }
 
@@ -193,6 +214,7 @@ def test_a_loss_that_is_not_finite(word):
         lambda n: tqdm(n, 50, "Validation DataLoader 0: ", ", loss=2"),
         lambda n: f"\rmodel.safetensors:  31%|███       | {n}.2M/440M [00:05<00:11, 27.1MB/s]",
         lambda n: f"[titan] INFO - validate step: {n}  loss: 1.5\n",
+        lambda n: f"\rTruncating train dataset:  31%|███       | {n}/50 [00:00<00:01, 15.81 examples/s]",
         lambda n: f"Test: [ {n}/50]  Time: 0.1 (0.1)  Loss: 1.2\n",
         lambda n: f"Epoch(val) [4][ {n}/50]  time: 0.1  data_time: 0.01\n",
         lambda n: f"step {n} | val_loss 1.5\n",
@@ -213,6 +235,7 @@ def test_evaluation_downloads_and_preprocessing_are_work_but_no_step(line):
         lambda n: f"\r   ━━━━━━━━╸━━━━━━━ {n}.1/790.3 MB 52.0 MB/s eta 0:00:09",
         lambda n: f'127.0.0.1 - - [04/May/2026 09:15:{n:02}] "GET /step HTTP/1.1" 200 -\n',
         lambda n: f"max_steps={n}, warmup_steps={n}, batch_size={n}\n",
+        lambda n: "epoch    rows    seconds\n" * (n == 0) + f"  {n}    100    1.5\n",
         lambda n: f"===== Fold {n}/50 =====\n",
         lambda n: f"Step {n}: build the index\n" * (n < 6),
     ],
@@ -336,3 +359,8 @@ def test_only_the_end_of_a_flood_is_read(tmp_path, flood):
         file.write(flood * ((8 << 20) // len(flood)) + tqdm(9).encode())
     assert [each.points[-1].step for each in tail.poll() if each.tag == BAR] == [9]
     assert options.counts["lagging_bytes"] > (8 << 20) - 2 * log.TICK_BYTES
+
+
+def test_a_table_is_read_though_its_header_is_far_before_where_the_daemon_joins():
+    text = "epoch    train_loss    dur\n" + "".join(f"{n:5}        1.4820    1.3\n" for n in range(5000))
+    assert read(log, text, attach_at=len(text)).points(LINE)[-1][1] == 4999

@@ -35,7 +35,7 @@ class Line(NamedTuple):
     says_finished: bool = False
 
 
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INTEGER = r"\d{1,12}+(?:,\d{3}(?!\d))*+"
 _FRACTION = rf"(?<![\w./])(?P<number>{_INTEGER}) */ *(?P<total>{_INTEGER}|\?|unknown|--)(?![\w./])"
 _SCALED = r"\d[\d.]{0,14}+[kmgt]?"
@@ -74,6 +74,7 @@ _PREPARES = re.compile(
     r"|captur|compil|copy|build|prepar|comput|quantiz)[a-z]*)\b"
 )
 _TRAINS = re.compile(r"train|epoch|\bsteps?\b")
+_THROUGHPUT = re.compile(r"\d (?:[a-z]{1,12} )?(?:words|tokens|samples|examples|images)/s")
 _FINISHED = re.compile(
     r"fit` stopped|train_runtime|: early stopping|finished training|training (?:is |has )?(?:completed?|finished|done)"
 )
@@ -83,7 +84,7 @@ _LABEL_WORDS, _LABEL_LENGTH = 4, 200
 
 
 def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
-    text = _ESCAPE.sub("", text)
+    text = ESCAPE.sub("", text)
     if pattern and (own := pattern.search(text)):
         return _own(own.groupdict())
     text = text.lower()
@@ -99,9 +100,11 @@ def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
         kind, clock = BAR, _CLOCK.search(text, counter.end("number")) if counter.re is not _BARS[-1] else None
     elif counter := _WORD.search(rest) or (_BRACKET.search(rest) if values else None):
         kind, clock = counter.groupdict().get("word", BRACKET), _CLOCK.search(text, 0, counter.start())
-    elif epoch and values:
+    elif epoch and (values or _THROUGHPUT.search(text)):
         line = line._replace(kind=EPOCH, number=line.epoch or 0, total=line.epochs, epoch=None, epochs=None)
-        return line._replace(is_work=not trains, seconds=_seconds(_CLOCK.search(text, 0, epoch.start())))
+        is_work = not trains if values else bool(_EVALUATES.search(text) or _PREPARES.search(text[: epoch.start()]))
+        line = line._replace(evidence=line.evidence or Evidence.LABEL)
+        return line._replace(is_work=is_work, seconds=_seconds(_CLOCK.search(text, 0, epoch.start())))
     else:
         return line._replace(says_finished=bool(_FINISHED.search(text)))
     label = " ".join(
@@ -124,6 +127,7 @@ def _counted(line: Line, counter: re.Match[str], label: str, text: str) -> Line:
     is_work = (
         bool(_PREPARES.search(label))
         or "b/s" in text
+        or (line.kind == BAR and " examples/s" in text)  # a pass over a data set, whose label may well say "train"
         or (line.kind != BAR and "eval/loss" in dict(line.values))
         or not (line.total or line.kind in (BAR, "step", "iter", "iteration"))
     )

@@ -35,10 +35,10 @@ class ConsoleReader(TextReader):
 
     def restart(self, fd: int, start: int) -> None:
         if not self._live and self.offset > start:
-            # Only the first epoch shows whether epochs count from 0 or from 1.
+            # Only the first epoch shows whether epochs count from 0 or from 1, and a table has one header.
             head = Stream()
             head.feed(self.unwrap(os.pread(fd, HEAD_BYTES, start)))
-            self._stream.first_epoch = head.first_epoch
+            self._stream.first_epoch, self._stream.columns = head.first_epoch, head.columns
         self._stream.restart(mid_line=self.offset > start)
 
     def parse(self, data: bytes) -> Iterator[Batch]:

@@ -7,6 +7,7 @@ from itertools import accumulate, groupby
 from tfwatchd.core.text import OWN_LINE
 from tfwatchd.formats import tags
 from tfwatchd.formats.console import grammar
+from tfwatchd.formats.console.columns import Columns
 from tfwatchd.formats.console.counters import MAX_COUNTERS, Counter, Election
 from tfwatchd.formats.console.grammar import Evidence, Line
 from tfwatchd.formats.format import NO_STEP, Batch
@@ -20,6 +21,7 @@ _CHANGING = b"0123456789 .:#=>" + bytes(range(128, 256))
 # tqdm ends a bar only when it draws the next, which a hung job never does.
 _BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\](?:\x1b\[A)*")
 _WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|loss|norm|train")
+_ROW = re.compile(rb"(?:[ |]|\x1b\[\d+m)*+\d++[ |\t]{2}")
 _BINARY = re.compile(rb"[\0-\6\x10-\x1a]")
 _NOT_FINITE = re.compile(rb"\b(nan|inf)\b", re.IGNORECASE)
 _OURS = OWN_LINE.encode()
@@ -35,6 +37,7 @@ def _ends(lines: list[bytes], kept: int) -> list[bytes]:
 class Stream:
     def __init__(self, pattern: re.Pattern[str] | None = None) -> None:
         self.first_epoch: int | None = None
+        self.columns = Columns()
         self._pattern = pattern
         self._lines = Lines(MAX_LINE_BYTES)
         self._taken = 0  # bars that were read from the unfinished line
@@ -83,7 +86,7 @@ class Stream:
     def _is_wanted(self, line: bytes) -> bool:
         if _BINARY.search(line) or _OURS in line:
             return False
-        return bool(self._pattern or line.startswith(_WIPE) or _WORTH_PARSING.search(line.lower()))
+        return bool(self._pattern or line.startswith(_WIPE) or _ROW.match(line) or _WORTH_PARSING.search(line.lower()))
 
     def _pieces(self, line: bytes, taken: int, whole: bool) -> int:
         start = count = 0
@@ -102,6 +105,10 @@ class Stream:
         return count
 
     def line(self, text: str, nested: bool = False) -> None:
+        for each in (text,) if self._pattern and self._pattern.search(text) else self.columns.reword(text):
+            self._read(each, nested)
+
+    def _read(self, text: str, nested: bool) -> None:
         line, self._last = grammar.parse(text, self._pattern), None
         self._has_loss |= line.evidence is Evidence.LOSS
         is_news, counter = True, None

@@ -6,7 +6,9 @@ from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.guarded import Guarded
 from tfwatchd.sources.linux.processes import Stat
 
-_LIBRARY = re.compile(r"/(libtorch|libtensorflow|jaxlib/|libpaddle|libmxnet|mindspore/|libxgboost|lib_lightgbm)")
+_LIBRARY = re.compile(
+    r"/(libtorch|libtensorflow|jaxlib/|libpaddle|libmxnet|mindspore/|libxgboost|lib_lightgbm|gensim/)"
+)
 # The list of mappings is long, so it is read again only when this much more code has been loaded.
 STRIDE_KIB = 16 << 10
 
