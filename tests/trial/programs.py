@@ -22,7 +22,7 @@ PROGRAMS = (
         "trl",
         "trl sft --model_name_or_path llama --dataset_name texts --output_dir out --use_cpu --bf16 false"
         " --dataloader_num_workers 2 --max_steps {n}",
-        2500,
+        2000,
         BAR,
         faults.STOPPED_WORKER,
     ),
@@ -59,8 +59,8 @@ PROGRAMS = (
         "EPOCH",
         faults.fifo("corpus.txt"),
     ),
-    Program("lightgbm", "python train.py lightgbm {n}", 6000, "valid_0", faults.STOPPED),
-    Program("mmengine", "python train.py mmengine {n}", 40, r"Epoch\(train\)", faults.fifo("samples/7.npy")),
+    Program("lightgbm", "python train.py lightgbm {n}", 3500, "valid_0", faults.STOPPED),
+    Program("mmengine", "python train.py mmengine {n}", 20, r"Epoch\(train\)", faults.fifo("samples/7.npy")),
     Program(
         "pykeen",
         "pykeen train transe --training-triples-factory triples.tsv --testing-triples-factory triples.tsv"
@@ -74,7 +74,7 @@ PROGRAMS = (
         "python -c 'from lightning.pytorch.cli import LightningCLI; LightningCLI()' fit"
         " --model lightning.pytorch.demos.boring_classes.DemoModel"
         " --data lightning.pytorch.demos.boring_classes.BoringDataModule --trainer.max_epochs {n}",
-        250,
+        450,
         "Trainable params",
         faults.STOPPED,
     ),

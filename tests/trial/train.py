@@ -36,10 +36,10 @@ class Files:
         return np.load(f"samples/{index}.npy")
 
 
-def network():
+def network(width=256):
     from torch import nn
 
-    return nn.Sequential(nn.Linear(32, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 1))
+    return nn.Sequential(nn.Linear(32, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
 
 
 def keras_on_jax(epochs):
@@ -85,7 +85,7 @@ def mmengine(epochs):
     class Model(BaseModel):
         def __init__(self):
             super().__init__()
-            self.layers = network()
+            self.layers = network(1024)  # a smaller one really waits for its loaders most of the time
 
         def forward(self, rows, mode):
             return {"loss": (self.layers(rows) - rows[:, :1]).square().mean()}
