@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfwatchd.sources.linux import kernel, mounts
+from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
 
 # A shared console whose writers have shown this often is looked at only in every tenth poll.
@@ -45,6 +45,12 @@ class _File:
 def written_bytes(stat: Stat) -> int:
     """By its main thread: a launcher relays its ranks' output on others, and loaders send their batches on others."""
     return kernel.table(f"/proc/{stat.pid}/task/{stat.pid}/io", "wchar:").get("wchar:", 0)
+
+
+def _works_for(stat: Stat, pids: Collection[int]) -> bool:
+    """A worker's answers to its trainer count as written bytes too. A fork server may stand between the two."""
+    parent = processes.read_stat(stat.parent) if len(pids) > 1 else None
+    return parent is not None and (parent.pid in pids or parent.parent in pids)
 
 
 def _size(path: str) -> int:
@@ -89,7 +95,8 @@ class Authors:
                 file.growths.clear()
             file.growths.update(wrote)
         if most := max((file.growths[stat.key] for stat in claim.stats), default=0):
-            file.writers = tuple(stat for stat in claim.stats if 2 * file.growths[stat.key] > most)
+            busy = {stat.pid: stat for stat in claim.stats if 2 * file.growths[stat.key] > most}
+            file.writers = tuple(stat for stat in busy.values() if not _works_for(stat, busy))
         elif file.grew_at:  # by another thread, as when a launcher relays its ranks' output
             file.writers = ()
         elif not file.writers and file.polls >= QUIET_POLLS:
