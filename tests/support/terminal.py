@@ -4,9 +4,16 @@ import contextlib
 import fcntl
 import os
 import pty
+import signal
 import struct
 import termios
 import threading
+
+
+def _log_in():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGINT, signal.SIGQUIT):  # a shell ignores these for tests that it starts with &
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Terminal:
@@ -14,9 +21,7 @@ class Terminal:
         self._rig, (self._keyboard, device), self.shown = rig, pty.openpty(), b""
         self.resize(columns)
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
-        self.process = rig.spawn(
-            "terminal", command, **streams, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        )
+        self.process = rig.spawn("terminal", command, **streams, preexec_fn=_log_in)
         os.close(device)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

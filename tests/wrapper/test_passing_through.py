@@ -77,7 +77,7 @@ def test_a_reader_that_goes_ends_the_job_by_sigpipe(rig):
 
 def test_ctrl_c_arrives_once_and_is_no_crash_whatever_the_job_exits_with(rig):
     terminal = Terminal(rig, [TFWATCHD, "exec", "--restarts", "2", "--", *python(COUNTS_SIGNALS)])
-    terminal.wait("ready")
+    terminal.wait("ready\r\n")
     terminal.type("\x03")
     assert (terminal.end(), terminal.shown) == (1, b"ready\r\n^Cheard [2]\r\n")
 
@@ -112,7 +112,7 @@ def test_ctrl_z_the_windows_size_and_a_breakpoint_work_in_a_shell(rig):
 def test_the_job_goes_on_when_the_watcher_is_killed(rig):
     job = python("print('ready', flush=True); print(input()); raise SystemExit(3)")
     terminal = Terminal(rig, [*EXEC, *job])
-    terminal.wait("ready")
+    terminal.wait("ready\r\n")
     (watcher,) = (each for each in psutil.Process(terminal.process.pid).children() if "exec" in each.cmdline())
     watcher.kill()
     terminal.wait("The job goes on without it.")
