@@ -1,7 +1,10 @@
-"""Which processes' open event files are taken for live logs."""
+"""Which processes are looked at, how soon, and whose open event files are taken for live logs."""
 
 import pytest
 
+from tests.support.waiting import wait_for
+from tfwatchd.sources.jobs import wrappers
+from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.finding import finder
@@ -17,3 +20,36 @@ def test_the_descriptors_of_a_copier_or_a_file_server_are_not_even_read(tmp_path
     monkeypatch.setattr(writers, "written_by", lambda pid, *more: read.append(pid) or written_by(pid, *more))
 
     assert len(finder.Finder().poll().files) == len(read) == found
+
+
+@pytest.fixture
+def young(python, monkeypatch):
+    """The only process on the host, where each look earns the longest rest."""
+    process, numbered = python(), processes.numbered
+    process.run(f"while time.process_time() < {2 * finder.MIN_CPU_SECONDS}: pass")
+    monkeypatch.setattr(processes, "numbered", lambda folder: [process.pid] if folder == "/proc" else numbered(folder))
+    monkeypatch.setattr(finder, "REST_FACTOR", 1e9)
+    return process
+
+
+def test_a_slow_look_does_not_hide_a_young_processs_first_log(tmp_path, young):
+    searcher = finder.Finder()
+    assert searcher.poll().files == ()
+    young.run(f"log = open({str(tmp_path / 'events.out.tfevents.1.host')!r}, 'a')")
+    wait_for(lambda: searcher.poll().files, finder.MAX_REST_SECONDS / 2)
+
+
+def test_a_process_that_could_not_be_read_is_tried_again_in_the_next_poll(young, monkeypatch):
+    searcher = finder.Finder()
+    with monkeypatch.context() as patch:
+        patch.setattr(Identities, "of", lambda *_: None)
+        assert searcher.poll().suspects == ()
+    monkeypatch.setattr(Identities, "of", lambda *_: Identity())
+    assert [each.stat.pid for each in searcher.poll().suspects] == [young.pid]
+
+
+def test_a_python_that_becomes_exec_is_no_suspect_any_more(young):
+    searcher = finder.Finder()
+    wait_for(lambda: searcher.poll().suspects)
+    young.run(f"open('/proc/self/comm', 'wb', 0).write({wrappers.NAME.encode()})")
+    wait_for(lambda: not searcher.poll().suspects)

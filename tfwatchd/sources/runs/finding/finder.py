@@ -91,6 +91,7 @@ class Finder:
         began, stat = time.thread_time(), processes.read_stat(pid)
         seen.cpu_seconds = cpu_seconds
         if stat is None or stat.name in writers.COPIERS_AND_SERVERS or stat.name == wrappers.NAME:
+            seen.suspect = None
             return
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
             seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None
@@ -103,16 +104,17 @@ class Finder:
                 self._held[descriptor.key] = descriptor, Found(*mounts.reach(pid, descriptor.target))
         is_python = stat.name.startswith(("python", "pt_main"))
         seen.hidden = self._everywhere and is_python and not kernel.link(f"/proc/{pid}/exe")
-        settled_seconds = min(MAX_SETTLED_SECONDS, (time.time() - stat.started_wall_time) / 20)
-        rest_seconds = max(settled_seconds, REST_FACTOR * (time.thread_time() - began))
-        seen.due = time.monotonic() + min(MAX_REST_SECONDS, rest_seconds)
+        age = time.time() - stat.started_wall_time
+        rest_seconds = max(min(MAX_SETTLED_SECONDS, age / 20), REST_FACTOR * (time.thread_time() - began))
+        # One slow look must not hide the start of a young process.
+        seen.due = time.monotonic() + min(MAX_REST_SECONDS, age, rest_seconds)
         seen.suspect = self._suspect(stat, seen, held, roots) if may_train else None
 
     def _suspect(self, stat: Stat, seen: _Seen, held: list[Descriptor], roots: Sequence[str]) -> Suspect | None:
         before, identity = seen.suspect, self._identities.of(stat)
         has_framework = (before and before.has_framework) or self._frameworks.loaded_by(stat)
         if identity is None or has_framework is None:
-            seen.cpu_seconds = 0  # to try again, even if it has hung
+            seen.cpu_seconds = seen.due = 0  # to try again, even if it has hung
             return before
         console, targets = before.console if before else None, consoles.targets_of(stat.pid)
         paths = (kernel.link(f"/proc/{stat.pid}/cwd"), *identity.folders, *targets, *(each.target for each in held))
