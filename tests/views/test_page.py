@@ -5,6 +5,7 @@ import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from playwright.sync_api import TimeoutError
 
 from tests.support import browser
 from tests.support.logs import CHINESE, INSTANT, crowd
@@ -18,7 +19,11 @@ def page():
 
 
 def shows(page, text, selector="body"):
-    page.locator(selector, has_text=text).first.wait_for()
+    try:
+        page.locator(selector, has_text=text).first.wait_for()
+    except TimeoutError as error:
+        error.add_note(page.inner_text("body"))
+        raise
 
 
 def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_when_the_daemon_goes(driver, rig, page):

@@ -15,8 +15,8 @@ from tests.support.terminal import Terminal
 JOB = REPOSITORY / "tests/trainers/resuming.py"
 
 
-def command(rig, restarts, *arguments, python=(sys.executable,), program=(TFWATCHD,)):
-    (rig.folder / "exec.toml").write_text(f"restart_seconds = 2\n{QUICK}")
+def command(rig, restarts, *arguments, python=(sys.executable,), program=(TFWATCHD,), grace=2):
+    (rig.folder / "exec.toml").write_text(f"restart_seconds = {grace}\n{QUICK}")
     flags = ["--config", rig.folder / "exec.toml", "--restarts", str(restarts), "--webhook", rig.receiver.url]
     return [*program, "exec", *flags, "--", *python, JOB, *map(str, arguments)]
 
@@ -55,7 +55,8 @@ def test_a_job_that_ignores_sigterm_and_its_orphan_are_ended_and_a_daemon_beside
     program = patched("import tfwatchd.wrapper.parent as p", "p.TERM_SECONDS = 1")
     job = rig.spawn(
         "job",
-        command(rig, 1, "plain", "stubborn", 140, 200, 1, program=program),
+        # The daemon may wait 4 s for stacks before it alerts.
+        command(rig, 1, "plain", "stubborn", 140, 200, 1, program=program, grace=6),
         cwd=rig.logs,
         stdout=subprocess.DEVNULL,
     )
