@@ -60,7 +60,7 @@ class RunView:
     job_key: str | None
     group: str
     last_queue_fill_ratio: float | None
-    counts_epochs: bool = False
+    unit: str = "step"
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,10 +236,5 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
         tracks=tags.shown(progress.tracks),
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",
-        counts_epochs=(pace := progress.pace) is not None and _is_keras_epoch(pace.tag, pace.file),
+        unit=progress.unit,
     )
-
-
-def _is_keras_epoch(tag: str, file: str) -> bool:
-    """Other writers log an `epoch_loss` too, but at the global step."""
-    return file.endswith(".v2") and tag.rpartition("/")[2].startswith("epoch_")

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import lru_cache
 
 from tfwatchd.core.frame import Meaning, Point, Role, Series
@@ -71,8 +72,11 @@ class Gains:
         self._axes.update(batch.axes)
         for tag, column in batch.scalars.items():
             if tag in self._tags or self._admit(tag):
+                name, meaning = self._tags[tag]
+                if meaning.counts_epochs != (tag in batch.by_epoch):
+                    self._tags[tag] = name, replace(meaning, counts_epochs=tag in batch.by_epoch)
                 (self._dated[tag] if batch.dated else self._undated[tag]).extend(column)
-                self.has_steps |= column.steps[-1] != NO_STEP and self._tags[tag][1].role is not Role.WORK
+                self.has_steps |= column.steps[-1] != NO_STEP and meaning.role is not Role.WORK
             else:
                 self._counts["tag_values"] += len(column.steps)
 

@@ -159,6 +159,8 @@ class Axes:
             counter = self._counter_of.get(tag, best)
             if len(self._counter_of) < _MAX_TAGS and len(tag) <= _MAX_TAG_LENGTH:
                 self._counter_of[tag] = counter
+            if counter in _EPOCHS:
+                batch.by_epoch.add(tag)
             if values:
                 batch.add(tag, wall_time, self._latest[counter], value)
             else:

@@ -70,7 +70,7 @@ def report(document: Mapping[str, Any]) -> str:
             "verdict": reports.verdict(run),
             "facts": list(reports.facts(run)),
             "zones": _zones(run),
-            "unit": reports.step_unit(run),
+            "unit": run["step_unit"],
         }
         for run in document["runs"]
     ]

@@ -34,24 +34,17 @@ def _last_run(run: Mapping[str, Any]) -> tuple[int, Mapping[str, Any]]:
     return runs, run["last_run"] if runs > 1 else run
 
 
-def step_unit(run: Mapping[str, Any]) -> str:
-    """Keras logs its epoch_ tags with the epoch as the step."""
-    tag = run["step_tag"] or ""
-    is_keras = tag.rpartition("/")[2].startswith("epoch_") and tag in run["scalars"] and run["last_step"] is not None
-    return "epoch" if is_keras and run["scalars"][tag]["count"] > run["last_step"] - run["first_step"] else "step"
-
-
 def verdict(run: Mapping[str, Any]) -> tuple[str, str]:
     """A level and a sentence."""
     runs, last = _last_run(run)
     if last["last_step"] is None:
         went, level, seconds = "Logged no step", "unknown", 0
     else:
-        went, level = f"Went from {step_unit(run)} {last['first_step']:,} to {last['last_step']:,}", "ok"
+        went, level = f"Went from {run['step_unit']} {last['first_step']:,} to {last['last_step']:,}", "ok"
         seconds = last["last_time"] - last["first_time"] if run["clock"] else 0
         went += f" in {duration(seconds)}" if run["clock"] else ""
         went = (
-            f"Logged only {step_unit(run)} {last['last_step']:,}" if last["first_step"] == last["last_step"] else went
+            f"Logged only {run['step_unit']} {last['last_step']:,}" if last["first_step"] == last["last_step"] else went
         )
     went = f"Holds {runs:,} separate runs. The last one {went[0].lower()}{went[1:]}" if runs > 1 else went
     if tag := run["broken_tag"]:
@@ -99,7 +92,7 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
     yield from _incidents(run["incidents"])
     if run["usual_steps_per_second"]:
         counter = f", measured with the tag {run['step_tag']}" if run["step_tag"] else ""
-        yield f"Usually {number(run['usual_steps_per_second'])} {step_unit(run)}s/s{counter}."
+        yield f"Usually {number(run['usual_steps_per_second'])} {run['step_unit']}s/s{counter}."
     if run["loss_tag"] and isinstance(last := run["scalars"][run["loss_tag"]]["last"], float):
         yield f"{run['loss_tag']} ends as {last:.4g}."
     if isinstance(run["input_wait_ratio"], float):
@@ -107,11 +100,11 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
     if run["evaluation_seconds"]:
         yield f"Its evaluations took {duration(run['evaluation_seconds'])}, which does not count as lost time."
     if broken := run["first_not_finite"]:
-        step = "" if broken["step"] is None else f" at {step_unit(run)} {broken['step']:,}"
+        step = "" if broken["step"] is None else f" at {run['step_unit']} {broken['step']:,}"
         when = "" if broken["time"] is None else f", {clock(broken['time'])}"
         yield f"{broken['tag']} was {'first ' if step or when else ''}{broken['value']}{step}{when}."
     if run["clock"]:
-        unit = step_unit(run)
+        unit = run["step_unit"]
         yield from _longest("gap", run["gaps"], f"nothing for {{lasted}} after {unit} {{step:,}}")
         yield from _longest("slowdown", run["slowdowns"], f"{{rate}} {unit}s/s for {{lasted}}")
         resumed, new = ([each for each in run["restarts"] if each["starts_over"] is kind] for kind in (False, True))
@@ -161,7 +154,7 @@ def lines(report: Mapping[str, Any], charts: bool) -> Iterator[tuple[str, str]]:
         level, sentence = verdict(run)
         yield from [(run["run"], "bold"), (f"  {sentence}", level)]
         if charts and run["usual_steps_per_second"] and len(run["series"]["steps_per_second"]) > 2:
-            yield f"  {step_unit(run)}s/s {sparkline(_rates(run), SPARK_CELLS)}", ""
+            yield f"  {run['step_unit']}s/s {sparkline(_rates(run), SPARK_CELLS)}", ""
         elif charts and not run["clock"] and len(run["series"]["loss"]) > 2:
             yield f"  loss    {sparkline(_losses(run), SPARK_CELLS)}", ""
         yield from ((f"  {fact}", "") for fact in facts(run))

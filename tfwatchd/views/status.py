@@ -76,7 +76,7 @@ def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
 def _progress(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
     return {
         **_pick(run, _PROGRESS_FIELDS),
-        "step_unit": verdicts.unit(run),
+        "step_unit": run.unit,
         "last_step_time": run.advanced_wall_time,
         "queues": run.queue_fill_ratios,
         "scalars": dict(list(chosen_scalars(run, scalars).items())[:MAX_SCALARS]),

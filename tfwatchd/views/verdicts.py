@@ -85,14 +85,10 @@ def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
     }
 
 
-def unit(run: RunView) -> str:
-    return "epoch" if run.counts_epochs else "step"
-
-
 def _pace(run: RunView, rate: float) -> str:
-    if run.counts_epochs and 0 < rate < 1:
+    if run.unit == "epoch" and 0 < rate < 1:
         return f"one epoch every {duration(1 / rate)}"
-    return f"{number(rate)} {unit(run)}s/s"
+    return f"{number(rate)} {run.unit}s/s"
 
 
 def _calm_sentence(subject: Subject) -> str:

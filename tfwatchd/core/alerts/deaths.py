@@ -53,7 +53,7 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
     if before and not _passes(step, before):
         step, failures = before.step, before.failures + 1
     if failures >= LOOP_FAILURES:
-        stuck = "with no step logged" if step is None else f"without passing step {step:,}"
+        stuck = "with no step logged" if step is None else f"without passing {case.run.progress.unit} {step:,}"
         summary = f"{case.name} has failed {failures} times {stuck}."
         finding = replace(finding, summary=summary, remedy=f"Restarts do not help. {finding.remedy}")
     told = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)

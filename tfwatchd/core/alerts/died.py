@@ -28,7 +28,7 @@ def detect(case: Case) -> Finding | None:
     if explanation is None:
         return None
     pace = case.run.progress.pace
-    last = f"step {pace.last.step:,} was the last logged" if pace else "no step was logged"
+    last = f"{case.run.progress.unit} {pace.last.step:,} was the last logged" if pace else "no step was logged"
     who = f"process {case.exit.pid or case.job.reading.pid}"
     who = who if case.exit.rank is None else f"rank {case.exit.rank} ({who})"
     rank = () if case.exit.rank is None else (("rank", str(case.exit.rank)),)

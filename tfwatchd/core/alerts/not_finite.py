@@ -6,7 +6,7 @@ from dataclasses import replace
 from tfwatchd.core.frame import Role
 from tfwatchd.core.history import saves
 from tfwatchd.core.history.runs import Run
-from tfwatchd.core.history.tags import Track, tag_of
+from tfwatchd.core.history.tags import Track, tag_of, unit_of
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
@@ -37,15 +37,17 @@ def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | No
         broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, broken[tag].meaning.evaluation, len(tag))
     )
     since, last = broken[tag].not_finite_since or broken[tag].last, broken[tag].last
+    unit = unit_of(tag, broken[tag])
     until, tag = (
         case.frame.wall_time if broken[tag].source or since == last else last.wall_time,
         tag_of(tag, broken[tag]),
     )
-    steps = f"from step {since.step:,} to step {last.step:,}" if since.step < last.step else f"since step {last.step:,}"
+    start = f"{unit} {since.step:,}"
+    steps = f"from {start} to {unit} {last.step:,}" if since.step < last.step else f"since {unit} {last.step:,}"
     others = f"; {len(broken) - 1} more of its tags are not finite" if len(broken) > 1 else ""
     value = "NaN" if math.isnan(last.value) else "infinite"
     good = saves.last_before(run.saves, since.wall_time)
-    resume = good.path if good else f"before step {since.step:,}"
+    resume = good.path if good else f"before {start}"
     return Finding(
         Alert.NOT_FINITE,
         case.subject,

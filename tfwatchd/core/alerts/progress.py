@@ -37,7 +37,7 @@ def _of_a_stall(case: Case) -> Iterator[str]:
     too_long = f", too long to be waiting for {verdict.allowance.waits_for}" if verdict.allowance.waits_for else ""
     yield f"{doing} for {duration(verdict.seconds)}{too_long}"
     if pace and (pace.last.step or case.run.progress.has_stepped):
-        yield f"step {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
+        yield f"{case.run.progress.unit} {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
         yield evidence.unsaved(case)
     else:
         yield "no step was logged yet" if case.has_log else "it writes no log that was found"
@@ -48,11 +48,11 @@ def _of_a_stall(case: Case) -> Iterator[str]:
 def _of_a_slowdown(case: Case) -> Iterator[str]:
     checks, progress, lasted = case.checks, case.run.progress, duration(case.verdict.seconds)
     if rate := checks.met(check.RATE):
-        yield f"{number(rate.usual or 0)} -> {number(rate.value or 0)} steps/s for {lasted}"
+        yield f"{number(rate.usual or 0)} -> {number(rate.value or 0)} {progress.unit}s/s for {lasted}"
     elif load := checks.met(check.LOAD):
         yield f"training has run at {load.value:.0%} of its usual load for {lasted}"
     elif isinstance(progress.steps_per_second, float):
-        yield f"{number(progress.steps_per_second)} steps/s"
+        yield f"{number(progress.steps_per_second)} {progress.unit}s/s"
     if loaders := checks.met(check.LOADERS):
         yield f"its loader processes have work {loaders.value:.0%} of the time"
     queue = input_pipeline.emptiest(progress)

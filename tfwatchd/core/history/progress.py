@@ -73,6 +73,10 @@ class Progress:
     def lead(self) -> Track | None:
         return self.tracks.get(self.pace.tag) if self.pace else None
 
+    @property
+    def unit(self) -> str:
+        return tags.unit_of(self.pace.tag, self.lead) if self.pace and self.lead else "step"
+
     def with_role(self, role: Role) -> dict[str, Track]:
         """Training's tags in that role."""
         return {

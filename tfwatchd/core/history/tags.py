@@ -48,6 +48,12 @@ def tag_of(key: str, track: Track) -> str:
     return key.partition(":")[2] if track.source else key
 
 
+def unit_of(key: str, track: Track) -> str:
+    """What its steps count. Other writers than Keras log an `epoch_loss` too, but at the global step."""
+    is_keras = track.file.endswith(".v2") and key.rpartition("/")[2].startswith("epoch_")
+    return "epoch" if is_keras or track.meaning.counts_epochs else "step"
+
+
 def trailing(points: tuple[Point, ...], seconds: float) -> tuple[Point, ...]:
     """The fewest last points that span `seconds` and are enough to judge by, or all if there are too few."""
     start = max(0, len(points) - MIN_POINTS)
@@ -99,6 +105,7 @@ def extend(track: Track | None, series: Series, history_seconds: float, wall_tim
     keeps_history = track.meaning.role in _KEEPS_HISTORY
     return replace(
         track,
+        meaning=series.meaning,
         recent=_thinned(trailing(earlier + series.points, history_seconds)) if keeps_history else (last,),
         advanced_wall_time=advanced,
         gap_seconds=gap_seconds,

@@ -128,7 +128,12 @@ class Stream:
             leads = [election.lead for election in self._elections.values() if election.lead]
             lead = counter if counter in leads else next(iter(leads), None)
             for tag, value in line.values:
-                self._batch.add(tag, lead.seconds if lead else math.nan, lead.step if lead else NO_STEP, value)
+                self._add(tag, lead, value)
+
+    def _add(self, tag: str, at: Counter | None, value: float) -> None:
+        self._batch.add(tag, at.seconds if at else math.nan, at.step if at else NO_STEP, value)
+        if at and at.last.kind == grammar.EPOCH:
+            self._batch.by_epoch.add(tag)
 
     def _count(self, line: Line, nested: bool) -> tuple[Counter, bool]:
         if line.epoch is None and line.kind != grammar.EPOCH:
@@ -165,4 +170,4 @@ class Stream:
                 self._batches.append(Batch(dated=False))
             self._told[tag], self._batch.axes[tag] = point, lead.axis
             self._batch.events += 1
-            self._batch.add(tag, lead.seconds, lead.step, float(point[2]))
+            self._add(tag, lead, float(point[2]))

@@ -44,7 +44,7 @@ class _Counters:
         self._latest: dict[str, tuple[tuple[int, float | None], Survey]] = {}
 
     def take(self, batch: Batch) -> None:
-        parts: dict[Survey, Batch] = defaultdict(lambda: Batch(dated=False))
+        parts: dict[Survey, Batch] = defaultdict(lambda: Batch(dated=False, by_epoch=batch.by_epoch))
         owners = dict(self._latest.values())
         for tag in (BAR, LINE):
             if column := batch.scalars.pop(tag, None):

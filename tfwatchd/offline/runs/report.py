@@ -140,6 +140,12 @@ def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
     }
 
 
+def _unit(lead: Tag, steps: int) -> str:
+    """Keras logs its epoch_ tags with the epoch as the step."""
+    is_keras = lead.name.rpartition("/")[2].startswith("epoch_") and lead.count > steps
+    return "epoch" if is_keras or lead.by_epoch else "step"
+
+
 def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
     axis = min(survey.rhythms, key=lambda each: (each == "validation/", each == PROBE), default="")
     rhythm = survey.rhythms.get(axis, Rhythm(Evaluations()))
@@ -169,6 +175,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "first_time": first_time,
         "last_time": last_time,
         "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
+        "step_unit": _unit(leads[-1], (last_step or 0) - (first_step or 0)) if leads else "step",
         "loss_tag": loss.name if loss else None,
         "exit_code": survey.exit_code,
         "usual_steps_per_second": rhythm.usual,

@@ -144,6 +144,9 @@ class Survey:
             self.evaluations[file.axis].note(name, column)
         for name, column in batch.scalars.items():
             self._add(file, name, column, batch.dated)
+        for name in batch.by_epoch:
+            if tag := self.tags.get((file.prefix, name)):
+                tag.by_epoch = True
         if file.sampled >= SAMPLE_POINTS:
             self._settle(file)
 

@@ -20,6 +20,7 @@ class Tag:
     meaning: Meaning
     chart: Buckets | None
     by_step: Buckets | None = None  # the same, for a log that may have no times
+    by_epoch: bool = False  # its log gives an epoch in place of a step
     count: int = 0
     last: float = math.nan
     highest: float = -math.inf
