@@ -53,6 +53,7 @@ def main():
         job = rig.spawn("job", [sys.executable, "-c", JOB, rig.logs / "run"])
         rig.wait_for_baseline(seconds=300)
         order, turns = random.Random(0), {True: [], False: []}
+        cpu_seconds = measure.cpu_seconds(rig.daemon.pid)
         for pair in range(PAIRS):
             for watched in order.sample([True, False], 2):
                 start, waited = time.monotonic(), kept_waiting_seconds(job.pid)
@@ -61,10 +62,12 @@ def main():
                     get(f"{rig.url}/metrics")
                 time.sleep(start + TURN_SECONDS - time.monotonic())
                 turns[watched].append((start, time.monotonic(), kept_waiting_seconds(job.pid) - waited))
+        cpu_seconds = measure.cpu_seconds(rig.daemon.pid) - cpu_seconds
         ends = array.array("d", (rig.folder / "steps").read_bytes())
     pairs = list(zip(turns[False], turns[True], strict=True))
     slower = [math.log(rate(ends, *alone[:2]) / rate(ends, *watched[:2])) for alone, watched in pairs]
     waited = [(watched[2] - alone[2]) / TURN_SECONDS for alone, watched in pairs]
     print(f"{PAIRS} pairs of {TURN_SECONDS} s: steps are slower by {interval(slower)};")
-    print(f"  its threads wait for a core {interval(waited)} more of the time")
+    print(f"  its threads wait for a core {interval(waited)} more of the time;")
+    print(f"  the daemon and its helpers take {cpu_seconds / PAIRS / TURN_SECONDS:.2%} of a core while they run")
     yield verdict("slowdown, in percent", 100 * statistics.fmean(slower), 0.5)
