@@ -8,6 +8,7 @@ import pytest
 from tests.support.story import PID, RUN, Story, once
 from tfwatchd.core.frame import NO_STEP, Checkpoint, Point, Purpose, Series
 from tfwatchd.formats.tags import BAR, WORK, meaning_of
+from tfwatchd.wrapper.restarts import Restarts
 
 
 class Console(Story):
@@ -37,7 +38,7 @@ class Console(Story):
         run, self.printed = replace(run, files=(*run.files, "out"), checkpoints=self.saved), []
         if self.has_events:
             return replace(run, series=(*run.series, *series))
-        return replace(run, path="", job_key=f"{PID}-0", series=tuple(series), has_events=False)
+        return replace(run, path="", job_key=f"{PID}-{self.generation}", series=tuple(series), has_events=False)
 
     def _job(self, scene):
         job = replace(super()._job(scene), name="main.py in sft", other_files=("out",))
@@ -157,3 +158,28 @@ def test_a_monitors_tag_is_never_the_step(tag):
     story = Story(log_every=6000, beats=((tag, 0.9),)).trains(5)
     assert story.snapshot.runs[0].step is None
     assert story.trains(15).snapshot.runs[0].step == 6000
+
+
+def attempt(story, last_seen):
+    """From step 0, on a console of its own."""
+    story.last_step, story.axis = last_seen, story.axis + 1
+    return story.restarts(0).trains(minutes=3)
+
+
+@pytest.mark.parametrize(("further", "refused"), [(2, True), (100, False)])
+def test_exec_takes_no_later_look_at_the_same_crash_for_progress(further, refused):
+    restarts, refusals = Restarts(9), []
+    for count in range(3):
+        story = Console()
+        story.last_step = 300 + further * count
+        restarts.observe(story.trains(minutes=3).snapshot)
+        refusals.append(restarts.refusal(180))
+    assert refusals == ["", "", "the last 2 restarts got no further than step 304" * refused]
+
+
+@pytest.mark.parametrize(("further", "alerts"), [(2, [("firing", "TrainingDied", "crashed")]), (100, [])])
+def test_nor_does_the_daemon_when_a_launcher_restarts_the_job(further, alerts):
+    story = Console(job_fields=(("launcher_key", "9-9"),))
+    for count in range(3):
+        attempt(story, 300 + further * count).exits(256, restarted=True)
+    assert story.alerts == alerts

@@ -61,6 +61,7 @@ class RunView:
     group: str
     last_queue_fill_ratio: float | None
     unit: str = "step"
+    unseen_steps: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,4 +238,5 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",
         unit=progress.unit,
+        unseen_steps=progress.unseen_steps,
     )

@@ -24,7 +24,9 @@ class Restarts:
     made: int = 0
     _fruitless: int = 0
     _best_step: int = 0  # of the earlier attempts
+    _step_to_pass: int = 0  # with the steps that may have come between the last look and the crash
     _step: int = 0
+    _unseen_steps: int = 0
     _has_diverged: bool = False
     _prompted_wall_time: float = 0
 
@@ -33,7 +35,7 @@ class Restarts:
         for job in snapshot.jobs:
             run = job.progress or runs.get(job.run)
             if run and (run.advanced_wall_time or 0) >= job.reading.started_wall_time:
-                self._step = max(self._step, run.step or 0)
+                self._step, self._unseen_steps = max(self._step, run.step or 0), run.unseen_steps
                 losses = [each.last.value for each in run.tracks.values() if each.meaning.role is Role.LOSS]
                 self._has_diverged = bool(losses) and not any(map(math.isfinite, losses))
             for part in job.reading.ranks or (job.reading,):
@@ -59,8 +61,10 @@ class Restarts:
 
     def refusal(self, lasted_seconds: float) -> str:
         """Counts the attempt that has just failed. Empty if there is to be another."""
-        got_further = self._step > self._best_step or (not self._step and lasted_seconds >= LASTED_SECONDS)
+        got_further = self._step > self._step_to_pass or (not self._step and lasted_seconds >= LASTED_SECONDS)
         self._fruitless = 0 if got_further or not self.made else self._fruitless + 1
+        if got_further:
+            self._step_to_pass = max(self._step_to_pass, self._step + self._unseen_steps)
         self._best_step, self._step = max(self._best_step, self._step), 0
         if self._fruitless >= MAX_FRUITLESS:
             place = f"than step {self._best_step:,}" if self._best_step else "than the first attempt"

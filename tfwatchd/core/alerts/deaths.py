@@ -26,6 +26,7 @@ class Death:
     step: int | None  # the highest that any of these failures reached
     failures: int
     family: str = ""  # which a restart into a new folder keeps
+    unseen_steps: int = 0  # how far beyond `step` they may have got
 
 
 def subject_of(job: Job) -> str:
@@ -43,22 +44,24 @@ def _step(job: Job, run: Run | None) -> int | None:
 
 
 def _passes(step: int | None, death: Death) -> bool:
-    return step is not None and (death.step is None or step > death.step)
+    return step is not None and (death.step is None or step > death.step + death.unseen_steps)
 
 
 def note(before: Death | None, case: Case, finding: Finding) -> Death:
     assert case.job
     assert case.exit
-    step, failures = _step(case.job, case.run), 1
+    step, unseen, failures = _step(case.job, case.run), case.run.progress.unseen_steps, 1
     if before and not _passes(step, before):
-        step, failures = before.step, before.failures + 1
+        step, unseen, failures = before.step, before.unseen_steps, before.failures + 1
     if failures >= LOOP_FAILURES:
         stuck = "with no step logged" if step is None else f"without passing {case.run.progress.unit} {step:,}"
         summary = f"{case.name} has failed {failures} times {stuck}."
         finding = replace(finding, summary=summary, remedy=f"Restarts do not help. {finding.remedy}")
     told = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)
     finding = replace(finding, subject=subject_of(case.job))
-    return Death(finding if told else None, case.run.path, case.frame.wall_time, step, failures, _family(case.job))
+    return Death(
+        finding if told else None, case.run.path, case.frame.wall_time, step, failures, _family(case.job), unseen
+    )
 
 
 def review(

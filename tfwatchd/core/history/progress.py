@@ -45,6 +45,7 @@ class Pace:
     segments: tuple[Segment, ...] = ()
     longest_gap_seconds: float = 0
     axis: int = 0
+    gains: tuple[int, int] = (0, 0)  # the steps that each of the last two reads with news brought
 
     @property
     def scale(self) -> tuple[str, str, int]:
@@ -76,6 +77,13 @@ class Progress:
     @property
     def unit(self) -> str:
         return tags.unit_of(self.pace.tag, self.lead) if self.pace and self.lead else "step"
+
+    @property
+    def unseen_steps(self) -> int:
+        """How much further it may have got, if it has died: a console is read through its process."""
+        is_console = self.lead is not None and self.lead.source in CONSOLES
+        # The smaller, since a job that resumes makes one jump.
+        return max(0, min(self.pace.gains) - 1) if self.pace and is_console else 0
 
     def with_role(self, role: Role) -> dict[str, Track]:
         """Training's tags in that role."""
@@ -239,4 +247,5 @@ def _add_points(
             closed.append(current)
             current = None
     segments = (*pace.segments, *closed)[-MAX_SEGMENTS:]
-    return replace(pace, last=last, open=current, segments=segments, longest_gap_seconds=longest), closed
+    gains = (pace.gains[1], last.step - pace.last.step) if last.step > pace.last.step else pace.gains
+    return replace(pace, last=last, open=current, segments=segments, longest_gap_seconds=longest, gains=gains), closed
