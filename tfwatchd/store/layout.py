@@ -25,7 +25,7 @@ LAYOUT: dict[type, str] = {
         disk saves step_at_save steps_per_save advanced_monotonic_seconds arrived_monotonic_seconds
         arrival_gaps_seconds longest_wait_seconds seen_advancing ending resumed has_events""",
     Progress: "tracks pace advanced_wall_time graph arrivals",
-    Pace: "tag file last open segments longest_gap_seconds axis",
+    Pace: "tag file last open segments longest_gap_seconds axis gains",
     Track: """meaning file first_wall_time recent advanced_wall_time gap_seconds was_finite not_finite_since
         not_finite_points best source axis""",
     Baseline: "rates steps_per_second best_steps_per_second levels level",
@@ -46,6 +46,6 @@ LAYOUT: dict[type, str] = {
     Stacks: "dump profile dump_asked profile_asked was_slow problem",
     Verdict: """phase seconds watched_seconds silent_seconds unwell_monotonic_seconds alert
         changed_monotonic_seconds load_fell pauses is_no_habit teaches may_adopt allowance""",
-    Death: "finding run wall_time step failures family",
+    Death: "finding run wall_time step failures family unseen_steps",
     GpuHealth: "run ecc_errors_total finding held_until_monotonic_seconds index jobs",
 }
