@@ -168,6 +168,7 @@ class Story:
         self.path, self._saves = (path, {}) if path else (self.path, self._saves)
         self.step, self.generation, self.started = step, self.generation + 1, self.now + self.wall_offset
         self.scene, self._buffer = replace(self.scene, linked=True), []
+        self._cadences.clear()
         return self
 
     def _tick(self, scene):
