@@ -9,7 +9,6 @@ from playwright.sync_api import TimeoutError
 
 from tests.support import browser
 from tests.support.logs import CHINESE, INSTANT, crowd
-from tests.support.priority import first_for_the_cpu
 
 
 @pytest.fixture
@@ -41,9 +40,8 @@ def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_whe
     page.keyboard.press("Enter")
     for title in ("Steps per second", "Queue fill", "GPU utilization", "Swap-in"):
         shows(page, title, ".charts")
-    with first_for_the_cpu(job.process):
-        job.do(loader="heavy", loader_seconds=0.4)
-        shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
+    job.do(loader="heavy", loader_seconds=0.4)
+    shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
     shows(page, "InputStarved fires until it trains as usual again.", ".checks p")
     assert "time since the last step" in page.locator(".checks tr").nth(1).inner_text()
     page.locator(".shade.warning").first.wait_for()
