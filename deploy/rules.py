@@ -48,7 +48,9 @@ def _relayed(alert: Alert) -> Rule:
     known = '{{ if ne $labels.cause "unknown" }}%s{{ else }}%s{{ end }}'
     summary = _SUMMARIES[alert] + known % (" ({{ $labels.cause }}).", ".")
     expression = f"max without (alert) (({active} or {held}) unless {silenced})"
-    rule = _alert(alert.value, expression, "0s", alert.severity, summary)
+    # The daemon lowers a guess to a warning. Hosts of a fleet that run an earlier release give no severity.
+    severity = f'{{{{ or $labels.severity "{alert.severity}" }}}}'
+    rule = _alert(alert.value, expression, "0s", severity, summary)
     rule["annotations"]["runbook_url"] = _runbook(known % ("{{ $labels.cause }}", alert.lower()))
     return rule
 

@@ -87,7 +87,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingStalled"} or (last_over_time(tfwatchd_alert_active{alert="TrainingStalled"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: critical
+      severity: '{{ or $labels.severity "critical" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} makes no progress{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingstalled{{ end }}'
@@ -95,7 +95,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="InputStarved"} or (last_over_time(tfwatchd_alert_active{alert="InputStarved"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} is waiting for input{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}inputstarved{{ end }}'
@@ -103,7 +103,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingSlow"} or (last_over_time(tfwatchd_alert_active{alert="TrainingSlow"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has slowed down{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingslow{{ end }}'
@@ -111,7 +111,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingDied"} or (last_over_time(tfwatchd_alert_active{alert="TrainingDied"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: critical
+      severity: '{{ or $labels.severity "critical" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has died{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingdied{{ end }}'
@@ -119,7 +119,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="LossNotFinite"} or (last_over_time(tfwatchd_alert_active{alert="LossNotFinite"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: critical
+      severity: '{{ or $labels.severity "critical" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has diverged{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossnotfinite{{ end }}'
@@ -127,7 +127,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="OutOfMemorySoon"} or (last_over_time(tfwatchd_alert_active{alert="OutOfMemorySoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon run out of memory{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}outofmemorysoon{{ end }}'
@@ -135,7 +135,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="DiskFullSoon"} or (last_over_time(tfwatchd_alert_active{alert="DiskFullSoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon fill its disk{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}diskfullsoon{{ end }}'
@@ -143,7 +143,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="CheckpointOverdue"} or (last_over_time(tfwatchd_alert_active{alert="CheckpointOverdue"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has stopped saving{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}checkpointoverdue{{ end }}'
@@ -151,7 +151,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="GpuFault"} or (last_over_time(tfwatchd_alert_active{alert="GpuFault"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: critical
+      severity: '{{ or $labels.severity "critical" }}'
     annotations:
       summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has failed{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpufault{{ end }}'
@@ -159,7 +159,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="GpuIdle"} or (last_over_time(tfwatchd_alert_active{alert="GpuIdle"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} holds a GPU that it does not use{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpuidle{{ end }}'
@@ -167,7 +167,7 @@ groups:
     expr: max without (alert) ((tfwatchd_alert_active{alert="WatcherBlind"} or (last_over_time(tfwatchd_alert_active{alert="WatcherBlind"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
     for: 0s
     labels:
-      severity: warning
+      severity: '{{ or $labels.severity "warning" }}'
     annotations:
       summary: tfwatchd on {{ $labels.instance }} cannot see its source {{ $labels.source }}{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}
       runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}watcherblind{{ end }}'

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from tfwatchd.core.frame import Frame
 
 WHERE = "Where: "
+# Ends the key of a warning whose trouble has since become certain.
+_OVERTAKEN = "/overtaken"
 
 
 class Alert(StrEnum):
@@ -26,6 +28,7 @@ class Alert(StrEnum):
 
     @property
     def severity(self) -> str:
+        """Of a finding that is certain."""
         return "critical" if self in (Alert.STALLED, Alert.DIED, Alert.NOT_FINITE, Alert.GPU_FAULT) else "warning"
 
 
@@ -54,6 +57,11 @@ class Finding:
     where: str = ""
     place: str = ""
     about: About = About()  # noqa: RUF009
+    is_certain: bool = True  # a guess wakes nobody, and nothing acts on it
+
+    @property
+    def severity(self) -> str:
+        return self.alert.severity if self.is_certain else "warning"
 
     @property
     def key(self) -> str:
@@ -84,15 +92,27 @@ def reconcile(
     before: Mapping[str, Incident], findings: Iterable[Finding], frame: Frame
 ) -> tuple[dict[str, Incident], list[Incident]]:
     """The open incidents, and those that just ended or opened, in that order."""
-    after = {
-        each.key: _refreshed(before[each.key], each) if each.key in before else _open(each, frame) for each in findings
-    }
+    after: dict[str, Incident] = {}
+    opened: dict[str, Incident] = {}
+    for finding in findings:
+        incident = before.get(finding.key)
+        overtaken = before.get(finding.key + _OVERTAKEN)
+        # A label cannot change, so the page is a second incident. To end the warning would read as a recovery.
+        if incident and (incident.finding.severity, finding.severity) == ("warning", "critical"):
+            overtaken = incident
+            incident = None
+        if incident:
+            after[finding.key] = _refreshed(incident, finding)
+        else:
+            after[finding.key] = opened[finding.key] = _open(finding, frame)
+        if overtaken:
+            after[finding.key + _OVERTAKEN] = overtaken
     ended = [
         replace(incident, ended_wall_time=max(frame.wall_time, incident.started_wall_time), latest=None)
         for key, incident in before.items()
         if key not in after
     ]
-    return after, ended + [incident for key, incident in after.items() if key not in before]
+    return after, ended + list(opened.values())
 
 
 def _refreshed(incident: Incident, finding: Finding) -> Incident:

@@ -43,7 +43,7 @@ class Notice:
 
 def labels_of(incident: Incident) -> dict[str, str]:
     finding = incident.finding
-    usual = {"alertname": finding.alert.value, "severity": finding.alert.severity, "cause": finding.cause}
+    usual = {"alertname": finding.alert.value, "severity": finding.severity, "cause": finding.cause}
     return {**usual, "run": finding.run, "host": incident.host, **dict(finding.labels)}
 
 

@@ -9,11 +9,13 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from tfwatchd.core.incidents import Alert
 from tfwatchd.core.text import clean
 
 MAX_ANSWER_LENGTH = 200
 # Shorter parts of a URL are words such as "api" and "hook".
 MIN_SECRET_LENGTH = 6
+_CRITICAL_IF_CERTAIN = {alert for alert in Alert if alert.severity == "critical"}
 
 
 class Answer(NamedTuple):
@@ -82,6 +84,13 @@ class Receiver:
     def mark(self) -> str:
         """The same in any settings that send the same alerts to the same place, and too short to give a secret away."""
         return hashlib.sha256(repr((*self.target, self.match.patterns)).encode()).hexdigest()[:8]
+
+    def takes(self, labels: Mapping[str, str], wall_time: float) -> bool:
+        """A command may harm a job, so it gets a guess only if its `severities` ask for warnings."""
+        is_guess = labels["severity"] == "warning" and labels["alertname"] in _CRITICAL_IF_CERTAIN
+        if is_guess and self.command and "severity" not in self.match.patterns:
+            return False
+        return self.match.fits(labels, wall_time)
 
     def _digest(self, more: object) -> str:
         return self.name if self.is_named else hashlib.sha256(repr((*self.target, more)).encode()).hexdigest()[:16]

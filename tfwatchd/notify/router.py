@@ -74,7 +74,7 @@ class Router:
         for channel in self._channels.values():
             with channel.outbox() as outbox:
                 outbox.muted, outbox.more_may_fire = silenced, standing.more_may_fire
-                fits = outbox.receiver.match.fits
+                fits = outbox.receiver.takes
                 outbox.doubted = (
                     standing.recovering
                     | unsure

@@ -19,7 +19,7 @@ def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) 
     return {
         "id": incident.id,
         "alert": finding.alert.value,
-        "severity": finding.alert.severity,
+        "severity": finding.severity,
         "cause": finding.cause,
         "run": finding.run,
         "name": dict(finding.labels).get("name", ""),

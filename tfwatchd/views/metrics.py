@@ -67,6 +67,7 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
     for incident in snapshot.incidents:
         finding = incident.finding
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
+        labels["severity"] = finding.severity
         yield "alert_active", labels, 1
         yield "alert_silenced", labels, any(each.covers(finding) for each in outputs.silences) or None
     for alert, cause, user, seconds in snapshot.lost:

@@ -44,7 +44,7 @@ def key_of(incident: Incident) -> str:
 def all_of(snapshot: Snapshot, silences: Sequence[Silence] = ()) -> list[dict[str, Any]]:
     """Worst first."""
     by_key: dict[str, list[Incident]] = {}
-    for incident in sorted(snapshot.incidents, key=lambda each: LEVELS.index(each.finding.alert.severity)):
+    for incident in sorted(snapshot.incidents, key=lambda each: LEVELS.index(each.finding.severity)):
         by_key.setdefault(key_of(incident), []).append(incident)
     found = [_verdict(each, by_key.get(each.key, [])) | _silence(each, silences) for each in subjects(snapshot)]
     return sorted(found, key=lambda each: (LEVELS.index(each["level"]), each["name"]))
@@ -65,7 +65,7 @@ def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
     name = path or called
     if incidents:
         level, sentence = (
-            incidents[0].finding.alert.severity,
+            incidents[0].finding.severity,
             incidents[0].current.summary.removeprefix(f"{called} ").removeprefix(f"{name} "),
         )
     else:
