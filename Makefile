@@ -5,15 +5,18 @@ export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 # Else each of the hundreds of processes that the tests start compiles the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak fuzz bench-fleet picture lab trial test-cluster test-gpu test-guest test-tf1 deploy lock tools guest-tools
+.PHONY: demo test test-live lint bench soak fuzz bench-fleet picture lab trial test-cluster test-gpu test-guest test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
 
-test: .venv/dev tools
-	tests/run $(ARGS)
+test: .venv/test
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/dev
+test-live: .venv/dev tools
+	$(BIN)/pytest -o testpaths=tests/live $(ARGS)
+
+lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -36,7 +39,7 @@ picture: .venv/dev tools
 bench-fleet: .venv/dev tools
 	$(BIN)/python -m tests.bench.fleet
 
-deploy: .venv/dev
+deploy: .venv/test
 	$(BIN)/python -m deploy.build
 
 lab: .venv/dev tools guest-tools build/tf1/ready
@@ -47,7 +50,7 @@ trial: .venv/dev build/trial/ready
 	$(BIN)/python -m tests.trial $(ARGS)
 
 test-tf1: .venv/dev build/tf1/ready
-	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -m tf1 $(ARGS)
+	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -o testpaths=tests/live -m tf1 $(ARGS)
 
 # PYTHON must have PyTorch. What tfwatchd needs is fetched only if it is missing, and leaves that Python as it is.
 GPU_PYTHON := PYTHONPATH=$(CURDIR):$(CURDIR)/build/gpu $(if $(wildcard .venv/dev),$(BIN)/python,$(PYTHON))
@@ -83,8 +86,12 @@ $(BIN)/pip:
 	$(PIP) --constraint requirements.lock --editable '.[tensorflow]'
 	touch $@
 
-.venv/dev: .venv/demo
+.venv/test: pyproject.toml requirements.lock | $(BIN)/pip
 	$(PIP) 'pip>=25.1'
+	$(PIP) --constraint requirements.lock --editable . --group test
+	touch $@
+
+.venv/dev: .venv/test .venv/demo
 	$(PIP) --constraint requirements.lock --group dev
 	touch $@
 

@@ -1,12 +1,10 @@
-"""Event files made by hand, with TensorBoard's own message classes, for what no writer does on request."""
+"""Event files made by hand, for what no writer does on request."""
 
 import os
 import struct
 import time
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-
+from tests.support.messages import Event
 from tfwatchd.formats.tfevents.records import checksum
 
 
@@ -16,7 +14,7 @@ def record(data):
 
 
 def scalars(step, wall_time=None, **values):
-    summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+    summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
     return record(Event(wall_time=wall_time or time.time(), step=step, summary=summary).SerializeToString())
 
 

@@ -7,12 +7,11 @@ import os
 import tracemalloc
 
 import pytest
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
 
 from tests.support import browser
 from tests.support.commands import tfwatchd
 from tests.support.logs import MARKUP
+from tests.support.messages import Event
 from tests.support.records import append, record, scalars
 from tfwatchd.cli.main import main
 from tfwatchd.core.incidents import Alert, Finding, Incident
@@ -100,7 +99,7 @@ def test_a_test_after_the_training_is_no_restart(tmp_path, inspect):
 
 
 def images(folder):
-    picture = Summary(value=[Summary.Value(tag="input", image=Summary.Image(encoded_image_string=bytes(4 << 20)))])
+    picture = {"value": [{"tag": "input", "image": {"encoded_image_string": bytes(4 << 20)}}]}
     append(
         folder, *(record(Event(wall_time=START + n, step=n, summary=picture).SerializeToString()) for n in range(30))
     )

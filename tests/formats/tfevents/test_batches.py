@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from hypothesis import given
 from hypothesis import strategies as st
-from tensorboard.compat.proto.event_pb2 import Event
 
+from tests.support.messages import Event
 from tests.support.records import record
 from tfwatchd.formats.tfevents import batches
 from tfwatchd.formats.tfevents.events import decode

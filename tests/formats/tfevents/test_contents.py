@@ -1,12 +1,10 @@
-"""Logged graphs and traces, built with TensorBoard's own message classes."""
+"""Logged graphs and traces, made by hand."""
 
 from collections import Counter
 
 import pytest
-from tensorboard.compat.proto.config_pb2 import RunMetadata
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.graph_pb2 import GraphDef
 
+from tests.support.messages import Event, GraphDef, RunMetadata
 from tests.support.records import append, record, scalars
 from tests.support.waiting import wait_for
 from tfwatchd.core.frame import QueueFacts, SlowestOp
@@ -19,14 +17,15 @@ QUEUES = (QueueFacts("names", 0, 0, None, ()), QueueFacts("shuffle", 900, 500, 4
 
 def graph(constant_bytes):
     made = GraphDef()
-    made.node.add(name="weights", op="Const").attr["value"].tensor.tensor_content = bytes(constant_bytes)
-    made.node.add(name="names", op="FIFOQueueV2").attr["capacity"].i = -1
+    made.node.add(name="weights", op="Const").attr.add(key="value").value.tensor.tensor_content = bytes(constant_bytes)
+    made.node.add(name="names", op="FIFOQueueV2").attr.add(key="capacity", value={"i": -1})
     made.node.add(name="name", op="QueueDequeueV2", input=["names"])
     made.node.add(name="decode", op="DecodeRaw", input=["name:0"])
     shuffle = made.node.add(name="shuffle", op="RandomShuffleQueueV2").attr
-    shuffle["capacity"].i, shuffle["min_after_dequeue"].i = 900, 500
-    shuffle["component_types"].list.type.append(1)
-    shuffle["shapes"].list.shape.add(dim=[{"size": 32}] * 2)
+    shuffle.add(key="capacity", value={"i": 900})
+    shuffle.add(key="min_after_dequeue", value={"i": 500})
+    shuffle.add(key="component_types", value={"list": {"type": [1]}})
+    shuffle.add(key="shapes", value={"list": {"shape": [{"dim": [{"size": 32}] * 2}]}})
     made.node.add(name="put", op="QueueEnqueueV2", input=["shuffle", "decode"])
     return record(Event(wall_time=1, graph_def=made.SerializeToString()).SerializeToString())
 

@@ -3,8 +3,8 @@ import os
 from collections import Counter
 
 import pytest
-from tensorboard.compat.proto.event_pb2 import Event
 
+from tests.support.messages import Event
 from tests.support.records import append, record, scalars
 from tfwatchd.formats import gains
 from tfwatchd.formats.format import Options

@@ -5,9 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from tensorboard.compat.proto import config_pb2, event_pb2, graph_pb2
+
+from tests.support import messages
 from tests.support.rig import get
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1] / "formats" / "tfevents"
 EXPECTED_TAGS = {
     "tf1": {"loss", "global_step/sec", "shuffle_batch/fraction_over_5_of_15_full"},
     "tf2": {"损失", "float64", "float16", "bfloat16", "int32", "int64"},
@@ -46,3 +50,24 @@ def test_we_read_what_tensorflow_reads_from_each_writer_and_finished_runs_raise_
     assert {run["state"] for run in rig.status()["runs"]} == {"ended"}
     assert rig.receiver.story == []
     assert b"tfwatchd_damaged_records_total 0.0" in get(f"{rig.url}/metrics")
+
+
+def on_the_wire(field):
+    kind = field.TYPE_INT32 if field.type == field.TYPE_ENUM else field.type
+    return field.number, kind, field.is_repeated, field.is_packed, field.has_presence
+
+
+def assert_same_fields(ours, theirs):
+    for field in ours.fields:
+        real = theirs.fields_by_name[field.name]
+        if theirs.GetOptions().map_entry:
+            assert (field.number, field.type) == (real.number, real.type)
+        else:
+            assert on_the_wire(field) == on_the_wire(real), real.full_name
+        if field.message_type:
+            assert_same_fields(field.message_type, real.message_type)
+
+
+@pytest.mark.parametrize("real", [event_pb2.Event, graph_pb2.GraphDef, config_pb2.RunMetadata])
+def test_the_messages_that_tests_write_by_hand_are_tensorboards(real):
+    assert_same_fields(getattr(messages, real.__name__).DESCRIPTOR, real.DESCRIPTOR)
