@@ -1,4 +1,4 @@
-"""Writes real models of every kind into a folder: python tests/models/make.py FOLDER."""
+"""Writes real models of every kind into a folder: python tests/live/models/make.py FOLDER."""
 
 import sys
 from pathlib import Path

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from tests.support import layouts
-from tests.support.priority import first_for_the_cpu
 from tests.support.rig import Rig, free_port
 
 
@@ -34,11 +33,10 @@ def test_of_three_jobs_that_nobody_announced_only_the_two_in_trouble_are_reporte
     jobs = {name: host.start_trainer("bare_loop", name, gpu=index) for index, name in enumerate(names)}
     trains_well(host, *names)
 
-    with first_for_the_cpu(jobs["starved"].process):
-        jobs["starved"].do(loader="heavy", loader_seconds=0.3)
-        jobs["hung"].do(step="hang")
-        host.wait_for_alerts(2)
-        host.watch(8)
+    jobs["starved"].do(loader="heavy", loader_seconds=0.3)
+    jobs["hung"].do(step="hang")
+    host.wait_for_alerts(2)
+    host.watch(8)
 
     assert sorted(labels(each, "run") for each in host.receiver.alerts) == [
         ("InputStarved", "slow_preprocessing", str(jobs["starved"].logdir)),
@@ -85,9 +83,8 @@ def test_torchruns_ranks_are_one_job_and_the_one_in_trouble_is_named(driver, rig
     (seen,) = rig.status()["jobs"]
     assert ([each["rank"] for each in seen["ranks"]], seen["gpus"], seen["group"]) == ([0, 1], [0, 1], "")
 
-    with first_for_the_cpu(job.process):
-        job.do(rank1={"loader": "heavy"})
-        rig.wait_for_alerts(1)
+    job.do(rank1={"loader": "heavy"})
+    rig.wait_for_alerts(1)
     for count, changes in enumerate([{}, {"step": "hang"}, {}, {"step": "crash"}], 2):
         job.do(rank1=changes)
         last = rig.wait_for_alerts(count)

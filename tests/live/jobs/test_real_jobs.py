@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from tests.support.priority import first_for_the_cpu
 from tests.support.rig import TFWATCHD
 
 # Keras has an epoch of half a second, and writes out only every few of them.
@@ -31,9 +30,8 @@ def train_well(rig, trainer, **plan):
 def test_without_a_gpu_a_job_starves_hangs_recovers_from_each_and_finishes(rig, trainer, plan, hang_cause):
     job = train_well(rig, trainer, **plan)
 
-    with first_for_the_cpu(job.process):
-        job.do(loader="heavy", loader_seconds=0.4)
-        starved = rig.wait_for_alerts(1)
+    job.do(loader="heavy", loader_seconds=0.4)
+    starved = rig.wait_for_alerts(1)
     assert starved["labels"]["run"] == str(job.logdir)
     assert rig.metric("tfwatchd_run_state", run=str(job.logdir), state="starved") == 1
     job.do()
@@ -167,7 +165,6 @@ def test_a_stopped_job_is_suspended_and_only_that_job(rig):
     ]
 
 
-@pytest.mark.alone
 def test_the_demo_tells_its_whole_story_and_ends_by_itself(rig):
     assert rig.spawn("demo", [TFWATCHD, "demo"]).wait(200) == 0, rig.output("demo")
     assert re.findall(r"receives (\w+) \((\w+)", rig.output("demo")) == [

@@ -9,8 +9,6 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from tests.probe.reading import assert_wait_is_as_seen, beats, events, plant, series
 
-pytestmark = pytest.mark.alone
-
 
 def assert_waits(folder, seen, *ways):
     for way in ways:

@@ -54,7 +54,7 @@ def alerts_once_stuck(rig, jobs):
 
 
 def stacks(rig, *arguments):
-    command = [TFWATCHD, "stacks", *map(str, arguments), "--listen", (rig.url or "127.0.0.1:1").removeprefix("http://")]
+    command = [TFWATCHD, "stacks", *map(str, arguments), "--listen", rig.url.removeprefix("http://")]
     return subprocess.run(command, capture_output=True, text=True, env=rig.environment, check=False)
 
 
@@ -97,7 +97,6 @@ def test_the_wait_is_followed_to_its_end_and_the_line_is_named(rig, port):
     assert "2 jobs match 'thread'" in stacks(rig, "thread").stderr
 
 
-@pytest.mark.alone
 def test_one_of_four_ranks_is_named_with_its_worker(rig, port):
     rig.start_daemon()
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", "--master-addr=127.0.0.1"]
@@ -113,7 +112,6 @@ def test_one_of_four_ranks_is_named_with_its_worker(rig, port):
 
 
 @pytest.mark.tf1
-@pytest.mark.alone
 def test_tensorflow_1_that_hangs_or_whose_graph_grows(rig):
     rig.start_daemon()
     python = [os.path.abspath(os.environ.get("TF1_PYTHON") or sys.executable)]
@@ -147,13 +145,13 @@ def test_without_stacks_the_kernel_still_names_the_cause(rig, settings, spy, adv
 
 
 def test_stacks_says_what_is_wrong_with_its_argument(rig):
+    rig.start_daemon()
     sleeper = rig.spawn("sleep", [shutil.which("sleep"), "60"])
     for job, status, words in [(99999999, 2, "there is no process"), (sleeper.pid, 1, "cannot read the stacks")]:
         done = stacks(rig, job)
         assert (done.returncode, words in done.stderr, done.stdout) == (status, True, "")
 
 
-@pytest.mark.alone
 def test_the_sampled_input_wait_is_within_ten_points_of_the_truth(rig):
     script = SCRIPT.with_name("input_waits.py")
     job = rig.spawn(
@@ -180,7 +178,6 @@ def test_the_sampled_input_wait_is_within_ten_points_of_the_truth(rig):
     assert {loader: pair for loader, pair in found.items() if abs(pair[0] - pair[1]) > 0.1} == {}
 
 
-@pytest.mark.alone
 def test_a_slowdowns_alert_names_the_function_in_the_workers(rig, driver):
     rig.start_daemon()
     job = rig.start_trainer("torch_loader", workers=1)
