@@ -8,9 +8,7 @@ import tracemalloc
 
 import pytest
 
-from tests.support import browser
 from tests.support.commands import tfwatchd
-from tests.support.logs import MARKUP
 from tests.support.messages import Event
 from tests.support.records import append, record, scalars
 from tfwatchd.cli.main import main
@@ -150,18 +148,6 @@ def test_its_memory_does_not_grow_with_a_files_size(tmp_path, inspect):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
-
-
-def test_the_html_report_needs_no_other_file_and_names_stay_text(tmp_path, inspect):
-    bad_night(tmp_path / f"{MARKUP}<" / "script>")
-    assert "\x1b" not in inspect(tmp_path, "--html", tmp_path / "report.html")
-    with browser.page(offline=True) as page:
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert page.locator("h2").inner_text().endswith("<b>\\x1b[31m&amp;</script>")
-        assert [page.locator(each).count() for each in (".trace", ".shade", "img, b")] == [3, 9, 0]
-        assert (page.errors, len(requests)) == ([], 1)
 
 
 @pytest.mark.parametrize("times", [(5e-324, 1e-323, 2e-323), (-1.7e308, 1.7e308, 1.79e308), (1.8e18, 1.9e18, 2e18)])

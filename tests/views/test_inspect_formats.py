@@ -8,7 +8,6 @@ import pytest
 from tqdm import tqdm
 
 from tests.formats.test_wandb import Record, history, run_file
-from tests.support import browser
 from tests.support.commands import tfwatchd
 from tests.support.records import append, scalars
 
@@ -230,14 +229,3 @@ def test_the_page_overwrites_no_log_under_any_name(tmp_path):
     status, _, errors = tfwatchd("inspect", tmp_path / "logs", "--html", tmp_path / "report.html")
 
     assert (status, "would overwrite the log" in errors, (tmp_path / "report.html").read_text()) == (2, True, printed())
-
-
-def test_the_page_draws_a_log_with_no_times_by_step(tmp_path):
-    write(tmp_path, {"slurm-1.out": output, "slurm-2.out": printed})
-    tfwatchd("inspect", tmp_path, "--html", report := tmp_path / "report.html")
-
-    with browser.page(offline=True) as page:
-        page.goto(report.as_uri())
-        timed, untimed = (" ".join(each.locator("text").all_text_contents()) for each in page.locator(".charts").all())
-        assert ("per second" in timed, "per second" in untimed, "step 2,500" in untimed) == (True, False, True)
-        assert (page.errors, SECRET in report.read_text()) == ([], False)

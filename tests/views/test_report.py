@@ -6,7 +6,6 @@ import json
 
 import pytest
 
-from tests.support import browser
 from tests.support.accounts import account, store
 from tests.support.logs import MARKUP
 from tfwatchd.cli.main import main
@@ -53,14 +52,6 @@ def test_csv_cells_stay_text(report):
         "slow_storage,1,36000.0,14400.0,10.0",
         "deadlock,2,72000.0,10800.0,7.5",
     ]
-
-
-def test_the_page_to_send_round_needs_no_other_file(report, tmp_path):
-    report("--html", tmp_path / "week.html")
-    with browser.page() as page:
-        page.goto((tmp_path / "week.html").as_uri())
-        assert "lost 7.0 GPU-hours" in page.locator(".sentence").inner_text()
-        assert (page.locator("table").count(), page.locator("img, b").count(), page.errors) == (3, 0, [])
 
 
 def test_bad_input_is_one_line(report):

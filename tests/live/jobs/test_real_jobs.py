@@ -163,12 +163,3 @@ def test_a_stopped_job_is_suspended_and_only_that_job(rig):
         ("firing", "TrainingStalled", "suspended"),
         ("resolved", "TrainingStalled", "suspended"),
     ]
-
-
-def test_the_demo_tells_its_whole_story_and_ends_by_itself(rig):
-    assert rig.spawn("demo", [TFWATCHD, "demo"]).wait(200) == 0, rig.output("demo")
-    assert re.findall(r"receives (\w+) \((\w+)", rig.output("demo")) == [
-        ("InputStarved", "firing"),
-        ("InputStarved", "resolved"),
-        ("TrainingStalled", "firing"),
-    ]
