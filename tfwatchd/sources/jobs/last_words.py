@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.text import clean
+from tfwatchd.sources.jobs.redaction import without_secrets
 
 MAX_LENGTH, MAX_LINE = 300, 2000
 # An error with more of the same rank's lines after it was caught, and the job went on.
@@ -37,10 +38,6 @@ _SIGNS = (
 )
 # A rank says this after another has gone.
 _FOLLOWS = re.compile(r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|Socket closed")
-_SECRET = re.compile(
-    r"(?i)(?<=://)[^/\s]+(?=@)|(?<=\?)\S+|\b(hf_|sk-|gh[ps]_|xox\w-|AKIA)[\w-]+|\b[\w+]{32,}=*"
-    r"|(?P<name>(token|secret|passw(or)?d|key|authorization|bearer)\w*[\"']?[ =:]+(bearer )?)\S+"
-)
 
 
 class LastWords(NamedTuple):
@@ -95,4 +92,4 @@ def _ending(lines: Sequence[tuple[int, str]]) -> Sequence[tuple[int, str]]:
 
 
 def _shown(line: str) -> str:
-    return clean(_SECRET.sub(lambda match: f"{match['name'] or ''}...", line.strip()), MAX_LENGTH)
+    return clean(without_secrets(line.strip()), MAX_LENGTH)
