@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tfwatchd.cli import parser
+from tfwatchd.cli import command_line, parser
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.text import clean
 
@@ -21,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold what the terminal's encoding lacks
     try:
         options = parser.build().parse_args(arguments)
+        if webhooks := getattr(options, "webhook", None):  # before the command's slow imports, and before any fork
+            command_line.hide(webhooks)
         if not has_output and options.command not in ("run", "exec"):
             raise Failed("cannot write the output: standard output is closed")
         importlib.import_module(f"tfwatchd.cli.{options.command.replace('-', '_')}").main(options)

@@ -33,7 +33,8 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--webhook": {
         "metavar": "URL",
         "action": "append",
-        "help": "send alerts to this URL, in the format that its service needs; may be repeated",
+        "help": "send alerts to this URL, in the format that its service needs; may be repeated"
+        " (TFWATCHD_WEBHOOK keeps it off the command line)",
     },
     "--state-dir": {"metavar": "DIR", "help": "where incidents are stored (default ~/.local/state/tfwatchd/HOST)"},
     "--interval": {"metavar": "SECONDS", "help": "the time between two samples (default 3)"},
