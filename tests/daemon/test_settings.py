@@ -43,34 +43,34 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\nintervall = 3", "line 2: unknown key 'intervall'; did you mean 'interval'?"),
-        ("stall_seconds = 3", "line 1: unknown key 'stall_seconds'; did you mean 'thresholds.stall_seconds'?"),
-        ("[thresholds]\ninterval = 3", "line 2: 'interval' belongs above [thresholds]"),
-        ("interval = 0", "line 1: interval: expected a time above zero"),
+        ("\nintervall = 3", "t.toml: unknown key 'intervall'; did you mean 'interval'?"),
+        ("stall_seconds = 3", "t.toml: unknown key 'stall_seconds'; did you mean 'thresholds.stall_seconds'?"),
+        ("[thresholds]\ninterval = 3", "thresholds.interval: 'interval' belongs above [thresholds]"),
+        ("interval = 0", "t.toml: interval: expected a time above zero"),
         ("interval = nan", "expected a time above zero"),
         ("interval = true", "expected a time above zero"),
         ("interval = 30s", "is not valid TOML: Expected newline or end of document after a statement (at line 1"),
         ("\ninterval = 30s\n", 'line 2, column 14); text, a path and a time such as "30s" need quotes'),
         ("logdirs = [~/runs]", "need quotes"),
-        ("[[silences]]\nruns = '*'\n[[silences]]\nrun = '*'", "line 3: silences: number 2: unknown key 'run'"),
+        ("[[silences]]\nruns = '*'\n[[silences]]\nrun = '*'", "t.toml: silences: number 2: unknown key 'run'"),
         pytest.param("a = " + "[" * 5000, "too deeply", id="nested"),
         ("interval =\u00a03", "it holds no-break spaces or curly quotes"),
         ("listen = 9606", "expected HOST:PORT"),
         ('listen = "a:70000"', "expected HOST:PORT"),
         ("logdirs = [1]", "expected text in quotes, not 1"),
         ('logdirs = "s3://bucket/runs"', "expected a local or mounted path"),
-        ('[runs."/a"]\nstal_seconds = 3', "line 2: unknown key 'thresholds.stal_seconds'; did you mean"),
+        ('[runs."/a"]\nstal_seconds = 3', """unknown key 'runs."/a".stal_seconds'; did you mean 'stall_seconds'?"""),
         ("progress_pattern = '(step'", "it is no regular expression"),
         ("progress_pattern = '(?P<steps>.)'", "it needs a group such as"),
-        ('[jobs."a*"]\nkind = "teacher"', "line 2: kind: expected one of trainer, learner"),
-        ('kind = "trainer"', "line 1: kind belongs in a [runs"),
+        ('[jobs."a*"]\nkind = "teacher"', 'jobs."a*".kind: expected one of trainer, learner'),
+        ('kind = "trainer"', "t.toml: kind belongs in a [runs"),
         ("[runs.rl]\nstall_seconds = 3", "the pattern 'rl' can match no run"),
         ("thresholds = 3", "thresholds must be a table"),
-        ("[thresholds]\nslow_ratio = 30", "line 2: thresholds.slow_ratio: expected a share between 0 and 1"),
+        ("[thresholds]\nslow_ratio = 30", "t.toml: thresholds.slow_ratio: expected a share between 0 and 1"),
         (b"# a\nlogdirs = '\xe9'", "line 2: this is not UTF-8"),
     ],
 )
-def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
+def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     with pytest.raises(BadSettings) as raised:
         load(tmp_path, text)
     assert message in str(raised.value)

@@ -77,23 +77,17 @@ def _nearest(name: str, known: Iterable[str]) -> str:
     return f"did you mean {str(nearest[0])!r}?" if nearest else f"expected one of {', '.join(known)}"
 
 
-class BadTable(ValueError):
-    def __init__(self, position: int, error: ValueError) -> None:
-        super().__init__(f"number {position + 1}: {error}")
-        self.position = position
-
-
 def _tables(value: object, name: str, keys: Sequence[str], make: Callable[[dict[str, Any]], T]) -> tuple[T, ...]:
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise ValueError(f"expected tables: write [[{name}]] above each")
     found = []
-    for position, table in enumerate(value):
+    for number, table in enumerate(value, 1):
         try:
             for key in (key for key in table if key not in keys):
                 raise ValueError(f"unknown key {key!r}; {_nearest(key, keys)}")
             found.append(make(table))
         except ValueError as error:
-            raise BadTable(position, error) from None
+            raise ValueError(f"number {number}: {error}") from None
     return tuple(found)
 
 

@@ -99,7 +99,6 @@ class _Given(NamedTuple):
     where: str
     folder: str = ""  # that relative paths start from
     only: tuple[str, str] | None = None  # "runs" or "jobs", and the pattern of those that it is for
-    tables: tuple[str, ...] = ()  # where each is, if it is a list of tables
 
 
 def load(
@@ -115,7 +114,7 @@ def load(
     ]
     found: dict[str, Any] = {}
     chosen: dict[tuple[str, str], dict[str, Any]] = {}
-    for key, value, where, folder, only, tables in given:
+    for key, value, where, folder, only in given:
         try:
             if only:
                 chosen.setdefault(only, {})[key.rpartition(".")[2]] = CHECKS.get(key, values.kind)(value)
@@ -126,8 +125,7 @@ def load(
             elif key in secrets:
                 found[key] = receivers.of_tables(value, reveal) if key == "receivers" else CHECKS[key](reveal(value))
         except ValueError as error:
-            placed = isinstance(error, receivers.BadTable) and tables[error.position :]
-            raise BadSettings(f"{placed[0] if placed else where}: {error}") from None
+            raise BadSettings(f"{where}: {error}") from None
         if key == "logdirs":
             found[key] = tuple(os.path.abspath(os.path.join(folder, each)) for each in found[key])
         elif key in ("state_dir", "tls_cert", "tls_key"):
@@ -184,8 +182,13 @@ def _from_file(path: str) -> Iterator[_Given]:
     nested, patterned = table.pop("thresholds", {}), {name: table.pop(name, {}) for name in _PATTERN_TABLES}
     if not isinstance(nested, dict):
         raise BadSettings(f"{path}: thresholds must be a table: write [thresholds] on a line of its own")
-    entries: list[tuple[tuple[str, str] | None, str, object]] = [(None, key, value) for key, value in table.items()]
-    entries += [(None, f"thresholds.{name}", value) for name, value in nested.items()]
+    for key, value in table.items():
+        if key == "kind":
+            raise BadSettings(f'{path}: kind belongs in a [runs."PATTERN"] or [jobs."PATTERN"] table')
+        if key not in KEYS:
+            raise BadSettings(f"{path}: unknown key {key!r}{_suggestion(key, KEYS, 'thresholds.')}")
+        yield _Given(key, value, f"{path}: {key}", os.path.dirname(path))
+    yield from _thresholds(path, "thresholds", nested, None)
     for own, by_pattern in patterned.items():
         if not isinstance(by_pattern, dict) or not all(isinstance(each, dict) for each in by_pattern.values()):
             example = f'[{own}."{_PATTERN_TABLES[own]}"]'
@@ -193,31 +196,22 @@ def _from_file(path: str) -> Iterator[_Given]:
         for given, changes in by_pattern.items():
             if own == "runs" and not given.startswith(("/", "~", "*")):
                 raise BadSettings(f"{path}: the pattern {given!r} can match no run, since it must match a whole path")
-            entries += [
-                ((own, given), name if name == "kind" else f"thresholds.{name}", each) for name, each in changes.items()
-            ]
-    for only, key, value in entries:
-        name = key.removeprefix("thresholds.")
-        # tomllib keeps no line numbers, and a key can stand in many tables.
-        pattern = re.compile(rf"^[ \t\[\"']*(thresholds\.)?{re.escape(name)}[ \t\"']*[=\].]", re.MULTILINE)
-        match = pattern.search(text, max(0, text.find(only[1])) if only else 0)
-        where = f"{path}, line {text.count(chr(10), 0, match.start()) + 1}" if match else path
+            yield from _thresholds(path, f'{own}."{given}"', changes, (own, os.path.expanduser(given)))
+
+
+def _thresholds(path: str, heading: str, table: Mapping[str, object], only: tuple[str, str] | None) -> Iterator[_Given]:
+    """A mistake is named by its key's path: tomllib keeps no line numbers, and one key can stand in many tables."""
+    for name, value in table.items():
+        key = name if name == "kind" else f"thresholds.{name}"
+        where = f"{path}: {heading}.{name}"
         if name == "kind" and not only:
             raise BadSettings(f'{where}: kind belongs in a [runs."PATTERN"] or [jobs."PATTERN"] table')
+        if name in KEYS:
+            raise BadSettings(f"{where}: {name!r} belongs above [thresholds] and [runs]")
         if key not in (*KEYS, "kind"):
-            if name in KEYS:
-                raise BadSettings(f"{where}: {name!r} belongs above [thresholds] and [runs]")
-            raise BadSettings(f"{where}: unknown key {key!r}{_suggestion(key, KEYS, 'thresholds.')}")
-        heads = re.finditer(rf"(?m)^[ \t]*\[\[ *{re.escape(key)} *\]\]", text)
-        tables = tuple(f"{path}, line {text.count(chr(10), 0, head.start()) + 1}: {key}" for head in heads)
-        yield _Given(
-            key,
-            value,
-            f"{where}: {key}",
-            os.path.dirname(path),
-            only and (only[0], os.path.expanduser(only[1])),
-            tables,
-        )
+            names = [known.removeprefix("thresholds.") for known in (*KEYS, "kind")]
+            raise BadSettings(f"{path}: unknown key '{heading}.{name}'{_suggestion(name, names, '')}")
+        yield _Given(key, value, where, only=only)
 
 
 def _hint(text: str, error: str) -> str:
