@@ -57,8 +57,8 @@ def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
             yield _finding(Alert.MEMORY, case.subject, cause, case, pool, forecast, remedy)
             break
     if disk := known(case.run.disk):
-        # One alert for a file system, however many jobs write to it.
-        subject = f"device {disk.device}"
+        # One alert for each user of a file system, however many jobs they have: receivers are routed by user.
+        subject = f"device {disk.device} of {job.reading.owner.user}"
         filling = next((each for each in soon if each[0] in (Pool.DISK, Pool.INODES)), None)
         if filling:
             yield _finding(Alert.DISK, subject, "disk_full", case, *filling, disk_full.REMEDY)
