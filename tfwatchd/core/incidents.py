@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from tfwatchd.core.frame import Frame
 
 WHERE = "Where: "
+# Begins the last part of a detail. `error_lines` shows what follows it to anyone, and `stacks` all before it.
+LAST_ERROR = "Its last error: "
 # Ends the key of a warning whose trouble has since become certain.
 _OVERTAKEN = "/overtaken"
 

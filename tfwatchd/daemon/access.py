@@ -17,12 +17,27 @@ log = logging.getLogger(__name__)
 
 # Probes carry no credentials, and learn nothing.
 OPEN_PATHS = ("/healthz", "/readyz")
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "Via")
 
 
 def authorizations(settings: Settings) -> list[str]:
     """The values of the Authorization header that are let in."""
     found = [f"Bearer {settings.bearer_token}"] if settings.bearer_token else []
     return found + ([f"Basic {base64.b64encode(settings.basic_auth.encode()).decode()}"] if settings.basic_auth else [])
+
+
+def is_direct(headers: Message) -> bool:
+    """False if the local user who connects asks for someone else: as a proxy, or as the browser of a foreign page."""
+    return is_loopback(_host(headers)) and not any(name in headers for name in _PROXY_HEADERS)
+
+
+def _host(headers: Message) -> str:
+    """Empty if it is malformed."""
+    header = str(headers.get("Host", "localhost"))
+    try:
+        return "" if "@" in header else urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return ""
 
 
 class Access:
@@ -49,20 +64,14 @@ class Access:
 
     def refusal(self, path: str, headers: Message) -> tuple[HTTPStatus, str] | None:
         # A web page can point its own name at 127.0.0.1, and then read what listens there.
-        if self._checks_host and not self._is_own(str(headers.get("Host", "localhost"))):
+        host = _host(headers)
+        if self._checks_host and not (is_loopback(host) or host == self._own_host):
             return HTTPStatus.FORBIDDEN, "this Host is not ours; behind a proxy, set external_url"
         scheme, _, secret = str(headers.get("Authorization", "")).partition(" ")
         given = f"{scheme.title()} {secret.strip()}".encode(errors="replace")
         if self._allowed and path not in OPEN_PATHS and not any(hmac.compare_digest(given, a) for a in self._allowed):
             return HTTPStatus.UNAUTHORIZED, "credentials are needed"
         return None
-
-    def _is_own(self, header: str) -> bool:
-        try:
-            host = urlsplit(f"//{header}").hostname or ""
-        except ValueError:
-            return False
-        return "@" not in header and (is_loopback(host) or host == self._own_host)
 
     def _stamps(self) -> list[int]:
         return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in self._files]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfwatchd.core.incidents import WHERE, Alert, Incident
+from tfwatchd.core.incidents import LAST_ERROR, WHERE, Alert, Incident
 from tfwatchd.sources.sampler import Sampler
 
 
@@ -14,5 +14,5 @@ def of(transitions: Sequence[Incident], sampler: Sampler, error_lines: bool) -> 
         if finding.place in sampler.words:
             found[incident.id] = f"{WHERE}{finding.where} {sampler.words[finding.place]}."
         elif error_lines and finding.alert is Alert.DIED and (line := sampler.last_errors.get(finding.pid or 0)):
-            found[incident.id] = f"Its last error: {line}"
+            found[incident.id] = f"{LAST_ERROR}{line}"
     return found

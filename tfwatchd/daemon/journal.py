@@ -20,6 +20,7 @@ from tfwatchd.core.incidents import About, Alert, Incident
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.core.text import clean
+from tfwatchd.daemon import privacy
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.silences import Silences
 from tfwatchd.notify import notice
@@ -155,7 +156,7 @@ class Journal:
 
         def told(incident: Incident) -> Notice:
             detail = details.get(incident.id) or self._recorder.detail_of(incident)
-            return notice.of(incident, url, detail, self.actions_of(incident))
+            return notice.of(incident, url, privacy.for_sending(detail, incident, settings), self.actions_of(incident))
 
         ended, firing = [told(each) for each in transitions if each.status == "resolved"], snapshot.incidents
         unsure = {each.id for each in firing if each.finding.subject in after.awaited}

@@ -15,7 +15,7 @@ from tfwatchd.core import restore
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import control, logs, systemd
+from tfwatchd.daemon import control, logs, privacy, systemd
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
@@ -72,7 +72,7 @@ class Daemon:
         self._routes.missing_logdirs = self._watch.sampler.missing_logdirs
         self._routes.places, self._routes.snapshot = places, snapshot
         for incident in transitions:
-            _log_incident(incident, places.get(incident.id, ""))
+            _log_incident(incident, privacy.for_sending(places.get(incident.id, ""), incident, self._settings))
         _log_changes(before, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
 

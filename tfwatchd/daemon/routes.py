@@ -16,8 +16,9 @@ from prometheus_client.exposition import choose_encoder, gzip_accepted
 from prometheus_client.metrics_core import Metric
 
 from tfwatchd import bugs
+from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
-from tfwatchd.daemon import logs, values
+from tfwatchd.daemon import logs, privacy, values
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.server import Reply, Request, Route, Server
 from tfwatchd.daemon.settings import Settings
@@ -66,13 +67,13 @@ class Routes:
 
     def _shared(self, route: Route) -> Route:
         """One answer is made at a time, and serves all who waited for it. With 2,000 runs each takes some 20 MiB."""
-        lock, last = threading.Lock(), dict[tuple[str, str], tuple[float, Reply]]()
+        lock = threading.Lock()
+        last: dict[tuple[str, str, int | None], tuple[float, Reply]] = {}
 
         def answer(request: Request) -> Reply:
-            asked, key = (
-                time.monotonic(),
-                (request.headers.get("Accept", ""), request.headers.get("Accept-Encoding", "")),
-            )
+            asked = time.monotonic()
+            # What one user is shown must not serve another.
+            key = request.headers.get("Accept", ""), request.headers.get("Accept-Encoding", ""), request.uid
             with lock:
                 if key not in last or last[key][0] < asked:
                     last.clear()
@@ -102,18 +103,25 @@ class Routes:
     def _status(self, request: Request) -> Reply:
         if self.snapshot is None:
             return _STARTING
-        return _json(request, self._document(self.snapshot))
+        return _json(request, self._document(request, self.snapshot))
 
     def _explain(self, request: Request) -> Reply:
         return _json(request, explanations.document(self.snapshot)) if self.snapshot else _STARTING
 
-    def _told(self, record: Record) -> dict[str, Any]:
+    def _shown(self, request: Request, incident: Incident, detail: str) -> str:
+        return privacy.for_reader(detail, incident, request.uid, self.settings)
+
+    def _told(self, request: Request, record: Record) -> dict[str, Any]:
         """One that fires has a newer text than was stored."""
         firing = (each for each in (self.snapshot.incidents if self.snapshot else ()) if each.id == record.incident.id)
-        return incidents.document(next(firing, record.incident), record.detail, record.actions)
+        detail = self._shown(request, record.incident, record.detail)
+        return incidents.document(next(firing, record.incident), detail, record.actions)
 
-    def _document(self, snapshot: Snapshot) -> dict[str, Any]:
-        details = {each.id: self.places.get(each.id) or self._journal.detail_of(each) for each in snapshot.incidents}
+    def _document(self, request: Request, snapshot: Snapshot) -> dict[str, Any]:
+        details = {}
+        for incident in snapshot.incidents:
+            detail = self.places.get(incident.id) or self._journal.detail_of(incident)
+            details[incident.id] = self._shown(request, incident, detail)
         return status.document(snapshot, self.settings.scalars, self._outputs(), details, self._journal.actions_of)
 
     def _report(self, request: Request) -> Reply:
@@ -141,11 +149,11 @@ class Routes:
         if chosen := request.query.get("id"):
             return self._incident(request, chosen)
         found = self._journal.keeper.history(limit + 1, request.query.get("before", ""), request.query.get("key", ""))
-        page = [self._told(each) for each in found[:limit]]
+        page = [self._told(request, record) for record in found[:limit]]
         return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
 
     def _incident(self, request: Request, chosen: str) -> Reply:
-        told = [self._told(record)] if (record := self._record(chosen)) else []
+        told = [self._told(request, record)] if (record := self._record(chosen)) else []
         if record and request.query.get("timeline") != "0":
             if (moments := self._timelines.replayed(record)) is None:
                 return _BUSY
@@ -180,7 +188,7 @@ class Routes:
             return _file("index.html", request)
         if self.snapshot is None:
             return _STARTING
-        return Reply(terminal.render(self._document(self.snapshot)).encode())
+        return Reply(terminal.render(self._document(request, self.snapshot)).encode())
 
 
 def _file(name: str, _: Request) -> Reply:

@@ -18,7 +18,8 @@ from urllib.parse import parse_qsl
 
 from tfwatchd import bugs
 from tfwatchd.core.errors import Failed
-from tfwatchd.daemon.access import Access
+from tfwatchd.daemon import peers
+from tfwatchd.daemon.access import Access, is_direct
 from tfwatchd.daemon.allowance import Allowance
 from tfwatchd.daemon.values import Address
 from tfwatchd.views.pages import POLICY
@@ -41,6 +42,7 @@ class Reply(NamedTuple):
 class Request(NamedTuple):
     headers: Message
     query: Mapping[str, str]
+    uid: int | None = None  # of the local user who asks
 
 
 Route = Callable[[Request], Reply]
@@ -90,7 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
             return Reply(b"too many requests\n", status=HTTPStatus.TOO_MANY_REQUESTS)
         began = time.thread_time()
         try:
-            return route(Request(self.headers, dict(parse_qsl(query))))
+            uid = peers.uid_of(self.connection) if is_direct(self.headers) else None
+            return route(Request(self.headers, dict(parse_qsl(query)), uid))
         finally:
             self.server.allowance.charge(client, time.thread_time() - began)
 

@@ -9,7 +9,7 @@ class Scope:
     logdirs: tuple[str, ...] = ()
     discover: bool = True  # by default only with no log directory
     gpu_jobs: bool = True
-    stacks: bool | None = None  # by default they are read, but only our own user's lines are shown
+    stacks: bool | None = None  # by default they are read, but a job's lines are shown only to its owner and root
     retire_seconds: float = 3600
     below: int = 0  # for `exec`: only this process's descendants are watched
     progress_pattern: re.Pattern[str] | None = None

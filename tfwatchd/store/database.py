@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from tfwatchd.core.incidents import Incident
@@ -76,7 +77,18 @@ def open_to_write(folder: str) -> sqlite3.Connection:
     return _open_checked(folder)
 
 
+def _keep_private(folder: str) -> None:
+    """It holds the jobs' lines and errors, and the folder may be one that others can enter. Its journal follows it."""
+    # Only a new file is opened: closing a descriptor of one that is in use would drop SQLite's locks.
+    with contextlib.suppress(OSError):
+        os.close(os.open(os.path.join(folder, NAME), os.O_CREAT | os.O_EXCL, 0o600))
+    for path in Path(folder).glob(f"{NAME}*"):
+        with contextlib.suppress(OSError):
+            path.chmod(path.stat().st_mode & 0o700)
+
+
 def _open_checked(folder: str) -> sqlite3.Connection:
+    _keep_private(folder)
     connection, version = _connect(folder, "rwc")
     try:
         (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()

@@ -1,6 +1,5 @@
 """The source that answers the engine's requests for stacks. No tick waits for it: an answer joins a later frame."""
 
-import os
 import queue
 import threading
 import time
@@ -28,7 +27,7 @@ Answer = tuple[Dump | Profile, dict[str, str]]
 
 class Stacks:
     def __init__(self, allowed: bool | None) -> None:
-        """True shows every user's lines, None only our own user's, and False reads no stack."""
+        """The setting `stacks`. False reads no stack."""
         self._allowed = allowed
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._running: dict[tuple[str, bool, bool], threading.Thread] = {}
@@ -81,24 +80,28 @@ class Stacks:
             self._answers.put((Profile(job.key, now, request.pid), {}))
             return
         self._paid_until[job.key] = paid_until + runs * SECONDS_PER_RUN * reads
-        self._running[key] = threading.Thread(target=self._serve, args=(turn, work), name=job.owner.user, daemon=True)
+        self._running[key] = threading.Thread(
+            target=self._serve, args=(turn, work, job.pid), name=job.owner.user, daemon=True
+        )
         self._running[key].start()
 
-    def _serve(self, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]]) -> None:
+    def _serve(self, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]], job_pid: int) -> None:
         # A reading that hangs keeps its turn, so the next does not wait for ever.
         has_turn, started = turn.acquire(timeout=2 * stack_requests.MAX_BURST_SECONDS), time.monotonic()
         try:
             with bugs.contained("the stacks"):
                 for answer, words in work():
-                    self._answers.put((answer, {key: text for key, text in words.items() if self._may_show(key)}))
+                    kept = {key: text for key, text in words.items() if self._may_keep(key, job_pid)}
+                    self._answers.put((answer, kept))
         finally:
             self._seconds = time.monotonic() - started
             if has_turn:
                 turn.release()
 
-    def _may_show(self, key: str) -> bool:
-        """By each process, since a job of root's may start those of other users."""
-        return bool(self._allowed) or owners.of_process(int(key.partition(":")[0])) == os.geteuid()
+    def _may_keep(self, key: str, job_pid: int) -> bool:
+        """The job's owner will see these lines, and a job may start processes of other users."""
+        pid = int(key.partition(":")[0])
+        return bool(self._allowed) or owners.of_process(pid) == owners.of_process(job_pid) != -1
 
 
 def _dump(job: JobReading, reads_stacks: bool) -> Iterator[Answer]:
