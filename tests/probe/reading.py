@@ -1,18 +1,17 @@
-"""Runs trainers beside a copy of the probe, and reads their logs with TensorBoard's reader."""
+"""Runs trainers beside a copy of the probe, and reads their logs."""
 
 import itertools
 import json
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.tensorflow_stub import errors
-from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
-
+from tests.support.messages import Event
 from tfwatchd import probe
+from tfwatchd.formats.tfevents.records import checksum
 
 
 class Beat(NamedTuple):
@@ -21,17 +20,18 @@ class Beat(NamedTuple):
     values: dict
 
 
+def records(path):
+    """Each must be whole, and have the right checksums."""
+    with path.open("rb") as file:
+        while length := file.read(8):
+            assert file.read(4) == struct.pack("<I", checksum(length))
+            data = file.read(*struct.unpack("<Q", length))
+            assert file.read(4) == struct.pack("<I", checksum(data))
+            yield data
+
+
 def events(logdir):
-    found = []
-    for path in sorted(logdir.glob("*.tfwatchd")):
-        reader = PyRecordReader_New(str(path))
-        try:
-            while True:
-                reader.GetNext()
-                found.append(Event.FromString(reader.record()))
-        except errors.OutOfRangeError:
-            pass
-    return found
+    return [Event.FromString(data) for path in sorted(logdir.glob("*.tfwatchd")) for data in records(path)]
 
 
 def beats(logdir):

@@ -187,6 +187,7 @@ list(loader)
 
 def test_a_hung_disk_holds_up_neither_training_nor_its_exit(tmp_path):
     script = """
+probe._EXIT_SECONDS = 0.1
 os.pwrite = lambda *_: threading.Event().wait()
 for _ in probe.watch(range(2000), "logs"):
     with probe.phase("saving"):

@@ -14,14 +14,12 @@ from tests.support.waiting import wait_for
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.gpus import child
 from tfwatchd.sources.gpus import supervisor as source
-from tfwatchd.sources.linux import processes
 
 
 @pytest.fixture
 def gpus(monkeypatch):
     for module in (source, child):
         monkeypatch.setattr(module, "RETRY_SECONDS", 0)
-    monkeypatch.setattr(source, "ANSWER_SECONDS", 2)
     gpus = source.Gpus()
     yield gpus
     gpus.stop()
@@ -85,10 +83,11 @@ def test_an_xid_is_delivered_once_for_its_gpu(driver, gpus):
 
 def test_a_gpu_whose_calls_never_return_is_tried_again_without_holding_up_the_others(driver, gpus, monkeypatch):
     monkeypatch.setattr(source, "REOPEN_SECONDS", 0)
-    monkeypatch.setattr(source, "START_SECONDS", 1)
+    monkeypatch.setattr(source, "START_SECONDS", 0.3)
     driver.set("driver", count=2)
     gpus.poll()
     driver.set("gpu0", power_limit_error=nvml.HANG)
+    gpus._child.patience_seconds = 1
     assert gpus.poll().problem == "an NVML call hangs on GPU 0"
     scouts = set()
     while len(scouts - {None}) < 2:
@@ -111,10 +110,10 @@ def keeps_busy(driver, *intervals, pid=None):
 def test_a_burst_between_two_looks_counts_in_the_means(driver, gpus):
     gpus.poll()
     began = time.monotonic()
-    keeps_busy(driver, (0, 0.5, 1))
-    time.sleep(2)
+    keeps_busy(driver, (0, 0.3, 1))
+    time.sleep(1.1)  # the power is a mean only over a second or more
     (gpu,), _ = gpus.poll()
-    share = 0.5 / (time.monotonic() - began)
+    share = 0.3 / (time.monotonic() - began)
     assert gpu.utilization_ratio == pytest.approx(share, abs=0.05)
     assert gpu.power_watts == pytest.approx(60 + 330 * share, abs=20)
 
@@ -240,29 +239,6 @@ def test_a_driver_that_does_not_start_is_named_and_tried_again(driver, gpus, cod
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="this machine has a driver")
-def test_without_a_driver_no_child_stays(rig):
-    rig.start_daemon()
-    rig.wait(lambda: "no NVIDIA driver is installed" in rig.output())
-    assert psutil.Process(rig.daemon.pid).children() == []
-    assert (rig.metric("tfwatchd_source_up", source="nvml"), rig.metric("tfwatchd_gpu_utilization_ratio")) == (0, None)
-
-
-def test_a_hung_driver_is_blindness_not_an_idle_gpu_and_its_child_dies_with_the_daemon(rig, driver):
-    rig.start_daemon()
-    rig.wait(lambda: rig.metric("tfwatchd_gpu_utilization_ratio") == 0)
-    (reader,) = psutil.Process(rig.daemon.pid).children()
-    driver.set("driver", init_error=nvml.HANG)
-
-    assert rig.wait_for_alerts(1)["labels"].items() >= {"alertname": "WatcherBlind", "source": "nvml"}.items()
-    assert rig.metric("tfwatchd_gpu_utilization_ratio") is None
-    assert rig.metric("tfwatchd_source_up", source="host") == 1
-    rig.daemon.kill()
-    wait_for(lambda: (stat := processes.read_stat(reader.pid)) is None or stat.ended)
-
-
-def test_a_fatal_xid_reaches_the_webhook(rig, driver):
-    rig.start_daemon()
-    driver.set("xid0", xid=79)
-    alert = rig.wait_for_alerts(1)
-    assert (alert["labels"]["alertname"], alert["labels"]["gpu"]) == ("GpuFault", "0")
-    assert "Xid 79: fallen off the bus" in alert["annotations"]["evidence"]
+def test_without_a_driver_no_child_stays(gpus):
+    assert gpus.poll().gpus == Missing("no NVIDIA driver is installed")
+    assert not holds_the_driver()

@@ -18,12 +18,15 @@ JOB = """
 import signal, sys, time
 signal.signal(signal.SIGINT, lambda *_: exec(sys.argv[2]))
 log = open(sys.argv[1], "a")
+open(sys.argv[1] + ".ready", "w").close()
 time.sleep(60)
 """
 AS_LIGHTNING = "print('Detected KeyboardInterrupt, attempting graceful shutdown ...'); sys.exit(1)"
 
 
 def ending(jobs, file, interrupt):  # noqa: F811
+    # A look that comes too early is repeated only after a second.
+    wait_for(lambda: os.path.exists(f"{file.path}.ready"))
     (job,) = wait_for(lambda: jobs.poll([file._replace(size=int(time.time() * 10))]).jobs)
     interrupt(job.pid)
     (ended,) = wait_for(lambda: jobs.poll([file]).exits)

@@ -1,0 +1,75 @@
+"""What the stacks source answers about a real stuck process when py-spy must not run, hangs or crashes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import wait_for
+from tfwatchd.core.frame.stacks import Blocker, Request
+from tfwatchd.sources.jobs import trees
+from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.cgroups import Cgroups
+from tfwatchd.sources.source import Draft
+from tfwatchd.sources.stacks import py_spy
+from tfwatchd.sources.stacks.source import Stacks
+
+
+@pytest.fixture
+def job():
+    """It writes to a pipe that nobody reads."""
+    with subprocess.Popen([sys.executable, "-S", "-c", "print('x' * 10**6)"], stdout=subprocess.PIPE) as process:
+        wait_for(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text())
+        yield trees.read([processes.read_stat(process.pid)], processes.Threads(), Cgroups(), Counter())
+        process.kill()
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The file that runs as py-spy. Nobody's user must reach it, which it cannot under tmp_path."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        script = Path(folder, "py-spy")
+        script.touch(0o755)
+        monkeypatch.setattr(py_spy, "program", lambda: str(script))
+        yield script
+
+
+def last_dump(job, allowed):
+    source = Stacks(allowed)
+    draft = Draft(jobs=(job,), requests=(Request(job.key),))
+    source.ask(draft)
+
+    def final_dumps():
+        source.take(draft, time.monotonic())
+        return [dump for dump in draft.dumps if not dump.is_draft]
+
+    (dump,) = wait_for(final_dumps)
+    assert [(place.blocker, place.stack) for place in dump.places] == [(Blocker.FULL_PIPE, "")]
+    return dump
+
+
+def test_with_stacks_off_py_spy_never_runs_and_the_kernel_names_the_wait(job, stand_in):
+    stand_in.write_text(f"#!/bin/sh\ntouch {stand_in}.ran\n")
+
+    last_dump(job, allowed=False)
+
+    assert os.listdir(stand_in.parent) == ["py-spy"]
+
+
+def test_a_py_spy_that_hangs_is_given_up_and_the_kernel_names_the_wait(job, stand_in, monkeypatch):
+    stand_in.write_text("#!/bin/sh\nexec sleep 600\n")
+    monkeypatch.setattr(py_spy, "ANSWER_SECONDS", 0.1)
+
+    assert last_dump(job, allowed=None).problem == "py-spy does not answer"
+
+
+def test_a_py_spy_that_crashes_is_named_and_the_kernel_names_the_wait(job, stand_in):
+    stand_in.write_text("#!/bin/sh\nkill -SEGV $$\n")
+
+    assert "py-spy" in last_dump(job, allowed=None).problem
