@@ -11,6 +11,8 @@ from tfwatchd.core import frame
 from tfwatchd.core.frame import Checkpoint, QueueFacts, SlowestOp
 
 NO_STEP = frame.NO_STEP
+# Of a step that is written as text. A float, and so Prometheus or a browser, holds no larger one exactly.
+MAX_STEP = 2**53
 
 
 class Column(NamedTuple):

@@ -7,10 +7,9 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 
 from tfwatchd.core.frame import Role
-from tfwatchd.formats.format import Batch
+from tfwatchd.formats.format import MAX_STEP, Batch
 from tfwatchd.formats.tags import meaning_of
 
-MAX_STEP = 2**53
 _MAX_TAGS = 4096
 _MAX_TAG_LENGTH = 256
 # Each list has the most trusted name first.

@@ -12,9 +12,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfwatchd.formats.format import NO_STEP, Batch, Options, Reader
+from tfwatchd.formats.format import MAX_STEP, NO_STEP, Batch, Options, Reader
 from tfwatchd.formats.lines import TextReader
-from tfwatchd.formats.rows import MAX_STEP, Axes, number, wall_time_of
+from tfwatchd.formats.rows import Axes, number, wall_time_of
 from tfwatchd.formats.tfevents import schema
 
 NAME = "wandb"

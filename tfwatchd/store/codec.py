@@ -16,6 +16,7 @@ from tfwatchd.store.layout import LAYOUT
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
+MAX_INTEGER = 2**63 - 1
 
 
 class Unreadable(Exception):
@@ -129,6 +130,9 @@ def _decoder(kind: Any) -> Decoder:
 
 
 def _number(value: Any) -> Any:
+    """What is stored can hold a step of hundreds of digits, which no float and so no metric can."""
+    if type(value) is int:
+        return min(value, MAX_INTEGER)
     return float(value) if value in ("+Inf", "-Inf", "NaN") else _checked(value, (int, float))
 
 

@@ -1,10 +1,11 @@
 """The engine's state as it is stored, in the database and in the headers of recordings."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfwatchd.core.engine import State
+from tfwatchd.core.history.runs import Run
 from tfwatchd.store import codec, upgrade
 from tfwatchd.store.codec import TooNew, Unreadable
 
@@ -41,4 +42,10 @@ def of_format(version: int, plain: Any) -> State:
             plain = step(plain)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise Unreadable(f"it does not hold a state of format {version}: {str(error)[:100]}") from None
-    return codec.build(State, plain)
+    state = codec.build(State, plain)
+    return replace(state, runs={key: run for key, run in state.runs.items() if _has_real_steps(run)})
+
+
+def _has_real_steps(run: Run) -> bool:
+    """If not, its rates are nonsense too, and its log teaches them anew."""
+    return all(track.last.step < codec.MAX_INTEGER for track in run.progress.tracks.values())

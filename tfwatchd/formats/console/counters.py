@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tfwatchd.formats.console import grammar
 from tfwatchd.formats.console.grammar import Evidence, Line
+from tfwatchd.formats.format import MAX_STEP
 
 MAX_COUNTERS = 16
 MIN_ADVANCES = 2
@@ -36,7 +37,7 @@ class Counter:
 
     @property
     def step(self) -> int:
-        return self.base + self.last.number
+        return min(self.base + self.last.number, MAX_STEP)  # epochs times their length can be anything
 
     @property
     def seconds(self) -> float:

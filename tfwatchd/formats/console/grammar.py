@@ -36,7 +36,8 @@ class Line(NamedTuple):
 
 
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_INTEGER = r"\d{1,12}+(?:,\d{3}(?!\d))*+"
+# At most twelve digits. If another whole number follows after a comma, as in 100,101,102,103,104, it is a list.
+_INTEGER = r"(?:\d{1,3}+(?:,\d{3}(?!\d)){1,3}+|\d{1,12}+)(?!,\d++(?!\.\d))"
 _FRACTION = rf"(?<![\w./])(?P<number>{_INTEGER}) */ *(?P<total>{_INTEGER}|\?|unknown|--)(?![\w./])"
 _SCALED = r"\d[\d.]{0,14}+[kmgt]?"
 _BARS = [
