@@ -1,5 +1,8 @@
 """Which processes are looked at, how soon, and whose open event files are taken for live logs."""
 
+import os
+import signal
+
 import pytest
 
 from tests.support.waiting import wait_for
@@ -53,3 +56,14 @@ def test_a_python_that_becomes_exec_is_no_suspect_any_more(young):
     wait_for(lambda: searcher.poll().suspects)
     young.run(f"open('/proc/self/comm', 'wb', 0).write({wrappers.NAME.encode()})")
     wait_for(lambda: not searcher.poll().suspects)
+
+
+def test_a_process_that_does_nothing_is_found_once_its_folder_is_known_to_be_a_log_directory(tmp_path, young):
+    young.send_signal(signal.SIGSTOP)
+    os.waitpid(young.pid, os.WUNTRACED)
+    looking = finder.Finder(everywhere=False)
+    assert looking.poll().suspects == ()
+
+    (suspect,) = looking.poll(roots=[str(tmp_path)]).suspects
+
+    assert suspect.stat.pid == young.pid

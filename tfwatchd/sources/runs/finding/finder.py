@@ -62,11 +62,16 @@ class Finder:
         self._everywhere, self._below, self._family = everywhere, below, Family()
         self._identities, self._frameworks = Identities(), Frameworks()
         self._seen: dict[int, _Seen] = {}
+        self._roots: Sequence[str] = ()
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
     def poll(self, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
         started = time.monotonic()
         self._family.expire()
+        if roots != self._roots:
+            # The first poll knows no roots yet, and a hung process does nothing that would earn it a second look.
+            self._seen = {pid: seen for pid, seen in self._seen.items() if seen.suspect and seen.suspect.console}
+            self._roots = roots
         pids = self._family.descendants(self._below) if self._below else processes.numbered("/proc")
         self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
         self._seen.pop(os.getpid(), None)
