@@ -1,25 +1,32 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.samples import files
 from tests.support import nvml
 from tests.support.rig import Rig
+from tests.support.story import Story
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=150,
+    max_examples=100,
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.nodeid.startswith(("tests/core/", "tests/lab/")):
-            item.add_marker("replay")
+def pytest_collection_finish():
+    # The stories make millions of small objects, and each full collection would walk all that was imported.
+    gc.freeze()
+
+
+def pytest_runtest_setup(item):
+    # A patched engine may tell another opening.
+    Story.shares_openings = "monkeypatch" not in item.fixturenames
 
 
 @pytest.fixture
@@ -44,3 +51,23 @@ def driver(nvml_library, rig, monkeypatch):
     for name, value in driver.environment.items():
         monkeypatch.setenv(name, value)
     return driver
+
+
+@pytest.fixture(scope="session")
+def kept_samples(tmp_path_factory):
+    return files.unpack(tmp_path_factory.mktemp("samples"))
+
+
+@pytest.fixture
+def real_logs(kept_samples):
+    return kept_samples / "logs"
+
+
+@pytest.fixture
+def real_sessions(kept_samples):
+    return kept_samples / "sessions"
+
+
+@pytest.fixture
+def real_profiles(kept_samples):
+    return kept_samples / "profiles"

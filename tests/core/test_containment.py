@@ -55,12 +55,12 @@ def test_a_job_whose_state_breaks_a_rule_starts_afresh(monkeypatch):
     assert (told.alert, told.run, dict(told.labels)) == ("WatcherBlind", RUN, {"source": "rules", "pid": "100"})
     monkeypatch.undo()
     assert story.rests(minutes=1).alerts[-1] == ("firing", "TrainingStalled", "deadlock")
-    assert ("resolved", "WatcherBlind", "unknown") in story.trains(minutes=15).alerts
+    assert ("resolved", "WatcherBlind", "unknown") in story.trains(minutes=15, sparse=True).alerts
 
 
 @pytest.mark.parametrize("is_broken", [lambda before, *_: before, lambda _, jobs, frame, limits: frame.sources])
 def test_an_exception_that_is_no_jobs_is_the_hosts_alert(monkeypatch, is_broken):
-    story = Contained().trains(minutes=1)
+    story = Contained().trains(seconds=30)
     break_for(monkeypatch, gpu_fault, "judge", is_broken)
     with pytest.raises(ZeroDivisionError):
         engine.step(story.state, story.snapshot.frame, story.thresholds)

@@ -39,7 +39,7 @@ def test_a_stall_counts_unsaved_work_from_the_checkpoint_that_is_left():
 
 def test_a_run_that_stops_saving_keeps_its_rhythm_and_names_what_is_left():
     story = Deleting(save_every=600).trains(minutes=10).deletes(600, 1200, 1800, 2400, 3600)
-    (told,) = story.trains(minutes=6, save_every=0).told
+    (told,) = story.trains(minutes=6, sparse=True, save_every=0).told
     assert told.alert == "CheckpointOverdue"
     assert f"the last checkpoint that is left, {RUN}/model-3000.pt, is 7 min old" in told.evidence
 

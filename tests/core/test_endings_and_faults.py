@@ -14,7 +14,7 @@ from tfwatchd.sources.gpus import readings
     [(1 << 8, "exited with status 1"), (signal.SIGSEGV | 0x80, "was killed by SIGSEGV"), (137 << 8, "status 137")],
 )
 def test_a_crash_is_reported_at_once_and_held_for_a_quarter_of_an_hour(wait_status, words):
-    story = Story().trains(minutes=2).mark().exits(wait_status).rests(minutes=30)
+    story = Story().trains(minutes=2).mark().exits(wait_status).rests(minutes=30, sparse=True)
     assert story.alerts == once("TrainingDied", "crashed")
     assert [told.seconds for told in story.told] == [3, 903]
     assert words in story.told[0].evidence
@@ -32,7 +32,7 @@ def test_a_crash_is_reported_at_once_and_held_for_a_quarter_of_an_hour(wait_stat
     ],
 )
 def test_a_finish_a_requested_stop_and_an_unknown_end_are_no_alert(wait_status, state):
-    story = Story().trains(minutes=2).exits(wait_status).rests(minutes=60)
+    story = Story().trains(minutes=2).exits(wait_status).rests(minutes=60, sparse=True)
     assert (story.alerts, story.snapshot.runs[0].state) == ([], state)
     assert isinstance(story.snapshot.runs[0].steps_per_second, Missing)
 
@@ -89,13 +89,15 @@ def test_a_divergence_names_the_last_checkpoint_from_before_it():
     ("how", "cause"), [({"deleted": True}, "unknown"), ({"rate": 0, "disk_fill": 1 << 40}, "disk_full")]
 )
 def test_a_job_that_works_on_with_a_dead_log_is_blindness_and_no_stall(how, cause):
-    story = Story().trains(minutes=1).mark().trains(minutes=60, **how)
+    story = Story().trains(minutes=1).mark().trains(minutes=60, sparse=True, **how)
     assert story.alerts == [("firing", "WatcherBlind", cause)]
     assert (story.told[0].run, story.told[0].seconds) == (RUN, 30)
 
 
 def test_a_log_that_dies_for_no_visible_reason_is_told_by_the_jobs_unchanged_rhythm():
-    assert Story().trains(minutes=5).trains(minutes=60, rate=0).trains(minutes=1).alerts == once("WatcherBlind")
+    assert Story().trains(minutes=5).trains(minutes=60, sparse=True, rate=0).trains(minutes=1).alerts == once(
+        "WatcherBlind"
+    )
 
 
 def test_the_last_flush_of_a_dead_job_does_not_bring_it_back():
@@ -135,7 +137,7 @@ def test_a_restart_is_not_blamed_for_its_predecessors_nan():
 
 def test_a_lost_gpu_is_reported_with_the_run_that_was_on_it_until_it_answers():
     lost = (("fault", "it has fallen off the bus"), ("answered", False), ("processes", UNREAD))
-    story = Story().trains(minutes=1).trains(minutes=60, gpu=UNREAD, gpu_fields=lost).trains(minutes=1)
+    story = Story().trains(minutes=1).trains(minutes=60, sparse=True, gpu=UNREAD, gpu_fields=lost).trains(minutes=1)
     assert story.alerts == once("GpuFault")
     assert (story.told[0].run, story.told[0].labels) == (RUN, (("gpu", "0"), ("uuid", "GPU-a")))
 
@@ -147,13 +149,13 @@ def test_a_lost_gpu_is_reported_with_the_run_that_was_on_it_until_it_answers():
 )
 def test_only_a_fatal_xid_is_a_fault(xid, alerts):
     story = Story().trains(minutes=1).trains(seconds=3, gpu_fields=(("errors", (readings.error(xid),)),))
-    assert story.trains(minutes=20).alerts == alerts
+    assert story.trains(minutes=20, sparse=True).alerts == alerts
 
 
 def test_new_uncorrected_ecc_errors_are_a_fault_and_old_ones_are_not():
     story = Story(gpu_fields=(("uncorrected_ecc_errors_total", 4),)).trains(minutes=2)
     assert story.alerts == []
-    story.trains(minutes=20, gpu_fields=(("uncorrected_ecc_errors_total", 6),))
+    story.trains(minutes=20, sparse=True, gpu_fields=(("uncorrected_ecc_errors_total", 6),))
     assert story.alerts == once("GpuFault")
     assert "2 new uncorrected ECC errors" in story.told[0].evidence
 
@@ -162,7 +164,7 @@ def test_new_uncorrected_ecc_errors_are_a_fault_and_old_ones_are_not():
 def test_a_source_that_stops_answering_is_blindness_and_no_verdict_on_the_job(source):
     story = Story().trains(minutes=5).trains(seconds=15, down=(source,)).trains(minutes=1)
     assert story.alerts == []
-    story.trains(minutes=45, down=(source,)).trains(minutes=2)
+    story.trains(minutes=45, sparse=True, down=(source,)).trains(minutes=2)
     assert story.alerts == once("WatcherBlind")
     assert story.told[0].labels == (("source", source),)
 

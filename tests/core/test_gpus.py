@@ -26,7 +26,10 @@ def test_counters_show_a_spin_that_draws_as_much_power_as_work():
 def test_counters_show_work_that_draws_as_little_power_as_a_spin():
     story = Story(gpu_fields=counters(WORKS)).trains(minutes=5)
     assert (
-        story.rests(minutes=5, gpu=1.0, power=150, main_cores=1, gpu_fields=counters(GpuWork(0.3, 0, 0.2))).alerts == []
+        story.rests(
+            minutes=5, sparse=True, gpu=1.0, power=150, main_cores=1, gpu_fields=counters(GpuWork(0.3, 0, 0.2))
+        ).alerts
+        == []
     )
 
 
@@ -89,7 +92,7 @@ def test_a_death_has_a_reason_and_its_remedy(status, told, xid, reason, words):
 
 def test_an_error_long_before_is_not_the_reason():
     story = Story().trains(minutes=2).trains(seconds=3, gpu_fields=(("errors", (readings.error(31),)),))
-    assert dict(story.trains(minutes=5).exits(1 << 8).told[0].labels)["reason"] == "exception"
+    assert dict(story.trains(minutes=5, sparse=True).exits(1 << 8).told[0].labels)["reason"] == "exception"
 
 
 def test_a_fault_names_the_jobs_on_the_gpu_even_after_it_has_ended_them():
@@ -113,4 +116,7 @@ def test_a_gpu_that_gets_another_index_keeps_its_usual_level():
 @pytest.mark.parametrize(("has_usual_index", "alerts"), [(True, [("firing", "GpuIdle", "unknown")]), (False, [])])
 def test_a_grant_by_number_counts_only_where_the_numbers_agree(has_usual_index, alerts):
     gpu = ("processes", ()), ("has_usual_index", has_usual_index)
-    assert Story(gpu=0.0, gpu_fields=gpu, job_fields=(("granted_gpus", ("0",)),)).trains(minutes=15).alerts == alerts
+    assert (
+        Story(gpu=0.0, gpu_fields=gpu, job_fields=(("granted_gpus", ("0",)),)).trains(minutes=15, sparse=True).alerts
+        == alerts
+    )

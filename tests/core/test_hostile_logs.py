@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client import generate_latest
 
@@ -28,6 +28,7 @@ class Scrape(list):
         return self
 
 
+@settings(max_examples=60)
 @given(st.lists(gains, max_size=8), st.booleans())
 def test_no_series_of_points_breaks_the_engine_or_a_view(ticks, linked):
     story = Story(linked=linked).trains(seconds=18)

@@ -56,7 +56,7 @@ def test_a_job_that_makes_no_steps_never_shows_its_old_rate(phase, state, how):
 @pytest.mark.parametrize("share", [0.74, 0.625, 0.5])
 @pytest.mark.parametrize("gpu", [0.95, None])
 def test_a_job_that_swaps_and_has_lost_a_quarter_of_its_rate_is_starved(share, gpu):
-    story = Story(rate=8, gpu=gpu).trains(2).mark().crawls(share, 8, **SWAPS)
+    story = Story(rate=8, gpu=gpu).trains(2).mark().crawls(share, 8, sparse=True, **SWAPS)
     assert story.alerts == [("firing", "InputStarved", "swapping")]
     assert story.told[0].seconds <= 90
     assert story.snapshot.runs[0].usual_steps_per_second == pytest.approx(8)
@@ -80,7 +80,7 @@ def test_the_usual_rate_does_not_follow_a_slow_fall(scene, how, by_share):
 def test_a_past_fault_does_not_delay_the_next_alert(fault):
     story = Story().trains(2)
     for _ in range(3 if fault else 1):
-        story.rests(4, **fault).trains(1)
+        story.rests(4, sparse=True, **fault).trains(1)
     assert story.mark().rests(1).alerts[-1:] == HANG
     assert story.told[-1].seconds <= 36
 
@@ -96,7 +96,7 @@ def test_a_pause_that_recurs_is_a_habit_which_is_shown_and_then_forgotten():
 
 def test_a_polling_hang_is_no_starvation_and_takes_under_90_seconds():
     story = Story(gpu=None, main_cores=0.1, compute_cores=0, loader_cores=0, background_cores=0, flush_every=2)
-    assert story.trains(1).mark().rests(5, main_cores=0.002).alerts == HANG
+    assert story.trains(1).mark().rests(5, sparse=True, main_cores=0.002).alerts == HANG
     assert story.told[0].seconds <= 90
 
 
@@ -116,7 +116,7 @@ RETRIES = {"loader_cores": 1}
 def test_a_loader_that_gets_nowhere_is_a_busy_loop(gpu, seen, scene, how):
     story = Sampled(gpu=gpu, **scene).trains(2).mark()
     story.profile = seen
-    assert story.rests(6, **how).trains(1).alerts == once("TrainingStalled", "busy_loop")
+    assert story.rests(6, sparse=True, **how).trains(1).alerts == once("TrainingStalled", "busy_loop")
     assert story.told[0].seconds <= 300
 
 
@@ -133,7 +133,7 @@ def test_a_loader_that_gets_nowhere_is_a_busy_loop(gpu, seen, scene, how):
 def test_real_work_on_the_cpu_is_no_busy_loop(how, seen):
     story = Sampled(loader_process=True).trains(2)
     story.profile = seen
-    assert [each for each in story.rests(8, **how).alerts if each[1] != "OutOfMemorySoon"] == []
+    assert [each for each in story.rests(8, sparse=True, **how).alerts if each[1] != "OutOfMemorySoon"] == []
 
 
 @pytest.mark.parametrize(("waited", "alerts"), [(0.85, once("InputStarved", "slow_preprocessing")), (0.1, [])])
@@ -141,7 +141,7 @@ def test_a_job_that_loads_in_its_main_process_is_starved_and_a_small_model_is_no
     story = Sampled(profile=profile(waited, loading=waited), gpu=0.14, main_cores=1, compute_cores=0, loader_cores=0)
     assert story.trains(12).alerts == alerts[:1]
     story.profile = profile(0.1, loading=0.1)
-    assert story.trains(3).alerts == alerts
+    assert story.trains(3, sparse=True).alerts == alerts
     assert all(told.seconds <= 90 for told in story.told[:1])
 
 
@@ -149,7 +149,7 @@ def test_a_job_that_loads_in_its_main_process_is_starved_and_a_small_model_is_no
     ("doing", "gpu", "count"), [(Doing.EXITING, 0.95, 1), (Doing.EXITING, None, 0), (Doing.SLEEPING, 0.95, 0)]
 )
 def test_a_hang_at_exit_counts_while_it_holds_a_gpu(doing, gpu, count):
-    story = Sampled(places=(place(PID, doing),), gpu=gpu).trains(2).mark().rests(8, closed=True)
+    story = Sampled(places=(place(PID, doing),), gpu=gpu).trains(2).mark().rests(8, sparse=True, closed=True)
     assert story.alerts == [("firing", "TrainingStalled", "exit_hang")] * count
     assert all(told.seconds <= 300 for told in story.told)
     assert story.snapshot.runs[0].state == ("stalled" if count else "ended")
@@ -208,7 +208,7 @@ def test_on_a_busy_host_the_cause_that_explains_most_of_the_loss_is_named(share,
 
 @pytest.mark.parametrize("scene", [{"tags": (("data_time", 0.8), ("time", 1.0))}, {"queue": 0}])
 def test_a_long_slow_seconds_still_sees_a_dense_log(scene):
-    story = Story(Thresholds(slow_seconds=600), rate=1, log_every=1, gpu=0.2, **scene).trains(12)
+    story = Story(Thresholds(slow_seconds=600), rate=1, log_every=1, gpu=0.2, **scene).trains(12, sparse=True)
     assert [(told.alert, 600 <= told.seconds <= 630) for told in story.told] == [("InputStarved", True)]
 
 
@@ -219,7 +219,7 @@ def test_a_high_slow_ratio_counts(gpu):
 
 
 def test_an_alerts_text_stays_current_and_its_labels_do_not_change():
-    story = Story().trains(2).crawls(0.2, 2).crawls(0.2, 3, **SWAPS)
+    story = Story().trains(2).crawls(0.2, 2).crawls(0.2, 3, sparse=True, **SWAPS)
     (incident,) = story.snapshot.incidents
     assert (incident.finding.cause, len(story.told)) == ("unknown", 1)
     assert incident.current.summary.endswith("because it is swapping.")
@@ -251,12 +251,12 @@ def test_a_learner_with_nobody_to_wait_for_hangs_like_any_job(doing, connected):
 
 
 def test_an_evaluation_that_uses_the_gpu_lightly_is_no_starvation_behind_a_dense_log():
-    assert Story().trains(2).crawls(0.12, 3, rate=0).trains(1).alerts == []
+    assert Story().trains(2).crawls(0.12, 3, sparse=True, rate=0).trains(1).alerts == []
 
 
 def test_slow_first_steps_of_a_graph_with_queues_are_no_busy_loop():
     story = Story(gpu=None, graph=(QueueFacts("batch", 32, 0, None, ()),), rate=0.2, log_every=100, main_cores=0.0001)
-    assert story.trains(6).alerts == []
+    assert story.trains(6, sparse=True).alerts == []
 
 
 class WithAnIdleWriter(Story):

@@ -46,19 +46,21 @@ def test_a_starved_rank_is_found_with_no_log():
 
 
 def test_a_rank_that_computes_slowly_shows_by_its_power():
-    story = trained().crawls(0.4, 3, **{**SPINS, "power": 200}, odd=((1, {"power": 370}),)).trains(minutes=2)
+    story = (
+        trained().crawls(0.4, 3, sparse=True, **{**SPINS, "power": 200}, odd=((1, {"power": 370}),)).trains(minutes=2)
+    )
     assert story.alerts == once("TrainingSlow", "straggler")
     assert "rank 1" in story.told[0].summary
 
 
 def test_a_throttled_rank_is_no_mere_straggler():
     hot = {"power": 330, "gpu_fields": (("sm_clock_hertz", 6e8), ("throttled", {"hardware_thermal": True}))}
-    story = trained().crawls(0.4, 3, **{**SPINS, "power": 200}, odd=((2, hot),))
+    story = trained().crawls(0.4, 3, sparse=True, **{**SPINS, "power": 200}, odd=((2, hot),))
     assert story.alerts == once("TrainingSlow", "gpu_throttled")[:1]
 
 
 def test_longer_sequences_on_every_rank_are_planned():
-    assert trained().trains(minutes=10, rate=3).alerts == []
+    assert trained().trains(minutes=10, sparse=True, rate=3).alerts == []
 
 
 @pytest.mark.parametrize(
@@ -70,14 +72,14 @@ def test_longer_sequences_on_every_rank_are_planned():
     ],
 )
 def test_a_hang_names_the_rank_that_does_not_spin(own, cause, seconds):
-    story = trained().rests(minutes=3, **SPINS, odd=((3, ASLEEP | own),)).trains(minutes=2)
+    story = trained().rests(minutes=3, sparse=True, **SPINS, odd=((3, ASLEEP | own),)).trains(minutes=2)
     assert story.alerts == once("TrainingStalled", cause)
     assert "wait for rank 3" in story.told[0].summary
     assert story.told[0].seconds <= seconds
 
 
 def test_where_all_spin_no_rank_is_blamed():
-    story = trained().rests(minutes=3, **SPINS)
+    story = trained().rests(minutes=3, sparse=True, **SPINS)
     assert story.alerts == once("TrainingStalled", "collective_hang")[:1]
     assert "rank" not in dict(story.told[0].labels)
 
@@ -99,12 +101,18 @@ def test_ranks_that_all_wait_for_their_loaders_are_in_no_collective():
 )
 @pytest.mark.parametrize("rank", [0, 1])
 def test_while_one_rank_works_the_others_spin_is_no_hang(work, rank):
-    assert trained().rests(minutes=20, **SPINS, odd=((rank, ASLEEP | work),)).trains(minutes=3).alerts == []
+    assert (
+        trained()
+        .rests(minutes=20, sparse=True, **SPINS, odd=((rank, ASLEEP | work),))
+        .trains(minutes=3, sparse=True)
+        .alerts
+        == []
+    )
 
 
 def test_a_slow_save_is_no_crawl_though_the_ranks_together_usually_write_more():
     saves = ASLEEP | {"main_cores": 0.02, "written": 3 * MIB}
-    story = trained(written=MIB / 2).rests(minutes=3, **SPINS, written=0, odd=((0, saves),))
+    story = trained(written=MIB / 2).rests(minutes=3, sparse=True, **SPINS, written=0, odd=((0, saves),))
     assert story.trains(seconds=3, odd=((0, {"gpu": 0.6}),)).trains(minutes=2).alerts == []
 
 
@@ -112,7 +120,7 @@ def test_a_slow_save_is_no_crawl_though_the_ranks_together_usually_write_more():
 def test_a_job_on_many_hosts_is_waiting_at_once_and_stalled_after_ten_minutes(logs):
     story = trained(job_fields=MANY_HOSTS, logs=logs).rests(seconds=15, **SPINS)
     assert [(job.state, job.waits_for) for job in story.snapshot.jobs] == [(RunState.WAITING, "other hosts")]
-    assert story.rests(minutes=9, **SPINS).alerts == []
+    assert story.rests(minutes=9, sparse=True, **SPINS).alerts == []
     assert story.rests(minutes=2, **SPINS).alerts == once("TrainingStalled", "collective_hang")[:1]
     assert ("group", "node-1:29500") in story.told[0].labels
 
@@ -129,6 +137,6 @@ def test_a_host_that_holds_the_cause_does_not_hold_off():
 
 
 def test_a_slow_rank_on_another_host_is_said_to_be_there():
-    story = trained(job_fields=MANY_HOSTS).crawls(0.4, 3, **{**SPINS, "power": 200})
+    story = trained(job_fields=MANY_HOSTS).crawls(0.4, 3, sparse=True, **{**SPINS, "power": 200})
     assert story.alerts == once("TrainingSlow", "straggler")[:1]
     assert story.told[0].summary.endswith("it waits for another host.")

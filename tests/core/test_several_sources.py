@@ -14,6 +14,8 @@ from tfwatchd.wrapper.restarts import Restarts
 class Console(Story):
     """A bar shows each step. With `logs`, there is an event file too."""
 
+    shares_openings = True
+
     def __init__(self, logs=False, **scene):
         super().__init__(**scene)
         self.last_step = math.inf  # of its bar
@@ -82,7 +84,7 @@ def test_the_freshest_source_gives_the_step_and_one_alert_is_raised():
 
 
 def test_a_slowdown_does_not_hand_the_step_to_another_source():
-    story = Console(logs=True).trains(1).crawls(0.02, 30, gpu=0.95)
+    story = Console(logs=True).trains(1).crawls(0.02, 30, sparse=True, gpu=0.95)
     assert [alert for _, alert, _ in story.alerts] == ["TrainingSlow"]
 
 
@@ -96,7 +98,7 @@ def test_the_usual_rate_is_kept_when_the_run_is_found_after_the_console():
 def test_a_job_that_has_made_its_last_step_may_rest():
     story = Console().trains(2)
     story.due = False
-    assert story.trains(seconds=3).rests(20).alerts == []
+    assert story.trains(seconds=3).rests(20, sparse=True).alerts == []
     assert story.snapshot.jobs[0].state == "finished"
     assert story.exits(1 << 8).alerts == []
 
@@ -121,11 +123,11 @@ def test_the_wait_between_two_finished_bars_is_no_slowdown():
 def test_training_after_a_quicker_bar_is_no_slowdown():
     story = Console().trains(2, rate=900)
     story.axis, story.step = 1, 0
-    assert story.trains(5).alerts == []
+    assert story.trains(5, sparse=True).alerts == []
 
 
 def test_an_evaluation_bar_that_moves_is_no_stall_however_long():
-    assert Console().trains(2).trains(45, rate=0).trains(1).alerts == []
+    assert Console().trains(2).trains(45, sparse=True, rate=0).trains(1).alerts == []
 
 
 @pytest.mark.parametrize(
@@ -157,13 +159,13 @@ def test_one_nan_in_a_dense_log_is_not():
 def test_a_monitors_tag_is_never_the_step(tag):
     story = Story(log_every=6000, beats=((tag, 0.9),)).trains(5)
     assert story.snapshot.runs[0].step is None
-    assert story.trains(15).snapshot.runs[0].step == 6000
+    assert story.trains(15, sparse=True).snapshot.runs[0].step == 6000
 
 
 def attempt(story, last_seen):
     """From step 0, on a console of its own."""
     story.last_step, story.axis = last_seen, story.axis + 1
-    return story.restarts(0).trains(minutes=3)
+    return story.restarts(0).trains(minutes=3, sparse=True)
 
 
 @pytest.mark.parametrize(("further", "refused"), [(2, True), (100, False)])
@@ -172,7 +174,7 @@ def test_exec_takes_no_later_look_at_the_same_crash_for_progress(further, refuse
     for count in range(3):
         story = Console()
         story.last_step = 300 + further * count
-        restarts.observe(story.trains(minutes=3).snapshot)
+        restarts.observe(story.trains(minutes=3, sparse=True).snapshot)
         refusals.append(restarts.refusal(180))
     assert refusals == ["", "", "the last 2 restarts got no further than step 304" * refused]
 

@@ -31,7 +31,7 @@ def test_a_job_with_no_log_hangs_under_its_pid_and_its_owners_names():
 
 
 def test_a_job_with_no_log_that_spins_is_held_against_its_own_power():
-    story = trained(1, logs=False).rests(minutes=30, gpu=1.0, power=110, main_cores=1.0)
+    story = trained(1, logs=False).rests(minutes=30, sparse=True, gpu=1.0, power=110, main_cores=1.0)
     assert story.alerts == once("TrainingStalled", "collective_hang")[:1]
     assert story.told[0].seconds <= 90
 
@@ -51,12 +51,12 @@ def test_a_job_with_no_log_crashes_only_if_it_had_got_to_work():
     ],
 )
 def test_what_holds_a_gpu_and_is_not_known_to_train_may_rest(scene):
-    assert trained(logs=False, **scene).rests(minutes=20).alerts == []
+    assert trained(logs=False, **scene).rests(minutes=20, sparse=True).alerts == []
 
 
 @pytest.mark.parametrize("rest", [{"background_cores": 0.03}, {"main_cores": 0.002, "main_wait": Wait.TIMER}])
 def test_a_daemon_that_starts_during_a_hang_reports_it(rest):
-    story = trained(flush_every=10**9, linked=False).rests(minutes=5, **rest)
+    story = trained(flush_every=10**9, linked=False).rests(minutes=5, sparse=True, **rest)
     story.state, story.scene = engine.State(), Story().scene
     assert story.mark().rests(minutes=2, **rest).alerts == once("TrainingStalled", "deadlock")[:1]
     assert story.told[0].seconds <= 45
@@ -73,7 +73,7 @@ def test_a_daemon_that_starts_during_a_hang_reports_it(rest):
     ],
 )
 def test_rest_by_design_is_waiting_and_no_stall(scene, waits_for):
-    story = trained(**scene, gpu=None).rests(minutes=90)
+    story = trained(**scene, gpu=None).rests(minutes=90, sparse=True)
     assert (story.snapshot.runs[0].state, story.snapshot.jobs[0].waits_for) == (RunState.WAITING, waits_for)
     assert story.trains(minutes=2).alerts == []
 
@@ -85,14 +85,19 @@ PERSONS = pytest.mark.parametrize("held", [{"awaited": Awaited.TERMINAL}, {"main
 @pytest.mark.parametrize("gpu", [0.95, None])
 @pytest.mark.parametrize(("minutes", "flush_every"), [(2, 1), (2, 100), (35, 100)])
 def test_a_job_that_a_person_lets_go_has_time_to_log_again(held, gpu, minutes, flush_every):
-    story = trained(6, gpu=gpu, flush_every=flush_every).rests(minutes, **held).rests(seconds=3).trains(minutes=5)
+    story = (
+        trained(6, gpu=gpu, flush_every=flush_every)
+        .rests(minutes, sparse=True, **held)
+        .rests(seconds=3)
+        .trains(minutes=5, sparse=True)
+    )
     assert [each for each in story.alerts if each[1] != "GpuIdle"] == []
 
 
 @PERSONS
 @pytest.mark.parametrize("minutes_between", [0, 2])
 def test_a_persons_pause_is_no_habit_that_would_hide_a_hang(held, minutes_between):
-    story = trained().rests(minutes=10, **held).trains(minutes_between).mark().rests(minutes=1)
+    story = trained().rests(minutes=10, sparse=True, **held).trains(minutes_between).mark().rests(minutes=1)
     assert story.alerts == once("TrainingStalled", "deadlock")[:1]
     assert 30 <= story.told[0].seconds <= 36
 
@@ -103,7 +108,7 @@ def test_a_persons_pause_is_no_habit_that_would_hide_a_hang(held, minutes_betwee
     ids=["an evaluator", "a server"],
 )
 def test_a_poller_that_is_caught_awake_is_still_waiting(scene, waits):
-    story = trained(**scene).rests(minutes=10, **waits).rests(seconds=3, main_wait=Wait.RUNNING)
+    story = trained(**scene).rests(minutes=10, sparse=True, **waits).rests(seconds=3, main_wait=Wait.RUNNING)
     assert story.rests(minutes=1, **waits).alerts == []
 
 
@@ -129,9 +134,9 @@ def test_a_trainer_that_logs_only_its_evaluations_still_hangs():
 def test_a_learner_may_wait_for_rollouts_but_not_for_ever(scene):
     story = trained(**scene)
     for _ in range(4):
-        story.rests(minutes=7).trains(seconds=9)
+        story.rests(minutes=7, sparse=True).trains(seconds=9)
     assert story.alerts == []
-    assert story.rests(minutes=12).alerts == once("TrainingStalled", "deadlock")[:1]
+    assert story.rests(minutes=12, sparse=True).alerts == once("TrainingStalled", "deadlock")[:1]
 
 
 def test_preference_tuning_is_no_learner():
@@ -175,24 +180,24 @@ def shared(own, other):
 
 
 def test_a_second_job_on_the_gpu_is_named():
-    story = trained().crawls(0.5, 3, **shared(0.48, 0.5)).trains(minutes=2)
+    story = trained().crawls(0.5, 3, sparse=True, **shared(0.48, 0.5)).trains(minutes=2)
     assert story.alerts == once("TrainingSlow", "gpu_contention")
     assert "shares GPU 0 with a process (pid 555, 50% busy)" in story.told[0].evidence
 
 
 def test_it_is_named_where_the_driver_gives_no_shares():
     processes = (GpuProcess(PID), GpuProcess(555))
-    story = trained().crawls(0.5, 3, gpu=1.0, gpu_fields=(("processes", processes),))
+    story = trained().crawls(0.5, 3, sparse=True, gpu=1.0, gpu_fields=(("processes", processes),))
     assert story.alerts == once("TrainingSlow", "gpu_contention")[:1]
 
 
 def test_a_neighbour_that_was_always_there_is_not_blamed_for_starvation():
-    story = trained(**shared(0.5, 0.5)).crawls(0.2, 3, **shared(0.1, 0.85), loader_cores=2.0)
+    story = trained(**shared(0.5, 0.5)).crawls(0.2, 3, sparse=True, **shared(0.1, 0.85), loader_cores=2.0)
     assert story.alerts == once("InputStarved", "slow_preprocessing")[:1]
 
 
 def test_a_job_that_fell_back_to_the_cpu_wastes_its_gpu():
-    story = Story(gpu=0.0, job_fields=(ADA,)).trains(minutes=20)
+    story = Story(gpu=0.0, job_fields=(ADA,)).trains(minutes=11).trains(minutes=9, sparse=True)
     assert story.alerts == once("GpuIdle")[:1]
     assert (story.told[0].summary, story.told[0].seconds) == (
         "/runs/resnet trains on the CPU, while its GPU is idle.",
@@ -204,22 +209,28 @@ def test_a_job_that_fell_back_to_the_cpu_wastes_its_gpu():
 def test_a_granted_gpu_that_is_never_opened_is_idle_too():
     unopened = {"gpu": 0.0, "gpu_fields": (("processes", ()),)}
     assert Story(**unopened).trains(minutes=11).alerts == []
-    assert Story(**unopened, job_fields=(("granted_gpus", ("0",)),)).trains(minutes=11).alerts == once("GpuIdle")[:1]
+    assert (
+        Story(**unopened, job_fields=(("granted_gpus", ("0",)),)).trains(minutes=11, sparse=True).alerts
+        == once("GpuIdle")[:1]
+    )
 
 
 def test_a_job_that_finishes_and_never_exits_is_idle_not_stalled():
-    story = trained().rests(minutes=35, closed=True).exits(signal.SIGTERM)
+    story = trained().rests(minutes=35, sparse=True, closed=True).exits(signal.SIGTERM)
     assert story.alerts == once("GpuIdle")
     assert "has closed its log" in story.told[0].summary
 
 
 def test_a_long_compilation_and_a_stall_are_not_also_idle():
-    assert Story(gpu=0.0, rate=0).trains(minutes=25).trains(minutes=10, gpu=0.9, rate=6).alerts == []
-    assert trained().rests(minutes=60).alerts == once("TrainingStalled", "deadlock")[:1]
+    assert (
+        Story(gpu=0.0, rate=0).trains(minutes=25, sparse=True).trains(minutes=10, sparse=True, gpu=0.9, rate=6).alerts
+        == []
+    )
+    assert trained().rests(minutes=60, sparse=True).alerts == once("TrainingStalled", "deadlock")[:1]
 
 
 def test_an_idle_notebook_is_advice():
-    story = trained(**purpose(Purpose.NOTEBOOK)).rests(minutes=35)
+    story = trained(**purpose(Purpose.NOTEBOOK)).rests(minutes=35, sparse=True)
     assert (story.alerts, [each.name for each in story.snapshot.advice]) == ([], ["idle_gpu"])
 
 
@@ -231,8 +242,8 @@ def test_memory_on_every_gpu_and_work_on_one_is_advice():
 
 
 def test_lost_time_is_counted_by_cause_and_user_from_the_start_of_each_trouble():
-    story = trained(ranks=4, job_fields=(ADA,)).rests(minutes=10).trains(minutes=5)
-    story.crawls(0.25, 10, faults=200, swap_in=GIB, swapped=GIB).trains(minutes=5)
+    story = trained(ranks=4, job_fields=(ADA,)).rests(minutes=10, sparse=True).trains(minutes=5)
+    story.crawls(0.25, 10, sparse=True, faults=200, swap_in=GIB, swapped=GIB).trains(minutes=5, sparse=True)
     assert story.snapshot.lost == (
         ("TrainingStalled", "deadlock", "ada", pytest.approx(4 * 600, rel=0.03)),
         ("InputStarved", "swapping", "ada", pytest.approx(4 * 600 * 0.75, rel=0.05)),

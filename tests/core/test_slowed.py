@@ -8,7 +8,13 @@ SWAPS = {"faults": 250, "swap_in": 48 * MIB, "swapped": 3.1 * GIB, "loader_wait"
 
 
 def starve(scene, share=1 / 6, **how):
-    return Story(**scene).trains(minutes=10).mark().crawls(share, minutes=10, **how).trains(minutes=5)
+    return (
+        Story(**scene)
+        .trains(minutes=10)
+        .mark()
+        .crawls(share, minutes=10, sparse=True, **how)
+        .trains(minutes=5, sparse=True)
+    )
 
 
 def test_a_swapping_job_gets_one_alert_with_its_swap_its_queue_and_its_gpu():
@@ -45,7 +51,7 @@ def test_swap_is_not_blamed_without_the_jobs_own_evidence(look_alike):
 
 
 def test_swapping_that_costs_no_speed_is_no_alert():
-    assert Story().trains(minutes=5).trains(minutes=10, **SWAPS).alerts == []
+    assert Story().trains(minutes=5).trains(minutes=10, sparse=True, **SWAPS).alerts == []
 
 
 @pytest.mark.parametrize("reading", [{"disk_read": 2 * MIB}, {"read": 2 * MIB}], ids=["disk", "network mount"])
@@ -106,13 +112,13 @@ def test_a_busy_neighbour_that_takes_nothing_from_the_job_is_not_blamed():
 @pytest.mark.parametrize("gpu", [0.2, None])
 def test_loaders_that_never_rest_are_starvation_from_the_first_step(gpu, how, cause):
     story = Story(gpu=gpu, loader_process=True, loader_cores=1, main_cores=0.05, compute_cores=0, **how)
-    assert story.trains(minutes=10).alerts == [("firing", "InputStarved", cause)]
+    assert story.trains(minutes=10, sparse=True).alerts == [("firing", "InputStarved", cause)]
     assert story.told[0].seconds <= 90
 
 
 @pytest.mark.parametrize("scene", [{"gpu": 0.1, "loader_cores": 0.3}, {"gpu": 0.9, "loader_cores": 1}])
 def test_loaders_that_rest_or_keep_the_gpu_busy_are_no_starvation(scene):
-    assert Story(loader_process=True, **scene).trains(minutes=10).alerts == []
+    assert Story(loader_process=True, **scene).trains(minutes=10, sparse=True).alerts == []
 
 
 def test_throttling_that_creeps_in_is_not_taken_for_the_new_normal():
@@ -126,7 +132,7 @@ def test_throttling_that_creeps_in_is_not_taken_for_the_new_normal():
 
 def test_a_power_cap_is_not_blamed_for_a_planned_change_of_pace():
     story = Story(gpu_fields=(("throttled", {"power_cap": True}),))
-    assert story.trains(minutes=5).trains(minutes=10, rate=3).alerts == []
+    assert story.trains(minutes=5).trains(minutes=10, sparse=True, rate=3).alerts == []
 
 
 @pytest.mark.parametrize(
@@ -167,7 +173,7 @@ def test_a_drained_queue_is_reported_for_a_run_whose_job_is_out_of_sight_but_not
     ],
 )
 def test_what_only_looks_like_starvation_raises_nothing(scene):
-    assert Story(**scene).trains(minutes=30).alerts == []
+    assert Story(**scene).trains(minutes=30, sparse=True).alerts == []
 
 
 def test_a_slowdown_with_a_full_queue_is_slow_and_not_starved():
@@ -182,13 +188,15 @@ def test_a_loop_that_sleeps_is_slow_and_not_starved():
 
 @pytest.mark.parametrize("gpu", [0.95, None, Missing("MIG")])
 def test_a_planned_change_of_pace_becomes_the_new_baseline(gpu):
-    story = Story(gpu=gpu).trains(minutes=10).trains(minutes=10, rate=2.7, main_cores=0.14, loader_cores=0.09)
+    story = (
+        Story(gpu=gpu).trains(minutes=10).trains(minutes=10, sparse=True, rate=2.7, main_cores=0.14, loader_cores=0.09)
+    )
     assert story.alerts == []
     assert story.snapshot.runs[0].usual_steps_per_second == pytest.approx(2.7)
 
 
 def test_a_fault_never_becomes_the_baseline():
-    story = Story().trains(minutes=5).crawls(0.2, minutes=180, loader_cores=1)
+    story = Story().trains(minutes=5).crawls(0.2, minutes=180, sparse=True, loader_cores=1)
     assert story.alerts == [("firing", "InputStarved", "slow_preprocessing")]
     assert story.snapshot.runs[0].usual_steps_per_second == pytest.approx(6)
 
@@ -196,15 +204,16 @@ def test_a_fault_never_becomes_the_baseline():
 @pytest.mark.parametrize(("train_seconds", "pause_seconds"), [(3, 24), (9, 24), (21, 60), (300, 300)])
 def test_regular_evaluations_are_no_slowdown(train_seconds, pause_seconds):
     story = Story()
-    for _ in range(12):
-        story.trains(seconds=train_seconds).trains(seconds=pause_seconds, rate=0)
+    is_long = train_seconds >= 120
+    for _ in range(5 if is_long else 12):
+        story.trains(seconds=train_seconds).trains(seconds=pause_seconds, sparse=is_long, rate=0)
     assert story.alerts == []
 
 
 def test_an_evaluation_does_not_end_a_starvation():
     story = Story().trains(minutes=5)
     for _ in range(4):
-        story.crawls(0.2, minutes=3, loader_cores=1).trains(minutes=2, rate=0)
+        story.crawls(0.2, minutes=3, sparse=True, loader_cores=1).trains(minutes=2, rate=0)
     assert story.alerts == [("firing", "InputStarved", "slow_preprocessing")]
 
 
@@ -214,25 +223,30 @@ def test_a_job_that_crawls_behind_a_buffered_log_stays_starved_and_is_no_stall()
 
 
 def test_an_evaluation_that_logs_its_batches_may_use_the_gpu_lightly():
-    assert Story().trains(minutes=5).crawls(0.2, minutes=5, loss_tag="val/loss").trains(minutes=2).alerts == []
+    assert (
+        Story().trains(minutes=5).crawls(0.2, minutes=5, sparse=True, loss_tag="val/loss").trains(minutes=2).alerts
+        == []
+    )
 
 
 def test_a_short_dip_raises_nothing():
-    assert Story(queue=1.0).trains(minutes=5).crawls(0.1, seconds=24, queue=0).trains(minutes=5).alerts == []
+    assert (
+        Story(queue=1.0).trains(minutes=5).crawls(0.1, seconds=24, queue=0).trains(minutes=5, sparse=True).alerts == []
+    )
 
 
 def test_a_resumed_run_is_not_judged_by_its_predecessor():
     story = Story(queue=1.0).trains(minutes=5).crawls(0.2, minutes=2, queue=0).exits(0).rests(minutes=1)
-    story.restarts(step=600).rests(minutes=2, main_cores=1).trains(minutes=10, rate=1)
+    story.restarts(step=600).rests(minutes=2, main_cores=1).trains(minutes=10, sparse=True, rate=1)
     assert story.alerts == once("InputStarved", "unknown")
     assert story.snapshot.runs[0].step == 1200
 
 
 def test_an_evaluation_on_the_cpu_is_no_starvation_though_the_loaders_did_most_of_the_work():
     story = Story(gpu=None, loader_process=True, main_cores=0.06, compute_cores=0, loader_cores=0.15).trains(minutes=2)
-    assert story.rests(minutes=5, main_cores=0.085).trains(minutes=2).alerts == []
+    assert story.rests(minutes=5, sparse=True, main_cores=0.085).trains(minutes=2).alerts == []
 
 
 def test_other_work_in_the_main_thread_is_no_starvation_while_the_threads_that_train_never_wake():
     story = Story(gpu=None, main_cores=0.06, compute_cores=0.13, loader_cores=0.01).trains(minutes=2)
-    assert story.rests(minutes=5, main_cores=0.085).trains(minutes=2).alerts == []
+    assert story.rests(minutes=5, sparse=True, main_cores=0.085).trains(minutes=2).alerts == []

@@ -15,6 +15,8 @@ from tfwatchd.core.thresholds import Thresholds
 class Sampled(Story):
     """Its stacks source answers each request in the next tick, with `places` or `profile`, or else never."""
 
+    shares_openings = True
+
     def __init__(self, places=None, profile=None, **scene):
         super().__init__(**scene)
         self.places, self.profile, self.asked = places, profile, []
@@ -40,7 +42,7 @@ def profile(waited, **shares):
 
 @pytest.mark.parametrize(("gpu", "count"), [(0.95, 2), (0.5, 12), (None, 12)])
 def test_a_healthy_job_is_sampled_at_most_once_in_five_minutes(gpu, count):
-    story = Sampled(profile=profile(0.3, input_wait=0.3), gpu=gpu).trains(60)
+    story = Sampled(profile=profile(0.3, input_wait=0.3), gpu=gpu).trains(60, sparse=True)
     assert [each.is_routine for _, each in story.asked] == [True] * count
     assert story.snapshot.runs[0].input_wait_ratio == 0.3
 
@@ -48,14 +50,14 @@ def test_a_healthy_job_is_sampled_at_most_once_in_five_minutes(gpu, count):
 def test_a_stalled_job_is_read_once_before_its_alert_and_not_again():
     story = Sampled(places=(place(PID, Doing.NETWORK),)).trains(2).mark()
     story.asked.clear()
-    assert story.rests(120).alerts == [("firing", "TrainingStalled", "network_wait")]
+    assert story.rests(120, sparse=True).alerts == [("firing", "TrainingStalled", "network_wait")]
     assert [(at - story.marked < story.told[0].seconds, each.pid) for at, each in story.asked] == [(True, None)]
 
 
 def test_a_notebook_that_rests_is_not_read():
     story = Sampled(job_fields=(("purpose", Purpose.NOTEBOOK),)).trains(2)
     story.asked.clear()
-    assert story.rests(60).asked == []
+    assert story.rests(60, sparse=True).asked == []
 
 
 @pytest.mark.parametrize("trouble", [lambda story: story.rests(2), lambda story: story.crawls(0.1, 2)])

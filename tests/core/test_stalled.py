@@ -21,7 +21,7 @@ SLEEPY = {"gpu": None, "main_cores": 0.002, "compute_cores": 0, "loader_cores": 
     ],
 )
 def test_a_hang_is_reported_once_within_45_seconds_and_resolved(scene):
-    story = Story(**scene).trains(minutes=5).mark().rests(minutes=20).trains(minutes=3)
+    story = Story(**scene).trains(minutes=5).mark().rests(minutes=20, sparse=True).trains(minutes=3, sparse=True)
 
     assert story.alerts == once("TrainingStalled", "deadlock")
     assert 30 <= story.told[0].seconds <= 45
@@ -50,14 +50,16 @@ def test_records_flushed_during_the_hang_neither_delay_nor_resolve_it():
     ],
 )
 def test_a_main_thread_that_polls_hard_is_still_a_hang(scene, main_wait, seconds):
-    story = Story(**scene).trains(minutes=5).mark().rests(minutes=3, main_cores=0.01, main_wait=main_wait)
+    story = Story(**scene).trains(minutes=5).mark().rests(minutes=3, sparse=True, main_cores=0.01, main_wait=main_wait)
     assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
     assert story.told[0].seconds <= seconds
 
 
 def test_a_loop_that_sleeps_five_times_longer_behind_a_buffered_log_is_slow_and_not_stalled():
     story = Story(gpu=None, main_cores=0.03, compute_cores=0, loader_cores=0, main_wait=Wait.TIMER, flush_every=9)
-    assert story.trains(minutes=5).crawls(0.2, minutes=10).alerts == [("firing", "TrainingSlow", "unknown")]
+    assert story.trains(minutes=5).crawls(0.2, minutes=10, sparse=True).alerts == [
+        ("firing", "TrainingSlow", "unknown")
+    ]
 
 
 def test_a_job_with_a_queue_hangs_on_it_even_if_it_last_read_full():
@@ -98,7 +100,13 @@ def test_a_worker_that_failed_before_the_hang_is_named(wait_status, age_seconds,
 
 
 def test_a_gpu_at_full_utilization_and_low_flat_power_hangs_in_a_collective():
-    story = Story().trains(minutes=5).mark().rests(minutes=5, gpu=1.0, power=100, main_cores=1).trains(minutes=1)
+    story = (
+        Story()
+        .trains(minutes=5)
+        .mark()
+        .rests(minutes=5, sparse=True, gpu=1.0, power=100, main_cores=1)
+        .trains(minutes=1)
+    )
     assert story.alerts == once("TrainingStalled", "collective_hang")
     assert story.told[0].seconds <= 90
     assert "a flat 100 W (usually 374 W)" in story.told[0].evidence
@@ -120,18 +128,21 @@ def test_a_stall_says_how_much_work_is_unsaved():
 def test_a_host_that_was_paused_with_its_jobs_raises_nothing():
     story = Story().trains(minutes=5)
     story.now += 7200
-    assert story.rests(seconds=3).trains(minutes=5).alerts == []
+    assert story.rests(seconds=3).trains(minutes=5, sparse=True).alerts == []
 
 
 def test_settings_give_chosen_runs_more_patience():
     patient = Thresholds(overrides=(("/runs/res*", Thresholds(stall_seconds=600)),))
-    story = Story(patient).trains(minutes=5).mark().rests(minutes=15)
+    story = Story(patient).trains(minutes=5).mark().rests(minutes=15, sparse=True)
     assert [told.seconds for told in story.told] == [600]
 
 
 def test_the_fsync_of_a_large_checkpoint_is_no_stall():
     story = Story().trains(minutes=5).rests(seconds=9, main_cores=1, written=500 * MIB)
-    assert story.rests(minutes=4, main_wait=Wait.STORAGE, written_back=20 * MIB).trains(minutes=1).alerts == []
+    assert (
+        story.rests(minutes=4, sparse=True, main_wait=Wait.STORAGE, written_back=20 * MIB).trains(minutes=1).alerts
+        == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,7 +157,7 @@ def test_the_fsync_of_a_large_checkpoint_is_no_stall():
     ],
 )
 def test_ten_minutes_of_silence_with_a_reason_is_no_stall(work):
-    assert Story().trains(minutes=5).rests(minutes=10, **work).trains(minutes=5).alerts == []
+    assert Story().trains(minutes=5).rests(minutes=10, sparse=True, **work).trains(minutes=5, sparse=True).alerts == []
 
 
 @pytest.mark.parametrize(
@@ -154,7 +165,7 @@ def test_ten_minutes_of_silence_with_a_reason_is_no_stall(work):
 )
 @pytest.mark.parametrize("job", [{}, SLEEPY | {"main_wait": Wait.TIMER}], ids=["busy", "sleepy"])
 def test_a_buffered_or_sparse_log_is_no_stall(log, job):
-    assert Story(**log, **job).trains(minutes=130).alerts == []
+    assert Story(**log, **job).trains(minutes=4).trains(minutes=126, sparse=True).alerts == []
 
 
 def test_a_job_that_sleeps_a_minute_between_steps_is_no_stall():
@@ -165,7 +176,13 @@ def test_a_job_that_sleeps_a_minute_between_steps_is_no_stall():
 
 
 def test_work_that_never_ends_meets_a_ceiling():
-    story = Story().trains(minutes=5).mark().trains(minutes=40, rate=0, gpu=0.7, main_cores=0.6).trains(minutes=1)
+    story = (
+        Story()
+        .trains(minutes=5)
+        .mark()
+        .trains(minutes=40, sparse=True, rate=0, gpu=0.7, main_cores=0.6)
+        .trains(minutes=1)
+    )
     assert story.alerts == once("TrainingStalled", "unknown")
     assert 1800 <= story.told[0].seconds < 1810
 
@@ -173,12 +190,14 @@ def test_work_that_never_ends_meets_a_ceiling():
 def test_silence_proves_nothing_about_a_job_that_is_out_of_sight():
     story = Story(linked=False).trains(minutes=5)
     assert story.snapshot.runs[0].state == "running"
-    story.rests(minutes=60)
+    story.rests(minutes=60, sparse=True)
     assert (story.alerts, story.snapshot.runs[0].state) == ([], "ended")
 
 
 def test_a_starved_job_that_then_hangs_has_one_alert_at_a_time():
-    story = Story(queue=1.0).trains(minutes=5).crawls(0.2, minutes=3, queue=0, loader_cores=1).rests(minutes=2)
+    story = (
+        Story(queue=1.0).trains(minutes=5).crawls(0.2, minutes=3, sparse=True, queue=0, loader_cores=1).rests(minutes=2)
+    )
     assert story.alerts == [
         ("firing", "InputStarved", "slow_preprocessing"),
         ("resolved", "InputStarved", "slow_preprocessing"),
@@ -190,7 +209,7 @@ def test_a_starved_job_that_then_hangs_has_one_alert_at_a_time():
 def test_a_clock_step_raises_nothing(jump_seconds):
     story = Story().trains(minutes=5)
     story.wall_offset += jump_seconds
-    assert story.trains(minutes=45).alerts == []
+    assert story.trains(minutes=45, sparse=True).alerts == []
     assert story.snapshot.runs[0].steps_per_second == pytest.approx(6)
 
 

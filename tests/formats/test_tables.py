@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.readers import read, run_writer
+from tests.support.readers import read
 from tfwatchd.formats import tables
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.known import format_of
@@ -13,21 +13,6 @@ from tfwatchd.formats.tags import meaning_of
 from tfwatchd.formats.tail import Tail
 
 CLEAN = "step,loss,note\n10,0.5,a\n20,0.25,b\n"
-WRITERS = """
-import shutil, keras, numpy
-from lightning.fabric.loggers import CSVLogger
-
-logger = CSVLogger(".", name="", version="", flush_logs_every_n_steps=1)
-logger.log_metrics({"epoch": 0, "train_loss": 0.5}, 49)
-shutil.copy("metrics.csv", "before.csv")
-logger.log_metrics({"epoch": 0, "accuracy": 0.75}, 49)
-logger.log_metrics({"epoch": 1, "train_loss": float("nan")}, 99)
-
-model = keras.Sequential([keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-logs = [keras.callbacks.CSVLogger(f"{at}.log", separator=each) for at, each in enumerate(",;: ")]
-model.fit(numpy.ones((4, 1)), numpy.ones(4), epochs=3, callbacks=logs, verbose=0)
-"""
 
 
 def lines(*rows):
@@ -38,16 +23,16 @@ def polled(tail):
     return {series.tag: series.points[-1][1:] for series in tail.poll()}
 
 
-def test_what_lightning_and_keras_really_write_is_read(tmp_path):
-    run_writer(tmp_path, WRITERS, KERAS_BACKEND="torch")
-
-    path, after = tmp_path / "before.csv", (tmp_path / "metrics.csv").read_bytes()
+def test_what_lightning_and_keras_really_write_is_read(real_logs, tmp_path):
+    folder = real_logs / "tables"
+    path = tmp_path / "metrics.csv"
+    path.write_bytes((folder / "before.csv").read_bytes())
     tail = Tail(str(path), "", Options(), tables)
     assert polled(tail) == {"train_loss": (49, 0.5)}
-    path.write_bytes(after)
+    path.write_bytes((folder / "metrics.csv").read_bytes())
     assert repr(polled(tail)) == repr({"train_loss": (99, math.nan), "accuracy": (49, 0.75)})
     for at in range(4):
-        found = read(tables, data := (tmp_path / f"{at}.log").read_bytes())
+        found = read(tables, data := (folder / f"{at}.log").read_bytes())
         assert tables.looks_like(data)
         assert (found.tags, [step for _, step, _ in found.points("loss")]) == ({"loss"}, [0, 1, 2])
 

@@ -4,24 +4,10 @@ import tracemalloc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.readers import read, run_writer
+from tests.support.readers import read
 from tfwatchd.formats import trainer_state
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.known import format_of
-
-WRITER = """
-import torch, transformers
-
-class Model(torch.nn.Linear):
-    def forward(self, x):
-        return {"loss": super().forward(x).square().sum()}
-
-data = [{"x": torch.tensor([value])} for value in (1.0, 1.0, float("nan"))]
-arguments = transformers.TrainingArguments(
-    ".", per_device_train_batch_size=1, max_steps=4, logging_steps=1, save_steps=4, use_cpu=True
-)
-transformers.Trainer(Model(1, 1), arguments, train_dataset=data).train()
-"""
 
 
 def document(rows):
@@ -34,9 +20,8 @@ def many(count):
     return document([{"loss": 1.5, "step": step} for step in range(count)])
 
 
-def test_a_real_trainer_shows_its_nan_in_the_gradient_norm_and_hides_it_in_the_loss(tmp_path):
-    run_writer(tmp_path, WRITER, HF_HUB_OFFLINE="1")
-    path = tmp_path / "checkpoint-4/trainer_state.json"
+def test_a_real_trainer_shows_its_nan_in_the_gradient_norm_and_hides_it_in_the_loss(real_logs):
+    path = real_logs / "trainer_state/checkpoint-4/trainer_state.json"
 
     found = read(trainer_state, path.read_bytes())
 

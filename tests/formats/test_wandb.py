@@ -5,7 +5,7 @@ import zlib
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.readers import read, run_writer
+from tests.support.readers import read
 from tfwatchd.formats import wandb
 from tfwatchd.formats.format import NO_STEP, Options
 from tfwatchd.formats.known import format_of
@@ -17,16 +17,6 @@ Record = schema.build(
     Item={1: "key string", 16: "json string"},
     Exit={1: "code int32"},
 )
-WRITER = """
-import wandb
-
-run = wandb.init(config={"key": "hunter2", "lr": 1})
-print("hunter2")
-run.log({"histogram": wandb.Histogram([1, 2]), "table": wandb.Table(["hunter2"], [[1]]), "train/global_step": 0})
-for step, loss in enumerate([0.5, float("nan"), float("inf")], 1):
-    run.log({"train/loss": loss, "train/global_step": 10 * step, "a": {"b": 2}, "text": "hunter2" * 9000})
-run.finish(exit_code=3)
-"""
 
 
 def history(**values):
@@ -55,10 +45,8 @@ def steps(found):
     return [step for _, step, _ in found.points("loss")]
 
 
-def test_a_real_offline_run_gives_its_history_and_exit_and_no_secret(tmp_path):
-    folders = {f"WANDB_{kind}DIR": str(tmp_path) for kind in ("", "CACHE_", "CONFIG_", "DATA_")}
-    run_writer(tmp_path, WRITER, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", **folders)
-    (path,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+def test_a_real_offline_run_gives_its_history_and_exit_and_no_secret(real_logs):
+    (path,) = real_logs.glob("offline_wandb/wandb/offline-run-*/*.wandb")
 
     found = read(wandb, path.read_bytes())
 

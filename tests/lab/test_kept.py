@@ -9,31 +9,35 @@ from tests.lab.catalog import SCENARIOS
 from tests.lab.score import Take, rate_bound
 
 TRUTHS = keep.truths()
-
-
-def replay(name, frames=None):
-    return Take(SCENARIOS[TRUTHS[name]["scenario"]], TRUTHS[name], frames or keep.load(name))
-
-
-def cases(names, *missed):
-    # On a plain terminal nothing tells Lightning's answer to Ctrl-C from a crash.
-    missed = ("lightning_is_interrupted_with_output_to_a_terminal", *missed)
-    return [
-        pytest.param(each, marks=[pytest.mark.xfail(strict=True)] if each.startswith(missed) else []) for each in names
-    ]
-
-
-@pytest.mark.parametrize("name", cases(TRUTHS))
-def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(name):
-    assert list(replay(name).misses()) == []
-
-
+# On a plain terminal nothing tells Lightning's answer to Ctrl-C from a crash.
+MISSED = ("lightning_is_interrupted_with_output_to_a_terminal",)
 # With no GPU and no stacks, its tracker's threads make a slower step look like a wait for them.
-@pytest.mark.parametrize(
-    "name", cases([each for each in TRUTHS if not TRUTHS[each].get("needs_stacks")], "default_slows_wandb-2")
-)
-def test_so_it_does_where_no_stack_can_be_read(name):
-    assert list(replay(name, [replace(each, dumps=(), profiles=()) for each in keep.load(name)]).misses()) == []
+MISSED_WITHOUT_STACKS = (*MISSED, "default_slows_wandb-2")
+
+
+def replay(name, with_stacks=True):
+    frames = keep.load(name)
+    if not with_stacks:
+        frames = [replace(frame, dumps=(), profiles=()) for frame in frames]
+    return Take(SCENARIOS[TRUTHS[name]["scenario"]], TRUTHS[name], frames)
+
+
+def case(name, with_stacks, missed):
+    marks = [pytest.mark.xfail(strict=True)] if name.startswith(missed) else []
+    return pytest.param(name, with_stacks, marks=marks, id=name if with_stacks else f"{name} without stacks")
+
+
+def cases():
+    """A recording's two cases are neighbours, so that it is read once."""
+    for name, truth in TRUTHS.items():
+        yield case(name, True, MISSED)
+        if not truth.get("needs_stacks"):
+            yield case(name, False, MISSED_WITHOUT_STACKS)
+
+
+@pytest.mark.parametrize(("name", "with_stacks"), list(cases()))
+def test_a_recorded_fault_gives_one_alert_in_time_with_its_cause_and_a_look_alike_none(name, with_stacks):
+    assert list(replay(name, with_stacks).misses()) == []
 
 
 def test_the_founding_case_is_one_alert_with_the_swap_the_queue_and_the_gpu():

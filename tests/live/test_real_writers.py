@@ -1,44 +1,53 @@
-"""Frameworks run in child processes, which keeps them out of every other test's memory."""
+"""The checks that make test runs on kept files, on what the installed frameworks write now."""
 
 import json
-import subprocess
+import os
+import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from tensorboard.compat.proto import config_pb2, event_pb2, graph_pb2
 
+from tests.formats import test_tables, test_trainer_state, test_wandb
+from tests.formats.tfevents import test_real_events
+from tests.samples import files
 from tests.support import messages
 from tests.support.rig import get
-
-HERE = Path(__file__).parents[1] / "formats" / "tfevents"
-EXPECTED_TAGS = {
-    "tf1": {"loss", "global_step/sec", "shuffle_batch/fraction_over_5_of_15_full"},
-    "tf2": {"损失", "float64", "float16", "bfloat16", "int32", "int64"},
-    "keras": {"batch_loss", "epoch_loss", "evaluation_loss_vs_iterations"},
-    "pytorch": {"Loss/train", "new style", "double", "pair"},
-    "tensorboardx": {"time_metrics/data_loading___"},
-    "pytorch_lightning": {"train_loss", "epoch", "hp_metric"},
-    "hugging_face": {"train/loss", "train/grad_norm", "train/learning_rate"},
-}
+from tests.traces import test_real_traces
 
 
-def test_we_read_what_tensorflow_reads_from_each_writer_and_finished_runs_raise_nothing(rig):
-    assert rig.spawn("writers", [sys.executable, HERE / "write_samples.py", rig.logs]).wait(300) == 0, rig.output(
-        "writers"
-    )
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    return files.write("logs", tmp_path_factory.mktemp("logs"))
 
-    compared = subprocess.run(
-        [sys.executable, HERE / "compare.py", rig.logs], capture_output=True, text=True, check=False
-    )
 
-    assert compared.returncode == 0, compared.stdout + compared.stderr
-    report = json.loads(compared.stdout)
-    for writer, tags in EXPECTED_TAGS.items():
-        assert tags <= {tag for path, each in report.items() if f"/logs/{writer}/" in path for tag in each["tags"]}
+def test_every_writers_log_is_read(logs, tmp_path):
+    test_real_events.test_we_read_what_tensorflow_reads_from_each_writer(logs)
+    test_tables.test_what_lightning_and_keras_really_write_is_read(logs, tmp_path)
+    test_trainer_state.test_a_real_trainer_shows_its_nan_in_the_gradient_norm_and_hides_it_in_the_loss(logs)
+    test_wandb.test_a_real_offline_run_gives_its_history_and_exit_and_no_secret(logs)
+
+
+@pytest.mark.tf1
+def test_the_traces_of_sessions_show_their_planted_faults(tmp_path):
+    sessions = files.write("sessions", tmp_path / "sessions", os.environ.get("TF1_PYTHON") or sys.executable)
+
+    test_real_traces.test_planted_faults_in_sessions_come_first_with_tensorflows_own_times(sessions, tmp_path)
+
+
+def test_the_profiles_of_tensorflow_2_and_pytorch_show_their_planted_faults(tmp_path):
+    profiles = files.write("profiles", tmp_path / "profiles")
+
+    test_real_traces.test_planted_faults_in_tensorflow_2_come_first(profiles, tmp_path)
+    test_real_traces.test_pytorchs_own_times_and_its_loaders_wait_are_found(profiles, tmp_path)
+
+
+def test_the_finished_runs_of_each_writer_raise_nothing(logs, rig):
+    shutil.copytree(logs / "events", rig.logs, dirs_exist_ok=True)
+    events = sum(read["events"] for read in json.loads((logs / "events.json").read_text()).values())
 
     rig.start_daemon()
-    events = sum(each["events"] for each in report.values())
+
     rig.wait(lambda: rig.metric("tfwatchd_events_read_total") == events)
     rig.watch(8)
     assert [rig.run(name)["step"] for name in ("tf2", "keras", "pytorch_lightning/lightning_logs/version_0")] == [

@@ -2,7 +2,9 @@
 
 import contextlib
 import html
+import io
 import json
+import logging
 import re
 import socket
 import sys
@@ -10,14 +12,17 @@ import threading
 import time
 
 import pytest
+import requests
 
 from tests.support.hosted import SECRET, URLS, Hosted, strings
 from tests.support.notices import notice
 from tests.support.story import Story
 from tfwatchd.core.text import clean
 from tfwatchd.daemon.receivers import of_table
-from tfwatchd.notify import kinds, webhook
+from tfwatchd.notify import command, kinds, relay_child, webhook
 from tfwatchd.notify import notice as notices
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
 
 NASTY = clean(
     '/runs/"q"\n<!channel> @channel @everyone <@U1> <at id=all>x</at> [a](http://b) *b* & \udcff \u8bad\u7ec3'
@@ -25,7 +30,24 @@ NASTY = clean(
 
 
 @pytest.fixture
-def hosted(tmp_path, monkeypatch):
+def hosted(hosted_for_a_child, monkeypatch):
+    """Apprise takes a second to load, so here the child's code runs in this process."""
+
+    def run_here(arguments, request, seconds, environment):
+        with monkeypatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
+            patch.setattr(sys, "stdin", io.StringIO(request))
+            # The child changes these two, and counts on its exit to undo that.
+            patch.setattr(requests.Session, "send", requests.Session.send)
+            patch.setattr(logging.getLogger("apprise"), "handlers", [])
+            relay_child.main()
+        return 0, output.getvalue()
+
+    monkeypatch.setattr(command, "run", run_here)
+    return hosted_for_a_child
+
+
+@pytest.fixture
+def hosted_for_a_child(tmp_path, monkeypatch):
     hosted = Hosted(tmp_path)
     for name, value in hosted.environment.items():
         monkeypatch.setenv(name, value)
@@ -62,6 +84,12 @@ def test_a_service_is_known_by_its_url_and_users_text_stays_text(hosted, service
     shown = html.unescape(text.replace("\u200b", ""))
     assert (re.sub(r"\\(\W|_)", r"\1", shown) if service in ("discord", "teams") else shown).count(NASTY) >= 1
     assert "Restore the mount" in shown
+
+
+def test_a_message_is_sent_by_apprise_in_a_real_child(hosted_for_a_child):
+    answer = send(URLS["wecom"], notice(run="/runs/\u8bad\u7ec3"))
+    assert answer.delivered, answer
+    assert "/runs/\u8bad\u7ec3" in "".join(strings(hosted_for_a_child.messages))
 
 
 @pytest.mark.parametrize("service", URLS)

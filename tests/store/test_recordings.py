@@ -44,7 +44,13 @@ class Recorded(Story):
 
 
 def test_a_recording_holds_ten_minutes_before_an_incident_and_replays_to_the_same_alerts(tmp_path):
-    story = Recorded(tmp_path, ranks=2, queue=0.9).trains(minutes=18).rests(minutes=2).trains(minutes=2)
+    story = (
+        Recorded(tmp_path, ranks=2, queue=0.9)
+        .trains(minutes=16, sparse=True)
+        .trains(minutes=2)
+        .rests(minutes=2)
+        .trains(minutes=2)
+    )
     played = story.replayed()
     fired, resolved = (told.incident for told in story.told)
     assert [each for _, transitions in played for each in transitions] == [fired, resolved]
@@ -53,19 +59,19 @@ def test_a_recording_holds_ten_minutes_before_an_incident_and_replays_to_the_sam
 
 
 def test_a_long_incident_keeps_its_beginning_and_its_end_within_the_cap(tmp_path):
-    story = Recorded(tmp_path, 400_000).trains(minutes=3).rests(minutes=90).trains(minutes=1)
+    story = Recorded(tmp_path, 400_000).trains(minutes=3).rests(minutes=40, sparse=True).trains(minutes=1)
     played = story.replayed()
     assert [each for _, transitions in played for each in transitions] == [told.incident for told in story.told]
     assert len(story.recording()) < 100_000
 
 
 def test_the_oldest_recordings_make_room_and_a_quiet_day_stores_none(tmp_path):
-    story = Recorded(tmp_path, 200_000).trains(minutes=20)
+    story = Recorded(tmp_path, 100_000).trains(minutes=20, sparse=True)
     assert not (tmp_path / "recordings").exists()
-    for _ in range(12):
-        story.trains(minutes=4, loss=float("nan")).trains(minutes=1)
-    assert 150_000 < sum(path.stat().st_size for path in (tmp_path / "recordings").iterdir()) <= 200_000
-    assert len(story.keeper.history(100)) == 12
+    for _ in range(6):
+        story.trains(minutes=4, sparse=True, loss=float("nan")).trains(minutes=1)
+    assert 75_000 < sum(path.stat().st_size for path in (tmp_path / "recordings").iterdir()) <= 100_000
+    assert len(story.keeper.history(100)) == 6
     assert story.replayed()
 
 

@@ -1,8 +1,6 @@
 """Reads bytes through a progress format's reader, as a file that grows."""
 
 import os
-import subprocess
-import sys
 from dataclasses import dataclass, field
 
 from tfwatchd.formats.format import Options, Reader
@@ -52,11 +50,3 @@ def read(log_format, data, cuts=(), attach_at=None, options=None):
         assert reader.at_end and reader.offset == len(data)
     found.batches += reader.finish()
     return found
-
-
-def run_writer(folder, script, **variables):
-    """In a child process, which keeps the framework out of every other test's memory."""
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=folder, env=os.environ | variables, capture_output=True, check=False
-    )
-    assert done.returncode == 0, done.stderr.decode()

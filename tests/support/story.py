@@ -1,7 +1,9 @@
 """Tells a job's story in frames. It is healthy by default, so a line names only what differs."""
 
 from collections import Counter, defaultdict
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tfwatchd.core import engine
 from tfwatchd.core.frame import (
@@ -32,6 +34,10 @@ from tfwatchd.sources.jobs.watched import Cadence
 RUN, PID, QUEUE = "/runs/resnet", 100, "batch/fraction_of_64_full"
 MIB, GIB = 1 << 20, 1 << 30
 TICK_SECONDS = 3
+# The ticks of a sparse stretch grow in steps, since the engine takes one sudden gap for a pause of the whole host.
+SPARSE_TICK_SECONDS = 30
+FIRST_SPARSE_TICKS = [TICK_SECONDS] * 20 + [6] * 5 + [15] * 2
+OPENINGS = {}  # by how a story began, its attributes after each whole minute
 
 
 @dataclass(frozen=True)
@@ -88,8 +94,9 @@ class Scene:
     spare_gpus: int = 0  # that it holds and does not use
     ranks: int = 0
     odd: tuple = ()  # (rank, what differs for it)
+    tick_seconds: float = TICK_SECONDS
 
-    @property
+    @cached_property
     def by_rank(self):
         odd = dict(self.odd)
         return [replace(self, **odd[rank]) if rank in odd else self for rank in range(self.ranks or 1)]
@@ -108,7 +115,23 @@ class Told:
         return getattr(self.incident.finding, name)
 
 
+def _sparse_ticks(seconds):
+    count, left = divmod(seconds - sum(FIRST_SPARSE_TICKS), SPARSE_TICK_SECONDS)
+    assert count >= 0 and not left, "a sparse stretch lasts two minutes or more, in half minutes"
+    return FIRST_SPARSE_TICKS + [SPARSE_TICK_SECONDS] * int(count)
+
+
+def _copied(attributes):
+    """The engine never changes a state or a snapshot, so only the story's own containers need a copy."""
+    copies = {name: copy(value) if isinstance(value, list | dict) else value for name, value in attributes.items()}
+    copies["_cadences"].update({key: copy(cadence) for key, cadence in copies["_cadences"].items()})
+    return copies
+
+
 class Story:
+    # Not inherited. A subclass may set it too, if its ticks change nothing but its own attributes.
+    shares_openings = True
+
     def __init__(self, thresholds=None, **scene):
         self.scene, self.thresholds = Scene(**scene), thresholds or Thresholds()
         self.state, self.snapshot, self.told = engine.State(), None, []
@@ -128,11 +151,33 @@ class Story:
         self.marked = self.now
         return self
 
-    def trains(self, minutes=0, seconds=0, **changes):
+    def trains(self, minutes=0, seconds=0, sparse=False, **changes):
+        """`sparse` is for waiting out long timers: after its first minute, the ticks grow to half a minute."""
         scene = replace(self.scene, **changes)
-        for _ in range(round((60 * minutes + seconds) / TICK_SECONDS)):
-            self._tick(scene)
+        seconds += 60 * minutes
+        if sparse:
+            ticks = _sparse_ticks(seconds)
+            scenes = {tick: replace(scene, tick_seconds=tick) for tick in set(ticks)}
+            for tick in ticks:
+                self._tick(scenes[tick])
+            return self
+        if self.now == 0 and Story.shares_openings and vars(type(self)).get("shares_openings"):
+            self._opens(scene, int(seconds // 60))
+            seconds %= 60
+        self._plays(scene, seconds)
         return self
+
+    def _opens(self, scene, minutes):
+        """Stories that begin alike share those frames' results, whichever of them comes first."""
+        kept = OPENINGS.setdefault(repr((type(self), vars(self), scene)), [_copied(vars(self))])
+        vars(self).update(_copied(kept[: minutes + 1][-1]))
+        while len(kept) <= minutes:
+            self._plays(scene, 60)
+            kept.append(_copied(vars(self)))
+
+    def _plays(self, scene, seconds):
+        for _ in range(round(seconds / scene.tick_seconds)):
+            self._tick(scene)
 
     def crawls(self, share, minutes=0, seconds=0, **changes):
         """Everything that goes with a step falls with the rate."""
@@ -172,7 +217,9 @@ class Story:
         return self
 
     def _tick(self, scene):
-        before, self.step = self.step, self.step + scene.rate * TICK_SECONDS
+        self._tick_seconds = scene.tick_seconds
+        before = self.step
+        self.step += scene.rate * scene.tick_seconds
         for step in range(int(before) + 1, int(self.step) + 1):
             if step % scene.log_every == 0:
                 tags = {scene.loss_tag: scene.loss, **dict(scene.tags)} | (
@@ -182,7 +229,7 @@ class Story:
             if scene.save_every and step % scene.save_every == 0:
                 path = f"{self.path}/{scene.save_name.format(step=step)}"
                 self._saves[path] = Checkpoint(self.wall_offset + self.now, path, scene.save_bytes)
-        self.now += TICK_SECONDS
+        self.now += scene.tick_seconds
         job = self._sampled(self._job(scene))
         frame = Frame(
             wall_time=self.wall_offset + self.now,
@@ -215,7 +262,7 @@ class Story:
         return cadence.last
 
     def _total(self, name, per_second):
-        self._counters[name] += per_second * TICK_SECONDS
+        self._counters[name] += per_second * self._tick_seconds
         return self._counters[name]
 
     def _run(self, scene):
@@ -314,6 +361,7 @@ class Story:
 
     def _gpu(self, scene, index, pid):
         processes = (GpuProcess(pid, GIB, UNREAD),)
-        gpu = GpuReading(index, f"GPU-{'abcdefgh'[index]}", "A100", utilization_ratio=scene.gpu, processes=processes)
         power = scene.power or (scene.gpu if isinstance(scene.gpu, Missing) else 60 + 330 * scene.gpu)
-        return replace(gpu, **{"power_watts": power, "sm_clock_hertz": 1.4e9, **dict(scene.gpu_fields)})
+        names = {"index": index, "uuid": f"GPU-{'abcdefgh'[index]}", "name": "A100"}
+        usual = {"utilization_ratio": scene.gpu, "processes": processes, "power_watts": power, "sm_clock_hertz": 1.4e9}
+        return GpuReading(**names | usual | dict(scene.gpu_fields))

@@ -141,13 +141,13 @@ def test_a_wrong_path_gets_one_line(tmp_path, inspect):
 
 def test_its_memory_does_not_grow_with_a_files_size(tmp_path, inspect):
     peaks = []
-    for count in (1, 4):
-        Log(tmp_path / str(count)).trains(20_000 * count, **{QUEUE: 1})
+    for count in (10_000, 30_000):
+        Log(tmp_path / str(count)).trains(count, **{QUEUE: 1})
         tracemalloc.start()
         inspect(tmp_path / str(count))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    assert (peaks[1] - peaks[0]) / 20_000 < 24  # bytes a record: less than one float takes
 
 
 @pytest.mark.parametrize("times", [(5e-324, 1e-323, 2e-323), (-1.7e308, 1.7e308, 1.79e308), (1.8e18, 1.9e18, 2e18)])

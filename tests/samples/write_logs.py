@@ -1,6 +1,11 @@
-"""Has each real writer fill a folder of its own under the given one."""
+"""Has each real writer of logs fill a folder of its own under the given one."""
 
+import json
+import os
+import shutil
 import sys
+from collections import defaultdict
+from pathlib import Path
 
 import lightning
 import numpy as np
@@ -8,6 +13,7 @@ import tensorboardX
 import tensorflow as tf
 import torch
 import transformers
+import wandb
 from torch.utils.tensorboard import SummaryWriter
 
 VALUES = [0.0, 1.5, -2.25e-8, float("nan"), float("inf"), 3e38]
@@ -24,6 +30,7 @@ def tf1(logdir):
         with v1.train.MonitoredTrainingSession(checkpoint_dir=logdir, **options) as session:
             for _ in range(6):
                 session.run([step, batch])
+    v1.summary.FileWriterCache.clear()  # else its last event is written only when Python exits
 
 
 def tf2(logdir):
@@ -90,5 +97,69 @@ def hugging_face(logdir):
     transformers.Trainer(transformers.GPT2LMHeadModel(config), arguments, train_dataset=data).train()
 
 
-for write in (tf1, tf2, keras, pytorch, tensorboardx, pytorch_lightning, hugging_face):
-    write(f"{sys.argv[1]}/{write.__name__}")
+def tables(folder):
+    logger = lightning.fabric.loggers.CSVLogger(folder, name="", version="", flush_logs_every_n_steps=1)
+    logger.log_metrics({"epoch": 0, "train_loss": 0.5}, 49)
+    shutil.copy(folder / "metrics.csv", folder / "before.csv")
+    logger.log_metrics({"epoch": 0, "accuracy": 0.75}, 49)
+    logger.log_metrics({"epoch": 1, "train_loss": float("nan")}, 99)
+
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    loggers = [tf.keras.callbacks.CSVLogger(folder / f"{at}.log", separator) for at, separator in enumerate(",;: ")]
+    model.fit(np.ones((4, 1)), np.ones(4), epochs=3, callbacks=loggers, verbose=0)
+
+
+def trainer_state(folder):
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return {"loss": super().forward(x).square().sum()}
+
+    data = [{"x": torch.tensor([value])} for value in (1.0, 1.0, float("nan"))]
+    arguments = transformers.TrainingArguments(
+        str(folder), per_device_train_batch_size=1, max_steps=4, logging_steps=1, save_steps=4, use_cpu=True
+    )
+    transformers.Trainer(Model(1, 1), arguments, train_dataset=data).train()
+
+
+def offline_wandb(folder):
+    os.environ |= {f"WANDB_{kind}DIR": str(folder) for kind in ("", "CACHE_", "CONFIG_", "DATA_")}
+    os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    run = wandb.init(config={"key": "hunter2", "lr": 1})
+    print("hunter2")
+    run.log({"histogram": wandb.Histogram([1, 2]), "table": wandb.Table(["hunter2"], [[1]]), "train/global_step": 0})
+    for step, loss in enumerate([0.5, float("nan"), float("inf")], 1):
+        run.log({"train/loss": loss, "train/global_step": 10 * step, "a": {"b": 2}, "text": "hunter2" * 9000})
+    run.finish(exit_code=3)
+
+
+def as_tensorflow_reads(path):
+    """Values are text, so that NaN equals NaN."""
+    events = list(tf.compat.v1.train.summary_iterator(str(path)))
+    plugins = {}
+    scalars = defaultdict(list)
+    for event in events:
+        for value in event.summary.value:
+            plugin = plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
+            if value.WhichOneof("value") == "simple_value":
+                scalars[value.tag].append((event.wall_time, event.step, repr(value.simple_value)))
+            elif value.WhichOneof("value") == "tensor" and plugin in ("scalars", ""):
+                array = tf.make_ndarray(value.tensor)
+                if array.shape == () and value.tensor.dtype != tf.string.as_datatype_enum:
+                    scalars[value.tag].append((event.wall_time, event.step, repr(float(array))))
+    return {"events": len(events), "scalars": scalars}
+
+
+def main(top):
+    events = top / "events"
+    for write in (tf1, tf2, keras, pytorch, tensorboardx, pytorch_lightning, hugging_face):
+        write(str(events / write.__name__))
+    for write in (tables, trainer_state, offline_wandb):
+        (top / write.__name__).mkdir()
+        write(top / write.__name__)
+    read = {str(path.relative_to(events)): as_tensorflow_reads(path) for path in events.rglob("*tfevents*")}
+    (top / "events.json").write_text(json.dumps(read))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

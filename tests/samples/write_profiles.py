@@ -1,4 +1,4 @@
-"""Profiles of TensorFlow 2 or PyTorch with planted faults, and the waits that the loop itself timed."""
+"""Profiles of TensorFlow 2 and PyTorch with planted faults, and the waits that the loop itself timed."""
 
 import json
 import sys
@@ -71,4 +71,5 @@ def pytorch(folder):
 
 
 if __name__ == "__main__":
-    {"tensorflow": tensorflow, "pytorch": pytorch}[sys.argv[1]](Path(sys.argv[2]))
+    pytorch(Path(sys.argv[1]))
+    tensorflow(Path(sys.argv[1]))
