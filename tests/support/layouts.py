@@ -24,9 +24,9 @@ def tensorflow_workers(count):
     return ["sh", "-c", "".join(f"TF_CONFIG='{config}' \"$@\" & " for config in configs) + "wait", "sh"]
 
 
-def container(*mounts):
+def container(*mounts, hostname="pod-7"):
     """A prefix for pid, mount and UTS namespaces of its own. Its /mnt is private. `mounts` go to bwrap."""
-    flags = ["--unshare-pid", "--unshare-uts", "--hostname", "pod-7", "--setenv", "HOSTNAME", "pod-7"]
+    flags = ["--unshare-pid", "--unshare-uts", "--hostname", hostname, "--setenv", "HOSTNAME", hostname]
     flags += ["--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt", "--proc", "/proc"]
     # NVML lists the host's pids.
     flags += ["--bind", "/proc", "/mnt/proc", "--setenv", "NVML_STAND_IN_PROC", "/mnt/proc"]

@@ -3,6 +3,7 @@
 With `pool` its batches come from a multiprocessing.Pool. When `trial` changes it goes on in a new run beside the first.
 With `actor_port` it asks an actor for each batch. `tag` is one more to log, and with `logs` false there is no log.
 With `lingers` it does not exit when it has finished, and with `leaves_a_child` it tries to and cannot.
+It raises at the step `crash_at`.
 """
 
 import itertools
@@ -33,6 +34,8 @@ while True:
             else:
                 harness.load(None)
             harness.burn(0.003)
+            if step == harness.plan().get("crash_at"):
+                raise RuntimeError("a planted crash")
             if step % steps.log_every == 0:
                 writer.add_scalar("loss", steps.loss(1 / (step + 1)), step)
                 writer.add_scalar("grad_norm", steps.gradient_norm(), step)
