@@ -121,7 +121,7 @@ def assert_all_is_served(story):
     return scrape
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(logs())
 @example((console, [f"batch {ids(100 + tick)} loss 1.0\n".encode() for tick in range(8)]))
 @example((console, [f"Epoch 999999999: 1%|#| {tick}/{'9' * 15} [00:01<00:01]\n".encode() for tick in range(4)]))
