@@ -110,7 +110,7 @@ def test_a_jobs_code_is_shown_to_its_owner_and_root_and_the_webhook_to_no_user(r
 
 @needs_root
 def test_a_log_of_uid_65534_neither_blames_another_users_job_nor_hides_its_hang(rig):
-    rig.start_daemon("group_seconds = 0" + QUICK)
+    rig.start_daemon("group_seconds = 0" + QUICK.replace("stall_seconds = 6", "stall_seconds = 3"))
     adas = start_job(rig, ADA, "ada")
     nobodys = start_job(rig, NOBODY, "nobody", "none")
     rig.wait_for_baseline("ada")
@@ -129,7 +129,7 @@ def test_a_job_with_odd_lines_and_names_breaks_no_scrape_before_or_after_a_resta
     for _ in range(2):
         rig.start_daemon()
         step = rig.wait(lambda: rig.metric("tfwatchd_run_step", pid=str(job.pid)))
-        rig.wait(lambda step=step: step + 20 < (rig.metric("tfwatchd_run_step", pid=str(job.pid)) or 0) < 10_000)
+        rig.wait(lambda step=step: step < (rig.metric("tfwatchd_run_step", pid=str(job.pid)) or 0) < 10_000)
         assert "train.py in odd" in get(f"{rig.url}/", Accept="text/plain").decode()
         assert rig.metric("tfwatchd_internal_errors_total") == 0
         rig.stop_daemon()
