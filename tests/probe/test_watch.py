@@ -19,6 +19,14 @@ def logged(text, times=1, logdir="logs"):
         assert time.monotonic() < deadline, text
         time.sleep(0.02)
 """
+# Time passes at once, and in jumps that dwarf the delays of a busy machine.
+JUMPING_CLOCK = """
+jumps = []
+time.monotonic = lambda real=time.monotonic: real() + sum(jumps)
+time.time = lambda real=time.time: real() + sum(jumps)
+passes = jumps.append
+probe._BEAT_SECONDS = 6000
+"""
 
 
 def train(folder, script):
@@ -49,23 +57,22 @@ assert not {"tfwatchd", "tensorflow", "keras", "torch", "numpy"} & set(sys.modul
 
 def test_the_count_goes_on_across_epochs_and_the_time_between_is_left_out(tmp_path):
     script = """
-probe._BEAT_SECONDS = 600
 loader, inside = probe.watch(range(3), "logs", first_step=100), 0
 for epoch in (loader, loader, probe.watch(range(3), "logs", first_step=100)):
     began = time.monotonic()
     for _ in epoch:
-        time.sleep(0.05)
+        passes(50)
     inside += time.monotonic() - began
     ended = time.time()
-    time.sleep(0.3)
+    passes(300)
 print(inside, ended)
 """
-    inside, ended = map(float, run(tmp_path, PRELUDE + script).stdout.split())
+    inside, ended = map(float, run(tmp_path, PRELUDE + JUMPING_CLOCK + script).stdout.split())
 
     (beat,) = beats(tmp_path / "logs")
     assert beat.step == 109
-    assert 9 / beat.values["steps_per_second"] == pytest.approx(inside, rel=0.2)
-    assert ended - 0.25 < beat.wall_time <= ended
+    assert 9 / beat.values["steps_per_second"] == pytest.approx(inside, rel=0.05)
+    assert ended - 25 < beat.wall_time <= ended
 
 
 def test_a_hung_fetch_keeps_beating_and_an_idle_probe_does_not(tmp_path):
@@ -93,8 +100,6 @@ time.sleep(0.3)
 
 def test_a_phase_is_written_at_once_and_its_batches_and_time_are_left_out(tmp_path):
     script = r"""
-probe._BEAT_SECONDS = 600
-
 @probe.phase("saving", seconds=0.5)
 def save():
     logged(b"phase/saving")
@@ -104,25 +109,25 @@ with probe.phase("start", seconds=900):
     logged(b"phase/start")
 began = time.monotonic()
 for _ in loader:
-    time.sleep(0.1)
+    passes(100)
     paused = time.monotonic()
     with probe.phase("evaluation"), probe.phase("evaluation"):
         for _ in loader:
-            time.sleep(0.2)
+            passes(200)
     began += time.monotonic() - paused
 print(time.monotonic() - began, flush=True)
 save()
 logged(b"phase/saving\x15\0\0\0\0")
 os._exit(0)
 """
-    done = run(tmp_path, PRELUDE + LOGGED + script)
+    done = run(tmp_path, PRELUDE + LOGGED + JUMPING_CLOCK + script)
 
     logs = tmp_path / "logs"
     assert series(logs, "phase/start") == [900, 0]
     assert series(logs, "phase/saving") == [2, 0]
     assert series(logs, "phase/evaluation").count(0) == 2
     assert beats(logs)[-1].step == 2
-    assert sum(1 / rate for rate in series(logs, "steps_per_second")) == pytest.approx(float(done.stdout), rel=0.3)
+    assert sum(1 / rate for rate in series(logs, "steps_per_second")) == pytest.approx(float(done.stdout), rel=0.05)
 
 
 def test_a_loaders_errors_pass_through_and_it_can_go_on_after_them(tmp_path):

@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 from tests.support import nvml
-from tests.support.waiting import wait_for
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.gpus import child
 from tfwatchd.sources.gpus import supervisor as source
@@ -81,41 +80,10 @@ def test_an_xid_is_delivered_once_for_its_gpu(driver, gpus):
     assert found == [[(), (("Xid 79: fallen off the bus", "gpu"),)], [(), ()]]
 
 
-def test_a_gpu_whose_calls_never_return_is_tried_again_without_holding_up_the_others(driver, gpus, monkeypatch):
-    monkeypatch.setattr(source, "REOPEN_SECONDS", 0)
-    monkeypatch.setattr(source, "START_SECONDS", 0.3)
-    driver.set("driver", count=2)
-    gpus.poll()
-    driver.set("gpu0", power_limit_error=nvml.HANG)
-    gpus._child.patience_seconds = 1
-    assert gpus.poll().problem == "an NVML call hangs on GPU 0"
-    scouts = set()
-    while len(scouts - {None}) < 2:
-        (hung, other), problem = gpus.poll()
-        assert (hung.answered, hung.fault, other.power_watts, problem) == (False, "", 60, "GPU 0: it does not answer")
-        scouts.add(gpus._scout)
-        time.sleep(0.05)
-
-    driver.set("gpu0")
-    monkeypatch.setattr(source, "START_SECONDS", 5)
-    wait_for(lambda: gpus.poll().problem == "")
-
-
 def keeps_busy(driver, *intervals, pid=None):
     """Each is a start and an end, counted from now, and an effort."""
     packed = (struct.pack("ddd", time.monotonic() + start, time.monotonic() + end, e) for start, end, e in intervals)
     (driver.folder / f"gpu0.{pid or os.getpid()}").write_bytes(b"".join(packed))
-
-
-def test_a_burst_between_two_looks_counts_in_the_means(driver, gpus):
-    gpus.poll()
-    began = time.monotonic()
-    keeps_busy(driver, (0, 0.3, 1))
-    time.sleep(1.1)  # the power is a mean only over a second or more
-    (gpu,), _ = gpus.poll()
-    share = 0.3 / (time.monotonic() - began)
-    assert gpu.utilization_ratio == pytest.approx(share, abs=0.05)
-    assert gpu.power_watts == pytest.approx(60 + 330 * share, abs=20)
 
 
 @pytest.mark.parametrize("code", [nvml.NOT_SUPPORTED, nvml.NO_PERMISSION])

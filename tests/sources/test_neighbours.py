@@ -1,4 +1,4 @@
-"""Real processes on both ends of a connection. The clock is ours, so that their rates do not depend on the load."""
+"""Real processes on both ends of a connection. The clocks are ours, so that their rates do not depend on the load."""
 
 import os
 from types import SimpleNamespace
@@ -23,6 +23,13 @@ class Host:
             self.scans += path == "/proc"
             return numbered(path)
 
+        def with_our_cpu_time(pid):
+            stat = read_stat(pid)
+            return stat and stat._replace(own_cpu_seconds=self.actor_cpu_seconds if pid == self.actor.pid else 0)
+
+        read_stat = processes.read_stat
+        self.actor_cpu_seconds = 0
+        monkeypatch.setattr(processes, "read_stat", with_our_cpu_time)
         monkeypatch.setattr(neighbours, "time", SimpleNamespace(monotonic=lambda: self.now))
         monkeypatch.setattr(os, "getloadavg", lambda: [self.load * os.cpu_count()] * 3)
         monkeypatch.setattr(processes, "numbered", counted)
@@ -30,9 +37,7 @@ class Host:
     def tick(self, actor_cores=0, **cores_by_job):
         """Two seconds pass. Gives the pids that the last job is taken to wait for."""
         self.now += 2
-        self.actor.run(
-            f"end = time.process_time() + {2 * actor_cores}; all(iter(lambda: time.process_time() < end, 0))"
-        )
+        self.actor_cpu_seconds += 2 * actor_cores
         for key, cores in cores_by_job.items():
             before = self._last.get(key)
             total = 2 * cores + (before.cpu_seconds_total if before else 0)

@@ -1,12 +1,15 @@
-"""The real daemon beside a stand-in GPU driver that fails, or beside none."""
+"""What takes a real daemon or real time: a stand-in GPU driver that fails or hangs, or none."""
 
 import ctypes.util
+import time
 
 import psutil
 import pytest
 
+from tests.sources.test_gpus import gpus, keeps_busy  # noqa: F401
 from tests.support import nvml
 from tests.support.waiting import wait_for
+from tfwatchd.sources.gpus import supervisor as source
 from tfwatchd.sources.linux import processes
 
 
@@ -36,3 +39,34 @@ def test_a_fatal_xid_reaches_the_webhook(rig, driver):
     alert = rig.wait_for_alerts(1)
     assert (alert["labels"]["alertname"], alert["labels"]["gpu"]) == ("GpuFault", "0")
     assert "Xid 79: fallen off the bus" in alert["annotations"]["evidence"]
+
+
+def test_a_gpu_that_hangs_is_tried_again_without_holding_up_the_others(driver, gpus, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(source, "REOPEN_SECONDS", 0)
+    monkeypatch.setattr(source, "START_SECONDS", 0.3)
+    driver.set("driver", count=2)
+    gpus.poll()
+    driver.set("gpu0", power_limit_error=nvml.HANG)
+    gpus._child.patience_seconds = 1
+    assert gpus.poll().problem == "an NVML call hangs on GPU 0"
+    scouts = set()
+    while len(scouts - {None}) < 2:
+        (hung, other), problem = gpus.poll()
+        assert (hung.answered, hung.fault, other.power_watts, problem) == (False, "", 60, "GPU 0: it does not answer")
+        scouts.add(gpus._scout)
+        time.sleep(0.05)
+
+    driver.set("gpu0")
+    monkeypatch.setattr(source, "START_SECONDS", 5)
+    wait_for(lambda: gpus.poll().problem == "")
+
+
+def test_a_burst_between_two_looks_counts_in_the_means(driver, gpus):  # noqa: F811
+    gpus.poll()
+    began = time.monotonic()
+    keeps_busy(driver, (0, 0.3, 1))
+    time.sleep(1.1)  # the power is a mean only over a second or more
+    (gpu,), _ = gpus.poll()
+    share = 0.3 / (time.monotonic() - began)
+    assert gpu.utilization_ratio == pytest.approx(share, abs=0.05)
+    assert gpu.power_watts == pytest.approx(60 + 330 * share, abs=20)
