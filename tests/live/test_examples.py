@@ -15,7 +15,7 @@ import os, socket, sys, time
 def read_shard():
     socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))).recv(1)
 
-for step in range(1, 301):
+for step in range(1, 161):
     until = time.perf_counter() + 0.005
     while time.perf_counter() < until:
         pass

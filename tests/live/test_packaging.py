@@ -1,7 +1,10 @@
+"""The package as a user installs it."""
+
 import os
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,20 +12,32 @@ from tests.support.logs import INSTANT, Diverging
 from tests.support.records import append, scalars
 from tests.support.rig import REPOSITORY
 
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+SOURCES = ["wheel with the lowest versions", *(["git"] if (REPOSITORY / ".git").exists() else [])]
 
-@pytest.mark.parametrize("source", ["wheel with the lowest versions", "git"])
-def test_it_installs_and_runs_outside_the_checkout(rig, driver, source):
-    if source == "git" and not (REPOSITORY / ".git").exists():
-        pytest.skip("not a git checkout")
-    pip, venv = [sys.executable, "-m", "pip", "--quiet"], rig.folder / "venv"
+
+def install(source, folder):
+    venv = folder / "venv"
     packages = [f"git+{REPOSITORY.as_uri()}"]
     if source != "git":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", rig.folder, REPOSITORY], check=True)
+        subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", folder, REPOSITORY], check=True)
         floors = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
         # The old pynvml is a folder of the same name as the module that we need.
-        packages = [*rig.folder.glob("*.whl"), *(each.replace(">=", "==") for each in floors), "pynvml==11.5.3"]
+        packages = [*folder.glob("*.whl"), *(floor.replace(">=", "==") for floor in floors), "pynvml==11.5.3"]
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    subprocess.run([*pip, "--python", venv, "install", *packages], check=True)
+    subprocess.run([*PIP, "--python", venv, "install", "--no-compile", *packages], check=True)
+    return venv
+
+
+@pytest.fixture(scope="module")
+def installs(tmp_path_factory):
+    with ThreadPoolExecutor() as pool:
+        return {source: pool.submit(install, source, tmp_path_factory.mktemp("install")) for source in SOURCES}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_it_installs_and_runs_outside_the_checkout(rig, driver, installs, source):
+    venv = installs[source].result()
     append(rig.logs / "run", scalars(7, loss=1))
 
     rig.start_daemon(INSTANT.format(""), program=[venv / "bin" / "tfwatchd"])

@@ -3,13 +3,21 @@
 import contextlib
 import shutil
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import TimeoutError, sync_playwright
 
 
 @contextlib.contextmanager
-def page(width=1100, height=800, **options):
+def chromium():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        with contextlib.closing(launched):
+            yield launched
+
+
+@contextlib.contextmanager
+def page(width=1100, height=800, within=None, **options):
+    """`within` is a Chromium that is already running."""
+    with contextlib.nullcontext(within) if within else chromium() as browser:
         opened = browser.new_page(viewport={"width": width, "height": height}, **options)
         opened.set_default_timeout(60_000)
         opened.errors = []
@@ -17,5 +25,18 @@ def page(width=1100, height=800, **options):
             "console", lambda message: message.type in ("error", "warning") and opened.errors.append(message.text)
         )
         opened.on("pageerror", lambda error: opened.errors.append(str(error)))
-        yield opened
-        browser.close()
+        with contextlib.closing(opened):
+            yield opened
+
+
+def shows(page, text, selector="body"):
+    try:
+        page.locator(selector, has_text=text).first.wait_for()
+    except TimeoutError as error:
+        error.add_note(page.inner_text("body"))
+        raise
+
+
+def update(page):
+    """Makes the page ask the daemon now, and not at its next poll."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -58,6 +58,8 @@ for step in itertools.count():
         self._flag.touch() if diverged else self._flag.unlink()
 
 
+AWKWARD = os.fsdecode(b'a "b"\n\\ \x1b[31m\xff') + "训练"
+AWKWARD_SHOWN = 'a "b"\\n\\ \\x1b[31m\\xff训练'
 MARKUP = "<img src=x onerror=alert(1)><b>\x1b[31m&amp;"
 CHINESE = "\u56fe\u50cf\u5206\u7c7b-\u7b2c\u4e09\u6b21\u5b9e\u9a8c"
 LONG = "/".join(["a-very-long-name-for-a-sweep-lr=0.0003-batch=256-warmup=1000"] * 3)

@@ -24,7 +24,8 @@ HURRIED = {": 15s": ": 1s", "for: 45s": "for: 3s", "interval: 1m": "interval: 2s
 
 
 class Monitoring:
-    def __init__(self, rig, targets, changes=HURRIED, scrape=None):
+    def __init__(self, rig, targets, changes=HURRIED, more_scrapes=()):
+        """Each of `more_scrapes` is what differs from the shipped scrape."""
         folder, self.port, port = rig.folder / "monitoring", free_port(), free_port()
         folder.mkdir()
         changes = changes | {"127.0.0.1:9093": f"127.0.0.1:{port}", "https://alerts.example.org/hook": rig.receiver.url}
@@ -32,7 +33,7 @@ class Monitoring:
             text = re.sub("|".join(map(re.escape, changes)), lambda match: changes[match[0]], path.read_text())
             (folder / path.name).write_text(text)
         config = yaml.safe_load((folder / "prometheus.yml").read_text())
-        config["scrape_configs"][0] |= scrape or {}
+        config["scrape_configs"] += [config["scrape_configs"][0] | scrape for scrape in more_scrapes]
         (folder / "prometheus.yml").write_text(json.dumps(config))
         (folder / "targets.yml").write_text(json.dumps(targets))
         flags = ["--config.file=alertmanager.yml", "--storage.path=alerts", f"--web.listen-address=127.0.0.1:{port}"]

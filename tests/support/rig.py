@@ -30,6 +30,18 @@ recover_seconds = 3
 not_finite_seconds = 2
 blind_seconds = 2
 """
+# For jobs with no framework, which step twenty times a second. A busy machine does not make them slow.
+BRISK = """
+interval = 0.2
+group_seconds = 0
+[thresholds]
+stall_seconds = 2
+slow_seconds = 6
+slow_ratio = 0.01
+recover_seconds = 0.5
+not_finite_seconds = 0.4
+blind_seconds = 0.6
+"""
 
 
 def free_port():
@@ -49,7 +61,7 @@ def patched(*statements):
         *statements,
         "sys.exit(cli.main())",
     ]
-    return sys.executable, "-c", "; ".join(code)
+    return sys.executable, "-c", "\n".join(code)
 
 
 class Rig:
@@ -99,9 +111,23 @@ class Rig:
         def ready():
             with contextlib.suppress(OSError):
                 return get(f"{self.url}/readyz")
-            return time.sleep(0.2)
+            return None
 
         self.wait(ready, seconds)
+
+    @property
+    def address(self):
+        return self.url.partition("//")[2]
+
+    def reload(self, settings, says="reloaded"):
+        before = self.output().count(says)
+        (self.folder / "tfwatchd.toml").write_text(settings)
+        self.daemon.send_signal(signal.SIGHUP)
+        self.wait(lambda: self.output().count(says) > before)
+
+    def tfwatchd(self, *arguments):
+        command = [TFWATCHD, *map(str, arguments)]
+        return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False, timeout=60)
 
     def stop_daemon(self):
         top = psutil.Process(self.daemon.pid)
@@ -142,6 +168,16 @@ class Rig:
         until = time.time() + seconds
         self.wait(lambda: self.status()["time"] >= until or time.sleep(0.2), seconds + 30)
 
+    def ticks(self, count):
+        """As `watch`, but a busy machine cannot cut it short."""
+        seen = set()
+        self.wait(lambda: seen.add(self.status()["time"]) or len(seen) > count)
+
+    def incidents(self):
+        """Those that are stored, the oldest first."""
+        found = json.loads(get(f"{self.url}/api/v1/incidents"))["incidents"]
+        return sorted(found, key=lambda incident: incident["started"])
+
     def status(self):
         return json.loads(get(f"{self.url}/api/v1/status"))
 
@@ -159,7 +195,7 @@ class Rig:
         return next((run for run in self.status()["runs"] if run["run"].endswith(f"/logs/{name}")), {})
 
     def wait_for_baseline(self, name="run", seconds=120):
-        self.wait(lambda: self.run(name).get("usual_steps_per_second") or time.sleep(1), seconds)
+        self.wait(lambda: self.run(name).get("usual_steps_per_second") or time.sleep(0.2), seconds)
 
     def close(self):
         for child in self._children:

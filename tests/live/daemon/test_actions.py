@@ -3,16 +3,19 @@
 import json
 import signal
 import subprocess
-import time
+from functools import partial
 
 from tests.support.logs import INSTANT, Diverging, Printing
-from tests.support.rig import QUICK, REPOSITORY, TFWATCHD, get
+from tests.support.rig import BRISK, REPOSITORY, get
 
 
 def silence(rig, *arguments):
-    command = [TFWATCHD, "silence", *map(str, arguments), "--listen", rig.url.removeprefix("http://")]
-    done = subprocess.run(command, env=rig.environment, capture_output=True, text=True, check=False)
+    done = rig.tfwatchd("silence", *arguments, "--listen", rig.address)
     return done.returncode, done.stdout + done.stderr
+
+
+def actions(rig):
+    return [incident["actions"] for incident in rig.incidents()]
 
 
 def test_a_silence_holds_one_job_with_no_run_across_a_restart_until_it_is_ended(rig):
@@ -26,7 +29,8 @@ def test_a_silence_holds_one_job_with_no_run_across_a_restart_until_it_is_ended(
     rig.start_daemon(INSTANT.format(""))
     job.diverges(), other.diverges()
     rig.wait(lambda: len(rig.status()["alerts"]) == 2)
-    rig.watch(1)
+    rig.wait_for_alerts(1)
+    rig.ticks(5)
     assert [each["labels"]["run"] for each in rig.receiver.alerts] == [str(other.folder)]
     assert rig.metric("tfwatchd_alert_silenced", pid=str(found["pid"])) == 1
     assert "silenced for 60 min" in get(f"{rig.url}/", Accept="text/plain").decode()
@@ -36,29 +40,30 @@ def test_a_silence_holds_one_job_with_no_run_across_a_restart_until_it_is_ended(
     assert rig.wait_for_alerts(2)["labels"]["pid"] == str(found["pid"])
 
 
-def with_a_command(rig, script, settings, **keys):
+def with_a_command(script, settings, **keys):
     lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-    rig.start_daemon(f"{settings}\n[[receivers]]\ncommand = {json.dumps(['sh', '-c', script])}\n{lines}")
-
-
-def actions(rig):
-    found = json.loads(get(f"{rig.url}/api/v1/incidents"))["incidents"]
-    return [each["actions"] for each in sorted(found, key=lambda each: each["started"])]
+    return f"{settings}\n[[receivers]]\ncommand = {json.dumps(['sh', '-c', script])}\n{lines}"
 
 
 def test_a_command_waits_checks_again_and_keeps_to_its_limit_across_a_restart(rig):
-    run, start = Diverging(rig), ("echo ran >> runs; echo done", INSTANT.format(""))
-    with_a_command(rig, *start, delay_seconds=3, max_runs=1)
-    for lasts in (False, True):
-        run.diverges()
-        rig.wait(lambda: rig.status()["alerts"])
-        rig.wait(lambda lasts=lasts: not lasts or actions(rig)[1:] not in ([], [[]]))
-        run.diverges(False)
-        rig.wait(lambda: not rig.status()["alerts"])
-    rig.stop_daemon()
-    with_a_command(rig, *start, max_runs=1)
+    run = Diverging(rig).diverges()
+    settings = partial(with_a_command, "echo ran >> runs; echo done", INSTANT.format(""), max_runs=1)
+    rig.start_daemon(settings(delay_seconds=3600))
+    rig.wait_for_alerts(1)
+    rig.ticks(5)
+    run.diverges(False)
+    rig.wait_for_alerts(2)
+
+    rig.reload(settings(delay_seconds=0.3))
     run.diverges()
-    rig.wait(lambda: actions(rig)[2:] not in ([], [[]]))
+    rig.wait(lambda: any(actions(rig)[1:]))
+    run.diverges(False)
+    rig.wait_for_alerts(4)
+
+    rig.stop_daemon()
+    rig.start_daemon(settings())
+    run.diverges()
+    rig.wait(lambda: any(actions(rig)[2:]))
     assert actions(rig) == [
         [],
         ["The command sh was run: exit status 0: done."],
@@ -69,13 +74,13 @@ def test_a_command_waits_checks_again_and_keeps_to_its_limit_across_a_restart(ri
 
 def test_a_dry_run_only_says_what_it_would_do_and_keeps_its_cooldown(rig):
     run = Diverging(rig).diverges()
-    with_a_command(rig, "touch ran", INSTANT.format(""), dry_run=True, cooldown_seconds=3600)
+    rig.start_daemon(with_a_command("touch ran", INSTANT.format(""), dry_run=True, cooldown_seconds=3600))
     rig.wait(lambda: actions(rig) not in ([], [[]]))
     run.diverges(False)
     rig.wait_for_alerts(2)
     run.diverges()
     rig.wait_for_alerts(3)
-    rig.watch(1)
+    rig.ticks(8)
     assert (["dry_run" in "".join(each) for each in actions(rig)], (rig.folder / "ran").exists()) == (
         [True, False],
         False,
@@ -85,21 +90,22 @@ def test_a_dry_run_only_says_what_it_would_do_and_keeps_its_cooldown(rig):
 def test_a_death_by_our_own_command_raises_nothing_and_a_receiver_gets_the_account(rig, driver):
     script = """cat > given; kill -9 $(grep -o '"pid": [0-9]\\+' given | cut -d' ' -f2)"""
     asks = f'[[receivers]]\nurl = "{rig.receiver.url}/accounts"\naccounts = true\nalerts = ["GpuFault"]'
-    with_a_command(rig, script, f"{QUICK}\n{asks}", alerts=["TrainingStalled"])
     job = rig.start_trainer("bare_loop")
+    rig.start_daemon(with_a_command(script, f"{BRISK}\n{asks}", alerts=["TrainingStalled"]))
     rig.wait_for_baseline()
-    rig.watch(3)
+    rig.ticks(5)
     job.do(step="hang")
     assert job.process.wait(60) == -signal.SIGKILL
     rig.wait_for_alerts(3)
-    rig.watch(2)
+    rig.ticks(5)
     assert sorted(each[:2] for each in rig.receiver.story) == [
         ("firing", "JobEnded"),
         ("firing", "TrainingStalled"),
         ("resolved", "TrainingStalled"),
     ]
     (account,) = (each["account"] for each in rig.receiver.alerts if "account" in each)
-    assert (account["outcome"], account["lost_gpu_seconds"]["deadlock"] >= 6) == ("stalled", True)
+    assert account["outcome"] == "stalled"
+    assert account["lost_gpu_seconds"]["deadlock"] >= 1.5  # an alert may come a tick before stall_seconds
     given = json.loads((rig.folder / "given").read_text())
     assert {"user", "name", "run"} & set(given["trusted_labels"]) == {"user"}
     assert abs(given["process"]["started"] - account["started"]) < 1
@@ -111,22 +117,3 @@ def test_a_death_by_our_own_command_raises_nothing_and_a_receiver_gets_the_accou
             command, input=json.dumps(forged | {"trusted_labels": []}), capture_output=True, text=True, check=False
         )
         assert (done.returncode, done.stderr[:4]) == (1, "not ")
-
-
-def test_an_account_survives_a_kill_and_the_time_that_was_not_seen_is_unknown(rig, driver):
-    rig.start_daemon()
-    job = rig.start_trainer("bare_loop")
-    rig.wait_for_baseline()
-    rig.watch(7)
-    rig.daemon.kill(), rig.daemon.wait()
-    rig.start_daemon()
-    rig.watch(3)
-    job.do(step="finish")
-
-    def ended():
-        return [each for each in json.loads(get(f"{rig.url}/api/v1/report"))["jobs"] if each["ended"]]
-
-    (account,) = rig.wait(lambda: ended() or time.sleep(0.5))
-    shares = account["seconds_by_share"]
-    assert (account["outcome"], shares["unknown"] >= 7, shares["training"] >= 2) == ("finished", True, True)
-    assert abs(sum(shares.values()) - (account["ended"] - account["started"])) < 0.5

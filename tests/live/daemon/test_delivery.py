@@ -1,15 +1,13 @@
 """The real daemon's alerts, on their way to real and failing receivers."""
 
 import json
-import signal
 import socket
-import subprocess
-
-import pytest
 
 from tests.support.logs import INSTANT, Diverging
 from tests.support.receiver import Receiver
-from tests.support.rig import TFWATCHD, free_port, get
+from tests.support.rig import free_port, get, patched
+
+RETRIES_SOON = patched("t.notify.outbox.MAX_RETRY_SECONDS = 0.2")
 
 
 def second_receiver(rig):
@@ -18,20 +16,14 @@ def second_receiver(rig):
     return receiver
 
 
-def reload(rig, settings, says="reloaded"):
-    before = rig.output().count(says)
-    (rig.folder / "tfwatchd.toml").write_text(settings)
-    rig.daemon.send_signal(signal.SIGHUP)
-    rig.wait(lambda: rig.output().count(says) > before)
-
-
 def test_debians_alertmanager_receives_groups_and_resolves_our_alerts(rig):
     grouped, port = second_receiver(rig), free_port()
-    route = {"receiver": "chat", "group_by": ["alertname"], "group_wait": "3s", "group_interval": "1s"}
+    route = {"receiver": "chat", "group_by": ["alertname"], "group_wait": "1s", "group_interval": "1s"}
     config = {"route": route, "receivers": [{"name": "chat", "webhook_configs": [{"url": grouped.url}]}]}
     (rig.folder / "alertmanager.yml").write_text(json.dumps(config))
     runs = [Diverging(rig, name).diverges() for name in ("a", "b\n\udcff")]
-    rig.start_daemon(INSTANT.format(f'[[receivers]]\nkind = "alertmanager"\nurl = "http://127.0.0.1:{port}"'))
+    receiver = f'[[receivers]]\nkind = "alertmanager"\nurl = "http://127.0.0.1:{port}"'
+    rig.start_daemon(INSTANT.format(receiver), program=RETRIES_SOON)
     rig.wait(lambda: rig.metric("tfwatchd_receiver_waiting_alerts", receiver="alertmanager") == 2)
     flags = ["--config.file=alertmanager.yml", "--storage.path=data", f"--web.listen-address=127.0.0.1:{port}"]
     rig.spawn("alertmanager", ["prometheus-alertmanager", *flags, "--cluster.listen-address="])
@@ -63,8 +55,9 @@ def test_a_silent_receiver_delays_neither_the_loop_nor_another_and_its_secret_sh
     assert b"s3cret" not in served + stored + rig.output().encode()
 
 
-def test_alerts_go_where_they_are_routed_unless_a_silence_holds(rig):
-    ours, others = second_receiver(rig), second_receiver(rig)
+def test_alerts_go_where_they_are_routed_and_a_silenced_one_is_sent_when_its_silence_goes(rig):
+    ours = second_receiver(rig)
+    others = second_receiver(rig)
     receivers = f"""
         [[receivers]]
         url = "{ours.url}"
@@ -76,61 +69,55 @@ def test_alerts_go_where_they_are_routed_unless_a_silence_holds(rig):
     """
     (rig.logs / "team").mkdir()
     silence = '[[silences]]\nruns = "*/scratch"\nuntil = 2999-01-01\n[[silences]]\nruns = "*"\nuntil = 2001-01-01'
-    rig.start_daemon(INSTANT.format(receivers + silence))
     for name in ("team/a", "team/scratch", "b"):
         Diverging(rig, name).diverges()
-    rig.wait(lambda: len(rig.status()["alerts"]) == 3)
+    rig.start_daemon(INSTANT.format(receivers + silence))
+    rig.wait(lambda: len(rig.status()["alerts"]) == 3 and ours.alerts)
     rig.wait_for_alerts(2)
-    rig.watch(0.5)
-    assert [each["labels"]["run"] for each in ours.alerts] == [f"{rig.logs}/team/a"]
-    assert sorted(each["labels"]["run"] for each in rig.receiver.alerts) == [f"{rig.logs}/b", f"{rig.logs}/team/a"]
+    rig.ticks(5)
+    assert [alert["labels"]["run"] for alert in ours.alerts] == [f"{rig.logs}/team/a"]
+    assert sorted(alert["labels"]["run"] for alert in rig.receiver.alerts) == [f"{rig.logs}/b", f"{rig.logs}/team/a"]
     assert others.alerts == []
+    assert rig.metric("tfwatchd_alert_active", run=f"{rig.logs}/team/scratch") == 1
+
+    rig.reload(INSTANT.format(receivers))
+    assert rig.wait_for_alerts(3)["labels"]["run"] == f"{rig.logs}/team/scratch"
 
 
-def test_a_silenced_alert_shows_and_is_sent_when_the_silence_goes(rig):
-    rig.start_daemon(INSTANT.format('[[silences]]\nruns = "*/run"'))
-    Diverging(rig).diverges()
-    rig.wait(lambda: rig.metric("tfwatchd_alert_active"))
-    rig.watch(0.5)
-    assert rig.receiver.alerts == []
-    reload(rig, INSTANT.format(""))
-    rig.wait_for_alerts(1)
-
-
-def test_bad_settings_leave_the_old_in_place_and_new_sources_repeat_no_alert(rig):
-    rig.start_daemon(INSTANT.format(""))
-    run = Diverging(rig).diverges()
-    rig.wait_for_alerts(1)
-    reload(rig, "intervall = 1", says="the old settings stay")
-    assert rig.metric("tfwatchd_config_last_reload_successful") == 0
-    assert "did you mean 'interval'" in rig.status()["reload_problem"]
-
-    reload(rig, INSTANT.format("retire_seconds = 99"))
-    rig.watch(1)
-    assert rig.metric("tfwatchd_config_last_reload_successful") == 1
-    run.diverges(False)
-    rig.wait_for_alerts(2)
-    assert len({each["annotations"]["incident"] for each in rig.receiver.alerts}) == 1
-
-
-def test_a_heartbeat_is_sent(rig):
+def test_bad_settings_leave_the_old_in_place_new_sources_repeat_no_alert_and_heartbeats_are_sent(rig):
     beats = second_receiver(rig)
     beats.answers = [(204, {})] * 10_000
     rig.environment["BEAT"] = beats.url
+    run = Diverging(rig).diverges()
     rig.start_daemon(INSTANT.format('heartbeat = { env = "BEAT" }\nheartbeat_seconds = 0.1'))
-    rig.wait(
-        lambda: (rig.metric("tfwatchd_receiver_messages_total", receiver="heartbeat", outcome="delivered") or 0) >= 3
-    )
+    rig.wait_for_alerts(1)
+    rig.reload("intervall = 1", says="the old settings stay")
+    rig.wait(lambda: "did you mean 'interval'" in rig.status()["reload_problem"])
+    rig.wait(lambda: rig.metric("tfwatchd_config_last_reload_successful") == 0)
+    delivered = {"receiver": "heartbeat", "outcome": "delivered"}
+    rig.wait(lambda: (rig.metric("tfwatchd_receiver_messages_total", **delivered) or 0) >= 3)
     assert {method for _, method, _ in beats.requests} == {"GET"}
 
+    rig.reload(INSTANT.format("retire_seconds = 99"))
+    rig.ticks(8)
+    assert rig.metric("tfwatchd_config_last_reload_successful") == 1
+    run.diverges(False)
+    rig.wait_for_alerts(2)
+    assert len({alert["annotations"]["incident"] for alert in rig.receiver.alerts}) == 1
 
-@pytest.mark.parametrize(("answers", "status", "says"), [([], 0, "delivered (200)"), ([(403, {})], 1, "FAILED (403)")])
-def test_test_alert_reports_what_the_receiver_answers(rig, answers, status, says):
-    rig.receiver.answers = answers
-    done = subprocess.run(
-        [TFWATCHD, "test-alert", "--webhook", rig.receiver.url], capture_output=True, text=True, check=False
-    )
-    assert (done.returncode, done.stdout) == (status, f"webhook: {says}\n")
-    assert [each[:2] for each in rig.receiver.story] == [("firing", "TestAlert"), ("resolved", "TestAlert")] * (
-        not status
-    )
+
+def test_a_receiver_whose_filter_is_widened_keeps_what_it_is_owed(rig):
+    def settings(alerts):
+        return INSTANT.format(f"[[receivers]]\nurl = '{rig.receiver.url}/other'\nalerts = {alerts}")
+
+    rig.receiver.answers = [(503, {})] * 1000
+    rig.start_daemon(settings(["LossNotFinite"]), program=RETRIES_SOON)
+    run = Diverging(rig).diverges()
+    rig.wait(lambda: rig.metric("tfwatchd_receiver_waiting_alerts", receiver="webhook-2"))
+    run.diverges(False)
+    rig.wait(lambda: not rig.status()["alerts"])
+    rig.reload(settings(["LossNotFinite", "TrainingDied"]))
+    rig.ticks(5)
+    rig.receiver.answers = []
+    rig.wait_for_alerts(4)
+    assert sorted(each["status"] for each in rig.receiver.alerts) == ["firing", "firing", "resolved", "resolved"]

@@ -6,14 +6,18 @@ import os
 import pwd
 import re
 import signal
+import subprocess
 import time
 
 import pytest
 
 from tests.support import layouts
+from tests.support.certificates import certify
+from tests.support.logs import AWKWARD, AWKWARD_SHOWN
 from tests.support.monitoring import Monitoring, scrape_of, serve, snapshots, target
 from tests.support.nvml import Driver
-from tests.support.rig import QUICK, REPOSITORY, Rig, free_port
+from tests.support.records import append, scalars
+from tests.support.rig import QUICK, REPOSITORY, TFWATCHD, Rig, free_port, get
 
 
 @pytest.fixture
@@ -44,15 +48,18 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
         driver = Driver(nvml_library, host.folder / "driver")
         driver.set("gpu0", gpm=1)
         host.environment |= driver.environment
-        host.start_daemon(QUICK + "wait_seconds = 25", discover=True)
         jobs[name] = host.start_trainer("torch_ddp", python=layouts.torchrun_on(index, port), data_time=True)
-    hosts["near"].wait_for_baseline()
+        host.start_daemon(QUICK + "wait_seconds = 14", discover=True)
     targets = [target(host.url, instance=name) for name, host in hosts.items()]
-    recorded = [scrape_of(each) for each in snapshots("swapping-1")]
+    swapping = list(snapshots("swapping-1"))
+    recorded = [scrape_of(each) for each in swapping]
     tape = itertools.chain(recorded[:1] * 3, itertools.cycle(recorded[::2]))
     monitoring = Monitoring(rig, [*targets, target(serve(rig, lambda _: next(tape)), instance="recorded")])
     rig.wait(lambda: monitoring.values("sum(up)") == [3], 60)
-    hosts["near"].watch(6)
+    hosts["near"].wait_for_baseline()
+    hosts["near"].ticks(6)
+    rig.wait(lambda: monitoring.values('tfwatchd_run_steps_per_second{instance="near"} > 0'))
+    rig.wait(lambda: monitoring.values('tfwatchd_gpu_utilization_ratio{instance="near"} > 0.3'))
 
     def messages():
         return [each for each in rig.receiver.messages if "group" in each["groupLabels"]]
@@ -65,12 +72,17 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     assert alert["annotations"]["summary"].endswith("The first to stop was far.")
     rig.wait(lambda: len(monitoring.values('ALERTS{alertname="TrainingStalled"}')) == 2, 60)
     rig.wait(lambda: monitoring.values("sum(user_cause:tfwatchd_gpu_lost_hours:1d) > 0"))
+    (active,) = monitoring.api("query", query='tfwatchd_alert_active{instance="near"}')["result"]
+    assert (active["metric"]["alert"], active["metric"]["run"]) == ("TrainingStalled", str(jobs["near"].logdir))
+    scrape = get(f"{hosts['near'].url}/metrics")
+    check = subprocess.run(["promtool", "check", "metrics"], input=scrape, capture_output=True, check=False)
+    assert (check.returncode, check.stdout, check.stderr) == (0, b"", b"")
     hosts["near"].watch(4)
     assert len(messages()) == 1
 
     os.killpg(hosts["far"].daemon.pid, signal.SIGKILL)
     rig.wait(lambda: monitoring.values("up == 0"))
-    (swapped,) = {run.path for each in snapshots("swapping-1") for run in each.runs}
+    (swapped,) = {run.path for each in swapping for run in each.runs}
     runs = {"near": str(jobs["near"].logdir), "recorded": swapped}
 
     def has_data(query, instance):
@@ -83,3 +95,35 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     queries = list(dashboard_queries())
     assert len(queries) > 30
     assert [query for query in queries if not any(has_data(query, instance) for instance in runs)] == []
+
+
+def guarded(rig, setting, credentials):
+    """Starts a daemon with TLS and this setting. Returns what Prometheus needs to scrape it."""
+    certify(rig.folder)
+    (rig.folder / "credentials").mkdir()
+    (rig.folder / "credentials/secret").write_text("ada:s3cret\n")
+    text = f'tls_cert = "cert.pem"\ntls_key = "key.pem"\n{setting} = {{ credential = "secret" }}'
+    (rig.folder / "tfwatchd.toml").write_text(text)
+    append(rig.logs / AWKWARD, scalars(1, **{"loss": float("nan"), "batch/fraction_of_8_full": 0.5}))
+    rig.spawn("daemon", [TFWATCHD, "run", rig.logs, "--config=tfwatchd.toml", "--listen=127.0.0.1:0"])
+    rig.url = rig.wait(lambda: re.search(r"listening on (\S+) ", rig.output()))[1]
+    trust = {"scheme": "https", "tls_config": {"ca_file": str(rig.folder / "ca.pem")}}
+    return {"job_name": setting, "file_sd_configs": [], "static_configs": [target(rig.url)], **trust, **credentials}
+
+
+def test_prometheus_and_status_get_in_over_tls_and_an_awkward_name_arrives_as_text(rig, other_rig):
+    credentials = {
+        "bearer_token": {"authorization": {"credentials": "ada:s3cret"}},
+        "basic_auth": {"basic_auth": {"username": "ada", "password": "s3cret"}},
+    }
+    hosts = {setting: other_rig(setting) for setting in credentials}
+    scrapes = [guarded(host, setting, credentials[setting]) for setting, host in hosts.items()]
+    monitoring = Monitoring(rig, [], more_scrapes=scrapes)
+    rig.wait(lambda: monitoring.values("tfwatchd_run_queue_fill_ratio") == [0.5, 0.5], 60)
+
+    series = monitoring.api("query", query="tfwatchd_run_queue_fill_ratio")["result"]
+    assert {found["metric"]["run"] for found in series} == {f"{host.logs}/{AWKWARD_SHOWN}" for host in hosts.values()}
+    for host in hosts.values():
+        shown = host.tfwatchd("status", "--config", host.folder / "tfwatchd.toml", "--listen", host.address)
+        assert "no alerts" in shown.stdout
+        assert "s3cret" not in host.output()

@@ -4,64 +4,36 @@ import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-from playwright.sync_api import TimeoutError
-
 from tests.support import browser
-from tests.support.logs import CHINESE, INSTANT, crowd
+from tests.support.browser import shows, update
+from tests.support.logs import CHINESE, INSTANT, Diverging, crowd
 
 
-@pytest.fixture
-def page():
-    with browser.page() as page:
-        yield page
+def test_it_follows_the_daemon_by_itself_an_alert_links_to_it_and_it_says_when_the_daemon_goes(rig, chromium):
+    rig.start_daemon(INSTANT.format(""))
+    rig.logs.rmdir()
+    rig.wait(lambda: rig.status()["logdirs"] == [{"path": str(rig.logs), "missing": True}])
+    with browser.page(within=chromium) as page:
+        policy = page.goto(rig.url).headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "unsafe" not in policy
+        shows(page, "1 log folder missing", "#headline.warning")
+        shows(page, f"The log folder {rig.logs} does not exist", ".note.warning")
+        shows(page, f"No job found. tfwatchd reads the logs in {rig.logs}")
 
+        run = Diverging(rig).diverges()
+        shows(page, "Has diverged", ".rows a.critical")
+        run.diverges(False)
+        link = rig.wait_for_alerts(2)["generatorURL"]
+        page.goto(link)
+        update(page)
+        shows(page, "resolved after")
+        assert page.errors == []
 
-def shows(page, text, selector="body"):
-    try:
-        page.locator(selector, has_text=text).first.wait_for()
-    except TimeoutError as error:
-        error.add_note(page.inner_text("body"))
-        raise
-
-
-def test_it_follows_a_job_from_healthy_through_starved_to_recovered_and_says_when_the_daemon_goes(driver, rig, page):
-    rig.start_daemon()
-    policy = page.goto(rig.url).headers["content-security-policy"]
-    assert "default-src 'none'" in policy
-    assert "unsafe" not in policy
-    shows(page, "No job found")
-    job = rig.start_trainer("tf1_queues")
-    shows(page, "as usual", ".rows a.ok")
-    rig.watch(5)
-
-    page.locator(".rows a").first.focus()
-    rig.watch(4)  # the focus outlasts an update
-    page.keyboard.press("Enter")
-    for title in ("Steps per second", "Queue fill", "GPU utilization", "Swap-in"):
-        shows(page, title, ".charts")
-    job.do(loader="heavy", loader_seconds=0.4)
-    shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
-    shows(page, "InputStarved fires until it trains as usual again.", ".checks p")
-    assert "time since the last step" in page.locator(".checks tr").nth(1).inner_text()
-    page.locator(".shade.warning").first.wait_for()
-    assert page.title().startswith("(1) ")
-    page.locator(".charts").focus()
-    page.keyboard.press("ArrowLeft")
-    page.locator(".cursor").wait_for(state="attached")
-
-    job.do()
-    shows(page, "as usual", ".ok .sentence")
-    page.keyboard.press("Escape")
-    shows(page, "InputStarved (slow_preprocessing)", ".rows a.over")
-    page.goto(rig.receiver.alerts[0]["generatorURL"])
-    shows(page, "resolved after")
-    shows(page, "GPU 0 fell from", "dd")
-    page.locator(".shade.warning").first.wait_for()
-    assert page.errors == []
-
-    rig.daemon.kill()
-    shows(page, "The daemon does not answer", "#offline")
+        rig.daemon.kill()
+        rig.daemon.wait()
+        update(page)
+        shows(page, "The daemon does not answer", "#offline")
 
 
 def behind_a_prefix(rig):
@@ -85,10 +57,11 @@ def behind_a_prefix(rig):
     return f"http://127.0.0.1:{server.server_port}/tools/watch/"
 
 
-def test_200_runs_with_awkward_names_on_a_phone_in_the_dark_behind_a_proxy(rig):
+def test_200_runs_with_awkward_names_on_a_phone_in_the_dark_behind_a_proxy(rig, chromium):
     crowd(rig, 200)
-    rig.start_daemon(INSTANT.format("").replace("0.05", "1", 1))
-    with browser.page(375, 700, color_scheme="dark") as page:
+    rig.start_daemon(INSTANT.format("").replace("0.05", "0.5", 1))
+    rig.wait(lambda: len(rig.status()["runs"]) == 200 and rig.receiver.alerts)
+    with browser.page(375, 700, within=chromium, color_scheme="dark") as page:
         page.goto(behind_a_prefix(rig))
         shows(page, "1 alert \u00b7 200 jobs", "#headline")
         first = page.locator(".rows a").first

@@ -11,6 +11,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support import browser
+from tests.support.browser import shows, update
 from tests.support.records import append, scalars
 from tests.support.staged import Staged
 from tests.support.story import RUN
@@ -27,8 +28,8 @@ JOB = f"#job={RUN}"
 
 
 @pytest.fixture(scope="module")
-def shared_page():
-    with browser.page(timezone_id="Asia/Kolkata", locale="en-US") as page:
+def shared_page(chromium):
+    with browser.page(within=chromium, timezone_id="Asia/Kolkata", locale="en-US") as page:
         page.set_default_timeout(15_000)
         yield page
 
@@ -49,14 +50,6 @@ def stage(tmp_path):
     made[0].close()
 
 
-def shows(page, text, selector="body"):
-    page.locator(selector, has_text=text).first.wait_for()
-
-
-def update(page):
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-
-
 def lines(page, title):
     """The lines of one chart as they are drawn, each a list of (x, height), both from 0 to 1."""
     shows(page, title, ".charts")
@@ -72,6 +65,41 @@ def lines(page, title):
         ]
         for each in page.locator(".trace").nth(row).get_attribute("d").split("M")[1:]
     ]
+
+
+def test_it_follows_a_job_from_healthy_through_starved_to_recovered(stage, page):
+    story = stage(queue=0.9).trains(2).stored()
+    page.goto(story.url)
+    shows(page, "as usual", ".rows a.ok")
+    page.locator(".rows a").first.focus()
+    story.trains(1, rate=6.5)
+    update(page)
+    shows(page, "6.5 steps/s", ".rows a")
+    page.keyboard.press("Enter")  # the focus has outlasted the update
+    for title in ("Steps per second", "Queue fill", "GPU utilization", "Swap-in"):
+        shows(page, title, ".charts")
+
+    story.crawls(0.15, minutes=2, queue=0, loader_cores=1).stored()
+    update(page)
+    shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
+    shows(page, "InputStarved fires until it trains as usual again.", ".checks p")
+    assert "time since the last step" in page.locator(".checks tr").nth(1).inner_text()
+    page.locator(".shade.warning").first.wait_for()
+    assert page.title().startswith("(1) ")
+    page.locator(".charts").focus()
+    page.keyboard.press("ArrowLeft")
+    page.locator(".cursor").wait_for(state="attached")
+
+    story.trains(2).stored()
+    update(page)
+    shows(page, "as usual", ".ok .sentence")
+    page.keyboard.press("Escape")
+    shows(page, "InputStarved (slow_preprocessing)", ".rows a.over")
+    page.goto(f"{story.url}?linked#incident={story.told[0].incident.id}")
+    shows(page, "resolved after")
+    shows(page, "GPU 0 fell from", "dd")
+    page.locator(".shade.warning").first.wait_for()
+    assert page.errors == []
 
 
 def test_an_incidents_text_does_not_wait_for_its_charts_and_says_that_it_is_resolved(stage, page):
@@ -133,16 +161,6 @@ def test_a_crash_has_a_mark_and_no_line_crosses_the_time_after_it_or_a_nan(stage
     story.restarts(700).trains(1)
     page.reload()
     assert [len(lines(page, each)) for each in ("CPU cores", "Loss")] == [2, 3]
-
-
-def test_a_missing_log_folder_is_named_and_is_not_green(rig, page):
-    rig.start_daemon()
-    rig.logs.rmdir()
-    rig.wait(lambda: rig.status()["logdirs"] == [{"path": str(rig.logs), "missing": True}])
-    page.goto(rig.url)
-    shows(page, "1 log folder missing", "#headline.warning")
-    shows(page, f"The log folder {rig.logs} does not exist", ".note.warning")
-    shows(page, f"No job found. tfwatchd reads the logs in {rig.logs}")
 
 
 def test_a_job_that_is_opened_before_its_log_is_found_stays_open(stage, page):

@@ -4,17 +4,15 @@ import re
 import shlex
 import subprocess
 
-import pytest
-
 from tests.support.logs import CHINESE, INSTANT, crowd
-from tests.support.rig import QUICK, TFWATCHD, free_port
+from tests.support.rig import BRISK, TFWATCHD, free_port
 from tests.support.waiting import wait_for
 from tfwatchd.views.cells import width
 
 
 class Terminal:
     def __init__(self, rig, *arguments, columns=80, rows=24):
-        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", rig.folder / "tmux"]
+        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", rig.folder / f"tmux{id(self):x}"]
         command = (
             f"{shlex.join(map(str, [TFWATCHD, *arguments]))}; echo exit $? $(stty -a | grep -o '.icanon'); sleep 600"
         )
@@ -36,9 +34,9 @@ class Terminal:
 def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
     crowd(rig, 200)
     rig.start_daemon(INSTANT.format("").replace("0.05", "1", 1))
-    terminal = Terminal(rig, "top", "--listen", rig.url.removeprefix("http://"), "--interval", "0.5")
-    screen = terminal.shows("Has diverged: loss is NaN.")
-    assert "1 alert, 200 live runs" in screen
+    terminal = Terminal(rig, "top", "--listen", rig.address, "--interval", "0.5")
+    screen = terminal.shows("1 alert, 200 live runs")
+    assert "Has diverged: loss is NaN." in screen
     assert "<b>\\x1b[31m&amp;" in screen
     assert screen.splitlines()[-1].endswith("q quit")
 
@@ -56,27 +54,27 @@ def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
 
 
 def test_with_no_daemon_it_watches_by_itself(driver, rig):
-    (rig.folder / "tfwatchd.toml").write_text(f'logdirs = "logs"\nlisten = "127.0.0.1:{free_port()}"\n{QUICK}')
+    (rig.folder / "tfwatchd.toml").write_text(f'logdirs = "logs"\nlisten = "127.0.0.1:{free_port()}"\n{BRISK}')
     terminal = Terminal(rig, "top", "--config", rig.folder / "tfwatchd.toml")
     assert "Running without a daemon" in terminal.shows("No job found")
     job = rig.start_trainer("bare_loop")
     terminal.shows("as usual")
     job.do(step="hang")
-    screen = terminal.shows("Makes no progress because all of its threads are waiting.")
+    terminal.shows("Makes no progress because all of its threads are waiting.")
+    screen = terminal.shows("Where: the main process")
     assert "bare_loop.py in" in screen
-    assert "Where: the main process" in screen
     assert re.search("(?m)^GPU .*[\u2586-\u2588].*\u2581 +0%$", screen), screen
     terminal.tmux("send-keys", "C-c")
 
 
-@pytest.mark.parametrize("no_colour", ["", "1"])
-def test_status_has_colour_only_on_a_terminal_that_wants_it(rig, no_colour):
+def test_status_has_colour_only_on_a_terminal_that_wants_it(rig):
     crowd(rig, 3)
     rig.start_daemon(INSTANT.format(""))
     rig.wait_for_alerts(1)
-    rig.environment["NO_COLOR"] = no_colour
-    arguments = ["status", "--listen", rig.url.removeprefix("http://")]
-    terminal = Terminal(rig, *arguments, columns=200, rows=40)
-    terminal.shows("exit 0")
-    assert ("\x1b[" in terminal.screen("-e")) == (not no_colour)
+    arguments = ["status", "--listen", rig.address]
     assert b"\x1b" not in subprocess.check_output([TFWATCHD, *arguments])
+    for no_colour in ("", "1"):
+        rig.environment["NO_COLOR"] = no_colour
+        terminal = Terminal(rig, *arguments, columns=200, rows=40)
+        terminal.shows("exit 0")
+        assert ("\x1b[" in terminal.screen("-e")) == (not no_colour)

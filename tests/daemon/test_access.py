@@ -3,15 +3,12 @@
 import base64
 import http.client
 import socket
-import ssl
-import subprocess
 import time
 
 import pytest
-import trustme
 
-from tests.support.monitoring import Monitoring, target
-from tests.support.rig import QUICK, TFWATCHD
+from tests.support.certificates import certify
+from tests.support.commands import tfwatchd
 from tfwatchd.daemon import server
 from tfwatchd.daemon.access import Access
 from tfwatchd.daemon.settings import Settings
@@ -37,17 +34,6 @@ def status(address, path="/metrics", context=None, **headers):
         return connection.getresponse().status
     finally:
         connection.close()
-
-
-def certify(folder):
-    """Returns the settings, and a client's context that trusts them."""
-    authority, context = trustme.CA(), ssl.create_default_context()
-    issued = authority.issue_cert("127.0.0.1")
-    issued.cert_chain_pems[0].write_to_path(folder / "cert.pem")
-    issued.private_key_pem.write_to_path(folder / "key.pem")
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    authority.configure_trust(context)
-    return {"tls_cert": str(folder / "cert.pem"), "tls_key": str(folder / "key.pem")}, context
 
 
 def test_on_loopback_a_foreign_host_header_is_refused(listening):
@@ -99,29 +85,6 @@ def test_a_client_that_drips_is_dropped_and_a_huge_request_refused(listening, mo
 
 
 @pytest.mark.parametrize(
-    ("setting", "scrape"),
-    [
-        ('bearer_token = { credential = "secret" }', {"authorization": {"credentials": "ada:s3cret"}}),
-        ('basic_auth = { credential = "secret" }', {"basic_auth": {"username": "ada", "password": "s3cret"}}),
-    ],
-    ids=["bearer", "basic"],
-)
-def test_prometheus_and_status_get_in_over_tls(rig, setting, scrape):
-    certify(rig.folder)
-    (rig.folder / "credentials").mkdir()
-    (rig.folder / "credentials/secret").write_text("ada:s3cret\n")
-    (rig.folder / "tfwatchd.toml").write_text(f'tls_cert = "cert.pem"\ntls_key = "key.pem"\n{setting}\n{QUICK}')
-    flags = ["--config", rig.folder / "tfwatchd.toml", "--listen"]
-    rig.daemon = rig.spawn("daemon", [TFWATCHD, "run", rig.logs, *flags, "127.0.0.1:0"])
-    url = rig.wait(lambda: rig.output().partition("listening on ")[2].partition(" ")[0])
-    scrape |= {"scheme": "https", "tls_config": {"ca_file": str(rig.folder / "ca.pem")}}
-    monitoring = Monitoring(rig, [target(url)], scrape=scrape)
-    rig.wait(lambda: monitoring.values("tfwatchd_build_info") == [1], 60)
-    assert b"no alerts" in subprocess.check_output([TFWATCHD, "status", *flags, url.removeprefix("https://")])
-    assert "s3cret" not in rig.output()
-
-
-@pytest.mark.parametrize(
     ("text", "says"),
     [
         ('tls_cert = "a"', "tls_cert and tls_key go together"),
@@ -132,8 +95,6 @@ def test_prometheus_and_status_get_in_over_tls(rig, setting, scrape):
 )
 def test_a_mistake_gets_one_line(tmp_path, text, says):
     (tmp_path / "t.toml").write_text(text)
-    done = subprocess.run(
-        [TFWATCHD, "check-config", "--config", tmp_path / "t.toml"], capture_output=True, text=True, check=False
-    )
-    assert (done.returncode, done.stderr.count("\n"), "s3cret" in done.stderr) == (2, 1, False)
-    assert says in done.stderr
+    exit_status, _, errors = tfwatchd("check-config", "--config", tmp_path / "t.toml")
+    assert (exit_status, errors.count("\n"), "s3cret" in errors) == (2, 1, False)
+    assert says in errors
