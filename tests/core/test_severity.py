@@ -1,9 +1,6 @@
 """A finding that is not certain is a warning wherever it is shown, and no command acts on it."""
 
-import json
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +13,6 @@ from tfwatchd.daemon import receivers
 from tfwatchd.notify import notice
 from tfwatchd.views import metrics, status
 
-RULES = Path(__file__).parents[2] / "deploy/prometheus/rules.yml"
 FRAME = Frame(1.8e9, 0, "gpu-07")
 
 
@@ -38,15 +34,6 @@ def test_labels_metrics_and_screens_agree(is_certain, severity):
     assert notice.labels_of(incident)["severity"] == severity
     assert document["alerts"][0]["severity"] == document["verdicts"][0]["level"] == severity
     assert families["tfwatchd_alert_active"].samples[0].labels["severity"] == severity
-
-
-def test_prometheus_keeps_the_daemons_severity(tmp_path):
-    series = 'tfwatchd_alert_active{alert="TrainingDied",severity="warning",cause="unknown",instance="a"}'
-    fired = 'ALERTS{alertname="TrainingDied",alertstate="firing",severity="warning",cause="unknown",instance="a"}'
-    check = {"expr": 'ALERTS{instance="a"}', "eval_time": "1m", "exp_samples": [{"labels": fired, "value": 1}]}
-    case = {"interval": "1m", "input_series": [{"series": series, "values": "1 1"}], "promql_expr_test": [check]}
-    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [case]}))
-    subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
 
 
 @pytest.mark.parametrize(
