@@ -37,6 +37,7 @@ class Books:
     def _store(self, accounts: list[Account]) -> list[Account]:
         for each in accounts:
             shown = replace(each, seen=round(each.seen, 2), ended=each.ended and round(each.ended, 2))
+            shown = replace(shown, kept_by_exec=self._keeper.is_guest)
             self._keeper.put("accounts", each.id, (each.seen, codec.encode(shown)))
         self.ended += [each for each in accounts if each.ended and self._keeper.is_guest]
         return accounts

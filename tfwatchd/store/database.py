@@ -33,6 +33,14 @@ MIGRATIONS = (
     """,
 )
 
+# An account keeps its row, so that a report that is under way sees it once. A daemon may watch the same job as `exec`,
+# which has seen more of it. So the daemon's account takes the place of that one only where exec has fallen silent.
+_PUT_ACCOUNT = """
+    INSERT INTO accounts VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET seen = excluded.seen, body = excluded.body
+    WHERE instr(excluded.body, '"kept_by_exec":true') OR NOT instr(body, '"kept_by_exec":true')
+        OR (instr(body, '"ended":null') AND excluded.seen > seen)
+"""
+
 Row = tuple[str | float, str | bytes]
 Changes = Mapping[tuple[str, str], Row | None]  # by table and key; None deletes
 
@@ -120,9 +128,8 @@ def apply(connection: sqlite3.Connection, changes: Changes) -> None:
         for (table, key), row in changes.items():
             if row is None:
                 connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
-            elif table == "accounts":  # it keeps its place, so that a report that is under way sees it once
-                update = "ON CONFLICT (key) DO UPDATE SET seen = excluded.seen, body = excluded.body"
-                connection.execute(f"INSERT INTO accounts VALUES (?, ?, ?) {update}", (key, *row))
+            elif table == "accounts":
+                connection.execute(_PUT_ACCOUNT, (key, *row))
             else:
                 connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)", (key, *row))
         if any(table == "incidents" for table, _ in changes):

@@ -47,3 +47,9 @@ class Account:
     lost_gpu_seconds: Mapping[str, float] = field(default_factory=dict)  # by cause; with none, by share
     gpu_seconds_by_share: Mapping[str, float] = field(default_factory=dict)
     seconds_by_share: Mapping[str, float] = field(default_factory=dict)
+    kept_by_exec: bool = False
+
+    @property
+    def job_key(self) -> str:
+        """Its id begins with that of the boot."""
+        return self.id.partition("-")[2]

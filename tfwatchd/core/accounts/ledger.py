@@ -33,7 +33,8 @@ class Ledger:
     def __init__(self, kept: Iterable[Account] = ()) -> None:
         """`kept` are the last that were stored, oldest first."""
         self._ended = {each.id: each for each in kept}
-        self._open = {key: _Open(each, Timeline(each)) for key, each in self._ended.items() if each.ended is None}
+        ours = (account for account in self._ended.values() if account.ended is None and not account.kept_by_exec)
+        self._open = {account.id: _Open(account, Timeline(account)) for account in ours}
         self._last_wall_time, self._began_wall_time = -math.inf, math.inf
 
     @property

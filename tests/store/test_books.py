@@ -1,0 +1,55 @@
+"""A daemon and exec keep accounts in one state directory."""
+
+import json
+
+from tests.support.story import GIB, Story
+from tfwatchd.store import database
+from tfwatchd.store.books import Books
+from tfwatchd.store.keeper import Keeper
+
+
+class Watcher:
+    def __init__(self, folder, is_guest):
+        self.keeper = Keeper(str(folder), GIB, is_guest)
+        self.books = Books(self.keeper)
+
+    def sees(self, snapshot):
+        self.books.add(snapshot, 3)
+
+    def stored(self):
+        self.books.close()
+        self.keeper.settle()
+        (body,) = database.accounts(self.keeper.folder, 0)
+        return json.loads(body)
+
+
+def train(story, ticks, *watchers):
+    for _ in range(ticks):
+        story.trains(seconds=3)
+        for watcher in watchers:
+            watcher.sees(story.snapshot)
+
+
+def test_a_daemon_that_saw_less_of_a_job_does_not_replace_execs_account(tmp_path):
+    story = Story()
+    daemon = Watcher(tmp_path, is_guest=False)
+    wrapper = Watcher(tmp_path, is_guest=True)
+    train(story, 20, wrapper)
+    train(story, 5, wrapper, daemon)
+    story.exits(0)
+    wrapper.sees(story.snapshot)
+    account = wrapper.stored()
+    daemon.sees(story.snapshot)
+    assert (account["outcome"], daemon.stored()) == ("finished", account)
+
+
+def test_a_daemon_completes_the_account_of_an_exec_that_was_killed(tmp_path):
+    story = Story()
+    wrapper = Watcher(tmp_path, is_guest=True)
+    train(story, 20, wrapper)
+    wrapper.keeper.settle()
+    daemon = Watcher(tmp_path, is_guest=False)
+    train(story, 5, daemon)
+    daemon.sees(story.exits(9).snapshot)
+    account = daemon.stored()
+    assert (account["outcome"], account["step"], account["kept_by_exec"]) == ("died", 450, False)
