@@ -247,7 +247,7 @@ def _signed(finding: Finding, case: Case) -> Finding:
     labels = {**dict(finding.labels), **pid, **({"name": reading.name} if reading.name else {}), **reading.owner.labels}
     process = next((rank for rank in reading.ranks if rank.pid == finding.pid), reading)
     leads = not reading.owner.group or any(part.rank == 0 for part in reading.ranks or (reading,))
-    about = About(reading.key, process.key, process.started_wall_time, leads, reading.told)
+    about = About(reading.key, process.key, process.started_wall_time, leads, reading.told, reading.wrapper_key)
     return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid, about=about)
 
 

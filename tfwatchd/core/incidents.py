@@ -42,6 +42,7 @@ class About(NamedTuple):
     started_wall_time: float = 0
     leads: bool = True  # this host has the job's first rank
     told: tuple[str, ...] = ()  # the receivers that the job's own watcher sends to
+    wrapper_key: str = ""  # of the `tfwatchd exec` that it runs under
 
 
 @dataclass(frozen=True, slots=True)

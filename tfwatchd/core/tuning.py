@@ -5,6 +5,7 @@ BACKGROUND_CORES = 0.05  # progress bars, trackers and heartbeats, for each rank
 IDLE_CPU_RATIO, MAX_IDLE_CORES = 0.15, 0.25  # a large job has more of those
 IDLE_GPU_RATIO = 0.03  # a desktop on the same GPU
 WORK_BYTES_PER_SECOND = 256 << 10  # more than logs take
+TRANSFER_BYTES_PER_SECOND = 4 << 10  # on sockets: more than a tracker's heartbeat takes
 WORK_FAULTS_PER_SECOND = 5  # a job that swaps hard uses no CPU
 
 # The main thread wakes for each step.

@@ -15,19 +15,22 @@ from tfwatchd.core import restore
 from tfwatchd.core.accounts.account import Account
 from tfwatchd.core.engine import State
 from tfwatchd.core.errors import BadSettings, Failed
-from tfwatchd.core.frame import Exit, JobReading, Reason
+from tfwatchd.core.frame import Exit, Reason
 from tfwatchd.core.incidents import About, Alert, Incident
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import privacy
+from tfwatchd.daemon.execs import Execs, lives
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.silences import Silences
 from tfwatchd.notify import notice
 from tfwatchd.notify.heartbeat import Heartbeat
 from tfwatchd.notify.notice import Notice
+from tfwatchd.notify.receiver import Receiver
 from tfwatchd.notify.router import Router, Standing
-from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.jobs import receipts
+from tfwatchd.sources.linux import kernel
 from tfwatchd.store import states
 from tfwatchd.store.books import Books
 from tfwatchd.store.codec import TooNew, Unreadable
@@ -39,6 +42,8 @@ log = logging.getLogger(__name__)
 
 MAX_WAITING_TICKS = 200
 FLUSH_SECONDS = 3
+# A daemon soon starts again, but the next `exec` may be days away.
+GUEST_RETRY_SECONDS = 27
 # A scheduler gives a job 30 s between SIGTERM and SIGKILL.
 ACTION_SECONDS = 60
 
@@ -50,10 +55,6 @@ class Tick(NamedTuple):
     transitions: list[Incident]
     settings: Settings
     details: Mapping[str, str]  # of its new incidents, by their ids
-
-
-def _lives(job: JobReading) -> bool:
-    return (stat := processes.read_stat(job.pid)) is not None and stat.key == job.key and not stat.ended
 
 
 class Journal:
@@ -68,7 +69,10 @@ class Journal:
         except TooNew as error:
             raise Failed(f"{error}, or pass another --state-dir") from None
         self._url, self._settings = url, settings
-        self._recorder, self._router = Recorder(self.keeper), Router(self.keeper, self)
+        self.receipts: Mapping[str, int] = {}  # a guest's, by its receivers' marks
+        self._execs = Execs()
+        self._recorder = Recorder(self.keeper)
+        self._router = Router(self.keeper, self, self._exec_sends)
         self._heartbeat, self.silences = Heartbeat(), Silences(self.keeper)
         self._books = Books(self.keeper)
         self._acted_on: dict[str, tuple[float, bool]] = {}  # by job key: until when, and whether it was stalled
@@ -76,7 +80,7 @@ class Journal:
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         self.state, still_open = State(), [each.incident for each in self.keeper.kept.open_records]
         with bugs.contained("the stored state"):
-            self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), _lives, settings.watches)
+            self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), lives, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
         self._old_deaths = {each.id for each in self.state.incidents.values() if each.finding.alert is Alert.DIED}
         self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
@@ -93,6 +97,10 @@ class Journal:
 
     def note_action(self, incident_id: str, text: str) -> None:
         self._work.put(partial(self._recorder.note_action, incident_id, text))
+
+    def note_delivery(self, receiver: Receiver, notice: Notice) -> None:
+        if receiver.mark in self.receipts and notice.labels["alertname"] == Alert.DIED:
+            receipts.sign(self.receipts[receiver.mark], notice.started_wall_time)
 
     def will_act(self, notice: Notice, seconds: float) -> None:
         now, is_stalled = time.monotonic(), notice.labels["alertname"] == Alert.STALLED
@@ -113,12 +121,18 @@ class Journal:
         heartbeat = [self._heartbeat.report()] if self._settings.heartbeat else []
         return Outputs((*self._router.report(), *heartbeat), self.keeper.problem, silences=self.silences.active())
 
-    def close(self) -> None:
+    def close(self) -> list[Receiver]:
+        """Returns the receivers that are owed nothing."""
         self._work.put(self._close)
         self._work.put(None)
         self._thread.join(2 * FLUSH_SECONDS)
-        self._router.close(time.monotonic() + FLUSH_SECONDS)
+        retry_seconds = GUEST_RETRY_SECONDS if self.keeper.is_guest else 0
+        served = self._router.close(retry_seconds, retry_seconds + FLUSH_SECONDS)
         self.keeper.settle()
+        return served
+
+    def _exec_sends(self, notice: Notice, mark: str) -> bool:
+        return not self.keeper.is_guest and self._execs.sends(notice, mark)
 
     def _close(self) -> None:
         self._recorder.close()
@@ -129,7 +143,7 @@ class Journal:
     def _tell(self, ended: Iterable[tuple[Account, tuple[str, ...]]]) -> None:
         for account, told in ended:
             message = notice.of_account(account, clean(os.uname().nodename), *accounts.in_words([account]))
-            self._router.tell(replace(message, about=About(told=told)))
+            self._router.tell(replace(message, about=About(account.job_key, told=told)))
 
     def _stored_state(self) -> State:
         kept = self.keeper.kept
@@ -152,6 +166,8 @@ class Journal:
             self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
+        if not self.keeper.is_guest:
+            self._execs.follow(snapshot, [receiver.mark for receiver in settings.receivers])
         url = settings.external_url or self._url
 
         def told(incident: Incident) -> Notice:

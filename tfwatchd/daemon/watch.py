@@ -10,6 +10,7 @@ from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import details
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
+from tfwatchd.notify.receiver import Receiver
 from tfwatchd.sources.sampler import Sampler
 
 
@@ -33,6 +34,7 @@ class Watch:
         self.journal.add(tick := Tick(before, self.state, self.snapshot, transitions, self.settings, told))
         return tick
 
-    def close(self) -> None:
+    def close(self) -> list[Receiver]:
+        """Returns the receivers that are owed nothing."""
         self.sampler.close()
-        self.journal.close()
+        return self.journal.close()

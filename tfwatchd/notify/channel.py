@@ -14,20 +14,25 @@ from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.outbox import Delivery, Outbox
 from tfwatchd.notify.receiver import Answer, Receiver
 from tfwatchd.notify.restraint import Restraint, Runs
+from tfwatchd.notify.unsent import Unsent
 from tfwatchd.store import codec
 from tfwatchd.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
 MAX_WAIT_SECONDS = 60
+# What other processes left unsent must not hold up the end of every job while a receiver is down.
+INHERITED_SECONDS = 3
 
 
 class Actions(Protocol):
-    """Is told of what commands do."""
+    """Is told of what commands do, and of what has arrived."""
 
     def will_act(self, notice: Notice, seconds: float) -> None: ...
 
     def note_action(self, incident_id: str, text: str) -> None: ...
+
+    def note_delivery(self, receiver: Receiver, notice: Notice) -> None: ...
 
 
 class Channel:
@@ -42,7 +47,10 @@ class Channel:
         )
         self._actions = actions
         self._changed = threading.Condition()
-        self._stopping = False
+        self._stopped: float | None = None  # in monotonic seconds
+        self._retry_seconds = 0.0  # after that
+        self.unsent = Unsent(keeper.folder, receiver, self._inherit)
+        self.unsent.start()
         self._thread = threading.Thread(target=self._serve, name="receiver", daemon=True)
         self._thread.start()
 
@@ -52,17 +60,42 @@ class Channel:
             yield self._outbox
             self._changed.notify()
 
-    def stop(self) -> None:
-        """What is due is still tried once."""
+    @property
+    def is_stored(self) -> bool:
+        """Whether a later process can send what waits here."""
+        if self._keeper.is_guest:
+            return not (self.unsent.has_failed or self._runs_a_command)
+        return not self._keeper.problem
+
+    @property
+    def _runs_a_command(self) -> bool:
+        return kinds.KINDS[self._outbox.receiver.kind].acts
+
+    def stop(self, retry_seconds: float) -> None:
+        """What waits is still tried for that long."""
+        self.unsent.settle()
         with self.outbox() as outbox:
-            self._stopping, outbox.group_seconds = True, 0
+            self._stopped = time.monotonic()
+            self._retry_seconds = retry_seconds
+            outbox.hurry(self._stopped)
 
     def join(self, deadline: float) -> None:
         self._thread.join(max(0, deadline - time.monotonic()))
+        self.unsent.settle()
+
+    def _inherit(self, delivery: Delivery) -> None:
+        with self.outbox() as outbox:
+            if not outbox.inherit(delivery, time.monotonic()):
+                self.unsent.remove(delivery.notice.id)
 
     def _store(self, incident_id: str, delivery: Delivery | None) -> None:
-        row = (self._key, codec.encode(delivery)) if delivery else None
-        self._keeper.put("outbox", f"{incident_id}/{self._key}", row)
+        if not (self._keeper.is_guest or incident_id in self._outbox.inherited):
+            row = (self._key, codec.encode(delivery)) if delivery else None
+            self._keeper.put("outbox", f"{incident_id}/{self._key}", row)
+        elif delivery and delivery.has_news and not self._runs_a_command:  # run later, it could hit the next job
+            self.unsent.put(delivery)
+        else:
+            self.unsent.remove(incident_id)
 
     def _store_runs(self, job: str, runs: Runs | None) -> None:
         self._keeper.put("notes", f"{self._key}/{job}", (f"runs of {self._key}", codec.encode(runs)) if runs else None)
@@ -90,12 +123,16 @@ class Channel:
     def _serve(self) -> None:
         while batch := self._next():
             self._keeper.settle()  # or a kill could leave the receiver with an alert that nobody will resolve
+            self.unsent.settle()
             receiver = self._outbox.receiver
             try:
-                acts = kinds.KINDS[receiver.kind].acts and batch[0].status == "firing" and not batch[0].account
+                acts = self._runs_a_command and batch[0].status == "firing" and not batch[0].account
                 answer = self._act(receiver, batch[0]) if acts else kinds.send(receiver, batch)
             except Exception as error:  # its text could hold the URL
                 answer = Answer(f"a bug in tfwatchd: {type(error).__name__}", retry=True)
+            if answer.delivered:
+                for notice in batch:
+                    self._actions.note_delivery(receiver, notice)
             with self._changed:
                 outcome = self._outbox.answered(batch, answer, time.monotonic(), time.time())
             self.outcomes[outcome] += 1
@@ -111,6 +148,13 @@ class Channel:
         with self._changed:
             while True:
                 batch, seconds = self._outbox.due(time.monotonic(), time.time())
-                if batch or self._stopping:
+                if batch or not self._can_wait(seconds):
                     return batch
                 self._changed.wait(min(seconds, MAX_WAIT_SECONDS))
+
+    def _can_wait(self, seconds: float) -> bool:
+        if self._stopped is None:
+            return True
+        waiting = self._outbox.waiting
+        patience = self._retry_seconds if waiting - self._outbox.inherited.keys() else INHERITED_SECONDS
+        return bool(waiting) and time.monotonic() + seconds < self._stopped + patience

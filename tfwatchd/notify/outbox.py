@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from tfwatchd.core.incidents import Alert
 from tfwatchd.notify.kinds import KINDS
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver
@@ -14,6 +15,7 @@ MAX_DELIVERIES = 2000
 MAX_BATCH = 100
 FIRST_RETRY_SECONDS = 1.0
 MAX_RETRY_SECONDS = 60
+HURRIED_RETRY_SECONDS = 2
 MAX_RETRY_AFTER_SECONDS = 3600
 GIVE_UP_SECONDS = 86400
 REPEAT_RESOLVED_SECONDS = 300
@@ -59,6 +61,33 @@ class Outbox:
         self.more_may_fire = False
         self._waits: dict[str, _Wait] = {}
         self._paused_until = 0.0
+        self._max_retry_seconds = MAX_RETRY_SECONDS
+        self.inherited: dict[str, Notice] = {}  # by id: what other processes left unsent, kept after it is delivered
+
+    @property
+    def waiting(self) -> set[str]:
+        return {key for key, delivery in self.deliveries.items() if delivery.has_news}
+
+    def inherit(self, delivery: Delivery, now: float) -> bool:
+        """It is sent and then forgotten, since we cannot know when it resolves. False if we have that alert already."""
+        notice = delivery.notice
+        own = (self.deliveries[key].notice for key in self.deliveries.keys() - self.inherited.keys())
+        if any(_are_alike(notice, other) for other in own):
+            return False
+        self.inherited = dict(list(self.inherited.items())[-MAX_DELIVERIES:]) | {notice.id: notice}
+        self.deliveries[notice.id] = delivery
+        self._waits[notice.id] = _Wait(now)
+        return True
+
+    def has(self, notice: Notice) -> bool:
+        return notice.id in self.deliveries or any(_are_alike(notice, other) for other in self.inherited.values())
+
+    def hurry(self, now: float) -> None:
+        """For a process that is about to end."""
+        self.group_seconds = 0
+        self._max_retry_seconds = HURRIED_RETRY_SECONDS
+        for wait in self._waits.values():
+            wait.retry_at = min(wait.retry_at, now + FIRST_RETRY_SECONDS)
 
     def add(self, notice: Notice, now: float) -> int:
         """Takes an alert or its resolution. Returns how many older ones had to make room."""
@@ -126,7 +155,7 @@ class Outbox:
         first = self._waits.setdefault(batch[0].id, _Wait(now))
         if not answer.delivered and answer.retry and now - first.since < GIVE_UP_SECONDS:
             # Each message waits by itself, so that one which always fails holds up no other alert.
-            delay = min(MAX_RETRY_SECONDS, 2 * first.delay_seconds or FIRST_RETRY_SECONDS)
+            delay = min(self._max_retry_seconds, 2 * first.delay_seconds or FIRST_RETRY_SECONDS)
             retry_at = now + delay * random.uniform(0.5, 1)
             self._waits |= {
                 each.id: _Wait(first.since, retry_at, delay) for each in batch if each.id in self.deliveries
@@ -150,6 +179,8 @@ class Outbox:
         self._store(key, delivery)
 
     def _is_done(self, delivery: Delivery, wall_time: float) -> bool:
+        if delivery.notice.id in self.inherited:
+            return not delivery.has_news
         if (ended := delivery.notice.ended_wall_time) is None:
             return delivery.notice.account is not None
         repeats = KINDS[self.receiver.kind].forgets and 0 <= wall_time - ended < REPEAT_RESOLVED_SECONDS
@@ -189,6 +220,12 @@ class Outbox:
     def _has_open_kin(self, delivery: Delivery) -> bool:
         kin = _trouble(delivery)
         return any(each.notice.ended_wall_time is None and _trouble(each) == kin for each in self.deliveries.values())
+
+
+def _are_alike(one: Notice, other: Notice) -> bool:
+    """A daemon and `exec` give the same death an id each."""
+    are_deaths = one.labels["alertname"] == other.labels["alertname"] == Alert.DIED
+    return one.id == other.id or (are_deaths and one.about.wrapper_key == other.about.wrapper_key != "")
 
 
 def _trouble(delivery: Delivery) -> tuple[str, str]:

@@ -81,6 +81,11 @@ class Receiver:
         return self._digest(self.match.patterns)
 
     @property
+    def address(self) -> str:
+        """The same in any settings that send to the same place."""
+        return hashlib.sha256(repr(self.target).encode()).hexdigest()[:16]
+
+    @property
     def mark(self) -> str:
         """The same in any settings that send the same alerts to the same place, and too short to give a secret away."""
         return hashlib.sha256(repr((*self.target, self.match.patterns)).encode()).hexdigest()[:8]

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.snapshot import Delivered
@@ -30,8 +30,11 @@ class Standing(NamedTuple):
 
 
 class Router:
-    def __init__(self, keeper: Keeper, actions: Actions) -> None:
-        self._keeper, self._actions = keeper, actions
+    def __init__(self, keeper: Keeper, actions: Actions, exec_sends: Callable[[Notice, str], bool]) -> None:
+        """`exec_sends` says whether an alert is left to `tfwatchd exec`, for the receiver with a given mark."""
+        self._keeper = keeper
+        self._actions = actions
+        self._exec_sends = exec_sends
         self._channels: dict[str, Channel] = {}
         self._silences: Sequence[Match] = ()
         self._kept: dict[str, list[Delivery]] = defaultdict(list)
@@ -53,10 +56,12 @@ class Router:
             )
             with channels[key].outbox() as outbox:
                 outbox.receiver, outbox.group_seconds = receiver, group_seconds
+            channels[key].unsent.receiver = receiver
         for key in self._channels.keys() - channels.keys():
             with self._channels[key].outbox() as outbox:
                 self._kept[key], outbox.deliveries = list(outbox.deliveries.values()), {}
-            self._channels[key].stop()
+            self._channels[key].stop(retry_seconds=0)
+            self._channels[key].unsent.close()
         self._channels, self._silences = channels, silences
         for key, deliveries in self._kept.items():
             if waiting := sum(each.has_news for each in deliveries):
@@ -88,14 +93,15 @@ class Router:
                 lost = [
                     Notice(key, {}, "", "", "", 0, wall_time)
                     for key, each in outbox.deliveries.items()
-                    if each.notice.ended_wall_time is None and key not in known and not each.notice.account
+                    if each.notice.ended_wall_time is None
+                    and not (key in known or key in outbox.inherited or each.notice.account)
                 ]
                 new = [
                     notice
                     for notice in firing
-                    if not (notice.id in outbox.deliveries or notice.id in silenced or notice.id in unsure)
+                    if not (outbox.has(notice) or notice.id in silenced or notice.id in unsure)
                     and fits(notice.labels, wall_time)
-                    and not self._exec_sends(notice, outbox.receiver)
+                    and not self._exec_sends(notice, outbox.receiver.mark)
                 ]
                 outbox.refresh(firing)
                 channel.outcomes["dropped"] += sum(outbox.add(notice, now) for notice in (*lost, *ended, *new))
@@ -108,29 +114,32 @@ class Router:
                 if (
                     outbox.receiver.accounts
                     and of_jobs.fits(account.labels, 0)
-                    and not self._exec_sends(account, outbox.receiver)
+                    and not outbox.has(account)
+                    and not self._exec_sends(account, outbox.receiver.mark)
                 ):
                     channel.outcomes["dropped"] += outbox.add(account, time.monotonic())
-
-    def _exec_sends(self, notice: Notice, receiver: Receiver) -> bool:
-        """The daemon leaves to `exec` what both would send to one receiver."""
-        return not self._keeper.is_guest and receiver.mark in notice.about.told
 
     def report(self) -> list[Delivered]:
         found = []
         for channel in list(self._channels.values()):
             with channel.outbox() as outbox:
-                waiting = sum(each.has_news for each in outbox.deliveries.values())
+                waiting = len(outbox.waiting)
                 receiver = outbox.receiver
                 found.append(Delivered(receiver.name, receiver.kind, dict(channel.outcomes), waiting, channel.problem))
         return found
 
-    def close(self, deadline: float) -> None:
+    def close(self, retry_seconds: float, wait_seconds: float) -> list[Receiver]:
+        """No request begins after the first time, or is waited for after the second. Returns who is owed nothing."""
+        deadline = time.monotonic() + wait_seconds
         for channel in self._channels.values():
-            channel.stop()
+            channel.stop(retry_seconds)
+        served = []
         for channel in self._channels.values():
             channel.join(deadline)
-        for each in self.report():
-            if each.waiting:
-                fate = "they are lost" if self._keeper.problem or self._keeper.is_guest else "the next start sends them"
-                log.warning("stopping with %d alerts not delivered to %s; %s", each.waiting, each.name, fate)
+            with channel.outbox() as outbox:
+                if not outbox.waiting - outbox.inherited.keys():
+                    served.append(outbox.receiver)
+                if count := len(outbox.waiting):
+                    fate = "the next tfwatchd with this receiver sends them" if channel.is_stored else "they are lost"
+                    log.warning("stopping with %d alerts not delivered to %s; %s", count, outbox.receiver.name, fate)
+        return served

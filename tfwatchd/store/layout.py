@@ -39,7 +39,7 @@ LAYOUT: dict[type, str] = {
         io_pressure_ratio main_timer_ratio main_lock_ratio file_refault_bytes_per_second
         memory_change_bytes_per_second loader_demand_ratio thread_cpu_cores gpu_utilization_ratio
         gpu_memory_utilization_ratio gpu_power_watts gpu_clock_hertz gpu_held_down_ratio gpu_foreign_ratio
-        gpu_cores_ratio gpu_work_ratio""",
+        gpu_cores_ratio gpu_work_ratio transfer_ratio trickled_bytes_per_second""",
     Exits: "oom_monotonic_seconds worker worker_monotonic_seconds gpu_error gpu_error_monotonic_seconds",
     Trend: "peaks peak seconds forecast",
     Forecast: "seconds_left per_second seen_seconds used capacity started_from age_buckets",

@@ -1,11 +1,12 @@
 """Passes a job's output on unchanged, and keeps a copy of its end for the watcher.
 
-The job keeps its input and its controlling terminal, so keys and job control need no help. Output that goes to a plain
-file is left alone, since the watcher can read that.
+The job keeps its input and its controlling terminal, so keys and job control need no help. It also keeps a plain file
+that is its alone: the watcher can read that, and the job may seek in it or sync it.
 """
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import select
@@ -15,6 +16,9 @@ import threading
 import time
 
 from tfwatchd.sources.jobs import wrappers
+from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.runs.finding import consoles
+from tfwatchd.wrapper import signals
 
 KEPT_BYTES, CHUNK_BYTES = 1 << 20, 1 << 16
 # After a few bytes it rests, so that a thousand lines a second do not wake it a thousand times.
@@ -41,6 +45,10 @@ class Relay:
     def copy_path(self) -> str:
         return f"/proc/{os.getpid()}/fd/{self._copy}"
 
+    @property
+    def waits_for_its_reader(self) -> bool:
+        return self._turn.locked()
+
     def start(self) -> None:
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -58,6 +66,19 @@ class Relay:
         while (count := self._move()) and ((moved := moved + count) < KEPT_BYTES or time.monotonic() < deadline):
             pass
 
+    def close(self) -> None:
+        """A process that outlives the job still writes here, and goes on doing so after we have ended."""
+        os.close(self.inlet)
+        self.drain()
+        with self._turn:
+            was_open = self._is_open
+            self._is_open = False
+            waiting = select.poll()
+            waiting.register(self._source, select.POLLIN)
+            if was_open and waiting.poll(0) != [(self._source, select.POLLHUP)]:
+                os.set_blocking(self._source, True)
+                signals.start_cat(self._source, self.targets[0])
+
     def _serve(self) -> None:
         waiting = select.poll()
         waiting.register(self._source, select.POLLIN)
@@ -69,14 +90,16 @@ class Relay:
         with self._turn:
             try:
                 data = os.read(self._source, CHUNK_BYTES) if self._is_open else b""
-            except BlockingIOError:
+            except OSError:  # it is empty, or it is a terminal that nobody has open
                 return 0
             self._keep(data)
             try:
                 self._write(data)
-            except OSError:  # so the job learns of it too, by SIGPIPE or EIO
-                self._is_open = False
-                os.close(self._source)
+            except OSError as error:
+                # The job learns of a reader's end by SIGPIPE or EIO. A full disk must not kill it that way.
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    self._is_open = False
+                    os.close(self._source)
             return len(data)
 
     def _write(self, data: bytes) -> None:
@@ -95,10 +118,20 @@ class Relay:
             ctypes.CDLL(None).fallocate(self._copy, _PUNCH_A_HOLE, start, length)
 
 
-def for_our_output() -> list[Relay]:
-    """Output and errors that go to one place share a relay, which keeps their order."""
+def relayed_outputs() -> list[list[int]]:
+    """Our descriptors. Output and errors that go to one place share a relay, which keeps their order."""
     places: dict[tuple[int, int], list[int]] = {}
     for fd in (1, 2):
-        if not stat.S_ISREG((status := os.fstat(fd)).st_mode):
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode) or _is_shared(fd):
             places.setdefault((status.st_dev, status.st_ino), []).append(fd)
-    return [Relay(targets) for targets in places.values()]
+    return list(places.values())
+
+
+def _is_shared(fd: int) -> bool:
+    """Whether the file may hold another job's lines, which must not be taken for ours."""
+    if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND or os.lseek(fd, 0, os.SEEK_CUR):
+        return True
+    path = kernel.link(f"/proc/self/fd/{fd}")
+    others = set(processes.numbered("/proc")) - {os.getpid()}
+    return any(path in consoles.targets_of(pid) for pid in others)

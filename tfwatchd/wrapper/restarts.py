@@ -1,60 +1,94 @@
-"""Whether a job is run again. It has no clock or I/O of its own."""
+"""Whether a job is ended and run again. It has no clock or I/O of its own."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
+from tfwatchd.core import tuning
 from tfwatchd.core.frame import Awaited, Role, Wait
+from tfwatchd.core.frame.missing import at_least
 from tfwatchd.core.history.activity import main_wait
 from tfwatchd.core.incidents import Alert, Incident
-from tfwatchd.core.judge import kinds
-from tfwatchd.core.judge.verdict import Phase
-from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.core.judge import kinds, timers
+from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Phase
+from tfwatchd.core.snapshot import JobView, RunView, Snapshot
+from tfwatchd.formats.console.stream import Stream
 
-# A restart cannot mend these, and the job goes on by itself once they are over.
-WAITED_OUT = ("suspended", "storage_hang")
+# A restart would meet these again, and the job goes on by itself once they are over.
+WAITED_OUT = ("suspended", "storage_hang", "blocked_output")
 MAX_FRUITLESS = 2
 # With no step to go by, an attempt that lasts this long has got somewhere.
 LASTED_SECONDS = 900
 PROMPT_SECONDS = 30
+# Too slow to keep an alert from firing, but more than a spinner or a tracker's log writes.
+SAVING_BYTES_PER_SECOND = 16 << 10
 
 
 @dataclass
 class Restarts:
     allowed: int
     made: int = 0
+    stepped_wall_time: float = 0
     _fruitless: int = 0
     _best_step: int = 0  # of the earlier attempts
     _step_to_pass: int = 0  # with the steps that may have come between the last look and the crash
     _step: int = 0
+    _counted_step: int = 0  # by its console
     _unseen_steps: int = 0
     _has_diverged: bool = False
+    _has_finished: bool = False
     _prompted_wall_time: float = 0
+    _stuck_since: dict[str, float] = field(default_factory=dict)  # by incident, in monotonic seconds
 
     def observe(self, snapshot: Snapshot) -> None:
         runs = {run.path: run for run in snapshot.runs}
         for job in snapshot.jobs:
             run = job.progress or runs.get(job.run)
             if run and (run.advanced_wall_time or 0) >= job.reading.started_wall_time:
-                self._step, self._unseen_steps = max(self._step, run.step or 0), run.unseen_steps
-                losses = [each.last.value for each in run.tracks.values() if each.meaning.role is Role.LOSS]
-                self._has_diverged = bool(losses) and not any(map(math.isfinite, losses))
+                self._observe_steps(run)
             for part in job.reading.ranks or (job.reading,):
                 waits = part.awaited is Awaited.TERMINAL or main_wait(part) is Wait.TRACED
                 if waits or part.purpose in kinds.INTERACTIVE:
                     self._prompted_wall_time = snapshot.frame.wall_time
-        self._has_diverged |= any(each.finding.alert is Alert.NOT_FINITE for each in snapshot.incidents)
+        self._has_diverged |= any(incident.finding.alert is Alert.NOT_FINITE for incident in snapshot.incidents)
+
+    def _observe_steps(self, run: RunView) -> None:
+        self._step = max(self._step, run.step or 0)
+        self._unseen_steps = run.unseen_steps
+        losses = [track.last.value for track in run.tracks.values() if track.meaning.role is Role.LOSS]
+        self._has_diverged = bool(losses) and not any(map(math.isfinite, losses))
+        # A counter's value says whether more steps are due.
+        counts = [track.last for track in run.tracks.values() if track.meaning.role is Role.STEP]
+        self._counted_step = max((point.step for point in counts if point.step == run.step), default=0)
+        if (run.advanced_wall_time or 0) > self.stepped_wall_time:
+            self.stepped_wall_time = run.advanced_wall_time or 0
+            self._has_finished = False
+        self._has_finished |= any(point.step == run.step and not point.value for point in counts)
+
+    def read_output(self, lines: Iterable[str]) -> None:
+        """Its last step may be in lines that no tick has read, or in a console that does not give its steps."""
+        stream = Stream()
+        stream.feed("".join(f"{line}\n" for line in lines).encode())
+        counter = stream.finished_counter
+        # A bar with no loss and no label may be only the preparation. One that is behind has lost count of its epochs.
+        if counter and (counter.evidence or self._step == self._counted_step):
+            self._has_finished |= counter.step >= self._counted_step
 
     def overdue_stall(self, snapshot: Snapshot, grace_seconds: float) -> Incident | None:
-        still = {job.reading.key for job in snapshot.jobs if job.verdict.phase is not Phase.TRAINING}
-        for incident in snapshot.incidents if self.allowed and not self.objection(snapshot.frame.wall_time) else ():
-            finding = incident.current
-            is_overdue = snapshot.frame.wall_time - incident.started_wall_time >= grace_seconds
-            if finding.alert is Alert.STALLED and finding.subject in still and is_overdue:  # noqa: SIM102
-                if finding.cause not in WAITED_OUT:
-                    return incident
-        return None
+        """One whose job has been stuck, beyond any doubt, all through its grace."""
+        now = snapshot.frame.monotonic_seconds
+        stalls = {incident.id: incident for incident in snapshot.incidents if _is_stuck(incident, snapshot)}
+        if not self.allowed or self.objection(snapshot.frame.wall_time):
+            stalls = {}
+        self._stuck_since = {key: self._stuck_since.get(key, now) for key in stalls}
+        return next((stalls[key] for key, since in self._stuck_since.items() if now - since >= grace_seconds), None)
+
+    def begin_the_grace_anew(self) -> None:
+        self._stuck_since = {}
 
     def objection(self, wall_time: float) -> str:
+        if self._has_finished:
+            return "it has made its last step"
         if self._has_diverged:
             return "its loss is not finite"
         return "it was waiting for a person" if wall_time - self._prompted_wall_time < PROMPT_SECONDS else ""
@@ -65,7 +99,9 @@ class Restarts:
         self._fruitless = 0 if got_further or not self.made else self._fruitless + 1
         if got_further:
             self._step_to_pass = max(self._step_to_pass, self._step + self._unseen_steps)
-        self._best_step, self._step = max(self._best_step, self._step), 0
+        self._best_step = max(self._best_step, self._step)
+        self._step = 0
+        self._counted_step = 0
         if self._fruitless >= MAX_FRUITLESS:
             place = f"than step {self._best_step:,}" if self._best_step else "than the first attempt"
             return f"the last {MAX_FRUITLESS} restarts got no further {place}"
@@ -73,3 +109,23 @@ class Restarts:
             return f"--restarts allows only {self.allowed}"
         self.made += 1
         return ""
+
+
+def _is_stuck(incident: Incident, snapshot: Snapshot) -> bool:
+    """An alert fires on until the job trains, so it does not show that the job is stuck now."""
+    finding = incident.current
+    job = next((job for job in snapshot.jobs if job.reading.key == finding.subject), None)
+    if job is None or finding.alert is not Alert.STALLED or finding.severity != "critical":
+        return False
+    # Ending the command would end all that runs under it.
+    if any(other.verdict.phase is Phase.TRAINING or other.verdict.phase in DEGRADED for other in snapshot.jobs):
+        return False
+    return timers.due_alert(job.verdict) is Alert.STALLED and finding.cause not in WAITED_OUT and not _works(job)
+
+
+def _works(job: JobView) -> bool:
+    now = job.activity
+    if now is None or now.moves_data or at_least(now.written_bytes_per_second, SAVING_BYTES_PER_SECOND):
+        return True
+    uses_a_gpu = max(now.gpu_utilization_ratio.values(), default=0) > tuning.IDLE_GPU_RATIO
+    return uses_a_gpu and job.verdict.phase not in IDLE

@@ -1,10 +1,12 @@
 """Which signals must be passed on to the job."""
 
+import contextlib
 import os
 import resource
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from signal import Signals
 
 from tfwatchd.sources.linux import kernel
@@ -19,6 +21,22 @@ def do_nothing(*_: object) -> None:
     """Unlike an ignored signal, one with a handler is not inherited."""
 
 
+def send(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def start_cat(source: int, target: int) -> subprocess.Popen[bytes]:
+    """A small process that only the end of its input ends, since it blocks the signals that a job may get."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
+    try:
+        process = subprocess.Popen(["/bin/cat"], stdin=source, stdout=target, stderr=subprocess.DEVNULL, cwd="/")
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    process.returncode = 0  # it is reaped with the orphans
+    return process
+
+
 class Witness:
     """The terminal, Slurm and systemd signal the job as well as us, and a second Ctrl-C would cut its clean-up short.
 
@@ -26,23 +44,28 @@ class Witness:
     """
 
     def __init__(self) -> None:
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
-        try:
-            self.process = subprocess.Popen(
-                ["/bin/cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-            )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        self.process = start_cat(subprocess.PIPE, subprocess.DEVNULL)
 
-    def has_seen(self, number: int) -> bool:
+    def pass_on(self, number: int, pid: int | None) -> None:
+        """Unless that process has got it already."""
+        if self._has_seen(number):
+            assert self.process.stdin
+            self.process.stdin.close()
+            self.process = start_cat(subprocess.PIPE, subprocess.DEVNULL)
+        elif pid:
+            send(pid, number)
+
+    def _has_seen(self, number: int) -> bool:
         time.sleep(SETTLE_SECONDS)
         pending = kernel.read_or_empty(f"/proc/{self.process.pid}/status").partition("ShdPnd:")[2].split()[:1]
         return any(int(mask, 16) >> (number - 1) & 1 for mask in pending)
 
-    def close(self) -> None:
-        assert self.process.stdin
-        self.process.stdin.close()
-        self.process.returncode = 0  # it is reaped with the orphans
+
+def reaped() -> Iterator[tuple[int, int]]:
+    """The pid and wait status of each child that has ended."""
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            yield child
 
 
 def end_as(wait_status: int) -> int:

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,17 +17,18 @@ from tfwatchd.core.alerts.deaths import Death
 from tfwatchd.core.frame import Frame, Reason
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.core.incidents import Alert, Finding, Incident
+from tfwatchd.core.incidents import About, Alert, Finding, Incident
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration
 from tfwatchd.daemon import logs, memory
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
-from tfwatchd.sources.jobs import identities, last_words, outputs
+from tfwatchd.sources.jobs import identities, last_words, outputs, receipts, wrappers
 from tfwatchd.views import accounts, terminal
 from tfwatchd.wrapper import ancestor
 from tfwatchd.wrapper.restarts import Restarts
+from tfwatchd.wrapper.stops import Stop
 
 log = logging.getLogger(__name__)
 
@@ -43,47 +45,79 @@ def _say(*lines: str) -> None:
 
 class Watcher:
     def __init__(
-        self, settings: Settings, restarts: int, name: str, channel: socket.socket, reads: socket.socket
+        self,
+        settings: Settings,
+        restarts: int,
+        name: str,
+        channel: socket.socket,
+        reads: socket.socket,
+        receipt_fds: Mapping[str, int],
     ) -> None:
         logs.set_up("debug" if settings.log_level == "debug" else "warning", in_a_job=True)
         memory.keep_small()
         settings = replace(settings, logdirs=(), discover=True, gpu_jobs=True, heartbeat="")
         journal = Journal(settings, "", is_guest=True)  # first, so that a receiver's command gets no filter
+        journal.receipts = receipt_fds
         if settings.stacks is not False and ancestor.is_needed():
             ancestor.hand_over(reads)
         self._watch, self._channel, self._restarts = Watch(settings, journal, lambda: None), channel, Restarts(restarts)
         self._ended: dict[str, Any] | None = None  # the parent's word that this attempt has
-        self._began, self._pids, self._was_asked = time.time(), set[int](), False
+        self._began = time.time()
+        self._pids: set[int] = set()
+        self._stops: list[Stop] = []
+        self._output_paths: list[str] = []
         self._death: Incident | None = None
         self._name = name
 
     def run(self) -> None:
-        status = None
-        with contextlib.suppress(ConnectionError):  # the parent was killed
-            while (stall := self._until_it_ends()) or self._has_failed():
-                status = STALLED_STATUS if stall else None
-                if not self._restart(stall):
-                    break
-                status = None
-        self._watch.close()
+        try:
+            status = self._watch_each_attempt()
+            self._ask("look")  # the parent then waits for us anew
+        except ConnectionError:  # the parent was killed, so how the job ends is left to a daemon
+            self._watch.close()
+            return
+        for receiver in self._watch.close():
+            receipts.sign(self._watch.journal.receipts[receiver.mark], receipts.EVERYTHING)
         if ended := self._watch.journal.accounts:
             _say(" ".join(accounts.in_words(ended, self._restarts.made)))
         logging.shutdown()
         with contextlib.suppress(OSError):
             self._channel.send(json.dumps({"exit": status}).encode())
 
+    def _watch_each_attempt(self) -> int | None:
+        """Returns the status to exit with, unless that is the job's own."""
+        while (stall := self._until_it_ends()) or self._has_failed():
+            if not self._restart(stall):
+                return STALLED_STATUS if stall else None
+        return None
+
     def _until_it_ends(self) -> Incident | None:
         """Or until a stall has outlasted its grace."""
         while self._ended is None:
-            due, settings = time.monotonic() + self._watch.settings.interval, self._watch.settings
-            if snapshot := self._tick():
-                limits = (settings.thresholds.of(job.run, job.reading.name) for job in snapshot.jobs)
-                grace = settings.restart_seconds or 2 * max((each.stall_seconds for each in limits), default=0)
-                if not self._was_asked and (stall := self._restarts.overdue_stall(snapshot, grace)):
-                    return stall
-            self._hear(due - time.monotonic())
+            due = time.monotonic() + self._watch.settings.interval
+            snapshot = self._tick()
+            if snapshot and (stall := self._overdue_stall(snapshot)):
+                return stall
+            self._hear(0 if self._ended else due - time.monotonic())
+            self._forget_ignored_stops()
         self._see_it_end()
         return None
+
+    def _overdue_stall(self, snapshot: Snapshot) -> Incident | None:
+        settings = self._watch.settings
+        limits = [settings.thresholds.of(job.run, job.reading.name).stall_seconds for job in snapshot.jobs]
+        grace_seconds = settings.restart_seconds or 2 * max(limits, default=0)
+        if snapshot.incidents and (self._ask("look") or self._stops or self._ended):
+            self._restarts.begin_the_grace_anew()
+            return None
+        if self._restarts.overdue_stall(snapshot, grace_seconds):
+            self._read_the_output()
+        return self._restarts.overdue_stall(snapshot, grace_seconds)
+
+    def _forget_ignored_stops(self) -> None:
+        for stop in self._stops:
+            if self._ended is None and stop.was_ignored(time.time(), self._restarts.stepped_wall_time):
+                self._ask("forget", stop)
 
     def _see_it_end(self) -> None:
         for _ in range(LAST_LOOKS):
@@ -97,14 +131,17 @@ class Watcher:
         if not (data := self._channel.recv(1 << 16)):
             raise ConnectionError
         message: dict[str, Any] = json.loads(data)
-        self._ended, self._was_asked = message if "ended" in message else self._ended, message["was_asked"]
+        self._stops = [Stop(*stop) for stop in message["stops"]]
+        self._output_paths = message["outputs"]
+        if "ended" in message:
+            self._ended = message
         return message
 
-    def _ask(self, order: str, answer: str) -> Any:
-        self._channel.send(json.dumps({order: True}).encode())
-        while answer not in (message := self._hear(None)):
+    def _ask(self, order: str, value: object = None) -> Any:
+        self._channel.send(json.dumps({order: value}).encode())
+        while "answer" not in (message := self._hear(None)):
             pass
-        return message[answer]
+        return message["answer"]
 
     def _tick(self) -> Snapshot | None:
         with bugs.contained("the watcher"):
@@ -141,9 +178,9 @@ class Watcher:
     def _has_failed(self) -> bool:
         assert self._ended
         status = self._ended["ended"]
-        if self._was_asked or not exits.is_failure(status) or exits.signal_of(status) == signal.SIGPIPE:
+        if self._stops or not exits.is_failure(status) or exits.signal_of(status) == signal.SIGPIPE:
             return False
-        texts = [outputs.tail(outputs.Output(path, None, os.getuid())) for path in self._output_paths()]
+        texts = self._read_the_output()
         words = next((each for lines in texts for each in last_words.read(lines)), None)
         if words and "BdbQuit" in words.line:  # somebody has quit the debugger
             return False
@@ -151,9 +188,12 @@ class Watcher:
             self._raise_a_death(status, words.reason if words else None)
         return True
 
-    def _output_paths(self) -> list[str]:
-        assert self._ended
-        return [*self._ended["outputs"], *(f"/proc/{self._watch.settings.below}/fd/{fd}" for fd in (2, 1))]
+    def _read_the_output(self) -> list[list[str]]:
+        """The last lines of each place that it goes to."""
+        texts = [outputs.tail(outputs.Output(path, None, os.getuid())) for path in self._output_paths]
+        for lines in texts:
+            self._restarts.read_output(lines)
+        return texts
 
     def _raise_a_death(self, status: int, told: Reason | None) -> None:
         reason = (
@@ -168,6 +208,7 @@ class Watcher:
             evidence=f"the command {exits.describe(status)} after {duration(time.time() - self._began)}.",
             remedy="Read the end of its output.",
             labels=(("reason", reason.value), ("name", self._name), ("user", identities.user_name(os.getuid()))),
+            about=About(wrapper_key=wrappers.key_of(self._watch.settings.below)),
         )
         state = self._watch.state
         self._watch.state = replace(state, deaths={**state.deaths, subject: Death(finding, "", time.time(), None, 1)})
@@ -176,24 +217,26 @@ class Watcher:
     def _restart(self, stall: Incident | None) -> bool:
         if not self._restarts.allowed:
             return False
-        incident, restarts = stall or self._death, self._restarts
-        refusal = restarts.objection(time.time()) or restarts.refusal(time.time() - self._began)
+        incident = stall or self._death
+        restarts = self._restarts
+        if objection := restarts.objection(time.time()):  # what it left behind, such as an upload, may still be at work
+            self._note(incident, f"exec did not start it again: {objection}.")
+            return False
+        refusal = restarts.refusal(time.time() - self._began)
         done = "exec ended the job" if stall else "exec cleaned up after the job"
         if refusal:
             done = f"{done}, and did not start it again: {refusal}."
         else:
             done = f"{done} and started it again (restart {restarts.made} of {restarts.allowed})."
-        _say(done)
-        if incident:
-            self._watch.journal.note_action(incident.id, done)
+        self._note(incident, done)
         self._tick()
         self._watch.journal.keeper.settle()  # the evidence is stored before it is destroyed
-        survivors = self._ask("stop" if stall else "clear", "survivors")
+        survivors = self._ask("end" if stall else "clear")
         self._see_it_end()
         if refusal or not self._are_gpus_free(survivors, incident):
             return False
         self._ended, self._death, self._began, self._pids = None, None, time.time(), set()
-        return self._ask("start", "started") is not None
+        return self._ask("start") is not None
 
     def _are_gpus_free(self, survivors: list[int], incident: Incident | None) -> bool:
         deadline = time.monotonic() + FREEING_SECONDS
@@ -201,9 +244,12 @@ class Watcher:
             gpus = known(snapshot.frame.gpus) or () if (snapshot := self._tick()) else ()
             if self._pids.isdisjoint(each.pid for gpu in gpus for each in known(gpu.processes) or ()):
                 return True
-            self._channel.send(b'{"wait": true}')
+            self._ask("look")  # so that the parent goes on waiting for us
             time.sleep(1)
-        _say(problem := "The restart failed: processes of the job cannot be ended, or still hold its GPUs.")
-        if incident:
-            self._watch.journal.note_action(incident.id, problem)
+        self._note(incident, "The restart failed: processes of the job cannot be ended, or still hold its GPUs.")
         return False
+
+    def _note(self, incident: Incident | None, action: str) -> None:
+        _say(action)
+        if incident:
+            self._watch.journal.note_action(incident.id, action)

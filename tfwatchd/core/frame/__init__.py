@@ -20,6 +20,7 @@ from tfwatchd.core.frame.jobs import Owner as Owner
 from tfwatchd.core.frame.jobs import Purpose as Purpose
 from tfwatchd.core.frame.jobs import Reason as Reason
 from tfwatchd.core.frame.jobs import ThreadReading as ThreadReading
+from tfwatchd.core.frame.jobs import Traffic as Traffic
 from tfwatchd.core.frame.jobs import Wait as Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.core.frame.runs import NO_STEP as NO_STEP

@@ -60,6 +60,14 @@ class Neighbour(NamedTuple):
     cpu_cores: float
 
 
+class Traffic(NamedTuple):
+    """Bytes on a job's TCP sockets, in both directions. Each count only means something as a difference."""
+
+    bytes_total: int = 0
+    one_way_bytes_total: int = 0  # on sockets that carried nothing the other way meanwhile
+    queued_bytes_total: int = 0  # sent from sockets that still had more waiting
+
+
 class Awaited(StrEnum):
     """What a main thread sleeps on."""
 
@@ -147,6 +155,8 @@ class JobReading:
     has_steps: bool = False  # a log that names no run has shown it to make steps
     connected: bool = False  # by TCP, to anything; looked for only while it is idle
     told: tuple[str, ...] = ()  # digests of the receivers that `tfwatchd exec` sends its alerts to
+    wrapper_key: str = ""  # of that process
+    traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU
 
 
 class Reason(StrEnum):

@@ -7,7 +7,17 @@ from operator import attrgetter, itemgetter, mul
 from typing import Any
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame import Awaited, CgroupReading, Frame, GpuReading, GpuWork, HostReading, JobReading, Wait
+from tfwatchd.core.frame import (
+    Awaited,
+    CgroupReading,
+    Frame,
+    GpuReading,
+    GpuWork,
+    HostReading,
+    JobReading,
+    Traffic,
+    Wait,
+)
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, growth, known, ratio
 
 MAX_THREADS = 32
@@ -48,6 +58,8 @@ class Activity:
     gpu_foreign_ratio: ByGpu = field(default_factory=dict)  # other jobs' utilization, at most
     gpu_cores_ratio: ByGpu = field(default_factory=dict)  # these two are from a GPU's own counters
     gpu_work_ratio: ByGpu = field(default_factory=dict)  # its matrix units or its memory, whichever is busier
+    transfer_ratio: Reading = UNREAD  # the share of samples in which its sockets were faster than a heartbeat
+    trickled_bytes_per_second: Reading = UNREAD  # on its sockets, and known not to be a heartbeat
 
     @property
     def any_read_bytes_per_second(self) -> float:
@@ -60,11 +72,17 @@ class Activity:
         return max((each for each in rates if each is not None), default=UNREAD)
 
     @property
+    def transfers(self) -> bool:
+        """A tracker sends a burst now and then, so one fast sample is not enough."""
+        return at_least(self.transfer_ratio, 0.5) or bool(known(self.trickled_bytes_per_second))
+
+    @property
     def moves_data(self) -> bool:
         # An fsync uses no CPU, and its bytes were counted when they were written: only the host sees it drain.
         drains = at_least(self.host_written_back_bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
         return (
             at_least(self.bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
+            or self.transfers
             or at_least(self.major_faults_per_second, tuning.WORK_FAULTS_PER_SECOND)
             or (at_least(self.storage_wait_ratio, 0.5) and (drains or at_least(self.disk_read_bytes_per_second, 1)))
         )
@@ -209,6 +227,8 @@ def between(
     swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
     held = [each for each in (before.anonymous_bytes, after.anonymous_bytes) if not isinstance(each, Missing)]
     host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
+    only_main_ran = bool(thread_cores) and thread_cores.keys() <= mains
+    transfer_ratio, trickled_bytes = _transfer(before.traffic, after.traffic, seconds, only_main_ran)
     return Activity(
         seconds=seconds,
         wall_time=frame.wall_time,
@@ -239,8 +259,23 @@ def between(
         ),
         memory_change_bytes_per_second=per_second(*sorted(held)) if len(held) == 2 else UNREAD,
         loader_demand_ratio=ratio(sum(loaders), len(loaders)),
+        transfer_ratio=transfer_ratio,
+        trickled_bytes_per_second=ratio(trickled_bytes, seconds),
         **{name: getattr(on_its_gpus, name) for name in _BY_GPU},
     )
+
+
+def _transfer(
+    before: Traffic | Missing, after: Traffic | Missing, seconds: float, only_main_ran: bool
+) -> tuple[Reading, Reading]:
+    """Whether its sockets were faster than a heartbeat, and how many of their bytes cannot have been one."""
+    if isinstance(before, Missing) or isinstance(after, Missing):
+        return UNREAD, UNREAD
+    is_fast = after.bytes_total - before.bytes_total >= tuning.TRANSFER_BYTES_PER_SECOND * seconds
+    # A heartbeat never has to queue, and has a thread of its own. A main thread that polls a server gets answers.
+    queued = after.queued_bytes_total - before.queued_bytes_total
+    one_way = after.one_way_bytes_total - before.one_way_bytes_total
+    return float(is_fast), queued + (one_way if only_main_ran else 0)
 
 
 def on_gpus(job: JobReading, frame: Frame) -> Activity:

@@ -80,6 +80,13 @@ class Stream:
         return batches
 
     @property
+    def finished_counter(self) -> Counter | None:
+        """The likeliest counter of training steps, if it has made its last."""
+        leads = [election.lead for election in self._elections.values() if election.lead]
+        lead = max(leads, key=lambda counter: (counter.evidence, counter.is_due(self._has_loss)), default=None)
+        return lead if lead and not lead.is_due(self._has_loss) else None
+
+    @property
     def _batch(self) -> Batch:
         return self._batches[-1]
 

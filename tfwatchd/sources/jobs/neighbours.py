@@ -8,7 +8,7 @@ from tfwatchd.core.frame import JobReading, Neighbour
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import trees
-from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux import kernel, processes, sockets
 from tfwatchd.sources.linux.processes import Stat
 
 LOOK_SECONDS = 10
@@ -26,13 +26,9 @@ def _queued_seconds(job: JobReading) -> float:
     return sum(known(thread.run_queue_seconds_total) or 0 for thread in job.threads)
 
 
-def _sockets(pid: int) -> set[str]:
-    return {target[8:-1] for _, target in processes.targets(pid) if target.startswith("socket:[")}
-
-
 def _far_ends(pid: int) -> set[str]:
     """The inodes of the sockets that a process has TCP connections to. One on another host is empty."""
-    if not (own := _sockets(pid)):
+    if not (own := sockets.held_by(pid)):
         return set()
     rows = [
         row for name in ("tcp", "tcp6") for row in map(str.split, kernel.lines(f"/proc/{pid}/net/{name}")) if row[9:]
@@ -86,7 +82,7 @@ class Neighbours:
             self._hurried_looks = 2
         least = MIN_PEER_CORES / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))  # on a crowded host each gets less
         busy = [each for each in self._look() if each.cpu_cores >= least and each.pid not in job.pids]
-        return tuple(each for each in busy[:MAX_PEERS] if ends & _sockets(each.pid))[:MAX_NEIGHBOURS]
+        return tuple(each for each in busy[:MAX_PEERS] if ends & sockets.held_by(each.pid))[:MAX_NEIGHBOURS]
 
     def has_connections(self, job: JobReading) -> bool:
         """As `connected` last found."""

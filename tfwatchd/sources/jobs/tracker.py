@@ -27,6 +27,7 @@ from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Family, Stat
+from tfwatchd.sources.linux.sockets import Sockets
 from tfwatchd.sources.runs import links, writers
 from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.runs.links import Linker
@@ -71,6 +72,7 @@ class Jobs:
         self._ranks = Ranks(self._family, self._identities, self._dropped)
         self._linker = Linker(self._identities, self._ranks.around)
         self._cgroups = Cgroups()
+        self._sockets = Sockets()
         self._exits = Exits()
         self._neighbours = Neighbours()
         self._endings = Endings(self._exits)
@@ -90,6 +92,7 @@ class Jobs:
         linked = {path for job in self._jobs.values() for path in job.links}
         found = list(self._linker.find(by_path, linked, remembered))
         self._cgroups.expire()
+        self._sockets.expire()
         self._errors, self._last_errors, exits = [], {}, list[Exit]()
         is_early = time.monotonic() < self._former_until
         self._former = {key: job for key, job in self._former.items() if is_early and key not in self._jobs}
@@ -230,6 +233,7 @@ class Jobs:
         job.identity = self._identities.of(job.stat) or job.identity
         job.readers = interrupts.readers(job.stat, self._family) or job.readers
         job.wrapper = wrappers.above(job.stat) or job.wrapper
+        job.wrapper_key = job.wrapper_key or wrappers.key_of(job.wrapper)
         job.told = tuple(clean(mark, 16) for _, mark in islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32))
         place = job.identity.place
         if place is None or job.group_ratio < 1 or not job.ranks:
@@ -289,6 +293,7 @@ class Jobs:
             group_ratio=job.group_ratio,
             hidden=identity.hidden,
             told=job.told,
+            wrapper_key=job.wrapper_key,
             granted_gpus=identity.granted_gpus,
             launcher_key=job.launcher.key if job.launcher else "",
             scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),
@@ -298,5 +303,6 @@ class Jobs:
             reading,
             neighbours=self._neighbours.on_its_cpus(reading, job.cadence.last, forest),
             peers=self._neighbours.connected(reading, job.cadence.last),
+            traffic=job.meter.read(reading, job.cadence.last, self._sockets),
             connected=self._neighbours.has_connections(reading),
         )

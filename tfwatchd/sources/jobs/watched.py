@@ -9,6 +9,7 @@ from tfwatchd.core.frame import ChildExit, JobReading
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identity
 from tfwatchd.sources.jobs.outputs import Outputs
+from tfwatchd.sources.jobs.traffic import Meter
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.processes import Stat, Threads
 from tfwatchd.sources.runs.links import Link
@@ -53,12 +54,14 @@ class Watched:
     launcher: Stat | None = None  # if it may restart the ranks
     threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
     wrapper: int | None = None  # the pid of the `tfwatchd exec` that it runs under
+    wrapper_key: str = ""
     told: tuple[str, ...] = ()
     on_gpu: bool = False
     opens_gpu: bool = False
     survey_due: float = 0
     survey_delay_seconds: float = 1
     cadence: Cadence = field(default_factory=Cadence)
+    meter: Meter = field(default_factory=Meter)
     others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
     failed_ranks: list[ChildExit] = field(default_factory=list)
     parent_stopped: float = -math.inf

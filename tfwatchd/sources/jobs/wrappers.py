@@ -11,6 +11,7 @@ from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.processes import Stat
 
 NAME = "tfwatchd-exec"
+WATCHER_NAME = "tfwatchd-watch"
 OUTPUT, RECEIVER, STOPPED = "output", "receiver", "stopped"
 MAX_DEPTH = 32
 _NOTE = re.compile(r"/memfd:tfwatchd (\w+) (.*) \(deleted\)")
@@ -21,9 +22,14 @@ def announce(topic: str, text: str) -> int:
     return os.memfd_create(f"tfwatchd {topic} {text}")
 
 
-def take_the_name() -> None:
-    with open("/proc/self/comm", "w") as name:
-        name.write(NAME)
+def take_the_name(name: str) -> None:
+    with open("/proc/self/comm", "w") as file:
+        file.write(name)
+
+
+def is_ours(stat: Stat) -> bool:
+    """These share the job's folder and its output, but are no job. The watcher has children of its own."""
+    return stat.name in (NAME, WATCHER_NAME) or kernel.read_or_empty(f"/proc/{stat.parent}/comm") == f"{WATCHER_NAME}\n"
 
 
 def above(stat: Stat) -> int | None:
@@ -34,6 +40,11 @@ def above(stat: Stat) -> int | None:
         if found.name == NAME and owners.of_process(found.pid) == owners.of_process(stat.pid):
             return found.pid
     return None
+
+
+def key_of(pid: int | None) -> str:
+    stat = processes.read_stat(pid) if pid else None
+    return stat.key if stat else ""
 
 
 def notes(pid: int | None, topic: str) -> Iterator[tuple[int, str]]:

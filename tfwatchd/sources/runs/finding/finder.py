@@ -95,7 +95,7 @@ class Finder:
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float, roots: Sequence[str]) -> None:
         began, stat = time.thread_time(), processes.read_stat(pid)
         seen.cpu_seconds = cpu_seconds
-        if stat is None or stat.name in writers.COPIERS_AND_SERVERS or stat.name == wrappers.NAME:
+        if stat is None or stat.name in writers.COPIERS_AND_SERVERS or wrappers.is_ours(stat):
             seen.suspect = None
             return
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files

@@ -1,0 +1,84 @@
+"""Which alerts the daemon leaves to `tfwatchd exec`, when both would send them to one receiver."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+from tfwatchd.core.frame import JobReading
+from tfwatchd.core.incidents import Alert
+from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.notify.notice import Notice
+from tfwatchd.sources.jobs import receipts, wrappers
+from tfwatchd.sources.linux import owners, processes
+from tfwatchd.sources.linux.guarded import Attempts
+
+# A job's death and its account can come some minutes after it was last seen.
+KEPT_SECONDS = 600
+
+
+@dataclass
+class _Receipt:
+    file: IO[bytes]
+    needed_monotonic_seconds: float = 0
+    last_word: float | None = None  # once exec has ended
+
+    def read(self) -> float | None:
+        if self.last_word is None:
+            self.last_word = receipts.last_word(self.file)
+        if self.last_word is not None:
+            self.file.close()
+        return self.last_word
+
+
+class Execs:
+    def __init__(self) -> None:
+        self._receipts: dict[tuple[str, str], _Receipt] = {}  # by job key and receiver's mark
+        self._attempts = Attempts()
+
+    def follow(self, snapshot: Snapshot, marks: Collection[str]) -> None:
+        """Called each tick, since a receipt can be opened only while its exec lives."""
+        now = snapshot.frame.monotonic_seconds
+        for job in snapshot.jobs:
+            for mark in set(job.reading.told).intersection(marks):
+                self._follow(job.reading, mark)
+        needed = {job.reading.key for job in snapshot.jobs}
+        needed |= {incident.current.about.job_key for incident in snapshot.incidents}
+        for (job_key, mark), receipt in list(self._receipts.items()):
+            if job_key in needed:
+                receipt.needed_monotonic_seconds = now
+            elif now - receipt.needed_monotonic_seconds > KEPT_SECONDS:
+                self._receipts.pop((job_key, mark)).file.close()
+
+    def sends(self, notice: Notice, mark: str) -> bool:
+        """Whether an exec still may send it, or has."""
+        receipt = self._receipts.get((notice.about.job_key, mark))
+        if mark not in notice.about.told or receipt is None:
+            return mark in notice.about.told
+        until = receipt.read()
+        if until in (None, receipts.EVERYTHING):
+            return True
+        return notice.labels["alertname"] == Alert.DIED and notice.about.started_wall_time <= (until or 0)
+
+    def _follow(self, job: JobReading, mark: str) -> None:
+        receipt = self._receipts.get((job.key, mark))
+        if receipt is None:
+            file = self._attempts.run(job.key, owners.of_process(job.pid), partial(_open, job, mark))
+            if file:
+                self._receipts[job.key, mark] = _Receipt(file)
+        elif receipt.read() is not None and lives(job):  # it has outlived its exec
+            receipt.last_word = receipts.NOTHING
+
+
+def lives(job: JobReading) -> bool:
+    stat = processes.read_stat(job.pid)
+    return stat is not None and stat.key == job.key and not stat.ended
+
+
+def _open(job: JobReading, mark: str) -> IO[bytes] | None:
+    stat = processes.read_stat(job.pid)
+    wrapper = wrappers.above(stat) if stat else None
+    for fd, its_mark in wrappers.notes(wrapper, wrappers.RECEIVER):
+        if wrapper and its_mark == mark:
+            return receipts.open_theirs(wrapper, fd)
+    return None

@@ -1,0 +1,75 @@
+"""The kernel's byte counts of TCP sockets, as `ss -ti` shows them. /proc/PID/io leaves out send() and recv()."""
+
+import socket
+import struct
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tfwatchd.core.frame.missing import Missing
+from tfwatchd.sources.linux import processes
+
+# See sock_diag(7).
+_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _TCP_INFO = 4, 20, 0x301, 2
+_ESTABLISHED, _FIN_WAIT1, _FIN_WAIT2, _CLOSE_WAIT = 1, 4, 5, 8
+_STATES = sum(1 << state for state in (_ESTABLISHED, _FIN_WAIT1, _FIN_WAIT2, _CLOSE_WAIT))
+_HEADER = struct.Struct("=IHH8x")  # length, type, flags
+_REQUEST = struct.Struct("=BBBxI48x")  # family, protocol, wanted attributes, states
+_SOCKET = struct.Struct("=56xII4xI")  # bytes not read, bytes not acknowledged, inode
+_ATTRIBUTE = struct.Struct("=HH")  # length, type
+_COUNTS = struct.Struct("=120xQQ8xI")  # of tcp_info, from Linux 4.6: acknowledged, received, not sent
+TIMEOUT_SECONDS = 1
+
+
+class Counts(NamedTuple):
+    written_bytes_total: int = 0  # by the process
+    read_bytes_total: int = 0
+    acknowledged_bytes_total: int = 0  # by its peer
+    unsent_bytes: int = 0
+
+
+def held_by(pid: int) -> set[str]:
+    """Their inodes."""
+    return {target[8:-1] for _, target in processes.targets(pid) if target.startswith("socket:[")}
+
+
+class Sockets:
+    """Those of our own network namespace, read at most once a tick."""
+
+    def __init__(self) -> None:
+        self._by_inode: Mapping[str, Counts] | Missing | None = None
+
+    def expire(self) -> None:
+        self._by_inode = None
+
+    def read(self) -> Mapping[str, Counts] | Missing:
+        if self._by_inode is None:
+            try:
+                self._by_inode = dict(_dump(socket.AF_INET)) | dict(_dump(socket.AF_INET6))
+            except OSError as error:
+                self._by_inode = Missing(f"the kernel does not list sockets: {error.strerror}")
+        return self._by_inode
+
+
+def _dump(family: int) -> Iterator[tuple[str, Counts]]:
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_TCP_INFO - 1), _STATES)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _SOCK_DIAG) as kernel:
+        kernel.settimeout(TIMEOUT_SECONDS)
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP_REQUEST) + request)
+        while True:
+            for kind, message in _parts(kernel.recv(1 << 16), _HEADER):
+                if kind != _BY_FAMILY:  # the end, or an error
+                    return
+                unread, unacknowledged, inode = _SOCKET.unpack_from(message)
+                info = dict(_parts(message[_SOCKET.size :], _ATTRIBUTE)).get(_TCP_INFO, b"")
+                if len(info) >= _COUNTS.size:
+                    acknowledged, received, unsent = _COUNTS.unpack_from(info)
+                    yield str(inode), Counts(acknowledged + unacknowledged, received - unread, acknowledged, unsent)
+
+
+def _parts(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:
+    """Messages and their attributes both begin with a length and a type, and are padded to four bytes."""
+    start = 0
+    while start < len(data):
+        length, kind, *_ = header.unpack_from(data, start)
+        yield kind, data[start + header.size : start + length]
+        start += (length + 3) & ~3
