@@ -173,12 +173,6 @@ def test_a_point_from_a_fast_clock_hides_no_crash():
     assert OneFastPoint().trains(seconds=63).exits(256).rests(1).alerts == [("firing", "TrainingDied", "crashed")]
 
 
-@pytest.mark.parametrize(("path", "count"), [("/runs/version_1", 2), ("/other/version_1", 1)])
-def test_a_crash_ends_when_the_job_restarts_into_a_folder_beside_the_first(path, count):
-    story = Story(job_fields=(("name", "train.py in sft"),)).trains(1).exits(256).rests(1).restarts(0, path).trains(1)
-    assert story.alerts == once("TrainingDied", "crashed")[:count]
-
-
 @pytest.mark.parametrize(
     ("scene", "how"), [({}, {"loss": math.nan}), ({"gpu": None}, {"tags": (("grad_norm", math.nan),)})]
 )

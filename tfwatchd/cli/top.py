@@ -66,7 +66,7 @@ class _Local:
     def refresh(self) -> None:
         frame = self._sampler.sample(self._snapshot)
         self._state, snapshot, transitions = containment.step(self._state, frame, self._settings.thresholds)
-        places = self._places | details.of(transitions, self._sampler, self._settings.error_lines)
+        places = self._places | details.of(transitions, self._sampler.words, self._sampler.crashes, self._settings)
         self._snapshot, self._places = snapshot, {each.id: places.get(each.id, "") for each in snapshot.incidents}
         self._history.add(snapshot)
         logdirs, missing = self._settings.logdirs, self._sampler.missing_logdirs

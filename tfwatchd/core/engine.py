@@ -23,8 +23,9 @@ from tfwatchd.core.alerts.gpu_time_lost import Loss
 from tfwatchd.core.frame import Error, Frame, JobReading, RunReading
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.frame.stacks import Request
-from tfwatchd.core.history import exits, jobs, renumbering, runs
+from tfwatchd.core.history import activity, exits, jobs, renumbering, runs
 from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.core.history.runs import Ending, Lesson, Run
 from tfwatchd.core.incidents import About, Alert, Finding, Incident
 from tfwatchd.core.judge import cases, kinds, sampling, stack_requests, timers
@@ -149,8 +150,21 @@ def _still_awaiting(state: State, frame: Frame) -> State:
     readings = [(each, state.jobs[each.key].reading) for each in known(frame.jobs) or () if each.key in state.jobs]
     found |= {now.key for now, was in readings if jobs.run_keys(now) or not jobs.run_keys(was)}
     found |= {jobs.own_key(now, path) for now, _ in readings for path in now.open_runs}
-    in_time = frame.monotonic_seconds < state.awaited_until_monotonic_seconds
-    return replace(state, awaited=state.awaited - found if in_time else frozenset())
+    awaited = state.awaited - found
+    if frame.monotonic_seconds >= state.awaited_until_monotonic_seconds:
+        awaited &= _kept_waiting(state, frame)
+    return replace(state, awaited=awaited)
+
+
+def _kept_waiting(state: State, frame: Frame) -> set[str]:
+    """The jobs with an alert, and their runs. That we have not found one again does not mean that it is well."""
+    resting = set(frame.unfound_jobs)
+    for reading in known(frame.jobs) or ():
+        if not any(known(gpu.utilization_ratio) for gpu in activity.gpus_of(reading, frame.gpus)):
+            resting.add(reading.key)
+    troubled = {incident.finding.about.job_key for incident in state.incidents.values()} & state.jobs.keys()
+    kept = troubled if isinstance(frame.jobs, Missing) else troubled & resting
+    return kept | {state.jobs[key].run for key in kept}
 
 
 def _following_gpus(state: State, frame: Frame) -> State:
@@ -178,7 +192,11 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
         lesson = Lesson(
             job.samples if job else (), verdict.teaches, verdict.may_adopt, verdict.unwell_monotonic_seconds
         )
-        return runs.update(before, reading, frame, lesson, thresholds.of(reading.path, job.reading.name if job else ""))
+        limits = thresholds.of(reading.path, job.reading.name if job else "")
+        after = runs.update(before, reading, frame, lesson, limits)
+        if before and verdict.alert is Alert.STALLED and _is_read_again(before, reading, state, frame):
+            return replace(after, advanced_monotonic_seconds=before.advanced_monotonic_seconds)
+        return after
 
     writers: dict[str, list[Job]] = {}
     for job in all_jobs.values():
@@ -207,6 +225,12 @@ def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresh
     return updated
 
 
+def _is_read_again(run: Run, reading: RunReading, state: State, frame: Frame) -> bool:
+    """A console's lines have no times, and its epochs are counted anew, so its old end can pass for a new step."""
+    is_early = run.resumed and frame.monotonic_seconds < state.awaited_until_monotonic_seconds
+    return is_early and any(series.source in CONSOLES for series in known(reading.series) or ())
+
+
 def _leads(job: Job, run: Run | None) -> bool:
     lead = run.progress.lead if run else None
     return lead is not None and lead.file in (*job.reading.files, *job.reading.other_files)
@@ -226,16 +250,20 @@ def _note_exits(
     for ended in frame.exits:
         if (job := state.jobs.get(ended.job_key)) is None:
             continue
-        noted = exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame)
-        job = replace(job, exits=exits.note(noted, ended.child_exits, job.host, frame))
-        case, told = replace(cases.of_job(job, all_runs, state.verdicts, frame, thresholds), exit=ended), False
+        # What the host has counted and its run has gained since a missed end may be any job's.
+        if not ended.was_missed:
+            noted = exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame)
+            job = replace(job, exits=exits.note(noted, ended.child_exits, job.host, frame))
+        its_runs = state.runs if ended.was_missed else all_runs
+        case = replace(cases.of_job(job, its_runs, state.verdicts, frame, thresholds), exit=ended)
+        has_died = False
         if finding := died.detect(case):
             subject = deaths.subject_of(job)
             all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, _signed(finding, case))
-            told = all_deaths[subject].finding is not None
+            has_died = finding.is_certain and all_deaths[subject].finding is not None
         written = {path for each in all_jobs.values() for path in each.reading.open_runs}
         for path in {job.run, *job.reading.open_runs} & all_runs.keys() - written:
-            all_runs[path] = replace(all_runs[path], ending=Ending(frame.wall_time, ended.wait_status == 0, told))
+            all_runs[path] = replace(all_runs[path], ending=Ending(frame.wall_time, ended.wait_status == 0, has_died))
     return all_deaths
 
 

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 from tfwatchd.core.engine import State
 from tfwatchd.core.frame import JobReading
+from tfwatchd.core.frame.missing import UNREAD
+from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.history.runs import Run
 from tfwatchd.core.incidents import Alert, Incident
 
 # Time for the sources to find again what the state remembers. NVML can take half of it to start.
@@ -12,8 +15,22 @@ GRACE_SECONDS = 60
 
 
 def after_a_reboot(state: State) -> State:
-    """Every job is gone, and the monotonic clock with them. The first frame resolves their incidents."""
-    return State(incidents=state.incidents, deaths=state.deaths, lost_gpu_seconds=state.lost_gpu_seconds)
+    """Every job is gone, and the monotonic clock with them. Of each, only enough is kept to report its end."""
+    jobs = {
+        key: Job(
+            replace(job.reading, monotonic_seconds=0),
+            UNREAD,
+            job.run,
+            closed_seconds=job.closed_seconds,
+            gpu_level=job.gpu_level,
+            idle_seconds_by_gpu=job.idle_seconds_by_gpu,
+            has_stepped=job.has_stepped,
+        )
+        for key, job in state.jobs.items()
+    }
+    theirs = {job.run or key for key, job in jobs.items()}
+    runs = {key: Run(run.path, 0, run.progress) for key, run in state.runs.items() if key in theirs}
+    return State(runs, jobs, incidents=state.incidents, deaths=state.deaths, lost_gpu_seconds=state.lost_gpu_seconds)
 
 
 def resume(
@@ -23,14 +40,17 @@ def resume(
     lives: Callable[[JobReading], bool],
     is_watched: Callable[[str], bool],
 ) -> State:
-    jobs = {key: job for key, job in state.jobs.items() if lives(job.reading) and (not job.run or is_watched(job.run))}
-    abandoned = {job.run for job in state.jobs.values()} - {job.run for job in jobs.values()}
+    """A job that has ended is kept too, until the sources say how."""
+    jobs = {key: job for key, job in state.jobs.items() if not job.run or is_watched(job.run)}
+    abandoned = {job.run for job in state.jobs.values()} - {job.run for job in jobs.values() if lives(job.reading)}
     runs = {
         path: replace(run, resumed=True, seen_advancing=run.seen_advancing and path not in abandoned)
         for path, run in state.runs.items()
         if (is_watched(run.path) if run.path else path in jobs)
     }
-    incidents = {**{each.finding.key: each for each in still_open}, **state.incidents}
+    stored = {incident.id for incident in state.incidents.values()}
+    incidents = {incident.finding.key: incident for incident in still_open if incident.id not in stored}
+    incidents |= state.incidents
     return replace(
         state,
         runs=runs,

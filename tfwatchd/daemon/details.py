@@ -1,18 +1,39 @@
-"""What an alert shows of a job's inside, and no recording holds: the line where it is, or its last error."""
+"""What an alert shows of a job's inside, and no recording holds: the line where it is or failed, and its last error."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tfwatchd.core.incidents import LAST_ERROR, WHERE, Alert, Incident
-from tfwatchd.sources.sampler import Sampler
+from tfwatchd.core.frame import Reason
+from tfwatchd.core.incidents import LAST_ERROR, WHERE, Alert, Finding, Incident
+from tfwatchd.daemon.settings import Settings
+from tfwatchd.sources.jobs.last_words import Crash
 
 
-def of(transitions: Sequence[Incident], sampler: Sampler, error_lines: bool) -> dict[str, str]:
-    """By the id of the incident."""
+def of(
+    transitions: Sequence[Incident], places: Mapping[str, str], crashes: Mapping[int, Crash], settings: Settings
+) -> dict[str, str]:
+    """By the id of the incident. `privacy` decides who sees it."""
     found = {}
-    for incident in (each for each in transitions if each.status == "firing"):
+    for incident in transitions:
         finding = incident.finding
-        if finding.place in sampler.words:
-            found[incident.id] = f"{WHERE}{finding.where} {sampler.words[finding.place]}."
-        elif error_lines and finding.alert is Alert.DIED and (line := sampler.last_errors.get(finding.pid or 0)):
-            found[incident.id] = f"{LAST_ERROR}{line}"
+        if incident.status != "firing":
+            continue
+        if finding.place in places:
+            found[incident.id] = f"{WHERE}{finding.where} {places[finding.place]}."
+        elif finding.alert is Alert.DIED and (crash := crashes.get(finding.pid or 0)):
+            found[incident.id] = _of_a_crash(finding, crash, settings)
     return found
+
+
+def _of_a_crash(finding: Finding, crash: Crash, settings: Settings) -> str:
+    labels = dict(finding.labels)
+    words = crash.words
+    parts = []
+    # Before a signal, an exception in the output was probably caught.
+    if words and words.where and labels.get("reason") != Reason.SIGNAL and settings.stacks is not False:
+        rank = f", rank {labels['rank']}" if "rank" in labels else ""
+        parts.append(f"{WHERE}{words.where}{rank}.")
+    if crash.log_path:
+        parts.append(f"Log: {crash.log_path}")
+    if words and settings.error_lines:
+        parts.append(f"{LAST_ERROR}{words.line}")
+    return " ".join(parts)

@@ -182,7 +182,8 @@ class Journal:
         }
         standing = Standing(
             causes={each.id: each.current.cause for each in firing},
-            unsure=frozenset(unsure - {each.id for each in transitions} | self._old_deaths),
+            unsure=frozenset(unsure - {each.id for each in transitions}),
+            old=frozenset(self._old_deaths),
             silenced=frozenset(each.id for each in firing if any(one.covers(each.finding) for one in silences)),
             recovering=frozenset(each.id for each in firing if each.finding.subject in training),
             more_may_fire=snapshot.more_may_fire,

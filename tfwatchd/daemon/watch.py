@@ -11,6 +11,7 @@ from tfwatchd.daemon import details
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify.receiver import Receiver
+from tfwatchd.sources.jobs.last_words import Crash
 from tfwatchd.sources.sampler import Sampler
 
 
@@ -18,6 +19,7 @@ class Watch:
     def __init__(self, settings: Settings, journal: Journal, wake: Callable[[], None]) -> None:
         self.settings, self.journal, self.state = settings, journal, journal.state
         self.snapshot: Snapshot | None = None
+        self.crashes: dict[int, Crash] = {}  # that only `exec` saw; under 0, since their findings have no pid
         self.sampler = Sampler(settings, wake, [job.reading for job in self.state.jobs.values()])
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
@@ -30,7 +32,7 @@ class Watch:
         self.state, self.snapshot, transitions = containment.step(before, frame, self.settings.thresholds)
         if self.snapshot.exception:
             bugs.note("the rules", self.snapshot.exception)
-        told = details.of(transitions, self.sampler, self.settings.error_lines)
+        told = details.of(transitions, self.sampler.words, {**self.crashes, **self.sampler.crashes}, self.settings)
         self.journal.add(tick := Tick(before, self.state, self.snapshot, transitions, self.settings, told))
         return tick
 

@@ -23,7 +23,8 @@ class Standing(NamedTuple):
     """What bears on the alerts that fire, by their ids."""
 
     causes: Mapping[str, str]  # as they are now; a label keeps the first
-    unsure: frozenset[str] = frozenset()  # not to be sent anew
+    unsure: frozenset[str] = frozenset()  # not to be sent anew, nor acted on
+    old: frozenset[str] = frozenset()  # not to be sent anew, but a command that awaits its delay still runs
     silenced: frozenset[str] = frozenset()
     recovering: frozenset[str] = frozenset()
     more_may_fire: bool = False  # for other jobs
@@ -100,6 +101,7 @@ class Router:
                     notice
                     for notice in firing
                     if not (outbox.has(notice) or notice.id in silenced or notice.id in unsure)
+                    and notice.id not in standing.old
                     and fits(notice.labels, wall_time)
                     and not self._exec_sends(notice, outbox.receiver.mark)
                 ]

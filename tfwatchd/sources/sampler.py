@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tfwatchd import bugs
 from tfwatchd.core.frame import Error, Frame, JobReading, ReaderTotals
@@ -11,6 +11,7 @@ from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.sources.gpus.source import GpuSource
 from tfwatchd.sources.host import HostSource
+from tfwatchd.sources.jobs.last_words import Crash
 from tfwatchd.sources.jobs.source import JobSource
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.runs.finding import unread
@@ -28,11 +29,12 @@ DEADLINE_SECONDS = 1.0
 
 class Sampler:
     def __init__(
-        self, scope: Scope, wake: Callable[[], None] = lambda: None, remembered: Iterable[JobReading] = ()
+        self, scope: Scope, wake: Callable[[], None] = lambda: None, remembered: Sequence[JobReading] = ()
     ) -> None:
         """`wake` is called, from another thread, when a new log makes an early frame worthwhile."""
         self._hostname, self._boot_id = clean(os.uname().nodename), kernel.boot_id()
-        self._wake, self._jobs = wake, JobSource()
+        self._wake = wake
+        self._jobs = JobSource(remembered)
         self._start(scope, remembered)
 
     def rescope(self, scope: Scope, remembered: Iterable[JobReading]) -> None:
@@ -61,8 +63,8 @@ class Sampler:
         return self._draft.words
 
     @property
-    def last_errors(self) -> Mapping[int, str]:
-        return self._draft.last_errors
+    def crashes(self) -> Mapping[int, Crash]:
+        return self._draft.crashes
 
     @property
     def missing_logdirs(self) -> tuple[str, ...]:
@@ -97,6 +99,7 @@ class Sampler:
             dumps=draft.dumps,
             profiles=draft.profiles,
             errors=(*draft.errors, *(error for report in draft.logs.values() for error in report.errors)),
+            unfound_jobs=draft.unfound_jobs,
         )
 
     def _call(self, source: Source, method: Callable[..., None], *arguments: object) -> None:

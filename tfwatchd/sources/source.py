@@ -7,6 +7,7 @@ from typing import Protocol
 from tfwatchd.core.frame import Checkpoint, Error, Exit, GpuReading, HostReading, JobReading, SourceHealth, Space
 from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.frame.stacks import Dump, Profile, Request
+from tfwatchd.sources.jobs.last_words import Crash
 from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
 from tfwatchd.sources.runs.finding.finder import Suspect
 
@@ -33,7 +34,8 @@ class Draft:
     dumps: tuple[Dump, ...] = ()
     profiles: tuple[Profile, ...] = ()
     words: Mapping[str, str] = field(default_factory=dict)  # for places in the code that may be shown, by their keys
-    last_errors: Mapping[int, str] = field(default_factory=dict)  # of the jobs that have just failed, by pid
+    crashes: Mapping[int, Crash] = field(default_factory=dict)  # of the jobs that have just failed, by pid
+    unfound_jobs: tuple[str, ...] = ()
     errors: tuple[Error, ...] = ()  # of this tick
     suspects: tuple[Suspect, ...] = ()
     # Job keys with the labels of their logs, from before a restart. A hung job gives no new evidence of those.

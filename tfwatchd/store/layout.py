@@ -46,6 +46,6 @@ LAYOUT: dict[type, str] = {
     Stacks: "dump profile dump_asked profile_asked was_slow problem",
     Verdict: """phase seconds watched_seconds silent_seconds unwell_monotonic_seconds alert
         changed_monotonic_seconds load_fell pauses is_no_habit teaches may_adopt allowance""",
-    Death: "finding run wall_time step failures family unseen_steps",
+    Death: "finding run wall_time step failures family=command unseen_steps alive_wall_time wrapper_key",
     GpuHealth: "run ecc_errors_total finding held_until_monotonic_seconds index jobs",
 }

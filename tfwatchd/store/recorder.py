@@ -38,6 +38,7 @@ class Recorder:
         self._began = self._saved = 0.0
         self._last: tuple[State, Thresholds, str] | None = None
         self._saved_nothing = False
+        self._saved_jobs: set[str] = set()
 
     def detail_of(self, incident: Incident) -> str:
         return record.detail if (record := self._open.get(incident.id)) else ""
@@ -74,8 +75,13 @@ class Recorder:
         is_empty = not (after.jobs or after.runs or after.incidents)
         # With no incident only baselines are at stake, and the logs teach those again.
         is_due = due and (after.incidents or frame.monotonic_seconds - self._saved >= QUIET_SAVE_SECONDS)
-        if transitions or (is_due and not (is_empty and self._saved_nothing)):  # an idle host's disk may sleep
+        # The next daemon reports the jobs that are in the state and gone. A large state is stored less often.
+        is_outdated = after.jobs.keys() != self._saved_jobs and frame.monotonic_seconds - self._saved >= len(after.jobs)
+        if (
+            transitions or is_outdated or (is_due and not (is_empty and self._saved_nothing))
+        ):  # an idle host's disk may sleep
             self._save_state()
+            self._saved_jobs = set(after.jobs)
             self._saved, self._saved_nothing = frame.monotonic_seconds, is_empty
 
     def close(self) -> None:

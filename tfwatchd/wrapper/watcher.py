@@ -156,6 +156,7 @@ class Watcher:
                 evidence = f"{finding.evidence} {details.get(incident.id, '')}".rstrip()
                 _say(*terminal.alert_lines(finding.alert, finding.summary, evidence, finding.remedy))
             deaths = (each for each in snapshot.incidents if each.finding.alert is Alert.DIED)
+            deaths = (death for death in deaths if death.finding.is_certain)  # the command's status may yet tell
             self._death = next((each for each in deaths if each.finding.subject in self._dead_since_it_began()), None)
             return snapshot
         return None
@@ -185,6 +186,8 @@ class Watcher:
         if words and "BdbQuit" in words.line:  # somebody has quit the debugger
             return False
         if self._death is None:  # it failed before it was seen to train, or its launcher did
+            path = outputs.path_of(self._watch.settings.below, identities.Identities())
+            self._watch.crashes[0] = last_words.Crash(words, path)
             self._raise_a_death(status, words.reason if words else None)
         return True
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Frame
-from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.history.jobs import Job, own_key
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.incidents import Finding
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.thresholds import Thresholds
 
@@ -15,7 +16,8 @@ LOOP_FAILURES = 3
 # A job can fail at the same step every few hours.
 MEMORY_SECONDS = 86400
 MAX_DEATHS = 1000
-RESTART_SECONDS = 6
+# A process's start is known only roughly on the wall clock.
+START_SLACK_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +27,10 @@ class Death:
     wall_time: float
     step: int | None  # the highest that any of these failures reached
     failures: int
-    family: str = ""  # which a restart into a new folder keeps
+    command: str = ""  # its user, and a digest of how it was started
     unseen_steps: int = 0  # how far beyond `step` they may have got
+    alive_wall_time: float = 0  # when it was last seen; a job that ran beside it is no restart of it
+    wrapper_key: str = ""  # of the `tfwatchd exec` that it ran under
 
 
 def subject_of(job: Job) -> str:
@@ -34,8 +38,9 @@ def subject_of(job: Job) -> str:
     return job.reading.launcher_key or job.run or job.reading.key
 
 
-def _family(job: Job) -> str:
-    return f"{job.reading.owner.user}/{job.reading.name}/{job.run.rpartition('/')[0]}" if job.reading.name else ""
+def _command(job: Job) -> str:
+    """With no digest, its key makes it like no other."""
+    return f"{job.reading.owner.user}/{job.reading.command_digest or job.reading.key}"
 
 
 def _step(job: Job, run: Run | None) -> int | None:
@@ -59,8 +64,17 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
         finding = replace(finding, summary=summary, remedy=f"Restarts do not help. {finding.remedy}")
     told = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)
     finding = replace(finding, subject=subject_of(case.job))
+    reading = case.job.reading
     return Death(
-        finding if told else None, case.run.path, case.frame.wall_time, step, failures, _family(case.job), unseen
+        finding if told else None,
+        case.run.path,
+        case.frame.wall_time,
+        step,
+        failures,
+        _command(case.job),
+        unseen,
+        alive_wall_time=case.frame.wall_time - (case.frame.monotonic_seconds - reading.monotonic_seconds),
+        wrapper_key=reading.wrapper_key,
     )
 
 
@@ -69,24 +83,44 @@ def review(
 ) -> dict[str, Death]:
     if not deaths:
         return {}
-    kept, jobs = {}, list(jobs)
-    newest = in_turns(reversed(list(deaths)), lambda subject: deaths[subject].family.partition("/")[0])
+    kept = {}
+    jobs = list(jobs)
+    written = {job.run for job in jobs}
+    newest = in_turns(reversed(list(deaths)), lambda subject: deaths[subject].command.partition("/")[0])
     forgotten_early = set(newest[MAX_DEATHS:])
     for subject, death in deaths.items():
-        age, run = frame.wall_time - death.wall_time, runs.get(death.run)
-        heirs = [job for job in jobs if subject_of(job) == subject or (job.run and job.run == death.run)]
+        age = frame.wall_time - death.wall_time
+        heirs = [(job, _own_run(job, runs)) for job in jobs if _is_restart(job, subject, death, runs)]
+        training = [(job, run) for job, run in heirs if _has_advanced(run, death)]
         # Where no step is logged, all that shows progress is that it lasts.
         forgotten = age >= (MEMORY_SECONDS if death.step is not None else thresholds.hold_seconds)
-        if (
-            forgotten
-            or subject in forgotten_early
-            or any(_passes(_step(job, runs.get(job.run)), death) for job in heirs)
-        ):
+        if forgotten or subject in forgotten_early or any(_passes(_step(job, run), death) for job, run in training):
             continue
-        # A restart may come before the tick that saw the death.
-        later = (job for job in jobs if job.reading.started_wall_time > death.wall_time - RESTART_SECONDS)
-        logs = [run, *(runs.get(job.run or job.reading.key) for job in later if death.family == _family(job) != "")]
-        resumed = any(each and (each.progress.advanced_wall_time or 0) > death.wall_time for each in logs)
-        over = age >= thresholds.hold_seconds or (resumed and death.failures == 1)
+        # A scheduler may start it again on another host, and then only its run shows that.
+        run = runs.get(death.run)
+        goes_on_unseen = run and not run.ending and death.run not in written and _has_advanced(run, death)
+        over = age >= thresholds.hold_seconds or ((training or goes_on_unseen) and death.failures == 1)
         kept[subject] = replace(death, finding=None) if over and death.finding else death
     return kept
+
+
+def _is_restart(job: Job, subject: str, death: Death, runs: Mapping[str, Run]) -> bool:
+    """Whether it is the dead job, started again. A sweep's next trial has another run, or another command."""
+    reading = job.reading
+    if reading.started_wall_time < death.alive_wall_time - START_SLACK_SECONDS:
+        return False
+    has_same_command = death.command == _command(job)
+    if death.run and job.run == death.run:
+        return has_same_command or not kinds.only_evaluates(reading, runs)
+    # A launcher or `exec` may restart it into a new folder, as Lightning numbers them.
+    is_under_same_exec = death.wrapper_key == reading.wrapper_key != ""
+    return subject_of(job) == subject or (has_same_command and (is_under_same_exec or not death.run))
+
+
+def _own_run(job: Job, runs: Mapping[str, Run]) -> Run | None:
+    """Without the steps of other trainers that log into the same folder."""
+    return runs.get(own_key(job.reading, job.run)) or runs.get(job.run or job.reading.key)
+
+
+def _has_advanced(run: Run | None, death: Death) -> bool:
+    return run is not None and (run.progress.advanced_wall_time or 0) > death.wall_time

@@ -1,10 +1,13 @@
-"""A job crashed or was killed. Only its exit status, or the kernel's count of its own kills, can tell."""
+"""A job crashed or was killed. Its exit status tells; with none, the end of its output may."""
 
 from signal import Signals
+from typing import NamedTuple
 
 from tfwatchd.core import causes
 from tfwatchd.core.alerts import evidence
 from tfwatchd.core.causes import crashed, oom_kill
+from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame import Exit, JobReading, Purpose
 from tfwatchd.core.history import exits
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds
@@ -12,40 +15,89 @@ from tfwatchd.core.judge.case import Case
 
 # A crash closes the log on its way out. Long after that, how the process ends is no longer about training.
 CLOSED_SECONDS = 120
+# A traceback that is this much older than the last step did not end the job.
+CAUGHT_SECONDS = 10
+_EXIT_1 = 1 << 8
+_VANISHED = Explanation("unknown", "", "", "Read the end of its output. If it stopped early by design, do nothing.")
+
+
+class _Failure(NamedTuple):
+    explanation: Explanation
+    how: str  # its process ended
+    headline: str = "crashed"
+    doubt: str = ""  # why it may be no failure
 
 
 def detect(case: Case) -> Finding | None:
     if case.job is None or case.exit is None or not _was_training(case):
         return None
-    status = case.wait_status
-    # A scheduler follows its SIGTERM with SIGKILL, and what a job exits with in between is its answer to that.
-    killed = status is not None and exits.signal_of(status) == Signals.SIGKILL
-    if status is None or case.exit.asked_to_stop or (killed and case.job.reading.scheduled):
-        explanation, how = oom_kill.explain(case), "ended" if status is None else exits.describe(status)
+    if case.wait_status is None:
+        failure = _by_its_output(case, case.exit)
     else:
-        explanation = causes.first(causes.OF_DEATHS, case) if exits.is_failure(status) else None
-        how = exits.describe(status)
-    if explanation is None:
+        failure = _by_its_status(case, case.exit, case.job.reading, case.wait_status)
+    if failure is None:
         return None
+    explanation = failure.explanation
     pace = case.run.progress.pace
     last = f"{case.run.progress.unit} {pace.last.step:,} was the last logged" if pace else "no step was logged"
     who = f"process {case.exit.pid or case.job.reading.pid}"
     who = who if case.exit.rank is None else f"rank {case.exit.rank} ({who})"
+    reason = () if explanation is _VANISHED else (("reason", crashed.reason(case).value),)
     rank = () if case.exit.rank is None else (("rank", str(case.exit.rank)),)
-    headline = f"died because {explanation.because}" if explanation.because else how if "killed" in how else "crashed"
+    headline = f"died because {explanation.because}" if explanation.because else failure.headline
+    figures = [f"{who} {failure.how}", failure.doubt, explanation.figures, last if case.has_log else ""]
     return Finding(
         Alert.DIED,
         case.subject,
         explanation.cause,
         case.run.path,
         summary=f"{case.name} {headline}.",
-        evidence=evidence.join(
-            [f"{who} {how}", explanation.figures, (last if case.has_log else ""), evidence.unsaved(case)]
-        ),
+        evidence=evidence.join([*figures, evidence.unsaved(case)]),
         remedy=explanation.remedy,
-        labels=(("reason", crashed.reason(case).value), *rank),
+        labels=(*reason, *rank),
         pid=case.exit.pid,
+        is_certain=not failure.doubt,
     )
+
+
+def _by_its_status(case: Case, ended: Exit, job: JobReading, status: int) -> _Failure | None:
+    how = exits.describe(status)
+    if (ended.asked_to_stop or exits.is_failure(status)) and (out_of_memory := oom_kill.explain(case)):
+        return _Failure(out_of_memory, how)
+    # A scheduler follows its SIGTERM with SIGKILL, and what a job exits with in between is its answer to that.
+    explanation = causes.first(causes.OF_DEATHS, case) if exits.is_failure(status) else None
+    is_scheduled_kill = job.scheduled and exits.signal_of(status) == Signals.SIGKILL
+    if explanation is None or ended.asked_to_stop or (is_scheduled_kill and job.survives_sigterm is None):
+        return None
+    failure = _Failure(explanation, how, how if "killed" in how else "crashed")
+    # A container's SIGTERM goes to its first process only, and leaves no trace.
+    if is_scheduled_kill and not job.wrapper_key and (job.survives_sigterm or not job.owner.slurm_job):
+        return failure._replace(doubt="its scheduler may have stopped it, though no SIGTERM or cancellation was seen")
+    if job.on_terminal and status == _EXIT_1 and not (ended.reason or explanation.because):
+        return failure._replace(headline="crashed, or was interrupted", doubt="on a terminal, Ctrl-C can look the same")
+    return failure
+
+
+def _by_its_output(case: Case, ended: Exit) -> _Failure | None:
+    progress = case.run.progress
+    is_finished = progress.is_finished if ended.made_last_step is None else ended.made_last_step
+    how = "ended while tfwatchd was not running" if ended.was_missed else "ended"
+    if not is_finished and (out_of_memory := oom_kill.explain(case)):
+        return _Failure(out_of_memory, how)
+    if ended.asked_to_stop or (is_finished and not ended.ends_in_traceback):
+        return None
+    doubt = "its exit status could not be read"
+    if ended.raised_wall_time and ended.raised_wall_time >= (progress.advanced_wall_time or 0) - CAUGHT_SECONDS:
+        failure = _Failure(causes.explain(causes.OF_DEATHS, case), f"{how}, and left a traceback")
+        is_certain = ended.ends_in_traceback and not is_finished
+        return failure if is_certain else failure._replace(headline="may have crashed", doubt=doubt)
+    # Whoever was told of a stall has probably ended the job.
+    if is_finished or case.verdict.alert is Alert.STALLED or case.kind is Purpose.EVALUATOR:
+        return None
+    if ended.made_last_step is False:
+        return _Failure(_VANISHED, how, "ended before its last step", doubt)
+    # An old kernel hides every job's status, and most jobs end well. To miss an end is rare.
+    return _Failure(_VANISHED, how, "has ended, and may have died", doubt) if ended.was_missed and case.trains else None
 
 
 def _was_training(case: Case) -> bool:

@@ -1,7 +1,8 @@
-"""The job's exit status says that it failed. Its reason says how."""
+"""The job's exit status or its traceback says that it failed. Its reason says how."""
 
 from signal import Signals
 
+from tfwatchd.core.causes import oom_kill
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.history import exits
@@ -20,7 +21,9 @@ def gpu_error(case: Case) -> str:
 
 def reason(case: Case) -> Reason:
     told, status = case.exit.reason if case.exit else None, case.wait_status
-    if status is None or exits.signal_of(status) == Signals.SIGKILL:
+    if status is None:
+        return told if told and not oom_kill.explain(case) else Reason.SIGNAL
+    if exits.signal_of(status) == Signals.SIGKILL:
         return Reason.SIGNAL
     if gpu_error(case) and told is not Reason.GPU_OOM:
         return Reason.CUDA_ERROR
@@ -31,7 +34,7 @@ def reason(case: Case) -> Reason:
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.wait_status is None:
+    if case.exit is None:
         return None
     because, remedy = "", "Read the end of the job's output, then resume from its last checkpoint."
     if (found := reason(case)) is Reason.GPU_OOM:
@@ -45,7 +48,7 @@ def explain(case: Case) -> Explanation | None:
         because = "it waited too long for another rank"
         remedy = "Find the rank that hung or died first, which may be on another host."
         remedy += " If one rank has long work of its own, raise the timeout of the process group."
-    elif exits.signal_of(case.wait_status) == Signals.SIGKILL:
+    elif exits.signal_of(case.wait_status or 0) == Signals.SIGKILL:
         remedy = "If nobody killed it, look for a scheduler's time limit, systemd-oomd or earlyoom."
     elif found is Reason.SIGNAL:
         remedy = "Native code failed. Read the end of its output, or run it with PYTHONFAULTHANDLER=1 to see the line."

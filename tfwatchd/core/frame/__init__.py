@@ -16,6 +16,7 @@ from tfwatchd.core.frame.jobs import ChildExit as ChildExit
 from tfwatchd.core.frame.jobs import Exit as Exit
 from tfwatchd.core.frame.jobs import JobReading as JobReading
 from tfwatchd.core.frame.jobs import Neighbour as Neighbour
+from tfwatchd.core.frame.jobs import Output as Output
 from tfwatchd.core.frame.jobs import Owner as Owner
 from tfwatchd.core.frame.jobs import Purpose as Purpose
 from tfwatchd.core.frame.jobs import Reason as Reason
@@ -94,3 +95,4 @@ class Frame:
     dumps: tuple[Dump, ...] = ()  # these two answer the requests of earlier ticks
     profiles: tuple[Profile, ...] = ()
     errors: tuple[Error, ...] = ()
+    unfound_jobs: tuple[str, ...] = ()  # the keys of those from before a restart that live, but are not found again yet

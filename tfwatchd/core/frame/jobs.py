@@ -68,6 +68,16 @@ class Traffic(NamedTuple):
     queued_bytes_total: int = 0  # sent from sockets that still had more waiting
 
 
+class Output(NamedTuple):
+    """A file that a job's output goes to."""
+
+    path: str
+    inode: int | None
+    uid: int  # of the job
+    is_wrapped: bool = False  # by a container's runtime
+    seen_bytes: int = 0  # its size when the job was last seen alive, if it is followed
+
+
 class Awaited(StrEnum):
     """What a main thread sleeps on."""
 
@@ -154,6 +164,10 @@ class JobReading:
     other_files: tuple[str, ...] = ()  # its open logs of other formats
     has_steps: bool = False  # a log that names no run has shown it to make steps
     connected: bool = False  # by TCP, to anything; looked for only while it is idle
+    command_digest: str = ""  # of its arguments, folder and variables; empty if those do not tell it from other jobs
+    outputs: tuple[Output, ...] = ()  # so that a later daemon can read how it ended
+    on_terminal: bool = False  # it prints there, and no `exec` would see a Ctrl-C
+    survives_sigterm: bool | None = None  # so one can pass unseen; None if no sign of one was looked for
     told: tuple[str, ...] = ()  # digests of the receivers that `tfwatchd exec` sends its alerts to
     wrapper_key: str = ""  # of that process
     traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU
@@ -179,3 +193,8 @@ class Exit:
     restarted: bool = False  # its launcher has started it again
     asked_to_stop: bool = False
     reason: Reason | None = None  # by the end of its output
+    was_missed: bool = False  # it ended while no daemon ran
+    # With no status, what the end of its output shows:
+    made_last_step: bool | None = None
+    raised_wall_time: float | None = None  # of a traceback that no more steps followed
+    ends_in_traceback: bool = False  # nor did anything else of the job's

@@ -50,6 +50,12 @@ class Stream:
         self._work_done = 0
         self._batches = [Batch(dated=False)]  # a new one begins with each new axis
 
+    @property
+    def lead(self) -> Counter | None:
+        """Of a bar and a printed counter, the one that looks more like training."""
+        leads = [election.lead for election in self._elections.values() if election.lead]
+        return max(leads, key=lambda lead: (lead.evidence, lead.advances), default=None)
+
     def restart(self, mid_line: bool) -> None:
         self._lines.restart(mid_line)
         self._taken = 0

@@ -4,50 +4,107 @@ import os
 import re
 import signal
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from tfwatchd.core.frame import ChildExit, Exit
+from tfwatchd.core.frame import ChildExit, Exit, JobReading, Output
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import interrupts, last_words, outputs, wrappers
-from tfwatchd.sources.jobs.last_words import LastWords
+from tfwatchd.sources.jobs import interrupts, last_steps, last_words, outputs, wrappers
+from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.jobs.last_words import Crash, LastWords
 from tfwatchd.sources.jobs.outputs import Text
 from tfwatchd.sources.jobs.watched import Watched
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.guarded import Attempts
+from tfwatchd.sources.runs.files import Pane
 
 READ_SECONDS = 0.7
+# A file server's clock may be behind ours.
+CLOCK_SLACK_SECONDS = 60
 # A job may save before it goes. One that outlasts this has caught the signal and gone on.
 STOPPING_SECONDS = 600
 
 
 class Endings:
-    def __init__(self, heard: Exits) -> None:
-        self._heard, self._attempts = heard, Attempts(READ_SECONDS)
+    def __init__(self, heard: Exits, identities: Identities) -> None:
+        self._heard = heard
+        self._identities = identities
+        self._attempts = Attempts(READ_SECONDS)
 
-    def of(self, job: Watched, status: int | Missing) -> tuple[Exit, str]:
-        """With its last error, which no frame may hold."""
+    def of(self, job: Watched, status: int | Missing) -> tuple[Exit, Crash | None]:
         lead = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
+        ended = Exit(job.stat.key, status, pid=lead.pid, rank=lead.rank)
         # The others fail, or are stopped, because of the first.
         failed = [each for each in (*job.failed_ranks, lead) if exits.is_failure(each.wait_status) and status != 0]
-        if not failed:
-            return Exit(job.stat.key, status, pid=lead.pid, rank=lead.rank), ""
-        failed.sort(key=lambda each: self._heard.position(each.pid))
-        texts = self._attempts.run(job.stat.key, job.uid, partial(outputs.texts, list(job.outputs.items()))) or []
-        culprit, words = _first_to_fail(job, failed, texts)
-        is_interrupted = os.WIFEXITED(culprit.wait_status) and (
-            signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
-            or any(interrupts.is_told_by(text.lines) for text in texts)
-        )
-        ended = Exit(
-            job.stat.key,
-            culprit.wait_status,
-            pid=culprit.pid,
-            rank=culprit.rank,
-            asked_to_stop=is_interrupted,
-            reason=words and words.reason,
-        )
-        return ended, words.line if words else ""
+        if not failed and known(status) is not None:
+            return ended, None
+        started = job.stat.started_wall_time
+        texts = self._texts(job.stat.key, job.uid, [(pid, job.places(pid)) for pid in job.outputs], started)
+        if failed:
+            failed.sort(key=lambda each: self._heard.position(each.pid))
+            culprit, words = _first_to_fail(job, failed, texts)
+            ended = replace(ended, wait_status=culprit.wait_status, pid=culprit.pid, rank=culprit.rank)
+        else:
+            ended, words = _by_its_output(ended, texts)
+        has_lost_reader = signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
+        is_asked = _was_asked(ended, texts, started, has_lost_reader)
+        path = _log_path(ended, texts) or outputs.path_of(job.wrapper, self._identities)
+        return replace(ended, asked_to_stop=is_asked, reason=words and words.reason), Crash(words, path)
+
+    def of_missed(self, job: JobReading) -> tuple[Exit, Crash]:
+        """Of one that ended while no daemon ran."""
+        texts = self._texts(job.key, -1, [(job.pid, job.outputs)], job.started_wall_time)
+        ended = Exit(job.key, Missing("tfwatchd was not running"), pid=job.pid, was_missed=True)
+        ended, words = _by_its_output(ended, texts)
+        is_asked = job.asked_to_stop or _was_asked(ended, texts, job.started_wall_time, has_lost_reader=False)
+        ended = replace(ended, asked_to_stop=is_asked, reason=words and words.reason)
+        return ended, Crash(words, _log_path(ended, texts))
+
+    def _texts(
+        self, key: str, uid: int, places: Sequence[tuple[int, Sequence[Output | Pane]]], started_wall_time: float
+    ) -> list[Text]:
+        """A file that the job has never written to holds only an earlier job's lines."""
+        texts = self._attempts.run(key, uid, partial(outputs.texts, places)) or []
+        return [text for text in texts if text.modified_wall_time >= started_wall_time - CLOCK_SLACK_SECONDS]
+
+
+def _was_asked(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> bool:
+    status = known(ended.wait_status) or 0
+    is_cancelled = any(interrupts.was_cancelled(text.lines, started_wall_time) for text in texts)
+    if os.WIFEXITED(status):
+        return is_cancelled or has_lost_reader or any(interrupts.is_told_by(text.lines) for text in texts)
+    return is_cancelled
+
+
+def _log_path(ended: Exit, texts: Sequence[Text]) -> str:
+    """Of the process that failed. Its errors go to the last of its files."""
+    own = [text for text in texts if text.pid in (None, ended.pid)]
+    return next((text.path for text in reversed(own or texts) if text.path), "")
+
+
+def _by_its_output(ended: Exit, texts: Sequence[Text]) -> tuple[Exit, LastWords | None]:
+    """All that is known of a job whose status is not."""
+    raised: list[tuple[LastWords, Text, bool]] = []
+    completions = []
+    for text in texts:
+        if text.is_rewritten:
+            continue
+        is_complete, count = last_steps.read(text.lines, text.seen)
+        completions += [] if is_complete is None else [is_complete]
+        own = [words for words in last_words.read(text.lines[:count]) if words.may_be_fatal]
+        # What was taken for the next trial may have been its next epoch.
+        later = [] if own else [words for words in last_words.read(text.lines) if words.may_be_fatal]
+        raised += [(words, text, words.is_last) for words in own]
+        raised += [(words, text, False) for words in later]
+        completions += [False] if later else []
+    ended = replace(ended, made_last_step=all(completions) if completions else None)
+    if not raised:
+        return ended, None
+    words, text, is_last = min(raised, key=lambda found: found[0].follows)
+    rank = ended.rank if words.rank is None else words.rank
+    return replace(ended, rank=rank, raised_wall_time=text.modified_wall_time, ends_in_traceback=is_last), words
 
 
 def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> tuple[ChildExit, LastWords | None]:

@@ -3,6 +3,7 @@
 import os
 import pwd
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,13 @@ _NOTEBOOK = re.compile(
     r"(^|/)(ipykernel(_launcher)?|marimo(\.[\w.]+)?|colab_kernel_launcher|spyder_kernels\.console)(/__main__)?(\.py)?$"
 )
 _DEBUGGER = re.compile(r"(^|/)(debugpy|pydev)(/|$)|(^|/)(pydevd|pydevconsole|i?pdb|pudb)3?(\.py)?$")
+# These differ between two starts of one job: they are the shell's, the terminal's or a launcher's.
+_INCIDENTAL = re.compile(
+    r"(_|SHLVL|OLDPWD|STY|WINDOW\w*|DISPLAY|LINES|COLUMNS|GPG_TTY|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|TMPDIR"
+    r"|MASTER_(ADDR|PORT)|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ROCR_VISIBLE_DEVICES|ZE_AFFINITY_MASK|KRB5CCNAME"
+    r"|(SSH|XDG|DBUS|SUDO|VSCODE|SYSTEMD|TORCHELASTIC|OMPI|PMIX?|SRUN|SLURMD)_\w*|SLURM_(?!ARRAY_TASK_ID)\w*"
+    r"|(TERM|TMUX|COLORTERM)(_\w*)?)="
+)
 _TENSORFLOW_TASKS = {"ps": Purpose.SERVER, "evaluator": Purpose.EVALUATOR}
 
 
@@ -39,6 +47,8 @@ class Identity:
     hidden: bool = False
     place: Place | None = None
     command: int = 0  # a hash, to tell a fork by
+    command_digest: str = ""  # the same for a job that is started again, and another for a sweep's next trial
+    is_worker: bool = False  # another process gives it its work, so its command line says nothing of that
     spawned: bool = False  # by multiprocessing
     restartable: bool = False
     granted_gpus: tuple[str, ...] = ()
@@ -80,6 +90,12 @@ def name_of(arguments: Sequence[str], program: str, folder: str) -> str:
     name = os.path.basename(arguments[script].rstrip("/")) if script else program
     place = os.path.basename(folder.removesuffix(" (deleted)"))
     return " in ".join(clean(part, MAX_NAME_LENGTH) for part in (name, place) if part)
+
+
+def command_digest(arguments: Sequence[str], entries: Sequence[str], folder: str) -> str:
+    """It is stored and exported. Its 32 bits are too few to recover a secret from."""
+    variables = sorted(entry for entry in entries if not _INCIDENTAL.match(entry))
+    return f"{zlib.crc32(ascii([folder, arguments, variables]).encode()):08x}"
 
 
 def _arguments(pid: int) -> list[str]:
@@ -128,7 +144,9 @@ def _read(pid: int) -> Identity:
     if not (hidden or processes.is_python(pid) or purpose is Purpose.TRAINER):
         purpose = Purpose.OTHER
     socket, pane = environment.get("TMUX", "").partition(",")[0], environment.get("TMUX_PANE", "")
-    named = _arguments(stat.parent) if stat and spawned else arguments
+    of_parent = _arguments(stat.parent) if stat else arguments
+    named = of_parent if spawned else arguments
+    folder = kernel.link(f"/proc/{pid}/cwd")
     return Identity(
         uid=uid,
         owner=schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment, _slurm_job(stat)),
@@ -136,12 +154,14 @@ def _read(pid: int) -> Identity:
         hidden=hidden,
         place=schedulers.place(environment),
         command=hash(tuple(arguments)),
+        command_digest=command_digest(named, entries, folder),
+        is_worker=named == of_parent or bool(re.search(r"^ray::|\bpopen_loky", " ".join(arguments[:3]))),
         spawned=spawned,
         restartable=schedulers.will_be_restarted(environment),
         granted_gpus=schedulers.granted_gpus(environment),
         hostname=_hostname(pid, environment),
         folders=_folders(arguments, environment),
-        name=name_of(named, stat.name if stat else "", kernel.link(f"/proc/{pid}/cwd")),
+        name=name_of(named, stat.name if stat else "", folder),
         tmux=(socket, pane) if socket.startswith("/") and re.fullmatch(r"%\d+", pane) else None,
     )
 

@@ -7,7 +7,8 @@ their output. Behind a pipe that is lost, but Ctrl-C also ends the program that 
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
 
 from tfwatchd.sources.jobs import last_words
@@ -17,6 +18,9 @@ from tfwatchd.sources.linux.processes import Family, Stat
 LAST_LINES = 12
 MAX_SIBLINGS = 64
 _SAYS_SO = re.compile(r"Detected KeyboardInterrupt|^KeyboardInterrupt\b|Exiting gracefully after preemption")
+# Slurm writes the first before it sends SIGTERM. Lightning and torchrun write the others when they get one.
+_CANCELLED = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT (?P<time>\S+)")
+_GOT_SIGTERM = re.compile(r"(?i:received|caught|got) (signal )?SIGTERM|Received (15|Signals.SIGTERM) death signal")
 
 
 def readers(stat: Stat, family: Family) -> tuple[int, ...]:
@@ -36,3 +40,11 @@ def is_told_by(lines: Iterable[str]) -> bool:
     """What stands before an error may be an earlier job's."""
     last = islice(filter(str.strip, reversed(list(lines))), LAST_LINES)
     return any(map(_SAYS_SO.search, takewhile(lambda line: not last_words.ERROR.search(line[:2000]), last)))
+
+
+def was_cancelled(lines: Sequence[str], started_wall_time: float) -> bool:
+    """A job can print on until its SIGKILL, and one that was requeued finds its last cancellation in the same file."""
+    if any(_CANCELLED.search(line) or _GOT_SIGTERM.search(line) for line in lines[-LAST_LINES:]):
+        return True
+    started = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(started_wall_time))
+    return any(match["time"] >= started for match in map(_CANCELLED.search, lines) if match)

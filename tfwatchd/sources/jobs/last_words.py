@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.text import clean
+from tfwatchd.formats.console import grammar
+from tfwatchd.sources.jobs import tracebacks
 from tfwatchd.sources.jobs.redaction import without_secrets
 
 MAX_LENGTH, MAX_LINE = 300, 2000
@@ -15,7 +17,8 @@ MAX_LINES_AFTER = 100
 # What srun --label and torchrun --tee put before a line, and then PyTorch itself.
 _PREFIX = re.compile(r"(?: *\d+: )?(?:\[(?!rank)[a-z]+\d+\]:)?(?:\[rank(\d{1,6})\]: ?)?")
 ERROR = re.compile(r"^(\[rank\d+\]: *)?[\w.]*(Error|Exception)\b|^F\d{4} |\b(FATAL|Fatal|[Ee]rror):|terminate called")
-_TRACEBACK = "Traceback (most recent call last)"
+# Threads and finalizers often fail in the wake of the error that ended the job.
+_ASIDE = ("Exception ignored", "Exception in thread")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 # A launcher's report on its ranks follows the error that matters.
 _LAUNCHER = re.compile(r"ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|^srun: ")
@@ -38,6 +41,13 @@ _SIGNS = (
 )
 # A rank says this after another has gone.
 _FOLLOWS = re.compile(r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|Socket closed")
+# What libraries and launchers print after an error, and the further lines of PyTorch's own.
+_AFTERMATH = re.compile(
+    r"^(\s|$|wandb: |srun: |slurmstepd|\[?[WE]\d{4} |Original Traceback|CUDA kernel errors|For debugging|Compile with)"
+    r"|Warning\b|it/s|s/it"
+)
+# A bar is drawn once more as it closes.
+MAX_STEPS_AFTER = 2
 
 
 class LastWords(NamedTuple):
@@ -45,6 +55,25 @@ class LastWords(NamedTuple):
     line: str  # without what looks like a secret
     rank: int | None
     follows: bool  # it failed because another rank did
+    where: str = ""  # the exception's type and place, with none of its text
+    after: Sequence[str] | None = None  # the lines that follow, if it went up through the whole script
+
+    @property
+    def may_be_fatal(self) -> bool:
+        """A script can also catch an error, print its traceback and train on."""
+        steps = (line for line in self.after or () if grammar.parse(line, None).kind)
+        return self.after is not None and len(list(steps)) <= MAX_STEPS_AFTER
+
+    @property
+    def is_last(self) -> bool:
+        return self.may_be_fatal and all(_AFTERMATH.search(line) or ERROR.search(line) for line in self.after or ())
+
+
+class Crash(NamedTuple):
+    """What a message may say of a failure, and no frame may hold."""
+
+    words: LastWords | None
+    log_path: str
 
 
 def read(lines: Sequence[str]) -> list[LastWords]:
@@ -53,7 +82,8 @@ def read(lines: Sequence[str]) -> list[LastWords]:
     for position, line in enumerate(lines):
         prefix = _PREFIX.match(line)
         assert prefix
-        by_rank.setdefault(int(prefix[1]) if prefix[1] else None, []).append((position, line[prefix.end() : MAX_LINE]))
+        text = tracebacks.without_colour(line[prefix.end() : MAX_LINE])
+        by_rank.setdefault(int(prefix[1]) if prefix[1] else None, []).append((position, text))
     found = sorted((each for rank, own in by_rank.items() for each in _of_a_rank(own, rank)), key=itemgetter(0))
     named = [words for _, words in found if words.rank is not None]
     return named or [words for _, words in found]
@@ -61,29 +91,43 @@ def read(lines: Sequence[str]) -> list[LastWords]:
 
 def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> Iterator[tuple[int, LastWords]]:
     ending = _ending(lines)
+    texts = [line for _, line in ending]
+    raised = [traceback for traceback in tracebacks.find(texts) if traceback.exception != "KeyboardInterrupt"]
+    errors = sorted({at for at, line in enumerate(texts) if ERROR.search(line)} | {one.end for one in raised})
+    if found := _decisive(texts, errors):
+        at, reason = found
+        traceback = next((one for one in reversed(raised) if one.end <= at), None)
+        where = f"{traceback.exception} in {traceback.place}" if traceback else ""
+        follows = reason is Reason.COLLECTIVE_TIMEOUT or (reason is Reason.EXCEPTION and _FOLLOWS.search(texts[at]))
+        after = texts[raised[-1].end + 1 :] if raised and raised[-1].is_outermost else None
+        yield ending[at][0], LastWords(reason, _shown(texts[at]), rank, bool(follows), where, after)
+
+
+def _decisive(lines: Sequence[str], errors: Sequence[int]) -> tuple[int, Reason] | None:
+    """The position of the line that says most about the failure."""
     # Warnings quote the same words.
-    first = next(
-        (at for at, (_, line) in enumerate(ending) if ERROR.search(line) or line.startswith("[E")), len(ending)
-    )
+    first = next((at for at, line in enumerate(lines) if at in errors or line.startswith("[E")), len(lines))
     for reason, sign in _SIGNS:
-        for position, line in ending[first:]:
-            if re.search(sign, line):
-                yield position, LastWords(reason, _shown(line), rank, reason is Reason.COLLECTIVE_TIMEOUT)
-                return
-    errors = [each for each in ending if ERROR.search(each[1]) and not _LAUNCHER.search(each[1])]
-    for position, line in errors[-1:]:
-        yield position, LastWords(Reason.EXCEPTION, _shown(line), rank, bool(_FOLLOWS.search(line)))
+        for at in range(first, len(lines)):
+            if re.search(sign, lines[at]):
+                return at, reason
+    return next(((at, Reason.EXCEPTION) for at in reversed(errors) if not _LAUNCHER.search(lines[at])), None)
 
 
 def _ending(lines: Sequence[tuple[int, str]]) -> Sequence[tuple[int, str]]:
     """From the last traceback of the job's own, with those that led to it; with none, its last lines."""
-    starts = [at for at, (_, line) in enumerate(lines) if line.startswith(_TRACEBACK)]
+    starts = [at for at, (_, line) in enumerate(lines) if tracebacks.is_heading(line)]
 
     def error_after(start: int) -> int:
         return next((at for at in range(start, len(lines)) if ERROR.search(lines[at][1])), start)
 
-    while starts and _LAUNCHER.search(lines[error_after(starts[-1])][1]):
-        lines = lines[: starts.pop()]
+    while starts:
+        if starts[1:] and lines[starts[-1] - 1][1].startswith(_ASIDE):
+            lines = lines[: starts.pop() - 1]
+        elif _LAUNCHER.search(lines[error_after(starts[-1])][1]):
+            lines = lines[: starts.pop()]
+        else:
+            break
     if not starts or len(lines) - error_after(starts[-1]) > MAX_LINES_AFTER:
         return lines[-MAX_LINES_AFTER:]
     while starts[1:] and any(line.startswith(_CHAINED) for _, line in lines[starts[-1] - 2 : starts[-1]]):

@@ -1,14 +1,16 @@
 """The end of a dead job's output. Where that goes must be learned while the job lives."""
 
 import os
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfwatchd.core.text import OWN_LINE
+from tfwatchd.core.frame import Output as Output
+from tfwatchd.core.text import OWN_LINE, clean
 from tfwatchd.formats.console import container
 from tfwatchd.formats.opening import open_for
 from tfwatchd.sources.jobs.identities import Identities, Identity
-from tfwatchd.sources.linux import mounts
+from tfwatchd.sources.linux import mounts, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import panes
 from tfwatchd.sources.runs.files import Pane
@@ -19,23 +21,24 @@ from tfwatchd.sources.runs.writers import Descriptor
 TAIL_BYTES = 256 << 10
 
 
-class Output(NamedTuple):
-    path: str
-    inode: int | None
-    uid: int  # of the job
-    is_wrapped: bool = False  # by a container's runtime
-
-
 class Outputs(NamedTuple):
     """Of one process."""
 
     targets: tuple[str, ...] = ()
     places: tuple[Output | Pane, ...] = ()
 
+    @property
+    def on_terminal(self) -> bool:
+        return any(target.startswith(("/dev/pts/", "/dev/tty")) for target in self.targets)
+
 
 class Text(NamedTuple):
     lines: list[str]
-    pid: int | None  # None if several ranks print there
+    path: str = ""
+    modified_wall_time: float = 0
+    seen: int = 0  # how many of the lines were there when the job was last seen alive; all, if that is not known
+    is_rewritten: bool = False  # since then, by another job
+    pid: int | None = None  # None if several ranks print there
 
 
 def of(stat: Stat, identity: Identity, identities: Identities, before: Outputs) -> Outputs:
@@ -54,29 +57,52 @@ def _path(file: Descriptor) -> str:
     return mounts.reach(file.pid, file.target).path if has_name else f"/proc/{file.pid}/fd/{file.fd}"
 
 
-def texts(by_pid: Iterable[tuple[int, Outputs]]) -> list[Text]:
+def name_of(place: Output | Pane) -> str:
+    """Its path, if that still leads to it once its job has gone."""
+    return clean(place.path) if isinstance(place, Output) and not place.path.startswith("/proc/") else ""
+
+
+def path_of(pid: int | None, identities: Identities) -> str:
+    """Of the file that a live process prints to."""
+    stat = processes.read_stat(pid) if pid else None
+    identity = identities.of(stat) if stat else None
+    places = of(stat, identity, identities, Outputs()).places if stat and identity else ()
+    return next(filter(None, map(name_of, reversed(places))), "")
+
+
+def texts(by_pid: Iterable[tuple[int, Iterable[Output | Pane]]]) -> list[Text]:
     """Waits for the file system."""
     writers: dict[Output | Pane, list[int]] = {}
-    for pid, outputs in by_pid:
-        for place in outputs.places:
+    for pid, places in by_pid:
+        for place in places:
             writers.setdefault(place, []).append(pid)
-    return [Text(tail(place), None if pids[1:] else pids[0]) for place, pids in writers.items()]
+    return [_read(place)._replace(pid=None if pids[1:] else pids[0]) for place, pids in writers.items()]
 
 
 def tail(place: Output | Pane) -> list[str]:
-    data = panes.capture(place) or b"" if isinstance(place, Pane) else _end(place)
+    return _read(place).lines
+
+
+def _lines(data: bytes) -> list[str]:
     return [line for line in data.decode(errors="replace").splitlines() if OWN_LINE not in line]
 
 
-def _end(output: Output) -> bytes:
+def _read(place: Output | Pane) -> Text:
+    if isinstance(place, Pane):
+        lines = _lines(panes.capture(place) or b"")
+        return Text(lines, "", time.time(), len(lines))
     try:
         # We may read any file, so its owner must not be able to put another in its place.
-        with open_for(output.uid if output.inode is None else 0, output.path) as file:
+        with open_for(place.uid if place.inode is None else 0, place.path) as file:
             status = os.fstat(file.fileno())
-            if output.inode not in (None, status.st_ino):
-                return b""
-            file.seek(max(0, status.st_size - TAIL_BYTES))
+            if place.inode not in (None, status.st_ino):
+                return Text([])
+            start = file.seek(max(0, status.st_size - TAIL_BYTES))
             data = file.read(TAIL_BYTES)
     except OSError:
-        return b""
-    return b"".join(map(container.text_of, data.splitlines())) if output.is_wrapped else data
+        return Text([])
+    if place.is_wrapped:
+        data = b"".join(map(container.text_of, data.splitlines()))
+    lines = _lines(data)
+    seen = len(_lines(data[: place.seen_bytes - start])) if place.seen_bytes > start else len(lines)
+    return Text(lines, name_of(place), status.st_mtime, seen, is_rewritten=status.st_size < place.seen_bytes)

@@ -1,9 +1,10 @@
 """The source that reads the jobs' processes."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from tfwatchd.core.frame import SourceHealth
+from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
 from tfwatchd.sources.source import Draft
@@ -11,8 +12,9 @@ from tfwatchd.sources.worker import Worker
 
 
 class JobSource:
-    def __init__(self) -> None:
-        self._jobs, self._worker = Jobs(), Worker[JobsReport]("processes")
+    def __init__(self, inherited: Iterable[JobReading]) -> None:
+        self._jobs = Jobs(inherited)
+        self._worker = Worker[JobsReport]("processes")
         self._forgets = False
 
     def forget(self) -> None:
@@ -32,7 +34,10 @@ class JobSource:
             draft.jobs, draft.exits = report, ()
             return
         draft.jobs, draft.exits, draft.dropped["processes"] = report.jobs, report.exits, report.dropped
-        draft.open_names, draft.links, draft.last_errors = report.open_names, report.links, report.last_errors
+        draft.open_names = report.open_names
+        draft.links = report.links
+        draft.crashes = report.crashes
+        draft.unfound_jobs = report.unfound
         draft.errors += report.errors
 
     def health(self) -> SourceHealth:

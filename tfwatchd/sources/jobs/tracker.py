@@ -10,7 +10,6 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from tfwatchd import bugs
-from tfwatchd.core import restore
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import ChildExit, Error, Exit, JobReading, Purpose
 from tfwatchd.core.frame.missing import Missing, known
@@ -19,6 +18,7 @@ from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees, wrappers
 from tfwatchd.sources.jobs.endings import Endings, was_stopped
 from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.jobs.last_words import Crash
 from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.ranks import Ranks
@@ -47,7 +47,8 @@ class JobsReport(NamedTuple):
     dropped: Mapping[str, int] = {}
     links: Mapping[str, str] = {}  # the key of each linked log's job, by the log's path
     errors: tuple[Error, ...] = ()
-    last_errors: Mapping[int, str] = {}  # of the jobs that have just failed, by pid
+    crashes: Mapping[int, Crash] = {}  # of the jobs that have just failed, by pid
+    unfound: tuple[str, ...] = ()  # the keys of an earlier daemon's jobs that live, and are not found again yet
 
 
 def _by_importance(jobs: Sequence[Watched]) -> list[int]:
@@ -61,10 +62,12 @@ def _by_importance(jobs: Sequence[Watched]) -> list[int]:
 
 
 class Jobs:
-    def __init__(self) -> None:
+    def __init__(self, inherited: Iterable[JobReading] = ()) -> None:
+        """`inherited` are the jobs of an earlier daemon."""
+        self._inherited = list(inherited)
+        self._unfound: set[str] = set()
         self._jobs: dict[str, Watched] = {}
-        self._former: dict[str, Watched] = {}  # from before the settings changed; only their ends are looked for
-        self._former_until = 0.0
+        self._former: dict[str, Watched] = {}  # from before a restart or new settings; only their ends are looked for
         self._errors: list[Error] = []
         self._family = Family()
         self._identities = Identities()
@@ -75,8 +78,8 @@ class Jobs:
         self._sockets = Sockets()
         self._exits = Exits()
         self._neighbours = Neighbours()
-        self._endings = Endings(self._exits)
-        self._last_errors: dict[int, str] = {}
+        self._endings = Endings(self._exits, self._identities)
+        self._crashes: dict[int, Crash] = {}
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
     def poll(
@@ -93,9 +96,10 @@ class Jobs:
         found = list(self._linker.find(by_path, linked, remembered))
         self._cgroups.expire()
         self._sockets.expire()
-        self._errors, self._last_errors, exits = [], {}, list[Exit]()
-        is_early = time.monotonic() < self._former_until
-        self._former = {key: job for key, job in self._former.items() if is_early and key not in self._jobs}
+        self._errors = []
+        self._crashes = {}
+        exits = list(self._take_over())
+        self._former = {key: job for key, job in self._former.items() if key not in self._jobs}
         for job in (*self._jobs.values(), *self._former.values()):
             with self._contained(job):
                 exits += filter(None, [self._check(job, by_path)])
@@ -123,16 +127,31 @@ class Jobs:
         readings = tuple(job.cadence.last for job in jobs if job.cadence.last)
         keys, errors = {path: job.stat.key for job in jobs for path in job.links}, tuple(self._errors)
         names = self._linker.unclaimed | held
-        return JobsReport(readings, tuple(exits), names, dict(self._dropped), keys, errors, self._last_errors)
+        unfound = tuple(sorted(self._unfound & self._former.keys()))
+        return JobsReport(readings, tuple(exits), names, dict(self._dropped), keys, errors, self._crashes, unfound)
 
     def forget(self) -> None:
         """Each job must be found anew."""
         self._former, self._jobs = self._former | self._jobs, {}
-        self._former_until = time.monotonic() + restore.GRACE_SECONDS
+        self._unfound.clear()
         self._linker = Linker(self._identities, self._ranks.around)
 
     def close(self) -> None:
         self._exits.close()
+
+    def _take_over(self) -> Iterator[Exit]:
+        """Yields the ends of the inherited jobs that are gone, and awaits those of the others."""
+        while self._inherited:
+            reading = self._inherited.pop()
+            stat = processes.read_stat(reading.pid)
+            if stat and stat.key == reading.key and not stat.ended:
+                job = Watched(stat, owners.of_process(stat.pid), wrapper=wrappers.above(stat))
+                job.outputs[stat.pid] = Outputs(places=reading.outputs)
+                self._former[stat.key] = job
+                self._unfound.add(stat.key)
+            else:
+                ended, self._crashes[reading.pid] = self._endings.of_missed(reading)
+                yield ended
 
     @contextlib.contextmanager
     def _contained(self, job: Watched) -> Iterator[None]:
@@ -185,6 +204,7 @@ class Jobs:
             return self._end(job, stat)
         job.stat = stat
         self._linker.check(job.links, files, [stat.pid, *(rank.pid for rank in job.ranks.values())])
+        job.printed_bytes |= {link.file.inode: link.file.size for link in job.links.values()}
         return None
 
     def _end(self, job: Watched, zombie: Stat | None) -> Exit | None:
@@ -200,8 +220,8 @@ class Jobs:
         self._linker.release(job.links)
         del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
         workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
-        ended, line = self._endings.of(job, status)
-        self._last_errors |= {ended.pid or job.stat.pid: line} if line else {}
+        ended, crash = self._endings.of(job, status)
+        self._crashes |= {ended.pid or job.stat.pid: crash} if crash else {}
         return replace(
             ended,
             child_exits=tuple(each for each in workers if each.rank is None),
@@ -292,6 +312,10 @@ class Jobs:
             purpose=Purpose.TRAINER if is_trainer else identity.purpose,
             group_ratio=job.group_ratio,
             hidden=identity.hidden,
+            command_digest="" if identity.is_worker and not job.ranks else identity.command_digest,
+            outputs=job.output_files,
+            on_terminal=job.wrapper is None and any(printed.on_terminal for printed in job.outputs.values()),
+            survives_sigterm=job.stat.survives_sigterm,
             told=job.told,
             wrapper_key=job.wrapper_key,
             granted_gpus=identity.granted_gpus,

@@ -5,13 +5,14 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tfwatchd.core.frame import ChildExit, JobReading
+from tfwatchd.core.frame import ChildExit, JobReading, Output
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identity
 from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.traffic import Meter
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.processes import Stat, Threads
+from tfwatchd.sources.runs.files import Pane
 from tfwatchd.sources.runs.links import Link
 
 FALTERING_RATIO = 0.6
@@ -48,6 +49,7 @@ class Watched:
     links: dict[str, Link] = field(default_factory=dict)
     identity: Identity = field(default_factory=Identity)
     outputs: dict[int, Outputs] = field(default_factory=dict)  # by the pid of its lead or a rank
+    printed_bytes: dict[int | None, int] = field(default_factory=dict)  # by inode, at the last look alive
     readers: tuple[int, ...] = ()  # of its pipe
     ranks: dict[int, Stat] = field(default_factory=dict)  # with the lead; empty if that is no rank
     group_ratio: float = 1
@@ -76,6 +78,18 @@ class Watched:
         files = sorted(link.file for link in self.links.values() if link.closed_size is None)
         events = tuple(clean(file.path) for file in files if file.is_event_file)
         return events, tuple(file.label for file in files if not file.is_event_file)
+
+    def places(self, pid: int) -> list[Output | Pane]:
+        """Where its lead or a rank prints."""
+        return [
+            place._replace(seen_bytes=self.printed_bytes.get(place.inode, 0)) if isinstance(place, Output) else place
+            for place in self.outputs[pid].places
+        ]
+
+    @property
+    def output_files(self) -> tuple[Output, ...]:
+        places = (place for pid in self.outputs for place in self.places(pid))
+        return tuple(dict.fromkeys(place for place in places if isinstance(place, Output)))
 
     def has(self, pid: int) -> bool:
         return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None

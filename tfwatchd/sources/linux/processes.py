@@ -4,6 +4,7 @@ psutil reads some of those for the same figures, and has no wait channels or run
 """
 
 import os
+import signal
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -42,6 +43,7 @@ class Stat(NamedTuple):
     major_faults: int  # with those of reaped children
     wait_status: int
     in_foreground: bool = False  # of its terminal
+    survives_sigterm: bool = True
 
     @property
     def key(self) -> str:
@@ -74,6 +76,9 @@ def read_stat(pid: int, folder: str = "") -> Stat | None:
         major_faults=int(fields[12]) + int(fields[13]),
         wait_status=int(fields[52]) if len(fields) > 52 else 0,
         in_foreground=fields[5] == fields[8],
+        survives_sigterm=any(
+            int(mask) >> (signal.SIGTERM - 1) & 1 for mask in fields[32:35]
+        ),  # blocked, ignored, caught
     )
 
 

@@ -1,0 +1,45 @@
+"""How far a dead job had come, by the end of its output. A console is read through its job, so the rest is news."""
+
+import re
+from collections.abc import Sequence
+
+from tfwatchd.formats.console.counters import Counter
+from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
+
+EARLIER_LINES, MAX_LINES = 300, 1500
+# A loop that breaks at its last step leaves its bar a little short.
+FULL_RATIO = 0.98
+_STOPS_EARLY = re.compile(r"early stop(?!ping counter)|stopp(ing|ed) early", re.IGNORECASE)
+
+
+def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
+    """Whether it made its last step, if that shows, and how many of the lines are its own.
+
+    It was still alive after the first `seen`. If the count starts again after those, that is a sweep's next trial.
+    """
+    stream = Stream()
+    is_complete = None
+    stops_early = False
+    reached = (0, 0)
+    for position in range(max(0, seen - EARLIER_LINES, len(lines) - MAX_LINES), len(lines)):
+        stream.feed(f"{lines[position][:MAX_LINE_BYTES]}\n".encode())
+        lead = stream.lead
+        now = (lead.last.epoch or 0, lead.last.number) if lead else (0, 0)
+        if position >= seen and now < reached:
+            return is_complete, position
+        stops_early = (stops_early and now == reached) or bool(_STOPS_EARLY.search(lines[position]))
+        reached = now
+        is_complete = (stops_early or _is_complete(lead)) if lead else None
+    return is_complete, len(lines)
+
+
+def _is_complete(counter: Counter) -> bool | None:
+    last = counter.last
+    if not counter.is_due(has_loss=True):
+        return True
+    # Epochs may count from 0.
+    if last.epoch is not None and last.epochs and last.epoch + 1 < last.epochs:
+        return False
+    if last.total and not counter.is_complete and last.number < FULL_RATIO * last.total:
+        return False
+    return None
