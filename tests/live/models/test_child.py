@@ -1,17 +1,17 @@
 """TensorFlow stays in a child, which is silent, and dies with its parent."""
 
-import contextlib
 import json
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
+from tests.support.waiting import wait_for
 from tfwatchd.core.errors import Failed
 from tfwatchd.offline.models import Request, measure
+from tfwatchd.sources.linux import processes
 
 CALL = """
 import json, sys
@@ -53,17 +53,12 @@ def test_a_crash_is_one_line(models, tmp_path, monkeypatch):
 def test_the_child_dies_with_its_parent(models, tmp_path, monkeypatch, number):
     stand_in(tmp_path, monkeypatch, f"import time; open({str(tmp_path / 'started')!r}, 'w'); time.sleep(60)")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    deadline = time.monotonic() + 30
     # A shell's background jobs inherit an ignored SIGINT.
     with psutil.Popen(["env", "--default-signal=INT", *command(models)], stderr=subprocess.DEVNULL) as caller:
-        while not (tmp_path / "started").exists() and time.monotonic() < deadline:
-            time.sleep(0.05)
+        wait_for((tmp_path / "started").exists)
         (child,) = caller.children()
 
         caller.send_signal(number)
         caller.wait(30)  # well before the child would end by itself
 
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while child.status() != psutil.STATUS_ZOMBIE:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+    wait_for(lambda: (stat := processes.read_stat(child.pid)) is None or stat.ended, 20)
