@@ -35,6 +35,10 @@ def bars(last, label="", total=50):
     return steps(0, last, f"\r{label} 50%|#####     | {{}}/{total} [00:10<00:10, 5.00it/s, loss=0.5]")
 
 
+def of_rank_1(text):
+    return "".join(f"[rank1]: {line}" for line in text.splitlines(keepends=True))
+
+
 def missed(folder, text, seen=""):
     """The end of a job that had printed `seen` when an earlier daemon last saw it."""
     log = folder / "train.log"
@@ -80,11 +84,13 @@ def test_the_last_lines_show_whether_it_made_its_last_step(tmp_path, text, made_
         (RAISED + f"Exception ignored in: <function close>\n{HEADING}{MODEL}OSError: closed\n", True, True),
         (RAISED + "Skipped the upload.\n", True, False),
         (RAISED + steps(201, 210), False, False),
+        (of_rank_1(RAISED) + steps(1, 10), False, False),
+        (of_rank_1(RAISED) + steps(201, 201), True, True),
         (HEADING + MODEL + ERROR, False, False),
         (f"Exception ignored in: <function close>\n{HEADING}{MODEL}{ERROR}", False, False),
         ("ERROR: could not sync\nConnectionError: refused\n", False, False),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_only_a_traceback_that_nothing_caught_counts(tmp_path, after, raised, is_last):
     ended, _ = missed(tmp_path, steps(180, 200) + after)
@@ -106,8 +112,10 @@ def test_the_next_trial_in_the_same_log_is_not_taken_for_the_jobs_own_end(tmp_pa
         ("[rank: 0] Received SIGTERM: 15\n", True),
         (CANCELLED.format("2999-01-01T00:00:00") + steps(201, 250), True),
         (CANCELLED.format("2001-01-01T00:00:00") + steps(201, 250), False),
+        (RAISED + CANCELLED.format("2999-01-01T00:00:00"), False),
+        ("srun: error: gpu-07: task 0: Killed\n" + CANCELLED.format("2999-01-01T00:00:00"), False),
     ],
-    ids=["Ctrl-C", "SIGTERM", "cancelled", "cancelled before a requeue"],
+    ids=["Ctrl-C", "SIGTERM", "cancelled", "cancelled before a requeue", "after a crash", "after a kill"],
 )
 def test_a_stop_that_was_asked_for_shows_in_the_output(tmp_path, after, asked_to_stop):
     assert missed(tmp_path, steps(180, 200) + after)[0].asked_to_stop is asked_to_stop
@@ -126,13 +134,26 @@ def test_a_stop_that_was_asked_for_shows_in_the_output(tmp_path, after, asked_to
             {},
             "Where: KeyError in <module> (a.py:3). Log: {}",
         ),
+        (
+            f"{HEADING}{SCRIPT}{LIBRARY}subprocess.CalledProcessError: Command 'up' failed\n",
+            {},
+            "Where: subprocess.CalledProcessError in <module> (train.py:9). Log: {}",
+        ),
+        (
+            f"{RAISED}{HEADING}{LIBRARY}subprocess.CalledProcessError: Command 'train.py' failed\n",
+            {},
+            "Where: KeyError in forward (model.py:212). Log: {}",
+        ),
+        (RAISED + steps(1, 10), {}, "Log: {}"),
         ("", {}, "Log: {}"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_a_crash_message_has_the_type_the_line_and_the_log_but_no_text(tmp_path, text, settings, expected):
     _, crashes = missed(tmp_path, text)
-    incident = Incident("id", Finding(Alert.DIED, "", "crashed", "", "", "", "", pid=1), "gpu-07", 0)
+    incident = Incident(
+        "id", Finding(Alert.DIED, "", "crashed", "", "", "", "", (("reason", "exception"),), pid=1), "gpu-07", 0
+    )
     found = details.of([incident], {}, crashes, Settings(**settings))
     assert found == {"id": expected.format(tmp_path / "train.log").strip()}
 

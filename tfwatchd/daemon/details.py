@@ -29,7 +29,8 @@ def _of_a_crash(finding: Finding, crash: Crash, settings: Settings) -> str:
     words = crash.words
     parts = []
     # Before a signal, an exception in the output was probably caught.
-    if words and words.where and labels.get("reason") != Reason.SIGNAL and settings.stacks is not False:
+    has_raised = labels.get("reason", Reason.SIGNAL) != Reason.SIGNAL
+    if has_raised and words and words.where and words.is_recent and settings.stacks is not False:
         rank = f", rank {labels['rank']}" if "rank" in labels else ""
         parts.append(f"{WHERE}{words.where}{rank}.")
     if crash.log_path:

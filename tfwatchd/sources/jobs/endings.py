@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -47,7 +47,7 @@ class Endings:
             culprit, words = _first_to_fail(job, failed, texts)
             ended = replace(ended, wait_status=culprit.wait_status, pid=culprit.pid, rank=culprit.rank)
         else:
-            ended, words = _by_its_output(ended, texts)
+            ended, words = _by_its_output(ended, texts, {rank: stat.pid for rank, stat in job.ranks.items()})
         has_lost_reader = signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
         is_asked = _was_asked(ended, texts, started, has_lost_reader)
         path = _log_path(ended, texts) or outputs.path_of(job.wrapper, self._identities)
@@ -57,7 +57,7 @@ class Endings:
         """Of one that ended while no daemon ran."""
         texts = self._texts(job.key, -1, [(job.pid, job.outputs)], job.started_wall_time)
         ended = Exit(job.key, Missing("tfwatchd was not running"), pid=job.pid, was_missed=True)
-        ended, words = _by_its_output(ended, texts)
+        ended, words = _by_its_output(ended, texts, {part.rank or 0: part.pid for part in job.ranks})
         is_asked = job.asked_to_stop or _was_asked(ended, texts, job.started_wall_time, has_lost_reader=False)
         ended = replace(ended, asked_to_stop=is_asked, reason=words and words.reason)
         return ended, Crash(words, _log_path(ended, texts))
@@ -71,11 +71,12 @@ class Endings:
 
 
 def _was_asked(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> bool:
-    status = known(ended.wait_status) or 0
-    is_cancelled = any(interrupts.was_cancelled(text.lines, started_wall_time) for text in texts)
-    if os.WIFEXITED(status):
-        return is_cancelled or has_lost_reader or any(interrupts.is_told_by(text.lines) for text in texts)
-    return is_cancelled
+    status = known(ended.wait_status)
+    has_exited = status is None or os.WIFEXITED(status)
+    if has_exited and (has_lost_reader or any(interrupts.is_told_by(text.lines) for text in texts)):
+        return True
+    may_be_killed = status is None or exits.signal_of(status) == signal.SIGKILL
+    return may_be_killed and any(interrupts.was_cancelled(text.lines, started_wall_time) for text in texts)
 
 
 def _log_path(ended: Exit, texts: Sequence[Text]) -> str:
@@ -84,7 +85,9 @@ def _log_path(ended: Exit, texts: Sequence[Text]) -> str:
     return next((text.path for text in reversed(own or texts) if text.path), "")
 
 
-def _by_its_output(ended: Exit, texts: Sequence[Text]) -> tuple[Exit, LastWords | None]:
+def _by_its_output(
+    ended: Exit, texts: Sequence[Text], pids_by_rank: Mapping[int, int]
+) -> tuple[Exit, LastWords | None]:
     """All that is known of a job whose status is not."""
     raised: list[tuple[LastWords, Text, bool]] = []
     completions = []
@@ -103,8 +106,9 @@ def _by_its_output(ended: Exit, texts: Sequence[Text]) -> tuple[Exit, LastWords 
     if not raised:
         return ended, None
     words, text, is_last = min(raised, key=lambda found: found[0].follows)
-    rank = ended.rank if words.rank is None else words.rank
-    return replace(ended, rank=rank, raised_wall_time=text.modified_wall_time, ends_in_traceback=is_last), words
+    if words.rank is not None and words.rank in pids_by_rank:
+        ended = replace(ended, rank=words.rank, pid=pids_by_rank[words.rank])
+    return replace(ended, raised_wall_time=text.modified_wall_time, ends_in_traceback=is_last), words
 
 
 def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> tuple[ChildExit, LastWords | None]:

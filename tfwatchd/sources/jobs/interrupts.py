@@ -44,7 +44,12 @@ def is_told_by(lines: Iterable[str]) -> bool:
 
 def was_cancelled(lines: Sequence[str], started_wall_time: float) -> bool:
     """A job can print on until its SIGKILL, and one that was requeued finds its last cancellation in the same file."""
-    if any(_CANCELLED.search(line) or _GOT_SIGTERM.search(line) for line in lines[-LAST_LINES:]):
-        return True
     started = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(started_wall_time))
-    return any(match["time"] >= started for match in map(_CANCELLED.search, lines) if match)
+    for position, line in enumerate(lines):
+        cancelled = _CANCELLED.search(line)
+        is_at_the_end = position >= len(lines) - LAST_LINES and (cancelled or _GOT_SIGTERM.search(line))
+        if is_at_the_end or (cancelled and cancelled["time"] >= started):
+            # srun and torchrun also stop what is left of a job that has failed.
+            before = lines[max(0, position - LAST_LINES) : position]
+            return not any(last_words.ERROR.search(earlier[: last_words.MAX_LINE]) for earlier in before)
+    return False

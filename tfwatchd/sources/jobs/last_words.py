@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,9 +20,11 @@ _PREFIX = re.compile(r"(?: *\d+: )?(?:\[(?!rank)[a-z]+\d+\]:)?(?:\[rank(\d{1,6})
 ERROR = re.compile(r"^(\[rank\d+\]: *)?[\w.]*(Error|Exception)\b|^F\d{4} |\b(FATAL|Fatal|[Ee]rror):|terminate called")
 # Threads and finalizers often fail in the wake of the error that ended the job.
 _ASIDE = ("Exception ignored", "Exception in thread")
+# A launcher raises this after its child's traceback, but a job can also raise it by itself.
+_OF_A_CHILD = "CalledProcessError"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 # A launcher's report on its ranks follows the error that matters.
-_LAUNCHER = re.compile(r"ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|^srun: ")
+_LAUNCHER = re.compile(r"ChildFailedError|ProcessRaisedException|ProcessExitedException|api\.SignalException|^srun: ")
 _SIGNS = (
     (
         Reason.GPU_OOM,
@@ -56,17 +59,13 @@ class LastWords(NamedTuple):
     rank: int | None
     follows: bool  # it failed because another rank did
     where: str = ""  # the exception's type and place, with none of its text
-    after: Sequence[str] | None = None  # the lines that follow, if it went up through the whole script
+    is_outermost: bool = False  # it went up through the whole script
+    is_last: bool = False  # nothing follows that the script would print
+    is_recent: bool = True  # no more steps follow: a script can catch an error, and a log can hold an earlier job's
 
     @property
     def may_be_fatal(self) -> bool:
-        """A script can also catch an error, print its traceback and train on."""
-        steps = (line for line in self.after or () if grammar.parse(line, None).kind)
-        return self.after is not None and len(list(steps)) <= MAX_STEPS_AFTER
-
-    @property
-    def is_last(self) -> bool:
-        return self.may_be_fatal and all(_AFTERMATH.search(line) or ERROR.search(line) for line in self.after or ())
+        return self.is_outermost and self.is_recent
 
 
 class Crash(NamedTuple):
@@ -85,8 +84,13 @@ def read(lines: Sequence[str]) -> list[LastWords]:
         text = tracebacks.without_colour(line[prefix.end() : MAX_LINE])
         by_rank.setdefault(int(prefix[1]) if prefix[1] else None, []).append((position, text))
     found = sorted((each for rank, own in by_rank.items() for each in _of_a_rank(own, rank)), key=itemgetter(0))
-    named = [words for _, words in found if words.rank is not None]
-    return named or [words for _, words in found]
+    said = [words._replace(is_recent=not _has_steps(lines[position + 1 :])) for position, words in found]
+    return [words for words in said if words.rank is not None] or said
+
+
+def _has_steps(lines: Sequence[str]) -> bool:
+    steps = (line for line in lines if grammar.parse(line[:MAX_LINE], None).kind)
+    return any(islice(steps, MAX_STEPS_AFTER, None))
 
 
 def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> Iterator[tuple[int, LastWords]]:
@@ -99,8 +103,10 @@ def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> Iterator[t
         traceback = next((one for one in reversed(raised) if one.end <= at), None)
         where = f"{traceback.exception} in {traceback.place}" if traceback else ""
         follows = reason is Reason.COLLECTIVE_TIMEOUT or (reason is Reason.EXCEPTION and _FOLLOWS.search(texts[at]))
-        after = texts[raised[-1].end + 1 :] if raised and raised[-1].is_outermost else None
-        yield ending[at][0], LastWords(reason, _shown(texts[at]), rank, bool(follows), where, after)
+        is_outermost = bool(raised) and raised[-1].is_outermost
+        after = texts[raised[-1].end + 1 :] if raised else texts
+        is_last = all(_AFTERMATH.search(line) or ERROR.search(line) for line in after)
+        yield ending[at][0], LastWords(reason, _shown(texts[at]), rank, bool(follows), where, is_outermost, is_last)
 
 
 def _decisive(lines: Sequence[str], errors: Sequence[int]) -> tuple[int, Reason] | None:
@@ -122,9 +128,10 @@ def _ending(lines: Sequence[tuple[int, str]]) -> Sequence[tuple[int, str]]:
         return next((at for at in range(start, len(lines)) if ERROR.search(lines[at][1])), start)
 
     while starts:
+        error = lines[error_after(starts[-1])][1]
         if starts[1:] and lines[starts[-1] - 1][1].startswith(_ASIDE):
             lines = lines[: starts.pop() - 1]
-        elif _LAUNCHER.search(lines[error_after(starts[-1])][1]):
+        elif _LAUNCHER.search(error) or (starts[1:] and _OF_A_CHILD in error):
             lines = lines[: starts.pop()]
         else:
             break

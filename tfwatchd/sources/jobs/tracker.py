@@ -150,7 +150,8 @@ class Jobs:
                 self._former[stat.key] = job
                 self._unfound.add(stat.key)
             else:
-                ended, self._crashes[reading.pid] = self._endings.of_missed(reading)
+                ended, crash = self._endings.of_missed(reading)
+                self._crashes[ended.pid or reading.pid] = crash
                 yield ended
 
     @contextlib.contextmanager
