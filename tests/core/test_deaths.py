@@ -1,15 +1,18 @@
 """Who resolves a crash, and which ends are reported when the evidence is thin."""
 
+import math
 import signal
 from dataclasses import fields, replace
 
 import pytest
 
-from tests.support.story import RUN, Story, once
+from tests.store.test_recordings import Recorded
+from tests.support.story import MIB, RUN, Story, once
 from tfwatchd.core import restore
 from tfwatchd.core.frame import Exit, JobReading, Owner, Point, Reason, Role, RunReading, Series
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.frame.runs import Meaning
+from tfwatchd.store import states
 
 CRASH = once("TrainingDied", "crashed")
 UNSEEN = Missing("an old kernel")
@@ -111,6 +114,32 @@ def test_a_stall_outlasts_a_restart_of_the_daemon_for_as_long_as_its_job_is_not_
     story.rests(minutes=2, linked=False, logs=False).rests(seconds=30, logs=False).rests(seconds=30)
     assert story.alerts == [("firing", "TrainingStalled", "deadlock")]
     assert story.trains(seconds=30).alerts == once("TrainingStalled", "deadlock")
+
+
+@pytest.mark.parametrize(
+    ("scene", "trouble", "alert"),
+    [
+        ({"logs": False}, {"gpu": 0.0, "main_cores": 0, "compute_cores": 0, "loader_cores": 0}, "TrainingStalled"),
+        ({}, {"loss": math.nan}, "LossNotFinite"),
+        ({}, {"rate": 1}, "TrainingSlow"),
+        ({}, {"leak": 16 * MIB}, "OutOfMemorySoon"),
+        ({}, {"disk_fill": 200 * MIB}, "DiskFullSoon"),
+        ({}, {"gpu_fields": (("fault", "it needs a reset"),)}, "GpuFault"),
+    ],
+)
+def test_no_alert_is_resolved_by_a_restart_whose_sources_start_late(scene, trouble, alert):
+    story = Amended(**scene).trains(minutes=1).trains(minutes=4, **trouble).restarts_the_daemon()
+    story.trains(seconds=9, **{**trouble, "linked": False, "logs": False, "down": ("nvml",)})
+    story.trains(seconds=6, **trouble, down=("nvml",)).trains(minutes=1, **trouble)
+    assert [(status, name) for status, name, _ in story.alerts] == [("firing", alert)]
+
+
+def test_a_job_is_stored_as_soon_as_it_is_found_and_forgotten_as_soon_as_it_has_finished(tmp_path):
+    story = Recorded(tmp_path, linked=False, logs=False).rests(seconds=9)
+    stored = []
+    story.keeper.put = lambda table, key, row: stored.append(list(states.unpack(row[1]).jobs))
+    story.restarts(0).trains(seconds=9, logs=True).exits(0)
+    assert stored == [["100-1"], []]
 
 
 def test_a_console_that_is_read_again_after_a_restart_resolves_no_stall():

@@ -9,7 +9,7 @@ import tempfile
 
 import pytest
 
-from tests.support.rig import Rig, patched
+from tests.support.rig import TFWATCHD, Rig, patched
 
 USER = 61001 if os.geteuid() == 0 else os.geteuid()
 # The interpreter may lie where that user cannot read, so all is imported first.
@@ -62,7 +62,7 @@ def rig():
         os.chown(folder, USER, -1)
     yield rig
     rig.close()
-    output = rig.output()
+    output = rig.output() if rig.daemon else ""
     shutil.rmtree(rig.folder)
     assert "Traceback" not in output, output
 
@@ -156,4 +156,13 @@ def test_each_death_is_reported_once_and_only_the_job_itself_resolves_its_incide
     Job(rig, "sweep", "--lr=1")
     rig.wait(lambda: hung.story[-1][0] == trial.story[-1][0] == "resolved")
     assert [job.story for job in (cancelled, next_trial, finishes_meanwhile, finishes)] == [[]] * 4
+    assert "private" not in str(rig.receiver.alerts)
+
+
+def test_exec_names_the_line_and_the_log_of_a_job_that_fails_before_its_first_step(rig):
+    (rig.folder / "train.py").write_text(f"def load():\n    {RAISE}\nload()\n")
+    command = [TFWATCHD, "exec", "--webhook", rig.receiver.url, "--", sys.executable, "train.py"]
+    assert rig.spawn("job", command).wait(60) == 1
+    evidence = rig.wait_for_alerts(1)["annotations"]["evidence"]
+    assert evidence.endswith(f"Where: KeyError in load (train.py:2). Log: {rig.folder / 'job.log'}")
     assert "private" not in str(rig.receiver.alerts)
