@@ -64,12 +64,14 @@ def missed(folder, text, seen=""):
         (steps(180, 200, "step {} loss 1.0\n") + "Training complete\n", True),
         (bars(50), True),
         (bars(20), False),
+        (bars(49) + f"\r{' ' * 70}\r", True),
+        (bars(20) + f"\r{' ' * 70}\r", None),
         (bars(50, "Epoch 3/10:"), False),
         (bars(50, "Epoch 10/10:"), True),
         (bars(50, "Epoch 3:"), None),
         ("", None),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_the_last_lines_show_whether_it_made_its_last_step(tmp_path, text, made_last_step):
     assert missed(tmp_path, text)[0].made_last_step is made_last_step

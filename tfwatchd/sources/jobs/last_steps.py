@@ -35,6 +35,9 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
 
 def _is_complete(counter: Counter) -> bool | None:
     last = counter.last
+    # An exception also wipes a bar that is not to be left on the screen.
+    if counter.closed and last.number + 2 * counter.stride < (last.total or 0):
+        return None
     if not counter.is_due(has_loss=True):
         return True
     # Epochs may count from 0.
