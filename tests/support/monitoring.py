@@ -28,6 +28,7 @@ class Monitoring:
         """Each of `more_scrapes` is what differs from the shipped scrape."""
         folder, self.port, port = rig.folder / "monitoring", free_port(), free_port()
         folder.mkdir()
+        self._alertmanager = f"http://127.0.0.1:{port}"
         changes = changes | {"127.0.0.1:9093": f"127.0.0.1:{port}", "https://alerts.example.org/hook": rig.receiver.url}
         for path in SHIPPED.iterdir():
             text = re.sub("|".join(map(re.escape, changes)), lambda match: changes[match[0]], path.read_text())
@@ -47,6 +48,11 @@ class Monitoring:
 
     def api(self, path, **query):
         return json.loads(get(f"http://127.0.0.1:{self.port}/api/v1/{path}?{urlencode(query)}"))["data"]
+
+    def states(self, alertname):
+        """What Alertmanager does with that alert of each host."""
+        alerts = json.loads(get(f"{self._alertmanager}/api/v2/alerts?filter=alertname={alertname}"))
+        return {alert["labels"]["instance"]: alert["status"]["state"] for alert in alerts}
 
     def values(self, expression):
         """Empty until it has started."""

@@ -16,6 +16,8 @@ class Receiver:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                if len(body) < int(self.headers.get("Content-Length", 0)):
+                    return  # its sender was killed
                 receiver.requests.append((time.monotonic(), self.command, self.headers))
                 status, headers = receiver.answers.pop(0) if receiver.answers else (200, {})
                 if status == 200:

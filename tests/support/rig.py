@@ -122,7 +122,7 @@ class Rig:
     def reload(self, settings, says="reloaded"):
         before = self.output().count(says)
         (self.folder / "tfwatchd.toml").write_text(settings)
-        self.daemon.send_signal(signal.SIGHUP)
+        self._signal_daemon(signal.SIGHUP)
         self.wait(lambda: self.output().count(says) > before)
 
     def tfwatchd(self, *arguments):
@@ -130,10 +130,13 @@ class Rig:
         return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False, timeout=60)
 
     def stop_daemon(self):
-        top = psutil.Process(self.daemon.pid)
-        for each in top.children() if self._enter else [top]:  # nsenter forks
-            each.terminate()
+        self._signal_daemon(signal.SIGTERM)
         self.daemon.wait(60)
+
+    def _signal_daemon(self, number):
+        top = psutil.Process(self.daemon.pid)
+        for process in top.children() if self._enter else [top]:  # nsenter forks
+            process.send_signal(number)
 
     def start_trainer(self, trainer, run="run", prefix=(), python=sys.executable, alias=None, **plan):
         """See tests/trainers/harness.py for what a plan holds. `alias` is another name for the script."""

@@ -3,20 +3,18 @@
 import json
 import os
 import random
-import subprocess
-import sys
+import signal
 import time
 from collections import defaultdict
 
 from tests.support.logs import INSTANT, Diverging, Printing
-from tests.support.rig import REPOSITORY
+from tests.support.rig import TFWATCHD
 
-KILLS = int(os.environ.get("KILLS", "50"))
+KILLS = int(os.environ.get("KILLS", "20"))  # set it to 200 after a change to the store or the outbox
 
 
 def test_killed_at_random_moments_while_the_receiver_fails_it_loses_and_repeats_nothing(rig):
     rig.environment["TFWATCHD_STATE_DIR"] = str(state := rig.folder / "state")
-    rig.environment["TFWATCHD_WEBHOOK"] = rig.receiver.url
     rig.isolate()  # this process writes the table, and would count as a job with the others inside it
     draw = random.Random(5)
     runs = [*(Diverging(rig, f"run{index}", as_table=index == 3) for index in range(4)), Printing(rig)]
@@ -35,27 +33,25 @@ def test_killed_at_random_moments_while_the_receiver_fails_it_loses_and_repeats_
                 episodes[run] += 1
                 run.diverges(episodes[run] % 2)
 
-    def start_or_kill():
-        forker.stdin.write(b"\n")
-        assert forker.stdout.readline(), rig.output("killed")
-
     (rig.folder / "tfwatchd.toml").write_text(INSTANT.format(""))
-    program = [sys.executable, REPOSITORY / "tests/support/daemon_forker.py"]
-    command = [*program, "run", rig.logs, "--config=tfwatchd.toml", "--listen=127.0.0.1:0"]
-    forker = rig.spawn("killed", command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    command = [TFWATCHD, "run", rig.logs, "--config=tfwatchd.toml", "--listen=127.0.0.1:0"]
+    command += ["--webhook", rig.receiver.url]
     kills = 0
-    while kills < KILLS or sum(episodes.values()) < KILLS / 2 or min(episodes.values()) < 4:
+    while kills < KILLS or sum(episodes.values()) < KILLS or min(episodes.values()) < 4:
         assert kills < 10 * KILLS, episodes
-        start_or_kill()
-        until = time.monotonic() + draw.uniform(0, 0.4 if kills % 10 else 0.05)  # each tenth while it starts
+        rig.daemon = rig.spawn("daemon", command)
+        if kills % 10:  # the others while it starts
+            rig.wait(lambda: "listening" in rig.output())
+        until = time.monotonic() + draw.uniform(0, 0.4)
         while time.monotonic() < until:
             act()
             time.sleep(0.002)
-        if kills % 15 == 1:  # a console takes longer to find than most of these daemons live
+        if kills % 7 == 1:  # a console takes longer to find than most of these daemons live
             rig.wait(lambda target=episodes[runs[-1]] + 1: act() or episodes[runs[-1]] >= target)
-        start_or_kill()
+        os.killpg(rig.daemon.pid, signal.SIGKILL)
+        rig.daemon.wait()
+        assert "Traceback" not in rig.output()
         kills += 1
-    assert "Traceback" not in rig.output("killed")
 
     rig.receiver.answers = []
     rig.start_daemon(INSTANT.format(""))

@@ -18,6 +18,9 @@ from tests.support.monitoring import Monitoring, scrape_of, serve, snapshots, ta
 from tests.support.nvml import Driver
 from tests.support.records import append, scalars
 from tests.support.rig import QUICK, REPOSITORY, TFWATCHD, Rig, free_port, get
+from tests.support.waiting import wait_for
+
+SETTINGS = QUICK.replace("stall_seconds = 6", "stall_seconds = 4")
 
 
 @pytest.fixture
@@ -49,11 +52,11 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
         driver.set("gpu0", gpm=1)
         host.environment |= driver.environment
         jobs[name] = host.start_trainer("torch_ddp", python=layouts.torchrun_on(index, port), data_time=True)
-        host.start_daemon(QUICK + "wait_seconds = 14", discover=True)
+        host.start_daemon(SETTINGS, discover=True)
     targets = [target(host.url, instance=name) for name, host in hosts.items()]
     swapping = list(snapshots("swapping-1"))
     recorded = [scrape_of(each) for each in swapping]
-    tape = itertools.chain(recorded[:1] * 3, itertools.cycle(recorded[::2]))
+    tape = itertools.chain(recorded[:1] * 3, itertools.cycle(recorded[::4]))
     monitoring = Monitoring(rig, [*targets, target(serve(rig, lambda _: next(tape)), instance="recorded")])
     rig.wait(lambda: monitoring.values("sum(up)") == [3], 60)
     hosts["near"].wait_for_baseline()
@@ -70,14 +73,17 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     job = {"group": f"127.0.0.1:{port}", "user": pwd.getpwuid(os.getuid()).pw_name}
     assert alert["labels"] == {"alertname": "TrainingJobHung", "severity": "critical", **job}
     assert alert["annotations"]["summary"].endswith("The first to stop was far.")
-    rig.wait(lambda: len(monitoring.values('ALERTS{alertname="TrainingStalled"}')) == 2, 60)
+
+    for host in hosts.values():
+        host.reload(SETTINGS + "wait_seconds = 1")
+    rig.wait(lambda: len(monitoring.states("TrainingStalled")) == 2, 60)
+    rig.wait(lambda: monitoring.states("TrainingStalled")["near"] == "suppressed")
     rig.wait(lambda: monitoring.values("sum(user_cause:tfwatchd_gpu_lost_hours:1d) > 0"))
     (active,) = monitoring.api("query", query='tfwatchd_alert_active{instance="near"}')["result"]
     assert (active["metric"]["alert"], active["metric"]["run"]) == ("TrainingStalled", str(jobs["near"].logdir))
     scrape = get(f"{hosts['near'].url}/metrics")
     check = subprocess.run(["promtool", "check", "metrics"], input=scrape, capture_output=True, check=False)
     assert (check.returncode, check.stdout, check.stderr) == (0, b"", b"")
-    hosts["near"].watch(4)
     assert len(messages()) == 1
 
     os.killpg(hosts["far"].daemon.pid, signal.SIGKILL)
@@ -94,7 +100,8 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
 
     queries = list(dashboard_queries())
     assert len(queries) > 30
-    assert [query for query in queries if not any(has_data(query, instance) for instance in runs)] == []
+    for query in queries:  # the recording plays on, a frame for each scrape
+        wait_for(lambda query=query: any(has_data(query, instance) for instance in runs), 90, lambda query=query: query)
 
 
 def guarded(rig, setting, credentials):
