@@ -54,7 +54,7 @@ def take(profile: Profile, seconds: int, workers: Sequence[int]) -> tuple[Profil
         profile,
         shares={work: count / counted.total() for work, count in by_work.items()},
         input_wait_ratio=waited,
-        hot_key=f"{profile.pid}:{dumps.digest(hot)}",
+        hot_key=f"{profile.pid}:hot:{dumps.digest(hot)}",  # not a dump's key, whose words say more of the same line
         hot_ratio=share,
         hot_in_workers=in_workers,
     )
