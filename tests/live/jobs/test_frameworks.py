@@ -7,7 +7,7 @@ import pytest
 
 from tests.live.jobs.hosts import alerts_of, wait_for_alert, wait_for_job, wait_for_pace
 from tests.support import layouts
-from tests.support.rig import free_port
+from tests.support.rig import QUICK, free_port
 
 HANG_CAUSES = {
     "tf1_queues": "empty_queue",
@@ -16,6 +16,8 @@ HANG_CAUSES = {
     "torch_loader": "deadlock",
 }
 PROMPTS = ("breakpoint", "input")
+# The daemon looks for busy peers every ten seconds, so the learner keeps the default time.
+SETTINGS = f'{QUICK}[runs."*/learner"]\nstall_seconds = 30\n'
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,7 @@ def jobs(host):
     }
     # Their imports take both cores, which would slow down a job that is watched meanwhile.
     host.wait(lambda: all(job.truth()[0] for job in jobs.values()), 180)
-    host.start_daemon()
+    host.start_daemon(SETTINGS)
     port = free_port()
     actor = host.start_trainer("actor", "actor", actor_port=port)
     jobs["notebook"] = host.start_trainer("notebook", "notebook", step_seconds=0.1)
@@ -37,7 +39,7 @@ def jobs(host):
         jobs[prompt] = host.start_trainer("bare_loop", prompt, prefix=prefix, step_seconds=0.1)
         jobs[prompt].keyboard = keyboard
     host.wait(lambda: "listening" in host.output("actor"))
-    jobs["learner"] = host.start_trainer("bare_loop", "learner", actor_port=port, step_seconds=0.1)
+    jobs["learner"] = host.start_trainer("bare_loop", "learner", actor_port=port)
     for name in jobs:
         wait_for_pace(host, name)
     host.watch(4)
