@@ -181,7 +181,10 @@ def _server():
 
 
 def request(data):
-    ours, theirs = socket.socketpair()
+    # Over TCP, since the server asks the kernel who its client is.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        theirs = socket.create_connection(listener.getsockname())
+        ours, _ = listener.accept()
     with ours, theirs:
         theirs.sendall(data + b"\r\n\r\n")
         server._Handler(ours, ("127.0.0.1", 0), _server()[0])
