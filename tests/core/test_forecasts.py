@@ -31,7 +31,7 @@ def test_warm_up_a_sawtooth_and_a_neighbours_growth_are_no_leak():
         flattening.trains(minutes=1, leak=40 * MIB / 2**minute)
     sawtooth = Story().trains(minutes=1)
     for _ in range(20):
-        sawtooth.trains(minutes=1, leak=80 * MIB).trains(seconds=3, leak=-1600 * MIB)
+        sawtooth.trains(minutes=1, tick_seconds=6, leak=80 * MIB).trains(seconds=3, leak=-1600 * MIB)
     neighbour = Story().trains(minutes=20, sparse=True, neighbour_leak=5 * MIB)
     assert [story.alerts for story in (filling, flattening, sawtooth, neighbour)] == [[]] * 4
 

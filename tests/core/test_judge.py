@@ -68,7 +68,7 @@ def test_a_job_that_swaps_and_has_lost_a_quarter_of_its_rate_is_starved(share, g
 def test_the_usual_rate_does_not_follow_a_slow_fall(scene, how, by_share):
     story = Story(**scene).trains(2).mark()
     for minute in range(40):
-        if story.crawls(1 - (minute + 1) / 48, 1, **how).told:
+        if story.crawls(1 - (minute + 1) / 48, 1, tick_seconds=6, **how).told:
             break
     assert [status for status, _, _ in story.alerts] == ["firing"]
     assert 1 - story.told[0].seconds / 60 / 48 >= by_share

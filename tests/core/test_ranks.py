@@ -18,7 +18,7 @@ def trained(**scene):
 
 def held_up(story, rank, minutes=3, **own):
     odd = {"gpu": 0.15, "power": 110, "main_cores": 0.05, "main_wait": Wait.LOCK, **own}
-    return story.crawls(1 / 6, minutes, **{**SPINS, "power": 150}, odd=((rank, odd),))
+    return story.crawls(1 / 6, minutes, sparse=True, **{**SPINS, "power": 150}, odd=((rank, odd),))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def held_up(story, rank, minutes=3, **own):
 )
 @pytest.mark.parametrize("rank", [0, 2])
 def test_a_starved_rank_is_named_with_its_own_cause_while_the_other_gpus_rise(own, cause, rank):
-    story = held_up(trained(loader_process=True), rank, **own).trains(minutes=2)
+    story = held_up(trained(loader_process=True), rank, **own).trains(minutes=1)
     assert story.alerts == once("InputStarved", cause)
     assert f"the other ranks wait for rank {rank}" in story.told[0].summary
     assert f"GPU {rank} fell from 95% to 15%" in story.told[0].evidence

@@ -235,7 +235,7 @@ def test_an_idle_notebook_is_advice():
 
 
 def test_memory_on_every_gpu_and_work_on_one_is_advice():
-    story = trained(40, spare_gpus=3)
+    story = trained(spare_gpus=3).trains(37, sparse=True)
     (advice,) = story.snapshot.advice
     assert (story.alerts, advice.name) == ([], "unused_gpus")
     assert "holds GPU 1, 2, 3, but computes only on GPU 0" in advice.summary

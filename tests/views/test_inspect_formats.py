@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from functools import cache
 
 import pytest
 from tqdm import tqdm
@@ -26,6 +27,7 @@ def bar(step, total, seconds, label=""):
     return "\r" + tqdm.format_meter(step, total, seconds + 1e-3, prefix=label, ncols=80)
 
 
+@cache
 def output(bars=True, dicts=True):
     """As Hugging Face's Trainer prints it, after a longer bar with no label."""
     text = [f"token={SECRET}\n", *(bar(done, 9000, done / 4) * bars for done in range(0, 9001, 4)), "\n"]

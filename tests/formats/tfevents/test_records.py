@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.records import record
@@ -108,6 +108,7 @@ def test_a_record_over_the_cap_is_passed_over_and_counted():
     assert (found, reader.oversized, reader.damaged) == ([large, b"a"], 1, 0)
 
 
+@settings(max_examples=40)  # each writes up to 1,800 records
 @given(st.lists(st.lists(st.integers(1, 300), min_size=1, max_size=7), min_size=1, max_size=3), st.data())
 def test_a_flipped_bit_among_lengths_that_repeat_costs_only_its_record(rounds, data):
     lengths = [length for each in rounds for length in each * (600 // len(each))]
