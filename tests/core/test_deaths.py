@@ -149,6 +149,13 @@ def test_a_console_that_is_read_again_after_a_restart_resolves_no_stall():
     assert story.trains(seconds=9).alerts == once("TrainingStalled", "deadlock")
 
 
+def test_a_container_whose_files_go_before_its_process_has_died_and_is_not_blind():
+    story = Amended().trains(seconds=30).trains(seconds=30, rate=0)
+    gone = Missing("its root has gone")
+    story.amend = lambda frame: replace(frame, jobs=tuple(replace(job, shared_memory=gone) for job in frame.jobs))
+    assert story.trains(seconds=6, rate=0, deleted=True).exits(1 << 8).alerts == CRASH[:1]
+
+
 def missed(story, reboots=False, **facts):
     story.scene = replace(story.scene, linked=False)
     story.now += 100

@@ -3,6 +3,7 @@
 from tfwatchd.core import tuning
 from tfwatchd.core.causes import disk_full
 from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds, ranks, timers
 from tfwatchd.core.judge.case import Case
@@ -20,7 +21,7 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
         job is None
         or case.kind in kinds.INTERACTIVE
         or verdict.silent_seconds < patience
-        or (verdict.idle_seconds and not was_firing)
+        or (not was_firing and (verdict.idle_seconds or (run.deleted and _may_be_dying(job, case))))
     ):
         return None
     cause, remedy = "unknown", "Look for an error from its summary writer. Restart it to get a new log."
@@ -35,6 +36,13 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
     summary = f"{case.name} still works, but its log has died: tfwatchd cannot see its progress."
     figures = f"nothing was logged for {duration(verdict.silent_seconds)}; {why}."
     return Finding(Alert.BLIND, case.subject, cause, run.path, summary, figures, remedy, (("source", "logs"),))
+
+
+def _may_be_dying(job: Job, case: Case) -> bool:
+    """A container's files go before its process has: its log, and its /dev/shm with it."""
+    now = (reading for reading in known(case.frame.jobs) or () if reading.key == job.reading.key)
+    has_lost_root = known(job.reading.shared_memory) and not any(known(reading.shared_memory) for reading in now)
+    return bool(has_lost_root) or not job.is_fresh
 
 
 def _works_as_usual(case: Case) -> bool:
