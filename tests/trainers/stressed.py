@@ -82,7 +82,12 @@ def prints_long_lines():
 
 def leaves_an_uploader():
     train(steps=3)
-    script = "for n in 1 2 3 4; do sleep 1; echo uploaded $n; done; echo all > uploaded; exec sleep 600 >&- 2>&-"
+    script = """
+        until [ -e ended ]; do sleep 0.1; done
+        for part in 1 2 3; do echo uploaded $part; sleep 0.3; done
+        echo all > uploaded
+        exec sleep 600 >&- 2>&-
+    """
     subprocess.Popen(["sh", "-c", script])
 
 

@@ -21,8 +21,8 @@ SAME = {
     "a wait after the last step": "exec $JOB finishes_and_waits_with_its_event_file_open",
     "a crash after the last step": "exec $JOB finishes_and_crashes",
     "a pager": "set -o pipefail; $JOB prints_long_lines | { head -c 200000; sleep 22; cat; }",
-    "a child that outlives it": "$JOB leaves_an_uploader 2>&1 | cat",
-    "a child that outlives it, in a shared log": "$JOB leaves_an_uploader >>log 2>&1",
+    "a child that outlives it": "{ $JOB leaves_an_uploader; touch ended; } 2>&1 | cat",
+    "a child that outlives it, in a shared log": "$JOB leaves_an_uploader >>log 2>&1; touch ended",
     "a file of its own": "$JOB syncs_its_output >log",
     "a slow save after SIGTERM, beside another child": "sleep 25 & exec $JOB saves_slowly_when_it_is_stopped",
 }
