@@ -1,3 +1,3 @@
 """Tells you when a training job is stuck or starved, and why."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

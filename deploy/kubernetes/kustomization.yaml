@@ -9,4 +9,4 @@ images:
   # No image is published: build deploy/Containerfile, and name yours here.
   - name: tfwatchd
     newName: registry.example.org/tfwatchd
-    newTag: "0.1.0"
+    newTag: "0.2.0"
