@@ -1,5 +1,6 @@
 """An unprivileged daemon is restarted while jobs that only print, and have no GPU, hang and die."""
 
+import json
 import os
 import pathlib
 import shutil
@@ -9,7 +10,7 @@ import tempfile
 
 import pytest
 
-from tests.support.rig import TFWATCHD, Rig, patched
+from tests.support.rig import TFWATCHD, Rig, get, patched
 
 USER = 61001 if os.geteuid() == 0 else os.geteuid()
 # The interpreter may lie where that user cannot read, so all is imported first.
@@ -38,7 +39,7 @@ group_seconds = 0
 [thresholds]
 stall_seconds = 6
 [[receivers]]
-command = ["sh", "-c", "echo >> {}"]
+command = ["sh", "-c", "cat >> {0}; echo >> {0}"]
 alerts = ["TrainingDied"]
 delay_seconds = 5
 """
@@ -48,10 +49,8 @@ DAEMON = (
     "t.core.restore.GRACE_SECONDS = 3",
     AS_THE_USER,
 )
-OLD_KERNEL = (
-    "t.sources.linux.exits.pidfd_status = lambda _: None",
-    "t.sources.linux.exits.Connector = lambda: None",
-)
+# Even there a zombie shows its status, but only by chance.
+OLD_KERNEL = "t.sources.linux.exits.Exits.status = lambda *_: t.core.frame.Missing('an old kernel')"
 
 
 @pytest.fixture
@@ -96,6 +95,11 @@ class Job:
         own = [alert for alert in self._rig.receiver.alerts if alert["labels"].get("pid") == str(self.process.pid)]
         return list({(alert["annotations"]["incident"], alert["status"]): alert for alert in own}.values())
 
+    def was_acted_on(self):
+        """As the daemon has stored it, so that to kill the daemon then repeats no command."""
+        incidents = json.loads(get(f"{self._rig.url}/api/v1/incidents"))["incidents"]
+        return any(one["actions"] for one in incidents if one["labels"].get("pid") == str(self.process.pid))
+
     @property
     def story(self):
         return [(alert["status"], alert["labels"]["alertname"], alert["labels"]["severity"]) for alert in self.alerts]
@@ -126,7 +130,7 @@ def test_each_death_is_reported_once_and_only_the_job_itself_resolves_its_incide
     cancelled.ends("print('*** JOB 2 ON gpu-07 CANCELLED AT 2026-01-01T00:00:00 ***', flush=True); os.kill(0, 9)")
     trial.ends(RAISE)
     next_trial = Job(rig, "sweep", "--lr=2")
-    rig.wait(lambda: next_trial.is_watched() and hung.alerts and len(ran.read_text()) == 2)
+    rig.wait(lambda: next_trial.is_watched() and hung.alerts and trial.was_acted_on() and killed.was_acted_on())
     assert (interrupted.story, killed.story, trial.story) == ([may_have_died], [died], [died])
     evidence = trial.alerts[0]["annotations"]["evidence"]
     assert evidence.endswith(f"Where: KeyError in <module> (<string>:1). Log: {trial.log}")
@@ -134,8 +138,8 @@ def test_each_death_is_reported_once_and_only_the_job_itself_resolves_its_incide
     rig.stop_daemon()
     crashes_meanwhile.ends(RAISE)
     finishes_meanwhile.ends(FINISH)
-    rig.start_daemon(SETTINGS.format(ran), program=patched(*DAEMON, *OLD_KERNEL))
-    rig.wait(lambda: crashes_meanwhile.alerts)
+    rig.start_daemon(SETTINGS.format(ran), program=patched(*DAEMON, OLD_KERNEL))
+    rig.wait(crashes_meanwhile.was_acted_on)
     for job in (hung, raises, vanishes, finishes):
         rig.wait(job.is_watched)
     raises.ends(RAISE)
@@ -145,9 +149,11 @@ def test_each_death_is_reported_once_and_only_the_job_itself_resolves_its_incide
 
     rig.daemon.kill()
     rig.daemon.wait()
-    rig.start_daemon(SETTINGS.format(ran), program=patched(*DAEMON, *OLD_KERNEL))
-    rig.wait(lambda: len(ran.read_text()) == 4)  # the commands' delay has outlasted the daemon
-    rig.watch(1)
+    rig.start_daemon(SETTINGS.format(ran), program=patched(*DAEMON, OLD_KERNEL))
+    rig.wait(raises.was_acted_on)  # its command's delay has outlasted the daemon
+    rig.watch(4)  # beyond the time in which it looks for its old jobs
+    acted_on = sorted(int(json.loads(line)["labels"]["pid"]) for line in ran.read_text().splitlines() if line)
+    assert acted_on == sorted(job.process.pid for job in (killed, trial, crashes_meanwhile, raises))
     assert (crashes_meanwhile.story, raises.story, vanishes.story) == ([died], [died], [may_have_died])
     assert crashes_meanwhile.alerts[0]["annotations"]["evidence"].endswith(f"Log: {crashes_meanwhile.log}")
     assert (hung.story, trial.story) == ([("firing", "TrainingStalled", "critical")], [died])
