@@ -7,7 +7,7 @@ import pytest
 
 from tests.live.jobs.hosts import add_gpus, alerts_of, wait_for_alert, wait_for_job, wait_for_pace
 from tests.support import layouts
-from tests.support.rig import patched
+from tests.support.rig import QUICK, patched
 
 # Each has a trainer, and says whether its logs are mounted from the host. PyTorch holds no descriptor of its log.
 CONTAINERS = {
@@ -17,6 +17,8 @@ CONTAINERS = {
     "bare_mounted": ("bare_loop", True),
 }
 GPUS = {name: index for index, name in enumerate([*CONTAINERS, "behind_tee", "no_log", "unread", "twin"])}
+# No hang is planted here, and PyTorch can take seconds to exit, so a stall keeps its default time.
+SETTINGS = f'{QUICK}[runs."*"]\nstall_seconds = 30\n'
 # It gives up sooner on a job that shows no progress.
 TFWATCHD = patched("t.sources.runs.finding.unread.MIN_AGE_SECONDS = 8")
 
@@ -29,7 +31,7 @@ def gpus(host, nvml_library):
 @pytest.fixture(scope="module")
 def jobs(host, gpus):
     host.isolate()
-    host.start_daemon(discover=True, program=TFWATCHD)
+    host.start_daemon(SETTINGS, discover=True, program=TFWATCHD)
     jobs = {}
 
     def start(trainer, name, **options):
