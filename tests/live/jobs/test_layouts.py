@@ -1,6 +1,7 @@
 """Real jobs on stand-in GPUs, as they get started on real hosts, beside a daemon that is told nothing about them."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -17,8 +18,9 @@ CONTAINERS = {
     "bare_mounted": ("bare_loop", True),
 }
 GPUS = {name: index for index, name in enumerate([*CONTAINERS, "behind_tee", "no_log", "unread", "twin"])}
-# No hang is planted here, and PyTorch can take seconds to exit, so a stall keeps its default time.
-SETTINGS = f'{QUICK}[runs."*"]\nstall_seconds = 30\n'
+# A container's files go before its process has, and PyTorch can take seconds to exit. No test here plants a stall
+# or a dead log, so those keep their default times.
+SETTINGS = re.sub(r"(stall|blind)_seconds = .*", "", QUICK)
 # It gives up sooner on a job that shows no progress.
 TFWATCHD = patched("t.sources.runs.finding.unread.MIN_AGE_SECONDS = 8")
 
