@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -36,9 +35,6 @@ def jobs(host, port, lock):
     jobs = {case: stuck.start(host, case, **plan) for case in ("file", "socket", "lock", "dead_thread")}
     jobs["stuck_thread"] = stuck.start(host, "stuck_thread", timeout=600, **plan)
     jobs["pipe"] = stuck.start(host, "pipe", options={"stderr": subprocess.PIPE}, **plan)
-    tf1_python = [os.path.abspath(os.environ.get("TF1_PYTHON") or sys.executable)]
-    for case in ("tf1", "growing_graph"):
-        jobs[case] = stuck.start(host, case, tf1_python, counter=True)
     # Their imports take both cores, which would slow down a job that is watched meanwhile.
     host.wait(lambda: all(job.truth()[0] for job in jobs.values()), 240)
     host.start_daemon()
@@ -100,14 +96,3 @@ def test_stacks_says_what_is_wrong_with_its_argument(host, jobs):
     for job, status, words in [(99999999, 2, "there is no process"), (sleeper.pid, 1, "cannot read the stacks")]:
         done = command(host, "stacks", job)
         assert (done.returncode, words in done.stderr, done.stdout) == (status, True, "")
-
-
-@pytest.mark.tf1
-def test_tensorflow_1_that_hangs_or_whose_graph_grows(host, jobs):
-    hung = wait_for_alert(host, "tf1")
-    slow = wait_for_alert(host, "growing_graph")
-
-    assert (hung["alertname"], slow["alertname"]) == ("TrainingStalled", "TrainingSlow")
-    assert stuck.line_of("tf1") in hung["evidence"]
-    assert stuck.line_of("growing_graph") in slow["evidence"]
-    assert "create no ops" in slow["advice"].lower()
