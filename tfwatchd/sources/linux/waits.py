@@ -1,7 +1,10 @@
 """What a process's main thread is waiting for, beyond its being asleep."""
 
+import contextlib
 import os
+import signal
 import termios
+from collections.abc import Callable
 
 from tfwatchd.core.frame import Awaited
 from tfwatchd.sources.linux import kernel, owners
@@ -29,22 +32,40 @@ def _reads_its_terminal(stat: Stat, channel: str) -> bool:
         if call[:2] == [READ, "0x0"] or (call[0] in SELECTS and call[1] == "0x1"):
             return True
     elif "tty_read" in channel or "wait_woken" in channel:
-        return True
-    if not (stat.in_foreground and ("poll" in channel or "select" in channel)):
+        return _ask_its_terminal(stat, _has_a_reader)
+    is_polling = stat.in_foreground and ("poll" in channel or "select" in channel)
+    return is_polling and _ask_its_terminal(stat, _is_editing_a_line)
+
+
+def _ask_its_terminal(stat: Stat, question: Callable[[int], bool]) -> bool:
+    def ask() -> bool:
+        with contextlib.suppress(OSError, termios.error), contextlib.ExitStack() as closing:
+            fd = os.open(f"/proc/{stat.pid}/fd/0", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            closing.callback(os.close, fd)
+            return os.isatty(fd) and question(fd)
         return False
+
     # In a container, any file can have a terminal's name.
-    return bool(_attempts.run(stat.key, owners.of_process(stat.pid), lambda: _is_editing_a_line(stat.pid)))
+    return bool(_attempts.run(stat.key, owners.of_process(stat.pid), ask))
 
 
-def _is_editing_a_line(pid: int) -> bool:
-    """readline and prompt_toolkit turn the terminal's own editing off for as long as they wait."""
+def _has_a_reader(fd: int) -> bool:
+    """A terminal serves one read at a time. A read of no bytes takes no key from it, and fails if another waits."""
+    # If it is our own terminal and we are in the background, the read then fails too instead of stopping us.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
     try:
-        fd = os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        os.read(fd, 0)
     except OSError:
-        return False
-    try:
-        return not termios.tcgetattr(fd)[3] & termios.ICANON
-    except termios.error:
-        return False
-    finally:
-        os.close(fd)
+        return True
+    return False
+
+
+def _is_editing_a_line(fd: int) -> bool:
+    """readline and prompt_toolkit turn the terminal's own editing off for as long as they wait."""
+    return not termios.tcgetattr(fd)[3] & termios.ICANON
+
+
+def is_outside_its_event_loop(stat: Stat) -> bool:
+    """Between its cells, a Jupyter kernel sleeps in epoll. Where the kernel does not say, that is assumed."""
+    channel = kernel.read_or_empty(f"/proc/{stat.pid}/wchan")
+    return stat.state != "S" or not (channel in ("", "0") or "epoll" in channel or "ep_poll" in channel)
