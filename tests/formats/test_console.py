@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.support.readers import read
 from tfwatchd.core.frame import NO_STEP
 from tfwatchd.formats.console import container, log, screen
+from tfwatchd.formats.console.stream import Stream
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tags import BAR, LINE, WORK
 from tfwatchd.formats.tail import Tail
@@ -364,3 +365,21 @@ def test_only_the_end_of_a_flood_is_read(tmp_path, flood):
 def test_a_table_is_read_though_its_header_is_far_before_where_the_daemon_joins():
     text = "epoch    train_loss    dur\n" + "".join(f"{n:5}        1.4820    1.3\n" for n in range(5000))
     assert read(log, text, attach_at=len(text)).points(LINE)[-1][1] == 4999
+
+
+@pytest.mark.parametrize(
+    ("then", "is_due"),
+    [
+        pytest.param("", False, id="nothing"),
+        pytest.param(bars(range(30), 50, "Validation: "), True, id="half of a validation"),
+        pytest.param(bars(range(51), 50, "Validation: "), False, id="all of it"),
+        pytest.param("Epoch 1/10: train loss 0.002\n", True, id="the first epoch of ten"),
+        pytest.param("Epoch 10/10: train loss 0.002\n", False, id="the last"),
+        pytest.param("Training complete\n" + bars(range(30), 50, "Testing: "), False, id="a test after the end"),
+    ],
+)
+def test_a_full_bar_is_no_end_while_what_follows_it_says_that_more_is_to_come(then, is_due):
+    stream = Stream()
+    stream.feed(f"{bars(range(401), 400, 'Training: ', ', loss=0.1')}\n{then}".encode())
+    (batch,) = stream.take()
+    assert bool(batch.scalars[BAR][2][-1]) is is_due

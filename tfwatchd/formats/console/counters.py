@@ -32,6 +32,7 @@ class Counter:
     has_wrapped: bool = False
     closed: bool = False  # its bar was wiped
     told_finished: bool = False
+    told_of_more: bool = False  # epochs, by a line after it
     _wraps: int = 0  # since the epoch's number last changed
     _late: tuple[int, int] = (0, 0)  # lines left in which to expect that, and from which number on
 
@@ -53,7 +54,7 @@ class Counter:
         """Whether more steps should come. A server also draws the same bar again and again, but it has no loss."""
         epoch, epochs = self.last.epoch, self.last.epochs
         more_epochs = self.has_wrapped and has_loss if epoch is None else epoch < (epochs or math.inf)
-        return not self.told_finished and (more_epochs or not self.is_complete)
+        return not self.told_finished and (more_epochs or self.told_of_more or not self.is_complete)
 
     def fits(self, line: Line) -> bool:
         last = self.last

@@ -48,6 +48,7 @@ class Stream:
         self._has_loss = False
         self._work: dict[int | None, int] = {}  # the last number, by total
         self._work_done = 0
+        self._is_at_work = False  # a bar that came after the last step is not full yet
         self._batches = [Batch(dated=False)]  # a new one begins with each new axis
 
     @property
@@ -112,6 +113,7 @@ class Stream:
             start = end.end()
         if whole and line.startswith(_WIPE) and not line.removesuffix(_CURSOR_UP).strip():
             self._elections[tags.BAR].wipe()
+            self._is_at_work = False
             self._tell(tags.BAR)
         elif whole and line[start:] and self._is_wanted(line[start:]):
             self.line(line[start:].decode(errors="replace"))
@@ -137,6 +139,7 @@ class Stream:
                 if election.lead:
                     election.lead.told_finished = True
                     self._tell(tag)
+        self._note_more_epochs(line)
         if is_news and line.values:
             leads = [election.lead for election in self._elections.values() if election.lead]
             lead = counter if counter in leads else next(iter(leads), None)
@@ -157,6 +160,7 @@ class Stream:
         counter, advanced = self._elections[tag].count(line, nested, first_epoch)
         self._last = counter if tag == tags.BAR else None
         if counter is self._elections[tag].lead:
+            self._is_at_work &= not advanced
             self._tell(tag)
         elif advanced:
             self._note_work(line)
@@ -166,7 +170,18 @@ class Stream:
         if self.first_epoch is None and line.epoch in (0, 1):
             self.first_epoch = line.epoch
 
+    def _note_more_epochs(self, line: Line) -> None:
+        """A bar with no epoch of its own may be followed by a line such as "Epoch 1/10: loss 0.2"."""
+        lead = self._elections[tags.BAR].lead
+        epoch, epochs = (line.number, line.total) if line.kind == grammar.EPOCH else (line.epoch, line.epochs)
+        if lead and lead.last.epoch is None and epoch is not None and epochs:
+            lead.told_of_more = epoch + 1 < epochs  # they may count from 0
+            self._tell(tags.BAR)
+
     def _note_work(self, line: Line) -> bool:
+        if line.kind == grammar.BAR:
+            self._is_at_work = line.number < (line.total or 0)
+            self._tell(tags.BAR)
         before = self._work.pop(line.total, None)
         self._work = dict([*self._work.items(), (line.total, line.number)][-MAX_COUNTERS:])
         if before != line.number:
@@ -177,7 +192,8 @@ class Stream:
     def _tell(self, tag: str) -> None:
         if (lead := self._elections[tag].lead) is None:
             return
-        point = (lead.axis, lead.step, lead.is_due(self._has_loss))
+        is_due = lead.is_due(self._has_loss) or (self._is_at_work and not lead.told_finished)
+        point = (lead.axis, lead.step, is_due)
         if point != self._told.get(tag):
             if self._batch.axes.get(tag, lead.axis) != lead.axis:
                 self._batches.append(Batch(dated=False))
