@@ -37,9 +37,9 @@ def test_a_finish_a_requested_stop_and_an_unknown_end_are_no_alert(wait_status, 
     assert isinstance(story.snapshot.runs[0].steps_per_second, Missing)
 
 
-@pytest.mark.parametrize(("minutes", "alerts"), [(0.1, 1), (10, 0)])
-def test_a_crash_counts_if_the_log_was_closed_on_the_way_out_but_not_long_before(minutes, alerts):
-    story = Story().trains(minutes=2).rests(minutes=minutes, closed=True).exits(1 << 8)
+@pytest.mark.parametrize(("minutes", "gpu", "alerts"), [(0.1, None, 1), (8, None, 0), (3.5, 0.95, 1)])
+def test_a_crash_long_after_the_log_was_closed_counts_only_while_it_holds_a_gpu(minutes, gpu, alerts):
+    story = Story(gpu=gpu).trains(minutes=2).rests(minutes=minutes, closed=True).exits(1 << 8)
     assert len(story.alerts) == alerts
 
 

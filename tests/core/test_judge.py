@@ -26,7 +26,7 @@ def explained(story):
 def test_explain_shows_the_phase_its_checks_and_when_the_alert_is_due():
     job = explained(Story().trains(2).rests(seconds=24))
     assert list(explanations.lines([job])) == [
-        "/runs/resnet: blocked for 21 s. TrainingStalled at 30 s (stall_seconds).",
+        "/runs/resnet: blocked for 21 s, by rule 5. TrainingStalled at 30 s (stall_seconds).",
         "  check                     now         usual      limit            result",
         "  time since the last step  24 s        3.0 s      >= 10 s          overdue",
         "  CPU                       0.01 cores  1.0 cores  <= 0.15 cores    idle",
@@ -48,7 +48,7 @@ def test_explain_shows_the_phase_its_checks_and_when_the_alert_is_due():
     ],
 )
 def test_a_job_that_makes_no_steps_never_shows_its_old_rate(phase, state, how):
-    story = Story().trains(2).rests(seconds=24, **how)
+    story = Story(gpu=None if phase == "polling" else 0.95).trains(2).rests(seconds=24, **how)
     (run,) = story.snapshot.runs
     assert (explained(story)["phase"], run.state, run.steps_per_second, story.alerts) == (phase, state, 0, [])
 
@@ -94,10 +94,10 @@ def test_a_pause_that_recurs_is_a_habit_which_is_shown_and_then_forgotten():
     assert story.trains(10).mark().rests(1).told[-1].seconds == pytest.approx(33, abs=3)
 
 
-def test_a_polling_hang_is_no_starvation_and_takes_under_90_seconds():
+def test_a_polling_hang_with_no_gpu_is_no_starvation_and_takes_five_minutes():
     story = Story(gpu=None, main_cores=0.1, compute_cores=0, loader_cores=0, background_cores=0, flush_every=2)
-    assert story.trains(1).mark().rests(5, sparse=True, main_cores=0.002).alerts == HANG
-    assert story.told[0].seconds <= 90
+    assert story.trains(1).mark().rests(6, sparse=True, main_cores=0.002).alerts == HANG
+    assert story.told[0].seconds <= 330
 
 
 RETRIES = {"loader_cores": 1}
@@ -146,13 +146,19 @@ def test_a_job_that_loads_in_its_main_process_is_starved_and_a_small_model_is_no
 
 
 @pytest.mark.parametrize(
-    ("doing", "gpu", "count"), [(Doing.EXITING, 0.95, 1), (Doing.EXITING, None, 0), (Doing.SLEEPING, 0.95, 0)]
+    ("doing", "gpu", "cause", "seconds"),
+    [
+        (Doing.EXITING, 0.95, "exit_hang", 255),
+        (Doing.EXITING, None, "exit_hang", 615),
+        (Doing.NETWORK, 0.95, "network_wait", 255),
+    ],
 )
-def test_a_hang_at_exit_counts_while_it_holds_a_gpu(doing, gpu, count):
-    story = Sampled(places=(place(PID, doing),), gpu=gpu).trains(2).mark().rests(8, sparse=True, closed=True)
-    assert story.alerts == [("firing", "TrainingStalled", "exit_hang")] * count
-    assert all(told.seconds <= 300 for told in story.told)
-    assert story.snapshot.runs[0].state == ("stalled" if count else "ended")
+def test_a_hang_after_the_last_step_is_a_warning_which_comes_sooner_beside_a_gpu(doing, gpu, cause, seconds):
+    story = Sampled(places=(place(PID, doing),), gpu=gpu).trains(2).mark().rests(seconds=seconds, closed=True)
+    (told,) = story.told
+    assert (told.alert, told.cause, told.severity) == ("TrainingStalled", cause, "warning")
+    assert told.seconds >= seconds - 15
+    assert story.snapshot.runs[0].state == "stalled"
 
 
 @pytest.mark.parametrize("gpu", [0.95, None])

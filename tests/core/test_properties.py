@@ -39,9 +39,8 @@ anything = st.fixed_dictionaries(
         "down": st.tuples(st.sampled_from(["logs", "processes", "nvml"])),
     },
 )
-idle = st.sampled_from(
-    [{}, {"main_wait": Wait.STOPPED}, {"loader_wait": Wait.STORAGE}, {"main_cores": 0.003, "main_wait": Wait.TIMER}]
-)
+blocked = st.sampled_from([{}, {"main_wait": Wait.STOPPED}, {"loader_wait": Wait.STORAGE}])
+idle = st.one_of(blocked, st.just({"main_cores": 0.003, "main_wait": Wait.TIMER}))
 
 
 def starve(story, seconds, share=0.2, how=(("loader_cores", 1),)):
@@ -78,7 +77,7 @@ def test_a_lasting_fault_never_resolves_though_the_job_evaluates(job, share, how
 
 
 @few
-@given(jobs, st.one_of(idle, st.none()), st.integers(100, 200), idle)
+@given(jobs, st.one_of(idle, st.none()), st.integers(100, 200), blocked)
 def test_no_past_fault_delays_a_later_alert(job, past, seconds, how):
     plain, marred = Story(**job).trains(2), Story(**job).trains(2)
     starve(marred, seconds) if past is None else marred.rests(seconds=seconds, **past)

@@ -95,10 +95,10 @@ def test_the_usual_rate_is_kept_when_the_run_is_found_after_the_console():
     assert list(story.state.runs) == [RUN]
 
 
-def test_a_job_that_has_made_its_last_step_may_rest():
-    story = Console().trains(2)
+def test_a_job_that_has_made_its_last_step_may_rest_for_a_while():
+    story = Console(gpu=None).trains(2)
     story.due = False
-    assert story.trains(seconds=3).rests(20, sparse=True).alerts == []
+    assert story.trains(seconds=3).rests(9, sparse=True).alerts == []
     assert story.snapshot.jobs[0].state == "finished"
     assert story.exits(1 << 8).alerts == []
 

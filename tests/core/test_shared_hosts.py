@@ -69,7 +69,6 @@ def test_a_daemon_that_starts_during_a_hang_reports_it(rest):
         (purpose(Purpose.DEBUGGER), "its debugger"),
         ({"main_wait": Wait.TRACED}, "its debugger"),
         ({"awaited": Awaited.TERMINAL}, "input at a prompt"),
-        ({"loss_tag": "eval/loss", "main_wait": Wait.TIMER}, "a checkpoint to evaluate"),
     ],
 )
 def test_rest_by_design_is_waiting_and_no_stall(scene, waits_for):
@@ -78,6 +77,7 @@ def test_rest_by_design_is_waiting_and_no_stall(scene, waits_for):
     assert story.trains(minutes=2).alerts == []
 
 
+TYPING = {"main_cores": 0.0001}
 PERSONS = pytest.mark.parametrize("held", [{"awaited": Awaited.TERMINAL}, {"main_wait": Wait.TRACED}], ids=str)
 
 
@@ -87,7 +87,7 @@ PERSONS = pytest.mark.parametrize("held", [{"awaited": Awaited.TERMINAL}, {"main
 def test_a_job_that_a_person_lets_go_has_time_to_log_again(held, gpu, minutes, flush_every):
     story = (
         trained(6, gpu=gpu, flush_every=flush_every)
-        .rests(minutes, sparse=True, **held)
+        .rests(minutes, sparse=True, **held, **TYPING)
         .rests(seconds=3)
         .trains(minutes=5, sparse=True)
     )
@@ -97,7 +97,7 @@ def test_a_job_that_a_person_lets_go_has_time_to_log_again(held, gpu, minutes, f
 @PERSONS
 @pytest.mark.parametrize("minutes_between", [0, 2])
 def test_a_persons_pause_is_no_habit_that_would_hide_a_hang(held, minutes_between):
-    story = trained().rests(minutes=10, sparse=True, **held).trains(minutes_between).mark().rests(minutes=1)
+    story = trained().rests(minutes=10, sparse=True, **held, **TYPING).trains(minutes_between).mark().rests(minutes=1)
     assert story.alerts == once("TrainingStalled", "deadlock")[:1]
     assert 30 <= story.told[0].seconds <= 36
 
@@ -108,7 +108,7 @@ def test_a_persons_pause_is_no_habit_that_would_hide_a_hang(held, minutes_betwee
     ids=["an evaluator", "a server"],
 )
 def test_a_poller_that_is_caught_awake_is_still_waiting(scene, waits):
-    story = trained(**scene).rests(minutes=10, sparse=True, **waits).rests(seconds=3, main_wait=Wait.RUNNING)
+    story = trained(**scene).rests(minutes=8, sparse=True, **waits).rests(seconds=3, main_wait=Wait.RUNNING)
     assert story.rests(minutes=1, **waits).alerts == []
 
 
@@ -124,19 +124,22 @@ def test_a_trainer_that_logs_only_its_evaluations_still_hangs():
 
 
 @pytest.mark.parametrize(
-    "scene",
+    ("scene", "warnings"),
     [
-        {"tags": (("rollout/ep_rew_mean", 1),), "job_fields": (("connected", True),)},
-        {**purpose(Purpose.LEARNER), "awaited": Awaited.NETWORK},
-        {"job_fields": (("peers", (Neighbour(7, "actor", 0.9),)),)},
+        ({"tags": (("rollout/ep_rew_mean", 1),), "job_fields": (("connected", True),)}, 1),
+        ({**purpose(Purpose.LEARNER), "awaited": Awaited.NETWORK}, 1),
+        ({"job_fields": (("peers", (Neighbour(7, "actor", 0.9),)),)}, 0),
     ],
 )
-def test_a_learner_may_wait_for_rollouts_but_not_for_ever(scene):
+def test_a_learner_may_wait_for_rollouts_but_not_for_ever(scene, warnings):
+    """Unless its actor is seen to work, its first wait cannot be told from a hang."""
     story = trained(**scene)
     for _ in range(4):
         story.rests(minutes=7, sparse=True).trains(seconds=9)
-    assert story.alerts == []
-    assert story.rests(minutes=12, sparse=True).alerts == once("TrainingStalled", "deadlock")[:1]
+    assert story.alerts == once("TrainingStalled", "deadlock") * warnings
+    story.rests(minutes=12, sparse=True)
+    assert story.alerts[2 * warnings :] == once("TrainingStalled", "deadlock")[:1]
+    assert {told.severity for told in story.told} == {"warning"}
 
 
 def test_preference_tuning_is_no_learner():
@@ -215,8 +218,10 @@ def test_a_granted_gpu_that_is_never_opened_is_idle_too():
     )
 
 
-def test_a_job_that_finishes_and_never_exits_is_idle_not_stalled():
+def test_a_job_that_finishes_and_never_exits_is_a_warning_and_one_that_works_on_wastes_its_gpu():
     story = trained().rests(minutes=35, sparse=True, closed=True).exits(signal.SIGTERM)
+    assert (story.alerts, story.told[0].severity) == (once("TrainingStalled", "deadlock"), "warning")
+    story = trained().rests(minutes=35, sparse=True, closed=True, main_cores=1).exits(signal.SIGTERM)
     assert story.alerts == once("GpuIdle")
     assert "has closed its log" in story.told[0].summary
 

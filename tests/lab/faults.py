@@ -20,9 +20,16 @@ def hung_loader(stage, trainer):
     stage.plants(loader="hang")
 
 
-@scenario("TrainingStalled", "deadlock", within=45, cores=0.1, each=["tf1_queues", "keras_fit", "bare_loop"])
+@scenario("TrainingStalled", "deadlock", within=45, cores=0.1, each=["tf1_queues", "bare_loop"])
 def polls_for_ever(stage, trainer):
-    stage.start(trainer)
+    stage.start(trainer, gpu=True)
+    stage.trains_well()
+    stage.plants(step="poll")
+
+
+@scenario("TrainingStalled", "deadlock", within=315, cores=0.1)
+def polls_for_ever_with_no_gpu(stage):
+    stage.start("keras_fit", gpu=False)
     stage.trains_well()
     stage.plants(step="poll")
 

@@ -94,7 +94,7 @@ def hangs_by_the_name(stage, name):
     stage.plants(step="hang")
 
 
-@scenario(cores=0.05)
+@scenario(cores=0.05, may_warn=True)
 def learner_waits_for_service(stage):
     """A service elsewhere does not show by its work, so only the log's tags and the connection tell."""
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -27,6 +27,8 @@ class Take:
             self.transitions += transitions
         onset = self.onset = self.truth["onset"] or math.inf
         fired = [each for each in self.transitions if each.status == "firing"]
+        if self.scenario.may_warn:
+            fired = [incident for incident in fired if incident.finding.severity == "critical"]
         self.false = [each for each in fired if each.started_wall_time < onset]
         caused = [each for each in fired if each.started_wall_time >= onset]
 

@@ -38,7 +38,12 @@ def hangs_with_no_log(stage):
     stage.plants(step="hang")
 
 
-@scenario("TrainingStalled", "deadlock", within=45, cores=0.05, each=["hang", "poll"])
+@scenario("TrainingStalled", "deadlock", within=315, cores=0.05)
+def polled_before_the_daemon(stage):
+    hung_before_the_daemon(stage, "poll")
+
+
+@scenario("TrainingStalled", "deadlock", within=45, cores=0.05, each=["hang"])
 def hung_before_the_daemon(stage, how):
     stage.rig.isolate()
     job = stage.start("bare_loop", daemon=False)
@@ -219,7 +224,7 @@ def fell_back_to_the_cpu(stage):
     stage.from_the_start()
 
 
-@scenario("GpuIdle", within=1830, cores=0.02)
+@scenario("TrainingStalled", "deadlock", within=255, cores=0.02)
 def finishes_and_never_exits(stage):
     job = stage.start("bare_loop", gpu=True, lingers=True)
     stage.trains_well()

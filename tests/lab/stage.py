@@ -25,16 +25,17 @@ class Scenario:
     within_seconds: float
     cores: float  # about what it takes, so that the lab can run several at once
     disks: tuple | None  # the guest's, by their limit in operations a second; None runs on the host
+    may_warn: bool = False  # nothing tells it from a fault, so only a page is false
 
 
-def scenario(alert=None, cause="unknown", within=90, cores=0.2, disks=None, each=(None,)):
+def scenario(alert=None, cause="unknown", within=90, cores=0.2, disks=None, each=(None,), may_warn=False):
     """With `each`, one scenario for each value, which is passed on and ends its name."""
 
     def register(play):
         for value in each:
             name = play.__name__ if value is None else f"{play.__name__}_{value}"
             bound = play if value is None else lambda stage, value=value: play(stage, value)
-            SCENARIOS[name] = Scenario(name, bound, alert, cause, within, cores, disks)
+            SCENARIOS[name] = Scenario(name, bound, alert, cause, within, cores, disks, may_warn)
         return play
 
     return register

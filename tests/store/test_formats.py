@@ -23,6 +23,9 @@ from tfwatchd.store.layout import LAYOUT
 VERSIONS = range(1, states.FORMAT + 1)
 SCHEMA = FORMATS / f"schema-{states.FORMAT}.txt"
 
+# The rules have no use for it, and it is skipped as it is read.
+RETIRED = "header.state.jobs.busy_seconds"
+
 
 def opened(version, folder):
     shutil.copytree(FORMATS / f"state-{version}", folder / "state")
@@ -75,8 +78,9 @@ def test_each_field_of_format_1_has_its_value_in_todays_state(tmp_path):
     assert [list(each) for each in state.runs[RUN].slower_than(0.6)] == baseline.pop("slow")
     assert state.runs[RUN].progress.pace.segments[-1].end_wall_time == baseline.pop("healthy_wall_time")
     job["exits"] = job.pop("mishaps")
+    del job["busy_seconds"]
     kept, new = (dict(leaves(json.loads(codec.encode(each)))) for each in (old, state))
-    assert len(kept) == 4642
+    assert len(kept) == 4641
     assert {path: new.get(path, "lost") for path in kept} == kept
 
 
@@ -137,7 +141,7 @@ def schema():
 
 
 def test_nothing_that_is_stored_changes_its_name_or_its_place_within_a_format():
-    assert set(SCHEMA.read_text().splitlines()) - schema() == set()
+    assert set(SCHEMA.read_text().splitlines()) - schema() == {RETIRED}
 
 
 def test_only_caches_are_left_out_of_the_layout():

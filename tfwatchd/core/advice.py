@@ -25,7 +25,7 @@ class Advice:
 def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
     for case in cases:
         of_setup = setup_advice.RULES if case.trains and case.kind not in kinds.SERVING else {}
-        for name, rule in {"unused_gpus": _unused_gpus, "idle_gpu": _idle_gpu, **of_setup}.items():
+        for name, rule in (_OF_ANY_JOB | of_setup).items():
             if summary := rule(case):
                 yield Advice(name, summary, case.run.path, case.subject)
     yield from _no_stacks(cases)
@@ -61,6 +61,20 @@ def _idle_gpu(case: Case) -> str:
     gpus = ", ".join(str(gpu.index) for gpu in gpu_idle.held(case))
     remedy = " If no cell is running, restart its kernel." if job.reading.purpose is Purpose.NOTEBOOK else ""
     return f"{case.name} has held GPU {gpus} for {duration(job.gpu_idle_seconds)} without using it.{remedy}"
+
+
+def _no_step(case: Case) -> str:
+    if not case.has_log or case.pause or case.run.progress.has_stepped:
+        return ""
+    if case.watched_seconds < case.thresholds.busy_stall_seconds:
+        return ""
+    return (
+        f"{case.name} has run for {duration(case.watched_seconds)}, but has not been seen to make steps."
+        " If it trains, let it log more often, so that a slowdown or an endless loop can be reported."
+    )
+
+
+_OF_ANY_JOB = {"unused_gpus": _unused_gpus, "idle_gpu": _idle_gpu, "no_progress": _no_step}
 
 
 def _no_stacks(cases: Sequence[Case]) -> Iterator[Advice]:

@@ -16,7 +16,7 @@ from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert, Incident
-from tfwatchd.core.judge import kinds
+from tfwatchd.core.judge import excuses
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import IDLE, Phase, Verdict
 from tfwatchd.core.silences import Silence
@@ -153,7 +153,7 @@ def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapsh
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
     calm = (case for case in cases if not case.verdict.alert)
     more_may_fire = any(
-        case.verdict.allowance.seconds - case.verdict.seconds <= case.thresholds.stall_seconds / 2 for case in calm
+        case.verdict.timeout.seconds - case.verdict.seconds <= case.thresholds.stall_seconds / 2 for case in calm
     )
     unseen = {case.subject: case.verdict for case in cases if case.job is None}
     return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire, run_verdicts=unseen)
@@ -161,13 +161,13 @@ def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapsh
 
 def _job_view(case: Case, job: Job) -> JobView:
     verdict, since, in_collective = case.verdict, None, False
-    state, waits_for = _STATES.get(verdict.alert), "" if verdict.alert else verdict.allowance.waits_for
+    state, waits_for = _STATES.get(verdict.alert), "" if verdict.alert else verdict.timeout.waits_for
     if state is None and case.trains:
         state = RunState.WAITING if verdict.phase in IDLE else RunState.RUNNING
     elif state is None and (case.run.progress.is_finished or (job.has_stepped and not job.run)):
         state = RunState.FINISHED
     gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame.gpus))
-    if waits_for == kinds.OTHER_HOSTS or (
+    if waits_for == excuses.OTHER_HOSTS or (
         state is RunState.STALLED and job.reading.owner.group and verdict.idle_seconds
     ):
         since = case.frame.wall_time - verdict.idle_seconds

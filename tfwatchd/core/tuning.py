@@ -50,12 +50,10 @@ SETTLED_RATES, TEACHING_RATIO = 12, 0.8  # the first rates are rough; after them
 FLOOR_RATIO = 0.9  # of its best, so that it cannot follow a leak down
 ADOPT_FACTOR, STEADY_RATIO = 8, 0.95  # a slower pace that holds for this many times slow_seconds was planned
 
-# Allowances, as multiples of stall_seconds or slow_seconds.
+# Timeouts, as multiples of stall_seconds or slow_seconds.
 SPIN_FACTOR = 2
-POLL_FACTOR = 2.5  # ticks may be slow steps
 LOOP_FACTOR = 8  # also for an exit, which may upload or clean up
-UNKNOWN_FACTOR = 10  # with no usual level, a sleep may be the job's habit
-WORKED_FACTOR = 4  # so much real work was no start-up
+UNKNOWN_FACTOR = 10  # a sleep may be the job's habit
 UNLOGGED_FACTOR = 1.5  # a slowdown that the log has not shown yet
 
 # When a log is overdue.

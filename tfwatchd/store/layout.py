@@ -30,7 +30,7 @@ LAYOUT: dict[type, str] = {
         not_finite_points best source axis""",
     Baseline: "rates steps_per_second best_steps_per_second levels level",
     Ending: "wall_time finished died",
-    Job: """reading host run samples rank_samples gpu_looks watched_seconds busy_seconds closed_seconds gpu_level
+    Job: """reading host run samples rank_samples gpu_looks watched_seconds closed_seconds gpu_level
         tick_seconds is_stopped unsaved_seconds saved_wall_time exits trends idle_seconds_by_gpu peer
         peer_monotonic_seconds monotonic_seconds_by_wait has_stepped outlived_log stacks""",
     Activity: """seconds wall_time cpu_cores main_cpu_cores child_cpu_cores run_queue_cores neighbour_cpu_ratio
@@ -45,7 +45,8 @@ LAYOUT: dict[type, str] = {
     Forecast: "seconds_left per_second seen_seconds used capacity started_from age_buckets",
     Stacks: "dump profile dump_asked profile_asked was_slow problem",
     Verdict: """phase seconds watched_seconds silent_seconds unwell_monotonic_seconds alert
-        changed_monotonic_seconds load_fell pauses is_no_habit teaches may_adopt allowance""",
+        changed_monotonic_seconds load_fell pauses is_no_habit teaches may_adopt allowance=timeout rule step
+        pause_in_step_seconds step_pause_seconds""",
     Death: "finding run wall_time step failures family=command unseen_steps alive_wall_time wrapper_key",
     GpuHealth: "run ecc_errors_total finding held_until_monotonic_seconds index jobs",
 }

@@ -35,17 +35,19 @@ def document(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def _told(called: str, verdict: Verdict) -> dict[str, Any]:
-    seconds, reason, waits_for = verdict.allowance
+    seconds, reason, waits_for, doubt = verdict.timeout
     doing = f"{verdict.phase.value.replace('_', ' ')} for {duration(verdict.seconds)}"
+    doing += f", by rule {verdict.rule}" if verdict.rule else ""
     doing += f", and may be waiting for {waits_for}" if waits_for else ""
     if verdict.alert:
         outlook = f"{verdict.alert} fires until it trains as usual again"
     elif math.isinf(seconds):
         outlook = f"No alert is due: {reason}"
     else:
-        outlook = f"{verdict.next_alert} at {duration(seconds)} ({reason})"
+        outlook = f"{verdict.next_alert} at {duration(seconds)} ({reason}){', as a warning' if doubt else ''}"
     return {
         "title": called,
+        "rule": verdict.rule,
         "phase": verdict.phase.value,
         "phase_seconds": verdict.seconds,
         "alert": verdict.alert and verdict.alert.value,

@@ -67,7 +67,8 @@ class Ledger:
             is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use.share is not Share.UNKNOWN
             entry.timeline.add(use, seconds, gpus, job.verdict.seconds if is_late else 0)
             entry.account = replace(entry.account, seen=now, run=job.run, step=step or entry.account.step)
-            entry.is_stalled, entry.has_finished = job.state is RunState.STALLED, job.state is RunState.FINISHED
+            entry.is_stalled = job.state is RunState.STALLED and not job.verdict.timeout.doubt
+            entry.has_finished = job.state is RunState.FINISHED
         ended: dict[str, Exit | None] = {prefix + each.job_key: each for each in frame.exits}
         if now - self._began_wall_time > GONE_SECONDS and not isinstance(frame.jobs, Missing):
             ended = {key: None for key, each in self._open.items() if now - each.account.seen > GONE_SECONDS} | ended
@@ -120,15 +121,15 @@ class Ledger:
 def _use(job: JobView, run: RunView | None, findings: Sequence[Finding]) -> Use:
     verdict, has_steps = job.verdict, run is not None and run.step is not None
     cause = next((each.cause for each in findings if each.alert is verdict.alert and each.cause != "unknown"), "")
-    if verdict.alert is Alert.STALLED and verdict.phase is not Phase.TRAINING:
+    if verdict.alert is Alert.STALLED and verdict.phase is not Phase.TRAINING and not verdict.timeout.doubt:
         return Use(Share.STALLED, cause)
     if job.reading.hidden and job.state is None:
         return Use(Share.UNKNOWN)
-    if verdict.phase in IDLE or verdict.phase is Phase.EXITING:
+    if verdict.phase in IDLE:
         return Use(Share.IDLE)
     if share := next((_BY_ALERT[each.alert] for each in findings if each.alert in _BY_ALERT), None):
         return Use(share)
-    if verdict.slow_seconds and (verdict.alert or math.isfinite(verdict.allowance.seconds)):
+    if verdict.slow_seconds and (verdict.alert or math.isfinite(verdict.timeout.seconds)):
         share = Share.INPUT_WAIT if verdict.phase is Phase.INPUT_BOUND else Share.SLOWED
         return Use(share, cause, round(job.slowed_ratio, 2))
     if verdict.phase is Phase.OTHER_WORK:

@@ -13,7 +13,7 @@ from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 
-# A crash closes the log on its way out. Long after that, how the process ends is no longer about training.
+# A crash closes the log on its way out. Long after that, only a job that holds a GPU may still be saving.
 CLOSED_SECONDS = 120
 # A traceback that is this much older than the last step did not end the job.
 CAUGHT_SECONDS = 10
@@ -106,6 +106,6 @@ def _was_training(case: Case) -> bool:
     if case.kind in kinds.INTERACTIVE:  # kernels and debuggers are ended in all sorts of ways
         return oom_kill.explain(case) is not None
     if case.has_log:
-        return job.closed_seconds < CLOSED_SECONDS
+        return job.closed_seconds < CLOSED_SECONDS or case.holds_a_gpu
     worked = job.gpu_level is not None and job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds
     return worked and not job.reading.hidden and case.kind not in kinds.SERVING

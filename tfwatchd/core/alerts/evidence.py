@@ -36,6 +36,7 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
         pid=case.focus.vitals.reading.pid if case.focus.vitals else None,
         where=where,
         place=place,
+        is_certain=not case.verdict.timeout.doubt,
     )
 
 

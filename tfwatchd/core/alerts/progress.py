@@ -34,8 +34,8 @@ def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
 def _of_a_stall(case: Case) -> Iterator[str]:
     verdict, pace = case.verdict, case.run.progress.pace
     doing = {Phase.OTHER_WORK: "busy with no step", Phase.SPINNING: "spinning"}.get(verdict.phase, "idle")
-    too_long = f", too long to be waiting for {verdict.allowance.waits_for}" if verdict.allowance.waits_for else ""
-    yield f"{doing} for {duration(verdict.seconds)}{too_long}"
+    doubt = f", though {verdict.timeout.doubt}" if verdict.timeout.doubt else ""
+    yield f"{doing} for {duration(verdict.seconds)}{doubt}"
     if pace and (pace.last.step or case.run.progress.has_stepped):
         yield f"{case.run.progress.unit} {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
         yield evidence.unsaved(case)

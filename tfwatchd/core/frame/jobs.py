@@ -170,6 +170,7 @@ class JobReading:
     survives_sigterm: bool | None = None  # so one can pass unseen; None if no sign of one was looked for
     told: tuple[str, ...] = ()  # digests of the receivers that `tfwatchd exec` sends its alerts to
     wrapper_key: str = ""  # of that process
+    runs_a_cell: bool = False  # it is a Jupyter kernel whose main thread is outside its event loop
     traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame import Awaited, Frame, HostReading, JobReading, Neighbour, Wait
+from tfwatchd.core.frame import Frame, HostReading, JobReading, Neighbour, Purpose, Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, at_least, at_most, known
 from tfwatchd.core.frame.stacks import Stacks
 from tfwatchd.core.history import activity, capacity, exits
@@ -26,6 +26,7 @@ PEER_SECONDS = 30
 RUN_SILENCE_SECONDS = 60
 AWAY_SECONDS = 10
 CHECKPOINT_BYTES = 8 << 20
+BETWEEN_CELLS = "between cells"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,6 @@ class Job:
     rank_samples: Mapping[int, tuple[Activity, ...]] = field(default_factory=dict)  # by the rank's pid
     gpu_looks: tuple[Activity, ...] = ()  # since its processes were last read
     watched_seconds: float = 0
-    busy_seconds: float = 0
     closed_seconds: float = 0  # since it closed its last log
     gpu_level: Activity | None = None  # stands in until the log confirms a usual level
     tick_seconds: float = math.inf  # the last time between two readings
@@ -67,9 +67,9 @@ class Job:
     def gpu_idle_seconds(self) -> float:
         return min(self.idle_seconds_by_gpu.values(), default=0)
 
-    def waited(self, seconds: float, wait: Wait | Awaited) -> bool:
+    def waited(self, seconds: float, wait: str) -> bool:
         """One sample can catch a poller awake, or fall between a wait's end and the next step."""
-        return self.reading.monotonic_seconds - self.monotonic_seconds_by_wait.get(wait.value, -math.inf) < seconds
+        return self.reading.monotonic_seconds - self.monotonic_seconds_by_wait.get(wait, -math.inf) < seconds
 
 
 def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
@@ -113,9 +113,6 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         if was.key == rank.key
     }
     parts = [(rank, by_rank[rank.pid][-1]) for rank in reading.ranks if rank.pid in by_rank] or [(reading, sample)]
-    is_busy = at_least(sample.main_cpu_cores, tuning.STEPPING_CORES) or at_least(
-        sample.cpu_cores, tuning.MAX_IDLE_CORES
-    )
     if reading.peers:
         job = replace(job, peer=reading.peers[0], peer_monotonic_seconds=frame.monotonic_seconds)
     return replace(
@@ -125,7 +122,6 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         idle_seconds_by_gpu=_idle_gpus(job, frame, sample.seconds),
         samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], max(HISTORY_SECONDS, window))),
         watched_seconds=job.watched_seconds + sample.seconds,
-        busy_seconds=job.busy_seconds + (sample.seconds if is_busy else 0),
         is_stopped=any(_is_stopped(part) and at_most(now.main_cpu_cores, 0) for part, now in parts),
     )
 
@@ -138,8 +134,10 @@ def _of_rank(was: JobReading, rank: JobReading, whole: Activity, before: Job, fr
 
 
 def _waits(reading: JobReading) -> dict[str, float]:
-    waits = (wait for part in reading.ranks or (reading,) for wait in (part.awaited, activity.main_wait(part)))
-    return {wait.value: reading.monotonic_seconds for wait in waits}
+    waits = [wait.value for part in reading.ranks or (reading,) for wait in (part.awaited, activity.main_wait(part))]
+    if reading.purpose is Purpose.NOTEBOOK and not reading.runs_a_cell:
+        waits.append(BETWEEN_CELLS)
+    return dict.fromkeys(waits, reading.monotonic_seconds)
 
 
 def _is_stopped(reading: JobReading) -> bool:

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
+from operator import attrgetter
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Purpose, Role
-from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.missing import UNREAD, known
 from tfwatchd.core.frame.stacks import Dump, Profile
 from tfwatchd.core.history import activity, probe_state
 from tfwatchd.core.history.activity import Activity
@@ -16,7 +18,7 @@ from tfwatchd.core.history.progress import Segment
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.judge import check, ranks, wait_chain
 from tfwatchd.core.judge.check import Checks
-from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Verdict
+from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Timeout, Verdict
 from tfwatchd.core.judge.vitals import Vitals
 from tfwatchd.core.judge.wait_chain import Chain
 from tfwatchd.core.thresholds import Thresholds
@@ -61,6 +63,51 @@ class Case:
         if self.job and (self.job.reading.open_runs or self.job.reading.has_steps):
             return not has_finished(self.job, self.run)
         return self.job is None or not (self.has_log or self.job.reading.hidden)
+
+    @property
+    def holds_a_gpu(self) -> bool:
+        return self.job is not None and bool(self.job.idle_seconds_by_gpu)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.vitals is not None and not self.has_just_stepped and self.vitals.is_quiet
+
+    @property
+    def quiet_seconds(self) -> float:
+        """Since its last sample with any work in it."""
+        assert self.job
+        if self.verdict.idle_seconds:
+            return self.verdict.idle_seconds
+        samples = (Vitals(self.job.reading, [sample], self.usual) for sample in reversed(self.job.samples))
+        return sum(quiet.now.seconds for quiet in takewhile(attrgetter("is_quiet"), samples))
+
+    @property
+    def pause(self) -> str:
+        """Why its work is known to be no training. Empty if it may be."""
+        if not self.trains:
+            return "it has finished training"
+        declared = self.declared
+        if declared and self.frame.wall_time - declared.since_wall_time < declared.allowed_seconds(
+            self.thresholds.wait_seconds
+        ):
+            return f"its probe declared its {declared.name}"
+        return "nothing shows that it trains" if self.kind in (Purpose.SERVER, Purpose.OTHER) else ""
+
+    def stall_timeout(self, factor: float = 1, why: str = "") -> Timeout:
+        setting = "stall_seconds" if factor == 1 else f"{factor:g} times stall_seconds"
+        return Timeout(factor * self.thresholds.stall_seconds, f"{setting}, since {why}" if why else setting)
+
+    def wait_timeout(self, waits_for: str) -> Timeout:
+        return Timeout(self.thresholds.wait_seconds, "wait_seconds", waits_for, f"it may be waiting for {waits_for}")
+
+    def note_the_last_step(self) -> None:
+        silence = self.silence_seconds if math.isfinite(self.silence_seconds) else UNREAD
+        self.checks.test(check.LAST_STEP, silence, self.overdue_seconds, self.run.wait_seconds)
+
+    @property
+    def window(self) -> Activity:
+        assert self.vitals
+        return self.vitals.now
 
     @property
     def started_wall_time(self) -> float:

@@ -1,26 +1,34 @@
-"""The rows for a job that advances, but waits for its input or is well below its usual rate."""
+"""The rules for a job that advances, but waits for its input or is well below its usual rate."""
+
+from typing import NamedTuple
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Purpose
 from tfwatchd.core.frame.missing import Missing, at_least, at_most, known
+from tfwatchd.core.frame.stacks import Doing
 from tfwatchd.core.history import input_pipeline
 from tfwatchd.core.history.progress import rate_of
 from tfwatchd.core.judge import check, kinds, strains
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.judge.verdict import Allowance, Phase, Row
+from tfwatchd.core.judge.verdict import RuleMatch, Timeout, never
 from tfwatchd.core.judge.vitals import Vitals
 
 # Stacks are sampled again in less than this while they alone show a wait.
 SAMPLE_LIFE_SECONDS = 180
 
 
-def match(whole: Case) -> Row | None:
+class Slowdown(NamedTuple):
+    is_starved: bool
+    match: RuleMatch
+
+
+def find(whole: Case) -> Slowdown | None:
     """While an alert fires, the limits are wider, so that a job near one does not flap."""
     case, limits = whole.focus, whole.thresholds
     vitals, is_firing = case.vitals, case.verdict.alert is not None
     # A log's past can show trouble at once, before there is anything to name a cause by.
     is_watched = case.watched_seconds >= limits.recover_seconds and (case.job or case.run.seen_advancing)
-    if not (is_watched and case.run.readable) or case.kind is Purpose.EVALUATOR or case.logs_other_work:
+    if not (is_watched and case.run.readable) or case.kind is Purpose.EVALUATOR or case.logs_other_work or case.pause:
         return None
     swaps = vitals is not None and strains.swaps(vitals)
     slow_seconds = _logged_slowdown(case, swaps)
@@ -53,23 +61,18 @@ def match(whole: Case) -> Row | None:
     else:
         return None
     seconds = max(slow_seconds, limits.slow_seconds if is_unfed else 0)
-    allowed = Allowance(limits.slow_seconds, "slow_seconds")
+    allowed = Timeout(limits.slow_seconds, "slow_seconds")
     if not seconds:
         factor = tuning.UNLOGGED_FACTOR
-        allowed = Allowance(
+        allowed = Timeout(
             factor * limits.slow_seconds, f"{factor:g} times slow_seconds, since its log has not shown it"
         )
     is_uneven = not case.has_log or case.kind is Purpose.LEARNER or case.kind in kinds.INTERACTIVE
     if is_uneven and not (vitals and strains.any_slows(case, vitals)):
-        allowed = Allowance(reason="a job of its kind keeps no even pace, and nothing is seen to hold it back")
+        allowed = never("a job of its kind keeps no even pace, and nothing is seen to hold it back")
     elif not (is_starved or _is_unplanned(case, vitals)):
-        allowed = Allowance(reason="nothing is seen to hold it back, so the slower pace is taken as planned")
-    return Row(
-        Phase.INPUT_BOUND if is_starved else Phase.SLOW,
-        allowed,
-        vitals.now.seconds if vitals and not seconds else 0,
-        seconds,
-    )
+        allowed = never("nothing is seen to hold it back, so the slower pace is taken as planned")
+    return Slowdown(bool(is_starved), RuleMatch(allowed, vitals.now.seconds if vitals and not seconds else 0, seconds))
 
 
 def _logged_slowdown(case: Case, swaps: bool) -> float:
@@ -139,7 +142,9 @@ def _sampled_wait(case: Case, has_fallen: bool) -> bool | None:
     limit *= tuning.USUAL_RATIO if case.verdict.alert else 1
     if case.checks.test(check.SAMPLED_WAIT, profile.input_wait_ratio, limit) and not vitals.gpu_is_busy:
         return True
-    return False if profile.keeps_compiling or at_most(profile.input_wait_ratio, limit / 4) else None
+    # A wait on the network outside its input code is not seen to be for input.
+    is_elsewhere = profile.keeps_compiling or profile.shares.get(Doing.NETWORK, 0) > limit / 4
+    return False if is_elsewhere or at_most(profile.input_wait_ratio, limit / 4) else None
 
 
 def _was_never_fed(case: Case, vitals: Vitals) -> bool:

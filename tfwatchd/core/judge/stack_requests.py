@@ -54,11 +54,9 @@ def _needs_a_dump(case: Case) -> bool:
 
 def _dump(case: Case, job: Job) -> Request | None:
     verdict, lead = case.verdict, case.thresholds.stall_seconds / 2
-    times = [verdict.allowance.seconds - lead]
-    if verdict.phase is Phase.WAITING and math.isfinite(verdict.allowance.seconds):
+    times = [verdict.timeout.seconds - lead]
+    if verdict.phase is Phase.WAITING and math.isfinite(verdict.timeout.seconds):
         times.append(lead)  # it may show that the job waits for nobody
-    elif verdict.phase is Phase.EXITING and job.idle_seconds_by_gpu:
-        times += [lead * 2**power for power in range(12)]
     since = verdict.seconds - max((each for each in times if each <= verdict.seconds), default=-math.inf)
     is_due = verdict.alert is None and case.frame.monotonic_seconds - job.stacks.dump_asked > since + job.tick_seconds
     return Request(case.subject) if is_due and math.isfinite(since) else None

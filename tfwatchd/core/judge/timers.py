@@ -1,87 +1,76 @@
-"""One tick of the judge: it classifies a job, runs its timer against its allowance, and opens or ends its alert."""
+"""One tick of the judge: it finds the rule that fits, runs the job's timer, and opens or ends its alert."""
 
 import math
 from dataclasses import replace
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import Missing, at_most
+from tfwatchd.core.frame.missing import at_most
 from tfwatchd.core.incidents import Alert
-from tfwatchd.core.judge import kinds, phase, strains
+from tfwatchd.core.judge import excuses, habits, rules, strains
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Allowance, Pause, Phase, Row, Verdict
-from tfwatchd.core.text import duration
+from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Phase, RuleMatch, Verdict
 
-MAX_PAUSES = 8
 # Ten ticks of 3 s may add up to a little under 30 s, which must not cost an eleventh.
 JITTER_SECONDS = 0.2
 
 
 def advance(case: Case) -> Verdict:
     """The next verdict, with the alert that it had."""
-    before, now, row = case.verdict, case.frame.monotonic_seconds, phase.classify(case)
-    tick, vitals = max(0, case.watched_seconds - before.watched_seconds), case.focus.vitals
-    is_idle, was_idle = row.phase in IDLE, before.phase in IDLE
+    before = case.verdict
+    now = case.frame.monotonic_seconds
+    rule, match = rules.first_that_fits(case)
+    tick = max(0, case.watched_seconds - before.watched_seconds)
+    is_idle = rule.phase in IDLE
+    was_idle = before.phase in IDLE
     age = min(now - case.run.arrived_monotonic_seconds, case.silence_seconds)
-    silent_seconds = age if age <= tick else before.silent_seconds + (0 if is_idle else tick)
-    goes_on = row.phase is before.phase or any({row.phase, before.phase} <= group for group in (IDLE, DEGRADED))
-    seconds = max(before.seconds + tick if goes_on else row.window_seconds, row.logged_seconds)
-    if is_idle or row.phase is Phase.STARTING:
-        seconds = min(seconds, case.silence_seconds)
-    elif row.phase is Phase.OTHER_WORK:
-        seconds = silent_seconds
-    pauses = _remember(case) if was_idle and (not is_idle or seconds < before.seconds) else before.pauses
+    silent_seconds = age
+    if age > tick:
+        silent_seconds = before.silent_seconds + (0 if is_idle else tick)
+    seconds = silent_seconds if rule.phase is Phase.OTHER_WORK else _timer(case, rule.phase, match, tick)
+
+    remembered = before
+    if was_idle and (not is_idle or seconds < before.seconds):
+        remembered = habits.note_pause(case, before)
+    remembered = habits.note_step(case, remembered)
+    vitals = case.focus.vitals
     is_fault = is_idle and vitals is not None and strains.any_stops(case.focus, vitals)
-    row = _excused(case, row, pauses, is_fault) if is_idle else row
-    is_explained = math.isinf(row.allowance.seconds) or bool(case.declared or (case.chain and case.chain.end.blocker))
-    is_unwell = before.alert or (is_idle and row.phase is not Phase.POLLING) or row.phase in DEGRADED
-    is_planned = row.phase is Phase.TRAINING or (row.phase is Phase.SLOW and math.isinf(row.allowance.seconds))
+    timeout = habits.lengthen(match.timeout, remembered, now) if is_idle and not is_fault else match.timeout
+
+    is_unwell = before.alert or (is_idle and rule.phase is not Phase.POLLING) or rule.phase in DEGRADED
+    is_planned = rule.phase is Phase.TRAINING or (rule.phase is Phase.SLOW and math.isinf(timeout.seconds))
     is_hampered = vitals and (at_most(vitals.load, tuning.UNCHANGED_RATIO) or strains.slowed_gpu(case, vitals))
     teaches = before.alert is None and not (vitals and strains.swaps(vitals))
     return replace(
-        before,
-        phase=row.phase,
+        remembered,
+        rule=rule.number,
+        phase=rule.phase,
         seconds=seconds,
         watched_seconds=case.watched_seconds,
         silent_seconds=silent_seconds,
         unwell_monotonic_seconds=now if is_unwell else before.unwell_monotonic_seconds,
-        pauses=pauses,
-        is_no_habit=is_idle and (is_fault or is_explained or (was_idle and before.is_no_habit)),
+        is_no_habit=is_idle and (is_fault or _is_explained(case, match) or (was_idle and before.is_no_habit)),
         teaches=teaches,
         may_adopt=teaches and is_planned and not is_hampered,
-        allowance=row.allowance,
+        timeout=timeout,
         checks=case.checks,
     )
 
 
-def _excused(case: Case, row: Row, pauses: tuple[Pause, ...], is_fault: bool) -> Row:
-    """The largest allowance counts."""
-    excuse = kinds.excuse(case, case.job) if case.job and case.trains else None
-    if excuse and (math.isinf(excuse.seconds) or not is_fault):
-        row = Row(Phase.WAITING, max(row.allowance._replace(waits_for=excuse.waits_for), excuse))
-    now = case.frame.monotonic_seconds
-    habit = max((each for each in pauses if each.habit_until_monotonic_seconds > now), default=None)
-    if habit and not is_fault and tuning.HABIT_FACTOR * habit.seconds > row.allowance.seconds:
-        lasts = duration(habit.habit_until_monotonic_seconds - now)
-        reason = f"it has a habit of pausing for {duration(habit.seconds)}, forgotten in {lasts} unless it recurs"
-        return Row(row.phase, Allowance(tuning.HABIT_FACTOR * habit.seconds, reason, row.allowance.waits_for))
-    return row
+def _timer(case: Case, phase: Phase, match: RuleMatch, tick: float) -> float:
+    before = case.verdict
+    goes_on = phase is before.phase or any({phase, before.phase} <= group for group in (IDLE, DEGRADED))
+    seconds = max(before.seconds + tick if goes_on else match.window_seconds, match.logged_seconds)
+    return min(seconds, case.silence_seconds) if phase in IDLE or phase is Phase.STARTING else seconds
 
 
-def _remember(case: Case) -> tuple[Pause, ...]:
-    """A pause that has ended. Before the job has a usual rate, one between two steps is part of how it works."""
-    before, now = case.verdict, case.frame.monotonic_seconds
-    seconds, factor = before.seconds, tuning.HABIT_FACTOR
-    if before.is_no_habit or not case.thresholds.stall_seconds / factor < seconds <= tuning.MAX_HABIT_SECONDS:
-        return before.pauses
-    like = [each for each in before.pauses if seconds / factor <= each.seconds <= seconds * factor]
-    is_new = before.alert is None and case.run.progress.pace and isinstance(case.run.baseline.steps_per_second, Missing)
-    period = now - like[-1].ended_monotonic_seconds if like else 2 * seconds if is_new else 0
-    others = (each for each in before.pauses if each not in like)
-    return (*others, Pause(seconds, now, now + tuning.HABIT_MISSES * period))[-MAX_PAUSES:]
+def _is_explained(case: Case, match: RuleMatch) -> bool:
+    """Such a pause must not teach us to wait as long for a hang."""
+    is_blocked = case.chain is not None and bool(case.chain.end.blocker)
+    return math.isinf(match.timeout.seconds) or is_blocked or bool(case.pause or excuses.person(case))
 
 
 def due_alert(verdict: Verdict) -> Alert | None:
-    return verdict.next_alert if verdict.seconds + JITTER_SECONDS >= verdict.allowance.seconds else None
+    return verdict.next_alert if verdict.seconds + JITTER_SECONDS >= verdict.timeout.seconds else None
 
 
 def decide(case: Case, may_fire: bool) -> Verdict:

@@ -27,21 +27,25 @@ class Phase(StrEnum):
 
 
 # One timer runs on through the phases of each group.
-IDLE = frozenset({Phase.WAITING, Phase.BLOCKED, Phase.POLLING, Phase.SPINNING, Phase.SUSPENDED})
+IDLE = frozenset({Phase.WAITING, Phase.BLOCKED, Phase.POLLING, Phase.SPINNING, Phase.SUSPENDED, Phase.EXITING})
 DEGRADED = frozenset({Phase.INPUT_BOUND, Phase.SLOW})
 
 
-class Allowance(NamedTuple):
-    seconds: float = math.inf
+class Timeout(NamedTuple):
+    """For how long a job may stay in its phase before an alert."""
+
+    seconds: float
     reason: str = ""
     waits_for: str = ""
+    doubt: str = ""  # what is not certain, which makes the alert a warning
 
 
-class Row(NamedTuple):
-    """A row of the judge's table that has matched."""
+def never(reason: str, waits_for: str = "") -> Timeout:
+    return Timeout(math.inf, reason, waits_for)
 
-    phase: Phase
-    allowance: Allowance
+
+class RuleMatch(NamedTuple):
+    timeout: Timeout
     window_seconds: float = 0  # that it was seen in, with which its timer starts
     logged_seconds: float = 0  # for which the log has shown it
 
@@ -66,12 +70,16 @@ class Verdict:
     is_no_habit: bool = False  # the present pause
     teaches: bool = True
     may_adopt: bool = False
-    allowance: Allowance = field(default_factory=Allowance)
+    timeout: Timeout = Timeout(math.inf)  # noqa: RUF009
+    rule: int | None = None
+    step: int | None = None  # the last that was seen
+    pause_in_step_seconds: float = 0  # the longest since then
+    step_pause_seconds: float = 0  # the longest, if each step so far had one
     checks: Mapping[Measure, Check] = field(default_factory=dict, compare=False)
 
     @property
     def idle_seconds(self) -> float:
-        return self.seconds if self.phase in IDLE or self.phase is Phase.EXITING else 0
+        return self.seconds if self.phase in IDLE else 0
 
     @property
     def slow_seconds(self) -> float:

@@ -23,7 +23,7 @@ from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.jobs.watched import Watched
-from tfwatchd.sources.linux import kernel, owners, processes
+from tfwatchd.sources.linux import kernel, owners, processes, waits
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Family, Stat
@@ -317,6 +317,7 @@ class Jobs:
             outputs=job.output_files,
             on_terminal=job.wrapper is None and any(printed.on_terminal for printed in job.outputs.values()),
             survives_sigterm=job.stat.survives_sigterm,
+            runs_a_cell=identity.name.startswith("ipykernel") and waits.is_outside_its_event_loop(job.stat),
             told=job.told,
             wrapper_key=job.wrapper_key,
             granted_gpus=identity.granted_gpus,

@@ -1,18 +1,19 @@
 """One job, one progress: all that a job logs in other formats joins the run that is its home."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tfwatchd.core.frame import JobReading, Role, RunReading, Series
 from tfwatchd.core.frame.missing import Missing, known
-from tfwatchd.core.judge.kinds import EVALUATION_FOLDER
 from tfwatchd.formats import known as formats
 from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.source import Draft
 
 # A job that has closed its event files trains on if its console shows steps in this many more ticks.
 REOPENING_TICKS = 3
+EVALUATION_FOLDER = re.compile(r"/(eval(uation|uator)?([-_]\w+)?|validation)/[^/]*$")
 
 
 class Homes:

@@ -1,0 +1,106 @@
+"""Why a job may do no work. A fact or a setting excuses it for good, and a guess only for a while."""
+
+from itertools import takewhile
+
+from tfwatchd.core import tuning
+from tfwatchd.core.frame import Awaited, Purpose, Wait
+from tfwatchd.core.frame.missing import at_most, known
+from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.history.jobs import BETWEEN_CELLS, Job
+from tfwatchd.core.judge import kinds, strains
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import Timeout, never
+
+OTHER_HOSTS = "other hosts"
+_WAITS_FOR = {
+    Purpose.NOTEBOOK: "its next cell",
+    Purpose.DEBUGGER: "its debugger",
+    Purpose.EVALUATOR: "a checkpoint to evaluate",
+    Purpose.SERVER: "requests",
+    Purpose.OTHER: "requests",
+}
+
+
+def by_a_fact(case: Case) -> Timeout | None:
+    job = case.job
+    assert job
+    if case.thresholds.kind and case.kind in _WAITS_FOR:
+        return never(f"its kind is {case.kind}, by the settings", _WAITS_FOR[case.kind])
+    if case.kind is Purpose.NOTEBOOK and job.waited(case.silence_seconds + job.tick_seconds, BETWEEN_CELLS):
+        return never("the cell that made its last step has ended", _WAITS_FOR[case.kind])
+    if case.beside_a_trainer:
+        return never("the job that it evaluates is watched", _WAITS_FOR[case.kind])
+    if (waits_for := person(case)) and not (case.holds_a_gpu and case.run.progress.has_stepped):
+        return never("it waits for a person, and leaves no training GPU idle", waits_for)
+    if case.has_log:
+        return None
+    if job.reading.hidden:
+        return never("it is another user's, and has no log")
+    serves = case.kind in kinds.SERVING or _has_waited(case, Awaited.NETWORK)
+    if case.kind is not Purpose.TRAINER and (serves or job.gpu_level is None):
+        return never("nothing shows that it trains", "requests" if serves else "work")
+    return None
+
+
+def by_a_guess(case: Case) -> Timeout | None:
+    job = case.job
+    assert job
+    if case.focus.vitals and strains.any_stops(case.focus, case.focus.vitals):
+        return None
+    if waits_for := person(case):
+        return _at_a_prompt(case, job, waits_for)
+    if case.kind is Purpose.NOTEBOOK:  # a widget or input() in a cell looks like a hang
+        return case.stall_timeout()._replace(doubt="its cell may be waiting for a person")
+    if declared := case.declared:
+        timeout = case.wait_timeout(f"its {declared.name}")
+        return timeout._replace(seconds=declared.allowed_seconds(timeout.seconds), reason="its probe declared a pause")
+    if waits_for := _other_program(case, job):
+        return case.wait_timeout(waits_for)
+    pace = case.run.progress.pace
+    habit_seconds = tuning.OVERDUE_GAPS * pace.longest_gap_seconds if pace else 0
+    habit = f"{tuning.OVERDUE_GAPS} times its longest gap between steps"
+    if case.kind is Purpose.EVALUATOR and _has_waited(case, Wait.TIMER):
+        timeout = case.wait_timeout(_WAITS_FOR[case.kind])
+        return max(timeout, timeout._replace(seconds=habit_seconds, reason=habit))
+    if case.kind is Purpose.LEARNER and _is_connected(case, job):
+        timeout = case.wait_timeout("rollouts")
+        seconds, reason, *_ = max(case.stall_timeout(tuning.SPIN_FACTOR), Timeout(habit_seconds, habit))
+        is_known = known(case.run.baseline.steps_per_second) is not None
+        return min(timeout, timeout._replace(seconds=seconds, reason=reason)) if is_known else timeout
+    return None
+
+
+def _has_waited(case: Case, wait: Wait | Awaited) -> bool:
+    return case.job is not None and case.job.waited(case.thresholds.stall_seconds, wait)
+
+
+def person(case: Case) -> str:
+    """What it waits for, if that is up to a person."""
+    if case.kind is Purpose.DEBUGGER or _has_waited(case, Wait.TRACED):
+        return _WAITS_FOR[Purpose.DEBUGGER]
+    return "input at a prompt" if _has_waited(case, Awaited.TERMINAL) else ""
+
+
+def _at_a_prompt(case: Case, job: Job, waits_for: str) -> Timeout:
+    """Each key wakes its main thread, which puts the alert off."""
+    asleep = takewhile(lambda sample: at_most(sample.main_cpu_cores, 0), reversed(job.samples))
+    in_use_seconds = max(0, case.verdict.idle_seconds - sum(sample.seconds for sample in asleep))
+    timeout = case.stall_timeout(tuning.LOOP_FACTOR, "it holds a GPU and no key is pressed")
+    return Timeout(timeout.seconds + in_use_seconds, timeout.reason, waits_for, f"it is waiting for {waits_for}")
+
+
+def _other_program(case: Case, job: Job) -> str:
+    if job.reading.asked_to_stop:
+        return "its scheduler to end it"
+    if case.thresholds.kind == Purpose.LEARNER:
+        return "rollouts"
+    if job.peer:
+        return f"{job.peer.program} (pid {job.peer.pid}), which is busy"
+    return OTHER_HOSTS if job.reading.owner.group else ""
+
+
+def _is_connected(case: Case, job: Job) -> bool:
+    """A tracker keeps connections too, so stacks overrule them. An actor with no log may just have no task."""
+    chain = case.chain if case.has_log else None
+    is_connected = chain.end.doing is Doing.NETWORK if chain and chain.end.stack else job.reading.connected
+    return is_connected or _has_waited(case, Awaited.NETWORK)

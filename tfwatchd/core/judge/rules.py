@@ -1,0 +1,171 @@
+"""The ten rules. The first that fits says what a job is doing, and after how long that raises an alert."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tfwatchd.core import tuning
+from tfwatchd.core.frame.missing import at_least
+from tfwatchd.core.judge import check, excuses, slowdowns, spinning
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.slowdowns import Slowdown
+from tfwatchd.core.judge.verdict import Phase, RuleMatch, Timeout, never
+
+
+@dataclass
+class Facts:
+    """A case, with the findings that several rules ask for."""
+
+    case: Case
+
+    @cached_property
+    def spin(self) -> RuleMatch | None:
+        return spinning.match(self.case)
+
+    @cached_property
+    def slowdown(self) -> Slowdown | None:
+        return slowdowns.find(self.case)
+
+    @cached_property
+    def is_still(self) -> bool:
+        """It gets nothing done, whether or not it looks busy."""
+        return self.case.is_idle or self.case.is_suspended or self.spin is not None
+
+
+def _from_the_window(case: Case, timeout: Timeout) -> RuleMatch:
+    return RuleMatch(timeout, case.window.seconds)
+
+
+def _idle_by_a_fact(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    timeout = excuses.by_a_fact(case) if facts.is_still else None
+    return timeout and _from_the_window(case, timeout)
+
+
+def _suspended(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    if not (case.job and case.is_suspended):
+        return None
+    timeout = case.stall_timeout()
+    if case.job.reading.owner.slurm_job:
+        timeout = case.wait_timeout("its scheduler to resume it")
+    return RuleMatch(timeout, case.job.samples[-1].seconds)
+
+
+def _seems_to_wait(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    timeout = excuses.by_a_guess(case) if facts.is_still else None
+    return timeout and _from_the_window(case, timeout)
+
+
+def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    if case.trains or not case.is_idle:
+        return None
+    timeout = Timeout(case.thresholds.wait_seconds, "wait_seconds")
+    if case.holds_a_gpu:
+        timeout = case.stall_timeout(tuning.LOOP_FACTOR, "it holds a GPU")
+    return _from_the_window(case, timeout._replace(doubt="it seems to have finished training"))
+
+
+def _blocked(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    if not (case.vitals and case.is_idle):
+        return None
+    is_blocked = case.has_log and case.vitals.main_sleeps and not case.vitals.on_a_timer
+    if not (is_blocked or case.vitals.gpu_load == 0):
+        return None
+    return _from_the_window(case, case.stall_timeout())
+
+
+def _polling(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    if not (case.vitals and case.is_idle):
+        return None
+    # A main thread that wakes may be making light steps, until the log should have shown them.
+    # If the threads or the GPU that its steps use stir too, those steps may be as much slower as their load is lower.
+    vitals = case.vitals
+    others_stir = vitals.helpers_sleep is False or bool(vitals.gpu_load)
+    is_overdue = not case.may_be_stepping(vitals) if others_stir else case.is_overdue
+    never_began = vitals.gpu_ratio == 0 and case.run.progress.pace is None
+    if not (vitals.main_sleeps or is_overdue or never_began):
+        return None
+    timeout = max(
+        case.stall_timeout(tuning.UNKNOWN_FACTOR),
+        Timeout(tuning.OVERDUE_GAPS * case.run.longest_wait_seconds, f"{tuning.OVERDUE_GAPS} times its longest pause"),
+    )
+    return RuleMatch(timeout._replace(doubt="it may be sleeping or polling by design"), case.quiet_seconds)
+
+
+def _spinning(facts: Facts) -> RuleMatch | None:
+    return facts.spin
+
+
+def _input_bound(facts: Facts) -> RuleMatch | None:
+    return facts.slowdown.match if facts.slowdown and facts.slowdown.is_starved else None
+
+
+def _slow(facts: Facts) -> RuleMatch | None:
+    return facts.slowdown.match if facts.slowdown else None
+
+
+def _starting(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    if case.job and case.vitals is None:
+        return RuleMatch(never("it has only just been found"))
+    if case.job and case.trains and case.run.progress.pace is None and case.usual is None and not case.pause:
+        return RuleMatch(never("it has logged no step"))
+    return None
+
+
+def _other_work(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    run = case.run
+    if case.vitals is None:
+        return None
+    if case.pause:
+        return RuleMatch(never(case.pause))
+    if run.progress.pace is None and not at_least(case.vitals.load, tuning.USUAL_RATIO):
+        return RuleMatch(never("it has logged no step"))
+    # Time spent in a hang does not count, since a buffered log is as late after one.
+    is_late = run.readable and case.verdict.silent_seconds > case.overdue_seconds
+    low = tuning.USUAL_RATIO if case.verdict.alert else tuning.CRAWL_RATIO
+    has_fallen = case.checks.test(check.LOAD, case.vitals.load, low) and not case.has_just_stepped
+    if not (is_late or case.logs_other_work or has_fallen):
+        return None
+    if not (run.readable and run.progress.pace and run.progress.pace.segments):
+        return RuleMatch(never("its log has shown no pace to hold it to"))
+    longest = Timeout(tuning.CEILING_GAPS * run.longest_wait_seconds, f"{tuning.CEILING_GAPS} times its longest pause")
+    return RuleMatch(max(Timeout(case.thresholds.busy_stall_seconds, "busy_stall_seconds"), longest))
+
+
+class Rule(NamedTuple):
+    number: int | None  # in docs/explain.md
+    phase: Phase
+    match: Callable[[Facts], RuleMatch | None]
+
+
+RULES = (
+    Rule(1, Phase.WAITING, _idle_by_a_fact),
+    Rule(2, Phase.SUSPENDED, _suspended),
+    Rule(3, Phase.WAITING, _seems_to_wait),
+    Rule(4, Phase.EXITING, _seems_to_have_finished),
+    Rule(5, Phase.BLOCKED, _blocked),
+    Rule(6, Phase.POLLING, _polling),
+    Rule(7, Phase.SPINNING, _spinning),
+    Rule(8, Phase.INPUT_BOUND, _input_bound),
+    Rule(9, Phase.SLOW, _slow),
+    Rule(10, Phase.STARTING, _starting),
+    Rule(10, Phase.OTHER_WORK, _other_work),
+)
+TRAINING = Rule(None, Phase.TRAINING, lambda _: None)
+
+
+def first_that_fits(case: Case) -> tuple[Rule, RuleMatch]:
+    case.note_the_last_step()
+    facts = Facts(case)
+    for rule in RULES:
+        if match := rule.match(facts):
+            return rule, match
+    return TRAINING, RuleMatch(never("it trains" if case.job else "its processes are not visible"))

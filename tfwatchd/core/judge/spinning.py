@@ -1,0 +1,42 @@
+"""A job that looks busy but gets nowhere: its GPU waits in a collective, or its input code loops."""
+
+from tfwatchd.core import tuning
+from tfwatchd.core.frame.missing import at_least, at_most, known
+from tfwatchd.core.judge import check
+from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.verdict import RuleMatch
+
+
+def match(case: Case) -> RuleMatch | None:
+    return _gpu_spins(case) or _input_code_loops(case)
+
+
+def _gpu_spins(case: Case) -> RuleMatch | None:
+    if case.vitals is None or case.has_just_stepped or not case.vitals.spinning_gpus:
+        return None
+    # A rank that waits in a collective burns a core too, but its GPU spins.
+    if any(at_least(rank.now.cpu_cores, tuning.WORKING_CORES) and not rank.spinning_gpus for rank in case.ranks):
+        return None
+    timeout = case.stall_timeout(tuning.SPIN_FACTOR)
+    if not (case.usual or case.is_overdue):
+        timeout = case.stall_timeout(tuning.UNKNOWN_FACTOR, "it has not been seen to train")
+    return RuleMatch(timeout, case.window.seconds)
+
+
+def _input_code_loops(case: Case) -> RuleMatch | None:
+    """The input pipeline burns CPU time, but reads, keeps and delivers nothing."""
+    long = case.focus.fruitless
+    if long is None or not case.trains:
+        return None
+    progress = case.run.progress
+    waited = known(case.focus.profile.input_wait_ratio) if case.focus.profile else None
+    is_seen = waited is not None and case.checks.test(check.SAMPLED_WAIT, waited, tuning.LOOP_WAIT_RATIO)
+    if at_most(long.now.main_cpu_cores, tuning.PULSE_CORES):
+        workers = (known(long.now.loader_demand_ratio) or 0) * len(long.reading.loader_pids)
+        is_feeding = bool(progress.graph) or (waited is None and workers >= tuning.WORKING_CORES)
+        never_wakes = at_most(long.now.main_cpu_cores, tuning.WAKING_CORES)
+        is_unfed = at_most(long.load, tuning.STOPPED_RATIO) if long.usual else never_wakes and not progress.has_stepped
+        loops = is_seen or (is_feeding and is_unfed)
+    else:  # it loads in its main thread, as it may also do at length before its first step
+        loops = is_seen and progress.has_stepped and case.is_overdue
+    return RuleMatch(case.stall_timeout(tuning.LOOP_FACTOR, "it uses the CPU"), long.now.seconds) if loops else None
