@@ -38,15 +38,10 @@ def hangs_with_no_log(stage):
     stage.plants(step="hang")
 
 
-@scenario("TrainingStalled", "deadlock", within=315, cores=0.05)
-def polled_before_the_daemon(stage):
-    hung_before_the_daemon(stage, "poll")
-
-
-@scenario("TrainingStalled", "deadlock", within=45, cores=0.05, each=["hang"])
+@scenario("TrainingStalled", "deadlock", within=45, cores=0.05, each=["hang", "poll"])
 def hung_before_the_daemon(stage, how):
     stage.rig.isolate()
-    job = stage.start("bare_loop", daemon=False)
+    job = stage.start("bare_loop", daemon=False, gpu=True if how == "poll" else None)
     time.sleep(stage.random.uniform(30, 45))
     job.do(step=how)
     time.sleep(stage.random.uniform(110, 140))

@@ -14,9 +14,12 @@ def explain(case: Case) -> Explanation | None:
     if (vitals := case.vitals) is None or not (case.verdict.idle_seconds and vitals.is_quiet):
         return None
     job = vitals.reading
-    if main_wait(job) not in (Wait.LOCK, Wait.TIMER) or not at_most(vitals.now.storage_wait_ratio, 0.3):
+    # One sample can catch a poller awake.
+    if main_wait(job) not in (Wait.LOCK, Wait.TIMER, Wait.RUNNING) or not at_most(vitals.now.storage_wait_ratio, 0.3):
         return None
-    main = "sleeps on a timer" if main_wait(job) is Wait.TIMER else "waits on a lock, pipe or socket"
+    main = (
+        "sleeps on a timer" if main_wait(job) is Wait.TIMER or vitals.on_a_timer else "waits on a lock, pipe or socket"
+    )
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)
     figures = f"{asleep} of {len(job.threads)} threads are asleep"
     because = "all of its threads are waiting" if asleep == len(job.threads) else "it waits and does no work"

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import at_least
+from tfwatchd.core.frame.missing import at_least, at_most
 from tfwatchd.core.judge import check, excuses, slowdowns, spinning
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.slowdowns import Slowdown
@@ -71,30 +71,35 @@ def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
 
 def _blocked(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    if not (case.vitals and case.is_idle):
+    vitals = case.vitals
+    if not (vitals and case.is_idle):
         return None
-    is_blocked = case.has_log and case.vitals.main_sleeps and not case.vitals.on_a_timer
-    if not (is_blocked or case.vitals.gpu_load == 0):
-        return None
-    return _from_the_window(case, case.stall_timeout())
+    is_blocked = case.has_log and vitals.main_sleeps and not vitals.on_a_timer
+    # If the hang began before we came, the overdue log stands in for the GPU's usual level.
+    has_left_its_gpu = vitals.gpu_load == 0 if vitals.usual else vitals.gpu_ratio == 0 and case.is_overdue
+    return _from_the_window(case, case.stall_timeout()) if is_blocked or has_left_its_gpu else None
 
 
 def _polling(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    if not (case.vitals and case.is_idle):
-        return None
-    # A main thread that wakes may be making light steps, until the log should have shown them.
-    # If the threads or the GPU that its steps use stir too, those steps may be as much slower as their load is lower.
     vitals = case.vitals
-    others_stir = vitals.helpers_sleep is False or bool(vitals.gpu_load)
-    is_overdue = not case.may_be_stepping(vitals) if others_stir else case.is_overdue
-    never_began = vitals.gpu_ratio == 0 and case.run.progress.pace is None
-    if not (vitals.main_sleeps or is_overdue or never_began):
+    if not (vitals and case.is_idle):
         return None
+    longest = tuning.OVERDUE_GAPS * case.run.longest_wait_seconds
     timeout = max(
         case.stall_timeout(tuning.UNKNOWN_FACTOR),
-        Timeout(tuning.OVERDUE_GAPS * case.run.longest_wait_seconds, f"{tuning.OVERDUE_GAPS} times its longest pause"),
+        Timeout(longest, f"{tuning.OVERDUE_GAPS} times its longest gap between steps"),
     )
+    # A main thread that wakes may be making light steps, until the log should have shown them.
+    # If the threads or the GPU that its steps use stir too, those steps may be as much slower as their load is lower.
+    others_stir = vitals.helpers_sleep is False or bool(vitals.gpu_load)
+    is_overdue = not case.may_be_stepping(vitals) if others_stir else case.is_overdue
+    if not (vitals.main_sleeps or is_overdue or (vitals.helpers_sleep and not others_stir)):
+        is_unproven = vitals.usual is None and at_most(vitals.now.main_cpu_cores, tuning.STEPPING_CORES)
+        if not (is_unproven and (case.run.progress.pace or vitals.gpu_ratio == 0)):
+            return None
+        seconds = min(case.overdue_seconds, case.thresholds.busy_stall_seconds) if vitals.gpu_ratio != 0 else 0
+        timeout = max(timeout, Timeout(seconds, "its log will be overdue by then"))
     return RuleMatch(timeout._replace(doubt="it may be sleeping or polling by design"), case.quiet_seconds)
 
 
