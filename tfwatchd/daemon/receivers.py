@@ -1,61 +1,98 @@
 """The settings of receivers and silences, and the secrets that they name. No error quotes a secret."""
 
 import datetime
-import difflib
 import math
 import os
 import re
 import shutil
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import values
+from tfwatchd.daemon.values import Check
 from tfwatchd.notify import kinds, pagerduty, relay
 from tfwatchd.notify.receiver import Caution, Match, Receiver
 
 T = TypeVar("T")
 MAX_SECRET_BYTES = 8192
-# By key, the label that it matches.
-_FILTERS = {"severities": "severity", "alerts": "alertname", "causes": "cause", "runs": "run", "users": "user"}
-_FILTERS |= {"reasons": "reason"}
-_CAUTION: dict[str, Callable[[object], Any]] = {
+
+
+def _cause(value: object) -> str:
+    from tfwatchd.core import causes  # most commands start without it
+
+    return values.one_of(causes.NAMES, value)
+
+
+def _command(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not value or not all(isinstance(word, str) for word in value):
+        raise ValueError('expected a program and its arguments, such as ["/usr/local/bin/requeue", "--now"]')
+    program = values.path(value[0])
+    if shutil.which(program) is None:
+        raise ValueError(f"there is no program {program!r}")
+    return program, *value[1:]
+
+
+def _until(value: object) -> float:
+    if not isinstance(value, datetime.date):
+        raise ValueError("expected a date or a time without quotes, such as 2027-01-31T08:00:00")
+    return datetime.datetime.fromisoformat(value.isoformat()).timestamp()  # a date alone means its midnight
+
+
+# By key, the label that it matches. The order is part of `Receiver.mark`.
+_LABELS = {
+    "severities": "severity",
+    "alerts": "alertname",
+    "causes": "cause",
+    "runs": "run",
+    "users": "user",
+    "reasons": "reason",
+}
+_FILTER_KEYS: dict[str, Check] = {
+    "severities": values.several(partial(values.one_of, ("critical", "warning"))),
+    "alerts": values.several(partial(values.one_of, list(Alert))),
+    "causes": values.several(_cause),
+    "runs": values.several(values.pattern),
+    "users": values.several(values.text),
+    "reasons": values.several(partial(values.one_of, list(Reason))),
+}
+_CAUTION_KEYS: dict[str, Check] = {
     "delay_seconds": values.seconds_or_zero,
     "cooldown_seconds": values.seconds_or_zero,
     "max_runs": values.count,
     "first_host_only": values.switch,
     "dry_run": values.switch,
 }
-RECEIVER_KEYS = (
-    "name",
-    "kind",
-    "url",
-    "token",
-    "command",
-    "timeout_seconds",
-    "remind_seconds",
-    "send_resolved",
-    "accounts",
-    *_CAUTION,
-    *_FILTERS,
-)
-SILENCE_KEYS = ("until", *_FILTERS)
+RECEIVER_KEYS: dict[str, Check] = {
+    "name": values.name,
+    "kind": partial(values.one_of, kinds.KINDS),
+    "url": values.receiver_url,
+    "token": values.token,
+    "command": _command,
+    "timeout_seconds": values.seconds,
+    "remind_seconds": values.seconds_or_never,
+    "send_resolved": values.switch,
+    "accounts": values.switch,
+    **_CAUTION_KEYS,
+    **_FILTER_KEYS,
+}
+SILENCE_KEYS: dict[str, Check] = {"until": _until, **_FILTER_KEYS}
 
 
 def reveal(value: object, folder: str, environment: Mapping[str, str]) -> object:
     """Reads what { file = ... }, { env = ... } or { credential = ... } names. Anything else is its own value."""
     if isinstance(value, list):
-        return [reveal(each, folder, environment) for each in value]
+        return [reveal(item, folder, environment) for item in value]
     if not isinstance(value, dict):
         return value
     if len(value) != 1 or not value.keys() <= {"file", "env", "credential"}:
         raise ValueError('expected text, { file = "PATH" }, { env = "NAME" } or { credential = "NAME" }')
     ((source, name),) = value.items()
-    if isinstance(name, str) and "://" in name:  # it is the secret itself, so no error may quote it
+    if "://" in str(name):  # it is the secret itself, so no error may quote it
         raise ValueError(f"{source} takes a name, not a URL; write the URL in quotes, without the braces")
     if source == "env":
         if not environment.get(values.text(name)):
@@ -72,143 +109,113 @@ def reveal(value: object, folder: str, environment: Mapping[str, str]) -> object
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _nearest(name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(known), n=1)
-    return f"did you mean {str(nearest[0])!r}?" if nearest else f"expected one of {', '.join(known)}"
-
-
-def _tables(value: object, name: str, keys: Sequence[str], make: Callable[[dict[str, Any]], T]) -> tuple[T, ...]:
-    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
-        raise ValueError(f"expected tables: write [[{name}]] above each")
+def _tables(value: object, heading: str, make: Callable[[dict[str, Any]], T]) -> tuple[T, ...]:
+    if not isinstance(value, list) or not all(isinstance(table, dict) for table in value):
+        raise ValueError(f"expected tables: write [[{heading}]] above each")
     found = []
     for number, table in enumerate(value, 1):
-        try:
-            for key in (key for key in table if key not in keys):
-                raise ValueError(f"unknown key {key!r}; {_nearest(key, keys)}")
+        with values.at(f"number {number}"):
             found.append(make(table))
-        except ValueError as error:
-            raise ValueError(f"number {number}: {error}") from None
     return tuple(found)
 
 
-def _checked(table: Mapping[str, Any], key: str, check: Callable[[Any], Any], default: Any) -> Any:
-    try:
-        return check(table[key]) if key in table else default
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
-
-
-def _values_of(label: str) -> Sequence[str]:
-    """Empty if it can have any."""
-    from tfwatchd.core import causes
-
-    known: dict[str, Sequence[str]] = {
-        "severity": ("critical", "warning"),
-        "alertname": list(Alert),
-        "cause": causes.NAMES,
-        "reason": list(Reason),
-    }
-    return known.get(label, ())
-
-
-def _match(table: Mapping[str, Any]) -> Match:
-    patterns = {}
-    for key, label in _FILTERS.items():
-        if key in table:
-            known = _values_of(label)
-            patterns[label] = _checked(table, key, values.several(values.pattern if key == "runs" else values.text), ())
-            for each in patterns[label]:
-                if known and each not in known:
-                    raise ValueError(f"{key}: there is no {each!r}; {_nearest(each, known)}")
-    return Match(patterns)
-
-
-def _until(value: object) -> float:
-    if not isinstance(value, datetime.date):
-        raise ValueError("expected a date or a time without quotes, such as 2027-01-31T08:00:00")
-    moment = value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
-    return moment.timestamp()
+def _patterns(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    return {label: given[key] for key, label in _LABELS.items() if key in given}
 
 
 def silences(value: object) -> tuple[Match, ...]:
-    return _tables(value, "silences", SILENCE_KEYS, _silence)
+    return _tables(value, "silences", _silence)
 
 
 def _silence(table: Mapping[str, Any]) -> Match:
     if not table:
         raise ValueError('an empty one would silence everything for ever; if that is meant, write runs = "*"')
-    return replace(_match(table), until_wall_time=_checked(table, "until", _until, math.inf))
+    given = values.table(table, SILENCE_KEYS)
+    return Match(_patterns(given), given.get("until", math.inf))
 
 
-def _command(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list) or not value or not all(isinstance(each, str) for each in value):
-        raise ValueError('expected a program and its arguments, such as ["/usr/local/bin/requeue", "--now"]')
-    if shutil.which(program := values.path(value[0])) is None:
-        raise ValueError(f"there is no program {program!r}")
-    return program, *value[1:]
+def of_urls(value: object) -> list[Receiver]:
+    return [of_table({"url": url}) for url in values.several(values.receiver_url)(value)]
 
 
-def of_table(table: Mapping[str, Any]) -> Receiver:
-    url, token = _checked(table, "url", values.receiver_url, ""), _checked(table, "token", values.token, "")
-    kind = table.get("kind") or ("command" if "command" in table else kinds.of_url(url) if url else "")
-    if not kind or ("command" in table) != (kind == "command") or ("command" in table and url):
-        raise ValueError("expected either a url or a command")
-    if not isinstance(kind, str) or kind not in kinds.KINDS:
-        raise ValueError(f"kind: there is no {kind!r}; {_nearest(str(kind), kinds.KINDS)}")
+def of_tables(value: object, secret: Callable[[Check], Check]) -> tuple[Receiver, ...]:
+    """`secret` makes a check take the forms of `reveal` too."""
+    checks = RECEIVER_KEYS | {"url": secret(values.receiver_url), "token": secret(values.token)}
+    return _tables(value, "receivers", partial(of_table, checks=checks))
+
+
+def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KEYS) -> Receiver:
+    given = values.table(table, checks)
+    kind = _kind(given)
+    url = given.get("url", "")
+    token = given.get("token", "")
+    caution = {key: given[key] for key in _CAUTION_KEYS if key in given}
     if kind == "pagerduty":
         url, token = _pagerduty(url or pagerduty.URL, token)
     if kind == "apprise" and not relay.knows(url):
         raise ValueError("expected a URL that starts with http:// or https://, or a whole one that Apprise knows")
     if kind not in ("apprise", "command"):
         values.url(url)
-    for key in (key for key in _CAUTION if key in table and kind != "command"):
-        raise ValueError(f"{key} is only for a command")
-    if (accounts := _checked(table, "accounts", values.switch, False)) and kind in ("pagerduty", "alertmanager"):
+    if caution and kind != "command":
+        raise ValueError(f"{min(caution)} is only for a command")
+    if given.get("accounts") and kind in ("pagerduty", "alertmanager"):
         raise ValueError(f"accounts: {kind} takes only alerts")
     return Receiver(
         kind,
-        _checked(table, "name", values.name, ""),
-        is_named="name" in table,
+        given.get("name", ""),
+        is_named="name" in given,
         url=url,
         token=token,
-        command=_checked(table, "command", _command, ()),
-        timeout_seconds=_checked(table, "timeout_seconds", values.seconds, 30 if kind == "command" else 10),
-        remind_seconds=_checked(table, "remind_seconds", values.seconds_or_never, kinds.KINDS[kind].remind_seconds),
-        send_resolved=_checked(table, "send_resolved", values.switch, kind != "command"),
-        match=_match(table),
-        caution=Caution(**{key: _checked(table, key, check, None) for key, check in _CAUTION.items() if key in table}),
-        accounts=accounts,
+        command=given.get("command", ()),
+        timeout_seconds=given.get("timeout_seconds", kinds.KINDS[kind].timeout_seconds),
+        remind_seconds=given.get("remind_seconds", kinds.KINDS[kind].remind_seconds),
+        send_resolved=given.get("send_resolved", kind != "command"),
+        match=Match(_patterns(given)),
+        caution=Caution(**caution),
+        accounts=given.get("accounts", False),
     )
+
+
+def _kind(given: Mapping[str, Any]) -> str:
+    kind: str = given.get("kind", "")
+    if "command" in given:
+        if kind in ("", "command") and "url" not in given:
+            return "command"
+    elif kind != "command" and given.keys() & {"kind", "url"}:
+        return kind or kinds.of_url(given["url"])
+    raise ValueError("expected either a url or a command")
 
 
 def _pagerduty(url: str, token: str) -> tuple[str, str]:
     """Its console gives a URL with the key in it."""
     parts = urlsplit(url)
     if inside := re.fullmatch(r"/integration/(\w+)/enqueue/?", parts.path):
-        parts, token = parts._replace(path="/v2/enqueue"), inside[1]
-    if not (token := token or parse_qs(parts.query).get("routing_key", [""])[0]):
+        parts = parts._replace(path="/v2/enqueue")
+        token = inside[1]
+    token = token or parse_qs(parts.query).get("routing_key", [""])[0]
+    if not token:
         raise ValueError("PagerDuty needs its integration key: as token, or in the URL as ?routing_key=KEY")
     return parts._replace(query="").geturl(), token
 
 
-def of_tables(value: object, reveal_one: Callable[[object], object]) -> tuple[Receiver, ...]:
-    def make(table: dict[str, Any]) -> Receiver:
-        return of_table(table | {key: _checked(table, key, reveal_one, "") for key in ("url", "token") if key in table})
-
-    return _tables(value, "receivers", RECEIVER_KEYS, make)
-
-
-def named(receivers: Iterable[Receiver]) -> tuple[Receiver, ...]:
+def named(receivers: Sequence[Receiver]) -> tuple[Receiver, ...]:
     """One with no name goes by its kind, since even a URL's host can be a secret."""
-    receivers = list(receivers)
-    taken = Counter(each.name for each in receivers if each.is_named)
-    for name in (name for name, count in taken.items() if count > 1 or name == "heartbeat"):
-        raise ValueError(f"the name {name!r} is taken")
-    found: dict[str, Receiver] = {}
-    for each in receivers:
-        names = (each.kind if number == 1 else f"{each.kind}-{number}" for number in range(1, len(receivers) + 2))
-        name = each.name or next(name for name in names if name not in taken)
-        taken[name] += 1
-        copy = sum(other.target == each.target and not other.is_named for other in found.values())
-        found.setdefault(each.key_with_filter, replace(each, name=name, copy=copy))
+    taken = [receiver.name for receiver in receivers]
+    found: dict[str, Receiver] = {}  # by name, or else by what is sent where, so that a repeated one counts once
+    for receiver in receivers:
+        if receiver.name in (*found, "heartbeat"):
+            raise ValueError(f"the name {receiver.name!r} is taken")
+        name = receiver.name or _free_name(receiver.kind, taken)
+        taken.append(name)
+        copy = sum(other.target == receiver.target and not other.is_named for other in found.values())
+        found.setdefault(receiver.key_with_filter, replace(receiver, name=name, copy=copy))
     return tuple(found.values())
+
+
+def _free_name(kind: str, taken: Sequence[str]) -> str:
+    name = kind
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{kind}-{number}"
+    return name

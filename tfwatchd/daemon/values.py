@@ -1,17 +1,19 @@
 """Checks one setting's value, as TOML, a variable or a flag gives it. Each raises ValueError with what it expected."""
 
+import difflib
 import math
 import os
 import re
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from tfwatchd.formats.console.grammar import GROUPS
 
+Check = Callable[[Any], Any]
 _UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-KINDS = ("trainer", "learner", "evaluator", "notebook", "debugger", "server")
-LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
 class Address(NamedTuple):
@@ -25,9 +27,48 @@ class Address(NamedTuple):
         return self._replace(host=any_host) if self.host in ("0.0.0.0", "::") else self
 
 
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Puts the place of a mistake before its message."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def table(given: Mapping[str, object], checks: Mapping[str, Check], prefix: str = "") -> dict[str, Any]:
+    """A mistake is named by its key's path: tomllib keeps no line numbers, and one key can stand in many tables."""
+    found = {}
+    for key, value in given.items():
+        if key not in checks:
+            raise ValueError(f"unknown key {prefix + key!r}{suggestion(key, checks) or _choices(checks)}")
+        with at(prefix + key):
+            found[key] = checks[key](value)
+    return found
+
+
+def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """A prefix that names share would make any two look alike."""
+    by_short_name = {other.removeprefix(prefix).lower(): str(other) for other in known}
+    nearest = difflib.get_close_matches(name.removeprefix(prefix).lower(), by_short_name, n=1)
+    return f"; did you mean {by_short_name[nearest[0]]!r}?" if nearest else ""
+
+
+def _choices(known: Iterable[str]) -> str:
+    return f"; expected one of {', '.join(known)}"
+
+
+def one_of(known: Collection[str], value: object) -> str:
+    word = text(value)
+    if word not in known:
+        raise ValueError(f"there is no {word!r}{suggestion(word, known) or _choices(known)}")
+    return word
+
+
 def seconds(value: object) -> float:
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", str(value).strip())
-    if not match or match[2] not in _UNITS or not 0 < (found := float(match[1]) * _UNITS[match[2]]) < math.inf:
+    found = float(match[1]) * _UNITS.get(match[2], 0) if match else 0
+    if not 0 < found < math.inf:
         raise ValueError(f"expected a time above zero, such as 30, '30s' or '5m', not {value!r}")
     return found
 
@@ -71,10 +112,15 @@ def ratio(value: object) -> float:
     return float(str(value))
 
 
-def kind(value: object) -> str:
-    if (found := str(value).strip().lower()) not in KINDS:
-        raise ValueError(f"expected one of {', '.join(KINDS)}, not {value!r}")
-    return found
+def _any_case(known: Collection[str], value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in known:
+        raise ValueError(f"expected one of {', '.join(known)}, not {value!r}")
+    return word
+
+
+kind = partial(_any_case, ("trainer", "learner", "evaluator", "notebook", "debugger", "server"))
+log_level = partial(_any_case, ("debug", "info", "warning", "error"))
 
 
 def address(value: object) -> Address:
@@ -126,8 +172,9 @@ def path(value: object) -> str:
 
 
 def url(value: object) -> str:
+    found = str(value).strip()
     try:
-        parts = urlsplit(found := str(value).strip())
+        parts = urlsplit(found)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
@@ -149,14 +196,13 @@ def switch(value: object) -> bool:
     return str(value).lower() in ("true", "1")
 
 
-def log_level(value: object) -> str:
-    if str(value).lower() not in LOG_LEVELS:
-        raise ValueError(f"expected one of {', '.join(LOG_LEVELS)}, not {value!r}")
-    return str(value).lower()
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
 
 
-def several(check: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
-    return lambda value: tuple(dict.fromkeys(map(check, value if isinstance(value, list) else [value])))
+def several(check: Check) -> Check:
+    """One value or a list, without repeats."""
+    return lambda value: tuple(dict.fromkeys(map(check, _as_list(value))))
 
 
 def progress_pattern(value: object) -> re.Pattern[str]:

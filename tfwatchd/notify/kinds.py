@@ -15,6 +15,7 @@ REMIND_SECONDS = 4 * 3600
 class Kind(NamedTuple):
     send: Callable[[Receiver, Sequence[Notice]], Answer]
     remind_seconds: float = REMIND_SECONDS
+    timeout_seconds: float = 10
     spacing_seconds: float = 0  # between two messages
     forgets: bool = False  # so resolutions are repeated too, and it groups alerts itself
     threads: bool = False  # what was sent as one is resolved as one
@@ -27,7 +28,7 @@ KINDS = {
     "slack": Kind(slack.send, spacing_seconds=1),
     "pagerduty": Kind(pagerduty.send, remind_seconds=math.inf, threads=True),
     "apprise": Kind(relay.send, spacing_seconds=3),  # DingTalk and WeCom take 20 a minute
-    "command": Kind(command.send, remind_seconds=math.inf, acts=True),
+    "command": Kind(command.send, remind_seconds=math.inf, timeout_seconds=30, acts=True),
 }
 
 

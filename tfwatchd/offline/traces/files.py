@@ -1,8 +1,8 @@
 """Finds the trace that a path means, and reads it by what it holds."""
 
-import codecs
 import gzip
 import io
+import json
 import mmap
 import os
 import re
@@ -23,7 +23,6 @@ MAX_UNPACKED_PROTOBUF_BYTES = 256 << 20
 _NAME = re.compile(r"\.xplane\.pb$|(trace|timeline)[^/]*\.json(\.gz)?$")
 _PLANE = re.compile(rb"\x0a.{1,24}\x12.(/host:|/device:|Task Env)", re.DOTALL)
 _STEP_STATS = re.compile(rb"\x0a.{1,5}\x0a.{1,5}\x0a.{1,2}/(job|device|[cg]pu):", re.DOTALL)
-_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def may_hold_one(name: str) -> bool:
@@ -79,7 +78,7 @@ def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline
             if len(data := stream.read(MAX_UNPACKED_PROTOBUF_BYTES + 1)) > MAX_UNPACKED_PROTOBUF_BYTES:
                 raise Unreadable("is too large to read while it is compressed; gunzip it first")
             return _protobuf(data, lambda _: None)
-        encoding = "utf-16" if head.startswith(_WIDE) else "utf-8-sig"
+        encoding = json.detect_encoding(head)
         if not head.decode(encoding, "ignore").lstrip().startswith(("{", "[")):
             raise Unreadable("is neither a trace nor a model of a known kind")
         return chrome.read(json_stream.events(io.TextIOWrapper(stream, encoding, errors="replace", newline="")))
