@@ -137,7 +137,7 @@ def test_no_alert_is_resolved_by_a_restart_whose_sources_start_late(scene, troub
 def test_a_job_is_stored_as_soon_as_it_is_found_and_forgotten_as_soon_as_it_has_finished(tmp_path):
     story = Recorded(tmp_path, linked=False, logs=False).rests(seconds=9)
     stored = []
-    story.keeper.put = lambda table, key, row: stored.append(list(states.unpack(row[1]).jobs))
+    story.writer.put = lambda table, key, row: stored.append(list(states.unpack(row[1]).jobs))
     story.restarts(0).trains(seconds=9, logs=True).exits(0)
     assert stored == [["100-1"], []]
 

@@ -64,8 +64,8 @@ class Host:
         cleanup.callback(journal.close)
         details = {incident.id: f"Where: it is in {PLACE}. Its last error: {ERROR}"}
         journal.add(Tick(story.state, story.state, story.snapshot, [incident], settings, details))
-        wait_for(lambda: journal.keeper.history(1))
-        journal.keeper.settle()
+        wait_for(lambda: journal.writer.history(1))
+        journal.writer.settle()
         routes = Routes(settings, journal, self._server)
         routes.snapshot = story.snapshot
         self._server.routes = routes.table()

@@ -172,7 +172,7 @@ def _server():
     folder = tempfile.TemporaryDirectory()
     given = settings.Settings(state_dir=folder.name)
     made = server.Server(given.listen._replace(port=0), Access(given))
-    made.allowance.charge = lambda *_: None  # or nearly every input would be refused
+    made.rate_limit.charge = lambda *_: None  # or nearly every input would be refused
     routes = Routes(given, Journal(given, ""), made)
     routes.snapshot = trained().snapshot
     made.routes = routes.table()

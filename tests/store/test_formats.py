@@ -17,8 +17,8 @@ from tfwatchd.core.frame import Frame, Owner
 from tfwatchd.notify import notice
 from tfwatchd.notify.outbox import Delivery
 from tfwatchd.store import codec, database, recordings, states
-from tfwatchd.store.keeper import Keeper
 from tfwatchd.store.layout import LAYOUT
+from tfwatchd.store.writer import StateWriter
 
 VERSIONS = range(1, states.FORMAT + 1)
 SCHEMA = FORMATS / f"schema-{states.FORMAT}.txt"
@@ -29,7 +29,7 @@ RETIRED = "header.state.jobs.busy_seconds"
 
 def opened(version, folder):
     shutil.copytree(FORMATS / f"state-{version}", folder / "state")
-    return Keeper(str(folder / "state"), GIB)
+    return StateWriter(str(folder / "state"), GIB)
 
 
 def replayed(capsys, path, *flags):
@@ -39,15 +39,15 @@ def replayed(capsys, path, *flags):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_state_directory_of_each_format_opens_whole(tmp_path, version):
-    keeper = opened(version, tmp_path)
-    state = states.unpack(keeper.kept.state)
+    writer = opened(version, tmp_path)
+    state = states.unpack(writer.kept.state)
     assert state.runs[RUN].baseline.steps_per_second == pytest.approx(6)
     assert [each[:3] for each in state.lost_gpu_seconds][-1] == ("TrainingStalled", "empty_queue", "ada")
-    assert [each.incident for each in keeper.kept.open_records] == [
+    assert [each.incident for each in writer.kept.open_records] == [
         dataclasses.replace(each, latest=None) for each in state.incidents.values()
     ]
-    assert [codec.decode(Delivery, body).notice.labels["user"] for *_, body in keeper.kept.outbox] == ["ada"]
-    assert [each.incident.finding.cause for each in keeper.history(9)] == ["empty_queue", "swapping"]
+    assert [codec.decode(Delivery, body).notice.labels["user"] for *_, body in writer.kept.outbox] == ["ada"]
+    assert [each.incident.finding.cause for each in writer.history(9)] == ["empty_queue", "swapping"]
 
 
 def leaves(value, path=()):
@@ -163,8 +163,8 @@ if __name__ == "__main__":
     folder = FORMATS / f"state-{states.FORMAT}"
     assert not folder.exists(), "a format's files are written once"
     story = told_story(Recorded, folder)
-    story.keeper.put("outbox", "1", ("chat", codec.encode(Delivery(notice.of(story.told[-1].incident, "")))))
-    story.keeper.settle()
+    story.writer.put("outbox", "1", ("chat", codec.encode(Delivery(notice.of(story.told[-1].incident, "")))))
+    story.writer.settle()
     (FORMATS / f"recording-{states.FORMAT}.gz").write_bytes(story.recording())
     SCHEMA.write_text("".join(f"{line}\n" for line in sorted(schema())))
     shutil.rmtree(folder / "recordings")

@@ -17,8 +17,8 @@ from tfwatchd.core import engine, restore
 from tfwatchd.core.frame import Frame, Meaning, Point, Series
 from tfwatchd.offline import replay
 from tfwatchd.store import codec, recordings, states
-from tfwatchd.store.keeper import Keeper
 from tfwatchd.store.recorder import Recorder
+from tfwatchd.store.writer import StateWriter
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -26,18 +26,18 @@ FORMATS = Path(__file__).with_name("formats")
 class Recorded(Story):
     def __init__(self, folder, capacity_bytes=GIB, **scene):
         super().__init__(**scene)
-        self.keeper = Keeper(str(folder), capacity_bytes)
-        self.recorder = Recorder(self.keeper)
+        self.writer = StateWriter(str(folder), capacity_bytes)
+        self.recorder = Recorder(self.writer)
 
     def _tick(self, scene):
         before, told = self.state, len(self.told)
         super()._tick(scene)
         transitions = [each.incident for each in self.told[told:]]
         self.recorder.add(before, self.snapshot.frame, self.thresholds, self.state, transitions, {})
-        self.keeper.settle()
+        self.writer.settle()
 
     def recording(self):
-        return b"".join(recordings.gather(self.keeper.folder, self.keeper.history(1)[0].chunks))
+        return b"".join(recordings.gather(self.writer.folder, self.writer.history(1)[0].chunks))
 
     def replayed(self):
         return list(replay.play(recordings.read(io.BytesIO(self.recording()), "it")))
@@ -71,7 +71,7 @@ def test_the_oldest_recordings_make_room_and_a_quiet_day_stores_none(tmp_path):
     for _ in range(6):
         story.trains(minutes=4, sparse=True, loss=float("nan")).trains(minutes=1)
     assert 75_000 < sum(path.stat().st_size for path in (tmp_path / "recordings").iterdir()) <= 100_000
-    assert len(story.keeper.history(100)) == 6
+    assert len(story.writer.history(100)) == 6
     assert story.replayed()
 
 

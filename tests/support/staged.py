@@ -40,7 +40,7 @@ class Staged(Story):
         done = threading.Event()
         self.journal._work.put(done.set)
         assert done.wait(120)
-        self.journal.keeper.settle()
+        self.journal.writer.settle()
         return self
 
     def close(self):

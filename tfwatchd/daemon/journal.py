@@ -32,10 +32,10 @@ from tfwatchd.notify.router import Router, Standing
 from tfwatchd.sources.jobs import receipts
 from tfwatchd.sources.linux import kernel
 from tfwatchd.store import states
-from tfwatchd.store.books import Books
+from tfwatchd.store.accounts import AccountStore
 from tfwatchd.store.codec import TooNew, Unreadable
-from tfwatchd.store.keeper import InUse, Keeper
 from tfwatchd.store.recorder import Recorder
+from tfwatchd.store.writer import InUse, StateWriter
 from tfwatchd.views import accounts
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Journal:
         if os.path.exists(settings.state_dir) and not os.path.isdir(settings.state_dir):
             raise BadSettings(f"cannot keep state in {settings.state_dir}: it is not a directory")
         try:
-            self.keeper = Keeper(settings.state_dir, settings.recordings_bytes, is_guest)
+            self.writer = StateWriter(settings.state_dir, settings.recordings_bytes, is_guest)
         except InUse:
             remedy = "stop it, or pass another --state-dir"
             raise Failed(f"another tfwatchd uses the state directory {settings.state_dir}; {remedy}") from None
@@ -71,14 +71,14 @@ class Journal:
         self._url, self._settings = url, settings
         self.receipts: Mapping[str, int] = {}  # a guest's, by its receivers' marks
         self._execs = Execs()
-        self._recorder = Recorder(self.keeper)
-        self._router = Router(self.keeper, self, self._exec_sends)
-        self._heartbeat, self.silences = Heartbeat(), Silences(self.keeper)
-        self._books = Books(self.keeper)
+        self._recorder = Recorder(self.writer)
+        self._router = Router(self.writer, self, self._exec_sends)
+        self._heartbeat, self.silences = Heartbeat(), Silences(self.writer)
+        self._accounts = AccountStore(self.writer)
         self._acted_on: dict[str, tuple[float, bool]] = {}  # by job key: until when, and whether it was stalled
         self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
-        self.state, still_open = State(), [each.incident for each in self.keeper.kept.open_records]
+        self.state, still_open = State(), [each.incident for each in self.writer.kept.open_records]
         with bugs.contained("the stored state"):
             self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), lives, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
@@ -115,29 +115,29 @@ class Journal:
     @property
     def accounts(self) -> Sequence[Account]:
         """For a guest, of all the jobs that it saw end."""
-        return self._books.ended
+        return self._accounts.ended
 
     def report(self) -> Outputs:
         heartbeat = [self._heartbeat.report()] if self._settings.heartbeat else []
-        return Outputs((*self._router.report(), *heartbeat), self.keeper.problem, silences=self.silences.active())
+        return Outputs((*self._router.report(), *heartbeat), self.writer.problem, silences=self.silences.active())
 
     def close(self) -> list[Receiver]:
         """Returns the receivers that are owed nothing."""
         self._work.put(self._close)
         self._work.put(None)
         self._thread.join(2 * FLUSH_SECONDS)
-        retry_seconds = GUEST_RETRY_SECONDS if self.keeper.is_guest else 0
+        retry_seconds = GUEST_RETRY_SECONDS if self.writer.is_guest else 0
         served = self._router.close(retry_seconds, retry_seconds + FLUSH_SECONDS)
-        self.keeper.settle()
+        self.writer.settle()
         return served
 
     def _exec_sends(self, notice: Notice, mark: str) -> bool:
-        return not self.keeper.is_guest and self._execs.sends(notice, mark)
+        return not self.writer.is_guest and self._execs.sends(notice, mark)
 
     def _close(self) -> None:
         self._recorder.close()
-        self._tell(self._books.close())
-        if self.keeper.is_guest:
+        self._tell(self._accounts.close())
+        if self.writer.is_guest:
             self._recorder.end_all(time.time())
 
     def _tell(self, ended: Iterable[tuple[Account, tuple[str, ...]]]) -> None:
@@ -146,7 +146,7 @@ class Journal:
             self._router.tell(replace(message, about=About(account.job_key, told=told)))
 
     def _stored_state(self) -> State:
-        kept = self.keeper.kept
+        kept = self.writer.kept
         try:
             state = states.unpack(kept.state) if kept.state else State()
         except Unreadable as error:
@@ -162,11 +162,11 @@ class Journal:
     def _note(self, tick: Tick) -> None:
         before, after, snapshot, transitions, settings, details = tick
         if settings is not self._settings:
-            self._settings, self.keeper.shelf.capacity_bytes = settings, settings.recordings_bytes
+            self._settings, self.writer.recordings.capacity_bytes = settings, settings.recordings_bytes
             self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
-        if not self.keeper.is_guest:
+        if not self.writer.is_guest:
             self._execs.follow(snapshot, [receiver.mark for receiver in settings.receivers])
         url = settings.external_url or self._url
 
@@ -188,8 +188,8 @@ class Journal:
             recovering=frozenset(each.id for each in firing if each.finding.subject in training),
             more_may_fire=snapshot.more_may_fire,
         )
-        with self.keeper.transaction():
+        with self.writer.transaction():
             self._router.route(ended, list(map(told, firing)), standing)
             self._recorder.add(before, snapshot.frame, settings.thresholds, after, transitions, details)
             with bugs.contained("the accounts"):
-                self._tell(self._books.add(snapshot, settings.interval))
+                self._tell(self._accounts.add(snapshot, settings.interval))

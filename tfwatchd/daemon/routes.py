@@ -44,7 +44,7 @@ class Routes:
         self._server = server
         self.history = History()
         self.missing_logdirs: tuple[str, ...] = ()
-        self._timelines = Timelines(journal.keeper.folder)
+        self._timelines = Timelines(journal.writer.folder)
         self._started = time.monotonic()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -130,7 +130,7 @@ class Routes:
         except ValueError:
             return _bad("since must be a time, such as 7d")
         try:
-            bodies = database.accounts(self._journal.keeper.folder, since)
+            bodies = database.accounts(self._journal.writer.folder, since)
             document, jobs = totals.of(bodies, since, now, "job", self.settings.gpu_hour_price, totals.LISTED)
         except (sqlite3.Error, Unreadable):
             return Reply(b"the state directory cannot be read\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
@@ -148,7 +148,7 @@ class Routes:
             return _bad(f"limit must be from 1 to {MAX_PAGE_SIZE}")
         if chosen := request.query.get("id"):
             return self._incident(request, chosen)
-        found = self._journal.keeper.history(limit + 1, request.query.get("before", ""), request.query.get("key", ""))
+        found = self._journal.writer.history(limit + 1, request.query.get("before", ""), request.query.get("key", ""))
         page = [self._told(request, record) for record in found[:limit]]
         return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
 
@@ -161,14 +161,14 @@ class Routes:
         return _json(request, strict_json.strict({"incidents": told, "next": None}))
 
     def _timeline(self, request: Request) -> Reply:
-        """A route of its own, so that a long replay does not use up a client's allowance for the incidents' text."""
+        """A route of its own, so that a long replay does not use up a client's rate limit for the incidents' text."""
         if (record := self._record(request.query.get("id", ""))) is None:
             return Reply(b"no such incident\n", status=HTTPStatus.NOT_FOUND)
         series = self._timelines.series(record, self.history)
         return _BUSY if series is None else _json(request, strict_json.strict(series))
 
     def _record(self, chosen: str) -> Record | None:
-        found = self._journal.keeper.history(1, before=f"{chosen}!")
+        found = self._journal.writer.history(1, before=f"{chosen}!")
         return next((each for each in found if each.incident.id == chosen), None)
 
     def _outputs(self) -> Outputs:

@@ -20,7 +20,7 @@ from tfwatchd import bugs
 from tfwatchd.core.errors import Failed
 from tfwatchd.daemon import peers
 from tfwatchd.daemon.access import Access, is_direct
-from tfwatchd.daemon.allowance import Allowance
+from tfwatchd.daemon.rate_limit import RateLimit
 from tfwatchd.daemon.values import Address
 from tfwatchd.views.pages import POLICY
 
@@ -87,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _answer(self, client: tuple[str, str], route: Route, query: str) -> Reply:
-        if self.server.allowance.is_spent(client):
+        if self.server.rate_limit.is_spent(client):
             self.server.refused += 1
             return Reply(b"too many requests\n", status=HTTPStatus.TOO_MANY_REQUESTS)
         began = time.thread_time()
@@ -95,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
             uid = peers.uid_of(self.connection) if is_direct(self.headers) else None
             return route(Request(self.headers, dict(parse_qsl(query)), uid))
         finally:
-            self.server.allowance.charge(client, time.thread_time() - began)
+            self.server.rate_limit.charge(client, time.thread_time() - began)
 
     def do_POST(self) -> None:
         self._send(Reply(b"this server is read-only\n", status=HTTPStatus.METHOD_NOT_ALLOWED))
@@ -134,7 +134,7 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 4 * MAX_CONNECTIONS
 
     def __init__(self, address: Address, access: Access) -> None:
-        self.access, self.allowance, self.refused = access, Allowance(), 0
+        self.access, self.rate_limit, self.refused = access, RateLimit(), 0
         self.routes: Mapping[str, Route] = {}
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._open: dict[socket.socket, None] = {}  # oldest first

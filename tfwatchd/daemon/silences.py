@@ -11,7 +11,7 @@ from tfwatchd.core.judge.case import title
 from tfwatchd.core.silences import Silence
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.store import codec
-from tfwatchd.store.keeper import Keeper
+from tfwatchd.store.writer import StateWriter
 from tfwatchd.views import choice
 
 KIND = "silence"
@@ -19,9 +19,9 @@ MAX_SECONDS, MAX_OF_A_USER = 90 * 86400, 200
 
 
 class Silences:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._lock = keeper, threading.Lock()
-        self._all = {each.key: each for each in keeper.notes(KIND, Silence).values()}
+    def __init__(self, writer: StateWriter) -> None:
+        self._writer, self._lock = writer, threading.Lock()
+        self._all = {each.key: each for each in writer.notes(KIND, Silence).values()}
 
     def active(self) -> tuple[Silence, ...]:
         with self._lock:
@@ -48,13 +48,13 @@ class Silences:
             raise Failed(f"{user} has {MAX_OF_A_USER} silences already; end some with --end")
         with self._lock:
             self._set(chosen.key, None if request["end"] else chosen)
-        self._keeper.settle()
+        self._writer.settle()
         return {"silences": [asdict(chosen)]}
 
     def _set(self, key: str, silence: Silence | None) -> None:
         self._all = {other: each for other, each in self._all.items() if other != key}
         self._all |= {key: silence} if silence else {}
-        self._keeper.put("notes", f"{KIND}/{key}", (KIND, codec.encode(silence)) if silence else None)
+        self._writer.put("notes", f"{KIND}/{key}", (KIND, codec.encode(silence)) if silence else None)
 
 
 def _candidates(snapshot: Snapshot, by: str, until: float) -> list[Silence]:

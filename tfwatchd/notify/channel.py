@@ -10,13 +10,13 @@ from os.path import basename
 from typing import Protocol
 
 from tfwatchd.notify import kinds
+from tfwatchd.notify.cooldown import Cooldown, Runs
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.outbox import Delivery, Outbox
 from tfwatchd.notify.receiver import Answer, Receiver
-from tfwatchd.notify.restraint import Restraint, Runs
 from tfwatchd.notify.unsent import Unsent
 from tfwatchd.store import codec
-from tfwatchd.store.keeper import Keeper
+from tfwatchd.store.writer import StateWriter
 
 log = logging.getLogger(__name__)
 
@@ -36,20 +36,18 @@ class Actions(Protocol):
 
 
 class Channel:
-    def __init__(self, receiver: Receiver, keeper: Keeper, kept: Iterable[Delivery], actions: Actions) -> None:
+    def __init__(self, receiver: Receiver, writer: StateWriter, kept: Iterable[Delivery], actions: Actions) -> None:
         self.outcomes = Counter(delivered=0, retried=0, dropped=0)
         self.problem = ""
-        self._key, self._keeper = receiver.key, keeper
+        self._key, self._writer = receiver.key, writer
         self._outbox = Outbox(receiver, kept, self._store)
-        runs = keeper.notes(f"runs of {self._key}", Runs)
-        self._outbox.restraint = Restraint(
-            {key.partition("/")[2]: each for key, each in runs.items()}, self._store_runs
-        )
+        runs = writer.notes(f"runs of {self._key}", Runs)
+        self._outbox.cooldown = Cooldown({key.partition("/")[2]: each for key, each in runs.items()}, self._store_runs)
         self._actions = actions
         self._changed = threading.Condition()
         self._stopped: float | None = None  # in monotonic seconds
         self._retry_seconds = 0.0  # after that
-        self.unsent = Unsent(keeper.folder, receiver, self._inherit)
+        self.unsent = Unsent(writer.folder, receiver, self._inherit)
         self.unsent.start()
         self._thread = threading.Thread(target=self._serve, name="receiver", daemon=True)
         self._thread.start()
@@ -63,9 +61,9 @@ class Channel:
     @property
     def is_stored(self) -> bool:
         """Whether a later process can send what waits here."""
-        if self._keeper.is_guest:
+        if self._writer.is_guest:
             return not (self.unsent.has_failed or self._runs_a_command)
-        return not self._keeper.problem
+        return not self._writer.problem
 
     @property
     def _runs_a_command(self) -> bool:
@@ -89,23 +87,23 @@ class Channel:
                 self.unsent.remove(delivery.notice.id)
 
     def _store(self, incident_id: str, delivery: Delivery | None) -> None:
-        if not (self._keeper.is_guest or incident_id in self._outbox.inherited):
+        if not (self._writer.is_guest or incident_id in self._outbox.inherited):
             row = (self._key, codec.encode(delivery)) if delivery else None
-            self._keeper.put("outbox", f"{incident_id}/{self._key}", row)
+            self._writer.put("outbox", f"{incident_id}/{self._key}", row)
         elif delivery and delivery.has_news and not self._runs_a_command:  # run later, it could hit the next job
             self.unsent.put(delivery)
         else:
             self.unsent.remove(incident_id)
 
     def _store_runs(self, job: str, runs: Runs | None) -> None:
-        self._keeper.put("notes", f"{self._key}/{job}", (f"runs of {self._key}", codec.encode(runs)) if runs else None)
+        self._writer.put("notes", f"{self._key}/{job}", (f"runs of {self._key}", codec.encode(runs)) if runs else None)
 
     def _act(self, receiver: Receiver, notice: Notice) -> Answer:
-        restraint, called = (
-            self._outbox.restraint,
+        cooldown, called = (
+            self._outbox.cooldown,
             f"The command {receiver.name if receiver.is_named else basename(receiver.command[0])}",
         )
-        if refusal := restraint.refusal(notice, receiver.caution, time.time()):
+        if refusal := cooldown.refusal(notice, receiver.caution, time.time()):
             answer, told = Answer(refusal, delivered=True), f"{called} was not run: {refusal}."
         elif receiver.caution.dry_run:
             answer, told = Answer("a dry run", delivered=True), f"{called} would have been run, but for dry_run."
@@ -115,14 +113,14 @@ class Channel:
             told = f"{called} was run: {answer.text.rstrip('.')}."
         if not (refusal or answer.retry):
             with self._changed:
-                restraint.note(notice, time.time())
+                cooldown.note(notice, time.time())
         log.info("%s (incident %s)", told, notice.id)
         self._actions.note_action(notice.id, told)
         return answer
 
     def _serve(self) -> None:
         while batch := self._next():
-            self._keeper.settle()  # or a kill could leave the receiver with an alert that nobody will resolve
+            self._writer.settle()  # or a kill could leave the receiver with an alert that nobody will resolve
             self.unsent.settle()
             receiver = self._outbox.receiver
             try:

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from tfwatchd.notify import webhook
+from tfwatchd.notify.cooldown import trusted_labels
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver
-from tfwatchd.notify.restraint import trusted_labels
 
 MAX_OUTPUT_BYTES = 8192
 # The daemon's other variables may hold its secrets.

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from tfwatchd.core.incidents import Alert
+from tfwatchd.notify.cooldown import Cooldown
 from tfwatchd.notify.kinds import KINDS
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver
-from tfwatchd.notify.restraint import Restraint
 
 MAX_DELIVERIES = 2000
 MAX_BATCH = 100
@@ -56,7 +56,7 @@ class Outbox:
         self.deliveries = {each.notice.id: each for each in sorted(kept, key=lambda d: d.notice.started_wall_time)}
         self.muted: frozenset[str] = frozenset()  # silenced since they were told
         self.doubted: frozenset[str] = frozenset()  # no command is run for these now
-        self.restraint = Restraint({}, lambda *_: None)
+        self.cooldown = Cooldown({}, lambda *_: None)
         self.group_seconds = 0.0
         self.more_may_fire = False
         self._waits: dict[str, _Wait] = {}
@@ -211,7 +211,7 @@ class Outbox:
             muted = delivery.notice.id in self.muted and not kind.forgets
             return math.inf if muted else self.receiver.remind_seconds - abs(wall_time - delivery.told_wall_time)
         if acts and (self.receiver.caution.delay_seconds or self.receiver.caution.cooldown_seconds):
-            return self.restraint.seconds_until(delivery.notice, self.receiver.caution, wall_time)
+            return self.cooldown.seconds_until(delivery.notice, self.receiver.caution, wall_time)
         if wait is None or kind.acts or kind.forgets or delivery.notice.account:
             return 0
         more = self.more_may_fire if delivery.told_wall_time is None else self._has_open_kin(delivery)

@@ -14,7 +14,7 @@ from tfwatchd.notify.outbox import Delivery
 from tfwatchd.notify.receiver import Match, Receiver
 from tfwatchd.store import codec
 from tfwatchd.store.codec import Unreadable
-from tfwatchd.store.keeper import Keeper
+from tfwatchd.store.writer import StateWriter
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +31,15 @@ class Standing(NamedTuple):
 
 
 class Router:
-    def __init__(self, keeper: Keeper, actions: Actions, exec_sends: Callable[[Notice, str], bool]) -> None:
+    def __init__(self, writer: StateWriter, actions: Actions, exec_sends: Callable[[Notice, str], bool]) -> None:
         """`exec_sends` says whether an alert is left to `tfwatchd exec`, for the receiver with a given mark."""
-        self._keeper = keeper
+        self._writer = writer
         self._actions = actions
         self._exec_sends = exec_sends
         self._channels: dict[str, Channel] = {}
         self._silences: Sequence[Match] = ()
         self._kept: dict[str, list[Delivery]] = defaultdict(list)
-        for _, receiver, body in keeper.kept.outbox:
+        for _, receiver, body in writer.kept.outbox:
             with contextlib.suppress(Unreadable):
                 self._kept[receiver].append(codec.decode(Delivery, body))
 
@@ -48,12 +48,12 @@ class Router:
         for receiver in receivers:
             key, old_key = receiver.key, receiver.key_with_filter
             for each in self._kept.pop(old_key, ()) if old_key != key else ():
-                with self._keeper.transaction():
-                    self._keeper.put("outbox", f"{each.notice.id}/{old_key}", None)
-                    self._keeper.put("outbox", f"{each.notice.id}/{key}", (key, codec.encode(each)))
+                with self._writer.transaction():
+                    self._writer.put("outbox", f"{each.notice.id}/{old_key}", None)
+                    self._writer.put("outbox", f"{each.notice.id}/{key}", (key, codec.encode(each)))
                 self._kept[key].append(each)
             channels[key] = self._channels.get(key) or Channel(
-                receiver, self._keeper, self._kept.pop(key, ()), self._actions
+                receiver, self._writer, self._kept.pop(key, ()), self._actions
             )
             with channels[key].outbox() as outbox:
                 outbox.receiver, outbox.group_seconds = receiver, group_seconds
@@ -68,7 +68,7 @@ class Router:
             if waiting := sum(each.has_news for each in deliveries):
                 log.warning("%d alerts were waiting for a receiver that the settings no longer have", waiting)
             for each in deliveries:
-                self._keeper.put("outbox", f"{each.notice.id}/{key}", None)
+                self._writer.put("outbox", f"{each.notice.id}/{key}", None)
         self._kept.clear()
 
     def route(self, ended: Sequence[Notice], firing: Sequence[Notice], standing: Standing) -> None:

@@ -20,7 +20,7 @@ from tfwatchd.notify.outbox import Delivery
 from tfwatchd.notify.receiver import Receiver
 from tfwatchd.store import codec
 from tfwatchd.store.codec import Unreadable
-from tfwatchd.store.keeper import HUNG_SECONDS
+from tfwatchd.store.writer import HUNG_SECONDS
 
 LOOK_SECONDS = 5
 MAX_ADOPTED = 100  # at a time, since each takes a descriptor

@@ -12,24 +12,24 @@ from tfwatchd.core.incidents import Incident
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec, states
 from tfwatchd.store.database import Record
-from tfwatchd.store.keeper import Keeper
 from tfwatchd.store.recordings import FORMAT, Chunk, Header
+from tfwatchd.store.writer import StateWriter
 
 # Each begins with the whole state, which costs more than a minute of frames.
 CHUNK_SECONDS, QUIET_CHUNK_SECONDS = 60, 180
 QUIET_SAVE_SECONDS = 300
 PAST_SECONDS = 600
 MAX_PAST_BYTES = 8 << 20
-# One incident may take this share of the shelf. Past it, only its ending is added.
+# One incident may take this share of the space for recordings. Past it, only its ending is added.
 INCIDENT_RATIO = 1 / 8
 GUESSED_CHUNK_BYTES = 64 << 10
 MAX_ACTIONS, MAX_ENDED = 10, 100
 
 
 class Recorder:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
-        self._open = {record.incident.id: record for record in keeper.kept.open_records}
+    def __init__(self, writer: StateWriter) -> None:
+        self._writer = writer
+        self._open = {record.incident.id: record for record in writer.kept.open_records}
         self._bytes = {key: len(record.chunks) * GUESSED_CHUNK_BYTES for key, record in self._open.items()}
         self._ended: dict[str, Record] = {}  # the last few, since an action's result can come after the end
         self._past: deque[tuple[str, bytes]] = deque()
@@ -95,7 +95,7 @@ class Recorder:
 
     def _save_state(self) -> None:
         if self._last:
-            self._keeper.put("state", "engine", (self._last[2], states.pack(self._last[0])))
+            self._writer.put("state", "engine", (self._last[2], states.pack(self._last[0])))
 
     def _end_chunk(self, seconds: float) -> str:
         if self._chunk is None:
@@ -110,7 +110,7 @@ class Recorder:
             self._past.popleft()
             self._past_seconds.popleft()
         for key, record in self._open.items():
-            if ended[0] in record.chunks or self._bytes[key] < INCIDENT_RATIO * self._keeper.shelf.capacity_bytes:
+            if ended[0] in record.chunks or self._bytes[key] < INCIDENT_RATIO * self._writer.recordings.capacity_bytes:
                 self._open[key] = self._store(record, [ended])
         return ended[0]
 
@@ -126,15 +126,15 @@ class Recorder:
                 del self._bytes[incident.id]
 
     def _store(self, record: Record, chunks: Sequence[tuple[str, bytes]]) -> Record:
-        key, chunks = record.incident.id, chunks if self._keeper.shelf.capacity_bytes else ()
+        key, chunks = record.incident.id, chunks if self._writer.recordings.capacity_bytes else ()
         for name, data in chunks:
-            self._keeper.put_chunk(name, data)
+            self._writer.put_chunk(name, data)
         added = [(name, data) for name, data in chunks if name not in record.chunks]
         self._bytes[key] = self._bytes.get(key, 0) + sum(len(data) for _, data in added)
         return self._put(replace(record, chunks=(*record.chunks, *(name for name, _ in added))))
 
     def _put(self, record: Record) -> Record:
-        self._keeper.put(
+        self._writer.put(
             "incidents", record.incident.id, (record.incident.ended_wall_time is None, codec.encode(record))
         )
         return record

@@ -1,4 +1,4 @@
-"""The recording format, and the shelf that its chunks are kept on.
+"""The recording format, and the folder that its chunks are kept in.
 
 A chunk is one gzip member of JSON lines: a header with the state and the settings, then a few minutes of frames.
 A recording is chunks one after another, so it is a gzip file too.
@@ -135,7 +135,7 @@ def gather(state_dir: str, names: Iterable[str]) -> Iterator[bytes]:
             yield data
 
 
-class Shelf:
+class RecordingStore:
     def __init__(self, state_dir: str, capacity_bytes: float) -> None:
         self.capacity_bytes = capacity_bytes
         self._folder = os.path.join(state_dir, FOLDER)

@@ -137,7 +137,7 @@ def test_a_job_keeps_its_incidents_however_many_newer_ones_the_host_has(stage, p
     own = story.told[-1].incident
     for number in range(30):
         other = replace(own, id=f"f{number:02}", finding=replace(own.finding, run=f"{RUN}-b", subject="7-0"))
-        story.journal.keeper.put("incidents", other.id, (False, codec.encode(Record(other))))
+        story.journal.writer.put("incidents", other.id, (False, codec.encode(Record(other))))
     page.goto(story.stored().url + JOB)
     shows(page, "TrainingStalled", ".legend")
     assert page.locator(".rows a").count() == 1

@@ -10,7 +10,7 @@ LEAST_SECONDS = 0.0025
 MAX_CLIENTS = 1024
 
 
-class Allowance:
+class RateLimit:
     def __init__(self) -> None:
         self._paid_at: dict[tuple[str, str], float] = {}  # when each will have made up for what it took
         self._lock = threading.Lock()

@@ -27,7 +27,7 @@ def _job(notice: Notice) -> str:
     return f"{labels.get('user', '')}/{name or labels['run'] or labels.get('uuid', '')}"
 
 
-class Restraint:
+class Cooldown:
     def __init__(self, kept: Mapping[str, Runs], store: Callable[[str, Runs | None], None]) -> None:
         self._runs, self._store = dict(kept), store
 

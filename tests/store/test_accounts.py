@@ -4,22 +4,22 @@ import json
 
 from tests.support.story import GIB, Story
 from tfwatchd.store import database
-from tfwatchd.store.books import Books
-from tfwatchd.store.keeper import Keeper
+from tfwatchd.store.accounts import AccountStore
+from tfwatchd.store.writer import StateWriter
 
 
 class Watcher:
     def __init__(self, folder, is_guest):
-        self.keeper = Keeper(str(folder), GIB, is_guest)
-        self.books = Books(self.keeper)
+        self.writer = StateWriter(str(folder), GIB, is_guest)
+        self.accounts = AccountStore(self.writer)
 
     def sees(self, snapshot):
-        self.books.add(snapshot, 3)
+        self.accounts.add(snapshot, 3)
 
     def stored(self):
-        self.books.close()
-        self.keeper.settle()
-        (body,) = database.accounts(self.keeper.folder, 0)
+        self.accounts.close()
+        self.writer.settle()
+        (body,) = database.accounts(self.writer.folder, 0)
         return json.loads(body)
 
 
@@ -47,7 +47,7 @@ def test_a_daemon_completes_the_account_of_an_exec_that_was_killed(tmp_path):
     story = Story()
     wrapper = Watcher(tmp_path, is_guest=True)
     train(story, 20, wrapper)
-    wrapper.keeper.settle()
+    wrapper.writer.settle()
     daemon = Watcher(tmp_path, is_guest=False)
     train(story, 5, daemon)
     daemon.sees(story.exits(9).snapshot)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from tfwatchd.store import codec, database
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Changes, Record, Row
-from tfwatchd.store.recordings import Shelf
+from tfwatchd.store.recordings import RecordingStore
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Kept:
     accounts: list[str] = field(default_factory=list)  # the last ones, oldest first
 
 
-class Keeper:
+class StateWriter:
     def __init__(self, folder: str, recordings_bytes: float, is_guest: bool = False) -> None:
         """Raises InUse and TooNew. With any other failure it works from memory, and `problem` says why.
 
@@ -49,7 +49,7 @@ class Keeper:
         """
         self.is_guest = is_guest
         self.folder, self.problem, self.kept = folder, "", Kept()
-        self.shelf = Shelf(folder, recordings_bytes)
+        self.recordings = RecordingStore(folder, recordings_bytes)
         self._lock_fd: int | None = None
         self._connection: sqlite3.Connection | None = None
         self._changed = threading.Condition()
@@ -196,7 +196,7 @@ class Keeper:
             database.apply(self._open(), rows)
             stored = rows
             for name, data in chunks.items():
-                self.shelf.put(name, data)
+                self.recordings.put(name, data)
         except (OSError, sqlite3.Error, InUse, Unreadable) as error:
             self._report(error)
             if self._connection:  # opened anew, in case the disk has been mounted again
