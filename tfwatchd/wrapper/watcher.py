@@ -233,7 +233,7 @@ class Watcher:
             done = f"{done} and started it again (restart {restarts.made} of {restarts.allowed})."
         self._note(incident, done)
         self._tick()
-        self._watch.journal.keeper.settle()  # the evidence is stored before it is destroyed
+        self._watch.journal.writer.settle()  # the evidence is stored before it is destroyed
         survivors = self._ask("end" if stall else "clear")
         self._see_it_end()
         if refusal or not self._are_gpus_free(survivors, incident):
