@@ -16,7 +16,7 @@ ROUTES = ("/metrics", "/api/v1/status", "/api/v1/incidents", "/api/v1/history")
 
 
 def test_a_flood_of_requests_is_refused_and_shuts_out_neither_a_scrape_nor_an_alert(rig):
-    rig.start_daemon(INSTANT.format(""), program=patched("t.daemon.allowance.LEAST_SECONDS = 0.1"))
+    rig.start_daemon(INSTANT.format(""), program=patched("t.daemon.rate_limit.LEAST_SECONDS = 0.1"))
     with pytest.raises(urllib.error.HTTPError) as refusal:
         for _ in range(1000):
             get(f"{rig.url}/api/v1/history")
