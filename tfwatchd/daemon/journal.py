@@ -72,11 +72,11 @@ class Journal:
         self.receipts: Mapping[str, int] = {}  # a guest's, by its receivers' marks
         self._execs = Execs()
         self._recorder = Recorder(self.writer)
-        self._router = Router(self.writer, self, self._exec_sends)
         self._heartbeat, self.silences = Heartbeat(), Silences(self.writer)
         self._accounts = AccountStore(self.writer)
         self._acted_on: dict[str, tuple[float, bool]] = {}  # by job key: until when, and whether it was stalled
         self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
+        self._router = Router(self.writer, settings.receivers, self, self._exec_sends)
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         self.state, still_open = State(), [each.incident for each in self.writer.kept.open_records]
         with bugs.contained("the stored state"):

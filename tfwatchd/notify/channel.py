@@ -47,8 +47,8 @@ class Channel:
         self._changed = threading.Condition()
         self._stopped: float | None = None  # in monotonic seconds
         self._retry_seconds = 0.0  # after that
-        self.unsent = Unsent(writer.folder, receiver, self._inherit)
-        self.unsent.start()
+        self._unsent = Unsent(writer.folder, receiver, self._inherit)
+        self._unsent.start()
         self._thread = threading.Thread(target=self._serve, name="receiver", daemon=True)
         self._thread.start()
 
@@ -62,16 +62,31 @@ class Channel:
     def is_stored(self) -> bool:
         """Whether a later process can send what waits here."""
         if self._writer.is_guest:
-            return not (self.unsent.has_failed or self._runs_a_command)
+            return not (self._unsent.has_failed or self._runs_a_command)
         return not self._writer.problem
 
     @property
     def _runs_a_command(self) -> bool:
         return kinds.KINDS[self._outbox.receiver.kind].acts
 
+    def configure(self, receiver: Receiver, group_seconds: float) -> None:
+        with self.outbox() as outbox:
+            outbox.receiver = receiver
+            outbox.group_seconds = group_seconds
+        self._unsent.receiver = receiver
+
+    def abandon(self) -> list[Delivery]:
+        """For a receiver that has left the settings. Returns what its outbox held."""
+        with self.outbox() as outbox:
+            deliveries = list(outbox.deliveries.values())
+            outbox.deliveries = {}
+        self.stop(retry_seconds=0)
+        self._unsent.close()
+        return deliveries
+
     def stop(self, retry_seconds: float) -> None:
         """What waits is still tried for that long."""
-        self.unsent.settle()
+        self._unsent.settle()
         with self.outbox() as outbox:
             self._stopped = time.monotonic()
             self._retry_seconds = retry_seconds
@@ -79,21 +94,21 @@ class Channel:
 
     def join(self, deadline: float) -> None:
         self._thread.join(max(0, deadline - time.monotonic()))
-        self.unsent.settle()
+        self._unsent.settle()
 
     def _inherit(self, delivery: Delivery) -> None:
         with self.outbox() as outbox:
             if not outbox.inherit(delivery, time.monotonic()):
-                self.unsent.remove(delivery.notice.id)
+                self._unsent.remove(delivery.notice.id)
 
     def _store(self, incident_id: str, delivery: Delivery | None) -> None:
         if not (self._writer.is_guest or incident_id in self._outbox.inherited):
             row = (self._key, codec.encode(delivery)) if delivery else None
             self._writer.put("outbox", f"{incident_id}/{self._key}", row)
         elif delivery and delivery.has_news and not self._runs_a_command:  # run later, it could hit the next job
-            self.unsent.put(delivery)
+            self._unsent.put(delivery)
         else:
-            self.unsent.remove(incident_id)
+            self._unsent.remove(incident_id)
 
     def _store_runs(self, job: str, runs: Runs | None) -> None:
         self._writer.put("notes", f"{self._key}/{job}", (f"runs of {self._key}", codec.encode(runs)) if runs else None)
@@ -121,7 +136,7 @@ class Channel:
     def _serve(self) -> None:
         while batch := self._next():
             self._writer.settle()  # or a kill could leave the receiver with an alert that nobody will resolve
-            self.unsent.settle()
+            self._unsent.settle()
             receiver = self._outbox.receiver
             try:
                 acts = self._runs_a_command and batch[0].status == "firing" and not batch[0].account

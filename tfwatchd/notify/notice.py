@@ -30,6 +30,11 @@ class Notice:
         return "firing" if self.ended_wall_time is None else "resolved"
 
     @property
+    def is_over(self) -> bool:
+        """Whether no resolution is still to come."""
+        return self.ended_wall_time is not None or self.account is not None
+
+    @property
     def link(self) -> str:
         """To its page."""
         return f"{self.url.rstrip('/')}/#incident={self.id}" if self.url else ""

@@ -68,6 +68,13 @@ class Outbox:
     def waiting(self) -> set[str]:
         return {key for key, delivery in self.deliveries.items() if delivery.has_news}
 
+    @property
+    def open_ids(self) -> list[str]:
+        """Of our own alerts that have not resolved."""
+        return [
+            key for key, delivery in self.deliveries.items() if not (delivery.notice.is_over or key in self.inherited)
+        ]
+
     def inherit(self, delivery: Delivery, now: float) -> bool:
         """It is sent and then forgotten, since we cannot know when it resolves. False if we have that alert already."""
         notice = delivery.notice
@@ -104,11 +111,7 @@ class Outbox:
             self._set(notice.id, Delivery(notice))
         if notice.id in self.deliveries:
             self._waits.setdefault(notice.id, _Wait(now))
-        oldest = [
-            key
-            for key, each in self.deliveries.items()
-            if each.notice.ended_wall_time is not None or each.notice.account
-        ]
+        oldest = [key for key, delivery in self.deliveries.items() if delivery.notice.is_over]
         dropped = oldest[: max(0, len(self.deliveries) - MAX_DELIVERIES)]
         for key in dropped:
             self._set(key, None)

@@ -97,6 +97,11 @@ class Receiver:
             return False
         return self.match.fits(labels, wall_time)
 
+    def takes_account(self, labels: Mapping[str, str]) -> bool:
+        """Only the filters that choose jobs apply to one."""
+        of_jobs = {label: patterns for label, patterns in self.match.patterns.items() if label in ("run", "user")}
+        return self.accounts and Match(of_jobs).fits(labels, 0)
+
     def _digest(self, more: object) -> str:
         return self.name if self.is_named else hashlib.sha256(repr((*self.target, more)).encode()).hexdigest()[:16]
 
@@ -104,7 +109,8 @@ class Receiver:
         """A receiver's answer may quote what it was sent."""
         # Only in HTTP's URLs is the host no secret.
         rest = re.sub(r"^https?://([^/?@]*@)?[^/?]*", r"\1", self.url)
-        parts = {part for each in re.split(r"[/?&=:@#]", rest) for part in (each, unquote(each))}
+        parts = re.split(r"[/?&=:@#]", rest)
+        parts += list(map(unquote, parts))
         secrets = [self.url, self.token, *(part for part in parts if len(part) >= MIN_SECRET_LENGTH)]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "...")

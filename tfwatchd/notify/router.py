@@ -1,19 +1,17 @@
 """Hands each alert to the receivers that it is for, unless it is silenced."""
 
-import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.snapshot import Delivered
 from tfwatchd.notify.channel import Actions, Channel
 from tfwatchd.notify.notice import Notice
-from tfwatchd.notify.outbox import Delivery
+from tfwatchd.notify.outbox import Delivery, Outbox
 from tfwatchd.notify.receiver import Match, Receiver
 from tfwatchd.store import codec
-from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.writer import StateWriter
 
 log = logging.getLogger(__name__)
@@ -30,96 +28,97 @@ class Standing(NamedTuple):
     more_may_fire: bool = False  # for other jobs
 
 
+def _stored_deliveries(writer: StateWriter, receivers: Sequence[Receiver]) -> dict[str, list[Delivery]]:
+    """By their receivers' keys. Those that format 1 stored under another key are moved."""
+    new_keys = {receiver.key_with_filter: receiver.key for receiver in receivers}
+    found = defaultdict(list)
+    with writer.transaction():
+        for row_key, stored_key, body in writer.kept.outbox:
+            key = new_keys.get(stored_key, stored_key)
+            for delivery in codec.readable(Delivery, [body]):
+                found[key].append(delivery)
+                if key != stored_key:
+                    writer.put("outbox", row_key, None)
+                    writer.put("outbox", f"{delivery.notice.id}/{key}", (key, body))
+    return found
+
+
 class Router:
-    def __init__(self, writer: StateWriter, actions: Actions, exec_sends: Callable[[Notice, str], bool]) -> None:
+    def __init__(
+        self,
+        writer: StateWriter,
+        receivers: Sequence[Receiver],
+        actions: Actions,
+        exec_sends: Callable[[Notice, str], bool],
+    ) -> None:
         """`exec_sends` says whether an alert is left to `tfwatchd exec`, for the receiver with a given mark."""
         self._writer = writer
         self._actions = actions
         self._exec_sends = exec_sends
-        self._channels: dict[str, Channel] = {}
         self._silences: Sequence[Match] = ()
-        self._kept: dict[str, list[Delivery]] = defaultdict(list)
-        for _, receiver, body in writer.kept.outbox:
-            with contextlib.suppress(Unreadable):
-                self._kept[receiver].append(codec.decode(Delivery, body))
+        stored = _stored_deliveries(writer, receivers)
+        self._channels = {
+            receiver.key: Channel(receiver, writer, stored.pop(receiver.key, ()), actions) for receiver in receivers
+        }
+        for key, deliveries in stored.items():
+            self._discard(key, deliveries)
 
     def configure(self, receivers: Sequence[Receiver], silences: Sequence[Match], group_seconds: float) -> None:
         channels = {}
         for receiver in receivers:
-            key, old_key = receiver.key, receiver.key_with_filter
-            for each in self._kept.pop(old_key, ()) if old_key != key else ():
-                with self._writer.transaction():
-                    self._writer.put("outbox", f"{each.notice.id}/{old_key}", None)
-                    self._writer.put("outbox", f"{each.notice.id}/{key}", (key, codec.encode(each)))
-                self._kept[key].append(each)
-            channels[key] = self._channels.get(key) or Channel(
-                receiver, self._writer, self._kept.pop(key, ()), self._actions
-            )
-            with channels[key].outbox() as outbox:
-                outbox.receiver, outbox.group_seconds = receiver, group_seconds
-            channels[key].unsent.receiver = receiver
+            channel = self._channels.get(receiver.key) or Channel(receiver, self._writer, (), self._actions)
+            channel.configure(receiver, group_seconds)
+            channels[receiver.key] = channel
         for key in self._channels.keys() - channels.keys():
-            with self._channels[key].outbox() as outbox:
-                self._kept[key], outbox.deliveries = list(outbox.deliveries.values()), {}
-            self._channels[key].stop(retry_seconds=0)
-            self._channels[key].unsent.close()
-        self._channels, self._silences = channels, silences
-        for key, deliveries in self._kept.items():
-            if waiting := sum(each.has_news for each in deliveries):
-                log.warning("%d alerts were waiting for a receiver that the settings no longer have", waiting)
-            for each in deliveries:
-                self._writer.put("outbox", f"{each.notice.id}/{key}", None)
-        self._kept.clear()
+            self._discard(key, self._channels[key].abandon())
+        self._channels = channels
+        self._silences = silences
+
+    def _discard(self, key: str, deliveries: Collection[Delivery]) -> None:
+        if waiting := sum(delivery.has_news for delivery in deliveries):
+            log.warning("%d alerts were waiting for a receiver that the settings no longer have", waiting)
+        for delivery in deliveries:
+            self._writer.put("outbox", f"{delivery.notice.id}/{key}", None)
 
     def route(self, ended: Sequence[Notice], firing: Sequence[Notice], standing: Standing) -> None:
         """Called each tick with all that fire, so that a new receiver or the end of a silence brings them out."""
-        now, wall_time = time.monotonic(), time.time()
-        silenced = frozenset(n.id for n in firing if any(each.fits(n.labels, wall_time) for each in self._silences))
-        silenced, unsure = silenced | standing.silenced, standing.unsure
+        now = time.monotonic()
+        wall_time = time.time()
+        silenced = standing.silenced | {
+            notice.id for notice in firing if any(silence.fits(notice.labels, wall_time) for silence in self._silences)
+        }
+        held_back = silenced | standing.unsure | standing.old
         known = {notice.id for notice in (*ended, *firing)}
         for channel in self._channels.values():
             with channel.outbox() as outbox:
-                outbox.muted, outbox.more_may_fire = silenced, standing.more_may_fire
-                fits = outbox.receiver.takes
-                outbox.doubted = (
-                    standing.recovering
-                    | unsure
-                    | {
-                        each.id
-                        for each in firing
-                        if not fits({**each.labels, "cause": standing.causes[each.id]}, wall_time)
-                    }
-                )
+                takes = outbox.receiver.takes
+                taken_no_more = {
+                    notice.id
+                    for notice in firing
+                    if not takes({**notice.labels, "cause": standing.causes[notice.id]}, wall_time)
+                }
+                outbox.doubted = standing.recovering | standing.unsure | taken_no_more
+                outbox.muted = silenced
+                outbox.more_may_fire = standing.more_may_fire
                 # An incident that was lost with a damaged state must not stay open at its receiver.
-                lost = [
-                    Notice(key, {}, "", "", "", 0, wall_time)
-                    for key, each in outbox.deliveries.items()
-                    if each.notice.ended_wall_time is None
-                    and not (key in known or key in outbox.inherited or each.notice.account)
-                ]
+                lost = [Notice(key, {}, "", "", "", 0, wall_time) for key in outbox.open_ids if key not in known]
                 new = [
                     notice
                     for notice in firing
-                    if not (outbox.has(notice) or notice.id in silenced or notice.id in unsure)
-                    and notice.id not in standing.old
-                    and fits(notice.labels, wall_time)
-                    and not self._exec_sends(notice, outbox.receiver.mark)
+                    if notice.id not in held_back and takes(notice.labels, wall_time) and self._is_owed(outbox, notice)
                 ]
                 outbox.refresh(firing)
-                channel.outcomes["dropped"] += sum(outbox.add(notice, now) for notice in (*lost, *ended, *new))
+                for notice in (*lost, *ended, *new):
+                    channel.outcomes["dropped"] += outbox.add(notice, now)
 
     def tell(self, account: Notice) -> None:
         for channel in self._channels.values():
             with channel.outbox() as outbox:
-                patterns = outbox.receiver.match.patterns
-                of_jobs = Match({name: each for name, each in patterns.items() if name in ("run", "user")})
-                if (
-                    outbox.receiver.accounts
-                    and of_jobs.fits(account.labels, 0)
-                    and not outbox.has(account)
-                    and not self._exec_sends(account, outbox.receiver.mark)
-                ):
+                if outbox.receiver.takes_account(account.labels) and self._is_owed(outbox, account):
                     channel.outcomes["dropped"] += outbox.add(account, time.monotonic())
+
+    def _is_owed(self, outbox: Outbox, notice: Notice) -> bool:
+        return not (outbox.has(notice) or self._exec_sends(notice, outbox.receiver.mark))
 
     def report(self) -> list[Delivered]:
         found = []

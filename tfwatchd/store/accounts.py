@@ -16,7 +16,7 @@ Ended = list[tuple[Account, tuple[str, ...]]]  # each with the receivers that th
 class AccountStore:
     def __init__(self, writer: StateWriter) -> None:
         self.ended: list[Account] = []  # kept only by a guest
-        kept = [each for each in codec.each(Account, writer.kept.accounts) if each.ended or not writer.is_guest]
+        kept = [each for each in codec.readable(Account, writer.kept.accounts) if each.ended or not writer.is_guest]
         self._writer, self._ledger, writer.kept.accounts = writer, Ledger(kept), []
         self._saved, self._told = 0.0, dict[int, tuple[str, ...]]()
 

@@ -83,7 +83,7 @@ def decode(kind: type[T], text: str | bytes) -> T:
     return build(kind, parse(text))
 
 
-def each(kind: type[T], texts: Iterable[str | bytes]) -> Iterator[T]:
+def readable(kind: type[T], texts: Iterable[str | bytes]) -> Iterator[T]:
     """A damaged one costs only itself."""
     for text in texts:
         with contextlib.suppress(Unreadable):

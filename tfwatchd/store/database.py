@@ -141,7 +141,7 @@ def apply(connection: sqlite3.Connection, changes: Changes) -> None:
 
 
 def records(bodies: Iterable[tuple[str | bytes]]) -> list[Record]:
-    return list(codec.each(Record, (body for (body,) in bodies)))
+    return list(codec.readable(Record, (body for (body,) in bodies)))
 
 
 def history(folder: str, limit: int, before: str = "", prefix: str = "", about: str = "") -> list[Record]:

@@ -118,7 +118,7 @@ class StateWriter:
 
     def notes(self, kind: str, of: type[T]) -> dict[str, T]:
         """Those that the last daemon left, by key."""
-        return {key: each for key, own, body in self.kept.notes if own == kind for each in codec.each(of, [body])}
+        return {key: each for key, own, body in self.kept.notes if own == kind for each in codec.readable(of, [body])}
 
     def _ask(self) -> None:
         self._asked += 1
