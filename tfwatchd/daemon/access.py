@@ -22,8 +22,12 @@ _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "Via")
 
 def authorizations(settings: Settings) -> list[str]:
     """The values of the Authorization header that are let in."""
-    found = [f"Bearer {settings.bearer_token}"] if settings.bearer_token else []
-    return found + ([f"Basic {base64.b64encode(settings.basic_auth.encode()).decode()}"] if settings.basic_auth else [])
+    found = []
+    if settings.bearer_token:
+        found.append(f"Bearer {settings.bearer_token}")
+    if settings.basic_auth:
+        found.append(f"Basic {base64.b64encode(settings.basic_auth.encode()).decode()}")
+    return found
 
 
 def is_direct(headers: Message) -> bool:
@@ -43,19 +47,20 @@ def _host(headers: Message) -> str:
 class Access:
     def __init__(self, settings: Settings) -> None:
         """Raises BadSettings."""
-        self._allowed = [each.encode() for each in authorizations(settings)]
+        self._allowed = [header.encode() for header in authorizations(settings)]
         self.challenge = 'Basic realm="tfwatchd"' if settings.basic_auth else "Bearer"
         self._checks_host = is_loopback(settings.listen.host)
         self._own_host = urlsplit(settings.external_url).hostname
         self._files = [settings.tls_cert, settings.tls_key] if settings.tls_cert else []
-        self._versions, self._context = self._stamps(), self._load() if self._files else None
+        self._loaded_times = self._modified_times()
+        self._context = self._load() if self._files else None
         if not self._checks_host and not self._allowed:
             log.warning("anyone who can reach %s can read it; set bearer_token or basic_auth", settings.listen)
 
     def context(self) -> ssl.SSLContext | None:
         """A renewed certificate is taken up without a reload."""
-        if (stamps := self._stamps()) != self._versions:
-            self._versions = stamps
+        if (times := self._modified_times()) != self._loaded_times:
+            self._loaded_times = times
             try:
                 self._context = self._load()
             except BadSettings as error:
@@ -69,15 +74,17 @@ class Access:
             return HTTPStatus.FORBIDDEN, "this Host is not ours; behind a proxy, set external_url"
         scheme, _, secret = str(headers.get("Authorization", "")).partition(" ")
         given = f"{scheme.title()} {secret.strip()}".encode(errors="replace")
-        if self._allowed and path not in OPEN_PATHS and not any(hmac.compare_digest(given, a) for a in self._allowed):
+        is_known = any(hmac.compare_digest(given, allowed) for allowed in self._allowed)
+        if self._allowed and path not in OPEN_PATHS and not is_known:
             return HTTPStatus.UNAUTHORIZED, "credentials are needed"
         return None
 
-    def _stamps(self) -> list[int]:
+    def _modified_times(self) -> list[int]:
         return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in self._files]
 
     def _load(self) -> ssl.SSLContext:
-        context, (certificate, key) = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._files
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        certificate, key = self._files
         try:
             context.load_cert_chain(certificate, key, password="")  # or OpenSSL would ask at the terminal
         except ssl.SSLError:

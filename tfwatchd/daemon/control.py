@@ -8,6 +8,7 @@ import os
 import socket
 import struct
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,7 +19,9 @@ from tfwatchd.sources.jobs.identities import user_name
 
 log = logging.getLogger(__name__)
 
-MAX_REQUEST_BYTES, MAX_AT_ONCE, CLIENT_SECONDS = 16 << 10, 4, 5
+MAX_REQUEST_BYTES = 16 << 10
+MAX_AT_ONCE = 4
+CLIENT_SECONDS = 5
 Answer = Callable[[Mapping[str, Any], str, bool], dict[str, Any]]
 
 
@@ -48,11 +51,14 @@ def ask(name: str, request: Mapping[str, Any]) -> Any:
 
 class Control:
     def __init__(self, answer: Answer) -> None:
-        self._answer, self._busy, self._lock = answer, Counter[int](), threading.Lock()
+        self._answer = answer
+        self._busy: Counter[int] = Counter()  # by uid
+        self._lock = threading.Lock()
 
     def serve(self, name: str) -> None:
         try:
-            (server := socket.socket(socket.AF_UNIX)).bind(name)
+            server = socket.socket(socket.AF_UNIX)
+            server.bind(name)
         except OSError as error:
             log.warning("tfwatchd silence may not reach this daemon, since @%s is taken: %s", name[1:], error.strerror)
             return
@@ -64,7 +70,7 @@ class Control:
             try:
                 client, _ = server.accept()
             except OSError:  # out of descriptors
-                threading.Event().wait(1)
+                time.sleep(1)
                 continue
             _, uid, _ = struct.unpack("iII", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             with self._lock:

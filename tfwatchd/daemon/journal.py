@@ -57,6 +57,11 @@ class Tick(NamedTuple):
     details: Mapping[str, str]  # of its new incidents, by their ids
 
 
+class _Action(NamedTuple):
+    until_monotonic_seconds: float
+    was_stalled: bool
+
+
 class Journal:
     def __init__(self, settings: Settings, url: str, is_guest: bool = False) -> None:
         if os.path.exists(settings.state_dir) and not os.path.isdir(settings.state_dir):
@@ -68,21 +73,26 @@ class Journal:
             raise Failed(f"another tfwatchd uses the state directory {settings.state_dir}; {remedy}") from None
         except TooNew as error:
             raise Failed(f"{error}, or pass another --state-dir") from None
-        self._url, self._settings = url, settings
+        self._url = url
+        self._settings = settings
         self.receipts: Mapping[str, int] = {}  # a guest's, by its receivers' marks
         self._execs = Execs()
         self._recorder = Recorder(self.writer)
-        self._heartbeat, self.silences = Heartbeat(), Silences(self.writer)
+        self._heartbeat = Heartbeat()
+        self.silences = Silences(self.writer)
         self._accounts = AccountStore(self.writer)
-        self._acted_on: dict[str, tuple[float, bool]] = {}  # by job key: until when, and whether it was stalled
+        self._acted_on: dict[str, _Action] = {}  # by job key
         self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
         self._router = Router(self.writer, settings.receivers, self, self._exec_sends)
         self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
-        self.state, still_open = State(), [each.incident for each in self.writer.kept.open_records]
+        self.state = State()
+        still_open = [record.incident for record in self.writer.kept.open_records]
         with bugs.contained("the stored state"):
             self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), lives, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
-        self._old_deaths = {each.id for each in self.state.incidents.values() if each.finding.alert is Alert.DIED}
+        self._old_deaths = frozenset(
+            incident.id for incident in self.state.incidents.values() if incident.finding.alert is Alert.DIED
+        )
         self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
         self._thread.start()
 
@@ -103,9 +113,10 @@ class Journal:
             receipts.sign(self.receipts[receiver.mark], notice.started_wall_time)
 
     def will_act(self, notice: Notice, seconds: float) -> None:
-        now, is_stalled = time.monotonic(), notice.labels["alertname"] == Alert.STALLED
-        recent = {key: each for key, each in self._acted_on.items() if each[0] > now}
-        self._acted_on = recent | {notice.about.job_key: (now + seconds + ACTION_SECONDS, is_stalled)}
+        now = time.monotonic()
+        is_stalled = notice.labels["alertname"] == Alert.STALLED
+        recent = {key: action for key, action in self._acted_on.items() if action.until_monotonic_seconds > now}
+        self._acted_on = recent | {notice.about.job_key: _Action(now + seconds + ACTION_SECONDS, is_stalled)}
 
     def has_ended(self, ended: Exit) -> bool:
         """Whether a command of ours did. One may only send a message, so a job that ran and then raised has crashed."""
@@ -141,9 +152,9 @@ class Journal:
             self._recorder.end_all(time.time())
 
     def _tell(self, ended: Iterable[tuple[Account, tuple[str, ...]]]) -> None:
-        for account, told in ended:
+        for account, exec_receivers in ended:
             message = notice.of_account(account, clean(os.uname().nodename), *accounts.in_words([account]))
-            self._router.tell(replace(message, about=About(account.job_key, told=told)))
+            self._router.tell(replace(message, about=About(account.job_key, told=exec_receivers)))
 
     def _stored_state(self) -> State:
         kept = self.writer.kept
@@ -160,36 +171,46 @@ class Journal:
                 work()
 
     def _note(self, tick: Tick) -> None:
-        before, after, snapshot, transitions, settings, details = tick
+        settings = tick.settings
+        snapshot = tick.snapshot
         if settings is not self._settings:
-            self._settings, self.writer.recordings.capacity_bytes = settings, settings.recordings_bytes
+            self._settings = settings
+            self.writer.recordings.capacity_bytes = settings.recordings_bytes
             self._router.configure(settings.receivers, settings.silences, settings.group_seconds)
         if settings.heartbeat:
             self._heartbeat.tick(settings.heartbeat, settings.heartbeat_seconds)
         if not self.writer.is_guest:
             self._execs.follow(snapshot, [receiver.mark for receiver in settings.receivers])
-        url = settings.external_url or self._url
-
-        def told(incident: Incident) -> Notice:
-            detail = details.get(incident.id) or self._recorder.detail_of(incident)
-            return notice.of(incident, url, privacy.for_sending(detail, incident, settings), self.actions_of(incident))
-
-        ended, firing = [told(each) for each in transitions if each.status == "resolved"], snapshot.incidents
-        unsure = {each.id for each in firing if each.finding.subject in after.awaited}
-        silences = self.silences.active()
-        training = {
-            job.reading.key for job in snapshot.jobs if job.verdict.alert and job.verdict.phase is Phase.TRAINING
-        }
-        standing = Standing(
-            causes={each.id: each.current.cause for each in firing},
-            unsure=frozenset(unsure - {each.id for each in transitions}),
-            old=frozenset(self._old_deaths),
-            silenced=frozenset(each.id for each in firing if any(one.covers(each.finding) for one in silences)),
-            recovering=frozenset(each.id for each in firing if each.finding.subject in training),
-            more_may_fire=snapshot.more_may_fire,
-        )
+        ended = [self._notice(incident, tick) for incident in tick.transitions if incident.status == "resolved"]
+        firing = [self._notice(incident, tick) for incident in snapshot.incidents]
+        standing = self._standing(tick)
         with self.writer.transaction():
-            self._router.route(ended, list(map(told, firing)), standing)
-            self._recorder.add(before, snapshot.frame, settings.thresholds, after, transitions, details)
+            self._router.route(ended, firing, standing)
+            self._recorder.add(
+                tick.before, snapshot.frame, settings.thresholds, tick.after, tick.transitions, tick.details
+            )
             with bugs.contained("the accounts"):
                 self._tell(self._accounts.add(snapshot, settings.interval))
+
+    def _notice(self, incident: Incident, tick: Tick) -> Notice:
+        detail = tick.details.get(incident.id) or self.detail_of(incident)
+        shown = privacy.for_sending(detail, incident, tick.settings)
+        return notice.of(incident, tick.settings.external_url or self._url, shown, self.actions_of(incident))
+
+    def _standing(self, tick: Tick) -> Standing:
+        firing = tick.snapshot.incidents
+        silences = self.silences.active()
+        training = {
+            job.reading.key for job in tick.snapshot.jobs if job.verdict.alert and job.verdict.phase is Phase.TRAINING
+        }
+        unseen = frozenset(incident.id for incident in firing if incident.finding.subject in tick.after.awaited)
+        return Standing(
+            causes={incident.id: incident.current.cause for incident in firing},
+            unsure=unseen - {incident.id for incident in tick.transitions},
+            old=self._old_deaths,
+            silenced=frozenset(
+                incident.id for incident in firing if any(silence.covers(incident.finding) for silence in silences)
+            ),
+            recovering=frozenset(incident.id for incident in firing if incident.finding.subject in training),
+            more_may_fire=tick.snapshot.more_may_fire,
+        )

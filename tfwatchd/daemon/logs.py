@@ -16,7 +16,8 @@ _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ER
 class _Formatter(logging.Formatter):
     def __init__(self, for_journal: bool, in_a_job: bool) -> None:
         super().__init__()
-        self._for_journal, self._in_a_job = for_journal, in_a_job
+        self._for_journal = for_journal
+        self._in_a_job = in_a_job
 
     def format(self, record: logging.LogRecord) -> str:
         lines = [clean(record.getMessage(), max_length=4096)]
@@ -66,7 +67,7 @@ def _goes_to_journal() -> bool:
 
 
 def set_up(level: str, in_a_job: bool = False) -> None:
-    if not any(isinstance(each, _Handler) for each in logging.root.handlers):
+    if not any(isinstance(handler, _Handler) for handler in logging.root.handlers):
         handler = _Handler()
         handler.setFormatter(_Formatter(_goes_to_journal(), in_a_job))
         logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -74,4 +75,4 @@ def set_up(level: str, in_a_job: bool = False) -> None:
 
 
 def dropped() -> int:
-    return sum(each.dropped for each in logging.root.handlers if isinstance(each, _Handler))
+    return sum(handler.dropped for handler in logging.root.handlers if isinstance(handler, _Handler))

@@ -32,8 +32,11 @@ MIN_TICK_SECONDS = 1.0
 
 class Daemon:
     def __init__(self, settings: Settings, load: Callable[[], Settings]) -> None:
-        self._settings, self._load = settings, load
-        self._stopping = self._woken = self._reloading = False
+        self._settings = settings
+        self._load = load
+        self._stopping = False
+        self._woken = False
+        self._reloading = False
         # Unlike an Event, a SimpleQueue may be used from a signal handler.
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._server = Server(settings.listen, Access(settings))
@@ -42,7 +45,8 @@ class Daemon:
         self._journal = Journal(settings, self._url)
         self._routes = Routes(settings, self._journal, self._server)
         self._server.serve(self._routes.table())
-        self._watch, listener = Watch(settings, self._journal, self._wake), control.Control(self._silence)
+        self._watch = Watch(settings, self._journal, self._wake)
+        listener = control.Control(self._silence)
         for name in (control.of_port(self._server.address.port), control.of_folder(settings.state_dir)):
             listener.serve(name)
 
@@ -58,7 +62,7 @@ class Daemon:
                     if self._reloading:
                         self._reload()
                     self._tick()
-                self._rest(started)
+                self._wait_for_next_tick(started)
         finally:
             systemd.notify("STOPPING=1")
             self._watch.close()
@@ -66,13 +70,14 @@ class Daemon:
 
     def _tick(self) -> None:
         before = self._routes.snapshot
-        _, _, snapshot, transitions, _, places = self._watch.tick()
+        _, _, snapshot, transitions, _, details = self._watch.tick()
         with bugs.contained("the history"):
             self._routes.history.add(snapshot)
         self._routes.missing_logdirs = self._watch.sampler.missing_logdirs
-        self._routes.places, self._routes.snapshot = places, snapshot
+        self._routes.details = details
+        self._routes.snapshot = snapshot
         for incident in transitions:
-            _log_incident(incident, privacy.for_sending(places.get(incident.id, ""), incident, self._settings))
+            _log_incident(incident, privacy.for_sending(details.get(incident.id, ""), incident, self._settings))
         _log_changes(before, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
 
@@ -87,7 +92,8 @@ class Daemon:
         return answer
 
     def _reload(self) -> None:
-        self._reloading, old = False, self._settings
+        self._reloading = False
+        old = self._settings
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             new = self._load()
@@ -98,17 +104,19 @@ class Daemon:
         else:
             if (new.listen, new.state_dir) != (old.listen, old.state_dir):
                 log.warning("listen and state_dir change only with a restart")
-            self._settings = self._routes.settings = replace(new, listen=old.listen, state_dir=old.state_dir)
-            self._routes.reload_problem, self._watch.settings = "", self._settings
+            self._settings = replace(new, listen=old.listen, state_dir=old.state_dir)
+            self._routes.settings = self._settings
+            self._routes.reload_problem = ""
+            self._watch.settings = self._settings
             logs.set_up(new.log_level)
-            if any(getattr(new, each.name) != getattr(old, each.name) for each in fields(Scope)):
+            if any(getattr(new, field.name) != getattr(old, field.name) for field in fields(Scope)):
                 self._watch.sampler.rescope(new, [job.reading for job in self._watch.state.jobs.values()])
                 # Even a job that has just ended is kept, since how it ended is still to be heard.
                 self._watch.state = restore.resume(self._watch.state, [], time.monotonic(), lambda _: True, new.watches)
             log.info("the settings are reloaded; watching %s", _watched(new))
         systemd.notify("READY=1")
 
-    def _rest(self, started: float) -> None:
+    def _wait_for_next_tick(self, started: float) -> None:
         while not (self._stopping or self._reloading):
             seconds = min(self._settings.interval, MIN_TICK_SECONDS) if self._woken else self._settings.interval
             try:
@@ -123,8 +131,10 @@ class Daemon:
             self._wakes.put(None)
 
     def _on_signal(self, number: int, _: object) -> None:
-        self._reloading = self._reloading or number == signal.SIGHUP
-        self._stopping = self._stopping or number != signal.SIGHUP
+        if number == signal.SIGHUP:
+            self._reloading = True
+        else:
+            self._stopping = True
         self._wakes.put(None)
 
 
@@ -133,10 +143,10 @@ def _watched(settings: Settings) -> str:
     return ", ".join([*settings.logdirs, *found]) or "no logs"
 
 
-def _log_incident(incident: Incident, place: str) -> None:
+def _log_incident(incident: Incident, detail: str) -> None:
     finding = incident.finding
     if incident.status == "firing":
-        summary = f"{finding.summary} {place}".rstrip()
+        summary = f"{finding.summary} {detail}".rstrip()
         log.warning("%s: %s Evidence: %s Try: %s", finding.alert, summary, finding.evidence, finding.remedy)
     else:
         log.info("%s is resolved: %s", finding.alert, finding.run or finding.subject)

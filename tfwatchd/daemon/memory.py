@@ -3,7 +3,8 @@
 import contextlib
 import ctypes
 
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 def keep_small() -> None:

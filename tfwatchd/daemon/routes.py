@@ -30,7 +30,8 @@ from tfwatchd.views import explanations, incidents, metrics, pages, status, stri
 from tfwatchd.views.history import MAX_POINTS, History
 
 STALE_SECONDS = 30
-PAGE_SIZE, MAX_PAGE_SIZE = 50, 500
+PAGE_SIZE = 50
+MAX_PAGE_SIZE = 500
 MAX_SPARK_POINTS = 60
 _BUSY = Reply(b"busy\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 _STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
@@ -39,8 +40,10 @@ _STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 class Routes:
     def __init__(self, settings: Settings, journal: Journal, server: Server) -> None:
         self.snapshot: Snapshot | None = None
-        self.places: Mapping[str, str] = {}  # of the last tick's new incidents, which may not be stored yet
-        self.settings, self.reload_problem, self._journal = settings, "", journal
+        self.details: Mapping[str, str] = {}  # of the last tick's new incidents, which may not be stored yet
+        self.settings = settings
+        self.reload_problem = ""
+        self._journal = journal
         self._server = server
         self.history = History()
         self.missing_logdirs: tuple[str, ...] = ()
@@ -111,22 +114,25 @@ class Routes:
     def _shown(self, request: Request, incident: Incident, detail: str) -> str:
         return privacy.for_reader(detail, incident, request.uid, self.settings)
 
-    def _told(self, request: Request, record: Record) -> dict[str, Any]:
+    def _incident_document(self, request: Request, record: Record) -> dict[str, Any]:
         """One that fires has a newer text than was stored."""
-        firing = (each for each in (self.snapshot.incidents if self.snapshot else ()) if each.id == record.incident.id)
-        detail = self._shown(request, record.incident, record.detail)
-        return incidents.document(next(firing, record.incident), detail, record.actions)
+        incident = record.incident
+        detail = self._shown(request, incident, record.detail)
+        if self.snapshot:
+            incident = next((firing for firing in self.snapshot.incidents if firing.id == incident.id), incident)
+        return incidents.document(incident, detail, record.actions)
 
     def _document(self, request: Request, snapshot: Snapshot) -> dict[str, Any]:
         details = {}
         for incident in snapshot.incidents:
-            detail = self.places.get(incident.id) or self._journal.detail_of(incident)
+            detail = self.details.get(incident.id) or self._journal.detail_of(incident)
             details[incident.id] = self._shown(request, incident, detail)
         return status.document(snapshot, self.settings.scalars, self._outputs(), details, self._journal.actions_of)
 
     def _report(self, request: Request) -> Reply:
+        now = time.time()
         try:
-            since = (now := time.time()) - values.seconds(request.query.get("since", "7d"))
+            since = now - values.seconds(request.query.get("since", "7d"))
         except ValueError:
             return _bad("since must be a time, such as 7d")
         try:
@@ -149,16 +155,19 @@ class Routes:
         if chosen := request.query.get("id"):
             return self._incident(request, chosen)
         found = self._journal.writer.history(limit + 1, request.query.get("before", ""), request.query.get("key", ""))
-        page = [self._told(request, record) for record in found[:limit]]
+        page = [self._incident_document(request, record) for record in found[:limit]]
         return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
 
     def _incident(self, request: Request, chosen: str) -> Reply:
-        told = [self._told(request, record)] if (record := self._record(chosen)) else []
-        if record and request.query.get("timeline") != "0":
-            if (moments := self._timelines.replayed(record)) is None:
+        record = self._record(chosen)
+        if record is None:
+            return _json(request, {"incidents": [], "next": None})
+        document = self._incident_document(request, record)
+        if request.query.get("timeline") != "0":
+            document["timeline"] = self._timelines.replayed(record)
+            if document["timeline"] is None:
                 return _BUSY
-            told[0]["timeline"] = moments
-        return _json(request, strict_json.strict({"incidents": told, "next": None}))
+        return _json(request, strict_json.strict({"incidents": [document], "next": None}))
 
     def _timeline(self, request: Request) -> Reply:
         """A route of its own, so that a long replay does not use up a client's rate limit for the incidents' text."""
@@ -169,7 +178,7 @@ class Routes:
 
     def _record(self, chosen: str) -> Record | None:
         found = self._journal.writer.history(1, before=f"{chosen}!")
-        return next((each for each in found if each.incident.id == chosen), None)
+        return next((record for record in found if record.incident.id == chosen), None)
 
     def _outputs(self) -> Outputs:
         return replace(

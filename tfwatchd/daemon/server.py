@@ -50,7 +50,8 @@ Route = Callable[[Request], Reply]
 
 def _read_head(connection: socket.socket) -> bytes:
     """One deadline for all of it, since a client can send a byte just before each timeout."""
-    head, deadline = b"", time.monotonic() + CLIENT_SECONDS
+    head = b""
+    deadline = time.monotonic() + CLIENT_SECONDS
     while b"\n\n" not in head.replace(b"\r", b"") and len(head) <= MAX_REQUEST_BYTES:
         connection.settimeout(max(0.001, deadline - time.monotonic()))
         if not (data := connection.recv(4096)) or time.monotonic() > deadline:
@@ -100,7 +101,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         self._send(Reply(b"this server is read-only\n", status=HTTPStatus.METHOD_NOT_ALLOWED))
 
-    do_PUT = do_PATCH = do_DELETE = do_POST
+    do_PUT = do_POST
+    do_PATCH = do_POST
+    do_DELETE = do_POST
 
     def _send(self, reply: Reply) -> None:
         self.send_response(reply.status)
@@ -134,7 +137,9 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 4 * MAX_CONNECTIONS
 
     def __init__(self, address: Address, access: Access) -> None:
-        self.access, self.rate_limit, self.refused = access, RateLimit(), 0
+        self.access = access
+        self.rate_limit = RateLimit()
+        self.refused = 0
         self.routes: Mapping[str, Route] = {}
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._open: dict[socket.socket, None] = {}  # oldest first
@@ -157,7 +162,8 @@ class Server(socketserver.ThreadingTCPServer):
         """When all slots are taken the oldest client goes, so that idle ones cannot shut a scrape out."""
         if not self._slots.acquire(blocking=False):
             with self._lock, contextlib.suppress(OSError, StopIteration):
-                del self._open[oldest := next(iter(self._open))]
+                oldest = next(iter(self._open))
+                del self._open[oldest]
                 self.refused += 1
                 oldest.shutdown(socket.SHUT_RDWR)
             if not self._slots.acquire(timeout=1):

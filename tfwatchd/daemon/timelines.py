@@ -16,7 +16,8 @@ from tfwatchd.store.recorder import PAST_SECONDS
 from tfwatchd.views import incidents, verdicts
 from tfwatchd.views.history import FIGURES, MAX_POINTS, History
 
-FIRST_CHUNKS, LAST_CHUNKS = 20, 2
+FIRST_CHUNKS = 20
+LAST_CHUNKS = 2
 AFTER_SECONDS = 60
 WAIT_SECONDS = 5
 KEPT_REPLAYS = 4
@@ -24,17 +25,20 @@ KEPT_REPLAYS = 4
 
 class Timelines:
     def __init__(self, folder: str) -> None:
-        self._folder, self._replaying = folder, threading.Lock()
+        self._folder = folder
+        self._replaying = threading.Lock()
         self._replay_ended = lru_cache(KEPT_REPLAYS)(self._replay)
 
     def series(self, record: Record, history: History) -> dict[str, Any] | None:
         """In the form of the history. None while another replay is under way."""
-        key, started = verdicts.key_of(record.incident), record.incident.started_wall_time
-        times, start = history.of(key, figures=())["time"], started - PAST_SECONDS
+        key = verdicts.key_of(record.incident)
+        started = record.incident.started_wall_time
+        times = history.of(key, figures=())["time"]
+        start = started - PAST_SECONDS
         if times and (times[0] or 0) <= (started if len(times) < MAX_POINTS else start):
             return history.between(key, start, (record.incident.ended_wall_time or math.inf) + AFTER_SECONDS)
         moments = self.replayed(record)
-        return None if moments is None else {name: [each[name] for each in moments] for name in ("time", *FIGURES)}
+        return None if moments is None else {name: [moment[name] for moment in moments] for name in ("time", *FIGURES)}
 
     def replayed(self, record: Record) -> list[dict[str, Any]] | None:
         """One at a time, and only the beginning and the end."""

@@ -17,23 +17,29 @@ from tfwatchd.sources.sampler import Sampler
 
 class Watch:
     def __init__(self, settings: Settings, journal: Journal, wake: Callable[[], None]) -> None:
-        self.settings, self.journal, self.state = settings, journal, journal.state
+        self.settings = settings
+        self.journal = journal
+        self.state = journal.state
         self.snapshot: Snapshot | None = None
         self.crashes: dict[int, Crash] = {}  # that only `exec` saw; under 0, since their findings have no pid
         self.sampler = Sampler(settings, wake, [job.reading for job in self.state.jobs.values()])
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
-        before, frame = self.state, amend(self.sampler.sample(self.snapshot))
+        before = self.state
+        frame = amend(self.sampler.sample(self.snapshot))
         if frame.exits:
             exits = (
-                replace(each, asked_to_stop=True) if self.journal.has_ended(each) else each for each in frame.exits
+                replace(ended, asked_to_stop=True) if self.journal.has_ended(ended) else ended for ended in frame.exits
             )
             frame = replace(frame, exits=tuple(exits))
         self.state, self.snapshot, transitions = containment.step(before, frame, self.settings.thresholds)
         if self.snapshot.exception:
             bugs.note("the rules", self.snapshot.exception)
-        told = details.of(transitions, self.sampler.words, {**self.crashes, **self.sampler.crashes}, self.settings)
-        self.journal.add(tick := Tick(before, self.state, self.snapshot, transitions, self.settings, told))
+        new_details = details.of(
+            transitions, self.sampler.words, {**self.crashes, **self.sampler.crashes}, self.settings
+        )
+        tick = Tick(before, self.state, self.snapshot, transitions, self.settings, new_details)
+        self.journal.add(tick)
         return tick
 
     def close(self) -> list[Receiver]:

@@ -26,7 +26,7 @@ INHERITED_SECONDS = 3
 
 
 class Actions(Protocol):
-    """Is told of what commands do, and of what has arrived."""
+    """Is result of what commands do, and of what has arrived."""
 
     def will_act(self, notice: Notice, seconds: float) -> None: ...
 
@@ -39,10 +39,12 @@ class Channel:
     def __init__(self, receiver: Receiver, writer: StateWriter, kept: Iterable[Delivery], actions: Actions) -> None:
         self.outcomes = Counter(delivered=0, retried=0, dropped=0)
         self.problem = ""
-        self._key, self._writer = receiver.key, writer
+        self._key = receiver.key
+        self._writer = writer
         self._outbox = Outbox(receiver, kept, self._store)
-        runs = writer.notes(f"runs of {self._key}", Runs)
-        self._outbox.cooldown = Cooldown({key.partition("/")[2]: each for key, each in runs.items()}, self._store_runs)
+        stored_runs = writer.notes(f"runs of {self._key}", Runs)
+        by_job = {key.partition("/")[2]: runs for key, runs in stored_runs.items()}
+        self._outbox.cooldown = Cooldown(by_job, self._store_runs)
         self._actions = actions
         self._changed = threading.Condition()
         self._stopped: float | None = None  # in monotonic seconds
@@ -114,23 +116,23 @@ class Channel:
         self._writer.put("notes", f"{self._key}/{job}", (f"runs of {self._key}", codec.encode(runs)) if runs else None)
 
     def _act(self, receiver: Receiver, notice: Notice) -> Answer:
-        cooldown, called = (
-            self._outbox.cooldown,
-            f"The command {receiver.name if receiver.is_named else basename(receiver.command[0])}",
-        )
+        cooldown = self._outbox.cooldown
+        called = f"The command {receiver.name if receiver.is_named else basename(receiver.command[0])}"
         if refusal := cooldown.refusal(notice, receiver.caution, time.time()):
-            answer, told = Answer(refusal, delivered=True), f"{called} was not run: {refusal}."
+            answer = Answer(refusal, delivered=True)
+            result = f"{called} was not run: {refusal}."
         elif receiver.caution.dry_run:
-            answer, told = Answer("a dry run", delivered=True), f"{called} would have been run, but for dry_run."
+            answer = Answer("a dry run", delivered=True)
+            result = f"{called} would have been run, but for dry_run."
         else:
             self._actions.will_act(notice, receiver.timeout_seconds)
             answer = kinds.send(receiver, [notice])
-            told = f"{called} was run: {answer.text.rstrip('.')}."
+            result = f"{called} was run: {answer.text.rstrip('.')}."
         if not (refusal or answer.retry):
             with self._changed:
                 cooldown.note(notice, time.time())
-        log.info("%s (incident %s)", told, notice.id)
-        self._actions.note_action(notice.id, told)
+        log.info("%s (incident %s)", result, notice.id)
+        self._actions.note_action(notice.id, result)
         return answer
 
     def _serve(self) -> None:
@@ -139,7 +141,7 @@ class Channel:
             self._unsent.settle()
             receiver = self._outbox.receiver
             try:
-                acts = self._runs_a_command and batch[0].status == "firing" and not batch[0].account
+                acts = self._runs_a_command and not batch[0].is_over
                 answer = self._act(receiver, batch[0]) if acts else kinds.send(receiver, batch)
             except Exception as error:  # its text could hold the URL
                 answer = Answer(f"a bug in tfwatchd: {type(error).__name__}", retry=True)

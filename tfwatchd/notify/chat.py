@@ -23,15 +23,18 @@ def title(notices: Sequence[Notice]) -> str:
 
 
 def paragraphs(notices: Sequence[Notice]) -> list[str]:
-    first, others = notices[0], notices[1:]
-    found = [first.summary, f"Evidence: {first.evidence}", f"Try: {first.advice}"]
-    if first.ended_wall_time is not None:
-        found = [f"It was: {first.summary}"]
+    first = notices[0]
+    others = notices[1:]
     if first.account:
-        return [*(f"{each.summary} {each.evidence}" for each in notices[:MAX_LISTED]), first.advice]
-    found += [f"Done: {first.action}"] if first.action else []
+        return [*(f"{notice.summary} {notice.evidence}" for notice in notices[:MAX_LISTED]), first.advice]
+    if first.ended_wall_time is None:
+        found = [first.summary, f"Evidence: {first.evidence}", f"Try: {first.advice}"]
+    else:
+        found = [f"It was: {first.summary}"]
+    if first.action:
+        found.append(f"Done: {first.action}")
     if others:
-        listed = [each.labels["run"] or each.summary for each in others[:MAX_LISTED]]
+        listed = [notice.labels["run"] or notice.summary for notice in others[:MAX_LISTED]]
         more = [f"and {len(others) - MAX_LISTED} more"] if len(others) > MAX_LISTED else []
         found.append("\n".join(["Also:", *listed, *more]))
     names = [f"{name} {first.labels[label]}" for label, name in _NAMES.items() if label in first.labels]

@@ -22,18 +22,20 @@ def trusted_labels(labels: Mapping[str, str]) -> list[str]:
 
 def _job(notice: Notice) -> str:
     """What stays the same when the job is restarted. A pod's name and a run's folder do not."""
-    labels, trusted = notice.labels, trusted_labels(notice.labels)
-    name = next((f"{each} {labels[each]}" for each in ("slurm_job", "unit") if each in trusted), labels.get("name"))
+    labels = notice.labels
+    trusted = trusted_labels(notice.labels)
+    name = next((f"{label} {labels[label]}" for label in ("slurm_job", "unit") if label in trusted), labels.get("name"))
     return f"{labels.get('user', '')}/{name or labels['run'] or labels.get('uuid', '')}"
 
 
 class Cooldown:
     def __init__(self, kept: Mapping[str, Runs], store: Callable[[str, Runs | None], None]) -> None:
-        self._runs, self._store = dict(kept), store
+        self._runs = dict(kept)
+        self._store = store
 
     def _times(self, notice: Notice, wall_time: float) -> tuple[float, ...]:
         times = self._runs.get(_job(notice), Runs(())).wall_times
-        return tuple(each for each in times if wall_time - each < MEMORY_SECONDS)
+        return tuple(ran for ran in times if wall_time - ran < MEMORY_SECONDS)
 
     def seconds_until(self, notice: Notice, caution: Caution, wall_time: float) -> float:
         cooled = max(self._times(notice, wall_time), default=0) + caution.cooldown_seconds
@@ -49,6 +51,7 @@ class Cooldown:
         job = _job(notice)
         self._runs[job] = Runs((*self._times(notice, wall_time)[-999:], wall_time))
         self._store(job, self._runs[job])
-        for old in [key for key, runs in self._runs.items() if wall_time - runs.wall_times[-1] >= MEMORY_SECONDS]:
-            del self._runs[old]
-            self._store(old, None)
+        for other, runs in list(self._runs.items()):
+            if wall_time - runs.wall_times[-1] >= MEMORY_SECONDS:
+                del self._runs[other]
+                self._store(other, None)

@@ -42,8 +42,13 @@ class Notice:
     @property
     def annotations(self) -> dict[str, str]:
         found = {"summary": self.summary, "evidence": self.evidence, "advice": self.advice, "incident": self.id}
-        found |= {"action": self.action} if self.action else {}
-        return found | ({"pid": str(self.pid)} if self.pid else {}) | ({"reminder": "true"} if self.is_reminder else {})
+        if self.action:
+            found["action"] = self.action
+        if self.pid:
+            found["pid"] = str(self.pid)
+        if self.is_reminder:
+            found["reminder"] = "true"
+        return found
 
 
 def labels_of(incident: Incident) -> dict[str, str]:

@@ -52,8 +52,10 @@ class _Wait:
 
 class Outbox:
     def __init__(self, receiver: Receiver, kept: Iterable[Delivery], store: Callable[[str, Delivery | None], None]):
-        self.receiver, self._store = receiver, store
-        self.deliveries = {each.notice.id: each for each in sorted(kept, key=lambda d: d.notice.started_wall_time)}
+        self.receiver = receiver
+        self._store = store
+        oldest_first = sorted(kept, key=lambda delivery: delivery.notice.started_wall_time)
+        self.deliveries = {delivery.notice.id: delivery for delivery in oldest_first}
         self.muted: frozenset[str] = frozenset()  # silenced since they were told
         self.doubted: frozenset[str] = frozenset()  # no command is run for these now
         self.cooldown = Cooldown({}, lambda *_: None)
@@ -99,15 +101,17 @@ class Outbox:
     def add(self, notice: Notice, now: float) -> int:
         """Takes an alert or its resolution. Returns how many older ones had to make room."""
         if before := self.deliveries.get(notice.id):
-            told = replace(before.notice, ended_wall_time=notice.ended_wall_time, action=notice.action)
-            ended = replace(before, notice=told)
+            ended = replace(
+                before, notice=replace(before.notice, ended_wall_time=notice.ended_wall_time, action=notice.action)
+            )
             stale = before.told_wall_time is None and KINDS[self.receiver.kind].acts
             unwanted = before.told_wall_time is not None and not self.receiver.send_resolved
             self._set(notice.id, None if stale or unwanted else ended)
         elif notice.ended_wall_time is None:
             # A resolution that is repeated would end this one too.
-            for key in [key for key, d in self.deliveries.items() if d.resolved and d.notice.labels == notice.labels]:
-                self._set(key, None)
+            for key, other in list(self.deliveries.items()):
+                if other.resolved and other.notice.labels == notice.labels:
+                    self._set(key, None)
             self._set(notice.id, Delivery(notice))
         if notice.id in self.deliveries:
             self._waits.setdefault(notice.id, _Wait(now))
@@ -121,12 +125,19 @@ class Outbox:
         """The next message has the present text. That is not worth a write, since each tick gives it again."""
         for notice in firing:
             if kept := self.deliveries.get(notice.id):
-                told = replace(kept.notice, summary=notice.summary, evidence=notice.evidence, advice=notice.advice)
-                self.deliveries[notice.id] = replace(kept, notice=replace(told, action=notice.action))
+                fresh = replace(
+                    kept.notice,
+                    summary=notice.summary,
+                    evidence=notice.evidence,
+                    advice=notice.advice,
+                    action=notice.action,
+                )
+                self.deliveries[notice.id] = replace(kept, notice=fresh)
 
     def due(self, now: float, wall_time: float) -> tuple[list[Notice], float]:
         """The next message, or how long until there may be one."""
-        kind, blocked = KINDS[self.receiver.kind], set()
+        kind = KINDS[self.receiver.kind]
+        blocked = set()
         waits: list[tuple[float, Delivery]] = []
         for delivery in list(self.deliveries.values()):
             labels = tuple(delivery.notice.labels.items())
@@ -137,13 +148,17 @@ class Outbox:
         soonest = max(self._paused_until - now, min((seconds for seconds, _ in waits), default=math.inf))
         if soonest > 0:
             return [], soonest
-        first = min((each for seconds, each in waits if seconds <= 0), key=_urgency)
+        first = min((delivery for seconds, delivery in waits if seconds <= 0), key=_urgency)
         batch = [first.next_notice]
-        batch += [
-            each.next_notice
-            for seconds, each in waits
-            if each is not first and _group(each) == _group(first) and (seconds <= 0 or self._may_come_along(each))
-        ][: 0 if kind.acts else MAX_BATCH - 1]
+        if not kind.acts:
+            for seconds, other in waits:
+                if (
+                    other is not first
+                    and _group(other) == _group(first)
+                    and (seconds <= 0 or self._may_come_along(other))
+                ):
+                    batch.append(other.next_notice)
+            del batch[MAX_BATCH:]
         if kind.threads and not first.notice.thread:
             batch = [replace(notice, thread=first.notice.id) for notice in batch]
             for notice in batch:
@@ -160,18 +175,20 @@ class Outbox:
             # Each message waits by itself, so that one which always fails holds up no other alert.
             delay = min(self._max_retry_seconds, 2 * first.delay_seconds or FIRST_RETRY_SECONDS)
             retry_at = now + delay * random.uniform(0.5, 1)
-            self._waits |= {
-                each.id: _Wait(first.since, retry_at, delay) for each in batch if each.id in self.deliveries
-            }
+            for notice in batch:
+                if notice.id in self.deliveries:
+                    self._waits[notice.id] = _Wait(first.since, retry_at, delay)
             return "retried"
         for notice in batch:
             self._waits.pop(notice.id, None)
             if kept := self.deliveries.get(notice.id):
                 told = Delivery(kept.notice, wall_time, notice.ended_wall_time is not None)
                 self._set(notice.id, None if self._is_done(told, wall_time) else told)
-        for wait in self._waits.values() if answer.delivered else ():
+        if not answer.delivered:
+            return "dropped"
+        for wait in self._waits.values():
             wait.retry_at = 0  # it is back
-        return "delivered" if answer.delivered else "dropped"
+        return "delivered"
 
     def _set(self, key: str, delivery: Delivery | None) -> None:
         if delivery:
@@ -194,7 +211,9 @@ class Outbox:
         notice = delivery.notice
         if not notice.thread or delivery.next_notice.ended_wall_time is None:
             return False
-        if not any(each is not delivery and each.notice.thread == notice.thread for each in self.deliveries.values()):
+        if not any(
+            other is not delivery and other.notice.thread == notice.thread for other in self.deliveries.values()
+        ):
             return False
         self._set(notice.id, None)
         return True
@@ -204,8 +223,9 @@ class Outbox:
         return delivery.has_news and not (wait and wait.delay_seconds)
 
     def _seconds_until(self, delivery: Delivery, now: float, wall_time: float) -> float:
-        wait, kind = self._waits.get(delivery.notice.id), KINDS[self.receiver.kind]
-        acts = kind.acts and delivery.next_notice.ended_wall_time is None and not delivery.notice.account
+        wait = self._waits.get(delivery.notice.id)
+        kind = KINDS[self.receiver.kind]
+        acts = kind.acts and not delivery.next_notice.is_over
         if acts and delivery.notice.id in self.muted | self.doubted:
             return math.inf
         if wait and wait.delay_seconds:
@@ -217,12 +237,14 @@ class Outbox:
             return self.cooldown.seconds_until(delivery.notice, self.receiver.caution, wall_time)
         if wait is None or kind.acts or kind.forgets or delivery.notice.account:
             return 0
-        more = self.more_may_fire if delivery.told_wall_time is None else self._has_open_kin(delivery)
+        more = self.more_may_fire if delivery.told_wall_time is None else self._same_trouble_fires(delivery)
         return wait.since + self.group_seconds - now if more else 0
 
-    def _has_open_kin(self, delivery: Delivery) -> bool:
-        kin = _trouble(delivery)
-        return any(each.notice.ended_wall_time is None and _trouble(each) == kin for each in self.deliveries.values())
+    def _same_trouble_fires(self, delivery: Delivery) -> bool:
+        trouble = _trouble(delivery)
+        return any(
+            other.notice.ended_wall_time is None and _trouble(other) == trouble for other in self.deliveries.values()
+        )
 
 
 def _are_alike(one: Notice, other: Notice) -> bool:

@@ -17,7 +17,7 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     if first.ended_wall_time is not None:
         return post(receiver.url, event | {"event_action": "resolve"}, receiver.timeout_seconds)
     more = f" (and {len(notices) - 1} more)" if len(notices) > 1 else ""
-    others = {"also": [each.summary for each in notices[1:]]} if more else {}
+    others = {"also": [notice.summary for notice in notices[1:]]} if more else {}
     payload = {
         "summary": chat.cut(f"{first.labels['alertname']}{more}: {first.summary}", MAX_SUMMARY),
         "source": first.labels["host"],

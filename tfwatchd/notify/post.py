@@ -40,7 +40,8 @@ class _Deadline(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
         self._sockets: list[socket.socket] = []  # a connection forgets its own once the headers have come
 
     def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> http.client.HTTPResponse:
-        connections, sockets = self._connections, self._sockets
+        connections = self._connections
+        sockets = self._sockets
 
         class Connection(http_class):  # type: ignore[misc]
             def connect(self) -> None:
@@ -52,9 +53,9 @@ class _Deadline(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
 
     def _cut(self) -> None:
         self.has_passed = True
-        for each in filter(None, (*self._sockets, *(connection.sock for connection in self._connections))):
+        for open_socket in filter(None, (*self._sockets, *(connection.sock for connection in self._connections))):
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(each, socket.SHUT_RDWR)
+                socket.socket.shutdown(open_socket, socket.SHUT_RDWR)
 
 
 def is_loopback(host: str) -> bool:

@@ -32,9 +32,8 @@ def _apprise_url(url: str) -> str:
     if parts.hostname == "api.telegram.org":
         chat_id = ":".join(query[name] for name in ("chat_id", "message_thread_id") if name in query)
         return f"tgram://{parts.path.removeprefix('/bot').partition('/')[0]}/{chat_id}"
-    if "discord" in (parts.hostname or "") and (
-        hook := re.fullmatch(r"/api(?:/v\d+)?/webhooks/(\d+/[\w-]+)/?", parts.path)
-    ):
+    hook = re.fullmatch(r"/api(?:/v\d+)?/webhooks/(\d+/[\w-]+)/?", parts.path)
+    if hook and "discord" in (parts.hostname or ""):
         return f"discord://{hook[1]}/?{parts.query.replace('thread_id=', 'thread=')}".removesuffix("?")
     return url
 
@@ -50,33 +49,46 @@ def _inert(text: str, url: str) -> str:
 
 def _ask(url: str, seconds: float, **message: str) -> dict[str, Any]:
     script = os.path.join(os.path.dirname(__file__), "relay_child.py")
-    request = json.dumps(
-        {"url": _apprise_url(url), "seconds": seconds, **message}
-    )  # not an argument, which all can see
+    # It is no argument, since all can see those.
+    request = json.dumps({"url": _apprise_url(url), "seconds": seconds, **message})
     try:
         status, output = command.run([sys.executable, "-P", script], request, START_SECONDS + seconds, os.environ)
     except OSError as error:
         return {"said": f"cannot start Python: {error.strerror}"}
+    if status is None:
+        return {"said": "it took too long"}
     last = output.strip().rpartition("\n")[2]
-    return dict(json.loads(last)) if status == 0 else {"said": "it took too long" if status is None else last}
+    return dict(json.loads(last)) if status == 0 else {"said": last}
 
 
 def knows(url: str) -> bool:
     return not _ask(url, 0).get("unknown")
 
 
+def _body(paragraphs: Sequence[str], max_bytes: int) -> str:
+    """The longest give way, so that the advice is never lost."""
+    for limit in range(max_bytes, 0, -50):
+        body = "\n\n".join(chat.cut(paragraph, limit) for paragraph in paragraphs)
+        if len(body.encode()) <= max_bytes:
+            break
+    return body
+
+
+def _level(notice: Notice) -> str:
+    if notice.account:
+        return "info"
+    return "success" if notice.ended_wall_time else "failure"
+
+
 def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     title = _inert(chat.title(notices), receiver.url)
-    parts = [_inert(each, receiver.url) for each in chat.paragraphs(notices)]
-    room = MAX_BYTES - len(title.encode())
-    for limit in range(room, 0, -50):  # the longest give way, so that the advice is never lost
-        if len((body := "\n\n".join(chat.cut(each, limit) for each in parts)).encode()) <= room:
-            break
-    level = "info" if notices[0].account else "success" if notices[0].ended_wall_time else "failure"
-    told = _ask(receiver.url, receiver.timeout_seconds, title=title, body=body, level=level)
-    if "reply" in told:
-        status, retry_after, said = told["reply"]
-        if not (answer := post.judge(status, retry_after, said, receiver.url)).delivered:
+    paragraphs = [_inert(paragraph, receiver.url) for paragraph in chat.paragraphs(notices)]
+    body = _body(paragraphs, MAX_BYTES - len(title.encode()))
+    result = _ask(receiver.url, receiver.timeout_seconds, title=title, body=body, level=_level(notices[0]))
+    if "reply" in result:
+        status, retry_after, said = result["reply"]
+        answer = post.judge(status, retry_after, said, receiver.url)
+        if result["sent"] or not answer.delivered:
             return answer
-    text = answer.text if "reply" in told and told["sent"] else told.get("failure") or told.get("said") or "sent"
-    return Answer(text, told.get("sent", False), retry=not told.get("unknown"))
+    text = result.get("failure") or result.get("said") or "sent"
+    return Answer(text, result.get("sent", False), retry=not result.get("unknown"))

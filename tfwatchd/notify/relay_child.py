@@ -10,7 +10,8 @@ import requests
 
 
 def main() -> None:
-    request, told = json.load(sys.stdin), dict[str, Any]()
+    request = json.load(sys.stdin)
+    outcome: dict[str, Any] = {}
     send = requests.Session.send
 
     # Apprise says only yes or no, and says yes to DingTalk's and WeCom's errors.
@@ -20,27 +21,28 @@ def main() -> None:
         try:
             reply = send(session, prepared, **options | {"timeout": request["seconds"]})
         except requests.RequestException as error:
-            told["failure"] = str(getattr(error.args[0], "reason", None) or type(error).__name__)
+            outcome["failure"] = str(getattr(error.args[0], "reason", None) or type(error).__name__)
             raise
-        told["reply"] = [reply.status_code, reply.headers.get("Retry-After", ""), reply.text[:1000]]
+        outcome["reply"] = [reply.status_code, reply.headers.get("Retry-After", ""), reply.text[:1000]]
         return reply
 
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            told["said"] = record.getMessage()[:500]
+            outcome["said"] = record.getMessage()[:500]
 
     requests.Session.send = send_and_listen  # type: ignore[method-assign, assignment]
     logging.getLogger("apprise").addHandler(Listener(logging.WARNING))
     asset = apprise.AppriseAsset(app_id="tfwatchd", app_desc="tfwatchd", http_redirects=False, async_mode=False)
-    asset.image_url_mask = asset.image_url_logo = ""
+    asset.image_url_mask = ""
+    asset.image_url_logo = ""
     services = apprise.Apprise(asset=asset)
     service = services.instantiate(request["url"], asset=asset)
     if service is None or not services.add(service):
-        told = {"unknown": True, "said": "Apprise does not know this URL"}
+        outcome = {"unknown": True, "said": "Apprise does not know this URL"}
     elif "body" in request:
         result = services.notify(request["body"], request["title"], request["level"], apprise.NotifyFormat.TEXT)
-        told["sent"] = bool(result)
-    print("\n" + json.dumps(told))
+        outcome["sent"] = bool(result)
+    print("\n" + json.dumps(outcome))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.post import post
 from tfwatchd.notify.receiver import Answer, Receiver
 
-MAX_SECTION, MAX_HEADER = 3000, 150
+MAX_SECTION = 3000
+MAX_HEADER = 150
 
 
 def _escaped(text: str, limit: int) -> str:
@@ -22,7 +23,8 @@ def _plain(text: str, limit: int = MAX_SECTION) -> dict[str, object]:
 
 
 def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
-    title, (*sections, footer) = chat.title(notices), chat.paragraphs(notices)
+    title = chat.title(notices)
+    *sections, footer = chat.paragraphs(notices)
     link = notices[0].link
     open_it = [{"type": "mrkdwn", "text": f"<{html.escape(link, quote=False)}|Open the incident>"}] if link else []
     message = {

@@ -22,7 +22,7 @@ from tfwatchd.store import codec
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.writer import HUNG_SECONDS
 
-LOOK_SECONDS = 5
+SCAN_SECONDS = 5
 MAX_ADOPTED = 100  # at a time, since each takes a descriptor
 KEPT_SECONDS = 30 * 86400
 
@@ -35,7 +35,7 @@ class Unsent:
         self._adopt = adopt
         self._held: dict[str, tuple[Path, IO[bytes]]] = {}  # by the alert's id
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._work.put(self._look)
+        self._work.put(self._scan)
 
     @property
     def folder(self) -> Path:
@@ -71,9 +71,9 @@ class Unsent:
 
     def _next_work(self) -> Callable[[], None] | None:
         try:
-            return self._work.get(timeout=LOOK_SECONDS)
+            return self._work.get(timeout=SCAN_SECONDS)
         except queue.Empty:
-            return self._look
+            return self._scan
 
     def _write(self, delivery: Delivery) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -97,7 +97,7 @@ class Unsent:
             with file:
                 path.unlink(missing_ok=True)
 
-    def _look(self) -> None:
+    def _scan(self) -> None:
         ours = {path for path, _ in self._held.values()}
         for path in sorted(set(self.folder.glob("*.json")) - ours):
             if len(self._held) < MAX_ADOPTED:

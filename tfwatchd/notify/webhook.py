@@ -18,7 +18,7 @@ def _fingerprint(labels: Mapping[str, str]) -> str:
 
 
 def _common(tables: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    return {name: value for name, value in tables[0].items() if all(each.get(name) == value for each in tables)}
+    return {name: value for name, value in tables[0].items() if all(table.get(name) == value for table in tables)}
 
 
 def entry(notice: Notice) -> dict[str, Any]:

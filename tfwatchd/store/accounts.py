@@ -16,28 +16,34 @@ Ended = list[tuple[Account, tuple[str, ...]]]  # each with the receivers that th
 class AccountStore:
     def __init__(self, writer: StateWriter) -> None:
         self.ended: list[Account] = []  # kept only by a guest
-        kept = [each for each in codec.readable(Account, writer.kept.accounts) if each.ended or not writer.is_guest]
-        self._writer, self._ledger, writer.kept.accounts = writer, Ledger(kept), []
-        self._saved, self._told = 0.0, dict[int, tuple[str, ...]]()
+        self._writer = writer
+        stored = codec.readable(Account, writer.kept.accounts)
+        self._ledger = Ledger([account for account in stored if account.ended or not writer.is_guest])
+        writer.kept.accounts = []
+        self._saved_monotonic_seconds = 0.0
+        self._exec_receivers: dict[int, tuple[str, ...]] = {}  # by pid
 
     def add(self, snapshot: Snapshot, interval_seconds: float) -> Ended:
-        now, before = snapshot.frame.monotonic_seconds, self._told
+        now = snapshot.frame.monotonic_seconds
+        before = self._exec_receivers
         ended = self._store(self._ledger.add(snapshot, 3 * interval_seconds + 5))
-        self._told = {job.reading.pid: job.reading.told for job in snapshot.jobs}
-        if now - self._saved >= SAVE_SECONDS or self._told.keys() - before.keys():
-            self._saved = now
+        self._exec_receivers = {job.reading.pid: job.reading.told for job in snapshot.jobs}
+        has_new_jobs = self._exec_receivers.keys() - before.keys()
+        if now - self._saved_monotonic_seconds >= SAVE_SECONDS or has_new_jobs:
+            self._saved_monotonic_seconds = now
             self._store(self._ledger.running)
-        return [(each, before.get(each.pid, ())) for each in ended]
+        return [(account, before.get(account.pid, ())) for account in ended]
 
     def close(self) -> Ended:
-        ended = self._store(self._ledger.close() if self._writer.is_guest else [])
+        ended = self._store(self._ledger.close()) if self._writer.is_guest else []
         self._store(self._ledger.running)
-        return [(each, ()) for each in ended]
+        return [(account, ()) for account in ended]
 
     def _store(self, accounts: list[Account]) -> list[Account]:
-        for each in accounts:
-            shown = replace(each, seen=round(each.seen, 2), ended=each.ended and round(each.ended, 2))
-            shown = replace(shown, kept_by_exec=self._writer.is_guest)
-            self._writer.put("accounts", each.id, (each.seen, codec.encode(shown)))
-        self.ended += [each for each in accounts if each.ended and self._writer.is_guest]
+        for account in accounts:
+            ended = account.ended and round(account.ended, 2)
+            stored = replace(account, seen=round(account.seen, 2), ended=ended, kept_by_exec=self._writer.is_guest)
+            self._writer.put("accounts", account.id, (account.seen, codec.encode(stored)))
+            if account.ended and self._writer.is_guest:
+                self.ended.append(account)
         return accounts

@@ -32,10 +32,14 @@ class TooNew(Unreadable):
 def stored_fields(kind: type) -> tuple[tuple[str, str, Any], ...]:
     """Each one's stored name, its attribute, and the value that is left out. Any other default may change."""
     defaults = {
-        each.name: UNREAD if each.default is UNREAD else dataclasses.MISSING for each in dataclasses.fields(kind)
+        field.name: UNREAD if field.default is UNREAD else dataclasses.MISSING for field in dataclasses.fields(kind)
     }
-    names = [each.split("=") for each in LAYOUT[kind].split()] if kind in LAYOUT else [[each] for each in defaults]
-    return tuple((each[0], each[-1], defaults[each[-1]]) for each in names)
+    entries = LAYOUT[kind].split() if kind in LAYOUT else list(defaults)
+    found = []
+    for entry in entries:
+        names = entry.split("=")
+        found.append((names[0], names[-1], defaults[names[-1]]))
+    return tuple(found)
 
 
 def _plain(value: Any) -> Any:
@@ -44,9 +48,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, frozenset):
         return sorted(value)
     return {
-        name: each
-        for name, own, default in stored_fields(value.__class__)
-        if (each := getattr(value, own)) is not default
+        name: part
+        for name, attribute, default in stored_fields(value.__class__)
+        if (part := getattr(value, attribute)) is not default
     }
 
 
@@ -60,7 +64,8 @@ def encode(value: Any) -> str:
     text = _encode(value)
     if "Infinity" not in text and "NaN" not in text:
         return text
-    parts, quotes = _BARE.split(text), 0
+    parts = _BARE.split(text)
+    quotes = 0
     for at in range(1, len(parts), 2):
         quotes += parts[at - 1].replace("\\\\", "").replace('\\"', "").count('"')
         parts[at] = parts[at] if quotes % 2 else _QUOTED[parts[at]]
@@ -73,9 +78,9 @@ def pieces(value: Any, depth: int = 3) -> Iterator[bytes]:
     if not (depth and isinstance(parts, dict) and parts):
         yield encode(value).encode()
         return
-    for position, (name, each) in enumerate(parts.items()):
+    for position, (name, part) in enumerate(parts.items()):
         yield f"{',' if position else '{'}{encode(str(name))}:".encode()
-        yield from pieces(each, depth - 1)
+        yield from pieces(part, depth - 1)
     yield b"}"
 
 
@@ -106,27 +111,40 @@ def build(kind: type[T], plain: Any) -> T:
 
 @cache
 def _decoder(kind: Any) -> Decoder:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return _union(arguments)
     if origin is Mapping:
-        name, item = arguments[0], _decoder(arguments[1])
-        return lambda value: {name(key): item(each) for key, each in value.items()}
+        decode_key = arguments[0]
+        decode_item = _decoder(arguments[1])
+        return lambda value: {decode_key(key): decode_item(item) for key, item in value.items()}
     if origin is tuple and arguments[-1] is not ...:
-        return lambda value: tuple(_decoder(part)(each) for part, each in zip(arguments, value, strict=True))
+        return lambda value: tuple(_decoder(hint)(item) for hint, item in zip(arguments, value, strict=True))
     if origin in (tuple, frozenset):
         return lambda value: origin(map(_decoder(arguments[0]), value))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints, own = typing.get_type_hints(kind), {name: own for name, own, _ in stored_fields(kind)}
-        return lambda value: kind(
-            **{own[key]: _decoder(hints[own[key]])(each) for key, each in value.items() if key in own}
-        )
+        return _dataclass(kind)
     if issubclass(kind, Enum):
         return typing.cast(Decoder, kind)
     if issubclass(kind, tuple):  # a named tuple goes by position, so its new fields come last
-        parts = typing.get_type_hints(kind).values()
-        return lambda value: kind(*(_decoder(part)(each) for part, each in zip(parts, value, strict=False)))
+        item_hints = typing.get_type_hints(kind).values()
+        return lambda value: kind(*(_decoder(hint)(item) for hint, item in zip(item_hints, value, strict=False)))
     return _number if kind in (int, float) else lambda value: _checked(value, (kind,))
+
+
+def _dataclass(kind: type) -> Decoder:
+    hints = typing.get_type_hints(kind)
+    attributes = {name: attribute for name, attribute, _ in stored_fields(kind)}
+
+    def decode_one(value: Any) -> Any:
+        arguments = {}
+        for name, part in value.items():
+            if attribute := attributes.get(name):
+                arguments[attribute] = _decoder(hints[attribute])(part)
+        return kind(**arguments)
+
+    return decode_one
 
 
 def _number(value: Any) -> Any:

@@ -17,7 +17,8 @@ from tfwatchd.store.codec import TooNew
 log = logging.getLogger(__name__)
 
 NAME = "state.db"
-MAX_INCIDENTS, MAX_ACCOUNTS = 10_000, 100_000
+MAX_INCIDENTS = 10_000
+MAX_ACCOUNTS = 100_000
 # The script at position N turns format N into N + 1. One that was released is never changed.
 MIGRATIONS = (
     """
@@ -132,10 +133,11 @@ def apply(connection: sqlite3.Connection, changes: Changes) -> None:
                 connection.execute(_PUT_ACCOUNT, (key, *row))
             else:
                 connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)", (key, *row))
-        if any(table == "incidents" for table, _ in changes):
+        tables = {table for table, _ in changes}
+        if "incidents" in tables:
             oldest = "SELECT key FROM incidents ORDER BY key DESC LIMIT 1 OFFSET ?"
             connection.execute(f"DELETE FROM incidents WHERE NOT is_open AND key <= ({oldest})", (MAX_INCIDENTS,))
-        if any(table == "accounts" for table, _ in changes):
+        if "accounts" in tables:
             oldest = "SELECT seen FROM accounts ORDER BY seen DESC LIMIT 1 OFFSET ?"
             connection.execute(f"DELETE FROM accounts WHERE seen <= ({oldest})", (MAX_ACCOUNTS,))
 
@@ -160,6 +162,7 @@ def accounts(folder: str, since_wall_time: float) -> Iterator[str]:
     """As JSON. They are read a page at a time, since a reader holds up every writer. Raises as `history` does."""
     connection, version = _connect(folder, "rw")
     with contextlib.closing(connection):
-        query, page = "SELECT rowid, body FROM accounts NOT INDEXED WHERE rowid > ? AND seen >= ? LIMIT 2000", [(0, "")]
+        query = "SELECT rowid, body FROM accounts NOT INDEXED WHERE rowid > ? AND seen >= ? LIMIT 2000"
+        page = [(0, "")]
         while version > 1 and (page := connection.execute(query, (page[-1][0], since_wall_time)).fetchall()):
             yield from (body for _, body in page)

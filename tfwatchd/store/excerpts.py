@@ -13,9 +13,9 @@ class Excerpt:
         frame = line.get("frame", line)
         if isinstance(frame["jobs"], list):
             frame["jobs"] = list(filter(self._is_ours, frame["jobs"]))
-        frame["runs"] = [each for each in frame["runs"] if (each["path"] or each.get("job_key")) in self._keys]
+        frame["runs"] = [run for run in frame["runs"] if (run["path"] or run.get("job_key")) in self._keys]
         if "job_keys" in line:
-            line["job_keys"] = [each for each in line["job_keys"] if each in self._keys]
+            line["job_keys"] = [key for key in line["job_keys"] if key in self._keys]
 
     def of_state(self, state: dict[str, Any]) -> None:
         state["jobs"] = {key: job for key, job in state["jobs"].items() if self._is_ours(job["reading"])}

@@ -64,7 +64,8 @@ class Chunk:
         self._write(codec.pieces(header))
 
     def add(self, frame: Frame) -> None:
-        earlier, jobs = self._jobs, known(frame.jobs) or ()
+        earlier = self._jobs
+        jobs = known(frame.jobs) or ()
         self._jobs = {job.key: job for job in jobs}
         if not any(earlier.get(job.key) is job for job in jobs):
             self._write([codec.encode(frame).encode()])
@@ -100,12 +101,15 @@ def read(file: IO[bytes], name: str, only: Excerpt | None = None) -> Iterator[He
         raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
     except (EOFError, zlib.error):
         raise Unreadable(f"{name} is cut short or damaged") from None
+    except TooNew:
+        raise
     except Unreadable as error:
-        raise (error if isinstance(error, TooNew) else Unreadable(f"{name} is damaged: {error}")) from None
+        raise Unreadable(f"{name} is damaged: {error}") from None
 
 
 def _frame(line: bytes, before: Header | Frame | None, only: Excerpt | None) -> Frame:
-    plain, repeats = codec.parse(line), line.startswith(b'{"job_keys"')
+    plain = codec.parse(line)
+    repeats = line.startswith(b'{"job_keys"')
     if _OLD_ERRORS.search(line):
         with contextlib.suppress(LookupError, TypeError, AttributeError):  # building it will say what is wrong
             upgrade.errors_of_1(plain["frame"] if repeats else plain)
@@ -117,7 +121,8 @@ def _frame(line: bytes, before: Header | Frame | None, only: Excerpt | None) -> 
 
 def _header(version: int, line: bytes, only: Excerpt | None) -> Header:
     """Frames play even where the state before them cannot be read."""
-    plain, state = codec.parse(line), State()
+    plain = codec.parse(line)
+    state = State()
     if only:
         with contextlib.suppress(LookupError, TypeError, AttributeError):
             only.of_state(plain["state"])
@@ -131,7 +136,8 @@ def gather(state_dir: str, names: Iterable[str]) -> Iterator[bytes]:
     for name in names:
         path = os.path.join(state_dir, FOLDER, f"{os.path.basename(name)}.gz")
         with contextlib.suppress(FileNotFoundError, zlib.error), open(path, "rb") as file:
-            zlib.decompress(data := file.read(), _GZIP)
+            data = file.read()
+            zlib.decompress(data, _GZIP)
             yield data
 
 
@@ -145,11 +151,14 @@ class RecordingStore:
         """The oldest make room. Raises OSError."""
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
         if self._sizes is None:
-            self._sizes = {each.path: each.stat().st_size for each in os.scandir(self._folder) if ".gz" in each.name}
-        path, draft = os.path.join(self._folder, f"{name}.gz"), os.path.join(self._folder, f"draft-{os.getpid()}")
+            self._sizes = {
+                entry.path: entry.stat().st_size for entry in os.scandir(self._folder) if ".gz" in entry.name
+            }
+        path = os.path.join(self._folder, f"{name}.gz")
+        draft = os.path.join(self._folder, f"draft-{os.getpid()}")
         self._sizes[path] = len(data)
         excess = sum(self._sizes.values()) - self.capacity_bytes
-        for oldest in sorted(self._sizes.keys() - {path}) if excess > 0 else ():
+        for oldest in sorted(self._sizes.keys() - {path}):
             if excess > 0 and oldest.endswith(".gz"):
                 excess -= self._sizes.pop(oldest)
                 with contextlib.suppress(FileNotFoundError):

@@ -41,6 +41,29 @@ class Kept:
     accounts: list[str] = field(default_factory=list)  # the last ones, oldest first
 
 
+def _lock(folder: str) -> int:
+    """Returns the descriptor that holds the lock. Raises InUse and OSError."""
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # this works on a read-only disk too
+    if _try_to_lock(fd):  # NFS locks only what is open for writing, and some file systems nothing
+        os.close(fd)
+        fd = os.open(os.path.join(folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        if problem := _try_to_lock(fd):
+            log.warning("cannot lock %s (%s); start no second daemon on it", folder, problem.strerror)
+    return fd
+
+
+def _try_to_lock(fd: int) -> OSError | None:
+    """Returns why the file system cannot lock it, or None."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise InUse("another tfwatchd uses it") from None
+    except OSError as error:
+        return error
+    return None
+
+
 class StateWriter:
     def __init__(self, folder: str, recordings_bytes: float, is_guest: bool = False) -> None:
         """Raises InUse and TooNew. With any other failure it works from memory, and `problem` says why.
@@ -48,14 +71,18 @@ class StateWriter:
         A guest shares the directory with a daemon and with other guests. It only adds incidents and accounts.
         """
         self.is_guest = is_guest
-        self.folder, self.problem, self.kept = folder, "", Kept()
+        self.folder = folder
+        self.problem = ""
+        self.kept = Kept()
         self.recordings = RecordingStore(folder, recordings_bytes)
         self._lock_fd: int | None = None
         self._connection: sqlite3.Connection | None = None
         self._changed = threading.Condition()
         self._rows: dict[tuple[str, str], Row | None] = {}
         self._chunks: dict[str, bytes] = {}
-        self._gathering = self._asked = self._tried = 0
+        self._open_transactions = 0
+        self._asked = 0  # how many writes
+        self._tried = 0  # how many of those are stored, or have failed
         self._readers = threading.BoundedSemaphore(MAX_READERS)
         try:
             self._read(self._open())
@@ -67,12 +94,12 @@ class StateWriter:
     def transaction(self) -> Iterator[None]:
         """All that is put meanwhile is stored together, or not at all."""
         with self._changed:
-            self._gathering += 1
+            self._open_transactions += 1
         try:
             yield
         finally:
             with self._changed:
-                self._gathering -= 1
+                self._open_transactions -= 1
                 self._changed.notify_all()
 
     def put(self, table: str, key: str, row: Row | None) -> None:
@@ -111,14 +138,18 @@ class StateWriter:
                     found = database.history(self.folder, limit, before, about=about)
             finally:
                 self._readers.release()
-        by_id = {
-            each.incident.id: each for each in (*found, *database.records(rows)) if not about or each.is_about(about)
-        }
+        found += database.records(rows)
+        by_id = {record.incident.id: record for record in found if not about or record.is_about(about)}
         return [by_id[key] for key in sorted(by_id, reverse=True) if key < (before or "~")][:limit]
 
     def notes(self, kind: str, of: type[T]) -> dict[str, T]:
         """Those that the last daemon left, by key."""
-        return {key: each for key, own, body in self.kept.notes if own == kind for each in codec.readable(of, [body])}
+        return {
+            key: note
+            for key, its_kind, body in self.kept.notes
+            if its_kind == kind
+            for note in codec.readable(of, [body])
+        }
 
     def _ask(self) -> None:
         self._asked += 1
@@ -132,38 +163,20 @@ class StateWriter:
         if self._connection and self._lock_fd is not None and self._is_removed():
             log.warning("the state in %s was removed, and is written again", self.folder)
             os.close(self._lock_fd)
-            removed, self._connection, self._lock_fd = self._connection, None, None
+            removed = self._connection
+            self._connection = None
+            self._lock_fd = None
             with contextlib.closing(removed):  # its file lasts for as long as it is open
                 removed.backup(self._open())
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         if self._lock_fd is None and not self.is_guest:
-            fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the directory, which works on a read-only disk too
-            except BlockingIOError:
-                os.close(fd)
-                raise InUse("another tfwatchd uses it") from None
-            except OSError as error:  # NFS locks only what is open for writing, and some file systems nothing
-                fd = self._lock_a_file(fd, error)
-            self._lock_fd = fd
+            self._lock_fd = _lock(self.folder)
         self._connection = self._connection or database.open_to_write(self.folder)
         return self._connection
 
-    def _lock_a_file(self, folder_fd: int, why: OSError) -> int:
-        os.close(folder_fd)
-        fd = os.open(os.path.join(self.folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(fd)
-            raise InUse("another tfwatchd uses it") from None
-        except OSError:
-            log.warning("cannot lock %s (%s); start no second daemon on it", self.folder, why.strerror)
-        return fd
-
     def _read(self, connection: sqlite3.Connection) -> None:
         last = connection.execute("SELECT body FROM accounts ORDER BY seen DESC LIMIT ?", (LAST_ACCOUNTS,)).fetchall()
-        self.kept = Kept(accounts=[body for (body,) in reversed(last)])
+        self.kept.accounts = [body for (body,) in reversed(last)]
         if self.is_guest:
             return
         boot_id, state = connection.execute("SELECT boot_id, body FROM state").fetchone() or ("", b"")
@@ -180,8 +193,11 @@ class StateWriter:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._asked > self._tried, RETRY_SECONDS)
-                self._changed.wait_for(lambda: not self._gathering)
-                asked, rows, chunks, self._chunks = self._asked, dict(self._rows), self._chunks, {}
+                self._changed.wait_for(lambda: not self._open_transactions)
+                asked = self._asked
+                rows = dict(self._rows)
+                chunks = self._chunks
+                self._chunks = {}
             stored = self._write(rows, chunks) if rows or chunks or self._is_removed() else {}
             with self._changed:
                 self._rows = {
