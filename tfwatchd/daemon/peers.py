@@ -4,15 +4,14 @@ import ipaddress
 import socket
 import struct
 
-_NETLINK_SOCK_DIAG = 4
-_SOCK_DIAG_BY_FAMILY = 20
+from tfwatchd.sources.linux import sockets
+
 _NLM_F_REQUEST = 1
 _ALL = 0xFFFFFFFF
 # The layouts are those of sock_diag(7) and linux/inet_diag.h.
-_HEADER = struct.Struct("=IHHII")  # length, type, flags, sequence, sender
 _ENDS = struct.Struct("!HH16s16s")  # its port, its peer's port, its address, its peer's address
 _REQUEST = struct.Struct("=BB2xI36sIII")  # family, protocol, states, ends, interface, cookie in two halves
-_ANSWER = struct.Struct("=4xH10x4x4s56xII")  # type, ports, uid, inode
+_ANSWER = struct.Struct("=4x4s56xII")  # ports, uid, inode
 
 
 def uid_of(connection: socket.socket) -> int | None:
@@ -31,14 +30,9 @@ def _ask(connection: socket.socket) -> int | None:
     family = socket.AF_INET if peer.version == 4 else socket.AF_INET6
     ends = _ENDS.pack(peer_port, own_port, peer.packed, own.packed)
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ALL, ends, 0, _ALL, _ALL)
-    header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.settimeout(1)
-        kernel.connect((0, 0))
-        kernel.send(header + request)
-        kind, ports, uid, inode = _ANSWER.unpack_from(kernel.recv(4096))
+    ports, uid, inode = _ANSWER.unpack_from(next(sockets.ask(request, _NLM_F_REQUEST), b""))
     # A socket that was closed has no inode, and can read as root's. For one that is gone, a listener may answer.
-    is_the_peer = kind == _SOCK_DIAG_BY_FAMILY and inode and ends.startswith(ports)
+    is_the_peer = inode and ends.startswith(ports)
     return int(uid) if is_the_peer else None
 
 

@@ -50,20 +50,27 @@ class Sockets:
         return self._by_inode
 
 
-def _dump(family: int) -> Iterator[tuple[str, Counts]]:
-    request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_TCP_INFO - 1), _STATES)
+def ask(request: bytes, flags: int) -> Iterator[bytes]:
+    """The kernel's message on each socket that a request names. Raises OSError."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _SOCK_DIAG) as kernel:
         kernel.settimeout(TIMEOUT_SECONDS)
-        kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP_REQUEST) + request)
+        kernel.connect((0, 0))  # so that only the kernel can answer
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, flags) + request)
         while True:
             for kind, message in _parts(kernel.recv(1 << 16), _HEADER):
                 if kind != _BY_FAMILY:  # the end, or an error
                     return
-                unread, unacknowledged, inode = _SOCKET.unpack_from(message)
-                info = dict(_parts(message[_SOCKET.size :], _ATTRIBUTE)).get(_TCP_INFO, b"")
-                if len(info) >= _COUNTS.size:
-                    acknowledged, received, unsent = _COUNTS.unpack_from(info)
-                    yield str(inode), Counts(acknowledged + unacknowledged, received - unread, acknowledged, unsent)
+                yield message
+
+
+def _dump(family: int) -> Iterator[tuple[str, Counts]]:
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_TCP_INFO - 1), _STATES)
+    for message in ask(request, _DUMP_REQUEST):
+        unread, unacknowledged, inode = _SOCKET.unpack_from(message)
+        info = dict(_parts(message[_SOCKET.size :], _ATTRIBUTE)).get(_TCP_INFO, b"")
+        if len(info) >= _COUNTS.size:
+            acknowledged, received, unsent = _COUNTS.unpack_from(info)
+            yield str(inode), Counts(acknowledged + unacknowledged, received - unread, acknowledged, unsent)
 
 
 def _parts(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:
