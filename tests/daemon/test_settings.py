@@ -1,3 +1,5 @@
+import datetime
+
 import pytest
 
 from tfwatchd.core.errors import BadSettings
@@ -35,7 +37,7 @@ def test_paths_are_made_absolute_from_where_they_were_written(tmp_path, monkeypa
     assert load(tmp_path, "", {"TFWATCHD_LOGDIRS": "/a:/b"}).logdirs == ("/a", "/b")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
 def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
     assert load(tmp_path, 'logdirs = "/训练"\r\ninterval = "5s"\r\n'.encode(encoding)).logdirs == ("/训练",)
 
@@ -46,6 +48,7 @@ def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
         ("\nintervall = 3", "t.toml: unknown key 'intervall'; did you mean 'interval'?"),
         ("stall_seconds = 3", "t.toml: unknown key 'stall_seconds'; did you mean 'thresholds.stall_seconds'?"),
         ("[thresholds]\ninterval = 3", "thresholds.interval: 'interval' belongs above [thresholds]"),
+        ("[thresholds]\nintervall = 3", "unknown key 'thresholds.intervall'; did you mean 'interval'?"),
         ("interval = 0", "t.toml: interval: expected a time above zero"),
         ("interval = nan", "expected a time above zero"),
         ("interval = true", "expected a time above zero"),
@@ -133,3 +136,17 @@ def test_a_mistake_in_a_receiver_or_a_silence_is_named(tmp_path, text, message):
     with pytest.raises(BadSettings) as raised:
         load(tmp_path, text)
     assert message in str(raised.value)
+
+
+def test_a_command_does_not_read_the_secrets_that_it_does_not_need(tmp_path):
+    (tmp_path / "t.toml").write_text(
+        'bearer_token = "a"\nheartbeat = { file = "x" }\n[[receivers]]\nurl = { file = "x" }'
+    )
+    found = settings.load(str(tmp_path / "t.toml"), {"TFWATCHD_WEBHOOK": "bad"}, {}, secrets=settings.CREDENTIALS)
+    assert (found.bearer_token, found.heartbeat, found.receivers) == ("a", "", ())
+
+
+@pytest.mark.parametrize("until", ["2027-01-31", "2027-01-31T08:00:00", "2027-01-31T08:00:00+02:00"])
+def test_a_silence_ends_in_local_time_unless_it_has_an_offset(tmp_path, until):
+    (silence,) = load(tmp_path, f"[[silences]]\nuntil = {until}").silences
+    assert silence.until_wall_time == datetime.datetime.fromisoformat(until).timestamp()

@@ -69,7 +69,7 @@ _CAUTION_KEYS: dict[str, Check] = {
 }
 RECEIVER_KEYS: dict[str, Check] = {
     "name": values.name,
-    "kind": partial(values.one_of, kinds.KINDS),
+    "kind": lambda kind: values.one_of(kinds.KINDS, kind) if kind else "",
     "url": values.receiver_url,
     "token": values.token,
     "command": _command,
@@ -178,10 +178,9 @@ def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KE
 
 def _kind(given: Mapping[str, Any]) -> str:
     kind: str = given.get("kind", "")
-    if "command" in given:
-        if kind in ("", "command") and "url" not in given:
-            return "command"
-    elif kind != "command" and given.keys() & {"kind", "url"}:
+    if "command" in given and "url" not in given and kind in ("", "command"):
+        return "command"
+    if "command" not in given and kind != "command" and (kind or "url" in given):
         return kind or kinds.of_url(given["url"])
     raise ValueError("expected either a url or a command")
 

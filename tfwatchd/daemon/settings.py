@@ -197,11 +197,13 @@ def _by_pattern(tables: object, heading: str, check_pattern: Check, example: str
 def _thresholds(table: object, heading: str, checks: Mapping[str, Check]) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise ValueError(f"{heading} must be a table: write [{heading}] on a line of its own")
-    for key in table.keys() - checks.keys():
+    for key in sorted(table.keys() - checks.keys()):
         if key == "kind":
             raise ValueError(f"{heading}.kind: {_MISPLACED_KIND}")
         if key in KEYS:
             raise ValueError(f"{heading}.{key}: {key!r} belongs above [thresholds] and [runs]")
+        known = [*checks, *(other.removeprefix("thresholds.") for other in KEYS)]
+        raise ValueError(f"unknown key {f'{heading}.{key}'!r}{values.suggestion(key, known)}")
     return values.table(table, checks, f"{heading}.")
 
 
