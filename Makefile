@@ -50,7 +50,7 @@ trial: .venv/dev build/trial/ready
 	$(BIN)/python -m tests.trial $(ARGS)
 
 test-tf1: .venv/dev build/tf1/ready
-	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -o testpaths=tests/live -m tf1 $(ARGS)
+	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -o testpaths="tests/probe tests/live" -m tf1 $(ARGS)
 
 # PYTHON must have PyTorch. What tfwatchd needs is fetched only if it is missing, and leaves that Python as it is.
 GPU_PYTHON := PYTHONPATH=$(CURDIR):$(CURDIR)/build/gpu $(if $(wildcard .venv/dev),$(BIN)/python,$(PYTHON))

@@ -12,7 +12,8 @@ import psutil
 
 from tests.bench import measure
 from tests.bench.measure import MIB, verdict
-from tests.support.rig import REPOSITORY, get
+from tests.probe.reading import copy_probe
+from tests.support.rig import get
 
 MINUTES, JOBS = 70, 6
 # Shortened, so that all that is kept for a time or up to a size reaches its bound early on.
@@ -68,7 +69,7 @@ def look(rig):
 def main():
     chance, numbers, jobs, looks = random.Random(0), itertools.count(), [], []
     with measure.rig(gpus=1) as rig:
-        (rig.folder / "probe.py").write_bytes((REPOSITORY / "tfwatchd/probe.py").read_bytes())
+        copy_probe(rig.folder / "probe")
         rig.isolate()
         rig.start_daemon(SETTINGS)
         for _ in range(MINUTES * 12):

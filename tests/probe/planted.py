@@ -18,7 +18,9 @@ STEPS, WORK_SECONDS = 40, 0.03
 LOADS = {"fed": 0.005, "starved": 0.075}
 seen = {"warnings": []}
 
-probe._BEAT_SECONDS, probe._WARM_UP_SECONDS = 0.3, 0.1
+probe.log._BEAT_SECONDS = 0.3
+probe.tf1._POLL_SECONDS = 0.15
+probe.tf1._WARM_UP_SECONDS = 0.1
 
 
 class Warnings(logging.Handler):

@@ -46,8 +46,12 @@ def series(logdir, tag):
     return [beat.values[tag] for beat in beats(logdir) if tag in beat.values]
 
 
-def run(folder, script, *arguments, python=sys.executable):
-    shutil.copy(probe.__file__, folder)
+def copy_probe(destination):
+    shutil.copytree(probe.__path__[0], destination, dirs_exist_ok=True)
+
+
+def run(folder, script, *arguments, python=sys.executable, probe_name="probe"):
+    copy_probe(folder / probe_name)
     (folder / "trainer.py").write_text(script)
     done = subprocess.run(
         [python, "trainer.py", *arguments], cwd=folder, capture_output=True, text=True, timeout=400, check=False

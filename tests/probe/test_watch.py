@@ -9,7 +9,7 @@ import pytest
 from tests.probe.reading import beats, events, run, series
 from tfwatchd import probe
 
-PRELUDE = "import os, sys, threading, time, probe\nprobe._BEAT_SECONDS = 0.05\n"
+PRELUDE = "import os, sys, threading, time, probe\nprobe.log._BEAT_SECONDS = 0.05\n"
 LOGGED = """
 def logged(text, times=1, logdir="logs"):
     deadline = time.monotonic() + 30
@@ -25,7 +25,7 @@ jumps = []
 time.monotonic = lambda real=time.monotonic: real() + sum(jumps)
 time.time = lambda real=time.time: real() + sum(jumps)
 passes = jumps.append
-probe._BEAT_SECONDS = 6000
+probe.log._BEAT_SECONDS = 6000
 """
 
 
@@ -34,19 +34,20 @@ def train(folder, script):
 
 
 @pytest.mark.tf1
-def test_a_copy_works_alone_and_starts_nothing_at_import(tmp_path):
+def test_a_copy_works_alone_under_any_name_and_starts_nothing_at_import(tmp_path):
     script = """
 import os, sys, threading
 before = set(os.listdir(".")), set(os.listdir("/proc/self/fd"))
 sys.dont_write_bytecode = True
-from probe import *
+from my_probes import *
 assert before == (set(os.listdir(".")), set(os.listdir("/proc/self/fd")))
 with phase("with no log"):
     assert threading.active_count() == 1
 assert list(watch("abc", "logs")) == ["a", "b", "c"]
 assert not {"tfwatchd", "tensorflow", "keras", "torch", "numpy"} & set(sys.modules)
 """
-    run(tmp_path, script, python=os.path.abspath(os.environ.get("TF1_PYTHON") or sys.executable))
+    python = os.path.abspath(os.environ.get("TF1_PYTHON") or sys.executable)
+    run(tmp_path, script, python=python, probe_name="my_probes")
 
     (file,) = (tmp_path / "logs").iterdir()
     assert re.fullmatch(r"events\.out\.tfevents\.\d+\..+\.\d+\.0\.tfwatchd", file.name)
@@ -179,7 +180,7 @@ loader = probe.watch(range(1), "logs")
 for _ in loader:
     logged(b"input_wait_seconds", times=2)
     shutil.rmtree("logs")
-    while not probe._warned:
+    while not probe.guard._warned:
         time.sleep(0.02)
     assert not os.path.exists("logs")
 list(loader)
@@ -192,7 +193,7 @@ list(loader)
 
 def test_a_hung_disk_holds_up_neither_training_nor_its_exit(tmp_path):
     script = """
-probe._EXIT_SECONDS = 0.1
+probe.log._EXIT_SECONDS = 0.1
 os.pwrite = lambda *_: threading.Event().wait()
 for _ in probe.watch(range(2000), "logs"):
     with probe.phase("saving"):
