@@ -6,7 +6,6 @@ import sys
 
 USUAL = [
     "footprint",
-    "release",
     "consoles",
     "stacks",
     "slowdown",
