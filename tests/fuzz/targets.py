@@ -35,6 +35,7 @@ from tfwatchd.formats.tfevents.records import RecordReader
 from tfwatchd.notify import relay
 from tfwatchd.offline import profiles, replay
 from tfwatchd.offline.runs import report
+from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
@@ -85,7 +86,7 @@ def events(data):
         tail, story, survey = Tail(path, "", Options()), trained(), Survey()
         run = RunReading(RUN, (tail.label,), tuple(tail.poll(has_writer=True)), queues=tail.reader.queues)
         show(engine.step(story.state, replace(story.snapshot.frame, runs=(run,)), story.thresholds)[1])
-        survey.read(path, "", lambda _: None)
+        survey.scan(Scan(path, survey.format, lambda _: None))
     found = strict_json.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
     strict_json.pretty(found)
     list(reports.lines(found | {"problems": []}, charts=True))

@@ -16,21 +16,26 @@ class Bucket(NamedTuple):
 class Buckets:
     def __init__(self) -> None:
         self._seconds = 0.01
-        self._kept: dict[float, list[float]] = {}
+        self._kept: dict[float, Bucket] = {}
 
     def add(self, start: float, end: float, total: float, weight: float) -> None:
-        """A stretch of time goes whole into the bucket of its end."""
-        if kept := self._kept.get(key := end // self._seconds):
-            kept[:] = min(kept[0], start), max(kept[1], end), kept[2] + total, kept[3] + weight
+        """A stretch of time goes whole into the bucket of its end. Its weight must be above 0."""
+        key = end // self._seconds
+        if kept := self._kept.get(key):
+            self._kept[key] = Bucket(
+                min(kept.start, start), max(kept.end, end), kept.total + total, kept.weight + weight
+            )
             return
-        self._kept[key] = [start, end, total, weight]
+        self._kept[key] = Bucket(start, end, total, weight)
         if len(self._kept) > MAX_BUCKETS:
-            narrow, self._kept, self._seconds = self._kept, {}, 2 * self._seconds
-            for each in narrow.values():
-                self.add(*each)
+            narrow = self._kept
+            self._kept = {}
+            self._seconds *= 2
+            for bucket in narrow.values():
+                self.add(*bucket)
 
     def __iter__(self) -> Iterator[Bucket]:
-        return (Bucket(*self._kept[key]) for key in sorted(self._kept))
+        return (self._kept[key] for key in sorted(self._kept))
 
     def means(self) -> list[list[float]]:
-        return [[each.end, each.total / each.weight] for each in self if each.weight > 0]
+        return [[bucket.end, bucket.total / bucket.weight] for bucket in self]

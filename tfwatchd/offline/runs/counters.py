@@ -28,8 +28,8 @@ def surveys(scan: Scan, is_guess: bool) -> list[Survey]:
 
 def _standing(survey: Survey) -> tuple[int, bool, float, int]:
     """With no loss to go by, a bar that was cut short is the training, and else the one that took longest."""
-    lead, (start, end) = survey.files[0].lead, survey.times or (0, 0)
-    return survey.loss.count if survey.loss else 0, bool(lead and lead.last), end - start, survey.files[0].events
+    file = survey.files[0]
+    return survey.loss.count if survey.loss else 0, bool(file.lead and file.lead.last), survey.seconds, file.events
 
 
 def _marks(column: Column) -> list[tuple[int, float | None]]:
@@ -48,8 +48,10 @@ class _Counters:
         owners = dict(self._latest.values())
         for tag in (BAR, LINE):
             if column := batch.scalars.pop(tag, None):
-                survey, marks = self._survey(tag, batch.axes.get(tag, 0)), _marks(column)
-                parts[survey].scalars[tag], parts[survey].events = column, len(marks)
+                survey = self._survey(tag, batch.axes.get(tag, 0))
+                marks = _marks(column)
+                parts[survey].scalars[tag] = column
+                parts[survey].events = len(marks)
                 owners |= dict.fromkeys(marks, survey)
                 self._latest[tag] = marks[-1], survey
         batch.scalars.pop(WORK, None)

@@ -34,5 +34,6 @@ class Evaluations:
         total = 0.0
         while self._pending and self._pending[0][0] <= end:
             at, seconds = heapq.heappop(self._pending)
-            total += seconds if at > start else 0
+            if at > start:
+                total += seconds
         return total

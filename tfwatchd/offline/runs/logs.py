@@ -39,9 +39,9 @@ class Log(NamedTuple):
 
 
 def format_by_name(name: str) -> LogFormat | None:
-    for each in FORMATS:  # faster than a generator, and a data set has many names
-        if each.matches(name):
-            return each
+    for log_format in FORMATS:  # faster than a generator, and a data set has many names
+        if log_format.matches(name):
+            return log_format
     return None
 
 
@@ -128,10 +128,11 @@ def _join_inner(runs: dict[str, list[Log]]) -> None:
         if (outer := _INNER.sub("", run)) != run and outer in runs:
             inner[outer].append(run)
     for outer, found in inner.items():
-        formats = [{log.format for log in runs.get(run, ())} for run in (outer, *found)]
+        family = (outer, *found)
+        formats = [{log.format for log in runs.get(run, ())} for run in family]
         if sum(map(len, formats)) == len(set().union(*formats)):
-            name = min((outer, *found), key=lambda run: min(map(rank, runs.get(run, ())), default=len(FORMATS)))
-            runs[name] = [log for run in (outer, *found) for log in runs.pop(run, ())]
+            name = min(family, key=lambda run: min(map(rank, runs.get(run, ())), default=len(FORMATS)))
+            runs[name] = [log for run in family for log in runs.pop(run, ())]
         elif trainer_state in formats[0] and events not in formats[0]:  # it was resumed, and names sort by time
             runs[found[-1]] += runs.pop(outer)
 
@@ -144,18 +145,25 @@ def _join_loose(runs: dict[str, list[Log]], loose: dict[str, list[Log]]) -> dict
         while folder != (folder := os.path.dirname(folder)):
             below[folder].append(run)
     jobs = Counter(os.path.dirname(job) for job, logs in loose.items() if _is_output(logs))
-    ends = {run: max(log.status.st_mtime for log in logs) for run, logs in runs.items()}
+    ends = {run: _last_change(logs) for run, logs in runs.items()}
     found = dict(runs)
     for job, logs in loose.items():
         folder = os.path.dirname(job)
-        around = [folder, re.sub(r"/(files|logs)$", "", folder)]
-        inside, end = below[folder] if _is_output(logs) else [], max(log.status.st_mtime for log in logs)
+        inside = below[folder] if _is_output(logs) else []
         if len(inside) > 1 or jobs[folder] > 1:
+            end = _last_change(logs)
             inside = [run for run in inside if abs(ends[run] - end) < SAME_END_SECONDS]
-        only = inside if len(inside) == 1 else []
+        candidates = [folder, re.sub(r"/(files|logs)$", "", folder)]
+        if len(inside) == 1:
+            candidates += inside
         own = folder if job.endswith("/stdout") else logs[-1].path
-        found.setdefault(next((run for run in (*around, *only) if run in runs), own), []).extend(logs)
+        home = next((run for run in candidates if run in runs), own)
+        found.setdefault(home, []).extend(logs)
     return found
+
+
+def _last_change(logs: list[Log]) -> float:
+    return max(log.status.st_mtime for log in logs)
 
 
 def _is_output(logs: list[Log]) -> bool:

@@ -29,14 +29,14 @@ _NEED_TIMES = ("clock", "first_time", "last_time", "usual_steps_per_second", "lo
 
 
 def _last_queues(survey: Survey) -> list[Tag]:
-    nearest = max((tag.meaning.queue_rank for tag in survey.tags.values() if not tag.meaning.evaluation), default=0)
-    return [tag for tag in survey.tags.values() if tag.meaning.queue_rank == nearest > 0 and not tag.meaning.evaluation]
+    training = [tag for tag in survey.tags.values() if not tag.meaning.evaluation]
+    nearest = max((tag.meaning.queue_rank for tag in training), default=0)
+    return [tag for tag in training if tag.meaning.queue_rank == nearest > 0]
 
 
 def _input_wait_ratio(survey: Survey) -> float | None:
-    waits = [tag.chart for tag in survey.tags.values() if tag.meaning.role is Role.INPUT_WAIT_RATIO and tag.chart]
-    buckets = [bucket for chart in waits for bucket in chart]
-    return sum(each.total for each in buckets) / sum(each.weight for each in buckets) if buckets else None
+    buckets = [bucket for tag in survey.charted(Role.INPUT_WAIT_RATIO) for bucket in tag.chart]
+    return sum(bucket.total for bucket in buckets) / sum(bucket.weight for bucket in buckets) if buckets else None
 
 
 def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
@@ -49,44 +49,51 @@ def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
 def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[Survey] = ()) -> dict[str, Any]:
     """Steps and times are those of one source. The run's other sources add what that one lacks."""
     found = _of(run, survey, saves)
-    for each in others:
-        other = _of(run, each, ())
-        found["exit_code"] = other["exit_code"] if found["exit_code"] is None else found["exit_code"]
+    for source in others:
+        other = _of(run, source, ())
+        if found["exit_code"] is None:
+            found["exit_code"] = other["exit_code"]
         if (tag := other["loss_tag"]) and not found["loss_tag"]:
-            found["loss_tag"], found["scalars"][tag] = tag, other["scalars"][tag]
-            found["series"]["loss"] = _placed(_loss_by_step(each), survey)
-            found["series"]["loss_not_finite"] = _placed(_holes_by_step(each), survey)
+            found["loss_tag"] = tag
+            found["scalars"][tag] = other["scalars"][tag]
+            found["series"] |= _loss_by_step(source, survey)
         # Buffered output shows a value many steps after a table does.
         if (broken := other["first_not_finite"]) and _order(broken) < _order(found["first_not_finite"]):
-            found["first_not_finite"], found["scalars"][broken["tag"]] = broken, other["scalars"][broken["tag"]]
+            found["first_not_finite"] = broken
+            found["scalars"][broken["tag"]] = other["scalars"][broken["tag"]]
     return found | {"broken_tag": _broken_tag(found), "incidents": []}
 
 
 def _broken_tag(found: dict[str, Any]) -> str | None:
     """The loss that ends as NaN or infinity. Other metrics do so in healthy runs, as for a class with no samples."""
     scalars = found["scalars"]
-    losses = [name for name in scalars if meaning_of(name).role is Role.LOSS]
-    main = [name for name in (found["loss_tag"] or found["step_tag"],) if name in scalars]
-    return next((name for name in (*main, *losses) if not math.isfinite(scalars[name]["last"])), None)
+    broken = [name for name, scalar in scalars.items() if not math.isfinite(scalar["last"])]
+    main: str | None = found["loss_tag"] or found["step_tag"]
+    if main in broken:
+        return main
+    return next((name for name in broken if meaning_of(name).role is Role.LOSS), None)
 
 
 def _order(broken: dict[str, Any] | None) -> tuple[bool, float]:
     return not broken, broken["step"] if broken and broken["step"] is not None else math.inf
 
 
-def _loss_by_step(survey: Survey) -> list[list[float]]:
-    return survey.loss.by_step.means() if survey.loss and survey.loss.by_step else []
-
-
-def _holes_by_step(survey: Survey) -> list[list[float]]:
-    return survey.loss.holes_by_step.means() if survey.loss else []
+def _loss_by_step(source: Survey, clock: Survey) -> dict[str, list[list[float]]]:
+    """The series of one source's loss, at the times of `clock` if that has any."""
+    if not (loss := source.loss):
+        return {}
+    return {
+        "loss": _placed(loss.by_step.means(), clock),
+        "loss_not_finite": _placed(loss.holes_by_step.means(), clock),
+    }
 
 
 def _placed(points: list[list[float]], survey: Survey) -> list[list[float]]:
     """Points by step, at the times when this survey's log passed those steps."""
     if not survey.is_timed:
         return points
-    known, placed = survey.times_by_step.means(), []
+    known = survey.times_by_step.means()
+    placed = []
     for step, value in points:
         if 0 < (at := bisect_left(known, [step])) < len(known):
             (low, start), (high, end) = known[at - 1 : at + 1]
@@ -109,8 +116,7 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
         broken["time"] = None
     if not survey.is_timed:
         found |= dict.fromkeys(_NEED_TIMES)
-        found["series"] = {name: [] for name in found["series"]} | {"loss": _loss_by_step(survey)}
-        found["series"]["loss_not_finite"] = _holes_by_step(survey)
+        found["series"] = {name: [] for name in found["series"]} | _loss_by_step(survey, survey)
     elif not survey.dated:
         found["clock"] = "modified"
         _shift(found, _offset_seconds(survey))
@@ -118,15 +124,17 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
 
 
 def _shift(found: dict[str, Any], seconds: float) -> None:
-    found["first_time"] += seconds
-    found["last_time"] += seconds
-    for name in ("first_time", "last_time") if found["last_run"] else ():
-        found["last_run"][name] += seconds
-    for each in (found["first_not_finite"], *(each for name in _LISTS for each in found[name])):
-        if each and each["time"] is not None:
-            each["time"] += seconds
-    for point in (point for points in found["series"].values() for point in points):
-        point[0] += seconds
+    for span in filter(None, (found, found["last_run"])):
+        span["first_time"] += seconds
+        span["last_time"] += seconds
+    for name in _LISTS:
+        for entry in found[name]:
+            entry["time"] += seconds
+    if (broken := found["first_not_finite"]) and broken["time"] is not None:
+        broken["time"] += seconds
+    for points in found["series"].values():
+        for point in points:
+            point[0] += seconds
 
 
 def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
@@ -146,21 +154,29 @@ def _unit(lead: Tag, steps: int) -> str:
     return "epoch" if is_keras or lead.by_epoch else "step"
 
 
+def _first_not_finite(tags: list[Tag], is_timed: bool) -> dict[str, Any] | None:
+    """A loss comes before any other tag. Without times, steps give the order."""
+    broken = [(tag.meaning.role is not Role.LOSS, tag.not_finite, tag.name) for tag in tags if tag.not_finite]
+    if not broken:
+        return None
+    _, point, name = min(broken, key=lambda entry: entry if is_timed else (entry[0], entry[1].step, entry[2]))
+    return {"tag": name, "time": point.wall_time, "step": point.step, "value": point.value}
+
+
 def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
-    axis = min(survey.rhythms, key=lambda each: (each == "validation/", each == PROBE), default="")
+    axis = min(survey.rhythms, key=lambda name: (name == "validation/", name == PROBE), default="")
     rhythm = survey.rhythms.get(axis, Rhythm(Evaluations()))
     tags = [tag for tag in survey.tags.values() if tag.meaning.role is not Role.STEP]
     leads = [file.lead for file in survey.files if file.lead and file.counts_steps and file.axis == axis]
     rhythm.settle()
-    gaps, slowdowns, restarts = [*rhythm.gaps, *_last_gap(survey)], rhythm.slowdowns, rhythm.restarts
-    timings = [each.seconds for each in survey.evaluations.values() if each.seconds]
-    first_step, last_step = survey.steps[min(survey.steps)] if survey.steps else (None, None)
+    gaps = [*rhythm.gaps, *_last_gap(survey)]
+    slowdowns = rhythm.slowdowns
+    restarts = rhythm.restarts
+    timings = [evaluations.seconds for evaluations in survey.evaluations.values() if evaluations.seconds]
+    first_step, last_step = survey.step_range
     first_time, last_time = survey.times or (None, None)
-    broken = [(tag.not_finite, tag.name) for tag in tags if tag.not_finite and tag.meaning.role is Role.LOSS]
-    broken = broken or [(tag.not_finite, tag.name) for tag in tags if tag.not_finite]
-    # Without times, steps give the order.
-    broken.sort(key=lambda each: each if survey.is_timed else (each[0].step, each[1]))
-    queues, loss = _last_queues(survey), survey.loss
+    queues = _last_queues(survey)
+    loss = survey.loss
     return {
         "run": run,
         "format": survey.format.NAME,
@@ -182,45 +198,45 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "evaluation_seconds": sum(timings) if timings else None,
         "last_run": _last_run(rhythm),
         "input_wait_ratio": _input_wait_ratio(survey),
-        "lost_seconds": sum(each["lost_seconds"] for each in (*gaps, *slowdowns, *restarts)),
+        "lost_seconds": sum(entry["lost_seconds"] for entry in (*gaps, *slowdowns, *restarts)),
         "gaps": gaps,
         "slowdowns": slowdowns,
         "restarts": restarts,
         "queue_dips": [
-            {"tag": tag.name, "time": start, "seconds": end - start}
+            {"tag": tag.name, "time": dip.start, "seconds": dip.end - dip.start}
             for tag in queues
-            for start, end, points in tag.dips
-            if points > 1
+            for dip in tag.dips
+            if dip.points > 1
         ],
-        "first_not_finite": next(
-            ({"tag": name, "time": at.wall_time, "step": at.step, "value": at.value} for at, name in broken),
-            None,
-        ),
+        "first_not_finite": _first_not_finite(tags, survey.is_timed),
         "checkpoints": survey.checkpoints
-        or [{"time": each.wall_time, "step": None, "path": each.path} for each in saves],
+        or [{"time": save.wall_time, "step": None, "path": save.path} for save in saves],
         "scalars": {tag.name: {"count": tag.count, "last": tag.last} for tag in tags},
         "series": {
             "steps_per_second": rhythm.rates.means(),
-            "rate_starts": [[each.start, each.total] for each in rhythm.rates if each.weight > 0],
+            "rate_starts": [[bucket.start, bucket.total] for bucket in rhythm.rates],
             "loss_not_finite": loss.holes.means() if loss else [],
-            "queue_fill_ratio": next((tag.chart.means() for tag in queues if tag.chart), []),
-            "loss": loss.chart.means() if loss and loss.chart else [],
+            "queue_fill_ratio": next((tag.chart.means() for tag in queues if tag.is_charted), []),
+            "loss": loss.chart.means() if loss else [],
         },
     }
 
 
 def advice(run: str, survey: Survey) -> Iterator[dict[str, str]]:
-    for name, summary in _advice(survey) if survey.format is events else ():
-        yield {"name": name, "summary": f"{run} {summary}", "run": run}
+    if survey.format is events:
+        for name, summary in _advice(survey):
+            yield {"name": name, "summary": f"{run} {summary}", "run": run}
 
 
 def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
     if mixed := _mixed(survey):
         yield "mixed_runs", f"holds several runs: {mixed}. Give each run a folder of its own."
-    spans = [(file, file.last.wall_time - file.first.wall_time) for file in survey.files if file.first and file.last]
-    seconds = min(sum(each for _, each in spans), survey.times[1] - survey.times[0]) if spans else 0
-    seconds = seconds or (survey.times[1] - survey.times[0] if survey.times else 0)
-    count, other = (sum(getattr(file, name) for file in survey.files) for name in ("events", "other_bytes"))
+    logging_seconds = sum(
+        file.last.wall_time - file.first.wall_time for file in survey.files if file.first and file.last
+    )
+    seconds = min(logging_seconds, survey.seconds) or survey.seconds
+    count = sum(file.events for file in survey.files)
+    other = sum(file.other_bytes for file in survey.files)
     if seconds >= MIN_SECONDS and count / seconds >= FREQUENT_PER_SECOND:
         rate = number(count / seconds)
         yield "frequent_summaries", f"logs {rate} events a second, which slows training. Log every 10 or 100 steps."
@@ -228,18 +244,21 @@ def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
         took = f"{size(other)} of images, histograms or other large summaries"
         yield "large_summaries", f"logged {took}, which slows training. Log fewer, or less often."
     for tag in _last_queues(survey):
-        if tag.chart and tag.count >= MIN_POINTS and tag.highest < FULL_RATIO:
+        if tag.is_charted and tag.count >= MIN_POINTS and tag.highest < FULL_RATIO:
             fill = f"has a queue that is never full: {tag.name} reached {max(0, tag.highest):.0%}"
             yield "queue_never_full", f"{fill}. The input sets the pace, so give it more threads."
 
 
 def _mixed(survey: Survey) -> str:
     for axis in survey.rhythms:
-        spans = [(f.first, f.last, f.lead) for f in survey.files if f.axis == axis and f.first and f.last]
-        for (begun, ended, lead), (first, _, other) in pairwise(sorted(spans, key=lambda each: each[0])):
-            if lead is other and first.wall_time < ended.wall_time:
+        files = [file for file in survey.files if file.axis == axis]
+        spans = [(file.first, file.last, file.lead) for file in files if file.first and file.last]
+        for (begun, ended, lead), (first, _, other) in pairwise(sorted(spans, key=lambda span: span[0])):
+            if lead is not other:
+                continue
+            if first.wall_time < ended.wall_time:
                 return "two of its files log the same tag at the same time"
             # A resumed run goes back to its checkpoint, not to its beginning.
-            if lead is other and first.step <= begun.step < ended.step:
+            if first.step <= begun.step < ended.step:
                 return f"a file that had reached step {ended.step:,} is followed by one that begins at {first.step:,}"
     return ""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tfwatchd.core.frame import Point
 from tfwatchd.core.tuning import SLOWED_RATIO
-from tfwatchd.offline.runs.buckets import Buckets
+from tfwatchd.offline.runs.buckets import Bucket, Buckets
 from tfwatchd.offline.runs.evaluations import Evaluations
 
 MIN_SECONDS = 30
@@ -20,7 +20,8 @@ GAP_FACTOR = 3
 # As many gaps on end are slow steps.
 SLOW_GAPS = 3
 MAX_KEPT = 5000
-SINGLE_POINTS, MAX_STRIDE = 1000, 200
+SINGLE_POINTS = 1000
+MAX_STRIDE = 200
 _BINS_PER_E = 50
 # No run resumes from a checkpoint this early in its steps.
 BEGINNING_RATIO = 0.01
@@ -38,6 +39,9 @@ class _Wait(NamedTuple):
     end: float
     step: int
     steps: int
+
+    def is_long(self, usual: float) -> bool:
+        return self.seconds >= GAP_FACTOR * self.steps / usual
 
 
 def _is_even(wall_times: Sequence[float], steps: Sequence[int]) -> bool:
@@ -71,37 +75,43 @@ class Rhythm:
         for start, stop in strides(len(steps), self._points):
             self._add(Point(wall_times[start], steps[start], 0), file, tag)
             even = stop - start > 2 and _is_even(wall_times[start:stop], steps[start:stop])
-            for at in range(stop - 1 if even else start + 1, stop):
+            second = stop - 1 if even else start + 1
+            for at in range(second, stop):
                 self._add(Point(wall_times[at], steps[at], 0), file, tag, even)
         self._points += len(steps)
 
     def _add(self, point: Point, file: str, tag: str, even: bool = False) -> None:
-        last, (was_file, was_tag) = self.last, self._source
+        last = self.last
+        was_file, was_tag = self._source
         if last and file == was_file and point.step == last.step:
             return
-        self.first, self.last, self._source = self.first or point, point, (file, tag)
+        self.first = self.first or point
+        self.last = point
+        self._source = (file, tag)
         if last is None:
             return
-        seconds, steps = point.wall_time - last.wall_time, point.step - last.step
+        seconds = point.wall_time - last.wall_time
+        steps = point.step - last.step
         training_seconds = seconds - self._evaluations.take(last, point)
         if file != was_file or steps < 0:
             beginning = max(self.first.step, self._interval_steps, BEGINNING_RATIO * last.step)
-            if starts_over := point.step <= min(beginning, last.step - 1):
-                self.settle()
-            if len(self.restarts) < MAX_KEPT:
-                found = {
-                    "time": point.wall_time,
-                    "seconds": max(0, seconds),
-                    "from_step": last.step,
-                    "to_step": point.step,
-                    "repeated_steps": max(0, -steps) if tag == was_tag and not starts_over else 0,
-                    "starts_over": starts_over,
-                    "lost_seconds": 0 if starts_over else max(0, training_seconds),
-                }
-                self.restarts.append(found)
+            starts_over = point.step <= min(beginning, last.step - 1)
+            restart = {
+                "time": point.wall_time,
+                "seconds": max(0, seconds),
+                "from_step": last.step,
+                "to_step": point.step,
+                "repeated_steps": max(0, -steps) if tag == was_tag else 0,
+                "starts_over": starts_over,
+                "lost_seconds": max(0, training_seconds),
+            }
             if starts_over:
+                restart |= {"repeated_steps": 0, "lost_seconds": 0}
+                self.settle()
                 self._begin()
                 self.first = point
+            if len(self.restarts) < MAX_KEPT:
+                self.restarts.append(restart)
         elif seconds >= CLOCK_TICK_SECONDS:
             self._interval_steps = self._interval_steps or steps
             self.rates.add(last.wall_time, point.wall_time, steps, seconds)
@@ -134,48 +144,41 @@ class Rhythm:
         if (usual := self.usual) is None:
             return
         for restart in self.restarts[self._earlier_restarts :]:
-            restart["lost_seconds"] += restart["repeated_steps"] / usual
-        gaps: list[_Wait] = []
+            if not restart["starts_over"]:
+                restart["lost_seconds"] += restart["repeated_steps"] / usual
         for streak in self._streaks(usual):
-            if len(streak) < SLOW_GAPS and streak[0].seconds >= GAP_FACTOR * streak[0].steps / usual:
-                gaps += streak
-            else:
-                for each in streak:
-                    self._steady.add(each.start, each.end, each.steps, each.seconds)
-        self.gaps += [
-            {
-                "time": each.start,
-                "seconds": each.end - each.start,
-                "step": each.step,
-                "lost_seconds": each.seconds - each.steps / usual,
-            }
-            for each in gaps
-        ]
+            are_gaps = len(streak) < SLOW_GAPS and streak[0].is_long(usual)
+            for wait in streak:
+                if are_gaps:
+                    gap = {"time": wait.start, "seconds": wait.end - wait.start, "step": wait.step}
+                    self.gaps.append(gap | {"lost_seconds": wait.seconds - wait.steps / usual})
+                else:
+                    self._steady.add(wait.start, wait.end, wait.steps, wait.seconds)
         self.slowdowns += self._slowdowns(usual)
         del self.gaps[MAX_KEPT:], self.slowdowns[MAX_KEPT:]
 
     def _streaks(self, usual: float) -> list[list[_Wait]]:
-        def is_long(wait: _Wait) -> bool:
-            return wait.seconds >= GAP_FACTOR * wait.steps / usual
-
         streaks: list[list[_Wait]] = []
-        for wait in sorted(self._waits, key=lambda each: each.start):
+        for wait in sorted(self._waits, key=lambda wait: wait.start):
             last = streaks[-1][-1] if streaks else None
-            if last and last.step + last.steps == wait.step and is_long(last) and is_long(wait):
+            if last and last.step + last.steps == wait.step and last.is_long(usual) and wait.is_long(usual):
                 streaks[-1].append(wait)
             else:
                 streaks.append([wait])
         return streaks
 
     def _slowdowns(self, usual: float) -> Iterator[dict[str, Any]]:
-        start, end, steps, seconds = 0.0, 0.0, 0.0, 0.0
-        for bucket in (*self._steady, None):
-            is_slow = bucket is not None and bucket.total / bucket.weight < SLOWED_RATIO * usual
-            if seconds and not (bucket and is_slow and bucket.start - end < MIN_SECONDS):
-                if seconds >= MIN_SECONDS:
-                    found = {"time": start, "seconds": end - start, "steps_per_second": steps / seconds}
-                    yield found | {"lost_seconds": seconds - steps / usual}
-                steps = seconds = 0
-            if bucket and is_slow:
-                start = start if seconds else bucket.start
-                end, steps, seconds = bucket.end, steps + bucket.total, seconds + bucket.weight
+        stretches: list[Bucket] = []
+        was_slow = False
+        for bucket in self._steady:
+            is_slow = bucket.total / bucket.weight < SLOWED_RATIO * usual
+            if is_slow and was_slow and bucket.start - stretches[-1].end < MIN_SECONDS:
+                start, _, steps, seconds = stretches[-1]
+                stretches[-1] = Bucket(start, bucket.end, steps + bucket.total, seconds + bucket.weight)
+            elif is_slow:
+                stretches.append(bucket)
+            was_slow = is_slow
+        for start, end, steps, seconds in stretches:
+            if seconds >= MIN_SECONDS:
+                found = {"time": start, "seconds": end - start, "steps_per_second": steps / seconds}
+                yield found | {"lost_seconds": seconds - steps / usual}

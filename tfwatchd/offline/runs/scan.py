@@ -23,10 +23,12 @@ class Scan:
 
     def __iter__(self) -> Iterator[Batch]:
         """Raises OSError."""
-        reader, fd = self.format.reader(self.options), open_plain(self.path)
+        reader = self.format.reader(self.options)
+        fd = open_plain(self.path)
         try:
             status = os.fstat(fd)
-            self.size_bytes, self.modified_wall_time = status.st_size, status.st_mtime
+            self.size_bytes = status.st_size
+            self.modified_wall_time = status.st_mtime
             while not reader.at_end:
                 for batch in reader.read(fd, self.size_bytes, BUDGET_BYTES):
                     self._reach(reader.offset)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tfwatchd.core.text import clean
 from tfwatchd.formats import trainer_state
@@ -28,39 +29,48 @@ class Sources:
             found.append(survey)
             if survey.is_timed and survey.has_advanced and (survey.loss or survey.format is events):
                 break
-        stepped = [each for each in found if each.steps]
-        kept = stepped or [each for each in found if each.format is events or (is_named and each.tags)]
+        stepped = [survey for survey in found if survey.steps]
+        kept = stepped or [survey for survey in found if survey.format is events or (is_named and survey.tags)]
         return list(dict.fromkeys([_best(kept), *found])) if kept else []
 
     def _is_here(self, log: Log, is_named: bool) -> bool:
-        if is_pointer := log.status.st_size < lfs.MAX_BYTES and lfs.is_pointer(log.path):
-            is_log = is_named or format_by_name(os.path.basename(log.path))
-            (self.problems if is_log else self.refusals).append(clean(f"{log.path}: it {lfs.PROBLEM}"))
-        return not is_pointer
+        if log.status.st_size >= lfs.MAX_BYTES or not lfs.is_pointer(log.path):
+            return True
+        complaints = self.problems if is_named or format_by_name(os.path.basename(log.path)) else self.refusals
+        complaints.append(clean(f"{log.path}: it {lfs.PROBLEM}"))
+        return False
 
     def _surveys(self, logs: Sequence[Log], is_named: bool) -> Iterator[Survey]:
         survey = Survey()
-        for log in (log for log in logs if log.format is events):
-            try:
-                survey.read(log.path, log.prefix, self._advance)
-            except OSError as error:
-                self.problems.append(clean(f"{log.path}: {error.strerror}"))
-        yield from [survey] if survey.files else []
+        for log in logs:
+            if log.format is events:
+                with self._reading(log, is_guess=False):
+                    survey.scan(Scan(log.path, events, self._advance), log.prefix)
+        if survey.files:
+            yield survey
         # Each checkpoint repeats the history. A copy can give all of them one time, but the newest is the longest.
         states = [log for log in logs if log.format is trainer_state]
         newest = max(states, key=lambda log: (log.status.st_mtime // 60, log.status.st_size), default=None)
         for log in sorted(logs, key=lambda log: (rank(log), -log.status.st_mtime)):
-            if log.format is not events and (log is newest or log.format is not trainer_state):
-                try:
-                    yield from self._read(log, is_guess=not (log.format or is_named))
-                except OSError as error:
-                    self.problems += [clean(f"{log.path}: {error.strerror}")] if log.format or is_named else []
+            if log is newest or log.format not in (events, trainer_state):
+                is_guess = not (log.format or is_named)
+                with self._reading(log, is_guess):
+                    yield from self._read(log, is_guess)
+
+    @contextmanager
+    def _reading(self, log: Log, is_guess: bool) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not is_guess:
+                self.problems.append(clean(f"{log.path}: {error.strerror}"))
 
     def _read(self, log: Log, is_guess: bool) -> list[Survey]:
         scan = Scan(log.path, log.format or format_by_content(log.path), self._advance)
         if scan.format in (console, container):
             return counters.surveys(scan, is_guess)
-        (survey := Survey()).scan(scan)
+        survey = Survey()
+        survey.scan(scan)
         if scan.problem:
             self.refusals.append(clean(f"{log.path} is {scan.problem}"))
         return [survey]
@@ -68,11 +78,12 @@ class Sources:
 
 def _best(surveys: list[Survey]) -> Survey:
     """The first that has a loss is the training. If it has no times, another that got as far can give them."""
-    first = min(surveys, key=lambda each: (not each.has_advanced, not each.loss and each.format is not events))
-    if first.is_timed or (last := first.last_step) is None:
+    first = min(surveys, key=lambda survey: (not survey.has_advanced, not survey.loss and survey.format is not events))
+    _, last = first.step_range
+    if first.is_timed or last is None:
         return first
     for other in surveys:
-        reached = other.last_step or 0
+        reached = other.step_range[1] or 0
         # A bar can be well ahead of the last loss that was logged.
         if other.is_timed and reached >= 0.9 * last and (other.loss or reached <= 2 * last):
             return other

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,30 +75,34 @@ class Survey:
 
     @property
     def is_timed(self) -> bool:
-        return bool(self.times) and (self.dated or self.times[0] < self.times[1])
+        return bool(self.times) and (self.dated or self.seconds > 0)
 
     @property
-    def last_step(self) -> int | None:
-        return self.steps[min(self.steps)][1] if self.steps else None
+    def seconds(self) -> float:
+        return self.times[1] - self.times[0] if self.times else 0
+
+    @property
+    def step_range(self) -> Sequence[int | None]:
+        return self.steps[min(self.steps)] if self.steps else (None, None)
 
     @property
     def has_advanced(self) -> bool:
-        return bool(self.steps) and self.steps[min(self.steps)][0] != self.last_step
+        first, last = self.step_range
+        return first != last
+
+    def charted(self, role: Role) -> list[Tag]:
+        return [tag for tag in self.tags.values() if tag.meaning.role is role and tag.is_charted]
 
     @property
     def loss(self) -> Tag | None:
-        losses = (tag for tag in self.tags.values() if tag.meaning.role is Role.LOSS and tag.chart)
         return min(
-            losses,
+            self.charted(Role.LOSS),
             key=lambda tag: (tag.meaning.evaluation, -tag.count, "total" not in tag.name, len(tag.name)),
             default=None,
         )
 
-    def read(self, path: str, prefix: str, advance: Callable[[int], None]) -> None:
-        """One more event file. Raises OSError."""
-        self.scan(Scan(path, events, advance), prefix)
-
     def scan(self, scan: Scan, prefix: str = "") -> None:
+        """One more file. Raises OSError."""
         batches = iter(scan)
         first = next(batches, Batch())  # a file that cannot be opened is none of ours
         self.open(scan, prefix)
@@ -115,14 +119,16 @@ class Survey:
 
     def count_by(self, name: str) -> None:
         file = self.files[-1]
-        file.lead, file.counts_steps = self._admit("", name), True
+        file.lead = self._admit("", name)
+        file.counts_steps = True
         file.sample.clear()
 
     def close(self, scan: Scan) -> None:
         file = self.files[-1]
         self._settle(file)
-        self._extend(file, self._spacing.rest())
-        file.size_bytes, self.modified_wall_time = scan.size_bytes, scan.modified_wall_time
+        self._extend(file, self._spacing.flush())
+        file.size_bytes = scan.size_bytes
+        self.modified_wall_time = scan.modified_wall_time
         file.events += scan.options.counts["oversized_records"]
         self.counts["unfinished_bytes"] += scan.size_bytes - scan.done_bytes
 
@@ -130,7 +136,8 @@ class Survey:
         file = self.files[-1]
         file.events += batch.events
         self.counts["damaged_records"] += batch.damaged
-        self.exit_code = self.exit_code if batch.exit_code is None else batch.exit_code
+        if batch.exit_code is not None:
+            self.exit_code = batch.exit_code
         for step, saved in batch.checkpoints[: MAX_KEPT - len(self.checkpoints)]:
             self.checkpoints.append({"time": saved.wall_time, "step": step, "path": saved.path})
         if batch.others:
@@ -152,10 +159,12 @@ class Survey:
 
     def _add(self, file: File, name: str, column: Column, dated: bool) -> None:
         tag = self.tags.get((file.prefix, name)) or self._admit(file.prefix, name)
-        wall_times, steps = column.wall_times, column.steps
+        wall_times = column.wall_times
+        steps = column.steps
         if self.format is not events:
             column = self._on_one_clock(name if tag else "", column, dated)
-            wall_times, steps = timed(column).wall_times, [step for step in steps if step != NO_STEP]
+            wall_times = timed(column).wall_times
+            steps = [step for step in steps if step != NO_STEP]
         is_monitor = tag and tag.meaning.role is Role.MONITOR
         self._span(_PROBE_STEPS if file.axis == PROBE else _SCALAR_STEPS, wall_times, () if is_monitor else steps)
         if tag is None:
@@ -172,7 +181,8 @@ class Survey:
 
     def _on_one_clock(self, name: str, column: Column, dated: bool) -> Column:
         """The first row with a time decides whether times are dates. Those of the other kind do not count."""
-        self.dated = self.dated if self.times else dated
+        if not self.times:
+            self.dated = dated
         if dated != self.dated:
             return column._replace(wall_times=[math.nan] * len(column.steps))
         return column if dated else column._replace(wall_times=list(map(self._elapsed[name], column.wall_times)))
@@ -192,22 +202,23 @@ class Survey:
         meaning = meaning_of(shown := clean(prefix + name))
         charted = meaning.role in _CHARTED and self._charted < MAX_CHARTED
         self._charted += charted
-        by_step = None if self.format is events or not charted else Buckets()
-        tag = self.tags[prefix, name] = Tag(shown, meaning, Buckets() if charted else None, by_step)
+        tag = self.tags[prefix, name] = Tag(shown, meaning, charted, always_has_times=self.format is events)
         return tag
 
     def _settle(self, file: File) -> None:
         if file.lead or not (sample := file.sample):
             return
-        counts, last_steps = Counter[Tag](), {tag: column.steps[-1] for tag, column in sample}
+        counts = Counter[Tag]()
+        last_steps = {tag: column.steps[-1] for tag, column in sample}
         for tag, column in sample:
             counts[tag] += len(column.steps)
         most = max(counts.values())
-        before = next((each for each in reversed(self.files) if each.counts_steps and each.axis == file.axis), None)
+        before = next((other for other in reversed(self.files) if other.counts_steps and other.axis == file.axis), None)
         earlier = before.lead if before else None
 
         def standing(tag: Tag) -> tuple[object, ...]:
-            seldom, is_loss = counts[tag] < most / 2, tag.meaning.role is Role.LOSS
+            seldom = counts[tag] < most / 2
+            is_loss = tag.meaning.role is Role.LOSS
             return (
                 not _trains(tag),
                 tag is not earlier,
@@ -231,18 +242,18 @@ class Survey:
         if not (file.counts_steps and file.lead):
             return
         if self.format is not events:
-            self._extend(file, self._spacing.take(*timed(column)[:2]))
+            self._extend(file, self._spacing.take(timed(column)))
             return
-        first, file.last = (Point(column.wall_times[at], column.steps[at], 0) for at in (0, -1))
-        file.first = file.first or first
+        file.first = file.first or Point(column.wall_times[0], column.steps[0], 0)
+        file.last = Point(column.wall_times[-1], column.steps[-1], 0)
         self._rhythm(file).extend(column.wall_times, column.steps, file.path, file.lead.name)
 
     def _rhythm(self, file: File) -> Rhythm:
         return self.rhythms.setdefault(file.axis, Rhythm(self.evaluations[file.axis]))
 
-    def _extend(self, file: File, points: list[tuple[float, int]]) -> None:
-        for wall_time, step in points:
+    def _extend(self, file: File, points: list[Point]) -> None:
+        for wall_time, step, _ in points:
             self.times_by_step.add(step, step, wall_time, 1)
         if points:
-            wall_times, steps = zip(*points, strict=True)
+            wall_times, steps, _ = zip(*points, strict=True)
             self._rhythm(file).extend(wall_times, steps, file.path, "")
