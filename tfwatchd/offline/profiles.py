@@ -1,5 +1,6 @@
 """The document of `profile --json`, for a trace, a model, or two of either. Its field names are public."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from tfwatchd.core.text import clean
@@ -25,61 +26,68 @@ def of_trace(path: str, timeline: Timeline, step: int | None) -> Profile:
 
 
 def of_model(measured: Measured) -> Profile:
-    timeline, document = Timeline("run_metadata"), _cleaned(measured.document)
+    timeline = Timeline("run_metadata")
+    document = _cleaned(measured.document)
     for number, trace in enumerate(measured.traces):
         executor.add(timeline, trace, number)
     try:
         tables = report.document(tally.of(timeline), is_model=True)
     except Untraced:  # a .tflite, or a graph that was folded into a constant
         tables = report.untraced()
-    if left := document["training_nodes"]:
-        most = sorted(left.items(), key=lambda item: -item[1])[:_MAX_NAMED]
+    if left := Counter(document["training_nodes"]):
+        most = ", ".join(f"{count:,} {name}" for name, count in left.most_common(_MAX_NAMED))
         summary = (
-            f"{sum(left.values()):,} of its {sum(document['op_counts'].values()):,} nodes serve only training: "
-            f"{', '.join(f'{count:,} {name}' for name, count in most)}. "
+            f"{left.total():,} of its {sum(document['op_counts'].values()):,} nodes serve only training: {most}. "
             "For inference, build it with training off, and export only what its outputs need."
         )
         tables["advice"].append({"name": "training_nodes", "summary": summary})
     return Profile(measured.document["path"], document | tables, timeline if tables["ops"] else None)
 
 
+class _Side:
+    """One of two documents that are compared."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._seconds = {row["type"]: row["seconds"] for row in document["types"]}
+        self.counts = Counter(document.get("op_counts") or {row["type"]: row["calls"] for row in document["types"]})
+        self.types = {*self._seconds, *self.counts}
+        self.latency = document["latency_seconds"]["p50"] if "latency_seconds" in document else document["step_seconds"]
+
+    def seconds(self, type: str) -> float | None:
+        """A side with no trace has no times, which is not the same as spending none."""
+        return self._seconds.get(type, 0) if self._seconds else None
+
+
+def _largest_change_first(row: dict[str, Any]) -> tuple[float, float]:
+    return -abs((row["other_seconds"] or 0) - (row["seconds"] or 0)), -abs(row["other_count"] - row["count"])
+
+
 def compared(first: Profile, second: Profile, outputs: list[dict[str, Any]]) -> dict[str, Any]:
     """The first's document, with the second's under `against`."""
-    sides = first.document, second.document
-    seconds = [{row["type"]: row["seconds"] for row in side["types"]} for side in sides]
-    counts = [side.get("op_counts") or {row["type"]: row["calls"] for row in side["types"]} for side in sides]
+    one = _Side(first.document)
+    other = _Side(second.document)
     types = [
         {
             "type": name,
-            # A side with no trace has no times, which is not the same as spending none.
-            "seconds": seconds[0].get(name, 0) if seconds[0] else None,
-            "other_seconds": seconds[1].get(name, 0) if seconds[1] else None,
-            "count": counts[0].get(name, 0),
-            "other_count": counts[1].get(name, 0),
+            "seconds": one.seconds(name),
+            "other_seconds": other.seconds(name),
+            "count": one.counts[name],
+            "other_count": other.counts[name],
         }
-        for name in sorted({*seconds[0], *seconds[1], *counts[0], *counts[1]})
-    ]
-    types.sort(
-        key=lambda row: (
-            -abs((row["other_seconds"] or 0) - (row["seconds"] or 0)),
-            -abs(row["other_count"] - row["count"]),
-        )
-    )
-    latencies = [
-        side["latency_seconds"]["p50"] if "latency_seconds" in side else side["step_seconds"] for side in sides
+        for name in sorted(one.types | other.types)
     ]
     changes = {
-        "latency_ratio": latencies[1] / latencies[0] if latencies[0] else None,
-        "size_ratio": sides[1]["bytes"] / sides[0]["bytes"] if sides[0].get("bytes") else None,
-        "types": types,
+        "latency_ratio": other.latency / one.latency if one.latency else None,
+        "size_ratio": second.document["bytes"] / first.document["bytes"] if first.document.get("bytes") else None,
+        "types": sorted(types, key=_largest_change_first),
         "outputs": _cleaned(outputs),
     }
-    return sides[0] | {"against": sides[1], "changes": changes}
+    return first.document | {"against": second.document, "changes": changes}
 
 
 def _cleaned(value: Any) -> Any:
     if isinstance(value, dict):
-        return {clean(name): _cleaned(each) for name, each in value.items()}
+        return {clean(name): _cleaned(item) for name, item in value.items()}
     if isinstance(value, list):
         return list(map(_cleaned, value))
     return clean(value, 2048) if isinstance(value, str) else value

@@ -15,12 +15,15 @@ def play(
     entries: Iterable[Header | Frame], other: Thresholds | None = None
 ) -> Iterator[tuple[Snapshot, list[Incident]]]:
     """The recorded state is taken only at the start, and after a gap or a restart of the daemon."""
-    state, thresholds, last = engine.State(), Thresholds(), None
+    state = engine.State()
+    thresholds = Thresholds()
+    last = None
     for entry in entries:
         if isinstance(entry, Header):
             if entry.follows != last:
                 state = entry.state if last is None else replace(entry.state, incidents=state.incidents)
-            thresholds, last = other or entry.thresholds, entry.name
+            thresholds = other or entry.thresholds
+            last = entry.name
         else:
             state, snapshot, transitions = containment.step(state, entry, thresholds)
             yield snapshot, transitions

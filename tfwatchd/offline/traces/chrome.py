@@ -20,7 +20,9 @@ class _Reader:
         self._plain = Timeline("chrome")  # in case it is no framework's
 
     def add(self, event: dict[str, Any]) -> None:
-        phase, place, name = event.get("ph"), (event.get("pid"), event.get("tid")), event.get("name", "")
+        phase = event.get("ph")
+        place = (event.get("pid"), event.get("tid"))
+        name = event.get("name", "")
         if phase == "X" or name == "[memory]":
             self._span(event, place, name, float(event["ts"]), float(event.get("dur", 0)))
         elif phase == "M" and name in ("process_name", "thread_name") and len(self._names) < 2 * MAX_LANES:
@@ -37,11 +39,13 @@ class _Reader:
     def _span(
         self, event: dict[str, Any], place: tuple[object, object], name: str, start: float, length: float
     ) -> None:
-        timeline, category, arguments = self.timeline, event.get("cat"), event.get("args") or {}
+        timeline = self.timeline
+        category = event.get("cat")
+        arguments = event.get("args") or {}
         if category == "Op" and "op" in arguments:
             timeline.format = "timeline"
             op = executor.op_of(arguments.get("name", name), arguments["op"])
-            timeline.add(timeline.lane(place[0], None), timeline.number(op), start, length)
+            timeline.add(timeline.lane(place[0], None), op, start, length)
         elif pytorch.is_its_event(category, name):
             timeline.format = "pytorch"
             self._pytorch.add(timeline.lane(*place), str(category), name, arguments, start, length)
@@ -51,10 +55,11 @@ class _Reader:
                 profiler.add(timeline, lane, arguments.get("long_name", name), arguments, start, length)
         elif not timeline.format and category != "Trace":  # with which PyTorch marks even an empty one
             op = Op(name.strip(), str(category or name))
-            self._plain.add(self._plain.lane(*place), self._plain.number(op), start, length)
+            self._plain.add(self._plain.lane(*place), op, start, length)
 
     def _settle_thread(self, place: tuple[object, object]) -> bool:
-        plane, thread = self._names.get((place[0], None), ""), self._names.get(place, "")
+        plane = self._names.get((place[0], None), "")
+        thread = self._names.get(place, "")
         return profiler.settle(self.timeline, self.timeline.lane(*place), plane, thread)
 
     def finish(self) -> Timeline:
@@ -64,8 +69,7 @@ class _Reader:
         elif timeline.format == "timeline":
             for key, lane in list(timeline.lanes.items()):
                 if place := place_of(self._names.get(key, "cpu:0").removesuffix(" Compute")):
-                    executor.settle(lane, place)
-                    timeline.devices.add(place.device)
+                    executor.settle(timeline, lane, place)
                 else:
                     del timeline.lanes[key]
             executor.find_steps(timeline)
@@ -76,7 +80,8 @@ class _Reader:
 
 
 def read(events: Iterable[Any]) -> Timeline:
-    reader, skipped = _Reader(), 0
+    reader = _Reader()
+    skipped = 0
     for event in events:
         try:
             reader.add(event)

@@ -18,25 +18,35 @@ _WAITS = re.compile(r"QueueDequeue\w*|IteratorGetNext\w*|MultiDeviceIteratorGetN
 _COPIES = re.compile(r"(?i)memcpy ?(HtoD|DtoH|H2D|D2H)")
 
 
+def _kind_of(type: str) -> Kind:
+    if type in steps.IDLE_TYPES:
+        return Kind.IDLE
+    if _WAITS.fullmatch(type):
+        return Kind.WAIT
+    return Kind.COPY if _COPIES.match(type) else Kind.OP
+
+
 def op_of(name: str, type: str) -> Op:
-    kind = Kind.WAIT if _WAITS.fullmatch(type) else Kind.COPY if _COPIES.match(type) else Kind.OP
     scope = "" if name.startswith(("_arg_", "_retval_", "_recv_")) else name.rpartition("/")[0]
-    return Op(name, type, Kind.IDLE if type in steps.IDLE_TYPES else kind, scope)
+    return Op(name, type, _kind_of(type), scope)
 
 
-def settle(lane: Lane, place: Place) -> None:
-    lane.device, lane.name, lane.nests, lane.runs_kernels = place.device, place.lane, False, place.lane != "ops"
+def settle(timeline: Timeline, lane: Lane, place: Place) -> None:
+    timeline.devices.add(place.device)
+    lane.name = place.lane
+    lane.move_to(place.device, runs_kernels=place.lane != "ops")
 
 
 def add(timeline: Timeline, run_metadata: bytes, step: int) -> None:
     """Raises DecodeError."""
-    start, end = math.inf, -math.inf
+    start = math.inf
+    end = -math.inf
     for node in steps.nodes(run_metadata):
-        settle(lane := timeline.lane(*node.place), node.place)
-        timeline.devices.add(lane.device)
-        op = timeline.number(op_of(node.name, node.type))
-        timeline.add(lane, op, node.start_micros, node.micros, node.size_bytes)
-        start, end = min(start, node.start_micros), max(end, node.start_micros + node.micros)
+        lane = timeline.lane(*node.place)
+        settle(timeline, lane, node.place)
+        timeline.add(lane, op_of(node.name, node.type), node.start_micros, node.micros, node.size_bytes)
+        start = min(start, node.start_micros)
+        end = max(end, node.start_micros + node.micros)
     timeline.add_step(start, end, step)
 
 
@@ -49,7 +59,9 @@ def _traces(event: Any) -> Iterator[bytes]:
 
 def add_logged(timeline: Timeline, fd: int, size: int, advance: Callable[[int], None]) -> bool:
     """False if the log is damaged or cut off."""
-    reader, done, whole = RecordReader(MAX_RECORD_BYTES), 0, True
+    reader = RecordReader(MAX_RECORD_BYTES)
+    done = 0
+    whole = True
     for records in reader.read(fd, size, size * 2 + MAX_RECORD_BYTES):
         for data in records:
             # Every trace names a device, and few other records do.
@@ -68,18 +80,23 @@ def add_logged(timeline: Timeline, fd: int, size: int, advance: Callable[[int], 
 def _step_of(event: Any) -> int:
     """`add_run_metadata` is mostly given the step only in its tag."""
     tag = schema.text(steps.Tagged.FromString(event.tagged_run_metadata).tag)
-    return event.step or int(next(iter(re.findall(r"[0-9]{1,18}", tag)[-1:]), 0))
+    numbers = ["0", *re.findall(r"[0-9]{1,18}", tag)]
+    return event.step or int(numbers[-1])
 
 
 def find_steps(timeline: Timeline) -> None:
     """In timelines that were merged. A step begins with a _SOURCE on each device, while nothing else runs."""
     lanes = list(timeline.lanes.values())
-    start, end, begun = math.inf, -math.inf, set[str]()
+    start = math.inf
+    end = -math.inf
+    begun = set[str]()
     for at, length, op, lane in in_order(lanes):
         if timeline.ops[op].name == "_SOURCE":
             if lanes[lane].device in begun and at > end:
                 timeline.add_step(start, end, len(timeline.steps))
-                start, begun = at, set()
+                start = at
+                begun = set()
             begun.add(lanes[lane].device)
-        start, end = min(start, at), max(end, at + length)
+        start = min(start, at)
+        end = max(end, at + length)
     timeline.add_step(start, end, len(timeline.steps))

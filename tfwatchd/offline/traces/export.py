@@ -29,7 +29,9 @@ def write(timeline: Timeline, file: IO[str]) -> None:
     for lane in timeline.lanes.values():
         rows: list[tuple[float, int]] = []  # when each is free again
         for at in lane.order():
-            start, length, row = lane.starts[at] - origin, lane.lengths[at], 0
+            start = lane.starts[at] - origin
+            length = lane.lengths[at]
+            row = 0
             if not lane.nests:
                 row = heapq.heappop(rows)[1] if rows and rows[0][0] <= start else len(rows)
                 heapq.heappush(rows, (start + length, row))
@@ -38,6 +40,7 @@ def write(timeline: Timeline, file: IO[str]) -> None:
                 where = place(lane.device, (lane, row), lane.name)
                 file.write(f'{names[lane.ops[at]]}, {where}, "ts": {start:.3f}, "dur": {length:.3f}{sized}}},\n')
     for began, end, number in sorted(timeline.steps):
-        where, start = place("Steps", ("", 0), "steps"), max(began, origin)
+        where = place("Steps", ("", 0), "steps")
+        start = max(began, origin)
         file.write(f'{{"name": "step {number}", {where}, "ts": {start - origin:.3f}, "dur": {end - start:.3f}}},\n')
     file.write('{"ph": "M", "name": "process_sort_index", "pid": 1, "args": {"sort_index": 0}}\n]}\n')

@@ -38,7 +38,9 @@ def is_binary_trace(path: str) -> bool:
 
 class _Counted(io.RawIOBase):
     def __init__(self, inner: Any, advance: Callable[[int], None]) -> None:
-        self._inner, self._advance, self._bytes = inner, advance, 0
+        self._inner = inner
+        self._advance = advance
+        self._bytes = 0
 
     def readable(self) -> bool:
         return True
@@ -54,7 +56,8 @@ class _Counted(io.RawIOBase):
 
 def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline:
     """Raises Unreadable and OSError."""
-    size, head = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), 128, 0)
+    size = os.fstat(file.fileno()).st_size
+    head = os.pread(file.fileno(), 128, 0)
     if head.startswith(lfs.START):
         raise Unreadable(lfs.PROBLEM)
     try:

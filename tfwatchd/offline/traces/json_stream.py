@@ -17,14 +17,19 @@ _DAMAGED = "is cut off or damaged: its JSON"
 
 class _Text:
     def __init__(self, file: IO[str]) -> None:
-        self._file, self._text, self._at, self._before = file, "", 0, 0
+        self._file = file
+        self._text = ""
+        self._at = 0
+        self._before = 0
 
     def _more(self) -> bool:
         kept = self._text[self._at :]
         if len(kept) > MAX_VALUE_CHARACTERS:
             raise Unreadable(f"{_DAMAGED} has no whole value within 32 MiB of character {self._before + self._at:,}")
         more = self._file.read(max(CHUNK_CHARACTERS, len(kept)))
-        self._text, self._before, self._at = kept + more, self._before + self._at, 0
+        self._text = kept + more
+        self._before = self._before + self._at
+        self._at = 0
         return bool(more)
 
     def peek(self) -> str:

@@ -33,18 +33,16 @@ def kernel(name: str) -> Op:
     return Op(name, "kernel")
 
 
-def meaning(name: str, stats: Mapping[str, Any], on_device: bool) -> Op | None:
-    if on_device:
-        named = str(stats.get("tf_op") or stats.get("annotation") or "").partition("#")[0].rpartition("::")[2]
-        if name.startswith(("Memcpy", "Memset")):
-            return op_of(name, name)
-        if match := _OP.fullmatch(named):
-            return (
-                op_of(match[1], match[2])
-                if match[2] == "Transpose"
-                else layout_kernel(name) or op_of(*match.group(1, 2))
-            )
-        return layout_kernel(name) or kernel(str(stats.get("hlo_op") or name))
+def _device_op(name: str, stats: Mapping[str, Any]) -> Op:
+    if name.startswith(("Memcpy", "Memset")):
+        return op_of(name, name)
+    named = str(stats.get("tf_op") or stats.get("annotation") or "").partition("#")[0].rpartition("::")[2]
+    match = _OP.fullmatch(named)
+    op = op_of(match[1], match[2]) if match else kernel(str(stats.get("hlo_op") or name))
+    return op if op.type == "Transpose" else layout_kernel(name) or op
+
+
+def _host_op(name: str, stats: Mapping[str, Any]) -> Op | None:
     if match := _OP.fullmatch(name):
         return op_of(match[1], match[2])
     if name == "IteratorGetNextOp::DoCompute":
@@ -57,7 +55,7 @@ def meaning(name: str, stats: Mapping[str, Any], on_device: bool) -> Op | None:
         return op._replace(kind=Kind.WRAPPER) if op.kind is Kind.OP else op
     if "hlo_op" in stats and "kernel_details" not in stats:  # compiled by XLA for the CPU
         return Op(str(stats["hlo_op"]), re.sub(r"\.\d+$", "", str(stats["hlo_op"])))
-    return Op(name, "", Kind.ALLOCATION) if name == "MemoryAllocation" else None
+    return None
 
 
 def _framework(name: str, stats: Mapping[str, Any]) -> str | None:
@@ -75,15 +73,14 @@ def add(timeline: Timeline, lane: Lane, name: str, stats: Mapping[str, Any], sta
         timeline.steps_adjoin = lane.marks_steps = True
     elif call := _PYTHON.fullmatch(name):
         timeline.add_caller(lane, call[1], "Python", start, length)
-    elif op := meaning(name, stats, lane.runs_kernels):
-        size = str(stats.get("requested_bytes", 0))[:18] if op.kind is Kind.ALLOCATION else "0"
-        timeline.add(
-            lane,
-            timeline.number(op),
-            start,
-            length * (op.kind is not Kind.ALLOCATION),
-            int(size) if size.isdecimal() else 0,
-        )
+    elif lane.runs_kernels:
+        timeline.add(lane, _device_op(name, stats), start, length)
+    elif op := _host_op(name, stats):
+        timeline.add(lane, op, start, length)
+    elif name == "MemoryAllocation":
+        size = str(stats.get("requested_bytes", 0))[:18]
+        # It takes no time. The product keeps a length that is NaN or infinite invalid.
+        timeline.add(lane, Op(name, "", Kind.ALLOCATION), start, 0 * length, int(size) if size.isdecimal() else 0)
 
 
 def settle(timeline: Timeline, lane: Lane, plane: str, name: str) -> bool:
@@ -91,7 +88,7 @@ def settle(timeline: Timeline, lane: Lane, plane: str, name: str) -> bool:
     lane.name = name
     if device := _DEVICE.search(plane):
         timeline.devices.add(device[1])
-        lane.device, lane.nests, lane.runs_kernels = device[1], False, True
+        lane.move_to(device[1])
         return name.startswith("Stream") if device[1].startswith("GPU") else name == "XLA Ops"
     return True
 

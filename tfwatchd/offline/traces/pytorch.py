@@ -40,19 +40,20 @@ def _host_op(category: str, name: str) -> Op | None:
 class Reader:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._links: dict[Lane, MutableSequence[int]] = defaultdict(
-            lambda: array("q")
-        )  # an op and its kernels share one
+        # A number for each span. An op and its kernels share one.
+        self._links: dict[Lane, MutableSequence[int]] = defaultdict(lambda: array("q"))
 
     def add(
         self, lane: Lane, category: str, name: str, arguments: Mapping[str, Any], start: float, length: float
     ) -> None:
-        timeline, size = self._timeline, 0
+        timeline = self._timeline
+        size = 0
         op: Op | None
         if name == "[memory]":
-            op, size = Op(name, "", Kind.ALLOCATION), arguments.get("Bytes", 0)
+            op = Op(name, "", Kind.ALLOCATION)
+            size = arguments.get("Bytes", 0)
         elif category in _ON_DEVICE:
-            lane.device, lane.nests, lane.runs_kernels = f"GPU:{arguments.get('device', 0)}", False, True
+            lane.move_to(f"GPU:{arguments.get('device', 0)}")
             op = op_of(name, name) if name.startswith("Memcpy") else layout_kernel(name) or kernel(name)
             size = arguments.get("bytes", 0) if op.kind is Kind.COPY else 0
         elif step := _STEP.fullmatch(name):
@@ -65,21 +66,23 @@ class Reader:
             return
         elif op.kind is Kind.SCOPE and category == "user_annotation":
             timeline.add_caller(lane, op.name, "annotation", start, length)
-        timeline.add(lane, timeline.number(op), start, length, size)
-        link, links = arguments.get("External id") or arguments.get("external id") or 0, self._links[lane]
+        timeline.add(lane, op, start, length, size)
+        link = arguments.get("External id") or arguments.get("external id") or 0
+        links = self._links[lane]
         links.extend([link] * (len(lane.starts) - len(links)))
 
     def _runtime_links(self, lane: Lane, links: Sequence[int]) -> list[int]:
         """Only of a thread that has ops too."""
         kinds = [self._timeline.ops[op].kind for op in lane.ops]
-        return (
-            [link for kind, link in zip(kinds, links, strict=False) if kind is Kind.RUNTIME] if Kind.OP in kinds else []
-        )
+        if Kind.OP not in kinds:
+            return []
+        return [link for kind, link in zip(kinds, links, strict=False) if kind is Kind.RUNTIME]
 
     def finish(self) -> None:
         """Gives each op the scope that it ran in, and each kernel the op that launched it."""
         timeline = self._timeline
-        launchers = {link: -1 for lane, links in self._links.items() if lane.runs_kernels for link in links if link}
+        streams = {lane: links for lane, links in self._links.items() if lane.runs_kernels}
+        launchers = {link: -1 for links in streams.values() for link in links if link}
         # In some releases a kernel shares its number with its runtime call alone, and an op has that one by chance.
         called = {link for lane, links in self._links.items() for link in self._runtime_links(lane, links)}
 
@@ -89,11 +92,14 @@ class Reader:
                 lane.ops[at] = timeline.number(op._replace(kind=Kind.IDLE))
 
         for lane, links in self._links.items():
-            paths: dict[int, str] = {}  # of the spans that are open
-            for at, parent in () if lane.runs_kernels else lane.nested():
-                while paths and next(reversed(paths)) != parent:
+            if lane.runs_kernels:
+                continue
+            paths: dict[int | None, str] = {None: ""}  # of the spans that are open
+            for at, parent in lane.nested():
+                while next(reversed(paths)) != parent:
                     paths.popitem()
-                op, scope = timeline.ops[lane.ops[at]], "" if parent is None else paths[parent]
+                op = timeline.ops[lane.ops[at]]
+                scope = paths[parent]
                 if op.kind is Kind.SCOPE and scope.count("/") < _MAX_SCOPE_DEPTH:
                     scope = f"{scope}/{op.name}".removeprefix("/")
                 elif op.kind is Kind.OP:
@@ -103,7 +109,7 @@ class Reader:
                 elif op.kind is Kind.RUNTIME and parent is not None and at < len(links):
                     launch(lane, parent, links[at])
                 paths[at] = scope
-        for lane, links in self._links.items():
-            for at, link in enumerate(links if lane.runs_kernels else ()):
+        for lane, links in streams.items():
+            for at, link in enumerate(links):
                 if timeline.ops[lane.ops[at]].type == "kernel" and launchers.get(link, -1) >= 0:
                     lane.ops[at] = launchers[link]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfwatchd.core.text import brief, clean, size
@@ -17,6 +17,7 @@ FED_BYTES = 1 << 20
 MANY_CALLS = 100
 _FED = re.compile(r"_(arg|recv)_(.+?)(_\d+){1,2}(/_\d+)?$")
 Row = dict[str, Any]
+Sums = Iterable[tuple[tuple[Op, str], Sum]]  # by op and device
 
 
 def _scopes(op: Op) -> list[str]:
@@ -32,68 +33,63 @@ def untraced() -> dict[str, Any]:
 
 def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
     count = len(tally.steps) or 1
-    work = {key: each for key, each in tally.ops.items() if key[0].kind is not Kind.STAGE}
-    stages = {key: each for key, each in tally.ops.items() if key[0].kind is Kind.STAGE}
-    has_memory = any(each.size_bytes for (op, _), each in work.items() if op.kind is not Kind.COPY)
 
-    def table(
-        sums: dict[tuple[Op, str], Sum], names: str, keys: Callable[[Op, str], Iterable[tuple[str, ...]]]
-    ) -> list[Row]:
-        found: dict[tuple[str, ...], Sum] = defaultdict(Sum)
-        for place, each in sums.items():
-            for total in map(found.__getitem__, keys(*place)):
-                total.micros += max(0, each.micros)
-                total.calls += each.calls
-                total.size_bytes += each.size_bytes
+    def of_kind(*kinds: Kind) -> Sums:
+        return [((op, device), total) for (op, device), total in tally.ops.items() if op.kind in kinds]
+
+    work = of_kind(*set(Kind) - {Kind.STAGE})
+    has_memory = any(total.size_bytes for (op, _), total in work if op.kind is not Kind.COPY)
+
+    def table(sums: Sums, *columns: str) -> list[Row]:
+        """Adds up what is the same in these columns."""
+        groups: dict[tuple[str, ...], Sum] = defaultdict(Sum)
+        for (op, device), part in sums:
+            labels = op._asdict() | {"device": device}
+            total = groups[tuple(labels[column] for column in columns)]
+            total.micros += max(0, part.micros)
+            total.calls += part.calls
+            total.size_bytes += part.size_bytes
         return [
             {
-                **dict(zip(names.split(), map(clean, key), strict=True)),
-                "seconds": each.micros / count / 1e6,
-                "calls": each.calls / count,
-                "bytes": round(each.size_bytes / count) if has_memory or each.size_bytes else None,
+                **dict(zip(columns, map(clean, key), strict=True)),
+                "seconds": total.micros / count / 1e6,
+                "calls": total.calls / count,
+                "bytes": round(total.size_bytes / count) if has_memory or total.size_bytes else None,
             }
-            for key, each in sorted(found.items(), key=lambda item: -item[1].micros)
-            if each.calls
+            for key, total in sorted(groups.items(), key=lambda item: -item[1].micros)
+            if total.calls
         ]
 
-    step_seconds, devices = tally.micros / count / 1e6, table(work, "device", lambda _, device: [(device,)])
-    rows = {row["device"]: row for row in devices}
-    waits = any(op.kind is Kind.WAIT for op, _ in work)
+    devices = {row["device"]: row for row in table(work, "device")}
+    scopes = (((op._replace(scope=scope), device), total) for (op, device), total in work for scope in _scopes(op))
+    waits = of_kind(Kind.WAIT)
     found = {
         "steps": [step.number for step in tally.steps],
         "warm_up_steps": tally.warm_up_steps,
-        "step_seconds": step_seconds,
+        "step_seconds": tally.micros / count / 1e6,
         "input_wait_ratio": min(1, tally.waiting_micros / tally.micros) if waits and tally.micros else None,
-        "ops": table(work, "name type device", lambda op, device: [(op.name, op.type, device)]),
-        "types": table(work, "type", lambda op, _: [(op.type,)]),
-        "scopes": table(work, "scope", lambda op, _: zip(_scopes(op))),
+        "ops": table(work, "name", "type", "device"),
+        "types": table(work, "type"),
+        "scopes": table(scopes, "scope"),
         "devices": [
-            rows.get(clean(device), {"device": clean(device), "seconds": 0, "calls": 0, "bytes": None})
+            devices.get(clean(device), {"device": clean(device), "seconds": 0, "calls": 0, "bytes": None})
             | {"busy_seconds": micros / count / 1e6}
             for device, micros in sorted(tally.busy_micros.items(), key=lambda item: -item[1])
         ],
-        "input_stages": table(stages, "name type", lambda op, _: [(op.name, op.type)]),
+        "input_stages": table(of_kind(Kind.STAGE), "name", "type"),
         "outside_ops_seconds": tally.outside_micros / count / 1e6,
-        "outside_ops": table(tally.callers, "name type", lambda op, _: [(op.name, op.type)]),
-        "runtime_calls": table(tally.runtime_calls, "name", lambda op, _: [(op.name,)]),
+        "outside_ops": table(tally.callers.items(), "name", "type"),
+        "runtime_calls": table(tally.runtime_calls.items(), "name"),
     }
-
-    def of_kind(kind: Kind) -> list[Row]:
-        return table(work, "name", lambda op, _: [(op.name,)] if op.kind is kind else [])
-
-    fed = (
-        {}
-        if is_model
-        else {m[2]: each.size_bytes / count for (op, _), each in work.items() if (m := _FED.match(op.name))}
-    )
+    fed = {match[2]: total.size_bytes / count for (op, _), total in work if (match := _FED.match(op.name))}
     advice = [
-        *_input(found, of_kind(Kind.WAIT)),
+        *_input(found, table(waits, "name")),
         *_transposes(found),
-        *_copies(found, of_kind(Kind.COPY), fed),
+        *_copies(found, table(of_kind(Kind.COPY), "name"), {} if is_model else fed),
         *_runtime(found),
         *_devices(found),
     ]
-    advice.sort(key=lambda each: -each[0])
+    advice.sort(key=lambda entry: -entry[0])
     return found | {"advice": [{"name": name, "summary": clean(words, 2048)} for _, name, words in advice]}
 
 
@@ -111,15 +107,16 @@ def _is_notable(seconds: float, found: Row) -> bool:
 
 def _input(found: Row, waits: list[Row]) -> Advice:
     if _is_notable(seconds := (found["input_wait_ratio"] or 0) * found["step_seconds"], found):
-        name, remedy = waits[0]["name"], "Map with num_parallel_calls=AUTOTUNE, then prefetch"
+        name = waits[0]["name"]
+        remedy = "Map with num_parallel_calls=AUTOTUNE, then prefetch"
         kind = next(op["type"] for op in found["ops"] if op["name"] == name)
         if kind == "DataLoader":
             remedy = "Raise num_workers"
         elif not kind.startswith(("Iterator", "MultiDevice")):
             remedy = "Give its queue more threads"
-        stages = [each for each in found["input_stages"][:1] if each["seconds"] >= seconds / 4]
-        stage = "".join(f" The pipeline's slowest part is {e['name']}, with {brief(e['seconds'])}." for e in stages)
-        words = f"Waiting for input takes {_share(seconds, found)}, in {name}.{stage}"
+        words = f"Waiting for input takes {_share(seconds, found)}, in {name}."
+        if (stages := found["input_stages"]) and stages[0]["seconds"] >= seconds / 4:
+            words += f" The pipeline's slowest part is {stages[0]['name']}, with {brief(stages[0]['seconds'])}."
         yield seconds, "input_wait", f"{words} {remedy}, or preprocess once and cache the result."
 
 
@@ -131,15 +128,15 @@ def _transposes(found: Row) -> Advice:
 
 
 def _copies(found: Row, copies: list[Row], fed: dict[str, float]) -> Advice:
-    fed_copies = [each for each in copies if re.search("_(arg|recv)_", each["name"])]
-    seconds, fed_seconds = (sum(each["seconds"] for each in some) for some in (copies, fed_copies))
-    if sum(fed.values()) >= FED_BYTES or _is_notable(fed_seconds, found):
-        figures = (
-            [f"passes {size(sum(fed.values()))} a step, most of it to {max(fed, key=fed.__getitem__)}"]
-            if any(fed.values())
-            else []
-        )
-        figures += [f"costs {_share(fed_seconds, found)} in copies to the GPU"] if fed_seconds else []
+    seconds = sum(copy["seconds"] for copy in copies)
+    fed_seconds = sum(copy["seconds"] for copy in copies if re.search("_(arg|recv)_", copy["name"]))
+    fed_bytes = sum(fed.values())
+    if fed_bytes >= FED_BYTES or _is_notable(fed_seconds, found):
+        figures = []
+        if fed_bytes:
+            figures.append(f"passes {size(fed_bytes)} a step, most of it to {max(fed, key=fed.__getitem__)}")
+        if fed_seconds:
+            figures.append(f"costs {_share(fed_seconds, found)} in copies to the GPU")
         remedy = "Python prepares and copies it while nothing trains. Read with tf.data, and prefetch."
         yield fed_seconds, "feed_dict", f"feed_dict {' and '.join(figures)}. {remedy}"
     if _is_notable(seconds - fed_seconds, found):
@@ -166,12 +163,21 @@ def _runtime(found: Row) -> Advice:
 
 
 def _devices(found: Row) -> Advice:
-    gpus = [each for each in found["devices"] if re.search("[GT]PU", each["device"])]
-    among = gpus if len(gpus) > 1 and gpus[0]["busy_seconds"] else found["devices"] if gpus else []
-    total = sum(each["busy_seconds"] for each in among)
-    if len(among) > 1 and total and (first := among[0])["busy_seconds"] >= ALL_THE_WORK_RATIO * total:  # noqa: SIM102
-        if among is gpus or (first not in gpus and first["busy_seconds"] >= found["step_seconds"] / 2):
-            idle = ", ".join(each["device"] for each in gpus if each is not first)
-            words = f"{first['device']} does {first['busy_seconds'] / total:.0%} of the work, and {idle} almost none."
-            remedy = "Spread the batch over the GPUs" if among is gpus else "Check which ops have no GPU kernel"
-            yield first["busy_seconds"] / 2, "one_device", f"{words} {remedy}, or free what is not used."
+    busy = {row["device"]: row["busy_seconds"] for row in found["devices"]}  # the busiest first
+    gpus = [device for device in busy if re.search("[GT]PU", device)]
+    if not gpus:
+        return
+    first = next(iter(busy))
+    if len(gpus) > 1 and busy[gpus[0]]:
+        first = gpus[0]
+        total = sum(busy[gpu] for gpu in gpus)
+        remedy = "Spread the batch over the GPUs"
+    elif first not in gpus and busy[first] >= found["step_seconds"] / 2:
+        total = sum(busy.values())
+        remedy = "Check which ops have no GPU kernel"
+    else:
+        return
+    if busy[first] >= ALL_THE_WORK_RATIO * total > 0:
+        idle = ", ".join(gpu for gpu in gpus if gpu != first)
+        words = f"{first} does {busy[first] / total:.0%} of the work, and {idle} almost none."
+        yield busy[first] / 2, "one_device", f"{words} {remedy}, or free what is not used."

@@ -10,7 +10,9 @@ class Stretches:
     """Time in which any of some spans was under way. They come in order."""
 
     def __init__(self) -> None:
-        self._starts, self._ends, self._before = array("d"), array("d"), array("d")
+        self._starts = array("d")
+        self._ends = array("d")
+        self._before = array("d")
 
     def add(self, start: float, end: float) -> None:
         if self._ends and start <= self._ends[-1]:
@@ -43,7 +45,8 @@ def union(several: Iterable[Iterable[tuple[float, float]]]) -> Stretches:
 
 
 def without(whole: Iterable[tuple[float, float]], taken: Stretches) -> Stretches:
-    found, parts = Stretches(), iter(taken)
+    found = Stretches()
+    parts = iter(taken)
     part = next(parts, None)
     for start, end in whole:
         free = start

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
+from typing import NamedTuple
 
 from tfwatchd.offline.traces import profiler
 from tfwatchd.offline.traces.stretches import Stretches, union, without
@@ -16,7 +17,6 @@ WARM_UP_FACTOR = 1.25
 _MAX_WARM_UP_STEPS = 50
 # A last step with less of the usual number of ops is no step.
 STUB_RATIO = 0.1
-_COUNTED = (Kind.OP, Kind.WAIT, Kind.COPY, Kind.WRAPPER)
 
 
 @dataclass(slots=True)
@@ -43,14 +43,21 @@ def _without_stub(timeline: Timeline, steps: list[Step]) -> list[Step]:
     """PyTorch opens one more step after the last one, and closes it when the profiler stops."""
     if len(steps) < 2 or not timeline.steps_adjoin:
         return steps
-    starts, last = [step.start for step in steps], steps[-1]
+    starts = [step.start for step in steps]
+    last = steps[-1]
     is_op = [op.kind in (Kind.OP, Kind.IDLE, Kind.COPY, Kind.WRAPPER) for op in timeline.ops]
-    host, device, reached = Counter[int](), Counter[int](), last.start
+    host = Counter[int]()
+    device = Counter[int]()
+    reached = last.start
     for lane in timeline.lanes.values():
         for start, length, op in zip(lane.starts, lane.lengths, lane.ops, strict=True):
-            if is_op[op] and start < last.end:
-                (device if lane.runs_kernels else host)[bisect_right(starts, start)] += 1
-                reached = max(reached, start + length) if lane.runs_kernels else reached
+            if not is_op[op] or start >= last.end:
+                continue
+            if lane.runs_kernels:
+                device[bisect_right(starts, start)] += 1
+                reached = max(reached, start + length)
+            else:
+                host[bisect_right(starts, start)] += 1
     *others, own = ((host or device)[number + 1] for number in range(len(steps)))
     if own >= STUB_RATIO * median(others):
         return steps
@@ -60,7 +67,7 @@ def _without_stub(timeline: Timeline, steps: list[Step]) -> list[Step]:
 
 def _steps(timeline: Timeline, chosen: int | None) -> tuple[list[Step], int]:
     steps: list[Step] = []
-    for step in sorted(timeline.steps, key=lambda each: (each.start, -each.end)):
+    for step in sorted(timeline.steps, key=lambda step: (step.start, -step.end)):
         if steps and step.start < steps[-1].end:  # another thread's or another rank's mark
             steps[-1] = steps[-1]._replace(end=max(step.end, steps[-1].end))
             continue
@@ -73,12 +80,26 @@ def _steps(timeline: Timeline, chosen: int | None) -> tuple[list[Step], int]:
             has = f"its steps go from {steps[0].number} to {steps[-1].number}" if steps else "it marks no steps"
             raise Unreadable(f"has no step {chosen}: {has}")
         return found, 0
-    lengths, first = [step.end - step.start for step in steps], 0
-    while first < min(len(steps) // 2, _MAX_WARM_UP_STEPS) and lengths[first] > WARM_UP_FACTOR * median(
-        lengths[first + 1 :]
-    ):
-        first += 1
-    return steps[first:], first
+    warm_up = _count_warm_up([step.end - step.start for step in steps])
+    return steps[warm_up:], warm_up
+
+
+def _count_warm_up(lengths: list[float]) -> int:
+    most = min(len(lengths) // 2, _MAX_WARM_UP_STEPS)
+    count = 0
+    while count < most and lengths[count] > WARM_UP_FACTOR * median(lengths[count + 1 :]):
+        count += 1
+    return count
+
+
+class _Enclosing(NamedTuple):
+    """The innermost op around a span."""
+
+    total: Sum
+    is_timed: bool
+    kind: Kind
+    in_pipeline: bool
+    length: float
 
 
 class _Counter:
@@ -87,8 +108,11 @@ class _Counter:
         self.waits: dict[Lane, Stretches] = defaultdict(Stretches)
         self.launches: dict[Lane, Stretches] = defaultdict(Stretches)
         self.runtime: dict[Lane, Stretches] = defaultdict(Stretches)
-        self.first, self.last = math.inf, -math.inf
-        self._ops, self._tally, self._starts = timeline.ops, tally, [step.start for step in tally.steps]
+        self.first = math.inf
+        self.last = -math.inf
+        self._ops = timeline.ops
+        self._tally = tally
+        self._starts = [step.start for step in tally.steps]
         kernels = [lane for lane in timeline.lanes.values() if lane.runs_kernels]
         self._traced = {lane.device for lane in kernels if lane.starts}
         # TensorFlow names a launch and its kernels alike. PyTorch's reader has told them apart.
@@ -107,62 +131,71 @@ class _Counter:
             return op._replace(kind=Kind.STAGE), lane.device, op.kind is not Kind.WAIT
         plain = op._replace(kind=Kind.OP) if op.kind in (Kind.WRAPPER, Kind.IDLE) else op
         launches = op[:2] in self._launched or (lane.device in self._traced and op.kind is Kind.OP)
-        if op.kind is Kind.IDLE or (launches and not lane.runs_kernels):
-            return plain, lane.device if lane.device in self._traced else self._homes.get(plain[:3], lane.device), False
-        return plain, lane.device, True
+        is_launch = op.kind is Kind.IDLE or (launches and not lane.runs_kernels)
+        if is_launch and lane.device not in self._traced:
+            return plain, self._homes.get(plain[:3], lane.device), False
+        return plain, lane.device, not is_launch
 
     def count(self, lane: Lane) -> None:
         places: dict[tuple[int, bool], tuple[Sum, bool]] = {}
-        # For each open span, its innermost op: its sum, whether it is timed, its kind, whether it is input, its place.
-        stack: dict[int | None, tuple[Sum, bool, Kind, bool, int]] = {
-            None: (Sum(), False, Kind.IDLE, profiler.is_pipeline(lane), -1)
-        }
+        stack: dict[int | None, _Enclosing] = {None: _Enclosing(Sum(), False, Kind.IDLE, profiler.is_pipeline(lane), 0)}
         for at, parent in lane.nested():
             while next(reversed(stack)) != parent:
                 stack.popitem()
-            outer, outer_is_timed, outer_kind, in_pipeline, outer_at = stack[at] = stack[parent]
-            op, start = self._ops[lane.ops[at]], lane.starts[at]
+            outer = stack[at] = stack[parent]
+            op = self._ops[lane.ops[at]]
+            start = lane.starts[at]
+            length = lane.lengths[at]
             if op.kind is Kind.SCOPE or (limit := self._end_of_step(start)) <= start:
                 continue
             if op.kind is Kind.ALLOCATION:
-                outer.size_bytes += lane.sizes[at]
+                outer.total.size_bytes += lane.sizes[at]
                 continue
+            if outer.is_timed and outer.kind is Kind.WRAPPER:  # the op itself is in the trace, and counts instead
+                outer.total.micros -= outer.length
+                outer.total.calls -= 1
+                stack[parent] = outer._replace(is_timed=False)
+            elif outer.is_timed and outer.kind is not Kind.WAIT:
+                outer.total.micros -= length
+            end = min(limit, start + length)
             if op.kind is Kind.RUNTIME:
-                outer.micros -= lane.lengths[at] if outer_is_timed and outer_kind is not Kind.WAIT else 0
-                stack[at] = outer, False, outer_kind, in_pipeline, outer_at
-                self.runtime[lane].add(start, min(limit, start + lane.lengths[at]))
+                stack[at] = outer._replace(is_timed=False)
+                self.runtime[lane].add(start, end)
                 continue
-            if (key := (lane.ops[at], in_pipeline)) not in places:
-                counted, device, is_timed = self._place(op, lane, in_pipeline)
+            if (key := (lane.ops[at], outer.in_pipeline)) not in places:
+                counted, device, is_timed = self._place(op, lane, outer.in_pipeline)
                 places[key] = self._tally.ops[counted, device], is_timed
-            (own, is_timed), length = places[key], lane.lengths[at]
-            if outer_is_timed and outer_kind is Kind.WRAPPER:
-                outer.micros, outer.calls = outer.micros - lane.lengths[outer_at], outer.calls - 1
-                stack[parent] = outer, False, outer_kind, in_pipeline, outer_at
-            elif outer_is_timed and outer_kind is not Kind.WAIT:
-                outer.micros -= length
-            stack[at] = own, is_timed, op.kind, in_pipeline or op.kind is Kind.WAIT, at
+            own, is_timed = places[key]
+            stack[at] = _Enclosing(own, is_timed, op.kind, outer.in_pipeline or op.kind is Kind.WAIT, length)
             own.size_bytes += lane.sizes[at]
             if is_timed:
-                own.micros, own.calls = own.micros + length, own.calls + 1
-            self.first, self.last = min(self.first, start), max(self.last, start + length)
-            if is_timed and not in_pipeline and op.kind in _COUNTED:
-                (self.waits if op.kind is Kind.WAIT else self.busy)[lane].add(start, min(limit, start + length))
-            elif not in_pipeline and op.kind is not Kind.STAGE:
-                self.launches[lane].add(start, min(limit, start + length))
+                own.micros += length
+                own.calls += 1
+            self.first = min(self.first, start)
+            self.last = max(self.last, start + length)
+            if outer.in_pipeline or op.kind is Kind.STAGE:
+                continue
+            if not is_timed:
+                self.launches[lane].add(start, end)
+            elif op.kind is Kind.WAIT:
+                self.waits[lane].add(start, end)
+            else:
+                self.busy[lane].add(start, end)
 
 
 def _own_times(timeline: Timeline, lanes: Iterable[Lane], kind: Kind, within: Stretches) -> dict[tuple[Op, str], Sum]:
     found: dict[tuple[Op, str], Sum] = defaultdict(Sum)
     for lane in lanes:
         for at, parent in lane.nested():
-            op, start = timeline.ops[lane.ops[at]], lane.starts[at]
+            op = timeline.ops[lane.ops[at]]
+            start = lane.starts[at]
             if op.kind is kind and (micros := within.between(start, start + lane.lengths[at])):
                 own = found[op, lane.device]
-                own.micros, own.calls = own.micros + micros, own.calls + 1
+                own.micros += micros
+                own.calls += 1
                 if parent is not None and (outer := timeline.ops[lane.ops[parent]]).kind is kind:
                     found[outer, lane.device].micros -= micros
-    return {key: each for key, each in found.items() if each.micros >= 1}
+    return {key: total for key, total in found.items() if total.micros >= 1}
 
 
 def _main_callers(timeline: Timeline) -> list[Lane]:
@@ -178,8 +211,8 @@ def of(timeline: Timeline, step: int | None = None) -> Tally:
     counter = _Counter(timeline, tally)
     for lane in timeline.lanes.values():
         counter.count(lane)
-    tally.ops = {key: each for key, each in tally.ops.items() if each.calls > 0 or each.size_bytes}
-    if not any(each.calls > 0 for each in tally.ops.values()):
+    tally.ops = {key: total for key, total in tally.ops.items() if total.calls > 0 or total.size_bytes}
+    if not any(total.calls > 0 for total in tally.ops.values()):
         raise Untraced("holds no timed op")
     whole = [(step.start, step.end) for step in tally.steps] or [(counter.first, counter.last)]
     tally.micros = sum(end - start for start, end in whole)
@@ -189,11 +222,11 @@ def of(timeline: Timeline, step: int | None = None) -> Tally:
         by_device.setdefault(lane.device, []).append(own)
     tally.busy_micros = {device: union(several).micros for device, several in by_device.items()}
     # While a GPU still works on the last batch, a wait for the next or in a runtime call costs nothing.
-    kernels = union(each for lane, each in counter.busy.items() if lane.runs_kernels)
+    kernels = union(busy for lane, busy in counter.busy.items() if lane.runs_kernels)
     tally.waiting_micros = without(union(counter.waits.values()), kernels).micros
     tally.runtime_calls = _own_times(timeline, counter.runtime, Kind.RUNTIME, without(whole, kernels))
     kinds = counter.busy, counter.waits, counter.launches, counter.runtime
-    outside = without(whole, union(each for kind in kinds for each in kind.values()))
+    outside = without(whole, union(stretches for kind in kinds for stretches in kind.values()))
     tally.outside_micros = outside.micros
     tally.callers = _own_times(timeline, _main_callers(timeline), Kind.CALLER, outside)
     return tally

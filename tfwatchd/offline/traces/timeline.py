@@ -5,7 +5,7 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import pairwise
+from itertools import starmap
 from typing import NamedTuple
 
 MAX_SPANS = 20_000_000
@@ -54,13 +54,23 @@ class Step(NamedTuple):
 
 
 class Lane:
-    """Times are in microseconds."""
+    """A host's thread, until its reader knows better. Times are in microseconds."""
 
-    def __init__(self, device: str, name: str, nests: bool, runs_kernels: bool) -> None:
-        self.device, self.name, self.nests, self.runs_kernels = device, name, nests, runs_kernels
-        self.starts, self.lengths, self.sizes = array("d"), array("d"), array("d")
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.device = "CPU"
+        self.nests = True
+        self.runs_kernels = False
+        self.starts = array("d")
+        self.lengths = array("d")
+        self.sizes = array("d")
         self.ops = array("I")
         self.marks_steps = False
+
+    def move_to(self, device: str, runs_kernels: bool = True) -> None:
+        self.device = device
+        self.nests = False
+        self.runs_kernels = runs_kernels
 
     def order(self) -> Sequence[int]:
         """By start, and the outer span first."""
@@ -68,15 +78,16 @@ class Lane:
         def key(at: int) -> tuple[float, float]:
             return self.starts[at], -self.lengths[at]
 
-        count = len(self.starts)
-        edges = pairwise([*range(0, count, _SORTED_AT_ONCE), count])
-        return array("I", heapq.merge(*[array("I", sorted(range(*each), key=key)) for each in edges], key=key))
+        spans = range(len(self.starts))
+        parts = [array("I", sorted(spans[at : at + _SORTED_AT_ONCE], key=key)) for at in spans[::_SORTED_AT_ONCE]]
+        return array("I", heapq.merge(*parts, key=key))
 
     def nested(self) -> Iterator[tuple[int, int | None]]:
         """Each span in order, with the one that it lies in."""
         open_spans: list[tuple[float, int]] = []
         for at in self.order():
-            start, length = self.starts[at], self.lengths[at]
+            start = self.starts[at]
+            length = self.lengths[at]
             # By its middle, since rounding can put its end past its parent's.
             while open_spans and open_spans[-1][0] <= start + length / 2:
                 open_spans.pop()
@@ -112,29 +123,28 @@ class Timeline:
         return number
 
     def lane(self, device: object, name: object) -> Lane:
-        """A host's thread, until its reader knows better."""
         if (lane := self.lanes.get((device, name))) is None:
             _check(len(self.lanes), MAX_LANES, "threads")
-            lane = self.lanes[device, name] = Lane("CPU", str(name)[:MAX_NAME_LENGTH], nests=True, runs_kernels=False)
+            lane = self.lanes[device, name] = Lane(str(name)[:MAX_NAME_LENGTH])
         return lane
 
-    def add(self, lane: Lane, op: int, start: float, length: float, size_bytes: float = 0) -> None:
+    def add(self, lane: Lane, op: Op, start: float, length: float, size_bytes: float = 0) -> None:
+        number = self.number(op)
         if not (-MAX_MICROS < start < MAX_MICROS and 0 <= length < MAX_MICROS and 0 <= size_bytes < MAX_MICROS):
             self.skipped_events += 1
             return
+        _check(self._spans, MAX_SPANS, "events")
         self._spans += 1
-        if self._spans > MAX_SPANS:
-            _check(self._spans, MAX_SPANS, "events")
         lane.starts.append(start)
         lane.lengths.append(length)
         lane.sizes.append(size_bytes)
-        lane.ops.append(op)
+        lane.ops.append(number)
 
     def add_caller(self, thread: Lane, name: str, type: str, start: float, length: float) -> None:
         if length >= MIN_CALL_MICROS:
             if (thread, type) not in self.callers:
-                self.callers[thread, type] = Lane("CPU", thread.name, nests=True, runs_kernels=False)
-            self.add(self.callers[thread, type], self.number(Op(name, type, Kind.CALLER)), start, length)
+                self.callers[thread, type] = Lane(thread.name)
+            self.add(self.callers[thread, type], Op(name, type, Kind.CALLER), start, length)
 
     def add_step(self, start: float, end: float, number: int) -> None:
         _check(len(self.steps), MAX_STEPS, "steps")
@@ -150,7 +160,7 @@ def in_order(lanes: Sequence[Lane]) -> Iterator[tuple[float, float, int, int]]:
     def spans(position: int, lane: Lane) -> Iterator[tuple[float, float, int, int]]:
         return ((lane.starts[at], lane.lengths[at], lane.ops[at], position) for at in lane.order())
 
-    return heapq.merge(*(spans(*each) for each in enumerate(lanes)))
+    return heapq.merge(*starmap(spans, enumerate(lanes)))
 
 
 def _check(count: int, most: int, what: str) -> None:

@@ -14,14 +14,23 @@ _Event = build(
     Event={1: "metadata_id int64", 2: "offset_ps int64", 3: "duration_ps int64", 4: "stats *Stat"}, Stat=_STAT
 )
 _Entry = build(Entry={1: "key int64", 2: "value Metadata"}, Metadata={2: "name bytes", 5: "stats *Stat"}, Stat=_STAT)
-_PLANES, _NAME, _LINES, _EVENT_NAMES, _STAT_NAMES, _TIMESTAMP_NS, _EVENTS = 1, 2, 3, 4, 5, 3, 4
+# The fields' numbers: in the file, in a plane, and in a line, which has a name too.
+_PLANES = 1
+_NAME = 2
+_LINES = 3
+_EVENT_NAMES = 4
+_STAT_NAMES = 5
+_TIMESTAMP_NS = 3
+_EVENTS = 4
 _RELEASED_BYTES = 8 << 20
 
 
 class _Reader:
     def __init__(self, data: Any, advance: Callable[[int], None]) -> None:
         self.timeline = Timeline("xplane")
-        self._data, self._advance, self._unreleased = data, advance, 0
+        self._data = data
+        self._advance = advance
+        self._unreleased = 0
 
     def walk(self, span: tuple[int, int], *numbers: int, counts: bool = False) -> Iterator[tuple[int, int, int]]:
         for number, start, end in fields(self._data, *span):
@@ -54,13 +63,11 @@ class _Reader:
                 names[entry.key] = text(entry.value.name[:MAX_NAME_LENGTH])
         wanted = {key: name for key, name in names.items() if name in profiler.STATS}
 
+        def value_of(stat: Any) -> Any:
+            return text(stat.text) or (names.get(stat.reference) if stat.reference else stat.signed or stat.unsigned)
+
         def stats(listed: Any) -> dict[str, Any]:
-            return {
-                wanted[each.metadata_id]: text(each.text)
-                or (names.get(each.reference) if each.reference else each.signed or each.unsigned)
-                for each in listed
-                if each.metadata_id in wanted
-            }
+            return {wanted[stat.metadata_id]: value_of(stat) for stat in listed if stat.metadata_id in wanted}
 
         @lru_cache(1 << 16)
         def described(key: int) -> tuple[str, dict[str, Any]]:
