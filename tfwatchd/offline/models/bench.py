@@ -13,15 +13,11 @@ from tfwatchd.offline.models.model import Arrays, Model, Port, Wanted, failing, 
 from tfwatchd.offline.models.parent import Answer, Task
 from tfwatchd.offline.models.request import Measured, shapes, short
 
-# Each stage runs at least so often, and at most so often or so many seconds.
-WARM_UP = (2, 10, 1.0)
-TIMED = (10, 1000, 3.0)
-TRACED = (2, 5, 2.0)
-COMPARED = (3, 100, 2.0)
 MAX_COMPARED_BYTES = 128 << 20
 
 
 def _rounds(least: int, most: int, seconds: float) -> Iterator[int]:
+    """At least so many, and at most so many or for so many seconds."""
     deadline = time.monotonic() + seconds
     for number in range(most):
         if number >= least and time.monotonic() > deadline:
@@ -39,7 +35,9 @@ def _load(located: files.Located, wanted: Wanted, scratch: str) -> Model:
 
 
 def perform(task: Task) -> Answer:
-    request, located, handover = task.request, files.checked(task.path), Path(task.scratch, "samples")
+    request = task.request
+    located = files.checked(task.path)
+    handover = Path(task.scratch, "samples")
     wanted = Wanted(task.path, shapes(request), list(map(short, request.outputs)), task.role == "follower")
     model = _load(located, wanted, task.scratch)
     given: list[Arrays] = [{}]
@@ -61,19 +59,22 @@ def perform(task: Task) -> Answer:
         values = sample(0)
         first = result(values)
         seconds, traces = _time(model, samples.encoded(model, values), request.runs)
-        inputs, results = [values], [first]
+        inputs = [values]
+        results = [first]
         if task.role == "leader":
-            room = MAX_COMPARED_BYTES // max(1, sum(each.nbytes for each in (*values.values(), *first.values())))
-            for number in _rounds(COMPARED[0], max(COMPARED[0], min(COMPARED[1], room)) - 1, COMPARED[2]):
+            sample_bytes = sum(array.nbytes for array in (*values.values(), *first.values()))
+            count = max(3, min(100, MAX_COMPARED_BYTES // max(1, sample_bytes)))
+            for number in _rounds(least=3, most=count - 1, seconds=2):
                 inputs.append(sample(number + 1))
                 results.append(result(inputs[-1]))
         results += [result(sample(number)) for number in range(1, len(expected))]
     if task.role == "leader":
         data = [port.name for port in model.inputs if not samples.is_switch(port)]
         with failing(f"cannot write {handover}", "free some space, or set TMPDIR"):
-            handover.write_bytes(pickle.dumps(([{name: each[name] for name in data} for each in inputs], results)))
+            handover.write_bytes(pickle.dumps(([{name: arrays[name] for name in data} for arrays in inputs], results)))
+    step_stats = [type(trace)(step_stats=trace.step_stats).SerializeToString() for trace in traces]
     if request.logdir:
-        board.write(request.logdir, model.graph, traces)
+        board.write(request.logdir, traces[0].partition_graphs if model.graph is None else [model.graph], step_stats)
     document = {
         "path": task.path,
         "kind": located.kind,
@@ -90,7 +91,7 @@ def perform(task: Task) -> Answer:
         "training_nodes": dict(model.training_nodes),
         "notes": [*model.notes, *_notes(model, wanted, values, results)],
     }
-    measured = Measured(document, [type(each)(step_stats=each.step_stats).SerializeToString() for each in traces])
+    measured = Measured(document, step_stats)
     if not wanted.follows:
         return measured, []
     apart = [port.name for port in model.inputs if port.name in own and not samples.is_switch(port)]
@@ -104,23 +105,25 @@ def _shared(model: Model, given: Arrays) -> dict[str, str]:
     ports = {port.name: port for port in model.inputs if not samples.is_switch(port)}
 
     def suits(name: str, other: str) -> bool:
-        port, value = ports[name], given[other]
+        port = ports[name]
+        value = given[other]
         return samples.fits(port.shape, value.shape) and (port.dtype == "string") == differences.is_text(value)
 
     return dict(pair for pair in differences.pair(list(ports), list(given), suits).items() if suits(*pair))
 
 
 def _time(model: Model, values: Arrays, runs: int | None) -> tuple[list[float], list[Any]]:
-    for _ in _rounds(*WARM_UP):
+    for _ in _rounds(least=2, most=10, seconds=1):
         model.run(values)
     seconds = []
-    for _ in range(runs) if runs else _rounds(*TIMED):
+    rounds = range(runs) if runs else _rounds(least=10, most=1000, seconds=3)
+    for _ in rounds:
         started = time.perf_counter()
         model.run(values)
         seconds.append(time.perf_counter() - started)
     # The first traced run pays for starting the tracer.
-    traces = [model.trace(values) for _ in _rounds(TRACED[0] + 1, TRACED[1] + 1, TRACED[2])][1:]
-    return seconds, [each for each in traces if each is not None]
+    traces = [model.trace(values) for _ in _rounds(least=3, most=6, seconds=2)][1:]
+    return seconds, [trace for trace in traces if trace is not None]
 
 
 def _described(port: Port, values: Arrays) -> dict[str, Any]:
@@ -141,7 +144,7 @@ def _notes(model: Model, wanted: Wanted, values: Arrays, results: list[Arrays]) 
         elif port.scale and np.abs(samples.real(port, encoded[port.name]) - values[port.name]).max() > port.scale:
             yield f"The values for {port.name} exceed its quantized range, which adds to the differences."
     for port in model.outputs:
-        if "float" in port.dtype and any(np.isnan(differences.numbers(each[port.name])).any() for each in results):
+        if "float" in port.dtype and any(np.isnan(differences.numbers(result[port.name])).any() for result in results):
             yield f"The output {port.name} holds NaN on generated inputs."
-        elif len(results) > 1 and all(np.array_equal(each[port.name], results[0][port.name]) for each in results):
+        elif len(results) > 1 and all(np.array_equal(result[port.name], results[0][port.name]) for result in results):
             yield f"The output {port.name} is the same for every generated input, so agreement on it says little."

@@ -13,18 +13,17 @@ from tfwatchd.offline.models.model import failing
 MAX_CONSTANT_BYTES = 1024
 
 
-def write(logdir: str, graph: Any, traces: Sequence[Any]) -> None:
+def write(logdir: str, graphs: Sequence[Any], traces: Sequence[bytes]) -> None:
     drawn = tf.compat.v1.GraphDef()
-    for part in traces[0].partition_graphs if graph is None else [graph]:
-        drawn.MergeFrom(part)
+    for graph in graphs:
+        drawn.MergeFrom(graph)
     for node in drawn.node:
         # The browser would have to load the weights, and shows none of them.
         if node.op == "Const" and (tensor := node.attr["value"].tensor).ByteSize() > MAX_CONSTANT_BYTES:
             tensor.CopyFrom(type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape))
     contents: list[dict[str, Any]] = [{"file_version": "brain.Event:2"}, {"graph_def": drawn.SerializeToString()}]
     for number, trace in enumerate(traces, 1):
-        timed = type(trace)(step_stats=trace.step_stats).SerializeToString()
-        contents.append({"tagged_run_metadata": {"tag": f"inference_{number}", "run_metadata": timed}})
+        contents.append({"tagged_run_metadata": {"tag": f"inference_{number}", "run_metadata": trace}})
     now = time.time()
     name = f"events.out.tfevents.{now:.0f}.{socket.gethostname()}.{os.getpid()}"
     with failing(f"cannot write to {logdir}", "pass another --logdir"):

@@ -19,23 +19,19 @@ _LOSS_NAMES = re.compile(r"(^|[/_])(loss(es)?|xent(ropy)?|cross_?entropy|accurac
 _EFFECTS = re.compile(r"Assign|(Resource)?Scatter(Nd)?(Add|Sub|Update)|Queue(Enq|Close|Size)|Stage$|.*Initialize")
 _NO_RESULTS = re.compile(r"(NoOp|Assert|Const|Placeholder.*|Switch|Shape|ShapeN|Size|Rank|Var.*|ReadVariableOp)$")
 _CARRIERS = re.compile(r"(Identity|ReadVariableOp|Cast|Reshape|Transpose|(Ref)?(Enter|Switch)|Dequantize|FakeQuant.*)$")
-_HEADS = {"Add", "AddV2", "BiasAdd", "Identity", "Relu", "Reshape", "Sigmoid", "Softmax", "Squeeze", "Tanh"}
+_HEADS = re.compile(r"(Add|AddV2|BiasAdd|Identity|Relu|Reshape|Sigmoid|Softmax|Squeeze|Tanh)$")
 
 
 def outputs(graph: Graph) -> list[str]:
     nodes = graph.nodes
-    learning = {
-        name
-        for name, node in nodes.items()
-        if GRADIENTS.search(name) or any(each.match(node.op) for each in (UPDATES, SUMMARIES, _LOSS_OPS))
-    }
-    effects = {name for name, node in nodes.items() if _EFFECTS.match(node.op) or SAVERS.match(node.op)}
+    learning = graph.with_op(UPDATES, SUMMARIES, _LOSS_OPS) | set(filter(GRADIENTS.search, nodes))
+    effects = graph.with_op(_EFFECTS, SAVERS)
     sources = set(filter(graph.is_source, nodes))
-    aside = reach(learning | effects, lambda name: graph.users[name] - sources)
-    defaults = {name for name, node in nodes.items() if node.op == "PlaceholderWithDefault"}
-    awaited = {node_of(each) for node in nodes.values() for each in node.input if each.startswith("^")}
+    aside = graph.after(learning | effects, through=set(nodes) - sources)
+    defaults = graph.with_op("PlaceholderWithDefault$")
+    awaited = {node_of(tensor) for node in nodes.values() for tensor in node.input if tensor.startswith("^")}
     forward = set(nodes) - aside
-    last = {name for name in forward - awaited if not graph.users[name] and not _NO_RESULTS.match(nodes[name].op)}
+    last = {name for name in forward - awaited - graph.with_op(_NO_RESULTS) if not graph.users[name]}
     # What leads only to an assignment, such as a moving average, would look like a last layer.
     alive = reach(last | learning, lambda name: () if name in effects else map(node_of, graph.data(name)))
     found = _predictions(graph, forward, alive, sources, last) if learning else set()
@@ -47,11 +43,11 @@ def without_dropout(graph: Graph, name: str) -> float | None:
     """The value of a placeholder that turns dropout off. Its name seldom tells a rate from a share to keep."""
 
     def drawn(users: set[str], *ops: str) -> bool:
-        meeting = (each for each in users if graph.nodes[each].op in ops)
-        return any("dropout" in each and "random_uniform" in each for user in meeting for each in graph.data(user))
+        met = (tensor for user in users if graph.nodes[user].op in ops for tensor in graph.data(user))
+        return any("dropout" in tensor and "random_uniform" in tensor for tensor in met)
 
     users = graph.users[name]
-    complements = {user for each in users if graph.nodes[each].op == "Sub" for user in graph.users[each]}
+    complements = graph.users_of(user for user in users if graph.nodes[user].op == "Sub")
     if drawn(users, "Add", "AddV2") or drawn(complements, "GreaterEqual"):
         return 1
     return 0 if drawn(users, "GreaterEqual") else None
@@ -64,8 +60,8 @@ def _predictions(graph: Graph, forward: set[str], alive: set[str], sources: set[
     stored = [name for name, node in nodes.items() if weight_shape(node) is not None and not _LOSS_NAMES.search(name)]
     # Beside variables, a constant is a class weight or a mean, and no sign of a layer.
     stored = [name for name in stored if nodes[name].op != "Const"] or stored
-    weights = reach(stored, lambda name: (each for each in graph.users[name] if _CARRIERS.match(nodes[each].op)))
-    layers = {user for name in weights for user in graph.users[name]} & fed & alive & forward - weights
+    weights = graph.after(stored, through=graph.with_op(_CARRIERS))
+    layers = graph.users_of(weights) & fed & alive & forward - weights
     features = graph.before(layers, lambda tensor: node_of(tensor) in sources)
     labelled = graph.after(
         user
@@ -75,9 +71,9 @@ def _predictions(graph: Graph, forward: set[str], alive: set[str], sources: set[
         if node_of(tensor) == source and tensor not in features and not SWITCHES.search(tensor)
         if without_dropout(graph, source) is None
     )
-    final = layers - {node_of(each) for each in graph.before(each for name in layers for each in graph.data(name))}
+    final = layers - graph.nodes_before(tensor for name in layers for tensor in graph.data(name))
     usable = {name for name in graph.after(final) & forward - labelled if name in final or not _LOSS_NAMES.search(name)}
     # Past the activation, a node that something uses is the start of a loss or a metric.
-    kept = reach(final & usable, lambda name: (each for each in graph.users[name] & usable if nodes[each].op in _HEADS))
-    kept |= {node_of(each) for each in graph.before(last & usable)} & usable
+    kept = graph.after(final & usable, through=usable & graph.with_op(_HEADS))
+    kept |= graph.nodes_before(last & usable) & usable
     return {name for name in kept if not graph.users[name] & kept}

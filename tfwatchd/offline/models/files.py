@@ -50,7 +50,7 @@ def _newest_checkpoint(folder: str) -> Located | None:
     except (OSError, UnicodeError):
         return None
     # The file often holds an absolute path from before the folder was copied.
-    metas = (os.path.join(folder, f"{each}.meta") for each in (os.path.basename(prefix), prefix))
+    metas = (os.path.join(folder, f"{stem}.meta") for stem in (os.path.basename(prefix), prefix))
     return next((Located("checkpoint", meta) for meta in metas if os.path.isfile(meta)), None)
 
 

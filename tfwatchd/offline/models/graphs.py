@@ -50,21 +50,29 @@ def checkpoint(file: str) -> Stored:
 
 def saved_model(file: str) -> Stored:
     metas = _read(file, importlib.import_module("tensorflow.core.protobuf.saved_model_pb2").SavedModel()).meta_graphs
-    meta = min(metas, key=lambda each: list(each.meta_info_def.tags) != ["serve"], default=tf.compat.v1.MetaGraphDef())
+    meta = min(
+        metas,
+        key=lambda candidate: list(candidate.meta_info_def.tags) != ["serve"],
+        default=tf.compat.v1.MetaGraphDef(),
+    )
     _whole(file, meta.graph_def)
     if meta.HasField("object_graph_def") and not _signatures(meta):
         raise Failed(f"{file} has no signature to call; save it with signatures=, or with model.export()")
     folder = os.path.dirname(file)
     stored = _stored(file, meta, os.path.join(folder, "variables", "variables"))
     packed = meta.collection_def["saved_model_assets"].any_list.value
-    assets = meta.asset_file_def or [type(meta.asset_file_def.add()).FromString(each.value) for each in packed]
-    paths = {each.tensor_info.name: os.path.join(folder, "assets", each.filename) for each in assets}
+    assets = meta.asset_file_def or [type(meta.asset_file_def.add()).FromString(asset.value) for asset in packed]
+    paths = {asset.tensor_info.name: os.path.join(folder, "assets", asset.filename) for asset in assets}
     return replace(stored, files={**stored.files, **paths}, needs_savers=True)
 
 
 def _signatures(meta: Any) -> list[str]:
     names = (name for name in meta.signature_def if not name.startswith("__"))
     return sorted(names, key=lambda name: (name != "serving_default", name))
+
+
+def _tensor_names(tensors: Any) -> dict[str, str]:
+    return {name: short(tensors[name].name) for name in sorted(tensors)}
 
 
 def _literal(prefix: str) -> str:
@@ -78,9 +86,10 @@ def _literal(prefix: str) -> str:
 
 
 def _stored(file: str, meta: Any, prefix: str) -> Stored:
-    saver, collections = meta.saver_def, meta.collection_def
+    saver = meta.saver_def
+    collections = meta.collection_def
     restore = [saver.restore_op_name] if saver.restore_op_name else []
-    starts = [each.name for each in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
+    starts = [output.name for output in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
     for key in ("saved_model_main_op", "legacy_init_op", "table_initializer"):
         starts = starts or list(collections[key].node_list.value)
     stored = Stored(
@@ -91,9 +100,8 @@ def _stored(file: str, meta: Any, prefix: str) -> Stored:
     if not (names := _signatures(meta)):
         return stored
     signature = meta.signature_def[names[0]]
-    inputs, outputs = (
-        {name: short(side[name].name) for name in sorted(side)} for side in (signature.inputs, signature.outputs)
-    )
+    inputs = _tensor_names(signature.inputs)
+    outputs = _tensor_names(signature.outputs)
     if composite := [name for name, tensor in (*inputs.items(), *outputs.items()) if not tensor]:
         raise Failed(f"cannot run {file}: {listed(composite)} is sparse or ragged; export a signature of dense tensors")
     others = [name for name in names if meta.signature_def[name] != signature and name != "serve"]

@@ -33,7 +33,7 @@ def _specs(model: Any, file: str) -> Any:
     if not (inputs := getattr(model, "inputs", None)):
         raise Failed(f"{file} declares no inputs; call the model once, and profile the SavedModel from model.export()")
     nested = model.input if len(inputs) > 1 or isinstance(getattr(model, "input", None), dict) else inputs[0]
-    return tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), nested)
+    return tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name), nested)
 
 
 def _export(model: Any, specs: Any, folder: str) -> list[str]:

@@ -16,17 +16,19 @@ from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, Wan
 from tfwatchd.offline.models.request import short
 
 _FLOAT_TYPES = {0, 1, 10, 18}  # the schema's FLOAT32, FLOAT16, FLOAT64 and BFLOAT16
+_TABLE_INPUTS = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}  # which of the op's inputs is the embedding
 
 
 def _runtime() -> tuple[Any, Any]:
     """The interpreter and the file's schema. TensorFlow's own are deprecated, so LiteRT's come first."""
     if importlib.util.find_spec("ai_edge_litert"):
-        modules = "ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated"
+        package = "ai_edge_litert"
     elif hasattr(getattr(tf, "lite", None), "Interpreter"):
-        modules = "tensorflow.lite.python.interpreter", "tensorflow.lite.python.schema_py_generated"
+        package = "tensorflow.lite.python"
     else:
         raise Failed("this TensorFlow cannot run .tflite files; install ai-edge-litert")
-    return importlib.import_module(modules[0]).Interpreter, importlib.import_module(modules[1])
+    interpreter = importlib.import_module(f"{package}.interpreter")
+    return interpreter.Interpreter, importlib.import_module(f"{package}.schema_py_generated")
 
 
 def load(file: str, wanted: Wanted) -> Model:
@@ -49,24 +51,25 @@ def load(file: str, wanted: Wanted) -> Model:
         for name, value in values.items():
             interpreter.set_tensor(inputs[name]["index"], value)
         interpreter.invoke()
-        return {name: interpreter.get_tensor(each["index"]) for name, each in outputs.items()}
+        return {name: interpreter.get_tensor(details["index"]) for name, details in outputs.items()}
 
     ops = list(_ops(flat, schema))
-    tables = [used[kind != "GATHER"] for kind, used, _ in ops if kind in ("GATHER", "EMBEDDING_LOOKUP")]
+    tables = [used[_TABLE_INPUTS[kind]] for kind, used, _ in ops if kind in _TABLE_INPUTS]
     drawn = tf.compat.v1.GraphDef()
     makers = {id(tensor): f"{kind}_{index}" for index, (kind, _, made) in enumerate(ops) for tensor in made}
     for index, (kind, used, _) in enumerate(ops):
-        drawn.node.add(name=f"{kind}_{index}", op=kind, input=[makers[id(each)] for each in used if id(each) in makers])
+        sources = [makers[id(tensor)] for tensor in used if id(tensor) in makers]
+        drawn.node.add(name=f"{kind}_{index}", op=kind, input=sources)
     return Model(
-        inputs=[_port(*each) for each in inputs.items()],
-        outputs=[_port(*each) for each in outputs.items()],
+        inputs=[_port(name, details) for name, details in inputs.items()],
+        outputs=[_port(name, details) for name, details in outputs.items()],
         run=run,
         trace=lambda _: None,
         graph=drawn,
-        parameters=sum(math.prod(map(int, each.shape)) for each in _weights(flat)),
+        parameters=sum(math.prod(map(int, weight.shape)) for weight in _weights(flat)),
         op_counts=Counter(kind for kind, _, _ in ops),
         training_nodes={},
-        index_limit=min((int(each.shape[0]) for each in tables if np.size(each.shape) == 2), default=2),
+        index_limit=min((int(table.shape[0]) for table in tables if np.size(table.shape) == 2), default=2),
         notes=["TensorFlow Lite ran on one thread, and gives no time for each op."],
     )
 
@@ -76,17 +79,18 @@ def _details(interpreter: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     names = {}
     for key in list(interpreter.get_signature_list())[:1]:
         runner = interpreter.get_signature_runner(key)
-        for name, each in (*runner.get_input_details().items(), *runner.get_output_details().items()):
-            names[each["name"]] = name
-    inputs, outputs = (
-        {names.get(each["name"], short(each["name"])): each for each in side}
-        for side in (interpreter.get_input_details(), interpreter.get_output_details())
-    )
-    return inputs, outputs
+        for name, details in (*runner.get_input_details().items(), *runner.get_output_details().items()):
+            names[details["name"]] = name
+
+    def by_name(tensors: list[Any]) -> dict[str, Any]:
+        return {names.get(details["name"], short(details["name"])): details for details in tensors}
+
+    return by_name(interpreter.get_input_details()), by_name(interpreter.get_output_details())
 
 
 def _port(name: str, details: Any) -> Port:
-    shape, dtype = tuple(None if each < 0 else int(each) for each in details["shape_signature"]), details["dtype"]
+    shape = tuple(None if size < 0 else int(size) for size in details["shape_signature"])
+    dtype = details["dtype"]
     return Port(name, shape, "string" if dtype is np.bytes_ else np.dtype(dtype).name, *details["quantization"])
 
 
@@ -96,17 +100,20 @@ def _ops(flat: Any, schema: Any) -> Iterator[tuple[str, list[Any], list[Any]]]:
         for op in part.operators or ():
             code = flat.operatorCodes[op.opcodeIndex]
             kind = builtin.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
-            used, made = (
-                [part.tensors[index] for index in (() if side is None else side) if index >= 0]
-                for side in (op.inputs, op.outputs)
-            )
-            yield code.customCode.decode(errors="replace") if code.customCode else kind, used, made
+            if code.customCode:
+                kind = code.customCode.decode(errors="replace")
+            yield kind, _tensors(part, op.inputs), _tensors(part, op.outputs)
+
+
+def _tensors(subgraph: Any, indices: Any) -> list[Any]:
+    return [] if indices is None else [subgraph.tensors[index] for index in indices if index >= 0]
 
 
 def _weights(flat: Any) -> Iterator[Any]:
-    for tensor in (each for part in flat.subgraphs for each in part.tensors or ()):
-        buffer = flat.buffers[tensor.buffer]
-        stored = (buffer.data is not None and len(buffer.data)) or buffer.size
-        real = tensor.type in _FLOAT_TYPES or (tensor.quantization and tensor.quantization.scale is not None)
-        if stored and real and tensor.shape is not None and len(tensor.shape):
-            yield tensor
+    for part in flat.subgraphs:
+        for tensor in part.tensors or ():
+            buffer = flat.buffers[tensor.buffer]
+            stored = (buffer.data is not None and len(buffer.data)) or buffer.size
+            real = tensor.type in _FLOAT_TYPES or (tensor.quantization and tensor.quantization.scale is not None)
+            if stored and real and tensor.shape is not None and len(tensor.shape):
+                yield tensor

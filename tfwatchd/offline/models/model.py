@@ -52,7 +52,7 @@ class Wanted:
         names = self.shapes if flag == "input" else self.outputs
         for name in names:
             if not exists(name) and not self.follows:
-                close = "".join(f"; did you mean {each!r}?" for each in difflib.get_close_matches(name, more, 1))
+                close = "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(name, more, 1))
                 raise BadSettings(f"--{flag} {name!r} is not in {self.path}, whose {flag}s are {listed(usual)}{close}")
         return [name for name in dict.fromkeys(names) if exists(name)]
 
@@ -63,7 +63,7 @@ def listed(names: Collection[str]) -> str:
 
 
 def spelled(shape: Sequence[int | None]) -> str:
-    return ",".join("?" if each is None else str(each) for each in shape)
+    return ",".join("?" if size is None else str(size) for size in shape)
 
 
 @contextmanager
@@ -93,6 +93,6 @@ def _explained(error: Exception, remedy: str) -> str:
     # The cause follows the Python stack of the node's creation, where there is one.
     lines = [line.strip() for line in text.splitlines() if line[:1].strip()]
     noise = ("Graph execution error", "Detected at node", "Node: ", "Traceback", "in user code")
-    line = next((each for each in lines if not each.startswith(noise)), type(error).__name__)
+    line = next((line for line in lines if not line.startswith(noise)), type(error).__name__)
     line = re.sub(r"\{\{function_node \S+\}\} *| using config=.*|\x1b\[\d*m", "", line)
     return f"{line[:240].rstrip('.: ')}; {remedy}"

@@ -37,28 +37,37 @@ def weight_shape(node: Any) -> tuple[int, ...] | None:
     if (node.op not in VARIABLES and node.op != "Const") or node.attr["dtype"].type not in _WEIGHT_TYPES:
         return None
     if node.op == "Const":
-        return tuple(each.size for each in node.attr["value"].tensor.tensor_shape.dim) or None
-    return tuple(max(0, each.size) for each in node.attr["shape"].shape.dim)
+        return tuple(dimension.size for dimension in node.attr["value"].tensor.tensor_shape.dim) or None
+    return tuple(max(0, dimension.size) for dimension in node.attr["shape"].shape.dim)
 
 
 class Graph:
     def __init__(self, definition: Any) -> None:
         self.definition = definition
         self.nodes: dict[str, Any] = {node.name: node for node in definition.node}
-        self.functions: dict[str, Any] = {each.signature.name: each for each in definition.library.function}
+        self.functions: dict[str, Any] = {function.signature.name: function for function in definition.library.function}
         self.users: defaultdict[str, set[str]] = defaultdict(set)  # of a node's data; control edges are left out
         for node in definition.node:
             for tensor in self.data(node.name):
                 self.users[node_of(tensor)].add(node.name)
 
     def data(self, name: str) -> list[str]:
-        return [short(each) for each in self.nodes[name].input if not each.startswith("^")]
+        return [short(tensor) for tensor in self.nodes[name].input if not tensor.startswith("^")]
 
     def is_source(self, name: str) -> bool:
         return self.nodes[name].op in ("Placeholder", "PlaceholderV2") or bool(READERS.match(self.nodes[name].op))
 
-    def after(self, names: Iterable[str]) -> set[str]:
-        return reach(names, lambda name: self.users[name])
+    def users_of(self, names: Iterable[str]) -> set[str]:
+        return {user for name in names for user in self.users[name]}
+
+    def with_op(self, *patterns: str | re.Pattern[str]) -> set[str]:
+        """The nodes whose op begins with a match of one of these."""
+        return {name for name, node in self.nodes.items() if any(re.match(pattern, node.op) for pattern in patterns)}
+
+    def after(self, names: Iterable[str], through: set[str] | None = None) -> set[str]:
+        """The nodes that are made from these, themselves included."""
+        allowed = self.nodes.keys() if through is None else through
+        return reach(names, lambda name: allowed & self.users[name])
 
     def before(self, tensors: Iterable[str], stops: Callable[[str], bool] = lambda _: False) -> set[str]:
         """The tensors that these are made from, themselves included."""
@@ -67,6 +76,9 @@ class Graph:
             return () if stops(tensor) else map(short, self.nodes[node_of(tensor)].input)
 
         return reach(tensors, steps)
+
+    def nodes_before(self, tensors: Iterable[str]) -> set[str]:
+        return set(map(node_of, self.before(tensors)))
 
     def inlined(self, nodes: Iterable[Any], callers: tuple[str, ...] = ()) -> Iterator[Any]:
         """The nodes, with the body of each function in the place of its call."""
@@ -95,7 +107,7 @@ def training(nodes: Iterable[Any], savers: bool) -> Counter[str]:
 
 def _training_label(node: Any, savers: bool) -> str:
     op: str = node.op
-    if any(each.match(op) for each in (UPDATES, SUMMARIES, _OTHER_TRAINING)) or (savers and SAVERS.match(op)):
+    if any(pattern.match(op) for pattern in (UPDATES, SUMMARIES, _OTHER_TRAINING)) or (savers and SAVERS.match(op)):
         return op
     if GRADIENTS.search(node.name):
         return "gradients"

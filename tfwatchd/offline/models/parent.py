@@ -36,18 +36,25 @@ def measure(path: str, request: Request) -> Measured:
 
 def compare(path: str, other: str, request: Request) -> tuple[Measured, Measured, list[dict[str, Any]]]:
     check(request, path, other)
-    sides = [
-        (each, replace(request, logdir=request.logdir and os.path.join(request.logdir, run)))
-        for each, run in ((path, "model"), (other, "against"))
-    ]
     # Only a quantized model knows the range of its inputs, so it leads, unless the flags name the other's tensors.
-    swap = files.kind_of(other) == "tflite" != files.kind_of(path) and not (request.inputs or request.outputs)
+    other_leads = files.kind_of(other) == "tflite" != files.kind_of(path) and not (request.inputs or request.outputs)
     with tempfile.TemporaryDirectory(prefix="tfwatchd-") as scratch:
-        leader, _ = _ask(Task(*sides[swap], scratch, "leader"))
-        follower, entries = _ask(Task(*sides[not swap], scratch, "follower"))
-    if swap:
-        return follower, leader, [each | {"name": each["other_name"], "other_name": each["name"]} for each in entries]
-    return leader, follower, entries
+        first = Task(path, _logging_to(request, "model"), scratch)
+        second = Task(other, _logging_to(request, "against"), scratch)
+        if not other_leads:
+            return _ask_both(first, second)
+        leader, follower, entries = _ask_both(second, first)
+    return follower, leader, [entry | {"name": entry["other_name"], "other_name": entry["name"]} for entry in entries]
+
+
+def _logging_to(request: Request, run: str) -> Request:
+    return replace(request, logdir=request.logdir and os.path.join(request.logdir, run))
+
+
+def _ask_both(leader: Task, follower: Task) -> tuple[Measured, Measured, list[dict[str, Any]]]:
+    led, _ = _ask(replace(leader, role="leader"))
+    followed, entries = _ask(replace(follower, role="follower"))
+    return led, followed, entries
 
 
 def check(request: Request, *paths: str) -> None:
@@ -61,7 +68,8 @@ def check(request: Request, *paths: str) -> None:
 
 
 def _ask(task: Task) -> Answer:
-    answer_file, log = Path(task.scratch, f"{task.role}.answer"), Path(task.scratch, f"{task.role}.log")
+    answer_file = Path(task.scratch, f"{task.role}.answer")
+    log = Path(task.scratch, f"{task.role}.log")
     settings = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": task.scratch, "TMPDIR": task.scratch}
     settings["TF_USE_LEGACY_KERAS"] = "0"  # Keras 2 has no safe mode for .h5
     with log.open("wb") as noise:

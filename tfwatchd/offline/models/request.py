@@ -32,7 +32,7 @@ def shapes(request: Request) -> dict[str, tuple[int, ...]]:
     for text in request.inputs:
         name, _, shape = text.rpartition("=")
         sizes = re.split("[,x]", bare) if (bare := shape.strip("[](), ")) else []
-        if not name or not all(re.fullmatch(r" *[1-9][0-9]{0,29} *", each) for each in sizes):
+        if not name or not all(re.fullmatch(r" *[1-9][0-9]{0,29} *", size) for size in sizes):
             raise BadSettings(f"--input {text!r} is not NAME=SHAPE with sizes above 0, such as image=1,224,224,3")
         found[short(name)] = tuple(map(int, sizes))
     return found

@@ -24,8 +24,10 @@ def is_switch(port: Port) -> bool:
 
 
 def fits(declared: Shape, shape: tuple[int, ...]) -> bool:
-    return declared is None or (
-        len(declared) == len(shape) and all(each in (None, given) for each, given in zip(declared, shape, strict=True))
+    if declared is None:
+        return True
+    return len(declared) == len(shape) and all(
+        length in (None, given) for length, given in zip(declared, shape, strict=True)
     )
 
 
@@ -40,9 +42,9 @@ def shape_of(port: Port, model: Model, wanted: Wanted) -> tuple[int, ...]:
         form = "SHAPE" if port.shape is None else f"{spelled((port.shape[0] or 1, *port.shape[1:]))} with sizes for ?"
         raise Failed(f"{wanted.path} leaves the shape of input {port.name!r} open; pass --input {port.name}={form}")
     else:
-        given = (wanted.shapes.get(each.name) for each in model.inputs if each.shape and each.shape[0] is None)
-        batch = next((each[0] for each in given if each), 1)
-        shape = tuple(batch if each is None else each for each in port.shape)
+        given = (wanted.shapes.get(other.name) for other in model.inputs if other.shape and other.shape[0] is None)
+        batch = next((sizes[0] for sizes in given if sizes), 1)
+        shape = tuple(batch if length is None else length for length in port.shape)
         if shape != port.shape:
             model.notes.append(f"The batch size of {port.name} is open, and was taken as {batch}.")
     if (count := math.prod(shape) * max(4, tf.as_dtype(port.dtype).size)) > MAX_INPUT_BYTES:
@@ -100,6 +102,6 @@ def _encoded(port: Port, value: Any) -> Any:
 
 
 def real(port: Port, value: Any) -> Any:
-    return (
-        (np.asarray(value, np.float32) - port.zero_point) * np.float32(port.scale) if port.scale else np.asarray(value)
-    )
+    if not port.scale:
+        return np.asarray(value)
+    return (np.asarray(value, np.float32) - port.zero_point) * np.float32(port.scale)

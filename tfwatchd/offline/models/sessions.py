@@ -30,22 +30,20 @@ class Stored:
 
 def start(stored: Stored, wanted: Wanted) -> Model:
     graph = Graph(stored.definition)
-    if lacking := {node_of(each) for node in graph.nodes.values() for each in node.input} - set(graph.nodes):
+    if lacking := {node_of(tensor) for node in graph.nodes.values() for tensor in node.input} - set(graph.nodes):
         raise Failed(f"{wanted.path} lacks nodes that it uses ({listed(sorted(lacking))}); {EXPORT_AGAIN}")
     feeds, fetches, used = _ends(graph, stored, wanted)
     session = _session(graph, [*feeds.values(), *fetches.values()], stored, wanted.path)
-    fed, fetched = (
-        {name: _tensor(session, each, wanted.path) for name, each in side.items()} for side in (feeds, fetches)
-    )
+    fed = {name: _tensor(session, tensor, wanted.path) for name, tensor in feeds.items()}
+    fetched = {name: _tensor(session, tensor, wanted.path) for name, tensor in fetches.items()}
 
     def run(values: Arrays, **options: Any) -> Arrays:
         return dict(session.run(fetched, {fed[name]: value for name, value in values.items()}, **options))
 
     def trace(values: Arrays) -> Any:
-        metadata, options = tf.compat.v1.RunMetadata(), tf.compat.v1.RunOptions
-        run(
-            values, options=options(trace_level=options.FULL_TRACE, output_partition_graphs=True), run_metadata=metadata
-        )
+        metadata = tf.compat.v1.RunMetadata()
+        options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE, output_partition_graphs=True)
+        run(values, options=options, run_metadata=metadata)
         return metadata
 
     top = [node for name, node in graph.nodes.items() if name in used]
@@ -53,12 +51,13 @@ def start(stored: Stored, wanted: Wanted) -> Model:
     unused = (node for name, node in graph.nodes.items() if name not in used)
     notes = [*stored.notes]
     if any(node.op == "XlaCallModule" for node in needed) or any(
-        "_XlaMustCompile" in each.attr and each.attr["_XlaMustCompile"].b for each in graph.functions.values()
+        "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
+        for function in graph.functions.values()
     ):
         notes.append("XLA compiles part of the model, and the trace shows that part as one op.")
     return Model(
-        inputs=[_port(name, each, ends.without_dropout(graph, each.op.name)) for name, each in fed.items()],
-        outputs=[_port(*each) for each in fetched.items()],
+        inputs=[_port(name, tensor, ends.without_dropout(graph, tensor.op.name)) for name, tensor in fed.items()],
+        outputs=[_port(name, tensor) for name, tensor in fetched.items()],
         run=run,
         trace=trace,
         # A trace names the nodes inside functions as they are after inlining.
@@ -83,15 +82,16 @@ def _ends(graph: Graph, stored: Stored, wanted: Wanted) -> tuple[dict[str, str],
 
         tensors = graph.before(fetches.values(), stops)
         order = {name: index for index, name in enumerate(graph.nodes)}
-        found = sorted((each for each in tensors if stops(each)), key=lambda each: (order[node_of(each)], each))
-        return list(dict.fromkeys(each.lstrip("^") for each in found)), set(map(node_of, tensors))
+        found = sorted(filter(stops, tensors), key=lambda tensor: (order[node_of(tensor)], tensor))
+        return list(dict.fromkeys(tensor.lstrip("^") for tensor in found)), set(map(node_of, tensors))
 
     usual = dict(stored.outputs) or {name: name for name in ends.outputs(graph)}
     chosen = wanted.known("output", within(usual), usual, *graph.nodes)
     if not (fetches := {name: usual.get(name, name) for name in chosen} or usual):
         raise Failed(f"cannot find the outputs of {wanted.path}; name them with --output")
     names = {tensor: name for name, tensor in stored.inputs.items()}
-    given = wanted.known("input", within(stored.inputs), [names.get(t, t) for t in walk(set())[0]], *graph.nodes)
+    usual_inputs = [names.get(tensor, tensor) for tensor in walk(set())[0]]
+    given = wanted.known("input", within(stored.inputs), usual_inputs, *graph.nodes)
     cuts = {stored.inputs.get(name, name) for name in given}
     found, used = walk(cuts | set(names))
     if (idle := cuts - set(found)) and not wanted.follows:
@@ -109,10 +109,10 @@ def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) ->
     config.gpu_options.allow_growth = True
     with failing(f"cannot load {path}", EXPORT_AGAIN), tf.Graph().as_default():
         # Only what will run is imported: the rest may need ops that we lack, such as Horovod's.
-        kept = set(map(node_of, graph.before([*tensors, *stored.setup, *stored.files])))
+        kept = graph.nodes_before([*tensors, *stored.setup, *stored.files])
         pruned = tf.compat.v1.GraphDef(versions=graph.definition.versions, library=graph.definition.library)
         pruned.node.extend(node for name, node in graph.nodes.items() if name in kept)
-        for node in (*pruned.node, *(node for each in pruned.library.function for node in each.node_def)):
+        for node in (*pruned.node, *(node for function in pruned.library.function for node in function.node_def)):
             node.device = ""
             node.attr.pop("_class", None)
         tf.import_graph_def(pruned, name="")
@@ -124,7 +124,7 @@ def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) ->
 
 
 def _tensor(session: Any, name: str, path: str) -> Any:
-    tensors = {short(each.name): each for each in session.graph.get_operation_by_name(node_of(name)).outputs}
+    tensors = {short(tensor.name): tensor for tensor in session.graph.get_operation_by_name(node_of(name)).outputs}
     if name not in tensors or tensors[name].dtype in (tf.resource, tf.variant):
         raise BadSettings(f"{name!r} in {path} is not a tensor of values; pass another with --input or --output")
     return tensors[name]
