@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client import generate_latest
 
+from tests.support.screens import drawn
 from tests.support.story import RUN, Story
 from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Point, RunReading, Series
@@ -42,5 +43,5 @@ def test_no_series_of_points_breaks_the_engine_or_a_view(ticks, linked):
         assert b"tfwatchd_run_state" in generate_latest(Scrape(metrics.families(story.snapshot, ["*"], Outputs())))
         history.add(story.snapshot)
         seen = screen.Seen(document, history.rates(9), json.loads(strict_json.encode(history.of(RUN))))
-        assert len(screen.draw(seen, RUN, ("", ""), 80, 24)) == 24
+        assert len(drawn(seen)) == 24
         assert codec.decode(State, codec.encode(story.state)).runs.keys() == {RUN}

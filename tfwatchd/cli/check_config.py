@@ -12,9 +12,10 @@ def main(options: Namespace) -> None:
     loaded = settings.load(options.config, os.environ, {})
     settings.check_logdirs(loaded.logdirs)
     Access(loaded)
+    receivers = [f"{receiver.name} ({receiver.kind})" for receiver in loaded.receivers]
     print("The settings are valid.")
     print(f"logdirs: {', '.join(map(clean, loaded.logdirs)) or 'none'}")
     print(f"listen: {loaded.listen}")
-    print(f"receivers: {', '.join(f'{each.name} ({each.kind})' for each in loaded.receivers) or 'none'}")
+    print(f"receivers: {', '.join(receivers) or 'none'}")
     print(f"state_dir: {clean(loaded.state_dir)}")
     print(f"interval: {loaded.interval:g} s")

@@ -17,11 +17,12 @@ from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.stacks import py_spy
-from tfwatchd.views.terminal import count
+from tfwatchd.views.text import count
 
 SERVICE = "Run it as the system service: sudo systemd/install"
 MIN_WATCHES = 65536
-_CAP_DAC_READ_SEARCH, _CAP_SYS_PTRACE = 2, 19
+_CAP_DAC_READ_SEARCH = 1 << 2
+_CAP_SYS_PTRACE = 1 << 19
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -35,7 +36,7 @@ class Check:
 
 
 def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
-    problems = {each.name: each.problem for each in snapshot.frame.sources}
+    problems = {source.name: source.problem for source in snapshot.frame.sources}
     for name in ("logs", "discovery", "checkpoints", "processes", "host"):
         if problem := problems.get(name):
             fix = "Check for a mount that hangs, or a folder that this user cannot read."
@@ -67,7 +68,8 @@ def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
             f"runs are found through the processes that write them; {count(len(snapshot.runs), 'run')} so far",
         )
     for path in settings.logdirs:
-        mount, shown = mounts.holding(os.path.realpath(path), mounts.read()), clean(path)
+        mount = mounts.holding(os.path.realpath(path), mounts.read())
+        shown = clean(path)
         if not os.path.isdir(path):
             yield Check("logs", "warn", f"{shown} is not a folder", "Nothing is watched there yet.", "Check the path.")
         elif mount and mount.is_shared:
@@ -88,17 +90,20 @@ def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
         )
     watches = known(kernel.number("/proc/sys/fs/inotify/max_user_watches"))
     if settings.logdirs and watches is not None and watches < MIN_WATCHES:
-        lost, fix = "Among many folders, new runs are found late.", "sudo sysctl fs.inotify.max_user_watches=524288"
+        lost = "Among many folders, new runs are found late."
+        fix = "sudo sysctl fs.inotify.max_user_watches=524288"
         yield Check("inotify", "note", f"a user may watch only {watches:,} folders", lost, fix)
 
 
-def _processes() -> Iterator[Check]:
+def _may_inspect_all() -> bool:
+    needed = _CAP_DAC_READ_SEARCH | _CAP_SYS_PTRACE
     match = re.search(r"CapEff:\s*(\w+)", kernel.read_or_empty("/proc/self/status"))
-    sees_all = bool(match) and all(
-        int(match[1], 16) >> bit & 1 for bit in (_CAP_DAC_READ_SEARCH, _CAP_SYS_PTRACE) if match
-    )
+    return match is not None and int(match[1], 16) & needed == needed
+
+
+def _processes() -> Iterator[Check]:
     proc = mounts.holding("/proc", mounts.read())
-    if sees_all:
+    if _may_inspect_all():
         yield Check("processes", "ok", "every user's processes can be inspected")
     elif proc and re.search(r"hidepid=(?!0|off)", proc.options):
         lost = "Other users' jobs are not watched, counted or named as a cause."
@@ -198,10 +203,8 @@ def _cgroups() -> Check:
 
 
 def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
-    lost, gpus = (
-        "Hangs with a busy GPU, GPU faults, idle GPUs and jobs with no log are not detected.",
-        known(snapshot.frame.gpus) or (),
-    )
+    lost = "Hangs with a busy GPU, GPU faults, idle GPUs and jobs with no log are not detected."
+    gpus = known(snapshot.frame.gpus) or ()
     if "no NVIDIA driver" in problem:
         fix = "If this host has a GPU, install its driver; in a container, pass --gpus all."
         yield Check(
@@ -234,50 +237,43 @@ def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
 def of_outputs(settings: Settings, daemon: Mapping[str, Any] | None) -> Iterator[Check]:
     """A running daemon's own report counts, since it may have other settings and another user."""
     if daemon is None:
-        yield Check(
-            "daemon",
-            "note",
-            f"no daemon answers on {settings.listen}",
-            "No alerts are sent.",
-            "Start one with tfwatchd run.",
-        )
-    else:
-        yield Check("daemon", "ok", f"version {daemon['version']} answers on {settings.listen}")
-    folder = settings.state_dir
+        detail = f"no daemon answers on {settings.listen}"
+        yield Check("daemon", "note", detail, "No alerts are sent.", "Start one with tfwatchd run.")
+        yield _state(_why_unwritable(settings.state_dir))
+        yield from _receivers([(receiver.name, "") for receiver in settings.receivers])
+        return
+    yield Check("daemon", "ok", f"version {daemon['version']} answers on {settings.listen}")
+    yield _state(daemon["state_problem"])
+    if daemon["reload_problem"]:
+        lost = "The daemon will fail at its next start."
+        yield Check("settings", "fail", daemon["reload_problem"], lost, "Fix the settings, and reload.")
+    yield from _receivers([(receiver["name"], receiver["problem"]) for receiver in daemon["receivers"]])
+
+
+def _why_unwritable(folder: str) -> str:
     while not os.path.exists(folder):
         folder = os.path.dirname(folder)
-    writable = os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
-    if problem := daemon["state_problem"] if daemon else "" if writable else f"{clean(folder)} cannot be written":
-        yield Check(
-            "state",
-            "warn",
-            problem,
-            "Incidents are not stored, and a restart loses unsent alerts.",
-            "Free some disk space, or pass --state-dir.",
-        )
-    else:
-        yield Check("state", "ok", "incidents and unsent alerts can be stored")
-    if daemon and daemon["reload_problem"]:
-        yield Check(
-            "settings",
-            "fail",
-            daemon["reload_problem"],
-            "The daemon will fail at its next start.",
-            "Fix the settings, and reload.",
-        )
-    receivers = daemon["receivers"] if daemon else [{"name": each.name, "problem": ""} for each in settings.receivers]
-    for each in receivers:
-        if each["problem"]:
-            yield Check(
-                "receivers",
-                "fail",
-                f"{each['name']}: {each['problem']}",
-                "It gets no alerts.",
-                "Fix the receiver, and then run tfwatchd test-alert.",
-            )
-    if not receivers:
-        yield Check(
-            "receivers", "note", "none are set up", "Alerts reach only Prometheus and the page.", "Pass --webhook URL."
-        )
-    elif names := [each["name"] for each in receivers if not each["problem"]]:
-        yield Check("receivers", "ok", f"{', '.join(names)}; tfwatchd test-alert sends them a test")
+    is_writable = os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+    return "" if is_writable else f"{clean(folder)} cannot be written"
+
+
+def _state(problem: str) -> Check:
+    if problem:
+        lost = "Incidents are not stored, and a restart loses unsent alerts."
+        return Check("state", "warn", problem, lost, "Free some disk space, or pass --state-dir.")
+    return Check("state", "ok", "incidents and unsent alerts can be stored")
+
+
+def _receivers(problems: list[tuple[str, str]]) -> Iterator[Check]:
+    if not problems:
+        lost = "Alerts reach only Prometheus and the page."
+        yield Check("receivers", "note", "none are set up", lost, "Pass --webhook URL.")
+    working = []
+    for name, problem in problems:
+        if problem:
+            fix = "Fix the receiver, and then run tfwatchd test-alert."
+            yield Check("receivers", "fail", f"{name}: {problem}", "It gets no alerts.", fix)
+        else:
+            working.append(name)
+    if working:
+        yield Check("receivers", "ok", f"{', '.join(working)}; tfwatchd test-alert sends them a test")

@@ -8,9 +8,5 @@ from tfwatchd.cli.parser import build
 
 
 def main(options: Namespace) -> None:
-    print(
-        shtab.complete(
-            build({"FILE": shtab.FILE, "PATH": shtab.FILE, "DIR": shtab.DIRECTORY, "LOGDIR": shtab.DIRECTORY}),
-            options.shell,
-        )
-    )
+    completers = {"FILE": shtab.FILE, "PATH": shtab.FILE, "DIR": shtab.DIRECTORY, "LOGDIR": shtab.DIRECTORY}
+    print(shtab.complete(build(completers), options.shell))

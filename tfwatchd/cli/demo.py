@@ -105,7 +105,8 @@ class _Demo:
             while self._alerts.empty():
                 self._pause(0.2, f"{name} ({state})")
             alert = self._alerts.get()
-            labels, notes = alert["labels"], alert["annotations"]
+            labels = alert["labels"]
+            notes = alert["annotations"]
             self._say(f"The webhook receives {labels['alertname']} ({alert['status']}, cause {labels['cause']}).")
             if alert["status"] == "firing":
                 lines = terminal.alert_lines(labels["alertname"], notes["summary"], notes["evidence"], notes["advice"])

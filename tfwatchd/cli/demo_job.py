@@ -11,7 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-BATCH, WIDTH = 128, 256
+BATCH = 128
+WIDTH = 256
 HEAVY_SECONDS = 0.25
 
 

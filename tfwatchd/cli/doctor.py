@@ -1,13 +1,12 @@
 """`tfwatchd doctor`: what this host lets it see, what is lost, and the fix."""
 
 import os
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from tfwatchd.cli import checks
+from tfwatchd.cli import checks, output
 from tfwatchd.cli.checks import Check
 from tfwatchd.cli.status import fetch
 from tfwatchd.core import engine
@@ -16,9 +15,11 @@ from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
-from tfwatchd.views import cells, strict_json, terminal
+from tfwatchd.views import strict_json
+from tfwatchd.views.text import Block, Styled, count
 
-SAMPLES, SAMPLE_SECONDS = 4, 1
+SAMPLES = 4
+SAMPLE_SECONDS = 1
 # NVML can take this long to start.
 MAX_SECONDS = 35
 _STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
@@ -26,12 +27,14 @@ _STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
 
 def sample(loaded: Settings) -> Snapshot:
     sampler = Sampler(loaded)
-    state, started, samples = engine.State(), time.monotonic(), 0
+    state = engine.State()
+    started = time.monotonic()
+    samples = 0
     try:
         while True:
             state, snapshot, _ = engine.step(state, sampler.sample(), loaded.thresholds)
             samples += 1
-            pending = any(each.problem == "not read yet" for each in snapshot.frame.sources)
+            pending = any(source.problem == "not read yet" for source in snapshot.frame.sources)
             if (samples >= SAMPLES and not pending) or time.monotonic() - started >= MAX_SECONDS:
                 return snapshot
             time.sleep(SAMPLE_SECONDS)
@@ -39,16 +42,24 @@ def sample(loaded: Settings) -> Snapshot:
         sampler.close()
 
 
-def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    faults = sum(each.status in ("warn", "fail") for each in found)
-    answer = f"{terminal.count(faults, 'problem')} to fix" if faults else "everything that tfwatchd needs works"
-    yield from [(f"{snapshot.frame.hostname}: {answer}", "bold"), ("", "")]
-    for each in found:
-        yield f"{each.status:5} {each.name}: {each.detail}", _STYLES[each.status]
-        yield from ((f"      {name}: {text}", "") for name, text in (("Effect", each.lost), ("Fix", each.fix)) if text)
-    advised = ", with advice:" if snapshot.advice else ", with no advice." if snapshot.jobs else "."
-    yield from [("", ""), (f"{terminal.count(len(snapshot.jobs), 'live job').capitalize()}{advised}", "")]
-    yield from ((f"  {each.summary}", "") for each in snapshot.advice)
+def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[Block]:
+    faults = sum(check.status in ("warn", "fail") for check in found)
+    answer = f"{count(faults, 'problem')} to fix" if faults else "everything that tfwatchd needs works"
+    yield Styled(f"{snapshot.frame.hostname}: {answer}", "bold")
+    yield ""
+    for check in found:
+        yield Styled(f"{check.status:5} {check.name}: {check.detail}", _STYLES[check.status])
+        if check.lost:
+            yield f"      Effect: {check.lost}"
+        if check.fix:
+            yield f"      Fix: {check.fix}"
+    yield ""
+    jobs = count(len(snapshot.jobs), "live job").capitalize()
+    if snapshot.advice:
+        yield f"{jobs}, with advice:"
+        yield from (f"  {advice.summary}" for advice in snapshot.advice)
+    else:
+        yield f"{jobs}, with no advice." if snapshot.jobs else f"{jobs}."
 
 
 def main(options: Namespace) -> None:
@@ -62,6 +73,6 @@ def main(options: Namespace) -> None:
     if options.json:
         print(strict_json.pretty({"checks": list(map(asdict, found)), "advice": list(map(asdict, snapshot.advice))}))
     else:
-        print(terminal.styled(_lines(found, snapshot), cells.wants_colour(sys.stdout)), end="", flush=True)
-    if failed := [each.name for each in found if each.status == "fail"]:
+        output.show(_lines(found, snapshot))
+    if failed := [check.name for check in found if check.status == "fail"]:
         raise Failed(f"these do not work: {', '.join(dict.fromkeys(failed))}")

@@ -3,9 +3,10 @@
 import os
 from argparse import Namespace
 
+from tfwatchd.cli import output
 from tfwatchd.cli.status import fetch
 from tfwatchd.daemon import settings
-from tfwatchd.views import choice, explanations, strict_json, terminal
+from tfwatchd.views import choice, explanations, strict_json
 
 
 def main(options: Namespace) -> None:
@@ -16,4 +17,4 @@ def main(options: Namespace) -> None:
     if options.json:
         print(strict_json.pretty(document))
     else:
-        print(terminal.text(explanations.lines(document["jobs"])) or "No job is running.\n", end="")
+        output.show(list(explanations.lines(document["jobs"])) or ["No job is running."])

@@ -3,14 +3,16 @@
 import io
 import os
 from argparse import Namespace
+from typing import Any
 
-from tfwatchd.cli import stored
+from tfwatchd.cli import output, stored
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.daemon import settings
 from tfwatchd.offline import replay
 from tfwatchd.store import database, recordings
 from tfwatchd.store.database import Record
-from tfwatchd.views import incidents, strict_json, terminal
+from tfwatchd.views import incidents, strict_json
+from tfwatchd.views.text import Block
 
 LISTED = 50
 
@@ -36,30 +38,37 @@ def _only(found: list[Record], prefix: str, folder: str) -> Record:
 
 
 def _list(found: list[Record], folder: str, as_json: bool) -> None:
-    documents = [incidents.document(each.incident, each.detail, each.actions) for each in found]
-    documents.sort(key=lambda each: -each["started"])
+    documents = [incidents.document(record.incident, record.detail, record.actions) for record in found]
+    documents.sort(key=lambda document: -document["started"])
     if as_json:
-        return print(strict_json.pretty({"incidents": documents}))
-    older = [f"There are {len(found) - LISTED} older incidents. Add --json to list all."] if len(found) > LISTED else []
-    lines = [*incidents.listing(documents[:LISTED]), *older, "", "For details and a timeline: tfwatchd incidents ID"]
-    print(terminal.text(lines if found else [f"No incidents in {folder}."]), end="")
+        print(strict_json.pretty({"incidents": documents}))
+    elif documents:
+        lines: list[Block] = [incidents.listing(documents[:LISTED])]
+        if len(documents) > LISTED:
+            lines.append(f"There are {len(documents) - LISTED} older incidents. Add --json to list all.")
+        output.show([*lines, "", "For details and a timeline: tfwatchd incidents ID"])
+    else:
+        output.show([f"No incidents in {folder}."])
 
 
 def _tell(record: Record, folder: str, options: Namespace) -> None:
     recording = b"".join(recordings.gather(folder, record.chunks))
-    if options.export:
-        return _export(recording, options.export)
     document = incidents.document(record.incident, record.detail, record.actions)
-    if not options.json:  # the replay takes a while on a host with many jobs
-        print(terminal.text([*incidents.told(document), ""]), end="", flush=True)
+    if options.export:
+        _export(recording, options.export)
+    elif options.json:
+        print(strict_json.pretty({"incidents": [document | {"timeline": _moments(record, recording)}]}))
+    else:
+        output.show(incidents.lines(document))  # first, since the replay takes a while on a host with many jobs
+        if moments := _moments(record, recording):
+            output.show(["", incidents.timeline(document, moments)])
+        else:
+            output.show(["", "There is no timeline: the recording is not stored."])
+
+
+def _moments(record: Record, recording: bytes) -> list[dict[str, Any]]:
     played = replay.play(recordings.read(io.BytesIO(recording), "its recording"))
-    moments = incidents.moments(record.incident, (snapshot for snapshot, _ in played))
-    if options.json:
-        return print(strict_json.pretty({"incidents": [document | {"timeline": moments}]}))
-    timeline = (
-        incidents.timeline(document, moments) if moments else ["There is no timeline: the recording is not stored."]
-    )
-    print(terminal.text(timeline), end="")
+    return incidents.moments(record.incident, (snapshot for snapshot, _ in played))
 
 
 def _export(recording: bytes, path: str) -> None:
@@ -71,7 +80,4 @@ def _export(recording: bytes, path: str) -> None:
     except OSError as error:
         raise Failed(f"cannot use {path}: {error.strerror}") from None
     holds = "the names of this host and of its runs, tags, programs and users, with their readings"
-    print(
-        terminal.text([f"Wrote {path}. It holds {holds},", "and no secret, argument, variable, stack or output."]),
-        end="",
-    )
+    output.show([f"Wrote {path}. It holds {holds},", "and no secret, argument, variable, stack or output."])

@@ -8,8 +8,7 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
-from tfwatchd.cli import stored
-from tfwatchd.cli.progress import Progress
+from tfwatchd.cli import output, stored
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.history import saves
 from tfwatchd.core.text import clean
@@ -21,7 +20,8 @@ from tfwatchd.offline.runs.logs import Log
 from tfwatchd.offline.runs.sources import Sources
 from tfwatchd.sources.runs import checkpoints
 from tfwatchd.store import database
-from tfwatchd.views import cells, pages, reports, strict_json, terminal
+from tfwatchd.views import pages, reports, strict_json
+from tfwatchd.views.text import count
 
 _LEFT_OUT = (
     ("unreadable_paths", "permission denied"),
@@ -42,11 +42,9 @@ def _find(top: str, problems: list[str]) -> list[Log]:
         raise BadSettings(f"cannot inspect {top}: {error.strerror}") from None
     counts: Counter[str] = Counter()
     found = logs.under(top, counts)
-    problems += [
-        f"{terminal.count(count, 'path')} under {clean(top)}: {why}"
-        for name, why in _LEFT_OUT
-        if (count := counts[name])
-    ]
+    for name, why in _LEFT_OUT:
+        if counts[name]:
+            problems.append(f"{count(counts[name], 'path')} under {clean(top)}: {why}")
     return found
 
 
@@ -64,7 +62,7 @@ def _stored(options: Namespace, problems: list[str]) -> Stored:
         folder = stored.folder_of(settings.load(options.config, os.environ, vars(options), secrets=()))
         with stored.reading(folder):
             if (options.state_dir or os.access(folder, os.R_OK)) and stored.has_database(folder):
-                return Stored(each.incident for each in database.history(folder, -1))
+                return Stored(record.incident for record in database.history(folder, -1))
     except (BadSettings, Failed, OSError) as error:
         if options.state_dir or options.config:
             raise
@@ -73,46 +71,48 @@ def _stored(options: Namespace, problems: list[str]) -> Stored:
 
 
 def _document(top: str, found: list[Log], incidents: Stored, problems: list[str]) -> dict[str, Any]:
-    document: dict[str, Any] = {"runs": [], "advice": []}
-    is_file, progress = not os.path.isdir(top), Progress(sum(log.status.st_size for log in found))
-    sources = Sources(progress.advance)
-    try:
-        for run, own in sorted(logs.by_run(found, os.path.dirname(top) if is_file else top).items()):
+    runs = []
+    advice: list[dict[str, Any]] = []
+    is_file = not os.path.isdir(top)
+    folder = os.path.dirname(top) if is_file else top
+    with output.progress(sum(log.status.st_size for log in found)) as advance:
+        sources = Sources(advance)
+        for path, own in sorted(logs.by_run(found, folder).items()):
             if surveys := sources.survey(own, is_file):
-                saved = saves.merge((), tuple(checkpoints.beside(run)))
-                told = report.of(clean(run), surveys[0], saved, surveys[1:])
-                told["incidents"] = incidents.of(told, (run, *(log.path for log in own)), surveys[0].modified_wall_time)
-                document["runs"].append(told)
-                document["advice"] += report.advice(clean(run), surveys[0])
-    finally:
-        progress.close()
-    runs, document["problems"] = document["runs"], problems + sources.problems
-    if not runs and sources.problems:
-        raise Failed(f"cannot read {sources.problems[-1]}")
-    if not runs and not is_file:
-        reasons = "".join(f"; {each}" for each in (*problems, *sources.refusals[:_MAX_REASONS]))
-        raise Failed(f"there are no event files under {top}, and no other log there shows a training step{reasons}")
+                saved = saves.merge((), tuple(checkpoints.beside(path)))
+                run = report.of(clean(path), surveys[0], saved, surveys[1:])
+                run["incidents"] = incidents.of(run, (path, *(log.path for log in own)), surveys[0].modified_wall_time)
+                runs.append(run)
+                advice += report.advice(clean(path), surveys[0])
     if not runs:
-        raise Failed(next(iter(sources.refusals), f"{top} is not an event file, and shows no training step or loss"))
+        raise Failed(_why_no_run(top, is_file, sources, problems))
     if is_file and runs[0]["format"] == "events" and runs[0]["bytes"] and not runs[0]["events"]:
         raise Failed(f"{top} is not an event file, or holds no complete record")
-    return dict(strict_json.strict(document))
+    return dict(strict_json.strict({"runs": runs, "advice": advice, "problems": problems + sources.problems}))
+
+
+def _why_no_run(top: str, is_file: bool, sources: Sources, problems: list[str]) -> str:
+    if sources.problems:
+        return f"cannot read {sources.problems[-1]}"
+    if is_file:
+        return next(iter(sources.refusals), f"{top} is not an event file, and shows no training step or loss")
+    nothing = f"there are no event files under {top}, and no other log there shows a training step"
+    return "; ".join([nothing, *problems, *sources.refusals[:_MAX_REASONS]])
 
 
 def _write(path: str, page: str, found: list[Log]) -> None:
-    try:
-        if os.path.exists(path):
-            status, name = os.stat(path), os.path.basename(os.path.realpath(path))
-            if logs.format_by_name(name) or any(os.path.samestat(status, log.status) for log in found):
-                raise BadSettings(f"--html would overwrite the log {path}")
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(page)
-    except OSError as error:
-        raise Failed(f"cannot write {path}: {error.strerror}") from None
+    if os.path.exists(path):
+        status = os.stat(path)
+        name = os.path.basename(os.path.realpath(path))
+        if logs.format_by_name(name) or any(os.path.samestat(status, log.status) for log in found):
+            raise BadSettings(f"--html would overwrite the log {path}")
+    with output.writing(path) as file:
+        file.write(page)
 
 
 def main(options: Namespace) -> None:
-    top, problems = os.path.abspath(options.path), list[str]()
+    top = os.path.abspath(options.path)
+    problems: list[str] = []
     found = _find(top, problems)
     document = _document(top, found, _stored(options, problems), problems)
     if options.html:
@@ -121,5 +121,5 @@ def main(options: Namespace) -> None:
         print(strict_json.pretty(document))
     else:
         charts = (sys.stdout.encoding or "").lower() == "utf-8"
-        wrote = [(f"Wrote {options.html}.", "")] if options.html else []
-        print(terminal.styled([*reports.lines(document, charts), *wrote], cells.wants_colour(sys.stdout)).rstrip())
+        wrote = [f"Wrote {options.html}."] if options.html else []
+        output.show([*reports.lines(document, charts), *wrote])

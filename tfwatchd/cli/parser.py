@@ -155,7 +155,7 @@ _COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, examples: list[str], **options: Any) -> None:
-        epilog = "examples:" + "".join(f"\n  tfwatchd {each}".rstrip() for each in examples)
+        epilog = "examples:" + "".join(f"\n  tfwatchd {example}".rstrip() for example in examples)
         super().__init__(
             epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options
         )
@@ -173,10 +173,11 @@ def build(completers: Mapping[str, object] | None = None) -> argparse.ArgumentPa
     parser.add_argument("--version", action="version", version=f"tfwatchd {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (purpose, arguments, uses) in _COMMANDS.items():
-        description, examples = f"{purpose[0].upper()}{purpose[1:]}.", [f"{name} {each}" for each in uses]
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        examples = [f"{name} {use}" for use in uses]
         command = commands.add_parser(name, help=purpose, description=description, examples=examples)
-        for each in arguments.split():
-            action = command.add_argument(each, **_ARGUMENTS[each])
+        for argument in arguments.split():
+            action = command.add_argument(argument, **_ARGUMENTS[argument])
             if completers and action.metavar in completers:
                 vars(action)["complete"] = completers[str(action.metavar)]
     return parser

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
-from tfwatchd.cli.progress import Progress
+from tfwatchd.cli import output
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import is_event_file
@@ -16,8 +16,8 @@ from tfwatchd.offline import models, profiles
 from tfwatchd.offline.profiles import Profile
 from tfwatchd.offline.traces import export, files
 from tfwatchd.offline.traces.timeline import Unreadable, Untraced
-from tfwatchd.views import cells, strict_json, terminal
-from tfwatchd.views import profiles as words
+from tfwatchd.views import strict_json
+from tfwatchd.views.profiles import lines
 
 _HOW = "record one with tf.profiler, torch.profiler or tfwatchd.probe.SessionHook"
 
@@ -25,14 +25,14 @@ _HOW = "record one with tf.profiler, torch.profiler or tfwatchd.probe.SessionHoo
 def _read(path: str, step: int | None) -> Profile:
     """Raises Unreadable."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            progress = Progress(os.fstat(file.fileno()).st_size)
-            try:
-                return profiles.of_trace(path, files.read(file, os.path.basename(path), progress.advance), step)
-            finally:
-                progress.close()
+        with open(path, "rb", buffering=0) as file, output.progress(os.fstat(file.fileno()).st_size) as advance:
+            return profiles.of_trace(path, files.read(file, os.path.basename(path), advance), step)
     except OSError as error:
         raise Failed(f"cannot read {path}: {error.strerror}") from None
+
+
+def _failure(path: str, error: Unreadable) -> Failed:
+    return Failed(f"{path} {error}; {_HOW}" if isinstance(error, Untraced) else f"{path} {error}")
 
 
 def _newest(folder: str, step: int | None) -> Profile | None:
@@ -43,17 +43,27 @@ def _newest(folder: str, step: int | None) -> Profile | None:
         # The profiler's trace.json is a shortened copy of the .xplane.pb that it wrote just before.
         return not is_event_file(os.path.basename(path)), found[path].st_mtime + 60 * path.endswith(".xplane.pb")
 
-    problem = None
+    failures = []
     for path in sorted(found, key=rank, reverse=True):
         try:
             return _read(path, step)
-        except Untraced as error:
-            problem = problem or (None if is_event_file(os.path.basename(path)) else Failed(f"{path} {error}; {_HOW}"))
         except Unreadable as error:
-            problem = problem or Failed(f"{path} {error}")
-    if problem:
-        raise problem
+            is_plain_log = isinstance(error, Untraced) and is_event_file(os.path.basename(path))
+            if not is_plain_log:
+                failures.append(_failure(path, error))
+    if failures:
+        raise failures[0]
     return None
+
+
+def _trace_under(folder: str, kind: str | None, step: int | None) -> Profile | None:
+    os.scandir(folder).close()
+    if kind == "saved_model":
+        return None
+    found = _newest(folder, step)
+    if found is None and not kind:
+        raise Failed(f"there is no trace under {folder}, and it is not a model; {_HOW}")
+    return found
 
 
 def _trace(path: str, step: int | None) -> Profile | None:
@@ -62,12 +72,7 @@ def _trace(path: str, step: int | None) -> Profile | None:
     try:
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
-            os.scandir(path).close()
-            if kind == "saved_model" or (found := _newest(path, step)) is None:
-                if kind:
-                    return None
-                raise Failed(f"there is no trace under {path}, and it is not a model; {_HOW}")
-            return found
+            return _trace_under(path, kind, step)
         if not stat.S_ISREG(mode):
             raise BadSettings(f"cannot profile {path}: it is neither a folder nor a plain file")
         return None if kind and not files.is_binary_trace(path) else _read(path, step)
@@ -76,7 +81,7 @@ def _trace(path: str, step: int | None) -> Profile | None:
             return None  # a checkpoint goes by its files' common start
         raise BadSettings(f"cannot profile {path}: {error.strerror}") from None
     except Unreadable as error:
-        raise Failed(f"{path} {error}" + (f"; {_HOW}" if isinstance(error, Untraced) else "")) from None
+        raise _failure(path, error) from None
 
 
 def _measure(paths: list[str], options: Namespace) -> tuple[list[Profile], list[dict[str, Any]]]:
@@ -94,11 +99,8 @@ def _measure(paths: list[str], options: Namespace) -> tuple[list[Profile], list[
 def _export(profile: Profile, target: str) -> None:
     if profile.timeline is None:
         raise Failed(f"{profile.document['path']} gives no trace, so there is nothing for --chrome-trace")
-    try:
-        with open(target, "w", encoding="utf-8") as file:
-            export.write(profile.timeline, file)
-    except OSError as error:
-        raise Failed(f"cannot write {target}: {error.strerror}") from None
+    with output.writing(target) as file:
+        export.write(profile.timeline, file)
 
 
 def _spare_inputs(target: str | None, paths: list[str]) -> None:
@@ -112,10 +114,11 @@ def _spare_inputs(target: str | None, paths: list[str]) -> None:
 def main(options: Namespace) -> None:
     if options.top < 1:
         raise BadSettings(f"--top must be at least 1, not {options.top}")
-    paths = [options.subject, *([options.against] if options.against else [])]
+    paths = [options.subject, options.against] if options.against else [options.subject]
     traces = [_trace(path, options.step) for path in paths]
-    found, outputs = [each for each in traces if each], list[dict[str, Any]]()
-    _spare_inputs(options.chrome_trace, paths + [each.file for each in found])
+    found = list(filter(None, traces))
+    outputs: list[dict[str, Any]] = []
+    _spare_inputs(options.chrome_trace, paths + [trace.file for trace in found])
     if not found:
         found, outputs = _measure(paths, options)
     elif len(found) < len(paths):
@@ -130,5 +133,5 @@ def main(options: Namespace) -> None:
     if options.json:
         print(strict_json.pretty(document))
     else:
-        wrote = [(f"Wrote {each}.", "") for each in (options.chrome_trace, options.logdir) if each]
-        print(terminal.styled([*words.lines(document, options.top), *wrote], cells.wants_colour(sys.stdout)).rstrip())
+        wrote = [f"Wrote {path}." for path in (options.chrome_trace, options.logdir) if path]
+        output.show([*lines(document, options.top), *wrote])

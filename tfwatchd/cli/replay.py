@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfwatchd import packed
+from tfwatchd.cli import output
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
@@ -14,8 +15,8 @@ from tfwatchd.daemon import settings
 from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable
-from tfwatchd.views import explanations, incidents, strict_json, terminal
-from tfwatchd.views.reports import clock
+from tfwatchd.views import explanations, incidents, strict_json
+from tfwatchd.views.text import clock, count
 
 
 class _Changes:
@@ -25,22 +26,26 @@ class _Changes:
 
     def add(self, snapshot: Snapshot) -> None:
         for job in explanations.document(snapshot)["jobs"]:
-            was, self.last[key] = self.last.get(key := job["job_key"] or job["run"], {}), job
-            if any(was.get(name) != job[name] for name in ("phase", "alert")):
+            key = job["job_key"] or job["run"]
+            before = self.last.get(key)
+            if not before or (before["phase"], before["alert"]) != (job["phase"], job["alert"]):
                 self.found.append({"time": snapshot.frame.wall_time, **job})
+            self.last[key] = job
 
 
 def main(options: Namespace) -> None:
     other = settings.load(options.config, os.environ, {}, secrets=()).thresholds if options.config else None
     found: dict[str, Incident] = {}
-    times, damage, changes = [], None, _Changes()
+    times = []
+    damage = None
+    changes = _Changes()
     try:
         with open(options.file, "rb") as file:
             if packed.is_too_dense(file):
                 raise Failed(f"{options.file} {packed.TOO_DENSE}")
             for snapshot, transitions in replay.play(recordings.read(file, options.file), other):
                 times.append(snapshot.frame.wall_time)
-                found |= {each.id: each for each in (*snapshot.incidents, *transitions)}
+                found |= {incident.id: incident for incident in (*snapshot.incidents, *transitions)}
                 if options.explain:
                     changes.add(snapshot)
     except OSError as error:
@@ -49,16 +54,19 @@ def main(options: Namespace) -> None:
         damage = str(error)
     if not times:
         raise Failed(damage or f"{options.file} holds no frames")
-    documents = [incidents.document(replace(each, latest=None)) for each in found.values()]
+    documents = [incidents.document(replace(incident, latest=None)) for incident in found.values()]
     if options.json:
         explained = {"jobs": list(changes.last.values()), "changes": changes.found} if options.explain else {}
         print(strict_json.pretty({"frames": len(times), "incidents": documents[::-1], **explained}))
     else:
         using = f"the thresholds of {options.config}" if other else "the recorded thresholds"
-        count = terminal.count(len(found), "incident")
-        lines = [f"{len(times)} frames over {duration(max(0, times[-1] - times[0]))}, with {using}: {count}."]
-        for each in changes.found:
-            lines += ["", *explanations.lines([each | {"title": f"{clock(each['time'], '%H:%M:%S')} {each['title']}"}])]
-        print(terminal.text([*lines, *(line for each in documents for line in ("", *incidents.told(each)))]), end="")
+        lasted = duration(max(0, times[-1] - times[0]))
+        lines = [f"{len(times)} frames over {lasted}, with {using}: {count(len(found), 'incident')}."]
+        for change in changes.found:
+            title = f"{clock(change['time'], '%H:%M:%S')} {change['title']}"
+            lines += ["", *explanations.lines([change | {"title": title}])]
+        for document in documents:
+            lines += ["", *incidents.lines(document)]
+        output.show(lines)
     if damage:
         raise Failed(f"{damage}; only the frames before that were played")

@@ -7,11 +7,11 @@ import sys
 import time
 from argparse import Namespace
 
-from tfwatchd.cli import stored
-from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.cli import output, stored
+from tfwatchd.core.errors import BadSettings
 from tfwatchd.daemon import settings, values
 from tfwatchd.store import database
-from tfwatchd.views import cells, pages, terminal, totals, totals_text
+from tfwatchd.views import pages, totals, totals_text
 
 
 def main(options: Namespace) -> None:
@@ -21,9 +21,11 @@ def main(options: Namespace) -> None:
         seconds = values.seconds(options.since)
     except ValueError as error:
         raise BadSettings(f"--since: {error}") from None
-    loaded, now = settings.load(options.config, os.environ, vars(options), secrets=()), time.time()
+    loaded = settings.load(options.config, os.environ, vars(options), secrets=())
+    folder = stored.folder_of(loaded)
+    now = time.time()
     gc.disable()  # it makes no cycles, and looking for them takes a third of the time
-    with stored.reading(folder := stored.folder_of(loaded)):
+    with stored.reading(folder):
         bodies = database.accounts(folder, now - seconds) if stored.has_database(folder) else ()
         limit = None if options.json or options.csv else totals.LISTED
         document, jobs = totals.of(bodies, now - seconds, now, options.by, loaded.gpu_hour_price, limit)
@@ -35,15 +37,12 @@ def main(options: Namespace) -> None:
         totals_text.write_csv(document, map(json.loads, jobs), sys.stdout)
     else:
         lines = totals_text.lines(document | {"jobs": list(map(json.loads, jobs))})
-        wrote = [("", ""), (f"Wrote {options.html}.", "")] if options.html else []
-        print(terminal.styled([*lines, *wrote], cells.wants_colour(sys.stdout)), end="")
+        wrote = ["", f"Wrote {options.html}."] if options.html else []
+        output.show([*lines, *wrote])
 
 
 def _write(path: str, page: str, folder: str) -> None:
     if os.path.realpath(path) == os.path.realpath(os.path.join(folder, database.NAME)):
         raise BadSettings(f"--html would overwrite {path}")
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(page)
-    except OSError as error:
-        raise Failed(f"cannot write {path}: {error.strerror}") from None
+    with output.writing(path) as file:
+        file.write(page)

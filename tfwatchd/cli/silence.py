@@ -3,43 +3,48 @@
 import contextlib
 import os
 from argparse import Namespace
+from typing import Any
 
+from tfwatchd.cli import output
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.daemon import control, settings, values
-from tfwatchd.views import strict_json, terminal
-from tfwatchd.views.reports import clock
+from tfwatchd.views import strict_json
+from tfwatchd.views.text import clock
 
 
 def main(options: Namespace) -> None:
-    given, wanted = vars(options)["for"], options.which
-    if wanted is None and (given or options.end):
+    length = vars(options)["for"]
+    if options.which is None and (length or options.end):
         raise BadSettings("--for and --end need a JOB; tfwatchd status lists the jobs")
-    if given and options.end:
+    if length and options.end:
         raise BadSettings("give --for or --end, not both")
     try:
-        seconds = values.seconds(given or "2h")
+        seconds = values.seconds(length or "2h")
     except ValueError as error:
         raise BadSettings(f"--for: {error}") from None
-    loaded = settings.load(options.config, os.environ, vars(options), secrets=())
-    places = [(control.of_port(loaded.listen.port), f"on {loaded.listen}")] * bool(
-        options.listen or not options.state_dir
-    )
-    places += [(control.of_folder(loaded.state_dir), f"for {loaded.state_dir}")] * bool(
-        options.state_dir or not options.listen
-    )
-    request = {"job": wanted, "path": os.path.abspath(wanted or ""), "seconds": seconds, "end": options.end}
-    for name, _ in places:
-        with contextlib.suppress(OSError):
-            reply = control.ask(name, request)
-            break
-    else:
-        raise Failed(f"no daemon on this host answers {places[0][1]}; pass its --listen or --state-dir")
+    path = os.path.abspath(options.which or "")
+    reply = _ask(options, {"job": options.which, "path": path, "seconds": seconds, "end": options.end})
     if options.json:
-        return print(strict_json.pretty(reply))
-    lines = [
-        f"{each['title']} is no longer silenced."
-        if options.end
-        else f"{each['title']} is silenced until {clock(each['until'])}, by {each['by']}."
-        for each in reply["silences"]
-    ]
-    print(terminal.text(lines or ["No job is silenced."]), end="")
+        print(strict_json.pretty(reply))
+    else:
+        output.show([_line(silence, options.end) for silence in reply["silences"]] or ["No job is silenced."])
+
+
+def _ask(options: Namespace, request: dict[str, Any]) -> Any:
+    """A daemon is found by its port or by its state directory. If only one is given, the other is not tried."""
+    loaded = settings.load(options.config, os.environ, vars(options), secrets=())
+    sockets = {}
+    if options.listen or not options.state_dir:
+        sockets[f"on {loaded.listen}"] = control.of_port(loaded.listen.port)
+    if options.state_dir or not options.listen:
+        sockets[f"for {loaded.state_dir}"] = control.of_folder(loaded.state_dir)
+    for name in sockets.values():
+        with contextlib.suppress(OSError):
+            return control.ask(name, request)
+    raise Failed(f"no daemon on this host answers {next(iter(sockets))}; pass its --listen or --state-dir")
+
+
+def _line(silence: dict[str, Any], has_ended: bool) -> str:
+    if has_ended:
+        return f"{silence['title']} is no longer silenced."
+    return f"{silence['title']} is silenced until {clock(silence['until'])}, by {silence['by']}."

@@ -1,13 +1,12 @@
 """`tfwatchd stacks`: where a job's processes are now. It reads them with the caller's own rights."""
 
 import os
-import sys
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tfwatchd.cli import doctor
+from tfwatchd.cli import doctor, output
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import JobReading
@@ -18,7 +17,7 @@ from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.stacks import dumps
 from tfwatchd.sources.stacks.dumps import Seen
-from tfwatchd.views import cells, choice, stacks, status, strict_json, terminal
+from tfwatchd.views import choice, stacks, status, strict_json
 
 MAX_PID = 1 << 22
 MAX_CHILDREN_TRIED = 16
@@ -46,47 +45,55 @@ def _read(pid: int) -> JobReading | None:
 def _job(pid: int) -> JobReading:
     if not 0 < pid <= MAX_PID or (job := _read(pid)) is None:
         raise BadSettings(f"there is no process {pid}")
+    if job.ranks:
+        return job
     # A launcher stands for its ranks.
-    children = [each for each in job.pids[1:] if each not in job.loader_pids and processes.is_python(each)]
-    below = () if job.ranks else map(_read, children[:MAX_CHILDREN_TRIED])
-    return next((each for each in below if each and each.ranks), job)
+    children = [child for child in job.pids[1:] if child not in job.loader_pids and processes.is_python(child)]
+    below = filter(None, map(_read, children[:MAX_CHILDREN_TRIED]))
+    return next((child for child in below if child.ranks), job)
 
 
 def _groups(seen: Sequence[Seen], lead: int) -> list[dict[str, Any]]:
     """The one that the others wait for comes first, then the rarest."""
-    chain, groups = wait_chain.follow([each.place for each in seen], lead), defaultdict[object, list[Seen]](list)
-    for each in seen:
-        groups[each.stack, each.place.doing, each.blocked, each.problem].append(each)
+    chain = wait_chain.follow([process.place for process in seen], lead)
+    groups = defaultdict[object, list[Seen]](list)
+    for process in seen:
+        groups[process.stack, process.place.doing, process.blocked, process.problem].append(process)
 
     def order(group: list[Seen]) -> tuple[bool, bool, int]:
-        is_end = chain is not None and any(each.place is chain.end for each in group)
+        is_end = chain is not None and any(process.place is chain.end for process in group)
         return not is_end, group[0].place.doing in wait_chain.RESTING, len(group)
 
-    return [
-        {
-            "pids": [each.place.pid for each in group],
-            "ranks": sorted({each.place.rank for each in group if each.place.rank is not None}),
-            "workers": sum(each.place.worker is not None for each in group),
-            "activity": first.place.doing.value,
-            "waits_for": first.blocked,
-            "other_pid": first.place.other_pid,
-            "steady": all(each.place.stack for each in group),
-            "problem": first.problem,
-            "frames": [{**call._asdict(), "own": call.is_own} for call in first.stack],
-        }
-        for group in sorted(groups.values(), key=order)
-        for first in group[:1]
-    ]
+    return list(map(_group, sorted(groups.values(), key=order)))
+
+
+def _group(group: list[Seen]) -> dict[str, Any]:
+    first = group[0]
+    places = [process.place for process in group]
+    return {
+        "pids": [place.pid for place in places],
+        "ranks": sorted({place.rank for place in places if place.rank is not None}),
+        "workers": sum(place.worker is not None for place in places),
+        "activity": first.place.doing.value,
+        "waits_for": first.blocked,
+        "other_pid": first.place.other_pid,
+        "steady": all(place.stack for place in places),
+        "problem": first.problem,
+        "frames": [{**call._asdict(), "own": call.is_own} for call in first.stack],
+    }
 
 
 def main(options: Namespace) -> None:
     job = _job(_pid(options))
     seen = dumps.take(job, reads_stacks=True)
     document = {"name": job.name, "pid": job.pid, "groups": _groups(seen, job.pid)}
-    if any(each.stack or each.blocked for each in seen):
-        text = terminal.styled(stacks.lines(document), cells.wants_colour(sys.stdout))
-        print(strict_json.pretty(document) if options.json else text.rstrip(), flush=True)
-    if not any(each.stack for each in seen):
+    has_stacks = any(process.stack for process in seen)
+    if has_stacks or any(process.blocked for process in seen):
+        if options.json:
+            print(strict_json.pretty(document), flush=True)
+        else:
+            output.show(stacks.lines(document))
+    if not has_stacks:
         raise Failed(
             f"cannot read the stacks of process {job.pid}: {seen[0].problem or 'it runs no Python'};"
             " tfwatchd doctor says what is needed"

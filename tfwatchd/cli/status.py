@@ -4,14 +4,14 @@ import http.client
 import json
 import os
 import ssl
-import sys
 from argparse import Namespace
 from typing import Any
 
+from tfwatchd.cli import output
 from tfwatchd.core.errors import Failed
 from tfwatchd.daemon import access, settings
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.views import cells, terminal
+from tfwatchd.views import terminal
 
 TIMEOUT_SECONDS = 5
 STATUS_PATH = "/api/v1/status"
@@ -30,12 +30,14 @@ def _connect(loaded: Settings) -> http.client.HTTPConnection:
         context = ssl.create_default_context(cafile=loaded.tls_cert)
     except OSError as error:
         raise Failed(f"cannot read {loaded.tls_cert}: {error.strerror}") from None
-    context.check_hostname, context.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.check_hostname = False
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
     return http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=context)
 
 
 def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
-    address, connection = loaded.listen, _connect(loaded)
+    address = loaded.listen
+    connection = _connect(loaded)
     try:
         allowed = access.authorizations(loaded)
         headers = {"Authorization": allowed[0]} if allowed else {}
@@ -64,9 +66,7 @@ def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
 
 def main(options: Namespace) -> None:
     status = fetch(settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS))
-    print(
-        json.dumps(status, indent=2) + "\n"
-        if options.json
-        else terminal.render(status, cells.wants_colour(sys.stdout)),
-        end="",
-    )
+    if options.json:
+        print(json.dumps(status, indent=2))
+    else:
+        output.show(terminal.lines(status))

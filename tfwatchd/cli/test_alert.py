@@ -22,11 +22,9 @@ def _try(receiver: Receiver, notice: Notice) -> Answer:
         return answer
     time.sleep(kinds.KINDS[receiver.kind].spacing_seconds)
     ending = kinds.send(receiver, [replace(notice, ended_wall_time=time.time())])
-    return (
-        answer
-        if ending.delivered
-        else ending._replace(text=f"it took the alert, but not its resolution: {ending.text}")
-    )
+    if ending.delivered:
+        return answer
+    return ending._replace(text=f"it took the alert, but not its resolution: {ending.text}")
 
 
 def main(options: Namespace) -> None:

@@ -13,6 +13,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from urllib.parse import urlencode
 
+from rich.console import Group
+from rich.control import Control
+from rich.screen import Screen
+
+from tfwatchd.cli.output import PlainConsole
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core import containment, engine
 from tfwatchd.core.errors import BadSettings, Failed
@@ -20,9 +25,10 @@ from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
-from tfwatchd.views import cells, screen, status
+from tfwatchd.views import screen, status
 from tfwatchd.views.history import History
 from tfwatchd.views.screen import Seen
+from tfwatchd.views.text import Styled
 
 # Terminals differ in what Home and End send.
 _MOVES = {"k": -1, "A": -1, "j": 1, "B": 1, "5~": -10, "6~": 10}
@@ -32,31 +38,34 @@ _KEY = re.compile(r"\x1b[\[O]([\d;]*[A-Z~])|(.)", re.DOTALL)
 
 class _Remote:
     def __init__(self, loaded: Settings) -> None:
-        self._settings, self.note = loaded, (f"From the daemon on {loaded.listen}.", "over")
+        self._settings = loaded
+        self.note = Styled("", "")
         self.seen = Seen(fetch(loaded), {}, {})
 
     def refresh(self) -> None:
         try:
             rates = fetch(self._settings, f"/api/v1/history?points={screen.SPARK_CELLS}")["steps_per_second"]
             self.seen = self.seen._replace(status=fetch(self._settings), rates=rates)
-            self.note = (f"From the daemon on {self._settings.listen}.", "over")
+            self.note = Styled(f"From the daemon on {self._settings.listen}.", "dim")
         except Failed as failure:
             since = time.strftime("%H:%M:%S %Z", time.localtime(self.seen.status["time"]))
             why = "The daemon does not answer" if isinstance(failure, NoDaemon) else f"Not updated: {failure}"
-            self.note = (f"Data from {since}. {why}.", "critical")
+            self.note = Styled(f"Data from {since}. {why}.", "critical")
 
     def choose(self, key: str) -> None:
-        if self.note[1] != "critical":
+        if self.note.style != "critical":
             with contextlib.suppress(Failed):
                 path = f"/api/v1/history?{urlencode({'key': key, 'points': 300})}"
                 self.seen = self.seen._replace(history=fetch(self._settings, path))
 
 
 class _Local:
-    note = ("Running without a daemon: no alert is sent or stored.", "over")
+    note = Styled("Running without a daemon: no alert is sent or stored.", "dim")
 
     def __init__(self, loaded: Settings, stack: contextlib.ExitStack) -> None:
-        self._settings, self._state, self._history = loaded, engine.State(), History()
+        self._settings = loaded
+        self._state = engine.State()
+        self._history = History()
         self._sampler = Sampler(loaded)
         self._snapshot: Snapshot | None = None
         self._places: dict[str, str] = {}
@@ -67,10 +76,11 @@ class _Local:
         frame = self._sampler.sample(self._snapshot)
         self._state, snapshot, transitions = containment.step(self._state, frame, self._settings.thresholds)
         places = self._places | details.of(transitions, self._sampler.words, self._sampler.crashes, self._settings)
-        self._snapshot, self._places = snapshot, {each.id: places.get(each.id, "") for each in snapshot.incidents}
+        self._snapshot = snapshot
+        self._places = {incident.id: places.get(incident.id, "") for incident in snapshot.incidents}
         self._history.add(snapshot)
-        logdirs, missing = self._settings.logdirs, self._sampler.missing_logdirs
-        outputs = Outputs(logdirs=logdirs, missing_logdirs=missing, discovers=self._settings.discover)
+        missing = self._sampler.missing_logdirs
+        outputs = Outputs(logdirs=self._settings.logdirs, missing_logdirs=missing, discovers=self._settings.discover)
         document = status.document(snapshot, (), outputs, self._places)
         self.seen = Seen(document, self._history.rates(screen.SPARK_CELLS), {})
 
@@ -79,10 +89,12 @@ class _Local:
 
 
 def main(options: Namespace) -> None:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+    console = PlainConsole(sys.stdout)
+    if not (sys.stdin.isatty() and console.is_terminal) or console.is_dumb_terminal:
         raise BadSettings("top needs a terminal; tfwatchd status prints the same once")
     loaded = settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS)
-    settings.check_logdirs(loaded.logdirs if options.logdirs else ())
+    if options.logdirs:
+        settings.check_logdirs(loaded.logdirs)
     with contextlib.ExitStack() as stack:
         try:
             source: _Remote | _Local = _Local(loaded, stack) if options.logdirs else _Remote(loaded)
@@ -90,13 +102,14 @@ def main(options: Namespace) -> None:
             if options.listen:
                 raise
             source = _Local(loaded, stack)
-        _show(source, loaded.interval, stack.enter_context(_terminal()))
+        _show(console, source, loaded.interval, stack.enter_context(_terminal()))
 
 
 @contextlib.contextmanager
 def _terminal() -> Iterator[int]:
     """Yields a descriptor that a signal makes readable."""
-    saved, (woken, waker) = termios.tcgetattr(0), os.pipe2(os.O_NONBLOCK)
+    saved = termios.tcgetattr(0)
+    woken, waker = os.pipe2(os.O_NONBLOCK)
 
     def enter(*_: object) -> None:
         tty.setcbreak(0)
@@ -123,23 +136,32 @@ def _terminal() -> Iterator[int]:
         leave()
 
 
-def _show(source: _Remote | _Local, seconds: float, woken: int) -> None:
-    picked, due, coloured = "", 0.0, cells.wants_colour(sys.stdout)
+def _show(console: PlainConsole, source: _Remote | _Local, seconds: float, woken: int) -> None:
+    picked = ""
+    due = 0.0
     while True:
         if time.monotonic() >= due:
             due = time.monotonic() + seconds
             source.refresh()
-        keys = [each["key"] for each in source.seen.status["verdicts"]]
-        chosen = picked if picked in keys else next(iter(keys), "")  # the worst, until one is picked
-        source.choose(chosen)
-        lines = screen.draw(source.seen, chosen, source.note, *os.get_terminal_size())
-        drawn = ("".join(cells.paint(text, style if coloured else "") for text, style in line) for line in lines)
-        print("\x1b[H\x1b[K" + "\r\n\x1b[K".join(drawn) + "\x1b[J", end="", flush=True)
-        for fd in select.select([0, woken], [], [], max(0, due - time.monotonic()))[0]:
-            if not (typed := os.read(fd, 1024).decode(errors="replace")):
+        names = [verdict["key"] for verdict in source.seen.status["verdicts"]] or [""]
+        position = names.index(picked) if picked in names else 0  # the worst, until one is picked
+        source.choose(names[position])
+        console.size = os.get_terminal_size()  # rich would rather believe COLUMNS and LINES
+        console.print(Group(Control.home(), Screen(screen.draw(console, source.seen, position, source.note))), end="")
+        for key in _keys(woken, max(0, due - time.monotonic())):
+            if key == "q":
                 return
-            for key in ("".join(each) for each in _KEY.findall(typed) if fd == 0):
-                if key == "q":
-                    return
-                if key in _MOVES and keys:
-                    picked = chosen = keys[max(0, min(len(keys) - 1, keys.index(chosen) + _MOVES[key]))]
+            if key in _MOVES:
+                position = max(0, min(len(names) - 1, position + _MOVES[key]))
+                picked = names[position]
+
+
+def _keys(woken: int, seconds: float) -> list[str]:
+    """Waits for a key or a signal, for that long at most."""
+    ready, _, _ = select.select([0, woken], [], [], seconds)
+    if woken in ready:
+        os.read(woken, 1024)
+    if 0 not in ready:
+        return []
+    typed = os.read(0, 1024).decode(errors="replace") or "q"  # nothing is read from a terminal that was hung up
+    return list(map("".join, _KEY.findall(typed)))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tfwatchd.core.accounts.account import Account, Outcome, Share
 from tfwatchd.core.text import duration, number
+from tfwatchd.views.text import count
 
 SHARES: Mapping[str, str] = {
     Share.TRAINING: "training",
@@ -26,11 +27,12 @@ _OUTCOMES = {
 }
 
 
-def shares_in_words(seconds: Mapping[str, float]) -> str:
-    total = sum(seconds.values())
-    parts = sorted(seconds.items(), key=lambda each: -each[1])
+def shares_in_words(seconds_by_share: Mapping[str, float]) -> str:
+    total = sum(seconds_by_share.values())
     return ", ".join(
-        f"{each / total:.0%} {SHARES.get(name, name)}" for name, each in parts if each >= 0.005 * total > 0
+        f"{seconds / total:.0%} {SHARES.get(name, name)}"
+        for name, seconds in Counter(seconds_by_share).most_common()
+        if seconds >= 0.005 * total > 0
     )
 
 
@@ -40,14 +42,18 @@ def gpu_time(seconds: float) -> str:
 
 def in_words(attempts: Sequence[Account], restarts: int = 0) -> tuple[str, str]:
     """How a job ended, and where its time went."""
-    last, seconds = max(attempts, key=lambda each: each.seen), Counter[str]()
-    for each in attempts:
-        seconds.update(each.seconds_by_share)
-    lasted = duration(last.seen - min(each.started for each in attempts))
-    again = f" and {restarts} restart{'s' * (restarts > 1)}" if restarts else ""
+    last = max(attempts, key=lambda attempt: attempt.seen)
+    lasted = duration(last.seen - min(attempt.started for attempt in attempts))
+    again = f" and {count(restarts, 'restart')}" if restarts else ""
     # The steps since the last sample are not known, unless it made none.
     step = f" at step {last.step:,}," if last.step and last.outcome is Outcome.STALLED else ""
     summary = f"{last.name} {_OUTCOMES.get(last.outcome, 'ended')}{step} after {lasted}{again}."
-    held, lost = sum(each.gpu_seconds for each in attempts), sum(sum(e.lost_gpu_seconds.values()) for e in attempts)
+    seconds = Counter[str]()
+    held = 0.0
+    lost = 0.0
+    for attempt in attempts:
+        seconds.update(attempt.seconds_by_share)
+        held += attempt.gpu_seconds
+        lost += sum(attempt.lost_gpu_seconds.values())
     cost = f" It lost {lost / held:.0%} of its {gpu_time(held)}." if held else ""
     return summary, f"Its time: {shares_in_words(seconds) or 'too short to tell'}.{cost}"

@@ -6,18 +6,21 @@ from typing import Any
 
 from tfwatchd.core.errors import BadSettings
 
+MAX_SUGGESTED = 8
+
 
 def matching(jobs: Sequence[Mapping[str, Any]], wanted: str, path: str) -> list[Mapping[str, Any]]:
     """Those whose pid or run that is, or else those with that in their name or their run."""
-    found = [each for each in jobs if wanted == str(each["pid"]) or each["run"] == path]
-    return found or [each for each in jobs if wanted.lower() in f"{each.get('name', '')}\n{each['run']}".lower()]
+    exact = [job for job in jobs if wanted == str(job["pid"]) or job["run"] == path]
+    return exact or [job for job in jobs if wanted.lower() in f"{job['name']}\n{job['run']}".lower()]
 
 
 def job(jobs: Sequence[Mapping[str, Any]], wanted: str, path: str = "") -> Mapping[str, Any]:
     found = matching(jobs, wanted, path or os.path.abspath(wanted))
-    if len(found) != 1:
-        known = [each for each in found or jobs if each["pid"]][:8]
-        names = ", ".join(f"{each.get('name') or each.get('program', 'a job')} (pid {each['pid']})" for each in known)
-        problem = f"{len(found)} jobs match {wanted!r}" if found else f"no job matches {wanted!r}"
-        raise BadSettings(f"{problem}; give a pid" + (f", such as that of {names}" if names else ""))
-    return found[0]
+    if len(found) == 1:
+        return found[0]
+    problem = f"{len(found)} jobs match {wanted!r}" if found else f"no job matches {wanted!r}"
+    candidates = found or jobs
+    names = [f"{job['name']} (pid {job['pid']})" for job in candidates if job["pid"]]
+    examples = f", such as that of {', '.join(names[:MAX_SUGGESTED])}" if names else ""
+    raise BadSettings(f"{problem}; give a pid{examples}")

@@ -10,7 +10,7 @@ from tfwatchd.core.judge.verdict import Verdict
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number, size
 from tfwatchd.views.strict_json import strict
-from tfwatchd.views.terminal import table
+from tfwatchd.views.text import table
 
 _SHOWN: Mapping[str, Callable[[float], str]] = {
     "cores": lambda cores: f"{number(cores) if cores >= 1e-4 else 0} cores",

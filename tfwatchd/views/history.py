@@ -4,12 +4,13 @@ import math
 from array import array
 from bisect import bisect_right
 from collections.abc import Mapping
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 from tfwatchd.core.frame import Role
 from tfwatchd.core.frame.missing import known
-from tfwatchd.core.snapshot import RunState, RunView, Snapshot
-from tfwatchd.views.verdicts import Subject, subjects
+from tfwatchd.core.snapshot import JobView, RunView, Snapshot
+from tfwatchd.views.verdicts import OVER, Subject, subjects
 
 MAX_POINTS = 1200
 MAX_SUBJECTS = 300
@@ -18,35 +19,55 @@ FIGURES = (
     *("steps_per_second", "queue_fill_ratio", "input_wait_ratio"),
     *("gpu_utilization_ratio", "swap_in_bytes_per_second", "cpu_cores", "loss"),
 )
-_OVER = (RunState.FINISHED, RunState.ENDED, RunState.DIED)
 _LOGGED = ("queue_fill_ratio", "input_wait_ratio", "loss")
 _OF_INPUT = (Role.QUEUE_FILL, Role.INPUT_WAIT_RATIO, Role.BLOCKED_SECONDS)
+_IN_A_MOMENT = (
+    *("state", "step", "steps_per_second", "queue_fill_ratio", "input_wait_ratio"),
+    *("gpu_utilization_ratio", "swap_in_bytes_per_second", "cpu_cores", "major_faults_per_second", "loss"),
+)
 
 
-def moment(subject: Subject | None, wall_time: float) -> dict[str, Any]:
-    """One tick's figures. Of several GPUs the idlest counts, and of several queues the one nearest the model."""
-    run, now = subject.run if subject else None, subject.job.activity if subject and subject.job else None
-    # A log's last values are no readings of the time after its job has stopped.
-    logged = run if run and run.state not in _OVER and stopped_at(subject, wall_time) == math.inf else None
-    fed = logged or (run if run and run.state not in _OVER and _reports_its_input(run) else None)
+def moment(subject: Subject, wall_time: float) -> dict[str, Any]:
+    """One tick's figures. Of several queues, the one nearest the model counts."""
+    figures: dict[str, Any] = {"time": wall_time, **dict.fromkeys(_IN_A_MOMENT)}
+    if subject.state:
+        figures["state"] = subject.state.value
+    if subject.run:
+        figures |= _of_run(subject.run, has_stopped=stopped_at(subject, wall_time) < math.inf)
+    if subject.job:
+        figures |= _of_job(subject.job)
+    return figures
+
+
+def _of_run(run: RunView, has_stopped: bool) -> dict[str, Any]:
+    """A log's last values are no readings of the time after its job has stopped."""
+    figures: dict[str, Any] = {"step": run.step, "steps_per_second": known(run.steps_per_second)}
+    if run.state in OVER:
+        return figures
+    if not has_stopped:
+        figures["loss"] = _loss(run)
+    if not has_stopped or _reports_its_input(run):
+        figures["queue_fill_ratio"] = run.last_queue_fill_ratio
+        figures["input_wait_ratio"] = known(run.input_wait_ratio)
+    return figures
+
+
+def _of_job(job: JobView) -> dict[str, Any]:
+    if job.activity is None:
+        return {}
+    # Of ranks' GPUs the idlest counts, but one process that holds several often uses just one.
+    choose = min if job.reading.ranks else max
     return {
-        "time": wall_time,
-        "state": subject.state.value if subject and subject.state else None,
-        "step": run.step if run else None,
-        "steps_per_second": known(run.steps_per_second) if run else None,
-        "queue_fill_ratio": fed.last_queue_fill_ratio if fed else None,
-        "input_wait_ratio": known(fed.input_wait_ratio) if fed else None,
-        "gpu_utilization_ratio": _utilization(subject),
-        "swap_in_bytes_per_second": known(now.swap_in_bytes_per_second) if now else None,
-        "cpu_cores": known(now.cpu_cores) if now else None,
-        "major_faults_per_second": known(now.major_faults_per_second) if now else None,
-        "loss": _loss(logged) if logged else None,
+        "gpu_utilization_ratio": choose(job.activity.gpu_utilization_ratio.values(), default=None),
+        "swap_in_bytes_per_second": known(job.activity.swap_in_bytes_per_second),
+        "cpu_cores": known(job.activity.cpu_cores),
+        "major_faults_per_second": known(job.activity.major_faults_per_second),
     }
 
 
-def stopped_at(subject: Subject | None, wall_time: float) -> float:
+def stopped_at(subject: Subject, wall_time: float) -> float:
     """Infinite while it works. The judge needs a few samples to see that a job has stopped, and then knows when."""
-    _, run, job = subject or ("", None, None)
+    _, run, job = subject
     if run and job and job.verdict.idle_seconds and run.steps_per_second == 0:
         return max(wall_time - job.verdict.idle_seconds, run.advanced_wall_time or 0)
     return math.inf
@@ -60,62 +81,71 @@ def corrections(now: Mapping[str, Any]) -> dict[str, Any]:
 def _reports_its_input(run: RunView) -> bool:
     """A probe goes on logging while no step is made."""
     since = run.advanced_wall_time or 0
-    return any(each.meaning.role in _OF_INPUT and each.last.wall_time > since + 1 for each in run.tracks.values())
+    return any(track.meaning.role in _OF_INPUT and track.last.wall_time > since + 1 for track in run.tracks.values())
 
 
 def _loss(run: RunView) -> float | None:
     """Of several, the shortest name is the total."""
-    tags = [tag for tag, each in run.tracks.items() if each.meaning.role is Role.LOSS and not each.meaning.evaluation]
+    tags = [
+        tag for tag, track in run.tracks.items() if track.meaning.role is Role.LOSS and not track.meaning.evaluation
+    ]
     value = run.tracks[min(tags, key=lambda tag: (len(tag), tag))].last.value if tags else math.nan
     return value if math.isfinite(value) else None
 
 
-def _utilization(subject: Subject | None) -> float | None:
-    if subject is None or subject.job is None or subject.job.activity is None:
-        return None
-    # One process that holds several GPUs often uses just one.
-    choose = min if subject.job.reading.ranks else max
-    return choose(subject.job.activity.gpu_utilization_ratio.values(), default=None)
+class _Points(NamedTuple):
+    times: "array[float]"
+    rows: "array[float]"  # for each time, one value of each of FIGURES
+
+
+_NO_POINTS = _Points(array("d"), array("f"))
+
+
+def _extended(points: _Points, subject: Subject, wall_time: float) -> _Points:
+    now = moment(subject, wall_time)
+    row = array("f", (math.nan if now[name] is None else now[name] for name in FIGURES))
+    times = points.times[1 - MAX_POINTS :] + array("d", [wall_time])
+    rows = points.rows[(1 - MAX_POINTS) * len(FIGURES) :] + row
+    first_stopped = bisect_right(times, stopped_at(subject, wall_time))
+    for index in range(first_stopped, len(times))[-LATE_POINTS:]:
+        for column in map(FIGURES.index, corrections(now)):
+            rows[index * len(FIGURES) + column] = row[column]
+    return _Points(times, rows)
 
 
 class History:
     """One thread adds and others read, so a subject's arrays are replaced, never changed."""
 
     def __init__(self) -> None:
-        self._kept: Mapping[str, tuple[array[float], array[float]]] = {}  # times, and their rows of figures
+        self._kept: Mapping[str, _Points] = {}
 
     def add(self, snapshot: Snapshot) -> None:
-        kept: dict[str, tuple[array[float], array[float]]] = {}
-        for subject in sorted(subjects(snapshot), key=lambda each: each.job is None):
-            before = self._kept.get(subject.key)
-            if len(kept) >= MAX_SUBJECTS or (subject.state in _OVER and not before):
-                continue
-            times, rows = before or (array("d"), array("f"))
-            if subject.state not in _OVER:
-                now = moment(subject, snapshot.frame.wall_time)
-                row = array("f", (math.nan if now[name] is None else now[name] for name in FIGURES))
-                times = times[1 - MAX_POINTS :] + array("d", [now["time"]])
-                rows = rows[(1 - MAX_POINTS) * len(FIGURES) :] + row
-                for at in range(bisect_right(times, stopped_at(subject, now["time"])), len(times))[-LATE_POINTS:]:
-                    for column in map(FIGURES.index, corrections(now)):
-                        rows[at * len(FIGURES) + column] = row[column]
-            kept[subject.key] = times, rows
+        kept: dict[str, _Points] = {}
+        for subject in sorted(subjects(snapshot), key=lambda subject: subject.job is None):
+            if len(kept) >= MAX_SUBJECTS:
+                break
+            if subject.state not in OVER:
+                kept[subject.key] = _extended(
+                    self._kept.get(subject.key, _NO_POINTS), subject, snapshot.frame.wall_time
+                )
+            elif subject.key in self._kept:
+                kept[subject.key] = self._kept[subject.key]
         self._kept = kept
 
     def of(
         self, key: str, points: int = MAX_POINTS, figures: tuple[str, ...] = FIGURES
     ) -> dict[str, list[float | None]]:
-        times, rows = self._kept.get(key) or (array("d"), array("f"))
-        found: dict[str, list[float | None]] = {"time": [round(each, 1) for each in times[-points:]]}
+        times, rows = self._kept.get(key, _NO_POINTS)
+        found: dict[str, list[float | None]] = {"time": [round(time, 1) for time in times[-points:]]}
         for name in figures:
             values = rows[FIGURES.index(name) :: len(FIGURES)][-points:]
-            found[name] = [float(f"{each:.4g}") if math.isfinite(each) else None for each in values]
+            found[name] = [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
         return found
 
     def between(self, key: str, start: float, end: float) -> dict[str, list[float | None]]:
         found = self.of(key)
-        kept = [at for at, time in enumerate(found["time"]) if time and start <= time <= end]
-        return {name: [values[at] for at in kept] for name, values in found.items()}
+        is_inside = [time and start <= time <= end for time in found["time"]]
+        return {name: list(compress(values, is_inside)) for name, values in found.items()}
 
     def rates(self, points: int) -> dict[str, list[float | None]]:
-        return {key: self.of(key, points, FIGURES[:1])[FIGURES[0]] for key in self._kept}
+        return {key: self.of(key, points, ("steps_per_second",))["steps_per_second"] for key in self._kept}

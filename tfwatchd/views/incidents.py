@@ -1,5 +1,6 @@
 """Past incidents as JSON and as text. The field names are public."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,15 +8,16 @@ from tfwatchd.core.incidents import WHERE, Incident
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number
 from tfwatchd.views import history, verdicts
-from tfwatchd.views.reports import clock
-from tfwatchd.views.terminal import alert_lines, show, table
+from tfwatchd.views.terminal import alert_lines
+from tfwatchd.views.text import Table, clock, percent, show
 
 MAX_MOMENTS = 30
 _WITH_ZONE = "%Y-%m-%d %H:%M:%S %Z"
 
 
 def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) -> dict[str, Any]:
-    finding, current = incident.finding, incident.current
+    finding = incident.finding
+    current = incident.current
     return {
         "id": incident.id,
         "alert": finding.alert.value,
@@ -37,13 +39,18 @@ def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) 
 
 
 def moments(incident: Incident, snapshots: Iterable[Snapshot]) -> list[dict[str, Any]]:
-    key, found = verdicts.key_of(incident), list[dict[str, Any]]()
+    key = verdicts.key_of(incident)
+    found: list[dict[str, Any]] = []
     for snapshot in snapshots:
-        subject = next((each for each in verdicts.subjects(snapshot) if each.key == key), None)
-        found.append(now := history.moment(subject, snapshot.frame.wall_time))
+        subject = next(
+            (subject for subject in verdicts.subjects(snapshot) if subject.key == key), verdicts.Subject(key)
+        )
+        now = history.moment(subject, snapshot.frame.wall_time)
+        found.append(now)
         stopped = history.stopped_at(subject, now["time"])
-        for each in found[-history.LATE_POINTS :]:
-            each.update(history.corrections(now) if each["time"] > stopped else {})
+        for moment in found[-history.LATE_POINTS :]:
+            if moment["time"] > stopped:
+                moment.update(history.corrections(now))
     return found
 
 
@@ -51,48 +58,47 @@ def _lasted(incident: Mapping[str, Any]) -> str:
     return "firing" if incident["ended"] is None else duration(incident["ended"] - incident["started"])
 
 
-def listing(incidents: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    rows = [["ID", "STARTED", "LASTED", "ALERT", "CAUSE", "RUN"]]
-    for each in incidents:
-        rows.append(
-            [
-                each["id"],
-                clock(each["started"], _WITH_ZONE),
-                _lasted(each),
-                each["alert"],
-                each["cause"],
-                each["run"] or each["name"] or "-",
-            ]
-        )
-    yield from table(rows, left=(0, 1, 3, 4))
+def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
+    rows = [
+        [
+            incident["id"],
+            clock(incident["started"], _WITH_ZONE),
+            _lasted(incident),
+            incident["alert"],
+            incident["cause"],
+            incident["run"] or incident["name"] or "-",
+        ]
+        for incident in incidents
+    ]
+    return Table(["ID", "STARTED", "LASTED", "ALERT", "CAUSE", "RUN"], rows, left=(0, 1, 3, 4))
 
 
-def told(incident: Mapping[str, Any]) -> Iterator[str]:
+def lines(incident: Mapping[str, Any]) -> Iterator[str]:
     ending = "not resolved" if incident["ended"] is None else f"resolved after {_lasted(incident)}"
     yield f"{incident['id']} on {incident['host']}: {clock(incident['started'], _WITH_ZONE)}, {ending}"
     yield from alert_lines(incident["alert"], incident["summary"], incident["evidence"], incident["advice"])
-    yield from (f"  Done: {each}" for each in incident["actions"])
+    yield from (f"  Done: {action}" for action in incident["actions"])
 
 
-def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) -> Table:
     """Evenly thinned, but closely around the alert and its resolution."""
     notes = {incident["started"]: "<- alert", incident["ended"]: "<- resolved"}
-    marks = [index for index, each in enumerate(moments) if each["time"] in notes]
-    kept = {*range(0, len(moments), -(-len(moments) // MAX_MOMENTS)), len(moments) - 1}
-    kept |= {mark - 3 * back for mark in marks for back in range(6)}
-    rows = [["TIME", "STATE", "STEP", "STEPS/S", "QUEUE", "GPU BUSY", "CORES", "FAULTS/S", ""]]
-    for each in (moments[index] for index in sorted(kept) if index >= 0):
-        rows.append(
-            [
-                clock(each["time"], "%H:%M:%S"),
-                each["state"] or "-",
-                show(each["step"], "{:,}".format),
-                show(each["steps_per_second"], number),
-                show(each["queue_fill_ratio"], "{:.0%}".format),
-                show(each["gpu_utilization_ratio"], "{:.0%}".format),
-                show(each["cpu_cores"], "{:.2f}".format),
-                show(each["major_faults_per_second"], "{:.0f}".format),
-                notes.get(each["time"], ""),
-            ]
-        )
-    yield from table(rows, left=(0, 1))
+    kept = {*range(0, len(moments), math.ceil(len(moments) / MAX_MOMENTS)), len(moments) - 1}
+    for index, moment in enumerate(moments):
+        if moment["time"] in notes:
+            kept.update(range(index, -1, -3)[:6])
+    rows = [[*_cells(moments[index]), notes.get(moments[index]["time"], "")] for index in sorted(kept)]
+    return Table(["TIME", "STATE", "STEP", "STEPS/S", "QUEUE", "GPU BUSY", "CORES", "FAULTS/S", ""], rows, left=(0, 1))
+
+
+def _cells(moment: Mapping[str, Any]) -> list[str]:
+    return [
+        clock(moment["time"], "%H:%M:%S"),
+        moment["state"] or "-",
+        show(moment["step"], "{:,}".format),
+        show(moment["steps_per_second"], number),
+        show(moment["queue_fill_ratio"], percent),
+        show(moment["gpu_utilization_ratio"], percent),
+        show(moment["cpu_cores"], "{:.2f}".format),
+        show(moment["major_faults_per_second"], "{:.0f}".format),
+    ]

@@ -39,8 +39,9 @@ def families(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> li
     found: dict[str, Metric] = {}
     seen = set()
     for name, labels, value in _samples(snapshot, scalars, outputs):
+        series = (name, *labels.items())
         # A repeated series would make Prometheus refuse the scrape.
-        if value is None or isinstance(value, Missing) or (series := (name, *labels.items())) in seen:
+        if value is None or isinstance(value, Missing) or series in seen:
             continue
         seen.add(series)
         if name not in found:
@@ -69,7 +70,7 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
         labels["severity"] = finding.severity
         yield "alert_active", labels, 1
-        yield "alert_silenced", labels, any(each.covers(finding) for each in outputs.silences) or None
+        yield "alert_silenced", labels, any(silence.covers(finding) for silence in outputs.silences) or None
     for alert, cause, user, seconds in snapshot.lost:
         yield "gpu_lost_seconds_total", {"alert": alert, "cause": cause, "user": user}, seconds
     for source in frame.sources:
@@ -108,7 +109,8 @@ def _run(run: RunView, labels: Mapping[str, str], patterns: Sequence[str]) -> It
     yield "run_last_step_timestamp_seconds", labels, run.advanced_wall_time
     yield "run_input_wait_ratio", labels, run.input_wait_ratio
     yield from _states(labels, run.group, run.state)
-    queues, scalars = list(run.queue_fill_ratios.items()), list(chosen_scalars(run, patterns).items())
+    queues = list(run.queue_fill_ratios.items())
+    scalars = list(chosen_scalars(run, patterns).items())
     for queue, fill in queues[:MAX_QUEUES]:
         yield "run_queue_fill_ratio", {**labels, "queue": queue}, fill
     for tag, value in scalars[:MAX_SCALARS]:
@@ -117,8 +119,10 @@ def _run(run: RunView, labels: Mapping[str, str], patterns: Sequence[str]) -> It
 
 
 def _states(labels: Mapping[str, str], group: str, current: RunState) -> Iterator[Sample]:
+    if group:
+        labels = {**labels, "group": group}
     for state in RunState:
-        yield "run_state", {**labels, **({"group": group} if group else {}), "state": state.value}, state is current
+        yield "run_state", {**labels, "state": state.value}, state is current
 
 
 def _job(view: JobView) -> Iterator[Sample]:
@@ -178,7 +182,7 @@ def _host(host: HostReading) -> Iterator[Sample]:
 
 @cache
 def _exported(prefix: str, kind: type) -> list[tuple[str, str]]:
-    return [(prefix + each.name, each.name) for each in fields(kind) if prefix + each.name in HELP]
+    return [(prefix + field.name, field.name) for field in fields(kind) if prefix + field.name in HELP]
 
 
 def _fields(prefix: str, reading: Any, labels: Mapping[str, str]) -> Iterator[Sample]:

@@ -51,15 +51,16 @@ def _digest(text: str) -> str:
 
 def _zones(run: Mapping[str, Any]) -> list[tuple[float, int, str]] | None:
     """The text is in this machine's time, so the charts must be too, wherever they are opened."""
-    found: list[tuple[float, int, str]] = []
+    if not run["clock"]:
+        return None
+    zones: list[tuple[float, int, str]] = []
     with contextlib.suppress(OverflowError, OSError, ValueError):
-        for part in range(ZONE_SAMPLES + 1 if run["clock"] else 0):
-            local = time.localtime(
-                at := run["first_time"] + (run["last_time"] - run["first_time"]) * part / ZONE_SAMPLES
-            )
-            if not found or found[-1][1] != local.tm_gmtoff:
-                found.append((at, local.tm_gmtoff, local.tm_zone))
-    return found or None
+        for part in range(ZONE_SAMPLES + 1):
+            wall_time = run["first_time"] + (run["last_time"] - run["first_time"]) * part / ZONE_SAMPLES
+            local = time.localtime(wall_time)
+            if not zones or zones[-1][1] != local.tm_gmtoff:
+                zones.append((wall_time, local.tm_gmtoff, local.tm_zone))
+    return zones or None
 
 
 def report(document: Mapping[str, Any]) -> str:
@@ -83,5 +84,6 @@ def totals(document: Mapping[str, Any]) -> str:
 
 def _alone(document: Mapping[str, Any], *scripts: str) -> str:
     data = json.dumps(document, allow_nan=False).replace("<", "\\u003c")  # or a name could end the script
-    script, style = "".join(map(read, ("base.js", *scripts))), read("style.css")
+    script = "".join(map(read, ("base.js", *scripts)))
+    style = read("style.css")
     return _REPORT.format(_digest(script), _digest(style), style, data, script)

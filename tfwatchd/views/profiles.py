@@ -1,10 +1,11 @@
 """The document of `profile` in words. The answer comes first, and the tables after it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfwatchd.core.text import brief, number, size
-from tfwatchd.views.terminal import count, show, table
+from tfwatchd.views.text import Block, Styled, Table, count, share, show
 
 _KINDS = {
     "run_metadata": "TensorFlow RunMetadata",
@@ -18,53 +19,53 @@ _KINDS = {
     "checkpoint": "checkpoint",
 }
 NOTABLE_RATIO = 0.1
+MAX_LISTED = 8
 Document = Mapping[str, Any]
-Lines = Iterator[tuple[str, str]]
 
 
-def lines(profile: Document, top: int) -> Lines:
+def lines(profile: Document, top: int) -> Iterator[Block]:
     yield from _summary(profile)
     if "against" in profile:
         yield from _summary(profile["against"])
         yield from _changes(profile["changes"], top)
         return
-    for rows, columns, heading in (
-        ("ops", "type device name", "OP"),
-        ("types", "type", "TYPE"),
-        ("scopes", "scope", "SCOPE"),
-        ("input_stages", "name", "STAGE OF THE INPUT PIPELINE"),
-        ("outside_ops", "name", "CODE OUTSIDE ANY OP"),
-        ("runtime_calls", "name", "RUNTIME CALL WHILE NO GPU WORKS"),
-    ):
-        yield from _times(profile[rows], columns.split(), heading, profile["step_seconds"], top)
-    rows_of_devices = [
+    yield from _times(profile, "ops", "name", "OP", top, details=("type", "device"))
+    yield from _times(profile, "types", "type", "TYPE", top)
+    yield from _times(profile, "scopes", "scope", "SCOPE", top)
+    yield from _times(profile, "input_stages", "name", "STAGE OF THE INPUT PIPELINE", top)
+    yield from _times(profile, "outside_ops", "name", "CODE OUTSIDE ANY OP", top)
+    yield from _times(profile, "runtime_calls", "name", "RUNTIME CALL WHILE NO GPU WORKS", top)
+    devices = [
         [
-            brief(row["busy_seconds"]),
-            _share(row["busy_seconds"], profile["step_seconds"]),
-            show(row["bytes"], size),
-            row["device"],
+            brief(device["busy_seconds"]),
+            share(device["busy_seconds"], profile["step_seconds"]),
+            show(device["bytes"], size),
+            device["device"],
         ]
-        for row in profile["devices"]
+        for device in profile["devices"]
     ]
-    yield from _table(["BUSY", "SHARE", "MEMORY", "DEVICE"], rows_of_devices, top)
+    yield from _first_rows(Table(["BUSY", "SHARE", "MEMORY", "DEVICE"], devices), top)
 
 
-def _summary(profile: Document) -> Lines:
+def _summary(profile: Document) -> Iterator[Block]:
     kind = _KINDS.get(profile["kind"]) or f"{profile['framework'] or 'XLA'} profile"
-    yield f"{profile['path']} ({kind})", "bold"
-    yield from ((f"  {fact}", "") for fact in (_model(profile) if "runs" in profile else _trace(profile)))
+    yield Styled(f"{profile['path']} ({kind})", "bold")
+    facts = _model(profile) if "runs" in profile else _trace(profile)
+    yield from (f"  {fact}" for fact in facts)
     if profile["ops"]:
         op = profile["ops"][0]
         typed = f" ({op['type']})" if op["type"] != op["name"] else ""
-        yield f"  The slowest op is {op['name']}{typed}, with {brief(op['seconds'])} on {op['device']}.", ""
-        yield f"  {_outside(profile)}", ""
-    yield from ((f"  Advice: {each['summary']}", "warning") for each in profile["advice"])
-    yield "", ""
+        yield f"  The slowest op is {op['name']}{typed}, with {brief(op['seconds'])} on {op['device']}."
+        yield f"  {_outside(profile)}"
+    for advice in profile["advice"]:
+        yield Styled(f"  Advice: {advice['summary']}", "warning")
+    yield ""
 
 
 def _outside(profile: Document) -> str:
-    seconds, whole = profile["outside_ops_seconds"], profile["step_seconds"]
-    words = f"{brief(seconds)} ({_share(seconds, whole)} of {'a step' if profile['steps'] else 'the trace'})"
+    seconds = profile["outside_ops_seconds"]
+    whole = profile["step_seconds"]
+    words = f"{brief(seconds)} ({share(seconds, whole)} of {'a step' if profile['steps'] else 'the trace'})"
     words += " is outside any op."
     if seconds < NOTABLE_RATIO * whole:
         return words
@@ -77,18 +78,19 @@ def _outside(profile: Document) -> str:
 
 
 def _trace(profile: Document) -> Iterator[str]:
-    steps, seconds = profile["steps"], brief(profile["step_seconds"])
+    steps = profile["steps"]
+    seconds = brief(profile["step_seconds"])
     if len(steps) > 1:
-        timed = f"A step takes {seconds}, on average over {len(steps):,} steps"
+        line = f"A step takes {seconds}, on average over {len(steps):,} steps"
+    elif steps:
+        line = f"The step takes {seconds}"
     else:
-        timed = f"The step takes {seconds}" if steps else f"The trace lasts {seconds}, and has no step marks"
-    left_out = f", after {count(profile['warm_up_steps'], 'step')} of warm-up" if profile["warm_up_steps"] else ""
-    waits = (
-        ""
-        if profile["input_wait_ratio"] is None
-        else f" It waits for input {profile['input_wait_ratio']:.0%} of the time."
-    )
-    yield f"{timed}{left_out}.{waits}"
+        line = f"The trace lasts {seconds}, and has no step marks"
+    if profile["warm_up_steps"]:
+        line += f", after {count(profile['warm_up_steps'], 'step')} of warm-up"
+    if profile["input_wait_ratio"] is not None:
+        line += f". It waits for input {profile['input_wait_ratio']:.0%} of the time"
+    yield f"{line}."
     if profile["skipped_events"]:
         yield f"Skipped {count(profile['skipped_events'], 'event')} with an invalid name, time or size."
 
@@ -99,60 +101,67 @@ def _model(profile: Document) -> Iterator[str]:
     nodes = sum(profile["op_counts"].values())
     yield f"{profile['parameters']:,} parameters and {nodes:,} nodes, in {size(profile['bytes'])}."
     for side in ("inputs", "outputs"):
-        ports = ", ".join(f"{port['name']} {port['dtype']}{port['shape']}" for port in profile[side][:8])
-        more = f", and {len(profile[side]) - 8} more" if len(profile[side]) > 8 else ""
+        ports = ", ".join(f"{port['name']} {port['dtype']}{port['shape']}" for port in profile[side][:MAX_LISTED])
+        more = f", and {len(profile[side]) - MAX_LISTED} more" if len(profile[side]) > MAX_LISTED else ""
         yield f"{side.capitalize()}: {ports or 'none'}{more}."
     yield from profile["notes"]
     if not profile["ops"]:
-        most = sorted(profile["op_counts"].items(), key=lambda item: -item[1])[:8]
-        yield f"It gives no times by op. Most of its nodes: {', '.join(f'{n:,} {name}' for name, n in most) or 'none'}."
-
-
-def _share(seconds: float, whole_seconds: float) -> str:
-    return f"{seconds / whole_seconds:.0%}" if whole_seconds else "-"
+        commonest = Counter[str](profile["op_counts"]).most_common(MAX_LISTED)
+        listed = ", ".join(f"{amount:,} {name}" for name, amount in commonest)
+        yield f"It gives no times by op. Most of its nodes: {listed or 'none'}."
 
 
 def _amount(value: float) -> str:
     return f"{value:,.0f}" if value == round(value) else number(value)
 
 
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]], top: int, left: Sequence[int] = ()) -> Lines:
-    if rows:
-        head, *body = table([heads, *rows[:top]], left)
-        yield from [(head, "over"), *((line, "") for line in body)]
-        yield from ([(f"and {len(rows) - top:,} more", "over")] if len(rows) > top else [])
-        yield "", ""
+def _first_rows(table: Table, top: int) -> Iterator[Block]:
+    if not table.rows:
+        return
+    yield table._replace(rows=table.rows[:top])
+    if len(table.rows) > top:
+        yield Styled(f"and {len(table.rows) - top:,} more", "dim")
+    yield ""
 
 
-def _times(rows: Sequence[Document], columns: Sequence[str], heading: str, step_seconds: float, top: int) -> Lines:
-    cells = [
-        [brief(row["seconds"]), _share(row["seconds"], step_seconds), _amount(row["calls"]), show(row["bytes"], size)]
-        + [row[column] if column == columns[-1] else row[column][:32] for column in columns]
-        for row in rows
+def _times(
+    profile: Document, part: str, name: str, heading: str, top: int, details: Sequence[str] = ()
+) -> Iterator[Block]:
+    """`name` and `details` are fields of that part's rows."""
+    rows = [
+        [
+            brief(row["seconds"]),
+            share(row["seconds"], profile["step_seconds"]),
+            _amount(row["calls"]),
+            show(row["bytes"], size),
+            *(row[detail][:32] for detail in details),
+            row[name],
+        ]
+        for row in profile[part]
     ]
-    heads = ["TIME", "SHARE", "CALLS", "MEMORY", *map(str.upper, columns[:-1]), heading]
-    yield from _table(heads, cells, top, left=range(4, len(heads)))
+    headings = ["TIME", "SHARE", "CALLS", "MEMORY", *map(str.upper, details), heading]
+    return _first_rows(Table(headings, rows, left=range(4, len(headings))), top)
 
 
-def _changes(changes: Document, top: int) -> Lines:
+def _output(output: Document) -> Block:
+    name = " and ".join(dict.fromkeys(filter(None, (output["name"], output["other_name"]))))
+    if "problem" in output:
+        return Styled(f"  Output {name}: {output['problem']}", "warning")
+    if not output["max_abs_difference"]:
+        return Styled(f"  Output {name}: identical.", "ok")
+    percent = number(100 * output["max_relative_difference"])
+    line = f"  Output {name}: differs by up to {output['max_abs_difference']:.3g} ({percent}% of the largest value)"
+    if output["top1_agreement_ratio"] is not None:
+        line += f"; the top class is the same for {output['top1_agreement_ratio']:.0%} of the generated inputs"
+    return f"{line}."
+
+
+def _changes(changes: Document, top: int) -> Iterator[Block]:
     ratios = [(changes["latency_ratio"], "time"), (changes["size_ratio"], "space")]
     if known := [f"{ratio:.3g} times the {what}" for ratio, what in ratios if ratio is not None]:
-        yield f"The second takes {' and '.join(known)}.", "bold"
-    for output in changes["outputs"]:
-        name = " and ".join(dict.fromkeys(filter(None, (output["name"], output["other_name"]))))
-        if "problem" in output:
-            yield f"  Output {name}: {output['problem']}", "warning"
-        elif output["max_abs_difference"]:
-            percent = number(100 * output["max_relative_difference"])
-            gap = f"{output['max_abs_difference']:.3g} ({percent}% of the largest value)"
-            agreement = output["top1_agreement_ratio"]
-            same = (
-                "" if agreement is None else f"; the top class is the same for {agreement:.0%} of the generated inputs"
-            )
-            yield f"  Output {name}: differs by up to {gap}{same}.", ""
-        else:
-            yield f"  Output {name}: identical.", "ok"
-    yield "", ""
+        yield Styled(f"The second takes {' and '.join(known)}.", "bold")
+    yield from map(_output, changes["outputs"])
+    yield ""
     rows = [
         [
             show(row["seconds"], brief),
@@ -163,4 +172,4 @@ def _changes(changes: Document, top: int) -> Lines:
         ]
         for row in changes["types"]
     ]
-    yield from _table(["TIME", "SECOND'S", "COUNT", "SECOND'S", "TYPE"], rows, top)
+    yield from _first_rows(Table(["TIME", "SECOND'S", "COUNT", "SECOND'S", "TYPE"], rows), top)

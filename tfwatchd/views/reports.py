@@ -1,13 +1,13 @@
 """The document of `inspect` in words. The answer comes first."""
 
+import heapq
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from tfwatchd.core.text import duration, number, size
-from tfwatchd.views.cells import sparkline
-from tfwatchd.views.terminal import count
+from tfwatchd.views.text import Block, Styled, clock, count, sparkline
 
 MAX_LISTED = 3
 SPARK_CELLS = 60
@@ -21,67 +21,77 @@ _CLOCKS = {
 }
 
 
-def clock(wall_time: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    try:
-        return time.strftime(form, time.localtime(wall_time))
-    except (OverflowError, OSError, ValueError):
-        return "an impossible time"
-
-
 def _last_run(run: Mapping[str, Any]) -> tuple[int, Mapping[str, Any]]:
     """How many runs the log holds, and the steps and times of the last."""
-    runs = 1 + sum(each["starts_over"] for each in run["restarts"] or ())
+    runs = 1 + sum(restart["starts_over"] for restart in run["restarts"] or ())
     return runs, run["last_run"] if runs > 1 else run
+
+
+def _course(run: Mapping[str, Any], last: Mapping[str, Any]) -> str:
+    if last["last_step"] is None:
+        return "logged no step"
+    if last["first_step"] == last["last_step"]:
+        return f"logged only {run['step_unit']} {last['last_step']:,}"
+    lasted = f" in {duration(last['last_time'] - last['first_time'])}" if run["clock"] else ""
+    return f"went from {run['step_unit']} {last['first_step']:,} to {last['last_step']:,}{lasted}"
 
 
 def verdict(run: Mapping[str, Any]) -> tuple[str, str]:
     """A level and a sentence."""
     runs, last = _last_run(run)
-    if last["last_step"] is None:
-        went, level, seconds = "Logged no step", "unknown", 0
-    else:
-        went, level = f"Went from {run['step_unit']} {last['first_step']:,} to {last['last_step']:,}", "ok"
-        seconds = last["last_time"] - last["first_time"] if run["clock"] else 0
-        went += f" in {duration(seconds)}" if run["clock"] else ""
-        went = (
-            f"Logged only {run['step_unit']} {last['last_step']:,}" if last["first_step"] == last["last_step"] else went
-        )
-    went = f"Holds {runs:,} separate runs. The last one {went[0].lower()}{went[1:]}" if runs > 1 else went
+    course = _course(run, last)
+    went = f"Holds {runs:,} separate runs. The last one {course}" if runs > 1 else course.capitalize()
     if tag := run["broken_tag"]:
         return "critical", f"{went}, but {tag} ends as {run['scalars'][tag]['last']}."
-    if ends := [_ENDS[each["alert"]] for each in run["incidents"] if each["is_final"]]:
+    if ends := [_ENDS[incident["alert"]] for incident in run["incidents"] if incident["is_final"]]:
         return "critical", f"{went}, and then {' and '.join(dict.fromkeys(ends))}."
     if run["exit_code"]:
         return "critical", f"{went}, and then exited with status {run['exit_code']}."
-    if any(each.get("is_open") for each in run["gaps"] or ()):
-        return "critical", f"{went}, and was still waiting for a batch at the end."
-    troubles = (each for name in ("gaps", "slowdowns", "restarts") for each in run[name] or ())
-    lost = sum(each["lost_seconds"] for each in troubles if runs == 1 or each["time"] >= last["first_time"])
-    if lost >= max(1, NOTABLE_RATIO * seconds):
-        return "warning", f"{went}, and lost {duration(lost)} of that."
+    if run["clock"]:
+        if any(gap.get("is_open") for gap in run["gaps"]):
+            return "critical", f"{went}, and was still waiting for a batch at the end."
+        troubles = run["gaps"] + run["slowdowns"] + run["restarts"]
+        lost = sum(
+            trouble["lost_seconds"] for trouble in troubles if runs == 1 or trouble["time"] >= last["first_time"]
+        )
+        seconds = 0 if last["last_step"] is None else last["last_time"] - last["first_time"]
+        if lost >= max(1, NOTABLE_RATIO * seconds):
+            return "warning", f"{went}, and lost {duration(lost)} of that."
     if run["incidents"]:
         return "warning", f"{went}, with {count(len(run['incidents']), 'incident')}."
-    return level, f"{went}."
+    return "unknown" if last["last_step"] is None else "ok", f"{went}."
 
 
-def _incidents(found: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    if found:
-        yield f"{count(len(found), 'stored incident')}; tfwatchd incidents ID shows the details:"
-    if len(found) > MAX_LISTED:
-        yield f"  {len(found) - MAX_LISTED} earlier, and"
-    for each in found[-MAX_LISTED:]:
-        yield f"  {clock(each['time'])}  {each['alert']}, cause {each['cause']}, ID {each['id']}"
+def _incidents(incidents: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    if incidents:
+        yield f"{count(len(incidents), 'stored incident')}; tfwatchd incidents ID shows the details:"
+    if len(incidents) > MAX_LISTED:
+        yield f"  {len(incidents) - MAX_LISTED} earlier, and"
+    for incident in incidents[-MAX_LISTED:]:
+        yield f"  {clock(incident['time'])}  {incident['alert']}, cause {incident['cause']}, ID {incident['id']}"
 
 
-def _longest(name: str, found: Sequence[Mapping[str, Any]], words: str) -> Iterator[str]:
-    if found:
-        lost = sum(each.get("lost_seconds", 0) for each in found)
-        yield count(len(found), name) + (f", costing {duration(lost)}:" if lost else ":")
-    for each in sorted(sorted(found, key=lambda each: -each["seconds"])[:MAX_LISTED], key=lambda each: each["time"]):
-        rate = number(each.get("steps_per_second", 0))
-        yield f"  {clock(each['time'])}  " + words.format(**each, lasted=duration(each["seconds"]), rate=rate)
-    if len(found) > MAX_LISTED:
-        yield f"  and {len(found) - MAX_LISTED} shorter"
+def _longest(name: str, spans: Sequence[Mapping[str, Any]], template: str) -> Iterator[str]:
+    if spans:
+        lost = sum(span.get("lost_seconds", 0) for span in spans)
+        yield count(len(spans), name) + (f", costing {duration(lost)}:" if lost else ":")
+    longest = heapq.nlargest(MAX_LISTED, spans, key=itemgetter("seconds"))
+    for span in sorted(longest, key=itemgetter("time")):
+        rate = number(span.get("steps_per_second", 0))
+        yield f"  {clock(span['time'])}  " + template.format(**span, lasted=duration(span["seconds"]), rate=rate)
+    if len(spans) > MAX_LISTED:
+        yield f"  and {len(spans) - MAX_LISTED} shorter"
+
+
+def _troubles(run: Mapping[str, Any]) -> Iterator[str]:
+    unit = run["step_unit"]
+    resumed = [restart for restart in run["restarts"] if not restart["starts_over"]]
+    new = [restart for restart in run["restarts"] if restart["starts_over"]]
+    yield from _longest("gap", run["gaps"], f"nothing for {{lasted}} after {unit} {{step:,}}")
+    yield from _longest("slowdown", run["slowdowns"], f"{{rate}} {unit}s/s for {{lasted}}")
+    yield from _longest("restart", resumed, f"from {unit} {{from_step:,}} to {{to_step:,}}, after {{lasted}}")
+    yield from _longest("new run", new, f"began {{lasted}} after the previous run reached {unit} {{from_step:,}}")
+    yield from _longest("queue dip", run["queue_dips"], "{tag} was almost empty for {lasted}")
 
 
 def _short(path: str, run: str) -> str:
@@ -104,13 +114,7 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
         when = "" if broken["time"] is None else f", {clock(broken['time'])}"
         yield f"{broken['tag']} was {'first ' if step or when else ''}{broken['value']}{step}{when}."
     if run["clock"]:
-        unit = run["step_unit"]
-        yield from _longest("gap", run["gaps"], f"nothing for {{lasted}} after {unit} {{step:,}}")
-        yield from _longest("slowdown", run["slowdowns"], f"{{rate}} {unit}s/s for {{lasted}}")
-        resumed, new = ([each for each in run["restarts"] if each["starts_over"] is kind] for kind in (False, True))
-        yield from _longest("restart", resumed, f"from {unit} {{from_step:,}} to {{to_step:,}}, after {{lasted}}")
-        yield from _longest("new run", new, f"began {{lasted}} after the previous run reached {unit} {{from_step:,}}")
-        yield from _longest("queue dip", run["queue_dips"], "{tag} was almost empty for {lasted}")
+        yield from _troubles(run)
     if run["checkpoints"]:
         last = run["checkpoints"][-1]
         yield f"{count(len(run['checkpoints']), 'checkpoint')}; the last is {last['path']}, {clock(last['time'])}."
@@ -129,19 +133,20 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _rates(run: Mapping[str, Any]) -> list[float | None]:
-    """Evenly over time. A rate holds for the stretch that it ends."""
-    points, (_, last) = run["series"]["steps_per_second"], _last_run(run)
-    start, end = last["first_time"], last["last_time"]
-    found: list[float | None] = []
-    for cell in range(SPARK_CELLS):
-        at = start + (end - start) * (cell + 0.5) / SPARK_CELLS
-        down = any(each["time"] - each["seconds"] < at < each["time"] for each in run["restarts"])
-        found.append(
-            None
-            if down
-            else next((min(rate, 1.5 * run["usual_steps_per_second"]) for t, rate in points if t >= at), None)
-        )
-    return found
+    """Evenly over time."""
+    _, last = _last_run(run)
+    seconds = last["last_time"] - last["first_time"]
+    return [_rate_at(run, last["first_time"] + seconds * (cell + 0.5) / SPARK_CELLS) for cell in range(SPARK_CELLS)]
+
+
+def _rate_at(run: Mapping[str, Any], wall_time: float) -> float | None:
+    """A rate holds for the stretch that it ends. While the job was down, there is none."""
+    if any(restart["time"] - restart["seconds"] < wall_time < restart["time"] for restart in run["restarts"]):
+        return None
+    for end, rate in run["series"]["steps_per_second"]:
+        if end >= wall_time:
+            return float(min(rate, 1.5 * run["usual_steps_per_second"]))
+    return None
 
 
 def _losses(run: Mapping[str, Any]) -> list[float | None]:
@@ -149,15 +154,23 @@ def _losses(run: Mapping[str, Any]) -> list[float | None]:
     return [means[cell * len(means) // SPARK_CELLS] for cell in range(SPARK_CELLS)]
 
 
-def lines(report: Mapping[str, Any], charts: bool) -> Iterator[tuple[str, str]]:
+def _chart(run: Mapping[str, Any]) -> Iterator[str]:
+    if run["usual_steps_per_second"] and len(run["series"]["steps_per_second"]) > 2:
+        yield f"  {run['step_unit']}s/s {sparkline(_rates(run), SPARK_CELLS)}"
+    elif not run["clock"] and len(run["series"]["loss"]) > 2:
+        yield f"  loss    {sparkline(_losses(run), SPARK_CELLS)}"
+
+
+def lines(report: Mapping[str, Any], charts: bool) -> Iterator[Block]:
     for run in report["runs"]:
         level, sentence = verdict(run)
-        yield from [(run["run"], "bold"), (f"  {sentence}", level)]
-        if charts and run["usual_steps_per_second"] and len(run["series"]["steps_per_second"]) > 2:
-            yield f"  {run['step_unit']}s/s {sparkline(_rates(run), SPARK_CELLS)}", ""
-        elif charts and not run["clock"] and len(run["series"]["loss"]) > 2:
-            yield f"  loss    {sparkline(_losses(run), SPARK_CELLS)}", ""
-        yield from ((f"  {fact}", "") for fact in facts(run))
-        yield "", ""
-    yield from ((f"Advice: {each['summary']}", "") for each in report["advice"])
-    yield from ((f"Not read: {each}", "warning") for each in report["problems"])
+        yield Styled(run["run"], "bold")
+        yield Styled(f"  {sentence}", level)
+        if charts:
+            yield from _chart(run)
+        yield from (f"  {fact}" for fact in facts(run))
+        yield ""
+    for advice in report["advice"]:
+        yield f"Advice: {advice['summary']}"
+    for problem in report["problems"]:
+        yield Styled(f"Not read: {problem}", "warning")

@@ -1,107 +1,164 @@
 """What `top` shows: a list of jobs, worst first, and below it the chosen one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tfwatchd.core.text import clean, number, size
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, Group, RenderableType
+from rich.layout import Layout
+from rich.table import Column, Table
+from rich.text import Text
+
+from tfwatchd.core.text import number, size
 from tfwatchd.views import terminal
-from tfwatchd.views.cells import fit, sparkline, width, wrap
-from tfwatchd.views.terminal import show
+from tfwatchd.views.terminal import Document
+from tfwatchd.views.text import Styled, percent, printable, show, sparkline
 
-Line = list[tuple[str, str]]  # pieces of text, each with its style
 SPARK_CELLS = 12
-MIN_COLUMNS, MIN_ROWS = 60, 16
-_FIGURES: Sequence[tuple[str, str, Callable[[float], str], float]] = (
-    ("steps_per_second", "steps/s", number, 0),
-    ("queue_fill_ratio", "queue", "{:.0%}".format, 1),
-    ("input_wait_ratio", "input wait", "{:.0%}".format, 1),
-    ("gpu_utilization_ratio", "GPU busy", "{:.0%}".format, 1),
+MIN_COLUMNS = 60
+MIN_ROWS = 16
+MIN_LISTED = 4
+MAX_TROUBLES = 3
+MIN_NAME_CELLS = 20
+MIN_SENTENCE_CELLS = 24
+MAX_SENTENCE_CELLS = 60  # beyond these, the name has the first claim on the space
+# Each has its name in the history, its label, its form, and the least that a full bar stands for.
+_CHARTS: Sequence[tuple[str, str, Callable[[float], str], float]] = (
+    ("steps_per_second", "{unit}s/s", number, 0),
+    ("queue_fill_ratio", "queue", percent, 1),
+    ("input_wait_ratio", "input wait", percent, 1),
+    ("gpu_utilization_ratio", "GPU busy", percent, 1),
     ("swap_in_bytes_per_second", "swap-in", lambda value: f"{size(value)}/s", 1 << 20),
     ("cpu_cores", "CPU cores", "{:.2f}".format, 1),
 )
 
 
 class Seen(NamedTuple):
-    status: Mapping[str, Any]
+    status: Document
     rates: Mapping[str, Sequence[float | None]]
     history: Mapping[str, Sequence[float | None]]  # of the chosen one
 
 
-def draw(seen: Seen, chosen: str, note: tuple[str, str], columns: int, rows: int) -> list[Line]:
-    if columns < MIN_COLUMNS or rows < MIN_ROWS:
-        return [[(fit("The window is too small.", columns), "")]]
-    status, verdicts = seen.status, seen.status["verdicts"]
-    top: list[Line] = [[(fit(clean(terminal.headline(status)), columns), "bold")]]
-    others = [each["summary"] for each in status["alerts"] if not any(each["id"] in v["incidents"] for v in verdicts)]
-    notes = [*((text, "critical") for text in others), *((text, "warning") for text in terminal.problems(status))]
-    top.extend([(fit(clean(text), columns), style)] for text, style in notes[:3])
-    footer = [(fit(clean(note[0]), columns - 20), note[1]), (fit("  \u2191\u2193 choose  q quit", 19), "over")]
-    position = next((index for index, each in enumerate(verdicts) if each["key"] == chosen), None)
-    if position is None:
-        body: list[Line] = [[], *([(line, "")] for line in wrap(clean(terminal.no_job(status), 4096), columns)[:4])]
+def draw(console: Console, seen: Seen, position: int, note: Styled) -> RenderableType:
+    """`position` is that of the chosen verdict."""
+    if console.width < MIN_COLUMNS or console.height < MIN_ROWS:
+        return _line("The window is too small.")
+    status = seen.status
+    verdicts = status["verdicts"]
+    header = [_line(terminal.headline(status), "bold"), *_troubles(status)[:MAX_TROUBLES], _line("")]
+    if verdicts:
+        rows = console.height - len(header) - 3  # without the list's heading, a blank line and the footer
+        detail = _detail(console, seen, verdicts[position], rows - min(MIN_LISTED, len(verdicts)))
+        body = Group(*header, _list(seen, position, console.width, rows - len(detail)), _line(""), *detail)
     else:
-        room = rows - len(top) - 1
-        detail = list(_detail(seen, verdicts[position], columns, room - 3 - min(4, len(verdicts))))
-        body = [[], *_list(seen, position, columns, room - len(detail) - 2), [], *detail]
-    return [*top, *body, *[list[tuple[str, str]]()] * (rows - len(top) - len(body) - 1), footer]
+        body = Group(*header, Text(printable(terminal.no_job(status))))
+    footer = Table.grid(Column(width=console.width - 20))
+    footer.add_row(_line(*note), _line("  \u2191\u2193 choose  q quit", "dim"))
+    screen = Layout()
+    screen.split_column(Layout(body), Layout(footer, size=1))
+    return screen
 
 
-def _list(seen: Seen, position: int, columns: int, rows: int) -> Iterator[Line]:
-    verdicts, jobs = seen.status["verdicts"], {job["key"]: job for job in seen.status["jobs"]}
-    first = max(0, min(position - (rows - 1) // 2, len(verdicts) - rows + 1))
-    shown, room = verdicts[first : first + rows - 1], columns - SPARK_CELLS - 32
-    names = min(room, max(20, room // 2, room - 60), max(20, *(width(clean(terminal.title(each))) for each in shown)))
-    names = names if room - names >= 24 else room
-    heading = "RUN" + (f" ({position + 1} of {len(verdicts)})" if len(shown) < len(verdicts) else "")
-    yield [(f"  {'STATE':8} {fit(heading, names)} {'STEPS/S':>{SPARK_CELLS + 8}}  USER", "over")]
-    for index, each in enumerate(shown, first):
-        rates, user = seen.rates.get(each["key"], ()), jobs.get(each["job_key"], {}).get("user") or "-"
-        has_rate = rates and each["level"] != "over" and not terminal.counts_epochs(seen.status, each["key"])
-        rate = show(rates[-1] if has_rate else None, number)
-        yield [
-            ("> " if index == position else "  ", "bold"),
-            (fit(clean(each["state"]), 9), each["level"]),
-            (_title(each, names), "chosen" if index == position else ""),
-            (f" {sparkline(rates, SPARK_CELLS)} {fit(rate.rjust(7), 7)}  {fit(clean(user), 8)}", ""),
-            (
-                fit(f" {'Silenced. ' * bool(each.get('silenced_until'))}{clean(each['sentence'])}", room - names),
-                "" if each["incidents"] else "over",
-            ),
-        ]
+def _line(text: str, style: str = "") -> Text:
+    """Rich finds no markup in a Text, but would pass an escape sequence on."""
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
 
 
-def _title(verdict: Mapping[str, Any], cells: int) -> str:
+def _troubles(status: Document) -> list[Text]:
+    """Those that belong to no job in the list."""
+    listed = {incident for verdict in status["verdicts"] for incident in verdict["incidents"]}
+    alerts = [_line(alert["summary"], "critical") for alert in status["alerts"] if alert["id"] not in listed]
+    return alerts + [_line(problem, "warning") for problem in status["problems"]]
+
+
+def _unit(status: Document, key: str) -> str:
+    return next((run["step_unit"] for run in status["runs"] if run["run"] == key), "step")
+
+
+def _list(seen: Seen, position: int, columns: int, rows: int) -> Table:
+    verdicts = seen.status["verdicts"]
+    users = {job["key"]: job["user"] for job in seen.status["jobs"]}
+    first = max(0, min(position - rows // 2, len(verdicts) - rows))
+    shown = verdicts[first : first + rows]
+    free_cells = columns - SPARK_CELLS - 32
+    name_cells = _name_cells(shown, free_cells)
+    widths = (2, 9, name_cells, SPARK_CELLS + 1, 8, 10, free_cells - name_cells)
+    table = Table.grid(*(Column(width=width) for width in widths))
+    heading = f"RUN ({position + 1} of {len(verdicts)})" if len(shown) < len(verdicts) else "RUN"
+    table.add_row("", "STATE", _line(heading), "", " STEPS/S", "  USER", style="dim")
+    for index, verdict in enumerate(shown, first):
+        marker, name_style = (">", "reverse") if index == position else ("", "")
+        rates = seen.rates.get(verdict["key"], ())
+        has_rate = rates and verdict["level"] != "over" and _unit(seen.status, verdict["key"]) != "epoch"
+        silenced = "Silenced. " if verdict["silenced_until"] else ""
+        table.add_row(
+            _line(marker, "bold"),
+            _line(verdict["state"], verdict["level"]),
+            _line(_title(verdict, name_cells), name_style),
+            _line(f" {sparkline(rates, SPARK_CELLS)}"),
+            _line(f" {show(rates[-1], number) if has_rate else '-':>7}"),
+            _line(f"  {users.get(verdict['job_key']) or '-'}"),
+            _line(f" {silenced}{verdict['sentence']}", "" if verdict["incidents"] else "dim"),
+        )
+    return table
+
+
+def _name_cells(verdicts: Sequence[Document], free_cells: int) -> int:
+    """The names share these cells with the sentences, unless too little of a sentence would show."""
+    longest = max(cell_len(printable(terminal.title(verdict))) for verdict in verdicts)
+    most = max(free_cells // 2, free_cells - MAX_SENTENCE_CELLS)
+    cells = max(MIN_NAME_CELLS, min(longest, most))
+    return cells if free_cells - cells >= MIN_SENTENCE_CELLS else free_cells
+
+
+def _title(verdict: Document, cells: int) -> str:
     """What does not fit is cut from the start of the run's path, since its end tells the trials apart."""
-    name, run = clean(verdict.get("job_name", "")), clean(verdict["name"])
-    if run.startswith(name):
-        return fit(run, cells, keep_end=not name)
-    if width(name) + width(run) + 3 <= cells:
-        return fit(f"{name} ({run})", cells)
-    name = fit(name, min(width(name), cells * 2 // 3))
-    return f"{name} {fit(run, cells - width(name) - 1, keep_end=True)}"
+    whole = printable(terminal.title(verdict))
+    if not verdict["job_name"]:
+        return _end_of(whole, cells)
+    if cell_len(whole) <= cells or verdict["name"].startswith(verdict["job_name"]):
+        return whole
+    name = _line(verdict["job_name"])
+    name.truncate(cells * 2 // 3)
+    return f"{name.plain} {_end_of(printable(verdict['name']), cells - name.cell_len - 1)}"
 
 
-def _detail(seen: Seen, verdict: Mapping[str, Any], columns: int, rows: int) -> Iterator[Line]:
-    words = [(verdict["sentence"], verdict["level"])]
-    words += [(f"Its alerts are {text}.", "over") for text in [terminal.silenced(seen.status, verdict)] if text]
-    for alert in [each for each in seen.status["alerts"] if each["id"] in verdict["incidents"]][:1]:
-        *where, evidence, remedy = terminal.explained(alert["evidence"], alert["advice"])
-        words += [(line, "") for line in (*where, remedy, evidence)]
-    for advice in seen.status["advice"]:
-        words += [(f"Advice: {advice['summary']}", "")] if verdict["key"] in (advice["run"], advice["job_key"]) else []
-    labels = {"steps/s": "epochs/s"} if terminal.counts_epochs(seen.status, verdict["key"]) else {}
-    charts: list[Line] = [
-        [
-            (f"{labels.get(label, label):10} ", "over"),
-            (f"{sparkline(values, columns - 24, ceiling)} {show(values[-1], form):>11}", ""),
-        ]
-        for name, label, form, ceiling in _FIGURES
-        if (values := seen.history.get(name)) and any(each is not None for each in values)
-    ][: max(0, rows - 3)]
-    yield [(_title(verdict, columns), "bold")]
-    lines = [(line, style) for text, style in words for line in wrap(clean(text, 4096), columns)]
-    room = max(1, rows - 1 - len(charts))
-    if len(lines) > room:
-        lines[room - 1] = fit(f"{lines[room - 1][0]} {lines[room][0]}", columns), lines[room - 1][1]
-    yield from ([line] for line in lines[:room])
-    yield from charts
+def _end_of(text: str, cells: int) -> str:
+    if cell_len(text) <= cells:
+        return text
+    return "\u2026" + set_cell_size(text[::-1], cells - 1)[::-1]
+
+
+def _detail(console: Console, seen: Seen, verdict: Document, rows: int) -> list[Text]:
+    charts = list(_charts(seen, verdict, console.width))[: rows - 3]
+    lines: list[Text] = []
+    for text, style in _sentences(seen.status, verdict):
+        lines += Text(printable(text), style).wrap(console, console.width)
+    shown = rows - 1 - len(charts)
+    if len(lines) > shown:  # the last line runs on, and so ends in an ellipsis
+        last = lines[shown - 1]
+        lines[shown - 1 :] = [_line(f"{last.plain.rstrip()} {lines[shown].plain}", str(last.style))]
+    return [_line(_title(verdict, console.width), "bold"), *lines, *charts]
+
+
+def _sentences(status: Document, verdict: Document) -> Iterator[Styled]:
+    yield Styled(verdict["sentence"], verdict["level"])
+    if verdict["silenced_until"]:
+        yield Styled(f"Its alerts are {terminal.silenced(status, verdict)}.", "dim")
+    if alerts := [alert for alert in status["alerts"] if alert["id"] in verdict["incidents"]]:
+        *where, evidence, remedy = terminal.explained(alerts[0]["evidence"], alerts[0]["advice"])
+        yield from (Styled(line, "") for line in (*where, remedy, evidence))
+    for advice in status["advice"]:
+        if verdict["key"] in (advice["run"], advice["job_key"]):
+            yield Styled(f"Advice: {advice['summary']}", "")
+
+
+def _charts(seen: Seen, verdict: Document, columns: int) -> Iterator[Text]:
+    unit = _unit(seen.status, verdict["key"])
+    for name, label, form, ceiling in _CHARTS:
+        values = seen.history.get(name, ())
+        if any(value is not None for value in values):
+            bars = sparkline(values, columns - 24, ceiling)
+            chart = _line(f"{label.format(unit=unit):10} {bars} {show(values[-1], form):>11}")
+            chart.stylize("dim", end=10)
+            yield chart

@@ -31,7 +31,9 @@ def document(
     actions_of: Callable[[Incident], Sequence[str]] = lambda _: (),
 ) -> dict[str, Any]:
     """`details` are by the id of the incident."""
-    frame, order = snapshot.frame, list(RunState)
+    frame = snapshot.frame
+    details = details or {}
+    order = list(RunState)
     runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
     by_path = {run.path: run for run in runs}
     found = {
@@ -39,22 +41,24 @@ def document(
         "hostname": frame.hostname,
         "time": frame.wall_time,
         "alerts": [
-            incidents.document(each, (details or {}).get(each.id, ""), actions_of(each))
-            | {"silenced": any(silence.covers(each.finding) for silence in outputs.silences)}
-            for each in snapshot.incidents
+            incidents.document(incident, details.get(incident.id, ""), actions_of(incident))
+            | {"silenced": any(silence.covers(incident.finding) for silence in outputs.silences)}
+            for incident in snapshot.incidents
         ],
         "verdicts": verdicts.all_of(snapshot, outputs.silences),
         "silences": list(map(asdict, outputs.silences)),
-        "advice": [_pick(each, ("name", "summary", "run", "job_key")) for each in snapshot.advice],
+        "advice": [_pick(advice, ("name", "summary", "run", "job_key")) for advice in snapshot.advice],
         "runs": [_run(run, scalars) for run in runs],
-        "logdirs": [{"path": clean(each), "missing": each in outputs.missing_logdirs} for each in outputs.logdirs],
+        "logdirs": [{"path": clean(path), "missing": path in outputs.missing_logdirs} for path in outputs.logdirs],
         "discover": outputs.discovers,
         "older_files": frame.totals.older_files,
         "jobs": [_job(job, job.progress or by_path.get(job.run), scalars) for job in snapshot.jobs],
         "gpus": [_gpu(gpu) for gpu in known(frame.gpus) or ()],
         "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
-        "sources": [{"name": each.name, "up": not each.problem, "problem": each.problem} for each in frame.sources],
-        "receivers": [_pick(each, ("name", "kind", "waiting", "problem")) for each in outputs.receivers],
+        "sources": [
+            {"name": source.name, "up": not source.problem, "problem": source.problem} for source in frame.sources
+        ],
+        "receivers": [_pick(receiver, ("name", "kind", "waiting", "problem")) for receiver in outputs.receivers],
         **_pick(outputs, ("state_problem", "reload_problem")),
     }
     return dict(strict({**found, "problems": list(terminal.problems(found)), "watching": terminal.watching(found)}))

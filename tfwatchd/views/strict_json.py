@@ -7,6 +7,8 @@ from typing import Any
 
 from tfwatchd.core.frame.missing import Missing
 
+_NOT_FINITE = {math.inf: "+Inf", -math.inf: "-Inf"}
+
 
 def encode(document: Mapping[str, Any]) -> bytes:
     return json.dumps(document, allow_nan=False).encode() + b"\n"
@@ -20,9 +22,9 @@ def strict(value: Any) -> Any:
     if type(value) in (str, int):  # most are
         return value
     if isinstance(value, Mapping):
-        return {name: strict(each) for name, each in value.items()}
+        return {name: strict(member) for name, member in value.items()}
     if isinstance(value, list):
-        return [strict(each) for each in value]
+        return list(map(strict, value))
     if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
+        return _NOT_FINITE.get(value, "NaN")
     return None if isinstance(value, Missing) else value

@@ -1,13 +1,14 @@
-"""The status document as plain text. The answer comes first, and the figures after it."""
+"""The status document as text. The answer comes first, and the figures after it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfwatchd.core.incidents import WHERE
-from tfwatchd.core.text import clean, duration, number, size
-from tfwatchd.views.cells import paint
+from tfwatchd.core.text import duration, number, size
+from tfwatchd.views.text import Block, Styled, Table, count, percent, plain, show
 
-_NAMES = {"slurm_job": "Slurm job", "pod": "pod", "container": "container", "unit": "unit"}
+Document = Mapping[str, Any]
+_SCHEDULERS = {"slurm_job": "Slurm job", "pod": "pod", "container": "container", "unit": "unit"}
 _LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
@@ -16,60 +17,45 @@ def alert_lines(name: str, summary: str, evidence: str, remedy: str) -> list[str
 
 
 def explained(evidence: str, remedy: str) -> list[str]:
-    figures, found, where = evidence.partition(f". {WHERE}")
-    return [*([WHERE + where] if found else []), f"Evidence: {figures}{found[:1]}", f"Try: {remedy}"]
+    figures, has_place, place = evidence.partition(f". {WHERE}")
+    if has_place:
+        return [WHERE + place, f"Evidence: {figures}.", f"Try: {remedy}"]
+    return [f"Evidence: {evidence}", f"Try: {remedy}"]
 
 
-def render(status: Mapping[str, Any], coloured: bool = False) -> str:
-    return styled(_lines(status), coloured)
+def render(status: Document) -> str:
+    return plain(lines(status))
 
 
-def text(lines: Iterable[str]) -> str:
-    return styled(((line, "") for line in lines), coloured=False)
-
-
-def styled(lines: Iterable[tuple[str, str]], coloured: bool) -> str:
-    # Cleaned again, since a file or whatever listens on a port gave the words.
-    return "".join(
-        paint(clean(line.rstrip(), max_length=4096), style if coloured else "") + "\n" for line, style in lines
-    )
-
-
-def table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> Iterator[str]:
-    """A path comes last, so that neither its length nor its script can break the columns."""
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
-    for *cells, last in rows:
-        aligned = (cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(cells))
-        yield "  ".join([*aligned, last])
-
-
-def headline(status: Mapping[str, Any]) -> str:
-    stepping = [job for job in status["jobs"] if not job["run"] and job.get("step") is not None]
+def headline(status: Document) -> str:
+    without_run = [job for job in status["jobs"] if not job["run"]]
+    stepping = [job for job in without_run if job["step"] is not None]
     live = sum(run["state"] in _LIVE for run in (*status["runs"], *stepping))
-    unlogged = sum(not job["run"] for job in status["jobs"]) - len(stepping)
-    counts = [count(len(status["alerts"]), "alert"), count(live, "live run")]
-    return f"{status['hostname']}: {', '.join(counts)}" + (
-        f", {count(unlogged, 'job')} with no log" if unlogged else ""
-    )
+    line = f"{status['hostname']}: {count(len(status['alerts']), 'alert')}, {count(live, 'live run')}"
+    if unlogged := len(without_run) - len(stepping):
+        line += f", {count(unlogged, 'job')} with no log"
+    return line
 
 
-def watching(status: Mapping[str, Any]) -> str:
+def watching(status: Document) -> str:
     """For a screen with no job: a wrong folder is the likeliest reason."""
-    folders = ", ".join(each["path"] for each in status["logdirs"])
-    places = [f"reads the logs in {folders}"] if folders else []
-    places += ["looks for training jobs on this host"] if status["discover"] else []
-    return f"tfwatchd {' and '.join(places) or 'has no log folder to read'}."
+    tasks = []
+    if folders := ", ".join(logdir["path"] for logdir in status["logdirs"]):
+        tasks.append(f"reads the logs in {folders}")
+    if status["discover"]:
+        tasks.append("looks for training jobs on this host")
+    return f"tfwatchd {' and '.join(tasks) or 'has no log folder to read'}."
 
 
-def no_job(status: Mapping[str, Any]) -> str:
-    return f"No job found. {status.get('watching', '')}"
+def no_job(status: Document) -> str:
+    return f"No job found. {status['watching']}"
 
 
-def problems(status: Mapping[str, Any]) -> Iterator[str]:
+def problems(status: Document) -> Iterator[str]:
     """What the daemon cannot do."""
-    for each in status.get("logdirs", ()):
-        if each["missing"]:
-            yield f"The log folder {each['path']} does not exist. Check the path, or wait until a job creates it."
+    for logdir in status["logdirs"]:
+        if logdir["missing"]:
+            yield f"The log folder {logdir['path']} does not exist. Check the path, or wait until a job creates it."
     for source in status["sources"]:
         if not source["up"]:
             yield f"Cannot see {'GPUs' if source['name'] == 'nvml' else source['name']}: {source['problem']}"
@@ -82,94 +68,118 @@ def problems(status: Mapping[str, Any]) -> Iterator[str]:
         yield f"The old settings are still in use: {status['reload_problem']}"
 
 
-def _lines(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    yield headline(status), "bold"
+def lines(status: Document) -> Iterator[Block]:
+    yield Styled(headline(status), "bold")
     for alert in status["alerts"]:
-        name = f"{alert['alert']} for {duration(max(0, status['time'] - alert['started']))}"
-        name += " (silenced)" if alert.get("silenced") else ""
-        first, *rest = alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])
-        rest += [f"  Done: {each}" for each in alert.get("actions", ())]
-        yield from [("", ""), (first, alert["severity"]), *((line, "") for line in rest)]
+        yield ""
+        yield from _alert(status, alert)
     if status["verdicts"]:
-        yield from [("", ""), *_runs(status)]
+        yield ""
+        yield _table(status)
     else:
-        yield no_job(status), ""
-    yield from ((line, "") for line in _figures(status))
-    yield from ((line, "warning") for line in problems(status))
-
-
-def _figures(status: Mapping[str, Any]) -> Iterator[str]:
+        yield no_job(status)
+    if any(run["state"] in _LIVE and run["job_key"] is None for run in status["runs"]):
+        yield "No PID: the process is on another host or not visible to this user, so a hang cannot be detected."
     if status["older_files"]:
         yield f"Skipped: {count(status['older_files'], 'older log')}."
     if status["advice"]:
-        yield from ["", *(f"Advice: {advice['summary']}" for advice in status["advice"])]
+        yield ""
+    for advice in status["advice"]:
+        yield f"Advice: {advice['summary']}"
     yield ""
-    for gpu in status["gpus"]:
-        figures = (
-            f"{show(gpu['utilization_ratio'], '{:.0%}'.format)} busy,"
-            f" {show(gpu['memory_used_bytes'], size)} of {show(gpu['memory_total_bytes'], size)},"
-            f" {show(gpu['power_watts'], number)} W, {show(gpu['temperature_celsius'], number)} C"
-        )
-        yield f"GPU {gpu['index']} ({gpu['name']}): {figures if gpu['up'] else 'does not answer'}"
-    if host := status["host"]:
-        memory = f"{show(host['memory_available_bytes'], size)} of {show(host['memory_total_bytes'], size)} available"
-        swap = f"{show(host['swap_used_bytes'], size)} of {show(host['swap_total_bytes'], size)} swap in use"
-        yield f"Memory: {memory}, {'no swap' if host['swap_total_bytes'] == 0 else swap}"
+    yield from map(_gpu, status["gpus"])
+    if status["host"]:
+        yield _memory(status["host"])
+    for problem in status["problems"]:
+        yield Styled(problem, "warning")
 
 
-def _runs(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    jobs, runs = {job["key"]: job for job in status["jobs"]}, {run["run"]: run for run in status["runs"]}
-    rows = [["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU ID", "RUN"]]
+def _since(status: Document, wall_time: float) -> str:
+    return duration(max(0, status["time"] - wall_time))
+
+
+def _alert(status: Document, alert: Document) -> Iterator[Block]:
+    name = f"{alert['alert']} for {_since(status, alert['started'])}"
+    if alert["silenced"]:
+        name += " (silenced)"
+    first, *rest = alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])
+    yield Styled(first, alert["severity"])
+    yield from rest
+    for action in alert["actions"]:
+        yield f"  Done: {action}"
+
+
+def _gpu(gpu: Document) -> str:
+    figures = (
+        f"{show(gpu['utilization_ratio'], percent)} busy,"
+        f" {show(gpu['memory_used_bytes'], size)} of {show(gpu['memory_total_bytes'], size)},"
+        f" {show(gpu['power_watts'], number)} W, {show(gpu['temperature_celsius'], number)} C"
+    )
+    return f"GPU {gpu['index']} ({gpu['name']}): {figures if gpu['up'] else 'does not answer'}"
+
+
+def _memory(host: Document) -> str:
+    memory = f"{show(host['memory_available_bytes'], size)} of {show(host['memory_total_bytes'], size)} available"
+    swap = f"{show(host['swap_used_bytes'], size)} of {show(host['swap_total_bytes'], size)} swap in use"
+    return f"Memory: {memory}, {'no swap' if host['swap_total_bytes'] == 0 else swap}"
+
+
+def _table(status: Document) -> Table:
+    jobs = {job["key"]: job for job in status["jobs"]}
+    runs = {run["run"]: run for run in status["runs"]}
+    rows = []
+    styles = []
     for verdict in status["verdicts"]:
-        job = jobs.get(verdict["job_key"], {})
-        run = runs.get(verdict["key"]) or (job if job.get("step") is not None else {})
-        notes = (["no log"] if not run else []) + [f"{name} {job[key]}" for key, name in _NAMES.items() if job.get(key)]
-        notes += [f"{len(job['ranks'])} ranks"] if job.get("ranks") else []
-        notes += [f"waits for {job['waits_for']}"] if job.get("waits_for") else []
-        notes += [f"{duration(1 / rate)} per epoch"] if (rate := _epochs_per_second(run)) else []
-        notes += filter(None, [silenced(status, verdict)])
-        by_epoch = run.get("step_unit") == "epoch"
-        rows.append(
-            [
-                verdict["state"],
-                show(run.get("step"), ("epoch {:,}" if by_epoch else "{:,}").format),
-                show(None if by_epoch else run.get("steps_per_second"), number),
-                show(run.get("last_step_time"), lambda when: f"{duration(max(0, status['time'] - when))} ago"),
-                job.get("user") or "-",
-                show(job.get("pid"), str),
-                show(job.get("cpu_cores"), "{:.1f}".format),
-                ",".join(f"#{index}" for index in job.get("gpus", ())) or "-",
-                title(verdict) + (f"  [{', '.join(notes)}]" if notes else ""),
-            ]
-        )
-    levels = ["over", *(each["level"] if each["level"] != "ok" else "" for each in status["verdicts"])]
-    yield from zip(table(rows, left=(0, 4)), levels, strict=True)
-    if any(run["state"] in _LIVE and run["job_key"] is None for run in status["runs"]):
-        yield "No PID: the process is on another host or not visible to this user, so a hang cannot be detected.", ""
+        job = jobs.get(verdict["job_key"])
+        run = runs.get(verdict["key"])
+        if run is None and job and job["step"] is not None:
+            run = job  # its own output shows its steps
+        name = title(verdict)
+        if notes := ", ".join(_notes(status, verdict, job, run)):
+            name += f"  [{notes}]"
+        rows.append([verdict["state"], *_progress_cells(status, run), *_job_cells(job), name])
+        styles.append("" if verdict["level"] == "ok" else verdict["level"])
+    headings = ["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU ID", "RUN"]
+    return Table(headings, rows, left=(0, 4), row_styles=styles)
 
 
-def _epochs_per_second(run: Mapping[str, Any]) -> float:
-    rate = run.get("steps_per_second")
-    return rate if run.get("step_unit") == "epoch" and isinstance(rate, float) and rate <= 1 else 0
+def _progress_cells(status: Document, run: Document | None) -> list[str]:
+    if run is None:
+        return ["-"] * 3
+    logged = show(run["last_step_time"], lambda wall_time: f"{_since(status, wall_time)} ago")
+    if run["step_unit"] == "epoch":
+        return [show(run["step"], "epoch {:,}".format), "-", logged]
+    return [show(run["step"], "{:,}".format), show(run["steps_per_second"], number), logged]
 
 
-def counts_epochs(status: Mapping[str, Any], key: str) -> bool:
-    return any(run["run"] == key and run.get("step_unit") == "epoch" for run in status["runs"])
+def _job_cells(job: Document | None) -> list[str]:
+    if job is None:
+        return ["-"] * 4
+    gpus = ",".join(f"#{index}" for index in job["gpus"])
+    return [job["user"] or "-", str(job["pid"]), show(job["cpu_cores"], "{:.1f}".format), gpus or "-"]
 
 
-def silenced(status: Mapping[str, Any], verdict: Mapping[str, Any]) -> str:
-    until = verdict.get("silenced_until")
-    return f"silenced for {duration(max(0, until - status['time']))}" if until else ""
+def _notes(status: Document, verdict: Document, job: Document | None, run: Document | None) -> Iterator[str]:
+    if run is None:
+        yield "no log"
+    if job:
+        yield from (f"{name} {job[key]}" for key, name in _SCHEDULERS.items() if job[key])
+        if job["ranks"]:
+            yield f"{len(job['ranks'])} ranks"
+        if job["waits_for"]:
+            yield f"waits for {job['waits_for']}"
+    if run and run["step_unit"] == "epoch":
+        rate = run["steps_per_second"]
+        if isinstance(rate, float) and 0 < rate <= 1:
+            yield f"{duration(1 / rate)} per epoch"
+    if verdict["silenced_until"]:
+        yield silenced(status, verdict)
 
 
-def title(verdict: Mapping[str, Any]) -> str:
-    name, job_name = verdict["name"], verdict.get("job_name", "")
-    return str(name) if name.startswith(job_name) else f"{job_name} ({name})"
+def silenced(status: Document, verdict: Document) -> str:
+    return f"silenced for {duration(max(0, verdict['silenced_until'] - status['time']))}"
 
 
-def show(value: Any, form: Callable[[Any], str]) -> str:
-    return "-" if value is None else value if isinstance(value, str) else form(value)
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount or 'no'} {noun}{'' if amount == 1 else 's'}"
+def title(verdict: Document) -> str:
+    name: str = verdict["name"]
+    return name if name.startswith(verdict["job_name"]) else f"{verdict['job_name']} ({name})"

@@ -3,7 +3,8 @@
 import heapq
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -33,51 +34,66 @@ _CHANGES = {
 }
 
 
+@dataclass
+class _Sum:
+    jobs: int = 0
+    held: float = 0.0  # GPU-seconds
+    lost: float = 0.0
+
+    def add(self, held: float, lost: float) -> None:
+        self.jobs += 1
+        self.held += held
+        self.lost += lost
+
+    def figures(self) -> dict[str, float]:
+        return {"jobs": self.jobs, "gpu_seconds": round(self.held, 1), "lost_gpu_seconds": round(self.lost, 1)}
+
+
+def _worst_first(name: str, sums: Mapping[str, _Sum]) -> list[dict[str, Any]]:
+    keys = sorted(sums, key=lambda key: (sums[key].lost, sums[key].held), reverse=True)
+    return [{name: key, **sums[key].figures()} for key in keys]
+
+
 def of(
     bodies: Iterable[str], since: float, now: float, by: str, price: float, limit: int | None
 ) -> tuple[dict[str, Any], list[str]]:
     """The document without its jobs, and the worst `limit` of those as JSON."""
     shares: dict[str, float] = defaultdict(float)
-    causes: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])  # jobs, GPU-seconds, and those lost
-    users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
+    causes: dict[str, _Sum] = defaultdict(_Sum)
+    users: dict[str, _Sum] = defaultdict(_Sum)
+    total = _Sum()
     jobs: list[tuple[float, float, str]] = []
     for body in bodies:
         try:
             job = json.loads(body)
-            held, losses, row = job["gpu_seconds"] + 0, job["lost_gpu_seconds"], users[job["user"]]
-            lost = sum(losses.values())
+            held = job["gpu_seconds"] + 0.0  # fails unless it is a number
+            lost = sum(job["lost_gpu_seconds"].values())
+            users[job["user"]].add(held, lost)
         except (ValueError, LookupError, TypeError, AttributeError):
             continue  # a damaged row costs only itself
-        row[:] = row[0] + 1, row[1] + held, row[2] + lost
+        total.add(held, lost)
         for share, seconds in job["gpu_seconds_by_share"].items():
             shares[share] += seconds
-        for cause, seconds in losses.items():
-            row = causes[cause]
-            row[:] = row[0] + 1, row[1] + held, row[2] + seconds
-        is_abandoned = job["ended"] is None and now - job["seen"] > ABANDONED_SECONDS
-        ending = {"ended": job["seen"], "outcome": Outcome.UNKNOWN} if is_abandoned else None
-        jobs.append((lost, held, json.dumps(job | ending) if ending else body))
+        for cause, seconds in job["lost_gpu_seconds"].items():
+            causes[cause].add(held, seconds)
+        if job["ended"] is None and now - job["seen"] > ABANDONED_SECONDS:
+            jobs.append((lost, held, json.dumps(job | {"ended": job["seen"], "outcome": Outcome.UNKNOWN})))
+        else:
+            jobs.append((lost, held, body))
         if limit and len(jobs) > 50 * limit:
             jobs = heapq.nlargest(limit, jobs)
-    count, held, lost = (sum(row[column] for row in users.values()) for column in range(3))
-    rows = {
-        name: [
-            {name: key, "jobs": count, "gpu_seconds": round(held, 1), "lost_gpu_seconds": round(lost, 1)}
-            for key, (count, held, lost) in sorted(table.items(), key=lambda each: (-each[1][2], -each[1][1]))
-        ]
-        for name, table in (("user", users), ("cause", causes))
-    }
-    worst = next(iter(rows["cause"]), None)
+    by_cause = _worst_first("cause", causes)
+    worst = next(iter(by_cause), None)
     document = {
         "since": since,
         "time": now,
         "by": by,
         "gpu_hour_price": price or None,
-        "total": {"jobs": count, "gpu_seconds": round(held, 1), "lost_gpu_seconds": round(lost, 1)},
+        "total": total.figures(),
         "gpu_seconds_by_share": {name: round(seconds, 1) for name, seconds in shares.items()},
-        "best_change": worst and {**worst, "advice": _CHANGES.get(str(worst["cause"]), _HANGS)},
-        "users": rows["user"],
-        "causes": rows["cause"],
+        "best_change": worst and {**worst, "advice": _CHANGES.get(worst["cause"], _HANGS)},
+        "users": _worst_first("user", users),
+        "causes": by_cause,
     }
     jobs.sort(key=itemgetter(0, 1), reverse=True)
     return document, [body for *_, body in jobs[:limit]]

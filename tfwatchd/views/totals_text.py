@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from tfwatchd.core.accounts.account import Share
-from tfwatchd.core.text import clean, duration, number
+from tfwatchd.core.text import duration, number
 from tfwatchd.views.accounts import SHARES, gpu_time, shares_in_words
-from tfwatchd.views.reports import clock
-from tfwatchd.views.terminal import count, table
+from tfwatchd.views.text import Block, Styled, Table, clock, count, printable, share
 from tfwatchd.views.totals import LISTED
 
 Document = Mapping[str, Any]
 BY = ("job", "user", "cause")
+_CSV_FIGURES = ("gpu_seconds", "lost_gpu_seconds", "lost_cost")
 
 
 def _cost(document: Document, seconds: float) -> float | None:
@@ -27,10 +27,12 @@ def _with_cost(document: Document, seconds: float) -> str:
 
 
 def sentences(document: Document) -> list[str]:
-    total, period = document["total"], f"In the last {duration(document['time'] - document['since'])}"
+    total = document["total"]
+    period = f"In the last {duration(document['time'] - document['since'])}"
     if not total["gpu_seconds"]:
         return [f"{period}, {count(total['jobs'], 'job')} ran{', and none held a GPU' if total['jobs'] else ''}."]
-    held, lost = total["gpu_seconds"], total["lost_gpu_seconds"]
+    held = total["gpu_seconds"]
+    lost = total["lost_gpu_seconds"]
     found = [
         f"{period}, {count(total['jobs'], 'job')} held {_with_cost(document, held)}"
         f" and lost {_with_cost(document, lost)}, which is {lost / held:.0%}.",
@@ -42,69 +44,92 @@ def sentences(document: Document) -> list[str]:
     return found
 
 
-def rows(document: Document, by: str) -> list[list[str]]:
-    """With their headings. The first three columns are numbers, or four with a price."""
+def _table(document: Document, by: str) -> Table:
+    headings = ["LOST GPU-H", "HELD GPU-H", "LOST"]
+    if document["gpu_hour_price"]:
+        headings.insert(1, "LOST COST")
+    if by == "job":
+        rows = [_job_row(document, job) for job in document["jobs"]]
+        words = ["MAIN LOSS", "OUTCOME", "STARTED", "USER", "JOB"]
+        return Table(headings + words, rows, left=range(len(headings), len(headings + words)))
+    rows = [
+        [*_figures(document, group["gpu_seconds"], group["lost_gpu_seconds"]), f"{group['jobs']:,}", group[by] or "-"]
+        for group in document[f"{by}s"][: 5 * LISTED]
+    ]
+    return Table([*headings, "JOBS", by.upper()], rows)
 
-    def figures(held: float, lost: float) -> list[str]:
-        cost = [f"{_cost(document, lost):,.2f}"] if document["gpu_hour_price"] else []
-        return [
-            number(round(lost / 3600, 2)),
-            *cost,
-            number(round(held / 3600, 2)),
-            f"{lost / held:.0%}" if held else "-",
-        ]
 
-    heads = ["LOST GPU-H", *(["LOST COST"] if document["gpu_hour_price"] else []), "HELD GPU-H", "LOST"]
-    if by != "job":
-        return [
-            [*heads, "JOBS", by.upper()],
-            *(
-                [*figures(each["gpu_seconds"], each["lost_gpu_seconds"]), f"{each['jobs']:,}", each[by] or "-"]
-                for each in document[f"{by}s"][: 5 * LISTED]
-            ),
-        ]
-    found = [[*heads, "MAIN LOSS", "OUTCOME", "STARTED", "USER", "JOB"]]
-    for job in document["jobs"]:
-        losses, name = job["lost_gpu_seconds"], f"{job['name']} ({job['run'] or 'pid ' + str(job['pid'])})"
-        facts = [max(losses, key=losses.get, default="-"), job["outcome"], clock(job["started"], "%b %d %H:%M")]
-        found.append([*figures(job["gpu_seconds"], sum(losses.values())), *facts, job["user"], name])
-    return found
+def _figures(document: Document, held: float, lost: float) -> list[str]:
+    cells = [number(round(lost / 3600, 2)), number(round(held / 3600, 2)), share(lost, held)]
+    if document["gpu_hour_price"]:
+        cells.insert(1, f"{_cost(document, lost):,.2f}")
+    return cells
+
+
+def _job_row(document: Document, job: Document) -> list[str]:
+    losses = job["lost_gpu_seconds"]
+    place = job["run"] or f"pid {job['pid']}"
+    return [
+        *_figures(document, job["gpu_seconds"], sum(losses.values())),
+        max(losses, key=losses.get, default="-"),
+        job["outcome"],
+        clock(job["started"], "%b %d %H:%M"),
+        job["user"],
+        f"{job['name']} ({place})",
+    ]
 
 
 def for_a_page(document: Document) -> dict[str, Any]:
-    tables, zone = {by: rows(document, by) for by in BY}, clock(document["time"], "%Z")
-    return {**document, "sentences": sentences(document), "tables": tables, "zone": zone}
+    tables = {}
+    for by in BY:
+        table = _table(document, by)
+        tables[by] = [table.headings, *table.rows]
+    return {**document, "sentences": sentences(document), "tables": tables, "zone": clock(document["time"], "%Z")}
 
 
-def lines(document: Document) -> Iterator[tuple[str, str]]:
+def lines(document: Document) -> Iterator[Block]:
     first, *others = sentences(document)
-    yield from [(first, "bold"), *((each, "") for each in others)]
-    if (found := rows(document, document["by"]))[1:]:
-        numbers = found[0].index("LOST") + 1 + (document["by"] != "job")
-        head, *body = table(found, left=range(numbers, len(found[0])))
-        yield from [("", ""), (head, "over"), *((line, "") for line in body)]
+    yield Styled(first, "bold")
+    yield from others
+    table = _table(document, document["by"])
+    if table.rows:
+        yield ""
+        yield table
     if document["by"] == "job" and (more := document["total"]["jobs"] - len(document["jobs"])):
-        yield f"And {more:,} more, which --csv and --json list.", "over"
+        yield Styled(f"And {more:,} more, which --csv and --json list.", "dim")
 
 
 def _cell(text: str) -> str:
     """A spreadsheet would run what begins like a formula, also after a separator of another locale."""
-    return re.sub(r"(^|[;,])(?= *[\"']*[-+=@])", r"\1'", clean(text, 4096))
+    return re.sub(r"(^|[;,])(?= *[\"']*[-+=@])", r"\1'", printable(text))
 
 
 def write_csv(document: Document, jobs: Iterable[Document], file: IO[str]) -> None:
-    writer, by = csv.writer(file, lineterminator="\n"), document["by"]
-    figures = ["gpu_seconds", "lost_gpu_seconds", "lost_cost"]
-    if by != "job":
-        writer.writerow([by, "jobs", *figures])
-        for each in document[f"{by}s"]:
-            lost = each["lost_gpu_seconds"]
-            writer.writerow([_cell(each[by]), each["jobs"], each["gpu_seconds"], lost, _cost(document, lost)])
-        return
-    names, shares = ("name", "run", "user", "slurm_job"), [each.value for each in Share]
-    writer.writerow([*names, "started", "ended", "outcome", *figures, *(f"{each}_gpu_seconds" for each in shares)])
+    by = document["by"]
+    rows = _csv_of_jobs(document, jobs) if by == "job" else _csv_of_groups(document, by)
+    csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _csv_of_groups(document: Document, by: str) -> Iterator[list[Any]]:
+    yield [by, "jobs", *_CSV_FIGURES]
+    for group in document[f"{by}s"]:
+        lost = group["lost_gpu_seconds"]
+        yield [_cell(group[by]), group["jobs"], group["gpu_seconds"], lost, _cost(document, lost)]
+
+
+def _csv_of_jobs(document: Document, jobs: Iterable[Document]) -> Iterator[list[Any]]:
+    names = ("name", "run", "user", "slurm_job")
+    times = ("started", "ended")
+    shares = [kind.value for kind in Share]
+    yield [*names, *times, "outcome", *_CSV_FIGURES, *(f"{name}_gpu_seconds" for name in shares)]
     for job in jobs:
-        lost, own = round(sum(job["lost_gpu_seconds"].values()), 1), job["gpu_seconds_by_share"]
-        times = (job[name] and clock(job[name], "%Y-%m-%dT%H:%M:%S%z") for name in ("started", "ended"))
-        row = [*(_cell(job[name]) for name in names), *times, job["outcome"], job["gpu_seconds"], lost]
-        writer.writerow([*row, _cost(document, lost), *(own.get(each, 0) for each in shares)])
+        lost = round(sum(job["lost_gpu_seconds"].values()), 1)
+        yield [
+            *(_cell(job[name]) for name in names),
+            *(job[name] and clock(job[name], "%Y-%m-%dT%H:%M:%S%z") for name in times),
+            job["outcome"],
+            job["gpu_seconds"],
+            lost,
+            _cost(document, lost),
+            *(job["gpu_seconds_by_share"].get(name, 0) for name in shares),
+        ]

@@ -13,6 +13,7 @@ from tfwatchd.core.text import duration, number
 
 LEVELS = ("critical", "warning", "ok", "unknown", "over")
 AS_USUAL_RATIO = 0.8
+OVER = (RunState.FINISHED, RunState.ENDED, RunState.DIED)
 _FIXED = {
     RunState.STARTING: "Has not logged a step yet.",
     RunState.FINISHED: "Has finished.",
@@ -23,12 +24,14 @@ _FIXED = {
 
 class Subject(NamedTuple):
     key: str  # a run's path, or a job's key
-    run: RunView | None
-    job: JobView | None
+    run: RunView | None = None
+    job: JobView | None = None
 
     @property
     def state(self) -> RunState | None:
-        return self.run.state if self.run else self.job.state if self.job else None
+        if self.run:
+            return self.run.state
+        return self.job.state if self.job else None
 
 
 def subjects(snapshot: Snapshot) -> Iterator[Subject]:
@@ -44,45 +47,51 @@ def key_of(incident: Incident) -> str:
 def all_of(snapshot: Snapshot, silences: Sequence[Silence] = ()) -> list[dict[str, Any]]:
     """Worst first."""
     by_key: dict[str, list[Incident]] = {}
-    for incident in sorted(snapshot.incidents, key=lambda each: LEVELS.index(each.finding.severity)):
+    for incident in sorted(snapshot.incidents, key=lambda incident: LEVELS.index(incident.finding.severity)):
         by_key.setdefault(key_of(incident), []).append(incident)
-    found = [_verdict(each, by_key.get(each.key, [])) | _silence(each, silences) for each in subjects(snapshot)]
-    return sorted(found, key=lambda each: (LEVELS.index(each["level"]), each["name"]))
+    verdicts = [_verdict(subject, by_key.get(subject.key, []), silences) for subject in subjects(snapshot)]
+    return sorted(verdicts, key=lambda verdict: (LEVELS.index(verdict["level"]), verdict["name"]))
 
 
-def _silence(subject: Subject, silences: Sequence[Silence]) -> dict[str, float | None]:
-    job, path = subject.job.reading if subject.job else None, subject.run.path if subject.run else ""
-    own = [
-        each for each in silences if each.holds_for(job.key if job else "", path, job.owner.user if job else each.user)
-    ]
-    return {"silenced_until": max((each.until for each in own), default=None)}
-
-
-def _verdict(subject: Subject, incidents: list[Incident]) -> dict[str, Any]:
+def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Silence]) -> dict[str, Any]:
     key, run, job = subject
     path = run.path if run else ""
     called = title(job.reading, path) if job else key
     name = path or called
     if incidents:
-        level, sentence = (
-            incidents[0].finding.severity,
-            incidents[0].current.summary.removeprefix(f"{called} ").removeprefix(f"{name} "),
-        )
+        level: str = incidents[0].finding.severity
+        sentence = _without_subject(incidents[0].current.summary, called, name)
     else:
-        over = subject.state in (RunState.FINISHED, RunState.ENDED, RunState.DIED)
-        level, sentence = "over" if over else "ok" if subject.state else "unknown", _calm_sentence(subject)
+        level = _calm_level(subject.state)
+        sentence = _calm_sentence(subject)
     return {
         "key": key,
         "name": name,
         "job_name": job.reading.name if job else "",
         "state": subject.state.value if subject.state else "unknown",
         "level": level,
-        "sentence": sentence
-        if incidents and sentence == incidents[0].current.summary
-        else sentence[:1].upper() + sentence[1:],
+        "sentence": sentence,
         "job_key": job.reading.key if job else None,
         "incidents": [incident.id for incident in incidents],
+        "silenced_until": max((silence.until for silence in silences if _holds(silence, job, path)), default=None),
     }
+
+
+def _holds(silence: Silence, job: JobView | None, path: str) -> bool:
+    if job:
+        return silence.holds_for(job.reading.key, path, job.reading.owner.user)
+    return silence.holds_for("", path, silence.user)
+
+
+def _without_subject(summary: str, called: str, name: str) -> str:
+    rest = summary.removeprefix(f"{called} ").removeprefix(f"{name} ")
+    return summary if rest == summary else rest[:1].upper() + rest[1:]
+
+
+def _calm_level(state: RunState | None) -> str:
+    if state is None:
+        return "unknown"
+    return "over" if state in OVER else "ok"
 
 
 def _pace(run: RunView, rate: float) -> str:
@@ -105,7 +114,8 @@ def _calm_sentence(subject: Subject) -> str:
         return "Is busy, but makes no training steps."
     if run is None:
         return "Uses a GPU, but tfwatchd cannot read its progress."
-    rate, usual = known(run.steps_per_second), known(run.usual_steps_per_second)
+    rate = known(run.steps_per_second)
+    usual = known(run.usual_steps_per_second)
     pace = "Trains" if rate is None else f"Trains at {_pace(run, rate)}"
     if rate is not None and usual:
         pace += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {_pace(run, usual)}"

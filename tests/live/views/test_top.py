@@ -4,10 +4,11 @@ import re
 import shlex
 import subprocess
 
+from rich.cells import cell_len
+
 from tests.support.logs import CHINESE, INSTANT, crowd
 from tests.support.rig import BRISK, TFWATCHD, free_port
 from tests.support.waiting import wait_for
-from tfwatchd.views.cells import width
 
 
 class Terminal:
@@ -43,7 +44,7 @@ def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
     terminal.tmux("send-keys", "End")
     rows = [line for line in terminal.shows("(200 of 200)").splitlines() if line[2:9] == "running"]
     assert CHINESE in rows[-1]
-    assert len({width(row) for row in rows}) == 1
+    assert len({cell_len(row) for row in rows}) == 1
     terminal.tmux("resize-window", "-x", "160", "-y", "50")
     wait_for(lambda: terminal.screen().count("Trains at") > 30, explain=terminal.screen)
 
