@@ -260,3 +260,10 @@ def test_keras_epochs_are_not_called_steps(tmp_path, inspect):
     text = inspect(tmp_path)
 
     assert "Went from epoch 0 to 8 in 80 s." in text and "epochs/s" in text and "steps/s" not in text
+
+
+def test_a_log_with_no_step_has_a_page(tmp_path):
+    append(tmp_path, record(Event(wall_time=START, file_version="brain.Event:2").SerializeToString()))
+    status, out, _ = tfwatchd("inspect", tmp_path, "--html", tmp_path / "report.html")
+    assert (status, "Logged no step." in out) == (0, True)
+    assert "Logged no step." in (tmp_path / "report.html").read_text()

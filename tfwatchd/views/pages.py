@@ -51,7 +51,7 @@ def _digest(text: str) -> str:
 
 def _zones(run: Mapping[str, Any]) -> list[tuple[float, int, str]] | None:
     """The text is in this machine's time, so the charts must be too, wherever they are opened."""
-    if not run["clock"]:
+    if run["first_time"] is None:
         return None
     zones: list[tuple[float, int, str]] = []
     with contextlib.suppress(OverflowError, OSError, ValueError):
