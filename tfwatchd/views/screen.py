@@ -80,25 +80,26 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Table:
     users = {job["key"]: job["user"] for job in seen.status["jobs"]}
     first = max(0, min(position - rows // 2, len(verdicts) - rows))
     shown = verdicts[first : first + rows]
-    free_cells = columns - SPARK_CELLS - 32
+    free_cells = columns - SPARK_CELLS - 32  # what the columns of fixed width leave
     name_cells = _name_cells(shown, free_cells)
     widths = (2, 9, name_cells, SPARK_CELLS + 1, 8, 10, free_cells - name_cells)
     table = Table.grid(*(Column(width=width) for width in widths))
     heading = f"RUN ({position + 1} of {len(verdicts)})" if len(shown) < len(verdicts) else "RUN"
     table.add_row("", "STATE", _line(heading), "", " STEPS/S", "  USER", style="dim")
     for index, verdict in enumerate(shown, first):
-        marker, name_style = (">", "reverse") if index == position else ("", "")
+        is_chosen = index == position
         rates = seen.rates.get(verdict["key"], ())
         has_rate = rates and verdict["level"] != "over" and _unit(seen.status, verdict["key"]) != "epoch"
         silenced = "Silenced. " if verdict["silenced_until"] else ""
+        sentence = f" {silenced}{verdict['sentence']}" if name_cells < free_cells else ""
         table.add_row(
-            _line(marker, "bold"),
+            _line(">" if is_chosen else "", "bold"),
             _line(verdict["state"], verdict["level"]),
-            _line(_title(verdict, name_cells), name_style),
+            _line(_title(verdict, name_cells), "reverse" if is_chosen else ""),
             _line(f" {sparkline(rates, SPARK_CELLS)}"),
             _line(f" {show(rates[-1], number) if has_rate else '-':>7}"),
             _line(f"  {users.get(verdict['job_key']) or '-'}"),
-            _line(f" {silenced}{verdict['sentence']}", "" if verdict["incidents"] else "dim"),
+            _line(sentence, "" if verdict["incidents"] else "dim"),
         )
     return table
 
@@ -126,7 +127,7 @@ def _title(verdict: Document, cells: int) -> str:
 def _end_of(text: str, cells: int) -> str:
     if cell_len(text) <= cells:
         return text
-    return "\u2026" + set_cell_size(text[::-1], cells - 1)[::-1]
+    return "\u2026" + set_cell_size(text[::-1], cells - 1).rstrip()[::-1]
 
 
 def _detail(console: Console, seen: Seen, verdict: Document, rows: int) -> list[Text]:

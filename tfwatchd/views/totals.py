@@ -37,8 +37,8 @@ _CHANGES = {
 @dataclass
 class _Sum:
     jobs: int = 0
-    held: float = 0.0  # GPU-seconds
-    lost: float = 0.0
+    held: float = 0  # GPU-seconds
+    lost: float = 0
 
     def add(self, held: float, lost: float) -> None:
         self.jobs += 1
@@ -67,7 +67,7 @@ def of(
         try:
             job = json.loads(body)
             held = job["gpu_seconds"] + 0.0  # fails unless it is a number
-            lost = sum(job["lost_gpu_seconds"].values())
+            lost = sum(job["lost_gpu_seconds"].values(), 0.0)
             users[job["user"]].add(held, lost)
         except (ValueError, LookupError, TypeError, AttributeError):
             continue  # a damaged row costs only itself
