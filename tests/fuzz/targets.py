@@ -46,6 +46,7 @@ from tfwatchd.sources.runs import writers
 from tfwatchd.store import codec, recordings
 from tfwatchd.views import metrics, reports, status, strict_json, terminal
 from tfwatchd.views import profiles as profile_views
+from tfwatchd.views.text import plain
 
 # Parts an input, so that checksums do not keep the fuzzer out of what lies behind them.
 SEPARATOR = b"\n--\n"
@@ -89,7 +90,7 @@ def events(data):
         survey.scan(Scan(path, survey.format, lambda _: None))
     found = strict_json.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
     strict_json.pretty(found)
-    list(reports.lines(found | {"problems": []}, charts=True))
+    plain(reports.lines(found | {"problems": []}, charts=True))
 
 
 def follow(log_format, data):
@@ -117,7 +118,7 @@ def wandb_run(data):
 def show_profile(timeline):
     document = strict_json.strict(profiles.of_trace("", timeline, None).document)
     strict_json.pretty(document)
-    list(profile_views.lines(document, 10))
+    plain(profile_views.lines(document, 10))
     export.write(timeline, io.StringIO())
 
 
