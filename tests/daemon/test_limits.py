@@ -13,19 +13,19 @@ from tests.support.records import append, record, scalars
 from tests.support.waiting import wait_for
 from tfwatchd.formats import tail
 from tfwatchd.formats.format import Options
-from tfwatchd.sources.linux import exits, processes
+from tfwatchd.sources.linux import exits, processes, table
 from tfwatchd.sources.runs import logdirs
 from tfwatchd.sources.runs.logdirs import LogDirs
 from tfwatchd.store import database
 
 
 def test_a_tree_of_too_many_processes_is_cut(rig, monkeypatch):
-    monkeypatch.setattr(processes, "MAX_PROCESSES", 4)
+    monkeypatch.setattr(table, "MAX_PROCESSES", 4)
     top = rig.spawn("tree", ["sh", "-c", "for n in 1 2 3 4 5 6; do sleep 60 & done; echo ready; wait"])
     rig.wait(lambda: "ready" in rig.output("tree"))
     dropped = Counter()
 
-    assert len(processes.Family().tree(processes.read_stat(top.pid), (), dropped)) == 4
+    assert len(table.ProcessTable().tree(processes.read_stat(top.pid), (), dropped)) == 4
     assert dropped == {"processes": 3}
 
 

@@ -16,6 +16,7 @@ from tfwatchd.daemon.settings import Settings
 from tfwatchd.formats.tfevents.names import origin
 from tfwatchd.sources.jobs import identities
 from tfwatchd.sources.jobs.tracker import Jobs
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs.files import LogFile
 
 HEADING = "Traceback (most recent call last):\n"
@@ -46,8 +47,8 @@ def missed(folder, text, seen=""):
     output = Output(str(log), log.stat().st_ino, os.getuid(), seen_bytes=len(seen))
     jobs = Jobs([JobReading("1-gone", 1, "python", time.time() - 100, 0, (), (), (1,), (), 0, 0, outputs=(output,))])
     try:
-        report = jobs.poll([])
-        assert jobs.poll([]).exits == ()
+        report = jobs.poll(ProcessTable(), [])
+        assert jobs.poll(ProcessTable(), []).exits == ()
     finally:
         jobs.close()
     return report.exits[0], report.crashes
@@ -179,7 +180,7 @@ def test_a_real_job_shows_its_terminal_and_whether_a_sigterm_could_pass_unseen(t
     try:
         wait_for(path.exists)
         file = LogFile(str(path), str(path), path.stat().st_ino, 0, "run", origin(path.name, "here"), time.time())
-        (job,) = jobs.poll([file]).jobs
+        (job,) = jobs.poll(ProcessTable(), [file]).jobs
         assert (job.on_terminal, job.survives_sigterm) == (True, survives)
     finally:
         jobs.close()

@@ -9,6 +9,7 @@ from tests.support.waiting import wait_for
 from tfwatchd.sources.jobs import wrappers
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.finding import finder
 
@@ -22,7 +23,17 @@ def test_the_descriptors_of_a_copier_or_a_file_server_are_not_even_read(tmp_path
     monkeypatch.setattr(processes, "numbered", lambda folder: [process.pid] if folder == "/proc" else numbered(folder))
     monkeypatch.setattr(writers, "written_by", lambda pid, *more: read.append(pid) or written_by(pid, *more))
 
-    assert len(finder.Finder().poll().files) == len(read) == found
+    assert (
+        len(
+            finder.Finder()
+            .poll(
+                ProcessTable(),
+            )
+            .files
+        )
+        == len(read)
+        == found
+    )
 
 
 @pytest.fixture
@@ -37,33 +48,72 @@ def young(python, monkeypatch):
 
 def test_a_slow_look_does_not_hide_a_young_processs_first_log(tmp_path, young):
     searcher = finder.Finder()
-    assert searcher.poll().files == ()
+    assert (
+        searcher.poll(
+            ProcessTable(),
+        ).files
+        == ()
+    )
     young.run(f"log = open({str(tmp_path / 'events.out.tfevents.1.host')!r}, 'a')")
-    wait_for(lambda: searcher.poll().files, finder.MAX_REST_SECONDS / 2)
+    wait_for(
+        lambda: (
+            searcher.poll(
+                ProcessTable(),
+            ).files
+        ),
+        finder.MAX_REST_SECONDS / 2,
+    )
 
 
 def test_a_process_that_could_not_be_read_is_tried_again_in_the_next_poll(young, monkeypatch):
     searcher = finder.Finder()
     with monkeypatch.context() as patch:
         patch.setattr(Identities, "of", lambda *_: None)
-        assert searcher.poll().suspects == ()
+        assert (
+            searcher.poll(
+                ProcessTable(),
+            ).suspects
+            == ()
+        )
     monkeypatch.setattr(Identities, "of", lambda *_: Identity())
-    assert [each.stat.pid for each in searcher.poll().suspects] == [young.pid]
+    assert [
+        each.stat.pid
+        for each in searcher.poll(
+            ProcessTable(),
+        ).suspects
+    ] == [young.pid]
 
 
 def test_a_python_that_becomes_exec_is_no_suspect_any_more(young):
     searcher = finder.Finder()
-    wait_for(lambda: searcher.poll().suspects)
+    wait_for(
+        lambda: (
+            searcher.poll(
+                ProcessTable(),
+            ).suspects
+        )
+    )
     young.run(f"open('/proc/self/comm', 'wb', 0).write({wrappers.NAME.encode()})")
-    wait_for(lambda: not searcher.poll().suspects)
+    wait_for(
+        lambda: (
+            not searcher.poll(
+                ProcessTable(),
+            ).suspects
+        )
+    )
 
 
 def test_a_process_that_does_nothing_is_found_once_its_folder_is_known_to_be_a_log_directory(tmp_path, young):
     young.send_signal(signal.SIGSTOP)
     os.waitpid(young.pid, os.WUNTRACED)
     looking = finder.Finder(everywhere=False)
-    assert looking.poll().suspects == ()
+    assert (
+        looking.poll(
+            ProcessTable(),
+        ).suspects
+        == ()
+    )
 
-    (suspect,) = looking.poll(roots=[str(tmp_path)]).suspects
+    (suspect,) = looking.poll(ProcessTable(), roots=[str(tmp_path)]).suspects
 
     assert suspect.stat.pid == young.pid

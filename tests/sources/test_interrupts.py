@@ -13,6 +13,7 @@ import pytest
 
 from tests.sources.test_jobs import event_file, jobs  # noqa: F401
 from tests.support.waiting import wait_for
+from tfwatchd.sources.linux.table import ProcessTable
 
 JOB = """
 import signal, sys, time
@@ -27,9 +28,9 @@ AS_LIGHTNING = "print('Detected KeyboardInterrupt, attempting graceful shutdown 
 def ending(jobs, file, interrupt):  # noqa: F811
     # A look that comes too early is repeated only after a second.
     wait_for(lambda: os.path.exists(f"{file.path}.ready"))
-    (job,) = wait_for(lambda: jobs.poll([file._replace(size=int(time.time() * 10))]).jobs)
+    (job,) = wait_for(lambda: jobs.poll(ProcessTable(), [file._replace(size=int(time.time() * 10))]).jobs)
     interrupt(job.pid)
-    (ended,) = wait_for(lambda: jobs.poll([file]).exits)
+    (ended,) = wait_for(lambda: jobs.poll(ProcessTable(), [file]).exits)
     return bool(ended.wait_status), ended.asked_to_stop
 
 

@@ -13,6 +13,8 @@ from tfwatchd.core.frame.missing import Missing
 from tfwatchd.formats.tfevents.names import origin
 from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import exits, processes
+from tfwatchd.sources.linux.access import DIRECT
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs.files import LogFile
 
 KERNEL = tuple(int(part) for part in platform.release().split("-")[0].split(".")[:2])
@@ -40,7 +42,7 @@ def test_the_topmost_holder_is_the_writer_and_its_children_are_its_job(tmp_path,
     reader.run(f"log = open({file.path!r})")
     writer.run(f"log = open({file.path!r}, 'a'); os.fork() or time.sleep(60)")
 
-    (job,) = jobs.poll([file]).jobs
+    (job,) = jobs.poll(ProcessTable(), [file]).jobs
 
     assert (job.pid, job.open_runs, len(job.pids)) == (writer.pid, ("run",), 2)
     assert job.resident_bytes > 1 << 20
@@ -50,24 +52,24 @@ def test_the_topmost_holder_is_the_writer_and_its_children_are_its_job(tmp_path,
 def test_an_orphaned_loader_does_not_become_a_job(tmp_path, jobs, python):
     writer, file = python(), event_file(tmp_path)
     writer.run(f"log = open({file.path!r}, 'a'); os.fork() or time.sleep(60)")
-    jobs.poll([file])
+    jobs.poll(ProcessTable(), [file])
     writer.kill()
     writer.wait()
-    (ended,) = wait_for(lambda: jobs.poll([file]).exits)
+    (ended,) = wait_for(lambda: jobs.poll(ProcessTable(), [file]).exits)
     assert ended.wait_status == signal.SIGKILL
-    assert jobs.poll([file._replace(size=10)]).jobs == ()
+    assert jobs.poll(ProcessTable(), [file._replace(size=10)]).jobs == ()
 
 
 def test_a_process_that_copies_old_records_is_no_writer(tmp_path, jobs, python):
     file = event_file(tmp_path, last_wall_time=time.time() - 600)
     python().run(f"log = open({file.path!r}, 'a')")
-    assert jobs.poll([file]).jobs == ()
+    assert jobs.poll(ProcessTable(), [file]).jobs == ()
 
 
 def test_a_namesake_in_another_folder_is_not_linked(tmp_path, jobs, python):
     (tmp_path / "other").mkdir()
     python().run(f"log = open({event_file(tmp_path / 'other').path!r}, 'a')")
-    assert jobs.poll([event_file(tmp_path)]).jobs == ()
+    assert jobs.poll(ProcessTable(), [event_file(tmp_path)]).jobs == ()
 
 
 @pytest.mark.parametrize(
@@ -80,17 +82,17 @@ def test_a_writer_without_a_descriptor_is_found_by_the_pid_in_the_name(
 ):
     pid = python().pid
     file = event_file(tmp_path, f"events.out.tfevents.{int(time.time() - age_seconds)}.{host}.{pid}.0{suffix}")
-    assert [job.pid for job in jobs.poll([file]).jobs] == [pid] * linked
+    assert [job.pid for job in jobs.poll(ProcessTable(), [file]).jobs] == [pid] * linked
 
 
 def test_a_closed_log_ends_the_run_and_a_deleted_one_does_not(tmp_path, jobs, python):
     writer, file = python(), event_file(tmp_path)
     writer.run(f"log = open({file.path!r}, 'a')")
-    jobs.poll([file])
+    jobs.poll(ProcessTable(), [file])
     os.unlink(file.path)
-    assert jobs.poll([]).jobs[0].open_runs == ("run",)
+    assert jobs.poll(ProcessTable(), []).jobs[0].open_runs == ("run",)
     writer.run("log.close()")
-    (job,) = jobs.poll([file]).jobs
+    (job,) = jobs.poll(ProcessTable(), [file]).jobs
     assert (job.open_runs, job.closed_runs) == ((), ("run",))
 
 
@@ -99,7 +101,7 @@ def test_threads_tell_what_they_wait_for(tmp_path, jobs, python):
     writer.run(f"log = open({file.path!r}, 'a'); threading.Thread(target=time.sleep, args=[60]).start()")
 
     def waits():
-        return [thread.wait for thread in jobs.poll([file]).jobs[0].threads]
+        return [thread.wait for thread in jobs.poll(ProcessTable(), [file]).jobs[0].threads]
 
     wait_for(lambda: waits() == [Wait.LOCK, Wait.TIMER], explain=waits)
     writer.send_signal(signal.SIGSTOP)
@@ -109,15 +111,15 @@ def test_threads_tell_what_they_wait_for(tmp_path, jobs, python):
 def test_the_work_of_a_child_that_came_and_went_is_counted(tmp_path, jobs, python):
     writer, file = python(), event_file(tmp_path)
     writer.run(f"log = open({file.path!r}, 'a')")
-    before = jobs.poll([file]).jobs[0].cpu_seconds_total
+    before = jobs.poll(ProcessTable(), [file]).jobs[0].cpu_seconds_total
     writer.run("os.fork() or (any(time.process_time() > 0.3 for _ in iter(int, 1)) and os._exit(0)); os.wait()")
-    assert 0.25 < jobs.poll([file]).jobs[0].cpu_seconds_total - before < 1
+    assert 0.25 < jobs.poll(ProcessTable(), [file]).jobs[0].cpu_seconds_total - before < 1
 
 
 def test_a_name_with_brackets_and_escapes_stays_text(tmp_path, jobs, python):
     writer, file = python(), event_file(tmp_path)
     writer.run(f"log = open({file.path!r}, 'a'); open('/proc/self/comm', 'wb', 0).write(b'a) Z \\x1b\\xff')")
-    assert jobs.poll([file]).jobs[0].program == "a) Z \\x1b\\xff"
+    assert jobs.poll(ProcessTable(), [file]).jobs[0].program == "a) Z \\x1b\\xff"
 
 
 ENDINGS = pytest.mark.parametrize(("line", "wait_status"), [("os._exit(0)", 0), ("1 / 0", 256), ("os.kill(0, 9)", 9)])
@@ -164,15 +166,17 @@ def test_with_neither_a_zombie_tells_a_crash_and_a_reaped_process_tells_nothing(
 def test_a_job_at_ease_is_read_again_once_its_work_falters_and_its_end_is_seen(tmp_path, jobs, python):
     writer, file = python(), event_file(tmp_path)
     writer.run(f"log = open({file.path!r}, 'a')")
-    (first,) = jobs.poll([file]).jobs
+    (first,) = jobs.poll(ProcessTable(), [file]).jobs
     at_ease = {first.key: 3600}
     writer.run("sum(range(10**6))")
-    assert jobs.poll([file], (), at_ease).jobs[0] is first
+    assert jobs.poll(ProcessTable(), [file], (), at_ease).jobs[0] is first
 
-    (second,) = wait_for(lambda: [job for job in jobs.poll([file], (), at_ease).jobs if job is not first])
+    (second,) = wait_for(
+        lambda: [job for job in jobs.poll(ProcessTable(), [file], (), at_ease).jobs if job is not first]
+    )
     assert second.ticks >= 2 and second.cpu_seconds_total > first.cpu_seconds_total
     writer.kill()
-    assert wait_for(lambda: jobs.poll([file], (), at_ease).exits)[0].job_key == first.key
+    assert wait_for(lambda: jobs.poll(ProcessTable(), [file], (), at_ease).exits)[0].job_key == first.key
 
 
 @pytest.mark.parametrize(
@@ -191,4 +195,4 @@ def test_a_select_of_nothing_is_how_older_pythons_sleep(python, descriptors, wai
     )
     child.send_signal(signal.SIGUSR1)
     wait_for(lambda: processes.kernel.read_or_empty(f"/proc/{child.pid}/syscall").split()[0] in processes.SELECTS)
-    assert processes.Threads().read([(child.pid, child.pid)])[0].wait is wait
+    assert processes.Threads().read([(child.pid, child.pid)], DIRECT)[0].wait is wait

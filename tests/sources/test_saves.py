@@ -10,9 +10,9 @@ import pytest
 from tests.support.waiting import wait_for
 from tfwatchd.sources.jobs import trees
 from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.runs import saves
-from tfwatchd.sources.source import Draft
 
 SIZE = 200_000
 CHILD = f"""
@@ -39,21 +39,20 @@ class Job:
         assert self.child.stdout.readline()
 
     def read(self):
-        return trees.read([self.stat], processes.Threads(), Cgroups(), Counter())
+        return trees.read([self.stat], processes.Threads(), Cgroups(), Counter(), DIRECT)
 
 
 class Host:
     def __init__(self, folder):
-        self.folder, self.jobs, self.source, self.draft = folder, [], saves.Saves(), Draft()
+        self.folder, self.jobs, self.source, self.saved = folder, [], saves.Saves(), {}
 
     def starts(self, *arguments):
         self.jobs.append(Job(self.folder, arguments))
         return self.jobs[-1]
 
     def tick(self):
-        self.draft.jobs = tuple(job.read() for job in self.jobs)
-        self.source.ask(self.draft)
-        self.source.take(self.draft, time.monotonic() + 30)
+        self.source.ask([job.read() for job in self.jobs])
+        self.saved = self.source.take(time.monotonic() + 30)
         assert self.source.health().problem == ""
 
     def settles(self):
@@ -62,8 +61,11 @@ class Host:
         wait_for(lambda: self.tick() or time.monotonic() > past)
         wait_for(lambda: self.tick() or not any(job.pending for job in self.source._jobs.values()))
 
+    def of(self, job):
+        return self.saved.get(job.stat.key, saves.Saved())
+
     def names(self, job):
-        return [os.path.relpath(each.path, self.folder) for each in self.draft.checkpoints.get(job.stat.key, ())]
+        return [os.path.relpath(each.path, self.folder) for each in self.of(job).checkpoints]
 
     def sees(self, job, *names):
         wait_for(lambda: self.tick() or self.names(job) == list(names), explain=lambda: self.names(job))
@@ -94,9 +96,9 @@ def test_a_hugging_face_job_has_its_checkpoints_its_disk_and_its_state_until_the
         host.settles()
         job.does(f"save('out/checkpoint-{step}/optimizer.pt'); save('out/checkpoint-{step}/trainer_state.json', 9)")
         host.sees(job, *names)
-    assert host.draft.checkpoints[job.stat.key][-1][2:] == (SIZE + 9, True)
-    assert host.draft.disks[job.stat.key].device == host.folder.stat().st_dev
-    (state,) = host.draft.found["checkpoints"]
+    assert host.of(job).checkpoints[-1][2:] == (SIZE + 9, True)
+    assert host.of(job).disk.device == host.folder.stat().st_dev
+    state = host.of(job).trainer_state
     assert (state.path, state.format) == (f"{host.folder}/out/checkpoint-1000/trainer_state.json", "trainer_state")
     assert [each.key for each in state.writers] == [job.stat.key]
 
@@ -104,7 +106,7 @@ def test_a_hugging_face_job_has_its_checkpoints_its_disk_and_its_state_until_the
     host.sees(job, "out/checkpoint-1000")
     shutil.rmtree(host.folder / "out/checkpoint-1000")
     host.sees(job)
-    assert host.draft.found["checkpoints"] == ()
+    assert host.of(job).trainer_state is None
 
 
 def test_an_overwritten_file_gets_its_new_time(host):
@@ -112,9 +114,9 @@ def test_an_overwritten_file_gets_its_new_time(host):
     host.settles()
     job.does("save('ckpt.pt')")
     host.sees(job, "ckpt.pt")
-    (first,) = host.draft.checkpoints[job.stat.key]
+    (first,) = host.of(job).checkpoints
     job.does("save('ckpt.pt')")
-    wait_for(lambda: host.tick() or host.draft.checkpoints[job.stat.key][0].wall_time > first.wall_time)
+    wait_for(lambda: host.tick() or host.of(job).checkpoints[0].wall_time > first.wall_time)
     assert host.names(job) == ["ckpt.pt"]
 
 
@@ -129,7 +131,7 @@ def test_a_file_open_for_writing_counts_anywhere_once_it_is_closed_and_one_open_
     job = host.starts()
     host.settles()
     job.does(f"a = open('../pretrained.pt'); b = open('../own.pt', 'wb'); b.write(bytes({SIZE})); b.flush()")
-    wait_for(lambda: host.tick() or host.draft.disks)
+    wait_for(lambda: host.tick() or host.of(job).disk)
     assert host.names(job) == []
     job.does("b.close()")
     host.sees(job, "../own.pt")

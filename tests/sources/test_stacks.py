@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from tests.support.waiting import wait_for
 from tfwatchd.core.frame.stacks import Blocker, Request
 from tfwatchd.sources.jobs import trees
 from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.sources.linux.cgroups import Cgroups
-from tfwatchd.sources.source import Draft
 from tfwatchd.sources.stacks import py_spy
 from tfwatchd.sources.stacks.source import Stacks
 
@@ -25,7 +24,7 @@ def job():
     """It writes to a pipe that nobody reads."""
     with subprocess.Popen([sys.executable, "-S", "-c", "print('x' * 10**6)"], stdout=subprocess.PIPE) as process:
         wait_for(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text())
-        yield trees.read([processes.read_stat(process.pid)], processes.Threads(), Cgroups(), Counter())
+        yield trees.read([processes.read_stat(process.pid)], processes.Threads(), Cgroups(), Counter(), DIRECT)
         process.kill()
 
 
@@ -41,13 +40,11 @@ def stand_in(monkeypatch):
 
 
 def last_dump(job, allowed):
-    source = Stacks(allowed)
-    draft = Draft(jobs=(job,), requests=(Request(job.key),))
-    source.ask(draft)
+    source = Stacks(allowed, DIRECT)
+    source.ask([Request(job.key)], [job])
 
     def final_dumps():
-        source.take(draft, time.monotonic())
-        return [dump for dump in draft.dumps if not dump.is_draft]
+        return [dump for dump in source.take().dumps if not dump.is_draft]
 
     (dump,) = wait_for(final_dumps)
     assert [(place.blocker, place.stack) for place in dump.places] == [(Blocker.FULL_PIPE, "")]

@@ -9,6 +9,7 @@ import pytest
 from tests.support.waiting import wait_for
 from tfwatchd.core.frame import Awaited
 from tfwatchd.sources.linux import kernel, processes, waits
+from tfwatchd.sources.linux.access import DIRECT
 
 SOCKET = (
     "import socket; server = socket.create_server(('127.0.0.1', 0)); socket.create_connection(server.getsockname())"
@@ -25,14 +26,14 @@ def asleep_in(rig, code, **options):
 @pytest.mark.parametrize(
     ("code", "awaited"), [("print(input())", Awaited.TERMINAL), (f"{SOCKET}.recv(1)", Awaited.NETWORK)]
 )
-def test_a_socket_is_not_taken_for_a_prompt_and_the_prompt_loses_no_key(rig, monkeypatch, code, awaited):
-    monkeypatch.setattr(waits, "system_call", lambda _: [])
+def test_a_socket_is_not_taken_for_a_prompt_and_the_prompt_loses_no_key(rig, code, awaited):
+    may_not_attach = DIRECT._replace(read_file=lambda _: "")
     keyboard, terminal = os.openpty()
     rig.on_close(os.close, keyboard)
     rig.on_close(os.close, terminal)
     process = asleep_in(rig, code, stdin=terminal)
     os.write(keyboard, b"half a ")
-    wait_for(lambda: waits.awaited(processes.read_stat(process.pid)) is awaited)
+    wait_for(lambda: waits.awaited(processes.read_stat(process.pid), may_not_attach) is awaited)
     os.write(keyboard, b"line\n")
     if awaited is Awaited.TERMINAL:
         assert (process.wait(30), rig.output("job")) == (0, "ready\nhalf a line\n")
@@ -43,4 +44,4 @@ def test_a_socket_is_not_taken_for_a_prompt_and_the_prompt_loses_no_key(rig, mon
 )
 def test_a_wait_in_an_event_loop_is_told_from_one_in_a_cell(rig, code, is_outside):
     process = asleep_in(rig, code, stdin=subprocess.DEVNULL)
-    assert waits.is_outside_its_event_loop(processes.read_stat(process.pid)) is is_outside
+    assert waits.is_outside_its_event_loop(processes.read_stat(process.pid), DIRECT) is is_outside

@@ -10,11 +10,14 @@ from tfwatchd.cli import doctor, output
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import JobReading
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.judge import wait_chain
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.daemon import settings
 from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.access import DIRECT
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.stacks import dumps
 from tfwatchd.sources.stacks.dumps import Seen
 from tfwatchd.views import choice, stacks, status, strict_json
@@ -37,7 +40,7 @@ def _pid(options: Namespace) -> int:
 def _read(pid: int) -> JobReading | None:
     jobs = Jobs()
     try:
-        return next(iter(jobs.poll([], [pid]).jobs), None)
+        return next(iter(known(jobs.poll(ProcessTable(), [], [pid]).jobs) or ()), None)
     finally:
         jobs.close()
 
@@ -85,7 +88,7 @@ def _group(group: list[Seen]) -> dict[str, Any]:
 
 def main(options: Namespace) -> None:
     job = _job(_pid(options))
-    seen = dumps.take(job, reads_stacks=True)
+    seen = dumps.take(job, reads_stacks=True, access=DIRECT)
     document = {"name": job.name, "pid": job.pid, "groups": _groups(seen, job.pid)}
     has_stacks = any(process.stack for process in seen)
     if has_stacks or any(process.blocked for process in seen):

@@ -12,17 +12,18 @@ from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify.receiver import Receiver
 from tfwatchd.sources.jobs.last_words import Crash
+from tfwatchd.sources.linux.access import DIRECT, Access
 from tfwatchd.sources.sampler import Sampler
 
 
 class Watch:
-    def __init__(self, settings: Settings, journal: Journal, wake: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, journal: Journal, wake: Callable[[], None], access: Access = DIRECT) -> None:
         self.settings = settings
         self.journal = journal
         self.state = journal.state
         self.snapshot: Snapshot | None = None
         self.crashes: dict[int, Crash] = {}  # that only `exec` saw; under 0, since their findings have no pid
-        self.sampler = Sampler(settings, wake, [job.reading for job in self.state.jobs.values()])
+        self.sampler = Sampler(settings, wake, [job.reading for job in self.state.jobs.values()], access)
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
         before = self.state

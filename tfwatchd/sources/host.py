@@ -4,12 +4,10 @@ import time
 
 import psutil
 
-from tfwatchd.core.frame import HostReading, SourceHealth
+from tfwatchd.core.frame import HostReading
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.kernel import PAGE_BYTES
-from tfwatchd.sources.source import Draft
-from tfwatchd.sources.worker import Worker
 
 # zswap and pages of zeros are swap too, but counted apart.
 SWAP_IN = ("pswpin", "zswpin", "swpin_zero")
@@ -49,20 +47,3 @@ def read(proc: str = "/proc") -> HostReading:
         oom_kills_total=kernel.pick(counters, "oom_kill"),
         pressure_seconds_total=kernel.pressure(lambda resource: f"{proc}/pressure/{resource}"),
     )
-
-
-class HostSource:
-    def __init__(self) -> None:
-        self._worker = Worker[HostReading]("host")
-
-    def ask(self, draft: Draft) -> None:
-        self._worker.ask(read)
-
-    def take(self, draft: Draft, deadline: float) -> None:
-        draft.host = self._worker.take(deadline)
-
-    def health(self) -> SourceHealth:
-        return SourceHealth("host", self._worker.problem, self._worker.poll_seconds)
-
-    def close(self) -> None:
-        self._worker.close()

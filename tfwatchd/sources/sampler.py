@@ -1,40 +1,77 @@
 """Makes one frame of all the sources, within a deadline."""
 
+import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from tfwatchd import bugs
-from tfwatchd.core.frame import Error, Frame, JobReading, ReaderTotals
+from tfwatchd.core.frame import Error, Frame, HostReading, JobReading, ReaderTotals, SourceHealth
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
+from tfwatchd.sources import host
 from tfwatchd.sources.gpus.source import GpuSource
-from tfwatchd.sources.host import HostSource
 from tfwatchd.sources.jobs.last_words import Crash
 from tfwatchd.sources.jobs.source import JobSource
+from tfwatchd.sources.jobs.tracker import JobsReport
 from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.access import DIRECT, Access
+from tfwatchd.sources.linux.table import ProcessTable
+from tfwatchd.sources.runs.files import Found, LogsReport
 from tfwatchd.sources.runs.finding import unread
-from tfwatchd.sources.runs.finding.discovery import Discovery
+from tfwatchd.sources.runs.finding.discovery import Discovery, labels_by_job
+from tfwatchd.sources.runs.finding.finder import Findings
 from tfwatchd.sources.runs.homes import Homes
 from tfwatchd.sources.runs.logs import Logs
 from tfwatchd.sources.runs.panes import Panes
 from tfwatchd.sources.runs.saves import Saves
 from tfwatchd.sources.scope import Scope
-from tfwatchd.sources.source import Draft, Source
 from tfwatchd.sources.stacks.source import Stacks
+from tfwatchd.sources.worker import Worker
 
 DEADLINE_SECONDS = 1.0
 
 
+class Source(Protocol):
+    """It reads on a thread of its own, since any read can hang.
+
+    Its `ask` begins a reading with what that needs, and its `take` returns a value by a deadline.
+    """
+
+    def health(self) -> SourceHealth: ...
+
+    def close(self) -> None: ...
+
+
+class _Tick(NamedTuple):
+    """What the sources gave in one tick, as far as the next one or the caller needs it."""
+
+    findings: Findings = Findings()
+    logs: Sequence[LogsReport] = ()
+    processes: JobsReport = JobsReport()
+    gpu_pids: frozenset[int] = frozenset()
+    trainer_states: Sequence[Found] = ()
+    words: Mapping[str, str] = {}
+
+
 class Sampler:
     def __init__(
-        self, scope: Scope, wake: Callable[[], None] = lambda: None, remembered: Sequence[JobReading] = ()
+        self,
+        scope: Scope,
+        wake: Callable[[], None] = lambda: None,
+        remembered: Sequence[JobReading] = (),
+        access: Access = DIRECT,
     ) -> None:
         """`wake` is called, from another thread, when a new log makes an early frame worthwhile."""
-        self._hostname, self._boot_id = clean(os.uname().nodename), kernel.boot_id()
+        self._hostname = clean(os.uname().nodename)
+        self._boot_id = kernel.boot_id()
         self._wake = wake
-        self._jobs = JobSource(remembered)
+        self._access = access
+        self._table = ProcessTable()
+        self._jobs = JobSource(remembered, scope.below, access)
         self._start(scope, remembered)
 
     def rescope(self, scope: Scope, remembered: Iterable[JobReading]) -> None:
@@ -46,43 +83,75 @@ class Sampler:
         self._start(scope, remembered)
 
     def _start(self, scope: Scope, remembered: Iterable[JobReading]) -> None:
-        self._gpus = GpuSource(scope.gpu_jobs, scope.below)
-        # Each stage needs the one before it, so that a new run is found, read and linked in one tick.
-        self._stages: list[tuple[float, list[Source]]] = [
-            (DEADLINE_SECONDS / 2, [Discovery(scope.discover, scope.below)]),
-            (DEADLINE_SECONDS, [Logs(scope, self._wake), Panes(scope.progress_pattern)]),
-            (DEADLINE_SECONDS, [self._jobs, HostSource(), self._gpus, Saves(), Stacks(scope.stacks)]),
-        ]
-        self._sources = [source for _, stage in self._stages for source in stage]
-        self._draft = Draft(remembered=frozenset((job.key, file) for job in remembered for file in job.other_files))
+        self._discovery = Discovery(scope.discover, scope.below)
+        self._logs = Logs(scope, self._wake)
+        self._panes = Panes(scope.progress_pattern)
+        self._host = Worker[HostReading]("host")
+        self._gpus = GpuSource(scope.gpu_jobs)
+        self._saves = Saves()
+        self._stacks = Stacks(scope.stacks, self._access)
         self._homes = Homes()
+        # A hung job gives no new evidence of which logs are its own.
+        self._remembered = labels_by_job(remembered)
+        self._last = _Tick()
+
+    @property
+    def _sources(self) -> Sequence[Source]:
+        return self._discovery, self._logs, self._panes, self._jobs, self._host, self._gpus, self._saves, self._stacks
 
     @property
     def words(self) -> Mapping[str, str]:
         """The lines of the jobs' code, which no frame holds."""
-        return self._draft.words
+        return self._last.words
 
     @property
     def crashes(self) -> Mapping[int, Crash]:
-        return self._draft.crashes
+        return self._last.processes.crashes
 
     @property
     def missing_logdirs(self) -> tuple[str, ...]:
-        return tuple(path for report in self._draft.logs.values() for path in report.missing_roots)
+        return tuple(path for report in self._last.logs for path in report.missing_roots)
 
-    def sample(self, last: Snapshot | None = None) -> Frame:
-        """The engine's last snapshot says what needs a closer look, and what less."""
-        draft = self._draft
-        draft.at_ease, draft.requests = (last.at_ease, last.requests) if last else ({}, ())
-        draft.errors = ()
-        self._gpus.ask(draft)  # the slowest, and it needs no other
-        for seconds, stage in self._stages:
-            for source in stage:
-                self._call(source, source.ask, draft)
-            deadline = time.monotonic() + seconds
-            for source in stage:
-                self._call(source, source.take, draft, deadline)
-        runs, jobs = self._homes.join(draft)
+    def sample(self, snapshot: Snapshot | None = None) -> Frame:
+        """The engine's last snapshot says what needs a closer look, and what less.
+
+        Each stage needs the one before it, so that a new run is found, read and linked in one tick.
+        """
+        last = self._last
+        last_jobs = known(last.processes.jobs) or ()
+        errors: list[Error] = []
+        self._table = self._table.next_tick()
+        self._gpus.ask(last_jobs)  # the slowest, and it needs no other
+
+        findings = last.findings
+        with _contained(self._discovery, errors):
+            roots = [root for report in last.logs for root in report.roots]
+            deadline = time.monotonic() + DEADLINE_SECONDS / 2
+            findings = self._discovery.read(self._table, last_jobs, roots, self._remembered, deadline)
+
+        with _contained(self._logs, errors):
+            self._logs.ask([*findings.files, *last.trainer_states], last.processes.open_names)
+        self._panes.ask(findings.suspects)
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        logs = [*self._logs.take(deadline), self._panes.take(deadline)]
+
+        files = [file for report in logs for file in report.files]
+        self._jobs.ask(self._table, files, last.gpu_pids, snapshot.at_ease if snapshot else {}, self._remembered)
+        self._host.ask(host.read)
+        with _contained(self._saves, errors):
+            self._saves.ask(last.processes.jobs)
+        with _contained(self._stacks, errors):
+            self._stacks.ask(snapshot.requests if snapshot else (), last_jobs)
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        processes = self._jobs.take(deadline)
+        host_reading = self._host.take(deadline)
+        gpu_use = self._gpus.take(deadline)
+        saved = self._saves.take(deadline)
+        stacks = self._stacks.take()
+
+        trainer_states = [saves.trainer_state for saves in saved.values() if saves.trainer_state]
+        self._last = _Tick(findings, logs, processes, gpu_use.pids, trainer_states, stacks.words)
+        runs, jobs = self._homes.join(logs, processes.jobs, processes.links, saved)
         return Frame(
             wall_time=time.time(),
             monotonic_seconds=time.monotonic(),
@@ -90,24 +159,17 @@ class Sampler:
             boot_id=self._boot_id,
             runs=runs,
             jobs=jobs,
-            exits=draft.exits,
-            host=draft.host,
-            gpus=draft.gpus,
+            exits=processes.exits,
+            host=host_reading,
+            gpus=gpu_use.gpus,
             sources=tuple(source.health() for source in self._sources),
-            totals=_totals(draft),
-            unread=unread.find(draft.suspects, jobs),
-            dumps=draft.dumps,
-            profiles=draft.profiles,
-            errors=(*draft.errors, *(error for report in draft.logs.values() for error in report.errors)),
-            unfound_jobs=draft.unfound_jobs,
+            totals=_totals(logs, processes.dropped, findings.hidden),
+            unread=unread.find(findings.suspects, jobs),
+            dumps=stacks.dumps,
+            profiles=stacks.profiles,
+            errors=(*errors, *processes.errors, *(error for report in logs for error in report.errors)),
+            unfound_jobs=processes.unfound,
         )
-
-    def _call(self, source: Source, method: Callable[..., None], *arguments: object) -> None:
-        try:
-            method(*arguments)
-        except Exception as error:
-            bugs.note(f"the {source.health().name} source", error)
-            self._draft.errors += (Error(source.health().name, type(error).__name__),)
 
     def close(self) -> None:
         """Waits for nothing, since any source may be stuck."""
@@ -115,10 +177,22 @@ class Sampler:
             source.close()
 
 
-def _totals(draft: Draft) -> ReaderTotals:
-    counts: Counter[str] = Counter()
-    for each in (*draft.dropped.values(), *(report.counts for report in draft.logs.values())):
-        counts.update(each)
-    events, damaged = counts.pop("events", 0), counts.pop("damaged_records", 0)
-    older = sum(report.older_files for report in draft.logs.values())
-    return ReaderTotals(events, damaged, older, +counts, draft.hidden_processes)
+@contextlib.contextmanager
+def _contained(source: Source, errors: list[Error]) -> Iterator[None]:
+    """For a source that does some work on the loop's thread. A `Worker` contains what runs on its own."""
+    try:
+        yield
+    except Exception as error:
+        name = source.health().name
+        bugs.note(f"the {name} source", error)
+        errors.append(Error(name, type(error).__name__))
+
+
+def _totals(logs: Sequence[LogsReport], dropped: Mapping[str, int], hidden_processes: int) -> ReaderTotals:
+    counts = Counter(dropped)
+    for report in logs:
+        counts.update(report.counts)
+    events = counts.pop("events", 0)
+    damaged = counts.pop("damaged_records", 0)
+    older = sum(report.older_files for report in logs)
+    return ReaderTotals(events, damaged, older, +counts, hidden_processes)

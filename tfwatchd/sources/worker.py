@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from tfwatchd import bugs
+from tfwatchd.core.frame import SourceHealth
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 
 T = TypeVar("T")
@@ -32,7 +33,8 @@ class Worker(Generic[T]):
             self._polls.put(poll)
 
     def take(self, deadline: float) -> T | Missing:
-        assert self._asked is not None
+        if self._asked is None:
+            return Missing(f"the {self._name} source was not asked")
         # One that missed an earlier deadline is not waited for again.
         overdue = time.monotonic() - self._asked >= STUCK_SECONDS
         try:
@@ -44,6 +46,9 @@ class Worker(Generic[T]):
         self._asked = None
         self.problem = result.reason if isinstance(result, Missing) else ""
         return result
+
+    def health(self) -> SourceHealth:
+        return SourceHealth(self._name, self.problem, self.poll_seconds)
 
     def close(self, last: Callable[[], None] = lambda: None) -> None:
         """`last` runs on the worker's thread, once a poll that is under way has ended."""

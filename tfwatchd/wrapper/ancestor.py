@@ -16,8 +16,8 @@ import struct
 import threading
 from collections.abc import Callable
 
-from tfwatchd.sources.linux import kernel, processes
-from tfwatchd.sources.stacks import py_spy
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.access import DIRECT, Access
 
 # By machine: the kernel's name for it, and the numbers of seccomp and process_vm_readv.
 _MACHINES = {"x86_64": (0xC000003E, 317, 310), "aarch64": (0xC00000B7, 277, 270)}
@@ -38,20 +38,21 @@ def is_needed() -> bool:
     return kernel.read_or_empty("/proc/sys/kernel/yama/ptrace_scope").strip() == "1" and not may_attach
 
 
-def hand_over(channel: socket.socket) -> None:
+def hand_over(channel: socket.socket) -> Access:
     """In the watcher. It holds for this thread, and for the threads and processes that it starts from now on."""
     architecture, seccomp, read = _MACHINES.get(os.uname().machine, (0, -1, -1))
     program = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, 3, architecture), (_LOAD, 0, 0, 0), (_JUMP_IF_EQUAL, 0, 1, read)]
     program += [(_RETURN, 0, 0, _NOTIFY), (_RETURN, 0, 0, _ALLOW)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     _libc.prctl(_NO_NEW_PRIVS, 1, 0, 0, 0)
     listener = _libc.syscall(
         seccomp, _SET_FILTER, _NEW_LISTENER, struct.pack("HP", len(program), ctypes.addressof(code))
     )
+    samples = DIRECT.profile_samples
     if listener >= 0:  # from Linux 5.0
         socket.send_fds(channel, [b"listener"], [listener])
         os.close(listener)
-        py_spy.SAMPLES = SAMPLES
+        samples = SAMPLES
     turn = threading.Lock()
     channel.settimeout(ANSWER_SECONDS)
 
@@ -63,7 +64,7 @@ def hand_over(channel: socket.socket) -> None:
             return answer[2]
         return ""
 
-    processes.Attached.read = staticmethod(read_through)
+    return Access(read_through, samples)
 
 
 def serve(channel: socket.socket) -> None:

@@ -27,7 +27,7 @@ from tfwatchd.core.text import OWN_LINE
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.jobs import identities, receipts, wrappers
 from tfwatchd.sources.linux import kernel, processes
-from tfwatchd.sources.linux.processes import Family
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.wrapper import ancestor, bystanders, relay, signals
 from tfwatchd.wrapper.relay import Relay
 from tfwatchd.wrapper.signals import Witness
@@ -197,9 +197,9 @@ class Parent:
             self._say(answer=any(output.waits_for_its_reader for output in self._relays))
 
     def _processes(self) -> list[int]:
-        family = Family()
-        ours = {self._watcher, self._witness.process.pid, *family.descendants(self._watcher)}
-        stats = map(processes.read_stat, set(family.descendants(os.getpid())) - ours)
+        table = ProcessTable()
+        ours = {self._watcher, self._witness.process.pid, *table.descendants(self._watcher)}
+        stats = map(processes.read_stat, set(table.descendants(os.getpid())) - ours)
         return [stat.pid for stat in stats if stat and not stat.ended]
 
     def _end_all(self) -> list[int]:

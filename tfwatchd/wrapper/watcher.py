@@ -25,6 +25,7 @@ from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
 from tfwatchd.sources.jobs import identities, last_words, outputs, receipts, wrappers
+from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.views import accounts, terminal
 from tfwatchd.wrapper import ancestor
 from tfwatchd.wrapper.restarts import Restarts
@@ -58,9 +59,14 @@ class Watcher:
         settings = replace(settings, logdirs=(), discover=True, gpu_jobs=True, heartbeat="")
         journal = Journal(settings, "", is_guest=True)  # first, so that a receiver's command gets no filter
         journal.receipts = receipt_fds
+        access = DIRECT
         if settings.stacks is not False and ancestor.is_needed():
-            ancestor.hand_over(reads)
-        self._watch, self._channel, self._restarts = Watch(settings, journal, lambda: None), channel, Restarts(restarts)
+            access = ancestor.hand_over(reads)
+        self._watch, self._channel, self._restarts = (
+            Watch(settings, journal, lambda: None, access),
+            channel,
+            Restarts(restarts),
+        )
         self._ended: dict[str, Any] | None = None  # the parent's word that this attempt has
         self._began = time.time()
         self._pids: set[int] = set()

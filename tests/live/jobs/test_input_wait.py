@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.rig import REPOSITORY
 from tfwatchd.core.frame.stacks import Profile
+from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.sources.stacks import profiles
 
 # Each list is one process. An entry is the kind, the workers, and the seconds that a batch takes.
@@ -27,7 +28,7 @@ def sample(job, loaders):
         print(f"{loader} 0.05", file=job.stdin)
         assert job.stdout.readline() == "ready\n"
         workers = [child.pid for child in psutil.Process(job.pid).children() if child.name() == "pt_data_worker"]
-        profile, words = profiles.take(Profile("", 0, job.pid), 2, workers)
+        profile, words = profiles.take(Profile("", 0, job.pid), 2, DIRECT.profile_samples, workers)
         print(file=job.stdin)
         found[loader] = profile, words, float(job.stdout.readline())
     return found

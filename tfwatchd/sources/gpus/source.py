@@ -1,35 +1,42 @@
 """The source that reads the GPUs."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
-from tfwatchd.core.frame import SourceHealth
+from tfwatchd.core.frame import GpuReading, JobReading, SourceHealth
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.sources.gpus.supervisor import Gpus, GpusReport
-from tfwatchd.sources.linux.processes import Family
-from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 
 
+class GpuUse(NamedTuple):
+    gpus: tuple[GpuReading, ...] | Missing
+    pids: frozenset[int]  # that may be jobs, as they were last listed
+
+
 class GpuSource:
-    def __init__(self, finds_jobs: bool, below: int = 0) -> None:
-        self._below, self._family = below, Family()
-        self._finds_jobs, self._gpus, self._worker = finds_jobs, Gpus(), Worker[GpusReport]("nvml")
+    def __init__(self, finds_jobs: bool) -> None:
+        self._finds_jobs = finds_jobs
+        self._gpus = Gpus()
+        self._worker = Worker[GpusReport]("nvml")
+        self._pids: frozenset[int] = frozenset()
         self._problem = ""
 
-    def ask(self, draft: Draft) -> None:
-        self._worker.ask(partial(self._gpus.poll, any(job.opens_gpu for job in known(draft.jobs) or ())))
+    def ask(self, jobs: Sequence[JobReading]) -> None:
+        self._worker.ask(partial(self._gpus.poll, any(job.opens_gpu for job in jobs)))
 
-    def take(self, draft: Draft, deadline: float) -> None:
-        if isinstance(report := self._worker.take(deadline), Missing):
+    def take(self, deadline: float) -> GpuUse:
+        report = self._worker.take(deadline)
+        if isinstance(report, Missing):
             # A visit may take seconds to wake the GPUs, and it has a time limit of its own.
-            draft.gpus = visit.gpus if (visit := self._gpus.last_visit) else report
-            return
-        draft.gpus, self._problem = report.gpus, report.problem
-        listed = (each.pid for gpu in known(report.gpus) or () for each in known(gpu.processes) or ())
-        draft.gpu_pids = frozenset(listed if self._finds_jobs else ())
-        if self._below and draft.gpu_pids:
-            self._family.expire()
-            draft.gpu_pids &= set(self._family.descendants(self._below))
+            visit = self._gpus.last_visit
+            return GpuUse(visit.gpus if visit else report, self._pids)
+        self._problem = report.problem
+        if self._finds_jobs:
+            gpus = known(report.gpus) or ()
+            self._pids = frozenset(process.pid for gpu in gpus for process in known(gpu.processes) or ())
+        return GpuUse(report.gpus, self._pids)
 
     def health(self) -> SourceHealth:
         late = "" if self._gpus.last_visit else self._worker.problem

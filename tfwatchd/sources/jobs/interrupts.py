@@ -13,7 +13,8 @@ from itertools import islice, takewhile
 
 from tfwatchd.sources.jobs import last_words
 from tfwatchd.sources.linux import kernel
-from tfwatchd.sources.linux.processes import Family, Stat
+from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.linux.table import ProcessTable
 
 LAST_LINES = 12
 MAX_SIBLINGS = 64
@@ -23,10 +24,10 @@ _CANCELLED = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT (?P<time>\
 _GOT_SIGTERM = re.compile(r"(?i:received|caught|got) (signal )?SIGTERM|Received (15|Signals.SIGTERM) death signal")
 
 
-def readers(stat: Stat, family: Family) -> tuple[int, ...]:
+def readers(stat: Stat, table: ProcessTable) -> tuple[int, ...]:
     """Of its pipe, such as tee."""
     target = kernel.link(f"/proc/{stat.pid}/fd/1")
-    siblings = islice(family.children(stat.parent), MAX_SIBLINGS) if target.startswith("pipe:") else ()
+    siblings = islice(table.children(stat.parent), MAX_SIBLINGS) if target.startswith("pipe:") else ()
     return tuple(pid for pid in siblings if kernel.link(f"/proc/{pid}/fd/0") == target and _in_group(pid, stat.pid))
 
 

@@ -5,7 +5,8 @@ from collections import Counter
 
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, processes
-from tfwatchd.sources.linux.processes import Family, Stat
+from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.linux.table import ProcessTable
 
 MAX_RANKS = 64
 # PyTorch names the threads of a process group. They tell a rank whose variables were set after it began.
@@ -25,8 +26,8 @@ def _python(pid: int) -> Stat | None:
 
 
 class Ranks:
-    def __init__(self, family: Family, identities: Identities, dropped: Counter[str]) -> None:
-        self._family, self._identities, self._dropped = family, identities, dropped
+    def __init__(self, table: ProcessTable, identities: Identities, dropped: Counter[str]) -> None:
+        self._table, self._identities, self._dropped = table, identities, dropped
 
     def around(self, stat: Stat) -> dict[int, Stat]:
         """The ranks of the job that the process is a rank of, by their numbers. Empty if it is none."""
@@ -52,7 +53,7 @@ class Ranks:
         network = kernel.link(f"/proc/{stat.pid}/ns/net")
         members = {
             each.pid: (each, identity.place)
-            for each in (stat, *filter(None, map(_python, self._family.pids)))
+            for each in (stat, *filter(None, map(_python, self._table.pids)))
             if (identity := self._identity(each)).place
             and (identity.uid, identity.place.group, identity.place.size) == (own.uid, own.place.group, own.place.size)
             and bool(identity.place.local_rank) == bool(own.place.local_rank)  # an operator gives the launcher a rank
@@ -84,5 +85,5 @@ class Ranks:
         return identity.spawned or identity.command == self._identity(parent).command
 
     def _communicating_children(self, parent: Stat) -> list[Stat]:
-        found = filter(_communicates, filter(None, map(_python, self._family.children(parent.pid))))
+        found = filter(_communicates, filter(None, map(_python, self._table.children(parent.pid))))
         return sorted(found, key=lambda each: (each.start_ticks, each.pid))

@@ -1,47 +1,55 @@
 """The source that reads the jobs' processes."""
 
-from collections.abc import Iterable
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
-from tfwatchd.sources.source import Draft
+from tfwatchd.sources.linux.access import Access
+from tfwatchd.sources.linux.table import ProcessTable
+from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.worker import Worker
 
 
 class JobSource:
-    def __init__(self, inherited: Iterable[JobReading]) -> None:
-        self._jobs = Jobs(inherited)
+    def __init__(self, inherited: Iterable[JobReading], below: int, access: Access) -> None:
+        """With `below`, only that process's descendants become jobs by using a GPU."""
+        self._jobs = Jobs(inherited, access)
+        self._below = below
         self._worker = Worker[JobsReport]("processes")
+        self._last = JobsReport()
         self._forgets = False
 
     def forget(self) -> None:
+        self._last = JobsReport()
         self._forgets = True
 
-    def ask(self, draft: Draft) -> None:
-        self._worker.ask(partial(self._poll, draft.files, draft.gpu_pids, draft.at_ease, draft.remembered))
+    def ask(
+        self,
+        table: ProcessTable,
+        files: Sequence[LogFile],
+        gpu_pids: frozenset[int],
+        at_ease: Mapping[str, float],
+        remembered: Collection[tuple[str, str]],
+    ) -> None:
+        def poll() -> JobsReport:
+            if self._forgets:
+                self._forgets = False
+                self._jobs.forget()
+            watched = gpu_pids
+            if self._below and gpu_pids:
+                watched = gpu_pids.intersection(table.descendants(self._below))
+            return self._jobs.poll(table, files, watched, at_ease, remembered)
 
-    def _poll(self, *facts: Any) -> JobsReport:
-        if self._forgets:
-            self._forgets = False
-            self._jobs.forget()
-        return self._jobs.poll(*facts)
+        self._worker.ask(poll)
 
-    def take(self, draft: Draft, deadline: float) -> None:
-        if isinstance(report := self._worker.take(deadline), Missing):
-            draft.jobs, draft.exits = report, ()
-            return
-        draft.jobs, draft.exits, draft.dropped["processes"] = report.jobs, report.exits, report.dropped
-        draft.open_names = report.open_names
-        draft.links = report.links
-        draft.crashes = report.crashes
-        draft.unfound_jobs = report.unfound
-        draft.errors += report.errors
+    def take(self, deadline: float) -> JobsReport:
+        report = self._worker.take(deadline)
+        self._last = self._last.late(report) if isinstance(report, Missing) else report
+        return self._last
 
     def health(self) -> SourceHealth:
-        return SourceHealth("processes", self._worker.problem, self._worker.poll_seconds)
+        return self._worker.health()
 
     def close(self) -> None:
         self._worker.close(self._jobs.close)

@@ -24,10 +24,12 @@ from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.jobs.watched import Watched
 from tfwatchd.sources.linux import kernel, owners, processes, waits
+from tfwatchd.sources.linux.access import DIRECT, Access
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
-from tfwatchd.sources.linux.processes import Family, Stat
+from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.linux.sockets import Sockets
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs import links, writers
 from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.runs.links import Linker
@@ -41,7 +43,7 @@ GRACE_SECONDS = 120
 
 
 class JobsReport(NamedTuple):
-    jobs: tuple[JobReading, ...] = ()
+    jobs: tuple[JobReading, ...] | Missing = ()
     exits: tuple[Exit, ...] = ()
     open_names: frozenset[str] = frozenset()  # of event files that have a writer, however old their last record
     dropped: Mapping[str, int] = {}
@@ -49,6 +51,10 @@ class JobsReport(NamedTuple):
     errors: tuple[Error, ...] = ()
     crashes: Mapping[int, Crash] = {}  # of the jobs that have just failed, by pid
     unfound: tuple[str, ...] = ()  # the keys of an earlier daemon's jobs that live, and are not found again yet
+
+    def late(self, why: Missing) -> "JobsReport":
+        """The same links, with no news of the jobs."""
+        return self._replace(jobs=why, exits=(), errors=())
 
 
 def _by_importance(jobs: Sequence[Watched]) -> list[int]:
@@ -62,18 +68,18 @@ def _by_importance(jobs: Sequence[Watched]) -> list[int]:
 
 
 class Jobs:
-    def __init__(self, inherited: Iterable[JobReading] = ()) -> None:
+    def __init__(self, inherited: Iterable[JobReading] = (), access: Access = DIRECT) -> None:
         """`inherited` are the jobs of an earlier daemon."""
         self._inherited = list(inherited)
+        self._access = access
         self._unfound: set[str] = set()
         self._jobs: dict[str, Watched] = {}
         self._former: dict[str, Watched] = {}  # from before a restart or new settings; only their ends are looked for
         self._errors: list[Error] = []
-        self._family = Family()
+        self._table = ProcessTable()
         self._identities = Identities()
         self._dropped: Counter[str] = Counter()
-        self._ranks = Ranks(self._family, self._identities, self._dropped)
-        self._linker = Linker(self._identities, self._ranks.around)
+        self._linker = Linker(self._identities)
         self._cgroups = Cgroups()
         self._sockets = Sockets()
         self._exits = Exits()
@@ -82,8 +88,13 @@ class Jobs:
         self._crashes: dict[int, Crash] = {}
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
 
+    @property
+    def _ranks(self) -> Ranks:
+        return Ranks(self._table, self._identities, self._dropped)
+
     def poll(
         self,
+        table: ProcessTable,
         files: Iterable[LogFile],
         gpu_pids: Collection[int] = (),
         at_ease: Mapping[str, float] | None = None,
@@ -91,9 +102,9 @@ class Jobs:
     ) -> JobsReport:
         """`at_ease` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
-        self._family.expire()
+        self._table = table
         linked = {path for job in self._jobs.values() for path in job.links}
-        found = list(self._linker.find(by_path, linked, remembered))
+        found = list(self._linker.find(by_path, linked, remembered, self._ranks))
         self._cgroups.expire()
         self._sockets.expire()
         self._errors = []
@@ -134,7 +145,7 @@ class Jobs:
         """Each job must be found anew."""
         self._former, self._jobs = self._former | self._jobs, {}
         self._unfound.clear()
-        self._linker = Linker(self._identities, self._ranks.around)
+        self._linker = Linker(self._identities)
 
     def close(self) -> None:
         self._exits.close()
@@ -231,7 +242,7 @@ class Jobs:
         )
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
-        children = filter(None, map(processes.read_stat, self._family.children(launcher.pid)))
+        children = filter(None, map(processes.read_stat, self._table.children(launcher.pid)))
         newest = max(stat.start_ticks for stat in (job.stat, *job.ranks.values()))
         return any(child.start_ticks > newest and not job.has(child.pid) for child in children)
 
@@ -252,7 +263,7 @@ class Jobs:
         job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
         job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
         job.identity = self._identities.of(job.stat) or job.identity
-        job.readers = interrupts.readers(job.stat, self._family) or job.readers
+        job.readers = interrupts.readers(job.stat, self._table) or job.readers
         job.wrapper = wrappers.above(job.stat) or job.wrapper
         job.wrapper_key = job.wrapper_key or wrappers.key_of(job.wrapper)
         job.told = tuple(clean(mark, 16) for _, mark in islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32))
@@ -286,9 +297,12 @@ class Jobs:
         for rank in job.ranks.values():
             if rank.pid not in tops and (stat := processes.read_stat(rank.pid)) and stat.key == rank.key:
                 tops[rank.pid] = stat
-        forest = [self._family.tree(top, tops, self._dropped) for top in tops.values()]
+        forest = [self._table.tree(top, tops, self._dropped) for top in tops.values()]
         parts = [
-            replace(trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped), rank=job.rank_of(top.pid))
+            replace(
+                trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped, self._access),
+                rank=job.rank_of(top.pid),
+            )
             for tree in forest
             if not (top := tree[0]).ended
         ]

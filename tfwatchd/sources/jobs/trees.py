@@ -11,6 +11,7 @@ from tfwatchd.core.frame import JobReading, Space
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts, owners, processes, waits
+from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.guarded import Attempts
 from tfwatchd.sources.linux.processes import Stat, Threads
@@ -32,7 +33,7 @@ def _shared_memory(stat: Stat) -> Space | Missing:
     return _attempts.run(stat.key, owners.of_process(stat.pid), read_it) or Missing("its root does not answer")
 
 
-def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Counter[str]) -> JobReading:
+def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Counter[str], access: Access) -> JobReading:
     root, now = tree[0], time.monotonic()
     tasks = ((stat.pid, tid) for stat in tree for tid in processes.tids(stat))
     if left_out := max(0, sum(stat.threads for stat in tree) - MAX_THREADS):
@@ -48,7 +49,7 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
         open_runs=(),
         closed_runs=(),
         pids=tuple(stat.pid for stat in tree),
-        threads=threads.read(islice(tasks, MAX_THREADS)),
+        threads=threads.read(islice(tasks, MAX_THREADS), access),
         cpu_seconds_total=sum(map(processes.cpu_seconds, tree)),
         major_faults_total=sum(stat.major_faults for stat in tree),
         resident_bytes=resident,
@@ -61,7 +62,7 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
         loader_pids=tuple(stat.pid for stat in tree[1:] if stat.name == processes.LOADER_NAME),
         worker_cpus=len(worker_cpus(tree)) or UNREAD,
         shared_memory=_shared_memory(root),
-        awaited=waits.awaited(root),
+        awaited=waits.awaited(root, access),
     )
 
 

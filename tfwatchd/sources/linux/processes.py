@@ -6,8 +6,7 @@ psutil reads some of those for the same figures, and has no wait channels or run
 import os
 import signal
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from stat import S_IWUSR
 from typing import NamedTuple
@@ -15,9 +14,9 @@ from typing import NamedTuple
 from tfwatchd.core.frame import ThreadReading, Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.access import Access
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-MAX_PROCESSES, MAX_DESCENDANTS = 1024, 100_000
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
 _STORAGE_CHANNELS = (
@@ -152,62 +151,13 @@ def tids(stat: Stat) -> list[int]:
     return [stat.pid] if stat.threads == 1 else numbered(f"/proc/{stat.pid}/task")
 
 
-class Family:
-    """Who is whose child. Only new processes are read, so a tick that asks costs one listing of /proc."""
-
-    def __init__(self) -> None:
-        self._parents: dict[int, int] = {}
-        self._children: dict[int, list[int]] = {}
-        self._expired = True
-
-    def expire(self) -> None:
-        self._expired = True
-
-    def _refresh(self) -> None:
-        if not self._expired:
-            return
-        self._expired = False
-        known, self._parents, self._children = self._parents, {}, defaultdict(list)
-        pids = set(numbered("/proc")) - {os.getpid()}
-        for pid in pids:
-            parent = known.get(pid)
-            if parent is None or (parent and parent not in pids):  # new, or orphaned and adopted
-                parent = stat.parent if (stat := read_stat(pid)) else 0
-            self._parents[pid] = parent
-            self._children[parent].append(pid)
-
-    @property
-    def pids(self) -> Collection[int]:
-        self._refresh()
-        return self._parents.keys()
-
-    def children(self, pid: int) -> Collection[int]:
-        self._refresh()
-        return self._children.get(pid, ())
-
-    def descendants(self, pid: int) -> list[int]:
-        found = list(self.children(pid))
-        for member in found:
-            found += self.children(member) if len(found) < MAX_DESCENDANTS else ()
-        return sorted(found)
-
-    def tree(self, root: Stat, without: Collection[int], dropped: Counter[str]) -> list[Stat]:
-        found = [root]
-        for member in found:
-            pids, room = sorted(self.children(member.pid)), MAX_PROCESSES - len(found)
-            dropped["processes"] += len(pids[room:])
-            children = filter(None, map(read_stat, pids[:room]))
-            found.extend(child for child in children if child.parent == member.pid and child.pid not in without)
-        return found
-
-
 class Threads:
     """Reads one job's threads. One that has not run since the last look still waits for the same thing."""
 
     def __init__(self) -> None:
         self._last: dict[int, tuple[str, ThreadReading]] = {}
 
-    def read(self, threads: Iterable[tuple[int, int]]) -> tuple[ThreadReading, ...]:
+    def read(self, threads: Iterable[tuple[int, int]], access: Access) -> tuple[ThreadReading, ...]:
         last, self._last = self._last, {}
         for pid, tid in threads:
             folder = f"/proc/{pid}/task/{tid}"
@@ -225,28 +175,18 @@ class Threads:
                 if not counted:
                     self._last[tid] = (schedule, ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD))
                     continue
-            if tid == pid and wait is Wait.LOCK and selects_nothing(folder, channel):
+            if tid == pid and wait is Wait.LOCK and selects_nothing(folder, channel, access):
                 wait = Wait.TIMER
             running, queued, *_ = schedule.split()
             self._last[tid] = (schedule, ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9))
         return tuple(reading for _, reading in self._last.values())
 
 
-class Attached:
-    """How a file is read that takes the right to attach. `exec` has the job's ancestor read it."""
-
-    read: Callable[[str], str] = staticmethod(lambda path: kernel.read_or_empty(path))  # noqa: PLW0108
-
-
-def system_call(folder: str) -> list[str]:
-    return Attached.read(f"{folder}/syscall").split()
-
-
-def selects_nothing(folder: str, channel: str) -> bool:
+def selects_nothing(folder: str, channel: str, access: Access) -> bool:
     """That is how time.sleep waits before Python 3.11. Python's waits for descriptors use poll instead."""
     if "select" not in channel and "poll_schedule" not in channel:
         return False
-    call = system_call(folder)
+    call = access.system_call(folder)
     return call[0] in SELECTS and call[1] == "0x0" if call[1:] else "select" in channel
 
 

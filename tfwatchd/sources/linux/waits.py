@@ -8,26 +8,27 @@ from collections.abc import Callable
 
 from tfwatchd.core.frame import Awaited
 from tfwatchd.sources.linux import kernel, owners
+from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.guarded import Attempts
-from tfwatchd.sources.linux.processes import READ, SELECTS, Stat, system_call
+from tfwatchd.sources.linux.processes import READ, SELECTS, Stat
 
 _NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_woken", "unix_stream")
 _attempts = Attempts()
 
 
-def awaited(stat: Stat) -> Awaited:
+def awaited(stat: Stat, access: Access) -> Awaited:
     channel = kernel.read_or_empty(f"/proc/{stat.pid}/wchan") if stat.state == "S" else ""
     if "futex" in channel:
         return Awaited.LOCK
     if channel and kernel.link(f"/proc/{stat.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty")):  # noqa: SIM102
-        if _reads_its_terminal(stat, channel):
+        if _reads_its_terminal(stat, channel, access):
             return Awaited.TERMINAL
     return Awaited.NETWORK if any(part in channel for part in _NETWORK_CHANNELS) else Awaited.OTHER
 
 
-def _reads_its_terminal(stat: Stat, channel: str) -> bool:
+def _reads_its_terminal(stat: Stat, channel: str, access: Access) -> bool:
     # This needs the right to attach, which Yama keeps from an ordinary user. A socket's read has the same channel.
-    call = system_call(f"/proc/{stat.pid}")
+    call = access.system_call(f"/proc/{stat.pid}")
     if len(call) > 1 and READ:
         if call[:2] == [READ, "0x0"] or (call[0] in SELECTS and call[1] == "0x1"):
             return True

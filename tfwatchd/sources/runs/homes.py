@@ -8,8 +8,8 @@ from dataclasses import replace
 from tfwatchd.core.frame import JobReading, Role, RunReading, Series
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.formats import known as formats
-from tfwatchd.sources.runs.files import LogFile
-from tfwatchd.sources.source import Draft
+from tfwatchd.sources.runs.files import LogFile, LogsReport
+from tfwatchd.sources.runs.saves import Saved
 
 # A job that has closed its event files trains on if its console shows steps in this many more ticks.
 REOPENING_TICKS = 3
@@ -22,23 +22,32 @@ class Homes:
         self._stepped: Counter[str] = Counter()  # by job key
         self._jobs: Sequence[JobReading] = ()
 
-    def join(self, draft: Draft) -> tuple[tuple[RunReading, ...], tuple[JobReading, ...] | Missing]:
-        runs = {run.path: run for report in draft.logs.values() for run in report.runs}
-        unnamed = {path: gained for report in draft.logs.values() for path, gained in report.unnamed.items()}
-        files, linked = draft.files, defaultdict[str, list[LogFile]](list)
+    def join(
+        self,
+        logs: Sequence[LogsReport],
+        readings: tuple[JobReading, ...] | Missing,
+        links: Mapping[str, str],
+        saved: Mapping[str, Saved],
+    ) -> tuple[tuple[RunReading, ...], tuple[JobReading, ...] | Missing]:
+        runs = {run.path: run for report in logs for run in report.runs}
+        unnamed = {path: gained for report in logs for path, gained in report.unnamed.items()}
+        files = [file for report in logs for file in report.files]
+        linked: dict[str, list[LogFile]] = defaultdict(list)
         for file in files:
-            if file.path in draft.links:
-                linked[draft.links[file.path]].append(file)
+            if file.path in links:
+                linked[links[file.path]].append(file)
         self._shown = {path: shown for path, shown in self._shown.items() if path in runs}
         self._stepped = Counter({key: ticks for key, ticks in self._stepped.items() if key in linked})
         # While the processes cannot be read, their logs still are.
-        self._jobs = self._jobs if isinstance(draft.jobs, Missing) else draft.jobs
-        jobs = tuple(self._house(job, linked[job.key], runs, unnamed, draft) for job in self._jobs)
+        self._jobs = self._jobs if isinstance(readings, Missing) else readings
+        jobs = tuple(
+            self._house(job, linked[job.key], runs, unnamed, saved.get(job.key, Saved())) for job in self._jobs
+        )
         listed = {file.run for file in files if file.listed}
         shown = (
             run for key, run in runs.items() if run.has_events or run.job_key or self._shown.get(key, key in listed)
         )
-        return tuple(shown), draft.jobs if isinstance(draft.jobs, Missing) else jobs
+        return tuple(shown), readings if isinstance(readings, Missing) else jobs
 
     def _house(
         self,
@@ -46,11 +55,11 @@ class Homes:
         files: list[LogFile],
         runs: dict[str, RunReading],
         unnamed: Mapping[str, tuple[Series, ...] | Missing],
-        draft: Draft,
+        saved: Saved,
     ) -> JobReading:
         """Adds the job's other logs to its home among `runs`."""
         others = [file for file in files if not file.is_event_file]
-        if not (others or (files and job.key in draft.checkpoints)):
+        if not (others or (files and saved.checkpoints)):
             return job
         events = [file for file in files if file.is_event_file]
         # An evaluator often logs into its trainer's run, and its own progress must not pass for the trainer's.
@@ -70,13 +79,13 @@ class Homes:
         gained = [home.series, *(part.series for part in parts), *(unnamed.get(file.path, ()) for file in loose)]
         series = tuple(each for part in gained for each in known(part) or ())
         unread = next((part for part in gained if isinstance(part, Missing)), None)
-        saved = {each.path: each for each in (*home.checkpoints, *draft.checkpoints.get(job.key, ()))}
+        checkpoints = {each.path: each for each in (*home.checkpoints, *saved.checkpoints)}
         runs[home.key] = replace(
             home,
             files=(*home.files, *(label for part in parts for label in part.files), *(file.label for file in loose)),
             series=unread if unread and not series else series,
-            checkpoints=tuple(sorted(saved.values())),
-            disk=draft.disks.get(job.key, home.disk),
+            checkpoints=tuple(sorted(checkpoints.values())),
+            disk=saved.disk or home.disk,
         )
         if home.path and not open_runs:
             self._stepped[job.key] += any(each.meaning.role is Role.STEP and each.points[-1].value for each in series)

@@ -1,11 +1,12 @@
 """Keeps each log linked to its writer, for as long as that has it open."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.sources.jobs.identities import Identities
+from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.linux import owners, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import writers
@@ -54,9 +55,9 @@ class _Search:
 
 
 class Linker:
-    def __init__(self, identities: Identities, ranks_around: Callable[[Stat], Mapping[int, Stat]]) -> None:
+    def __init__(self, identities: Identities) -> None:
         self.unclaimed: frozenset[str] = frozenset()  # the names of files that are being written, and not followed
-        self._identities, self._ranks_around = identities, ranks_around
+        self._identities = identities
         self._searches: dict[str, _Search] = {}
         self._scanned = False
 
@@ -92,11 +93,15 @@ class Linker:
             self._searches[path] = _Search(link.file.size, after_wall_time=time.time())
 
     def find(
-        self, files: Mapping[str, LogFile], linked: Collection[str], remembered: Collection[tuple[str, str]]
+        self,
+        files: Mapping[str, LogFile],
+        linked: Collection[str],
+        remembered: Collection[tuple[str, str]],
+        ranks: Ranks,
     ) -> Iterator[tuple[Stat, Link]]:
         now = time.monotonic()
         self._searches = {path: self._searches.get(path) or _Search() for path in files if path not in linked}
-        yield from self._claimed(files, remembered, now)
+        yield from self._claimed(files, remembered, ranks, now)
         due = [
             files[path]
             for path, search in self._searches.items()
@@ -120,7 +125,7 @@ class Linker:
                 yield stat, Link(file, None)
 
     def _claimed(
-        self, files: Mapping[str, LogFile], remembered: Collection[tuple[str, str]], now: float
+        self, files: Mapping[str, LogFile], remembered: Collection[tuple[str, str]], ranks: Ranks, now: float
     ) -> Iterator[tuple[Stat, Link]]:
         for path, search in self._searches.items():
             if not (file := files[path]).writers or now < search.due:
@@ -132,7 +137,7 @@ class Linker:
             if not (owners.agree(file.owner, first.pid) or (file.owner == 0 and file.format in CONSOLES)):
                 continue
             # The lines of unrelated jobs that share one console cannot be told apart.
-            if others and not {each.key for each in others} <= {r.key for r in self._ranks_around(first).values()}:
+            if others and not {each.key for each in others} <= {rank.key for rank in ranks.around(first).values()}:
                 search.due = now + search.delay_seconds
                 search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
             else:

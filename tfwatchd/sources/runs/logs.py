@@ -14,7 +14,6 @@ from tfwatchd.sources.runs.files import Found, LogsReport
 from tfwatchd.sources.runs.logdirs import LogDirs
 from tfwatchd.sources.runs.run_names import RunNames
 from tfwatchd.sources.scope import Scope
-from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 
 MAX_MOUNTS = 32
@@ -49,18 +48,17 @@ class Logs:
         }
         self._points: dict[str, str] = {}  # of the files that were found by their writers
 
-    def ask(self, draft: Draft) -> None:
-        found = [each for files in draft.found.values() for each in files]
+    def ask(self, found: Sequence[Found], open_names: frozenset[str]) -> None:
         table = mounts.read() if any(each.path not in self._points for each in found) else []
         self._points = {each.path: self._points.get(each.path) or self._point(each, table) for each in found}
         by_point: dict[str, list[Found]] = defaultdict(list)
         for each in found:
             by_point[self._points[each.path]].append(each)
         for point, mount in self._mounts.items():
-            mount.worker.ask(partial(mount.logs.poll, draft.open_names, by_point[point]))
+            mount.worker.ask(partial(mount.logs.poll, open_names, by_point[point]))
 
-    def take(self, draft: Draft, deadline: float) -> None:
-        draft.logs |= {point: mount.take(deadline) for point, mount in self._mounts.items()}
+    def take(self, deadline: float) -> list[LogsReport]:
+        return [mount.take(deadline) for mount in self._mounts.values()]
 
     def health(self) -> SourceHealth:
         all_mounts = self._mounts.values()

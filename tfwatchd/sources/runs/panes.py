@@ -21,7 +21,6 @@ from tfwatchd.sources.linux import processes
 from tfwatchd.sources.runs.files import LogFile, LogsReport, Pane
 from tfwatchd.sources.runs.finding.authors import written_bytes
 from tfwatchd.sources.runs.finding.finder import Suspect
-from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 
 MAX_PANES = 32
@@ -88,18 +87,18 @@ class Panes:
         self._worker = Worker[LogsReport]("panes")
         self._watched: dict[tuple[Pane, str], _Watched] = {}  # each new job in a pane starts afresh
         self._counts: Counter[str] = Counter()
+        self._last = LogsReport()
 
-    def ask(self, draft: Draft) -> None:
-        self._worker.ask(partial(self._poll, draft.suspects))
+    def ask(self, suspects: Sequence[Suspect]) -> None:
+        self._worker.ask(partial(self._poll, suspects))
 
-    def take(self, draft: Draft, deadline: float) -> None:
+    def take(self, deadline: float) -> LogsReport:
         report = self._worker.take(deadline)
-        draft.logs["panes"] = (
-            draft.logs.get("panes", LogsReport()).late(report) if isinstance(report, Missing) else report
-        )
+        self._last = self._last.late(report) if isinstance(report, Missing) else report
+        return self._last
 
     def health(self) -> SourceHealth:
-        return SourceHealth("panes", self._worker.problem, self._worker.poll_seconds)
+        return self._worker.health()
 
     def close(self) -> None:
         self._worker.close()

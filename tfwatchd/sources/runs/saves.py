@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -22,7 +22,6 @@ from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import checkpoints
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding import search
-from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
 
 # A progress bar writes less than this in a tick, so only an open file shows who wrote a smaller checkpoint.
@@ -64,7 +63,9 @@ class _Claim(NamedTuple):
         return self != other and self.nearness >= other.nearness and self.jumped >= other.jumped
 
 
-class _Report(NamedTuple):
+class Saved(NamedTuple):
+    """What one job has saved, the oldest first, and the disk that it saves to."""
+
     checkpoints: tuple[Checkpoint, ...] = ()
     disk: Space | None = None
     trainer_state: Found | None = None
@@ -85,7 +86,7 @@ class _Job:
     held: set[str] = field(default_factory=set)  # seen open for writing, and not yet measured
     judged: dict[str, float] = field(default_factory=dict)  # each one's wall time when it was
     kept: dict[str, tuple[Checkpoint, str]] = field(default_factory=dict)  # by our path, with any private one
-    report: _Report = field(default_factory=_Report)
+    report: Saved = field(default_factory=Saved)
 
     @property
     def root(self) -> str:
@@ -146,14 +147,15 @@ class _Job:
 
 class Saves:
     def __init__(self) -> None:
-        self._worker = Worker[dict[str, _Report]]("checkpoints")
+        self._worker = Worker[dict[str, Saved]]("checkpoints")
         self._identities = Identities()
         self._jobs: dict[str, _Job] = {}
         self._asked = True  # until the worker answers, the jobs are its to touch
         self._checked = -math.inf
+        self._last: Mapping[str, Saved] = {}
 
-    def ask(self, draft: Draft) -> None:
-        readings = None if isinstance(draft.jobs, Missing) else {job.key: job for job in draft.jobs if not job.hidden}
+    def ask(self, all_jobs: Sequence[JobReading] | Missing) -> None:
+        readings = None if isinstance(all_jobs, Missing) else {job.key: job for job in all_jobs if not job.hidden}
         # Waking the worker costs more than all else in a quiet tick.
         if not self._asked and readings is not None:
             self._observe(readings)
@@ -163,16 +165,15 @@ class Saves:
         if self._asked:
             self._worker.ask(partial(self._poll, readings))
 
-    def take(self, draft: Draft, deadline: float) -> None:
-        if not self._asked or isinstance(reports := self._worker.take(deadline), Missing):
-            return
-        self._asked = False
-        draft.checkpoints = {key: each.checkpoints for key, each in reports.items() if each.checkpoints}
-        draft.disks = {key: each.disk for key, each in reports.items() if each.disk}
-        draft.found["checkpoints"] = tuple(each.trainer_state for each in reports.values() if each.trainer_state)
+    def take(self, deadline: float) -> Mapping[str, Saved]:
+        """By job key. With no new answer, it gives the last."""
+        if not isinstance(saved := self._worker.take(deadline), Missing):
+            self._asked = False
+            self._last = saved
+        return self._last
 
     def health(self) -> SourceHealth:
-        return SourceHealth("checkpoints", self._worker.problem, self._worker.poll_seconds)
+        return self._worker.health()
 
     def close(self) -> None:
         self._worker.close()
@@ -181,7 +182,7 @@ class Saves:
         for key in readings.keys() & self._jobs.keys():
             self._jobs[key].observe(readings[key])
 
-    def _poll(self, readings: Mapping[str, JobReading] | None) -> dict[str, _Report]:
+    def _poll(self, readings: Mapping[str, JobReading] | None) -> dict[str, Saved]:
         if readings is not None:
             jobs = {key: self._jobs.get(key) or self._new(each) for key, each in readings.items()}
             self._jobs = {key: job for key, job in jobs.items() if job}
@@ -326,4 +327,4 @@ def _check(job: _Job) -> None:
             inner_path = inner_path and f"{inner_path}/{checkpoints.TRAINER_STATE}"
             state = Found(path, inner_path, format="trainer_state", writers=(job.stat,))
     disk = known(kernel.space(job.root + job.places[-1])) if job.places else None
-    job.report = _Report(tuple(each for each, _ in job.kept.values()), disk, state)
+    job.report = Saved(tuple(each for each, _ in job.kept.values()), disk, state)

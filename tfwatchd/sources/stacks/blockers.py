@@ -11,6 +11,7 @@ from tfwatchd.core.frame import Wait
 from tfwatchd.core.frame.stacks import Blocker
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux.access import Access
 
 # The numbers of system calls: those whose first argument is a descriptor, openat, and poll.
 _CALLS = {
@@ -30,16 +31,16 @@ class Blocked(NamedTuple):
     wait: Wait = Wait.UNKNOWN
 
 
-def of(pid: int, tid: int, reads_memory: bool) -> Blocked:
+def of(pid: int, tid: int, reads_memory: bool, access: Access) -> Blocked:
     """Its system call and its memory need the right to attach. Without that, the wait channel still tells much."""
     folder = f"/proc/{pid}/task/{tid}"
     stat, channel = processes.read_stat(tid, folder), kernel.read_or_empty(f"{folder}/wchan")
     wait = processes.wait_of(stat.state, channel) if stat else Wait.UNKNOWN
     if wait not in (Wait.LOCK, Wait.STORAGE) or "futex" in channel:
         return Blocked(wait=wait)
-    call = processes.system_call(folder)
+    call = access.system_call(folder)
     number, *arguments = [int(each, 0) for each in call[:3]] if len(call) > 3 else [-1, 0, 0]
-    if processes.selects_nothing(folder, channel):
+    if processes.selects_nothing(folder, channel, access):
         return Blocked(wait=Wait.TIMER)
     target = _target(pid, number, arguments, reads_memory)
     if "pipe_write" in channel or (number == -1 and "pipe_wait" in channel):

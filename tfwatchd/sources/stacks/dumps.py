@@ -12,6 +12,7 @@ from tfwatchd.core.frame import JobReading, Wait
 from tfwatchd.core.frame.stacks import Blocker, Doing, Place
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.stacks import blockers, marks, py_spy
 from tfwatchd.sources.stacks.blockers import Blocked
 from tfwatchd.sources.stacks.marks import Call
@@ -49,7 +50,7 @@ def digest(stack: Sequence[Call]) -> str:
     return f"{zlib.crc32(repr(stack).encode()):08x}"
 
 
-def take(job: JobReading, reads_stacks: bool) -> list[Seen]:
+def take(job: JobReading, reads_stacks: bool, access: Access) -> list[Seen]:
     """It can hang. Ranks come before their children."""
     parts = job.ranks or (job,)
     places = [Place(part.pid, part.pid, rank=part.rank) for part in parts]
@@ -60,10 +61,10 @@ def take(job: JobReading, reads_stacks: bool) -> list[Seen]:
         places += [Place(pid, part.pid, rank=part.rank, worker=workers.get(pid)) for pid in children]
     deadline = time.monotonic() + BUDGET_SECONDS * reads_stacks
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return list(pool.map(lambda place: _look(place, deadline), places[:MAX_PROCESSES]))
+        return list(pool.map(lambda place: _look(place, deadline, access), places[:MAX_PROCESSES]))
 
 
-def _look(place: Place, deadline: float) -> Seen:
+def _look(place: Place, deadline: float, access: Access) -> Seen:
     reads, problem = time.monotonic() < deadline, ""
     samples: list[list[Thread]] = []
     try:
@@ -71,7 +72,7 @@ def _look(place: Place, deadline: float) -> Seen:
             samples.append(py_spy.dump(place.pid))
     except Unreadable as error:
         problem = str(error)
-    main = blockers.of(place.pid, place.pid, reads)
+    main = blockers.of(place.pid, place.pid, reads, access)
     if not (samples and samples[-1]):
         return _seen(place, (), main, False)._replace(problem=problem)
     threads = samples[-1]
@@ -79,21 +80,21 @@ def _look(place: Place, deadline: float) -> Seen:
     others = [at for at, thread in enumerate(threads) if at and _has_work(thread.stack)]
     is_fed_by_workers = any("dataloader.py" in call.file for call in seen.stack)
     if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
-        is_exiting, seen = (
-            seen.place.within is Doing.EXITING,
-            _awaited_thread(replace(place, in_thread=True), samples, others) or seen,
-        )
+        is_exiting = seen.place.within is Doing.EXITING
+        seen = _awaited_thread(replace(place, in_thread=True), samples, others, access) or seen
         if is_exiting and seen.place.within in (Doing.OTHER, Doing.NETWORK, Doing.LOCK):  # else that thread may train
             seen = seen._replace(place=replace(seen.place, within=Doing.EXITING))
     return seen._replace(place=replace(seen.place, is_alone=not others))
 
 
-def _awaited_thread(place: Place, samples: Sequence[list[Thread]], others: Sequence[int]) -> Seen | None:
+def _awaited_thread(
+    place: Place, samples: Sequence[list[Thread]], others: Sequence[int], access: Access
+) -> Seen | None:
     """Such as the one that prefetches the batches. One that only sleeps is more likely a monitor."""
     tids, found = _tids(place.pid), []
     for at in others:
         tid, stack = samples[-1][at]
-        blocked = blockers.of(place.pid, tids[tid], reads_memory=True) if tid in tids else Blocked()
+        blocked = blockers.of(place.pid, tids[tid], reads_memory=True, access=access) if tid in tids else Blocked()
         seen = _seen(place, stack, blocked, _agrees(samples, at))
         if seen.place.within is Doing.LOADING or not (
             seen.place.doing is Doing.SLEEPING or marks.waits_for_a_task(stack)

@@ -30,12 +30,12 @@ _APART = (Doing.EVALUATING, Doing.SAVING)
 _ITERATES = re.compile(rb"\s*(?:for\b.*\bin\b.*:\s*(?:#.*)?$|[^#]*\bnext\()")
 
 
-def take(profile: Profile, seconds: int, workers: Sequence[int]) -> tuple[Profile, str]:
+def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -> tuple[Profile, str]:
     """Fills in a rank's profile, and gives the words for its hottest function. It can hang."""
     with ThreadPoolExecutor(MAX_WORKERS) as pool:
-        of_workers = pool.map(partial(_busy_samples, seconds=seconds), workers[:MAX_WORKERS])
+        of_workers = pool.map(partial(_busy_samples, seconds=seconds, samples=samples), workers[:MAX_WORKERS])
         try:
-            threads = py_spy.record(profile.pid, seconds)
+            threads = py_spy.record(profile.pid, seconds, samples)
         except Unreadable as error:
             return replace(profile, problem=str(error)), ""
     counted = Counter(max(threads, key=_trains) if threads else [])
@@ -47,7 +47,7 @@ def take(profile: Profile, seconds: int, workers: Sequence[int]) -> tuple[Profil
     for stack, count in counted.items():
         by_work[works[stack]] += count
     waited = _input_wait_ratio(counted, works, by_work)
-    busy = Counter(stack for samples in of_workers for stack in samples)
+    busy = Counter(stack for stacks in of_workers for stack in stacks)
     in_workers = at_least(waited, WORKERS_RATIO) and busy.total() >= MIN_SAMPLES
     hot, share = _hottest(busy if in_workers else counted)
     profile = replace(
@@ -61,9 +61,9 @@ def take(profile: Profile, seconds: int, workers: Sequence[int]) -> tuple[Profil
     return profile, f"in {dumps.describe(hot)}"
 
 
-def _busy_samples(pid: int, seconds: int) -> list[Stack]:
+def _busy_samples(pid: int, seconds: int, samples: int) -> list[Stack]:
     with contextlib.suppress(Unreadable):  # it may have ended with its epoch
-        stacks = [tuple(marks.own_part(stack)) for thread in py_spy.record(pid, seconds) for stack in thread]
+        stacks = [tuple(marks.own_part(stack)) for thread in py_spy.record(pid, seconds, samples) for stack in thread]
         return [stack for stack in stacks if Doing.LOADING in marks.activities(stack)]
     return []
 

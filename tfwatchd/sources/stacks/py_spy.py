@@ -17,7 +17,6 @@ from tfwatchd.sources.stacks.marks import Call
 # It usually takes 20 ms, but it reads the job's libpython, which may lie on a slow mount.
 ANSWER_SECONDS = 10
 MEMORY_BYTES, OUTPUT_BYTES, CPU_SECONDS = 1 << 30, 4 << 20, 20
-SAMPLES = 300
 MAX_DEPTH, MAX_THREADS = 200, 256
 NOBODY = 65534
 _NEEDED = {"dac_read_search": 2, "sys_ptrace": 19}
@@ -117,9 +116,9 @@ def dump(pid: int) -> list[Thread]:
         raise Unreadable("py-spy gave no stacks") from None
 
 
-def record(pid: int, seconds: int) -> list[list[tuple[Call, ...]]]:
+def record(pid: int, seconds: int, samples: int) -> list[list[tuple[Call, ...]]]:
     """The samples of each thread, busy or not."""
-    burst = ["--duration", str(seconds), "--rate", str(SAMPLES // seconds), "--idle", "--format", "speedscope"]
+    burst = ["--duration", str(seconds), "--rate", str(samples // seconds), "--idle", "--format", "speedscope"]
     try:
         found = _run(["record", *burst], pid, seconds + ANSWER_SECONDS)
         calls = [_call(each["file"], each["line"], each["name"]) for each in found["shared"]["frames"]]

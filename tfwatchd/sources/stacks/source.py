@@ -3,16 +3,17 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from tfwatchd import bugs
 from tfwatchd.core.frame import JobReading, SourceHealth
-from tfwatchd.core.frame.missing import UNREAD, Reading, known
+from tfwatchd.core.frame.missing import UNREAD, Reading
 from tfwatchd.core.frame.stacks import Dump, Profile, Request
 from tfwatchd.core.judge import stack_requests
 from tfwatchd.sources.linux import owners
-from tfwatchd.sources.source import Draft
+from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.stacks import dumps, profiles
 
 # Some may hang on a job's memory or its mount.
@@ -25,25 +26,33 @@ SAVED_RUNS, SECONDS_PER_RUN, RUNS_PER_BURST = 400, 5, 5
 Answer = tuple[Dump | Profile, dict[str, str]]
 
 
+class StacksReport(NamedTuple):
+    dumps: tuple[Dump, ...]
+    profiles: tuple[Profile, ...]
+    words: Mapping[str, str]  # for places in the code that may be shown, by their keys
+
+
 class Stacks:
-    def __init__(self, allowed: bool | None) -> None:
+    def __init__(self, allowed: bool | None, access: Access) -> None:
         """The setting `stacks`. False reads no stack."""
         self._allowed = allowed
+        self._access = access
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._running: dict[tuple[str, bool, bool], threading.Thread] = {}
         self._turns = [threading.Semaphore(count) for count in (DUMPS_AT_ONCE, BURSTS_AT_ONCE, ROUTINES_AT_ONCE)]
         self._paid_until: dict[str, float] = {}
         self._words: dict[tuple[str, type], dict[str, str]] = {}
+        self._all_words: Mapping[str, str] = {}
         self._seconds: Reading = UNREAD
 
-    def ask(self, draft: Draft) -> None:
-        if not draft.requests:
+    def ask(self, requests: Sequence[Request], readings: Sequence[JobReading]) -> None:
+        if not requests:
             return
-        jobs = {job.key: job for job in known(draft.jobs) or ()}
+        jobs = {job.key: job for job in readings}
         self._running = {key: thread for key, thread in self._running.items() if thread.is_alive()}
         self._paid_until = {key: until for key, until in self._paid_until.items() if key in jobs}
         self._words = {key: words for key, words in self._words.items() if key[0] in jobs}
-        for request in draft.requests:
+        for request in requests:
             key = request.job_key, request.pid is None, request.is_routine
             room = MAX_THREADS // 2 if request.is_routine else MAX_THREADS
             if (job := jobs.get(request.job_key)) is None or key in self._running:
@@ -52,13 +61,16 @@ class Stacks:
             if own < room - len(self._running):  # so that one user takes half at most
                 self._start(key, request, job)
 
-    def take(self, draft: Draft, deadline: float) -> None:
+    def take(self) -> StacksReport:
         answers = [self._answers.get() for _ in range(self._answers.qsize())]
-        draft.dumps = tuple(each for each, _ in answers if isinstance(each, Dump))
-        draft.profiles = tuple(each for each, _ in answers if isinstance(each, Profile))
         if answers:
-            self._words |= {(each.job_key, type(each)): words for each, words in answers}
-            draft.words = {key: text for words in self._words.values() for key, text in words.items()}
+            self._words |= {(answer.job_key, type(answer)): words for answer, words in answers}
+            self._all_words = {key: text for words in self._words.values() for key, text in words.items()}
+        return StacksReport(
+            dumps=tuple(answer for answer, _ in answers if isinstance(answer, Dump)),
+            profiles=tuple(answer for answer, _ in answers if isinstance(answer, Profile)),
+            words=self._all_words,
+        )
 
     def health(self) -> SourceHealth:
         # One job's stacks that cannot be read are advice, not blindness.
@@ -72,10 +84,10 @@ class Stacks:
         paid_until = max(now, self._paid_until.get(job.key, now))
         reads = self._allowed is not False and not job.hidden and paid_until - now < SAVED_RUNS * SECONDS_PER_RUN
         if request.pid is None:
-            runs, turn, work = 2 * len(job.pids), self._turns[0], partial(_dump, job, reads)
+            runs, turn, work = 2 * len(job.pids), self._turns[0], partial(_dump, job, reads, self._access)
         elif reads:
             runs, turn = RUNS_PER_BURST * (1 if request.is_routine else 3), self._turns[1 + request.is_routine]
-            work = partial(_profile, job, request)
+            work = partial(_profile, job, request, self._access.profile_samples)
         else:
             self._answers.put((Profile(job.key, now, request.pid), {}))
             return
@@ -104,17 +116,17 @@ class Stacks:
         return bool(self._allowed) or owners.of_process(pid) == owners.of_process(job_pid) != -1
 
 
-def _dump(job: JobReading, reads_stacks: bool) -> Iterator[Answer]:
+def _dump(job: JobReading, reads_stacks: bool, access: Access) -> Iterator[Answer]:
     """The kernel's view comes first, since py-spy may hang."""
     for reads in dict.fromkeys([False, reads_stacks]):
-        began, seen = time.monotonic(), dumps.take(job, reads)
+        began, seen = time.monotonic(), dumps.take(job, reads, access)
         problem = "" if any(each.stack for each in seen) else seen[0].problem
         words = {each.place.key: each.words for each in seen if each.words}
         yield Dump(job.key, began, tuple(each.place for each in seen), problem, reads != reads_stacks), words
 
 
-def _profile(job: JobReading, request: Request) -> Iterator[Answer]:
+def _profile(job: JobReading, request: Request, samples: int) -> Iterator[Answer]:
     rank = next((each for each in job.ranks if each.pid == request.pid), job)
     workers = () if request.is_routine else rank.loader_pids
-    profile, words = profiles.take(Profile(job.key, time.monotonic(), rank.pid), request.seconds, workers)
+    profile, words = profiles.take(Profile(job.key, time.monotonic(), rank.pid), request.seconds, samples, workers)
     yield profile, {profile.hot_key: words} if words else {}

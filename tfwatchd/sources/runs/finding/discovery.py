@@ -1,17 +1,22 @@
 """The source that finds logs through the processes that write them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-from tfwatchd.core.frame import SourceHealth
+from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import known
 from tfwatchd.formats import known as formats
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.claims import Claims
 from tfwatchd.sources.runs.finding.finder import Finder, Findings
-from tfwatchd.sources.source import Draft
 from tfwatchd.sources.worker import Worker
+
+
+def labels_by_job(jobs: Iterable[JobReading]) -> frozenset[tuple[str, str]]:
+    """Each job's key with the label of each of its logs, event files aside."""
+    return frozenset((job.key, label) for job in jobs for label in job.other_files)
 
 
 class Discovery:
@@ -21,19 +26,22 @@ class Discovery:
         self._findings, self._claimed = Findings(), tuple[Found, ...]()
         self._names: dict[str, str] = {}
 
-    def ask(self, draft: Draft) -> None:
-        pids = [each.pid for job in known(draft.jobs) or () for each in job.ranks or (job,)]
-        roots = [root for report in draft.logs.values() for root in report.roots]
-        self._finder_worker.ask(partial(self._finder.poll, pids, roots))
-
-    def take(self, draft: Draft, deadline: float) -> None:
-        found = self._findings = known(self._finder_worker.take(deadline)) or self._findings
-        linked = {(job.key, file) for job in known(draft.jobs) or () for file in job.other_files}
-        self._search_worker.ask(partial(self._claims.poll, found.suspects, draft.remembered | linked))
+    def read(
+        self,
+        table: ProcessTable,
+        jobs: Sequence[JobReading],
+        roots: Sequence[str],
+        remembered: frozenset[tuple[str, str]],
+        deadline: float,
+    ) -> Findings:
+        """A part that is late gives what it found before."""
+        pids = [rank.pid for job in jobs for rank in job.ranks or (job,)]
+        self._finder_worker.ask(partial(self._finder.poll, table, pids, roots))
+        self._findings = known(self._finder_worker.take(deadline)) or self._findings
+        self._search_worker.ask(partial(self._claims.poll, self._findings.suspects, remembered | labels_by_job(jobs)))
         if (claimed := known(self._search_worker.take(deadline))) is not None:
             self._claimed = claimed
-        draft.found["discovery"] = self._named([*found.files, *self._claimed])
-        draft.suspects, draft.hidden_processes = found.suspects, found.hidden
+        return self._findings._replace(files=self._named([*self._findings.files, *self._claimed]))
 
     def health(self) -> SourceHealth:
         problem = self._finder_worker.problem or self._search_worker.problem

@@ -1,6 +1,5 @@
 """Looks through the host's processes for those that may train, and for what they write to. It reads only /proc."""
 
-import os
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from tfwatchd.sources.jobs import wrappers
 from tfwatchd.sources.jobs.frameworks import Frameworks
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, mounts, processes
-from tfwatchd.sources.linux.processes import Family, Stat
+from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs import writers
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding import consoles
@@ -39,7 +39,7 @@ class Suspect(NamedTuple):
 
 
 class Findings(NamedTuple):
-    files: tuple[Found, ...] = ()  # event files that are open for writing
+    files: tuple[Found, ...] = ()  # event files that are open for writing, to which `Discovery` adds the other logs
     suspects: tuple[Suspect, ...] = ()
     hidden: int = 0  # Python processes that this user may not inspect
 
@@ -59,22 +59,20 @@ class Finder:
 
         With `below`, all of that process's descendants count, and no others.
         """
-        self._everywhere, self._below, self._family = everywhere, below, Family()
+        self._everywhere, self._below = everywhere, below
         self._identities, self._frameworks = Identities(), Frameworks()
         self._seen: dict[int, _Seen] = {}
         self._roots: Sequence[str] = ()
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
-    def poll(self, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
+    def poll(self, table: ProcessTable, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
         started = time.monotonic()
-        self._family.expire()
         if roots != self._roots:
             # The first poll knows no roots yet, and a hung process does nothing that would earn it a second look.
             self._seen = {pid: seen for pid, seen in self._seen.items() if seen.suspect and seen.suspect.console}
             self._roots = roots
-        pids = self._family.descendants(self._below) if self._below else processes.numbered("/proc")
+        pids = table.descendants(self._below) if self._below else table.pids
         self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
-        self._seen.pop(os.getpid(), None)
         self._held = {key: each for key, each in self._held.items() if each[0].is_open()}
         for pid in job_pids:
             if pid in self._seen and not self._seen[pid].in_job:
