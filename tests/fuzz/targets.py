@@ -40,7 +40,7 @@ from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
 from tfwatchd.sources import host
-from tfwatchd.sources.jobs import identities, last_words, outputs
+from tfwatchd.sources.jobs import crash_reason, identities, outputs
 from tfwatchd.sources.linux import cgroups, kernel, mounts, processes
 from tfwatchd.sources.runs import writers
 from tfwatchd.store import codec, recordings
@@ -166,7 +166,7 @@ def process(data):
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(os.fsencode(command))
         lines = outputs.tail(outputs.Output(file.name, os.fstat(file.fileno()).st_ino, 0))
-        assert all(each.line.isprintable() for each in last_words.read(lines))
+        assert all(each.line.isprintable() for each in crash_reason.read(lines))
 
 
 @cache

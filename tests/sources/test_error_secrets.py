@@ -5,13 +5,15 @@ import string
 
 import pytest
 
-from tfwatchd.sources.jobs import last_words
+from tfwatchd.sources.jobs import crash_reason
 
 ALPHANUMERIC = string.ascii_letters + string.digits
 
 
 def shown(error):
-    (words,) = last_words.read(["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', error])
+    (words,) = crash_reason.read(
+        ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', error]
+    )
     return words.line
 
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tfwatchd.sources.jobs import last_words
+from tfwatchd.sources.jobs import crash_reason
 from tfwatchd.sources.jobs.outputs import Output, tail
 
 TRACE = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
@@ -22,7 +22,7 @@ def output(path, text):
 
 
 def last_error(place):
-    return "".join(each.line for each in last_words.read(tail(place)))
+    return "".join(each.line for each in crash_reason.read(tail(place)))
 
 
 def of_rank(rank, text):
@@ -57,13 +57,13 @@ def of_rank(rank, text):
     ],
 )
 def test_the_kind_is_that_of_the_error_that_ended_it(text, reason):
-    assert [each.reason for each in last_words.read(text.splitlines())] == [reason] * bool(reason)
+    assert [each.reason for each in crash_reason.read(text.splitlines())] == [reason] * bool(reason)
 
 
 @pytest.mark.parametrize("prefix", ["", " 3: ", "[default1]:"])
 def test_each_rank_in_a_shared_output_has_its_own(prefix):
     text = of_rank(2, TRACE + ASSERT) + "[rank0]:" + TIMEOUT + "frame #0: c10::Error\n" * 150 + LAUNCHER
-    found = last_words.read([prefix + line for line in text.splitlines()])
+    found = crash_reason.read([prefix + line for line in text.splitlines()])
     assert [(each.rank, each.reason, each.follows) for each in found] == [
         (2, "cuda_error", False),
         (0, "collective_timeout", True),

@@ -44,4 +44,4 @@ def test_a_socket_is_not_taken_for_a_prompt_and_the_prompt_loses_no_key(rig, cod
 )
 def test_a_wait_in_an_event_loop_is_told_from_one_in_a_cell(rig, code, is_outside):
     process = asleep_in(rig, code, stdin=subprocess.DEVNULL)
-    assert waits.is_outside_its_event_loop(processes.read_stat(process.pid), DIRECT) is is_outside
+    assert waits.is_outside_its_event_loop(processes.read_stat(process.pid)) is is_outside

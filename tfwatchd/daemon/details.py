@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import LAST_ERROR, WHERE, Alert, Finding, Incident
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources.jobs.last_words import Crash
+from tfwatchd.sources.jobs.crash_reason import Crash
 
 
 def of(
@@ -26,15 +26,15 @@ def of(
 
 def _of_a_crash(finding: Finding, crash: Crash, settings: Settings) -> str:
     labels = dict(finding.labels)
-    words = crash.words
+    error = crash.error
     parts = []
     # Before a signal, an exception in the output was probably caught.
     has_raised = labels.get("reason", Reason.SIGNAL) != Reason.SIGNAL
-    if has_raised and words and words.where and words.is_recent and settings.stacks is not False:
+    if has_raised and error and error.where and error.is_recent and settings.stacks is not False:
         rank = f", rank {labels['rank']}" if "rank" in labels else ""
-        parts.append(f"{WHERE}{words.where}{rank}.")
+        parts.append(f"{WHERE}{error.where}{rank}.")
     if crash.log_path:
         parts.append(f"Log: {crash.log_path}")
-    if words and settings.error_lines:
-        parts.append(f"{LAST_ERROR}{words.line}")
+    if error and settings.error_lines:
+        parts.append(f"{LAST_ERROR}{error.line}")
     return " ".join(parts)

@@ -11,7 +11,7 @@ from tfwatchd.daemon import details
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify.receiver import Receiver
-from tfwatchd.sources.jobs.last_words import Crash
+from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.linux.access import DIRECT, Access
 from tfwatchd.sources.sampler import Sampler
 

@@ -14,7 +14,7 @@ from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.sources import host
 from tfwatchd.sources.gpus.source import GpuSource
-from tfwatchd.sources.jobs.last_words import Crash
+from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.jobs.source import JobSource
 from tfwatchd.sources.jobs.tracker import JobsReport
 from tfwatchd.sources.linux import kernel

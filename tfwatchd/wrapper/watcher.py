@@ -24,7 +24,7 @@ from tfwatchd.daemon import logs, memory
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
-from tfwatchd.sources.jobs import identities, last_words, outputs, receipts, wrappers
+from tfwatchd.sources.jobs import crash_reason, identities, outputs, receipts, wrappers
 from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.views import accounts, terminal
 from tfwatchd.wrapper import ancestor
@@ -188,13 +188,13 @@ class Watcher:
         if self._stops or not exits.is_failure(status) or exits.signal_of(status) == signal.SIGPIPE:
             return False
         texts = self._read_the_output()
-        words = next((each for lines in texts for each in last_words.read(lines)), None)
-        if words and "BdbQuit" in words.line:  # somebody has quit the debugger
+        error = next((found for lines in texts for found in crash_reason.read(lines)), None)
+        if error and "BdbQuit" in error.line:  # somebody has quit the debugger
             return False
         if self._death is None:  # it failed before it was seen to train, or its launcher did
             path = outputs.path_of(self._watch.settings.below, identities.Identities())
-            self._watch.crashes[0] = last_words.Crash(words, path)
-            self._raise_a_death(status, words.reason if words else None)
+            self._watch.crashes[0] = crash_reason.Crash(error, path)
+            self._raise_a_death(status, error.reason if error else None)
         return True
 
     def _read_the_output(self) -> list[list[str]]:

@@ -11,9 +11,9 @@ from functools import partial
 from tfwatchd.core.frame import ChildExit, Exit, JobReading, Output
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import interrupts, last_steps, last_words, outputs, wrappers
+from tfwatchd.sources.jobs import crash_reason, interrupts, last_steps, outputs, wrappers
+from tfwatchd.sources.jobs.crash_reason import Crash, CrashReason
 from tfwatchd.sources.jobs.identities import Identities
-from tfwatchd.sources.jobs.last_words import Crash, LastWords
 from tfwatchd.sources.jobs.outputs import Text
 from tfwatchd.sources.jobs.watched import Watched
 from tfwatchd.sources.linux.exits import Exits
@@ -44,23 +44,23 @@ class Endings:
         texts = self._texts(job.stat.key, job.uid, [(pid, job.places(pid)) for pid in job.outputs], started)
         if failed:
             failed.sort(key=lambda each: self._heard.position(each.pid))
-            culprit, words = _first_to_fail(job, failed, texts)
+            culprit, error = _first_to_fail(job, failed, texts)
             ended = replace(ended, wait_status=culprit.wait_status, pid=culprit.pid, rank=culprit.rank)
         else:
-            ended, words = _by_its_output(ended, texts, {rank: stat.pid for rank, stat in job.ranks.items()})
+            ended, error = _by_its_output(ended, texts, {rank: stat.pid for rank, stat in job.ranks.items()})
         has_lost_reader = signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
         is_asked = _was_asked(ended, texts, started, has_lost_reader)
         path = _log_path(ended, texts) or outputs.path_of(job.wrapper, self._identities)
-        return replace(ended, asked_to_stop=is_asked, reason=words and words.reason), Crash(words, path)
+        return replace(ended, asked_to_stop=is_asked, reason=error and error.reason), Crash(error, path)
 
     def of_missed(self, job: JobReading) -> tuple[Exit, Crash]:
         """Of one that ended while no daemon ran."""
         texts = self._texts(job.key, -1, [(job.pid, job.outputs)], job.started_wall_time)
         ended = Exit(job.key, Missing("tfwatchd was not running"), pid=job.pid, was_missed=True)
-        ended, words = _by_its_output(ended, texts, {part.rank or 0: part.pid for part in job.ranks})
+        ended, error = _by_its_output(ended, texts, {part.rank or 0: part.pid for part in job.ranks})
         is_asked = job.asked_to_stop or _was_asked(ended, texts, job.started_wall_time, has_lost_reader=False)
-        ended = replace(ended, asked_to_stop=is_asked, reason=words and words.reason)
-        return ended, Crash(words, _log_path(ended, texts))
+        ended = replace(ended, asked_to_stop=is_asked, reason=error and error.reason)
+        return ended, Crash(error, _log_path(ended, texts))
 
     def _texts(
         self, key: str, uid: int, places: Sequence[tuple[int, Sequence[Output | Pane]]], started_wall_time: float
@@ -87,44 +87,44 @@ def _log_path(ended: Exit, texts: Sequence[Text]) -> str:
 
 def _by_its_output(
     ended: Exit, texts: Sequence[Text], pids_by_rank: Mapping[int, int]
-) -> tuple[Exit, LastWords | None]:
+) -> tuple[Exit, CrashReason | None]:
     """All that is known of a job whose status is not."""
-    raised: list[tuple[LastWords, Text, bool]] = []
+    raised: list[tuple[CrashReason, Text, bool]] = []
     completions = []
     for text in texts:
         if text.is_rewritten:
             continue
         is_complete, count = last_steps.read(text.lines, text.seen)
         completions += [] if is_complete is None else [is_complete]
-        own = [words for words in last_words.read(text.lines[:count]) if words.may_be_fatal]
+        own = [error for error in crash_reason.read(text.lines[:count]) if error.may_be_fatal]
         # What was taken for the next trial may have been its next epoch.
-        later = [] if own else [words for words in last_words.read(text.lines) if words.may_be_fatal]
-        raised += [(words, text, words.is_last) for words in own]
-        raised += [(words, text, False) for words in later]
+        later = [] if own else [error for error in crash_reason.read(text.lines) if error.may_be_fatal]
+        raised += [(error, text, error.is_last) for error in own]
+        raised += [(error, text, False) for error in later]
         completions += [False] if later else []
     ended = replace(ended, made_last_step=all(completions) if completions else None)
     if not raised:
         return ended, None
-    words, text, is_last = min(raised, key=lambda found: found[0].follows)
-    if words.rank is not None and words.rank in pids_by_rank:
-        ended = replace(ended, rank=words.rank, pid=pids_by_rank[words.rank])
-    return replace(ended, raised_wall_time=text.modified_wall_time, ends_in_traceback=is_last), words
+    error, text, is_last = min(raised, key=lambda found: found[0].follows)
+    if error.rank is not None and error.rank in pids_by_rank:
+        ended = replace(ended, rank=error.rank, pid=pids_by_rank[error.rank])
+    return replace(ended, raised_wall_time=text.modified_wall_time, ends_in_traceback=is_last), error
 
 
-def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> tuple[ChildExit, LastWords | None]:
+def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> tuple[ChildExit, CrashReason | None]:
     """A rank that has raised can hang on its way out, and so end after those that timed out waiting for it."""
-    said: dict[int | None, LastWords] = {}  # by pid
+    said: dict[int | None, CrashReason] = {}  # by pid
     for text in texts:
-        for each in last_words.read(text.lines):
+        for each in crash_reason.read(text.lines):
             rank = job.ranks.get(each.rank) if each.rank is not None else None
             said.setdefault(rank.pid if rank else text.pid, each)
     first = failed[0]
-    words = said.get(first.pid) or said.get(None)
+    error = said.get(first.pid) or said.get(None)
     causes = [(pid, each) for pid, each in said.items() if pid is not None and not each.follows]
-    if words and words.follows and causes:
-        pid, words = causes[0]
+    if error and error.follows and causes:
+        pid, error = causes[0]
         first = next((each for each in failed if each.pid == pid), first._replace(pid=pid, rank=job.rank_of(pid)))
-    return first, words
+    return first, error
 
 
 def was_stopped(job: Watched) -> bool:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
 
-from tfwatchd.sources.jobs import last_words
+from tfwatchd.sources.jobs import crash_reason
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.linux.table import ProcessTable
@@ -40,7 +40,7 @@ def _in_group(pid: int, other: int) -> bool:
 def is_told_by(lines: Iterable[str]) -> bool:
     """What stands before an error may be an earlier job's."""
     last = islice(filter(str.strip, reversed(list(lines))), LAST_LINES)
-    return any(map(_SAYS_SO.search, takewhile(lambda line: not last_words.ERROR.search(line[:2000]), last)))
+    return any(map(_SAYS_SO.search, takewhile(lambda line: not crash_reason.ERROR.search(line[:2000]), last)))
 
 
 def was_cancelled(lines: Sequence[str], started_wall_time: float) -> bool:
@@ -52,5 +52,5 @@ def was_cancelled(lines: Sequence[str], started_wall_time: float) -> bool:
         if is_at_the_end or (cancelled and cancelled["time"] >= started):
             # srun and torchrun also stop what is left of a job that has failed.
             before = lines[max(0, position - LAST_LINES) : position]
-            return not any(last_words.ERROR.search(earlier[: last_words.MAX_LINE]) for earlier in before)
+            return not any(crash_reason.ERROR.search(earlier[: crash_reason.MAX_LINE]) for earlier in before)
     return False

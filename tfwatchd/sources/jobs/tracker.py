@@ -16,9 +16,9 @@ from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees, wrappers
+from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.jobs.endings import Endings, was_stopped
 from tfwatchd.sources.jobs.identities import Identities
-from tfwatchd.sources.jobs.last_words import Crash
 from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.ranks import Ranks

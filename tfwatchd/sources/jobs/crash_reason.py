@@ -53,7 +53,7 @@ _AFTERMATH = re.compile(
 MAX_STEPS_AFTER = 2
 
 
-class LastWords(NamedTuple):
+class CrashReason(NamedTuple):
     reason: Reason
     line: str  # without what looks like a secret
     rank: int | None
@@ -71,11 +71,11 @@ class LastWords(NamedTuple):
 class Crash(NamedTuple):
     """What a message may say of a failure, and no frame may hold."""
 
-    words: LastWords | None
+    error: CrashReason | None
     log_path: str
 
 
-def read(lines: Sequence[str]) -> list[LastWords]:
+def read(lines: Sequence[str]) -> list[CrashReason]:
     """For each rank that failed, in the order of their errors."""
     by_rank: dict[int | None, list[tuple[int, str]]] = {}
     for position, line in enumerate(lines):
@@ -84,8 +84,8 @@ def read(lines: Sequence[str]) -> list[LastWords]:
         text = tracebacks.without_colour(line[prefix.end() : MAX_LINE])
         by_rank.setdefault(int(prefix[1]) if prefix[1] else None, []).append((position, text))
     found = sorted((each for rank, own in by_rank.items() for each in _of_a_rank(own, rank)), key=itemgetter(0))
-    said = [words._replace(is_recent=not _has_steps(lines[position + 1 :])) for position, words in found]
-    return [words for words in said if words.rank is not None] or said
+    said = [error._replace(is_recent=not _has_steps(lines[position + 1 :])) for position, error in found]
+    return [error for error in said if error.rank is not None] or said
 
 
 def _has_steps(lines: Sequence[str]) -> bool:
@@ -93,7 +93,7 @@ def _has_steps(lines: Sequence[str]) -> bool:
     return any(islice(steps, MAX_STEPS_AFTER, None))
 
 
-def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> Iterator[tuple[int, LastWords]]:
+def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> Iterator[tuple[int, CrashReason]]:
     ending = _ending(lines)
     texts = [line for _, line in ending]
     raised = [traceback for traceback in tracebacks.find(texts) if traceback.exception != "KeyboardInterrupt"]
@@ -106,7 +106,7 @@ def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> Iterator[t
         is_outermost = bool(raised) and raised[-1].is_outermost
         after = texts[raised[-1].end + 1 :] if raised else texts
         is_last = all(_AFTERMATH.search(line) or ERROR.search(line) for line in after)
-        yield ending[at][0], LastWords(reason, _shown(texts[at]), rank, bool(follows), where, is_outermost, is_last)
+        yield ending[at][0], CrashReason(reason, _shown(texts[at]), rank, bool(follows), where, is_outermost, is_last)
 
 
 def _decisive(lines: Sequence[str], errors: Sequence[int]) -> tuple[int, Reason] | None:
