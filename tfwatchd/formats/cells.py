@@ -11,7 +11,8 @@ from tfwatchd.formats.rows import Columns, columns_of
 _WRAPPERS = ("data", "metrics", "logs")
 _SETTINGS = ("config", "args", "hparams", "params")
 _MAX_DEPTH = 3
-_DECIMAL_COMMA, _THOUSANDS = re.compile(r"-?\d+,\d+"), re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 _decode = json.JSONDecoder(strict=False).decode
 
 
@@ -59,7 +60,8 @@ class Header(NamedTuple):
 
 def header(line: str, separators: str = "") -> Header | None:
     """A header is known by its step column. Keras begins with "epoch", and takes any separator."""
-    for separator in separators or ",;\t|" + (line[5:6] if line.startswith("epoch") else "") + " ":
+    after_epoch = line[5:6] if line.startswith("epoch") else ""
+    for separator in separators or f",;\t|{after_epoch} ":
         if separator in line and separator not in '"_' and not separator.isalnum():
             columns = Columns(_split(line, separator))
             if columns.steps and columns.count > 1:

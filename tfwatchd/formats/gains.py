@@ -35,7 +35,8 @@ class _Burst:
             at -= 1
         if at or self.not_finite is None:
             self.not_finite = (self.count + at, Point(0, steps[at], values[at])) if at < len(values) else None
-        self.last, self.count = Point(0, steps[-1], values[-1]), self.count + len(values)
+        self.last = Point(0, steps[-1], values[-1])
+        self.count = self.count + len(values)
 
     def points(self, before: Point | None, wall_time: float) -> tuple[Point, ...]:
         last = self.last._replace(wall_time=wall_time)
@@ -53,7 +54,10 @@ class Gains:
     def __init__(self, label: str, source: str, tag_prefix: str, counts: Counter[str]) -> None:
         self.has_steps = False
         self.rewritten = False
-        self._label, self._source, self._prefix, self._counts = label, source, tag_prefix, counts
+        self._label = label
+        self._source = source
+        self._prefix = tag_prefix
+        self._counts = counts
         self._tags: dict[str, tuple[str, Meaning]] = {}
         self._tag_counts: Counter[Role] = Counter()
         self._axes: dict[str, int] = {}
@@ -81,7 +85,7 @@ class Gains:
                 self._counts["tag_values"] += len(column.steps)
 
     def take(self, modified_wall_time: float) -> list[Series]:
-        found = [self._series(tag, tuple(each.points), each.steps_logged) for tag, each in self._dated.items()]
+        found = [self._series(tag, tuple(dated.points), dated.steps_logged) for tag, dated in self._dated.items()]
         arrived = min(modified_wall_time, time.time())  # a file server's clock can be ahead
         for tag, burst in self._undated.items():
             before = self._last.get(tag)

@@ -21,13 +21,15 @@ class Lines:
         self._lost = False
 
     def restart(self, mid_line: bool) -> None:
-        self.pending, self._lost = b"", mid_line
+        self.pending = b""
+        self._lost = mid_line
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes, empty ones too."""
         lines = (self.pending + data.translate(self._ends)).split(b"\n")
         if self._lost:
-            lines[0], self._lost = b"", len(lines) == 1
+            lines[0] = b""
+            self._lost = len(lines) == 1
         self.pending = lines.pop()[: self._max_bytes]
         return [line[: self._max_bytes] for line in lines]
 
@@ -46,7 +48,8 @@ class TextReader(Reader):
     def parse(self, data: bytes) -> Iterator[Batch]: ...
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
-        self.offset, self._anchor = max(start, size - self.attach_bytes), b""
+        self.offset = max(start, size - self.attach_bytes)
+        self._anchor = b""
         self.restart(fd, start)
 
     def was_rewritten(self, fd: int) -> bool:

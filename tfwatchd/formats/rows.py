@@ -86,7 +86,9 @@ class Columns:
         plain = [_PUNCTUATION.sub("_", name.lower()).strip("_") for name in names]
         self._at = {name: at for at, name in reversed(list(enumerate(plain)))}
         self.steps = [(name, self._at[name]) for name in _STEPS if name in self._at]
-        self.epochs, self.clocks, self.phases = self._find(_EPOCHS), self._find(_CLOCKS), self._find(_PHASES)
+        self.epochs = self._find(_EPOCHS)
+        self.clocks = self._find(_CLOCKS)
+        self.phases = self._find(_PHASES)
         # "time" is the time since the start for Ultralytics, a step's time for mmengine, and anybody's guess elsewhere.
         self.elapsed = self._find((*_ELAPSED, "time") if "lr_pg0" in self._at else _ELAPSED)
         timed = {"time", "data_time"} <= self._at.keys()
@@ -116,7 +118,9 @@ class Columns:
     def _training(self) -> dict[int, Role]:
         meanings = ((at, meaning_of(name)) for name, at in self.metrics)
         return {
-            at: each.role for at, each in meanings if each.reinforcement or each.role in {*_OPTIMIZING, Role.ACCURACY}
+            at: meaning.role
+            for at, meaning in meanings
+            if meaning.reinforcement or meaning.role in {*_OPTIMIZING, Role.ACCURACY}
         }
 
     def objection(self, cells: Sequence[object]) -> str:
@@ -174,7 +178,9 @@ class Rows:
         self._batches: list[Batch] = []
         self._axes = Axes()
         self._is_mmengine = False
-        self._epoch, self._step, self._steps_before = 0.0, 0, 0
+        self._epoch = 0.0
+        self._step = 0
+        self._steps_before = 0
 
     def add(self, columns: Columns, cells: Sequence[object], size: int) -> bool:
         """Whether the row has a step."""
@@ -185,7 +191,7 @@ class Rows:
         if wall_time is None:
             elapsed = [_seconds(cells[at]) for at in columns.elapsed]
             elapsed += (_local_seconds(cells[at]) for at in columns.clocks)
-            wall_time = next((each for each in elapsed if each is not None), math.nan)
+            wall_time = next((column for column in elapsed if column is not None), math.nan)
         self._is_mmengine |= columns.is_mmengine
         # mmengine marks its validation rows only by what they lack, and their step may be the epoch.
         evaluating = (self._is_mmengine and not columns.has_lr) or any(
@@ -203,7 +209,8 @@ class Rows:
         (self._batches[-1] if self._batches else self._batch(dated=False)).damaged += 1
 
     def take(self) -> list[Batch]:
-        taken, self._batches = self._batches, []
+        taken = self._batches
+        self._batches = []
         return taken
 
     def _batch(self, dated: bool) -> Batch:
@@ -220,5 +227,6 @@ class Rows:
             self._steps_before = 0
         elif epoch > self._epoch and step < self._step:
             self._steps_before += self._step + (step == 0)
-        self._epoch, self._step = epoch, step
+        self._epoch = epoch
+        self._step = step
         counters[name] = min(self._steps_before + step, MAX_STEP)

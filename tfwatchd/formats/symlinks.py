@@ -20,7 +20,8 @@ def check(path: str, status: os.stat_result, for_uid: int = 0) -> bool:
     if re.fullmatch(r"/proc/\d+/fd/\d+", path):  # the process has opened it itself
         return False
     trusted = {0, os.geteuid(), status.st_uid}
-    users, last = {for_uid} - trusted, None
+    users = {for_uid} - trusted
+    last = None
     for last in _route(path):
         if stat.S_ISLNK(last.st_mode):
             users |= {last.st_uid} - trusted
@@ -44,7 +45,8 @@ def _route(path: str) -> Iterator[os.stat_result]:
     """Each folder, link and file on the way. It goes by descriptors, so that none can be swapped once it is seen."""
     root = match[0] if (match := re.match(r"/proc/\d+/root(?=/)", path)) else ""
     waiting = (path[len(root) :] if os.path.isabs(path) else os.path.join(os.getcwd(), path)).split("/")
-    here, links = os.open(root or "/", os.O_PATH), 0
+    here = os.open(root or "/", os.O_PATH)
+    links = 0
     try:
         while waiting:
             if not (name := waiting.pop(0)):

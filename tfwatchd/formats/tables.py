@@ -13,10 +13,12 @@ from tfwatchd.formats.rows import NO_STEP_COLUMN, Rows
 NAME = "table"
 MAX_LINE_BYTES = 256 << 10
 # A log may begin with a title or its settings, but must show a step and a metric this early.
-HEAD_LINES, HEAD_BYTES = 500, 512 << 10
+HEAD_LINES = 500
+HEAD_BYTES = 512 << 10
 _HEAD_CHUNK_BYTES = 8 << 10
 # Of what a live file gains in a tick, only this much at its end is parsed.
-_TICK_LINES, _TICK_CELLS = 400, 20_000
+_TICK_LINES = 400
+_TICK_CELLS = 20_000
 _MAX_FIRST_LINES = 5  # a title, the header and a row
 _WELL_KNOWN = re.compile(
     r"(metrics|results|summary)\.csv|trainer_log\.jsonl|scalars\.json|[^.].*\.global_rank_\d+\..+\.jsonl"
@@ -46,17 +48,23 @@ def run_of(path: str, root: str) -> tuple[str, str]:
 class TableReader(TextReader):
     # Text is slow to parse, and only the newest rows of a flood matter.
     attach_bytes = 16 << 10
-    budget_bytes = max_lag_bytes = 64 << 10
+    budget_bytes = 64 << 10
+    max_lag_bytes = budget_bytes
 
     def __init__(self) -> None:
         self._is_live = False
         self._forget()
 
     def _forget(self) -> None:
-        self.is_log, self.problem = False, ""
-        self.head_lines = self._head_bytes = self._head_crc = 0  # of what it took to judge the file
+        self.is_log = False
+        self.problem = ""
+        # Of what it took to judge the file.
+        self.head_lines = 0
+        self._head_bytes = 0
+        self._head_crc = 0
         self._header: cells.Header | None = None
-        self._lines, self._rows = Lines(MAX_LINE_BYTES), Rows()
+        self._lines = Lines(MAX_LINE_BYTES)
+        self._rows = Rows()
 
     @property
     def _is_refused(self) -> bool:
@@ -86,7 +94,8 @@ class TableReader(TextReader):
             yield from super().read(fd, size, part)
             budget_bytes = 0 if self.at_end else budget_bytes - part
         if self._is_refused:
-            self.offset, self.at_end = size, True
+            self.offset = size
+            self.at_end = True
 
     def finish(self) -> Iterator[Batch]:
         yield from self._parse_lines(b"\n")
@@ -95,7 +104,8 @@ class TableReader(TextReader):
 
     def parse(self, data: bytes) -> Iterator[Batch]:
         if not self.is_log:
-            self._head_bytes, self._head_crc = self._head_bytes + len(data), zlib.crc32(data, self._head_crc)
+            self._head_bytes = self._head_bytes + len(data)
+            self._head_crc = zlib.crc32(data, self._head_crc)
         yield from self._parse_lines(data)
         if self._is_refused and not self.problem:
             self._object("it has no whole row near its start")
@@ -136,7 +146,8 @@ class TableReader(TextReader):
             self._header = None
         row = self._row(line, size)
         if row and not (objection := row.columns.objection(row.cells)):
-            self.is_log, self.problem = True, ""
+            self.is_log = True
+            self.problem = ""
             self._add(line, size)
         elif "\0" in line:
             self._object("it is not UTF-8 text; save it as UTF-8")
@@ -144,7 +155,8 @@ class TableReader(TextReader):
             self._object("it is one JSON document, not a JSON object on each line")
             self.head_lines = HEAD_LINES
         elif not is_json and not (row and row.columns.counters(row.cells)) and (header := cells.header(line)):
-            self._header, self.problem = header, ""
+            self._header = header
+            self.problem = ""
         elif row:
             self._object(objection)
         elif self._header:

@@ -33,7 +33,9 @@ _MONITOR = re.compile(
     r"|(^| )((gpu|cpu) ?\d* (load|util\w*|usage|percent|temp\w*|power\w*|mem\w*)|devicestatsmonitor)( |$)"
 )
 # The console's own tags. No writer's tag begins with a space.
-BAR, LINE, WORK = " bar", " line", " work"
+BAR = " bar"
+LINE = " line"
+WORK = " work"
 _CONSOLE = {BAR: Role.STEP, LINE: Role.STEP, WORK: Role.WORK}
 _PATTERNS = [(role, re.compile(pattern)) for role, pattern in _ROLES]
 

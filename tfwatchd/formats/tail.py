@@ -14,7 +14,8 @@ from tfwatchd.formats.opening import open_plain
 from tfwatchd.formats.tfevents import log as events
 
 # Records that must be decoded one by one are fifty times slower than scalars, so time is budgeted as well as bytes.
-BUDGET_SECONDS, SLICE_BYTES = 0.25, 256 << 10
+BUDGET_SECONDS = 0.25
+SLICE_BYTES = 256 << 10
 
 
 class Tail:
@@ -43,7 +44,8 @@ class Tail:
         self._counts: Counter[str] = options.counts
         self._own_bytes = own_bytes
         self._seen: tuple[int, int, int] | None = None
-        self._grew = self._is_slow = False
+        self._grew = False
+        self._is_slow = False
 
     @property
     def behind(self) -> bool:
@@ -53,14 +55,17 @@ class Tail:
         """Raises OSError if the file cannot be read."""
         fd = open_plain(self.path)  # opening, unlike stat, makes NFS refresh the size
         try:
-            status, series = os.fstat(fd), []
+            status = os.fstat(fd)
+            series = []
             if (status.st_dev, status.st_ino, status.st_uid) != (*self.identity, self.uid):
                 self._admit(status)
             if (seen := (status.st_ino, status.st_size, status.st_mtime_ns)) != self._seen or self.behind:
                 self._grew |= self._seen is not None and status.st_size > self.size
-                self.size, self.modified_wall_time = status.st_size, status.st_mtime
+                self.size = status.st_size
+                self.modified_wall_time = status.st_mtime
                 self._position(fd)
-                series, self._seen = self._read(fd), seen
+                series = self._read(fd)
+                self._seen = seen
             if has_writer or self._grew:
                 self.reader.study(fd)
             return series
@@ -71,10 +76,12 @@ class Tail:
         if self.uid not in (None, status.st_uid):
             raise FileNotFoundError(errno.ENOENT, "it is now another user's", self.path)
         self.is_borrowed = symlinks.check(self.path, status)
-        self.identity, self.uid = (status.st_dev, status.st_ino), status.st_uid
+        self.identity = (status.st_dev, status.st_ino)
+        self.uid = status.st_uid
 
     def _position(self, fd: int) -> None:
-        reader, offset = self.reader, self.reader.offset
+        reader = self.reader
+        offset = self.reader.offset
         if self._seen is None:
             reader.attach(fd, self.size, 0 if self._own_bytes is None else max(0, self.size - self._own_bytes))
         elif self.size < offset or reader.was_rewritten(fd):
@@ -85,7 +92,8 @@ class Tail:
             self._counts["lagging_bytes"] += reader.offset - offset
 
     def _read(self, fd: int) -> list[Series]:
-        reader, deadline = self.reader, time.thread_time() + BUDGET_SECONDS
+        reader = self.reader
+        deadline = time.thread_time() + BUDGET_SECONDS
         for left in range(reader.budget_bytes, 0, -SLICE_BYTES):
             for batch in reader.read(fd, self.size, min(left, SLICE_BYTES)):
                 self._counts["events"] += batch.events

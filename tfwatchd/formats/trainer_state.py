@@ -14,7 +14,8 @@ NAME = "trainer_state"
 MAX_ROW_BYTES = 256 << 10
 _BEGINNING = b'{\n  "'
 # No other object of the document opens on a line of its own at this depth.
-_ROW_OPENS, _ROW_CLOSES = b"\n    {", b"\n    }"
+_ROW_OPENS = b"\n    {"
+_ROW_CLOSES = b"\n    }"
 
 
 def matches(name: str) -> bool:
@@ -28,15 +29,19 @@ def run_of(path: str, root: str) -> tuple[str, str]:
 
 class StateReader(TextReader):
     attach_bytes = 16 << 10
-    budget_bytes = max_lag_bytes = 64 << 10
+    budget_bytes = 64 << 10
+    max_lag_bytes = budget_bytes
 
     def __init__(self) -> None:
-        self._pending = self._beginning = b""
+        self._pending = b""
+        self._beginning = b""
         self._rows = Rows()
 
     def restart(self, fd: int, start: int) -> None:
-        self._pending, self._beginning = b"", _BEGINNING if self.offset else b""
-        self._rows, self.problem = Rows(), ""
+        self._pending = b""
+        self._beginning = _BEGINNING if self.offset else b""
+        self._rows = Rows()
+        self.problem = ""
 
     def parse(self, data: bytes) -> Iterator[Batch]:
         data = data.replace(b"\r", b"")

@@ -16,7 +16,8 @@ def walk(
     top: str, counts: Counter[str], is_wanted: Callable[[str], bool] = names_a_run
 ) -> Iterator[tuple[str, os.stat_result] | None]:
     """Yields None wherever the caller may pause. Symbolic links come last, so a run is named by its real path."""
-    folders, links = deque([(top, 0)]), deque[tuple[str, int]]()
+    folders = deque([(top, 0)])
+    links = deque[tuple[str, int]]()
     seen: set[tuple[int, int]] = set()
     listed: Counter[int] = Counter()  # by the owner of their folder
     while folders or links:

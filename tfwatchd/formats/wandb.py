@@ -21,7 +21,10 @@ NAME = "wandb"
 BLOCK_BYTES = 32 << 10
 MAX_RECORD_BYTES = 1 << 20
 MAGIC = b":W&B\xe1\xbe\0"
-WHOLE, FIRST, MIDDLE, LAST = 1, 2, 3, 4
+WHOLE = 1
+FIRST = 2
+MIDDLE = 3
+LAST = 4
 _CHUNK = struct.Struct("<IHB")  # checksum, length, type
 _MAX_NUMBER_BYTES = 40
 # "_step" counts the calls of log(), unless the caller gave a step.
@@ -44,10 +47,12 @@ def run_of(path: str, root: str) -> tuple[str, str]:
 
 class RunReader(TextReader):
     attach_bytes = 3 * BLOCK_BYTES
-    budget_bytes = max_lag_bytes = 4 * BLOCK_BYTES
+    budget_bytes = 4 * BLOCK_BYTES
+    max_lag_bytes = budget_bytes
 
     def __init__(self, options: Options) -> None:
-        self._counts, self._axes = options.counts, Axes()
+        self._counts = options.counts
+        self._axes = Axes()
         self._pending = b""  # a half-written chunk
         self._record: bytearray | None = None  # one that began in an earlier block
         self._resume_offset = 0  # after damage, the next block
@@ -55,14 +60,18 @@ class RunReader(TextReader):
     def restart(self, fd: int, start: int) -> None:
         self.offset -= self.offset % BLOCK_BYTES
         self.attach_bytes = BLOCK_BYTES  # a flood brings us here at each tick
-        self._pending, self._record, self._resume_offset, self.problem = b"", None, 0, ""
+        self._pending = b""
+        self._record = None
+        self._resume_offset = 0
+        self.problem = ""
         self._check(os.pread(fd, len(MAGIC), 0))
 
     def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
         if not self.problem:
             yield from super().read(fd, size, budget_bytes)
         if self.problem:
-            self.offset, self.at_end = size, True
+            self.offset = size
+            self.at_end = True
 
     def finish(self) -> Iterator[Batch]:
         yield from ()
@@ -104,8 +113,10 @@ class RunReader(TextReader):
                 at = end if block_end - end >= _CHUNK.size else block_end
             else:
                 batch.damaged += 1
-                at, self._record = block_end, None
-        self._pending, self._resume_offset = b"" if self.problem else data[at:], base + at
+                at = block_end
+                self._record = None
+        self._pending = b"" if self.problem else data[at:]
+        self._resume_offset = base + at
 
     def _join(self, kind: int, chunk: bytes) -> bytes | None:
         if kind in (WHOLE, FIRST):

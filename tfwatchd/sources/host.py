@@ -25,7 +25,8 @@ def swapped_bytes(counters: dict[str, int], names: tuple[str, ...]) -> Reading:
 
 
 def read(proc: str = "/proc") -> HostReading:
-    memory, times = psutil.virtual_memory(), psutil.cpu_times()
+    memory = psutil.virtual_memory()
+    times = psutil.cpu_times()
     # Not psutil's swap figures: they assume 4 KiB pages, and are 0 when unreadable.
     counters = kernel.table(
         f"{proc}/vmstat", *SWAP_IN, *SWAP_OUT, "pgmajfault", "nr_written", "oom_kill", *REFAULTS, to_the_end=True

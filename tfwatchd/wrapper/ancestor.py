@@ -21,14 +21,26 @@ from tfwatchd.sources.linux.access import DIRECT, Access
 
 # By machine: the kernel's name for it, and the numbers of seccomp and process_vm_readv.
 _MACHINES = {"x86_64": (0xC000003E, 317, 310), "aarch64": (0xC00000B7, 277, 270)}
-_LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _NOTIFY = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
-_NO_NEW_PRIVS, _SET_FILTER, _NEW_LISTENER, _RECEIVE, _SEND = 38, 1, 8, 0xC0502100, 0xC0182101
-_REQUEST, _RESPONSE, _PIECE = struct.Struct("=QII16x6Q"), struct.Struct("=QqiI"), struct.Struct("=QQ")
+_LOAD = 0x20
+_JUMP_IF_EQUAL = 0x15
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_NOTIFY = 0x7FC00000
+_NO_NEW_PRIVS = 38
+_SET_FILTER = 1
+_NEW_LISTENER = 8
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_REQUEST = struct.Struct("=QII16x6Q")
+_RESPONSE = struct.Struct("=QqiI")
+_PIECE = struct.Struct("=QQ")
 _CAP_SYS_PTRACE = 19
-MAX_READ_BYTES, ANSWER_SECONDS = 64 << 20, 1
+MAX_READ_BYTES = 64 << 20
+ANSWER_SECONDS = 1
 # Each read then takes some 30 microseconds of ours.
 SAMPLES = 100
-_ONE, _NONE = ctypes.c_ulong(1), ctypes.c_ulong(0)
+_ONE = ctypes.c_ulong(1)
+_NONE = ctypes.c_ulong(0)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 

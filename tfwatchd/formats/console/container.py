@@ -30,7 +30,9 @@ def text_of(record: bytes) -> bytes:
 
 
 class ContainerReader(log.ConsoleReader):
-    attach_bytes = budget_bytes = max_lag_bytes = 2 * MAX_RECORD_BYTES
+    attach_bytes = 2 * MAX_RECORD_BYTES
+    budget_bytes = attach_bytes
+    max_lag_bytes = attach_bytes
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

@@ -52,7 +52,8 @@ class Counter:
 
     def is_due(self, has_loss: bool) -> bool:
         """Whether more steps should come. A server also draws the same bar again and again, but it has no loss."""
-        epoch, epochs = self.last.epoch, self.last.epochs
+        epoch = self.last.epoch
+        epochs = self.last.epochs
         more_epochs = self.has_wrapped and has_loss if epoch is None else epoch < (epochs or math.inf)
         return not self.told_finished and (more_epochs or self.told_of_more or not self.is_complete)
 
@@ -69,17 +70,21 @@ class Counter:
         return line.epoch < self.last.epoch - (line.number > self.last.number)
 
     def advance(self, line: Line) -> bool:
-        last, before = self.last, self.step
+        last = self.last
+        before = self.step
         epochs = 0 if line.epoch is None or last.epoch is None else line.epoch - last.epoch
         late_lines, late_number = self._late
-        self._late, self.closed = (max(0, late_lines - 1), late_number), False
+        self._late = (max(0, late_lines - 1), late_number)
+        self.closed = False
         fell_little = 2 * line.number > last.number or LATE_LINES >= last.number != last.total
         is_behind = (line.number < last.number and fell_little) or (late_lines and line.number >= late_number)
         if epochs < 0 or (is_behind and not epochs):
             return False  # another rank's line
         length = max(last.number, last.total or 0) if 2 * last.number > (last.total or 0) or epochs else last.number
         if line.number < last.number or (epochs and line.number == last.number == last.total and self.stride):
-            self.base, self._wraps, self.has_wrapped = self.base + length, self._wraps + 1, True
+            self.base = self.base + length
+            self._wraps = self._wraps + 1
+            self.has_wrapped = True
             self._late = (LATE_LINES, last.number) if last.number > 2 * LATE_LINES and line.epoch is None else (0, 0)
         if epochs:
             if self.has_wrapped and (epochs > 1 or line.number > last.number):
@@ -88,10 +93,13 @@ class Counter:
         if line.seconds < last.seconds:
             is_next_day = last.seconds - line.seconds > DAY_SECONDS / 2
             self.base_seconds += last.seconds if line.kind == grammar.BAR else DAY_SECONDS * is_next_day
-        self.last, self.evidence = line, max(self.evidence, line.evidence)
+        self.last = line
+        self.evidence = max(self.evidence, line.evidence)
         if self.step == before:
             return False
-        self.stride, self.advances, self.told_finished = self.step - before, self.advances + 1, False
+        self.stride = self.step - before
+        self.advances = self.advances + 1
+        self.told_finished = False
         return True
 
 
@@ -106,12 +114,13 @@ class Election:
 
     def count(self, line: Line, nested: bool, first_epoch: int) -> tuple[Counter, bool]:
         """The line's counter, and whether it has advanced."""
-        counter = next((each for each in reversed(self._counters) if each.fits(line)), None)
+        counter = next((candidate for candidate in reversed(self._counters) if candidate.fits(line)), None)
         if counter:
             self._counters.remove(counter)
         if counter and counter.is_restarted_by(line):
             self.lead = None if counter is self.lead else self.lead
-            self._restarts, counter = self._restarts + 1, None
+            self._restarts = self._restarts + 1
+            counter = None
         advanced = counter is not None and counter.advance(line)
         counter = counter or self._new(line, nested, first_epoch)
         self._counters = [*self._counters[1 - MAX_COUNTERS :], counter]
@@ -119,7 +128,8 @@ class Election:
             streak = self._challenger[1] + 1 if self._challenger[0] is counter else 1
             self._challenger = counter, streak
             if counter is not self.lead and self._wins(counter, streak):
-                self.lead, counter.has_led = counter, True
+                self.lead = counter
+                counter.has_led = True
         return counter, advanced
 
     def wipe(self) -> None:
@@ -136,7 +146,8 @@ class Election:
         return Counter(line, nested, axis, line.evidence, base, stride=line.number * (line.number == line.total))
 
     def _wins(self, counter: Counter, streak: int) -> bool:
-        is_bar, lead = counter.last.kind == grammar.BAR, self.lead
+        is_bar = counter.last.kind == grammar.BAR
+        lead = self.lead
         if counter.advances < (MIN_ADVANCES if is_bar or counter.evidence else MIN_BARE_ADVANCES):
             return False
         if lead is None or counter.last.kind == grammar.OWN:

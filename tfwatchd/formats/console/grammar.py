@@ -9,7 +9,10 @@ from typing import NamedTuple
 from tfwatchd.core.frame import Role
 from tfwatchd.formats.tags import meaning_of
 
-BAR, BRACKET, EPOCH, OWN = "bar", "bracket", "epoch", "own"
+BAR = "bar"
+BRACKET = "bracket"
+EPOCH = "epoch"
+OWN = "own"
 VALUES = ("loss", "grad_norm", "data_time", "step_time")
 GROUPS = ("step", "total", "epoch", *VALUES)  # of a user's own pattern
 
@@ -81,7 +84,8 @@ _FINISHED = re.compile(
 )
 _TAGS = {Role.LOSS: "loss", Role.GRADIENT_NORM: "grad_norm", Role.DATA_SECONDS: "data_time"}
 _MAIN_LOSS = re.compile(r"(?:^| )(?:(?:train|training|total|lm)[/_ ])?loss$")
-_LABEL_WORDS, _LABEL_LENGTH = 4, 200
+_LABEL_WORDS = 4
+_LABEL_LENGTH = 200
 
 
 def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
@@ -98,9 +102,11 @@ def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
         line = line._replace(epoch=number, epochs=epochs[0] if epochs else None)
         rest = f"{text[: epoch.start()]}{'['.ljust(len(epoch[0]))}{text[epoch.end() :]}"
     if counter := next(filter(None, (bar.search(rest) for bar in _BARS)), None):
-        kind, clock = BAR, _CLOCK.search(text, counter.end("number")) if counter.re is not _BARS[-1] else None
+        kind = BAR
+        clock = _CLOCK.search(text, counter.end("number")) if counter.re is not _BARS[-1] else None
     elif counter := _WORD.search(rest) or (_BRACKET.search(rest) if values else None):
-        kind, clock = counter.groupdict().get("word", BRACKET), _CLOCK.search(text, 0, counter.start())
+        kind = counter.groupdict().get("word", BRACKET)
+        clock = _CLOCK.search(text, 0, counter.start())
     elif epoch and (values or _THROUGHPUT.search(text)):
         line = line._replace(kind=EPOCH, number=line.epoch or 0, total=line.epochs, epoch=None, epochs=None)
         is_work = not trains if values else bool(_EVALUATES.search(text) or _PREPARES.search(text[: epoch.start()]))

@@ -27,7 +27,9 @@ def run_of(path: str, root: str) -> tuple[str, str]:
 
 
 class ConsoleReader(TextReader):
-    attach_bytes = budget_bytes = max_lag_bytes = TICK_BYTES
+    attach_bytes = TICK_BYTES
+    budget_bytes = TICK_BYTES
+    max_lag_bytes = TICK_BYTES
 
     def __init__(self, options: Options) -> None:
         self._stream = Stream(options.pattern)
@@ -38,7 +40,8 @@ class ConsoleReader(TextReader):
             # Only the first epoch shows whether epochs count from 0 or from 1, and a table has one header.
             head = Stream()
             head.feed(self.unwrap(os.pread(fd, HEAD_BYTES, start)))
-            self._stream.first_epoch, self._stream.columns = head.first_epoch, head.columns
+            self._stream.first_epoch = head.first_epoch
+            self._stream.columns = head.columns
         self._stream.restart(mid_line=self.offset > start)
 
     def parse(self, data: bytes) -> Iterator[Batch]:

@@ -10,7 +10,8 @@ from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
 from tfwatchd.formats.format import Batch, Options, Reader
 
 NAME = "screen"
-SCREEN_BYTES, SCREEN_LINES = 16 << 10, 100
+SCREEN_BYTES = 16 << 10
+SCREEN_LINES = 100
 _RUNNING_BAR = re.compile(r"(?<!100)%\|")
 
 run_of = log.run_of

@@ -15,7 +15,9 @@ from tfwatchd.formats.lines import Lines
 
 MAX_LINE_BYTES = 2048
 # A flood of output must cost the daemon little: so many lines of a tick are looked at, and so many bytes parsed.
-MAX_LIVE_LINES, MAX_LIVE_BYTES, LINE_COST_BYTES = 1000, 8 << 10, 64
+MAX_LIVE_LINES = 1000
+MAX_LIVE_BYTES = 8 << 10
+LINE_COST_BYTES = 64
 _BACKSPACES = re.compile(rb"\x08+")
 _CHANGING = b"0123456789 .:#=>" + bytes(range(128, 256))
 # tqdm ends a bar only when it draws the next, which a hung job never does.
@@ -54,8 +56,7 @@ class Stream:
     @property
     def lead(self) -> Counter | None:
         """Of a bar and a printed counter, the one that looks more like training."""
-        leads = [election.lead for election in self._elections.values() if election.lead]
-        return max(leads, key=lambda lead: (lead.evidence, lead.advances), default=None)
+        return max(self._leads, key=lambda lead: (lead.evidence, lead.advances), default=None)
 
     def restart(self, mid_line: bool) -> None:
         self._lines.restart(mid_line)
@@ -64,16 +65,19 @@ class Stream:
     def feed(self, data: bytes, live: bool = False) -> None:
         """If `live`, only the last point of each tag is needed, and the cost is capped."""
         if lines := self._lines.feed(_BACKSPACES.sub(b"\r", data)):
-            taken, self._taken = self._taken, 0
+            taken = self._taken
+            self._taken = 0
             self._pieces(lines[0], taken, whole=True)
             wanted = [line for line in lines[1:][-MAX_LIVE_LINES * live :] if line and self._is_wanted(line)]
-            for line in self._latest(wanted) if live else wanted:
+            if live:
+                wanted = self._latest(wanted)
+            for line in wanted:
                 self._pieces(line, 0, whole=True)
         self._taken = self._pieces(self._lines.pending, self._taken, whole=False)
 
     def _latest(self, lines: list[bytes]) -> list[bytes]:
         """Of lines in a row that differ only in their numbers, the last says it all."""
-        leads = [election.lead for election in self._elections.values() if election.lead]
+        leads = self._leads
         # Unless we have yet to find the counter, or must count its epochs ourselves.
         if leads and not any(lead.has_wrapped and lead.last.epoch is None for lead in leads):
             kept = 2 if self._elections[tags.LINE].lead else 1  # two show a printed counter's stride
@@ -83,15 +87,19 @@ class Stream:
         return lines[len(lines) - sum(used <= MAX_LIVE_BYTES for used in room) :]
 
     def take(self) -> list[Batch]:
-        batches, self._batches = self._batches, [Batch(dated=False)]
+        batches = self._batches
+        self._batches = [Batch(dated=False)]
         return batches
 
     @property
     def finished_counter(self) -> Counter | None:
         """The likeliest counter of training steps, if it has made its last."""
-        leads = [election.lead for election in self._elections.values() if election.lead]
-        lead = max(leads, key=lambda counter: (counter.evidence, counter.is_due(self._has_loss)), default=None)
+        lead = max(self._leads, key=lambda counter: (counter.evidence, counter.is_due(self._has_loss)), default=None)
         return lead if lead and not lead.is_due(self._has_loss) else None
+
+    @property
+    def _leads(self) -> list[Counter]:
+        return [election.lead for election in self._elections.values() if election.lead]
 
     @property
     def _batch(self) -> Batch:
@@ -103,7 +111,8 @@ class Stream:
         return bool(self._pattern or line.startswith(_WIPE) or _ROW.match(line) or _WORTH_PARSING.search(line.lower()))
 
     def _pieces(self, line: bytes, taken: int, whole: bool) -> int:
-        start = count = 0
+        start = 0
+        count = 0
         for count, end in enumerate(_BAR_END.finditer(line), 1):
             if count > taken:
                 self.line(line[start : end.end()].decode(errors="replace"))
@@ -120,13 +129,17 @@ class Stream:
         return count
 
     def line(self, text: str, nested: bool = False) -> None:
-        for each in (text,) if self._pattern and self._pattern.search(text) else self.columns.reword(text):
-            self._read(each, nested)
+        is_custom = self._pattern and self._pattern.search(text)
+        texts = (text,) if is_custom else self.columns.reword(text)
+        for reworded in texts:
+            self._read(reworded, nested)
 
     def _read(self, text: str, nested: bool) -> None:
-        line, self._last = grammar.parse(text, self._pattern), None
+        line = grammar.parse(text, self._pattern)
+        self._last = None
         self._has_loss |= line.evidence is Evidence.LOSS
-        is_news, counter = True, None
+        is_news = True
+        counter = None
         if line.kind and line.is_work:
             is_news = self._note_work(line)
         elif line.kind:
@@ -141,7 +154,7 @@ class Stream:
                     self._tell(tag)
         self._note_more_epochs(line)
         if is_news and line.values:
-            leads = [election.lead for election in self._elections.values() if election.lead]
+            leads = self._leads
             lead = counter if counter in leads else next(iter(leads), None)
             for tag, value in line.values:
                 self._add(tag, lead, value)
@@ -197,6 +210,7 @@ class Stream:
         if point != self._told.get(tag):
             if self._batch.axes.get(tag, lead.axis) != lead.axis:
                 self._batches.append(Batch(dated=False))
-            self._told[tag], self._batch.axes[tag] = point, lead.axis
+            self._told[tag] = point
+            self._batch.axes[tag] = lead.axis
             self._batch.events += 1
             self._add(tag, lead, float(point[2]))

@@ -21,8 +21,10 @@ from tfwatchd.formats.tfevents.events import Decoded, Holds, are_times, decode
 from tfwatchd.formats.tfevents.records import Extent, RecordReader
 
 # No writer's lone scalar is longer. Nor is one of many in a record, with all its description.
-SCALAR_RECORD_BYTES, SCALAR_VALUE_BYTES = 256, 4096
-PIECE_RECORDS, MIN_MERGED_RECORDS = 256, 8
+SCALAR_RECORD_BYTES = 256
+SCALAR_VALUE_BYTES = 4096
+PIECE_RECORDS = 256
+MIN_MERGED_RECORDS = 8
 MAX_SKIMMED_VALUES = 1024
 
 _Merged = schema.build(
@@ -70,7 +72,9 @@ def _skim(fd: int, record: Extent, head: bytes) -> Decoded | None:
     if not (match := _HEAD.match(head)):
         return None
     stamp, step, field, length = match.groups(b"\0")
-    (wall_time,), holds, start = struct.unpack("<d", stamp), _HOLDS[field], match.end()
+    (wall_time,) = struct.unpack("<d", stamp)
+    holds = _HOLDS[field]
+    start = match.end()
     content = Extent(record.offset + start, _integer(length))
     if not (are_times(wall_time) and 0 <= content.length <= record.length - start):
         return None
@@ -87,7 +91,8 @@ def _integer(varint: bytes) -> int:
 
 
 def _are_all_large(fd: int, values: Extent, head: bytes) -> bool:
-    at, stop = values.offset, values.offset + values.length
+    at = values.offset
+    stop = values.offset + values.length
     for _ in range(MAX_SKIMMED_VALUES):
         try:
             length, header_bytes = schema.varint(head, 1)
@@ -107,7 +112,8 @@ def _merge(records: list[bytes]) -> Any:
         merged = _Merged.FromString(_SEPARATOR.join([*records, b""]))
     except DecodeError:
         return None
-    count, tags = len(records), merged.summary.value.tags[:]
+    count = len(records)
+    tags = merged.summary.value.tags[:]
     if not len(tags) / 2 == len(merged.wall_times) == len(merged.steps) == count or any(tags[1::2]):
         return None
     wall_times = merged.wall_times[:]
@@ -119,7 +125,8 @@ def _numbers(value: Any, count: int) -> Sequence[float] | None:
     tensor = value.tensor
     if len(value.simple_values) == count:
         return None if tensor.dtypes else value.simple_values[:]
-    contents, plugins = tensor.contents[:], set(value.metadata.plugin_data.plugin_names)
+    contents = tensor.contents[:]
+    plugins = set(value.metadata.plugin_data.plugin_names)
     if len(contents) != count or tensor.dtypes[:] != [1] * count or any(tensor.shapes) or plugins - {b"scalars"}:
         return None
     return struct.unpack(f"<{count}f", b"".join(contents)) if set(map(len, contents)) == {4} else None
@@ -146,8 +153,8 @@ class _Rows:
 
     def add(self, records: list[bytes]) -> None:
         if records and max(map(len, records)) > SCALAR_RECORD_BYTES:  # noqa: SIM102
-            if self._add_others([each for each in records if len(each) > SCALAR_RECORD_BYTES]):
-                records = [each for each in records if len(each) <= SCALAR_RECORD_BYTES]
+            if self._add_others([record for record in records if len(record) > SCALAR_RECORD_BYTES]):
+                records = [record for record in records if len(record) <= SCALAR_RECORD_BYTES]
         if len(records) > PIECE_RECORDS and self._add_scalars(records):
             return
         for start in range(0, len(records), PIECE_RECORDS):

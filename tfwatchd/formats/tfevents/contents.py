@@ -63,7 +63,7 @@ class Contents:
 
     def _keep(self, holds: Holds, found: Any) -> None:
         if holds is Holds.GRAPH:
-            self.queues = tuple(QueueFacts(*each)._replace(feeders=tuple(each[-1])) for each in found)
+            self.queues = tuple(QueueFacts(*fields)._replace(feeders=tuple(fields[-1])) for fields in found)
         elif found:
             self.slowest_op = SlowestOp(*found)
 

@@ -37,7 +37,8 @@ Event = schema.build(
     },
     Shape={2: "dim *bytes"},
 )
-_HALF, _BFLOAT16 = 19, 14
+_HALF = 19
+_BFLOAT16 = 14
 # By TensorFlow's DataType: the layout in `tensor_content`, and the field that is used instead of it.
 _NUMBERS = {
     1: ("<f", "float_val"),

@@ -30,20 +30,22 @@ def queues(graph: bytes) -> tuple[QueueFacts, ...]:
         return ()
     inputs: dict[bytes, list[bytes]] = {}
     found: dict[bytes, Any] = {}
-    enqueues, dequeues = [], set()
+    enqueues = []
+    dequeues = set()
     for number, start, end in schema.fields(graph, 0, len(graph)):
         if number == 1:
             node = _Node.FromString(graph[start:end])
-            inputs[node.name] = [each.lstrip(b"^").partition(b":")[0] for each in node.inputs]
+            inputs[node.name] = [source.lstrip(b"^").partition(b":")[0] for source in node.inputs]
             if _QUEUE.fullmatch(node.op) and len(found) < MAX_QUEUES:
-                found[node.name] = {each.key: each.value for each in node.attributes}
+                found[node.name] = {attribute.key: attribute.value for attribute in node.attributes}
             elif node.op.startswith(b"QueueEnqueue") and node.inputs:
                 enqueues.append(node.name)
             elif node.op.startswith(b"QueueDequeue") and node.inputs:
                 dequeues.add(node.name)
 
     def upstream(names: list[bytes], ends: Any) -> set[bytes]:
-        seen, waiting = set(names), list(set(names))
+        seen = set(names)
+        waiting = list(set(names))
         for name in waiting:
             if name not in ends:
                 fresh = set(inputs.get(name, ())) - seen
@@ -53,7 +55,7 @@ def queues(graph: bytes) -> tuple[QueueFacts, ...]:
 
     # A handle can pass through Identity or Switch on its way from its queue.
     def queues_of(ops: Any) -> set[bytes]:
-        return upstream([inputs[each][0] for each in ops if inputs[each]], found)
+        return upstream([inputs[op][0] for op in ops if inputs[op]], found)
 
     writers: dict[bytes, list[bytes]] = defaultdict(list)
     for name in enqueues[: 16 * MAX_QUEUES]:
@@ -73,7 +75,7 @@ def _facts(name: bytes, attributes: dict[bytes, Any], feeders: set[bytes]) -> Qu
     types = attributes[b"component_types"].list.types if b"component_types" in attributes else ()
     shapes = attributes[b"shapes"].list.shapes if b"shapes" in attributes else ()
     sizes = [
-        math.prod((max(0.0, each.size) for each in shape.dims), start=1.0) * _ITEM_BYTES.get(kind, 0)
+        math.prod((max(0.0, dim.size) for dim in shape.dims), start=1.0) * _ITEM_BYTES.get(kind, 0)
         for kind, shape in zip(types, shapes, strict=False)
         if not shape.unknown_rank
     ]

@@ -14,13 +14,15 @@ NAME = "events"
 ATTACH_BYTES = 1 << 20
 MAX_LOOKED_AT = 4096
 
-matches, run_of = names.is_event_file, names.run_of
+matches = names.is_event_file
+run_of = names.run_of
 
 
 class EventReader(Reader):
     def __init__(self, options: Options) -> None:
         self._counts = options.counts
-        self._records, self._contents = RecordReader(), Contents(options.counts)
+        self._records = RecordReader()
+        self._contents = Contents(options.counts)
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
         self.offset = max(0, size - ATTACH_BYTES) if self.offset else self._first_start(fd, size)
@@ -35,13 +37,16 @@ class EventReader(Reader):
 
     def study(self, fd: int) -> None:
         self._contents.work(fd)
-        self.queues, self.slowest_op = self._contents.queues, self._contents.slowest_op
+        self.queues = self._contents.queues
+        self.slowest_op = self._contents.slowest_op
 
     def _first_start(self, fd: int, size: int) -> int:
         """The end of a log of images may hold no scalar. Large records are cheap, so then it looks further back."""
-        start, back = max(0, size - ATTACH_BYTES), ATTACH_BYTES
+        start = max(0, size - ATTACH_BYTES)
+        back = ATTACH_BYTES
         while start and back <= self.max_lag_bytes:
-            probe, events = RecordReader(), 0
+            probe = RecordReader()
+            events = 0
             probe.seek(earlier := max(0, size - back))
             # In parts, so that the search through the rest of a large record is not made twice.
             while not probe.at_end and events <= MAX_LOOKED_AT:
@@ -52,7 +57,8 @@ class EventReader(Reader):
                     events += batch.events
             if not probe.at_end:
                 break
-            start, back = earlier, 4 * back
+            start = earlier
+            back = 4 * back
         return start
 
     def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
@@ -68,9 +74,12 @@ class EventReader(Reader):
                     path = clean(schema.text(note.content))
                     batch.checkpoints.append((note.step, Checkpoint(note.wall_time, path, 0)))
             yield batch
-        self.offset, self.at_end = records.offset, records.at_end
+        self.offset = records.offset
+        self.at_end = records.at_end
         self._counts["oversized_records"] += records.oversized
-        damaged, records.damaged, records.oversized = records.damaged, 0, 0
+        damaged = records.damaged
+        records.damaged = 0
+        records.oversized = 0
         if damaged:
             yield Batch(damaged=damaged)
 

@@ -30,7 +30,8 @@ def origin(name: str, hostname: str) -> Origin:
     match = _NAME.search(name)
     if not match:
         return Origin(None, "", None)
-    wall_time, rest = float(match[1]), match[2]
+    wall_time = float(match[1])
+    rest = match[2]
     if f"{rest}.".startswith(f"{hostname}."):
         writer = _PID.match(rest, len(hostname))
         return Origin(wall_time, hostname, int(writer[1]) if writer else None)

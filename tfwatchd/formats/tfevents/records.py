@@ -90,7 +90,8 @@ def _small_records(buffer: bytes, at: int) -> tuple[list[bytes], int] | None:
     """The hot loop: all the small records in a row, and where they end. None if any is damaged."""
     records: list[bytes] = []
     footers: list[bytes] = []
-    lengths, last = _SMALL_LENGTHS, len(buffer) - FOOTER_BYTES
+    lengths = _SMALL_LENGTHS
+    last = len(buffer) - FOOTER_BYTES
     while True:
         for _ in range(2 * _MAX_ROUND_RECORDS):
             if (end := (start := at + 12) + lengths[buffer[at:start]]) > last:
@@ -141,7 +142,9 @@ class RecordReader:
 
     def seek(self, offset: int) -> None:
         """Go on from the first record at or after `offset`. What precedes it is no damage."""
-        self.offset, self._lost, self._anchor = offset, offset > 0, b""
+        self.offset = offset
+        self._lost = offset > 0
+        self._anchor = b""
 
     def was_rewritten(self, fd: int) -> bool:
         """The size cannot tell: a file can be truncated and grow past our position between two looks."""
@@ -149,7 +152,8 @@ class RecordReader:
 
     def read(self, fd: int, size: int, budget_bytes: int, skim: Skim | None = None) -> Iterator[list[bytes]]:
         """Yields the data of whole records, many at a time. The budget counts the bytes that are looked at."""
-        self._budget_bytes, self.at_end = budget_bytes, False
+        self._budget_bytes = budget_bytes
+        self.at_end = False
         records: list[bytes] = []
         due_bytes = budget_bytes - CHUNK_BYTES
         while not self.at_end and self._budget_bytes > 0:
@@ -158,7 +162,8 @@ class RecordReader:
             self.at_end = self.offset == before or self.offset >= size
             if self._budget_bytes <= due_bytes:
                 yield records
-                records, due_bytes = [], self._budget_bytes - CHUNK_BYTES
+                records = []
+                due_bytes = self._budget_bytes - CHUNK_BYTES
         self._anchor = os.pread(fd, min(_ANCHOR_BYTES, self.offset), max(0, self.offset - _ANCHOR_BYTES))
         yield records
 
@@ -172,13 +177,16 @@ class RecordReader:
         zeros_from = len(buffer.rstrip(b"\0")) if base + len(buffer) >= size else _NEVER
         while at + HEADER_BYTES <= len(buffer) and (self._budget_bytes > 0 or not at or not self._lost):
             if (length := _length_at(buffer, at)) is not None:
-                end, data = at + HEADER_BYTES + length + FOOTER_BYTES, None
+                end = at + HEADER_BYTES + length + FOOTER_BYTES
+                data = None
                 if base + end > size:
                     # Half-written, which is normal, unless its writer died and another appended whole records.
                     if not self._ends_in_a_record(fd, base + at + HEADER_BYTES, size):
                         break
                 elif length >= LARGE_BYTES and (past := self._pass_over(fd, base + at, size, skim) - base) > at:
-                    at, self._lost, self._chunk_bytes = past, False, min(CHUNK_BYTES, LARGE_BYTES)
+                    at = past
+                    self._lost = False
+                    self._chunk_bytes = min(CHUNK_BYTES, LARGE_BYTES)
                     break
                 elif length <= self._max_record_bytes:
                     self._budget_bytes -= length * (self._lost or end > len(buffer))
@@ -187,7 +195,8 @@ class RecordReader:
                         data = _data_at(os.pread(fd, end - at, base + at), 0, length)
                 if data is not None:
                     records.append(data)
-                    at, self._lost = end, False
+                    at = end
+                    self._lost = False
                     continue
             if at >= zeros_from:
                 break  # zeros at the end may yet be filled in, as on NFS
@@ -201,7 +210,8 @@ class RecordReader:
     def _pass_over(self, fd: int, offset: int, size: int, skim: Skim | None) -> int:
         """Large records on end, with one small read each: that a header follows one shows that it is all there."""
         head = os.pread(fd, _HEAD_BYTES, offset)
-        length, stop_bytes = _length_at(head, 0) or 0, self._budget_bytes - CHUNK_BYTES
+        length = _length_at(head, 0) or 0
+        stop_bytes = self._budget_bytes - CHUNK_BYTES
         while length >= LARGE_BYTES and self._budget_bytes > stop_bytes:
             if (end := offset + HEADER_BYTES + length + FOOTER_BYTES) > size:
                 break
@@ -213,7 +223,9 @@ class RecordReader:
                 if length <= self._max_record_bytes:
                     break
                 self.oversized += 1
-            offset, head, length = end, following, next_length
+            offset = end
+            head = following
+            length = next_length
             self._budget_bytes -= _LOOK_BYTES
         return offset
 

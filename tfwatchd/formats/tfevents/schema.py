@@ -25,7 +25,8 @@ def build(**messages: Mapping[int, str]) -> Any:
             field = message.field.add(name=name, number=number)
             field.label = field.LABEL_REPEATED if "*" in words else field.LABEL_OPTIONAL
             if kind in messages:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
+                field.type = field.TYPE_MESSAGE
+                field.type_name = f".{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()

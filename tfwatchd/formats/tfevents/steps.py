@@ -55,9 +55,15 @@ def place_of(device: str) -> Place | None:
         or "context#" in device
     ):
         return None
-    processor, task = _PROCESSOR.search(device), _TASK.match(device)
+    processor = _PROCESSOR.search(device)
+    task = _TASK.match(device)
     name = f"{processor[1].upper()}:{processor[2]}" if processor else device
-    lane = "kernels" if device.endswith("stream:all") else "copies" if device.endswith("/memcpy") else "ops"
+    if device.endswith("stream:all"):
+        lane = "kernels"
+    elif device.endswith("/memcpy"):
+        lane = "copies"
+    else:
+        lane = "ops"
     return Place(f"{task[1]}:{task[2]}/{name}" if task else name, lane)
 
 
@@ -76,25 +82,30 @@ def nodes(run_metadata: bytes) -> Iterator[Node]:
 
 def _node(place: Place, data: bytes) -> Node:
     node = _Node.FromString(data)
-    name, label = schema.text(node.name), schema.text(node.label)
-    if place.lane == "ops":
-        kind = match[1] if (match := _TYPE.search(label)) else "RecvTensor" if name == "RecvTensor" else "unknown"
-    else:
+    name = schema.text(node.name)
+    label = schema.text(node.label)
+    if place.lane != "ops":
         name, _, kind = name.partition("#")[0].partition("@@")[0].partition(":")
         kind = kind.partition(":")[0] or "unknown"
+    elif match := _TYPE.search(label):
+        kind = match[1]
+    else:
+        kind = "RecvTensor" if name == "RecvTensor" else "unknown"
     if kind == "unknown" and name.startswith("__inference_"):
         kind = "PartitionedCall"
-    size = sum(each.total_bytes for each in node.memory)
+    size = sum(memory.total_bytes for memory in node.memory)
     if kind in ("_Arg", "_Recv"):  # a fed value was allocated before the step
-        size = sum(each.tensor.allocation.requested_bytes for each in node.outputs)
+        size = sum(output.tensor.allocation.requested_bytes for output in node.outputs)
     return Node(place, name, kind, node.start_micros, max(0, node.micros), max(0, size))
 
 
 def slowest(step: int, found: Iterable[Node]) -> SlowestOp | None:
     micros: dict[str, Counter[tuple[str, str]]] = {"ops": Counter(), "kernels": Counter(), "copies": Counter()}
-    start, end = float("inf"), 0.0
+    start = float("inf")
+    end = 0.0
     for node in found:
-        start, end = min(start, node.start_micros), max(end, node.start_micros + node.micros)
+        start = min(start, node.start_micros)
+        end = max(end, node.start_micros + node.micros)
         if node.type not in IDLE_TYPES:
             micros[node.place.lane][node.name, node.type] += int(node.micros)
     # An op's kernels take the place of its launch.

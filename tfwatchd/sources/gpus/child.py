@@ -17,7 +17,8 @@ _LIBRARY_NOT_FOUND = 12
 
 class Failure(Exception):
     def __init__(self, problem: str, retry_seconds: float) -> None:
-        self.problem, self.retry_seconds = problem, retry_seconds
+        self.problem = problem
+        self.retry_seconds = retry_seconds
 
 
 class Child:

@@ -24,11 +24,14 @@ _spec.loader.exec_module(pynvml)
 _PR_SET_PDEATHSIG = 1
 _MAX_EVENTS = 64
 _FAULTS = {15: "it has fallen off the bus", 16: "it needs a reset"}
-_UTILIZATION_SAMPLES, _MEMORY_SAMPLES, _RECOVERY_ACTION_FIELD = 1, 2, 230
+_UTILIZATION_SAMPLES = 1
+_MEMORY_SAMPLES = 2
+_RECOVERY_ACTION_FIELD = 230
 _GPM_METRICS = {"any": 1, "sm": 2, "tensor": 5, "memory": 10}
 _GPM_METRICS |= {"pcie out": 20, "pcie in": 21, "nvlink in": 60, "nvlink out": 61}
 # The energy counter moves about ten times a second, and GPM's samples must be 100 ms apart.
-_MIN_ENERGY_SECONDS, _MIN_GPM_SECONDS = 1, 0.15
+_MIN_ENERGY_SECONDS = 1
+_MIN_GPM_SECONDS = 0.15
 _MAX_MIG_INSTANCES = 16
 
 
@@ -50,7 +53,7 @@ def _attempt(name: str, *arguments: Any) -> Any:
 def _optional(names: str, *arguments: Any) -> Any:
     """The first of these that answers."""
     answers = (_attempt(f"DeviceGet{name}", *arguments) for name in names.split())
-    return next((each for each in answers if each is not None), None)
+    return next((answer for answer in answers if answer is not None), None)
 
 
 def _is_mps_server(pid: int) -> bool:
@@ -68,7 +71,8 @@ class _Counters:
 
     def read(self, handle: Any, instance: int | None) -> dict[str, float]:
         """Since the last call."""
-        before, now = self._taken, time.monotonic()
+        before = self._taken
+        now = time.monotonic()
         if not all(self._samples) or (before and now - before < _MIN_GPM_SECONDS):
             return {}
         self._samples.reverse()
@@ -80,12 +84,13 @@ class _Counters:
         for metric, number in zip(query.metrics, _GPM_METRICS.values(), strict=False):
             metric.metricId = number
         answers = zip(_GPM_METRICS, query.metrics, strict=False) if _attempt("GpmMetricsGet", query) else ()
-        return {name: each.value for name, each in answers if not each.nvmlReturn and 0 <= each.value < 1e9}
+        return {name: answer.value for name, answer in answers if not answer.nvmlReturn and 0 <= answer.value < 1e9}
 
 
 class _Gpu:
     def __init__(self, index: int) -> None:
-        self.handle = handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        self.handle = handle
         self.identity = {"uuid": pynvml.nvmlDeviceGetUUID(handle), "name": _optional("Name", handle)}
         self.identity["minor"] = _optional("MinorNumber", handle)
         support = _attempt("GpmQueryDeviceSupport", handle)
@@ -96,7 +101,8 @@ class _Gpu:
 
     def read(self) -> dict[str, Any]:
         handle = self.handle
-        rates, instances = _optional("UtilizationRates", handle), self._instances()
+        rates = _optional("UtilizationRates", handle)
+        instances = self._instances()
         # The first version counts the driver's reserve as used, which nvidia-smi does not.
         memory = _optional("MemoryInfo", handle, pynvml.nvmlMemory_v2) or _optional("MemoryInfo", handle)
         energy = _optional("TotalEnergyConsumption", handle)
@@ -127,12 +133,13 @@ class _Gpu:
         """Of the driver's own samples since the last call. One reading covers a second at most."""
         seen = self._seen.get(kind, 0)
         _, samples = _optional("Samples", self.handle, kind, seen) or (0, [])
-        self._seen[kind] = max((each.timeStamp for each in samples), default=seen)
-        values = [each.sampleValue.uiVal for each in samples if seen and each.timeStamp > seen]
+        self._seen[kind] = max((sample.timeStamp for sample in samples), default=seen)
+        values = [sample.sampleValue.uiVal for sample in samples if seen and sample.timeStamp > seen]
         return sum(values) / len(values) if values else latest
 
     def _mean_power(self, energy: int | None) -> float | None:
-        before, now = self._energy, time.monotonic()
+        before = self._energy
+        now = time.monotonic()
         self._energy = None if energy is None else (now, energy)
         if before and energy and energy > before[1] and now - before[0] >= _MIN_ENERGY_SECONDS:
             return (energy - before[1]) / (now - before[0])
@@ -144,14 +151,16 @@ class _Gpu:
             return None
         count = min(_MAX_MIG_INSTANCES, _optional("MaxMigDeviceCount", self.handle) or 0)
         devices = filter(None, (_optional("MigDeviceHandleByIndex", self.handle, at) for at in range(count)))
-        return sorted({_optional("GpuInstanceId", each) for each in devices} - {None})
+        return sorted({_optional("GpuInstanceId", device) for device in devices} - {None})
 
     def _work(self, instances: list[int] | None) -> dict[str, dict[str, float]] | None:
+        if not self._has_gpm:
+            return None
         found = {}
         parts: Sequence[int | None] = instances or (None,)
-        for instance in parts if self._has_gpm else ():
-            counters = self._counters[instance] = self._counters.get(instance) or _Counters()
-            if work := counters.read(self.handle, instance):
+        for instance in parts:
+            self._counters[instance] = self._counters.get(instance) or _Counters()
+            if work := self._counters[instance].read(self.handle, instance):
                 found["" if instance is None else str(instance)] = work
         return found or None
 
@@ -160,12 +169,19 @@ class _Gpu:
         listed = _optional("ComputeRunningProcesses_v3 ComputeRunningProcesses_v2", self.handle)
         clients = _optional("MPSComputeRunningProcesses_v3", self.handle) if listed else None
         if clients:  # the driver credits their work to the server, so their own shares are not known
-            listed = list({each.pid: each for each in (*listed, *clients) if not _is_mps_server(each.pid)}.values())
+            listed = list(
+                {process.pid: process for process in (*listed, *clients) if not _is_mps_server(process.pid)}.values()
+            )
         # Each process's share is costly to ask for, and matters only where they share.
         shares = self._shares() if listed and len(listed) > 1 and not clients else None
         return listed and [
-            [each.pid, each.usedGpuMemory, None if shares is None else shares.get(each.pid, 0), each.gpuInstanceId]
-            for each in listed
+            [
+                process.pid,
+                process.usedGpuMemory,
+                None if shares is None else shares.get(process.pid, 0),
+                process.gpuInstanceId,
+            ]
+            for process in listed
         ]
 
     def _shares(self) -> dict[int, int] | None:
@@ -183,7 +199,8 @@ def _fit_process_records() -> None:
     """The first drivers of the 535 series have a field more in each record. Their set of functions tells them."""
     names = ("nvmlDeviceGetConfComputeMemSizeInfo", "nvmlDeviceGetRunningProcessDetailList")
     if [hasattr(pynvml.nvmlLib, name) for name in names] == [True, False]:
-        record, field = pynvml.c_nvmlProcessInfo_v2_t, ("usedGpuCcProtectedMemory", ctypes.c_ulonglong)
+        record = pynvml.c_nvmlProcessInfo_v2_t
+        field = ("usedGpuCcProtectedMemory", ctypes.c_ulonglong)
         pynvml.c_nvmlProcessInfo_t = type("Record", record.__bases__, {"_fields_": [*record._fields_, field]})
         pynvml.c_nvmlProcessInfo_v3_t = pynvml.c_nvmlProcessInfo_t
 
@@ -208,7 +225,8 @@ class _Driver:
         return gpu.identity | readings
 
     def _open(self, index: int) -> _Gpu:
-        gpu = self._gpus[index] = _Gpu(index)
+        gpu = _Gpu(index)
+        self._gpus[index] = gpu
         if self._events:
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlDeviceRegisterEvents(gpu.handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
@@ -235,7 +253,8 @@ def main() -> None:
     try:
         driver = _Driver()
         for line in sys.stdin:
-            count, passed_over = pynvml.nvmlDeviceGetCount(), json.loads(line)
+            count = pynvml.nvmlDeviceGetCount()
+            passed_over = json.loads(line)
             _say(count=count)
             for index in range(count):
                 _say(**({"error": "it does not answer"} if index in passed_over else driver.read(index)))

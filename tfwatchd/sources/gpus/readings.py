@@ -51,9 +51,13 @@ _NO_SPARE_ROWS = "it has failed to remap bad memory, and should be replaced"
 
 
 def error(xid: int) -> GpuError | None:
-    words = _OF_THE_GPU.get(xid) or _OF_A_JOB.get(xid)
-    blame = Blame.GPU if xid in _OF_THE_GPU else Blame.JOB if xid in _OF_A_JOB else Blame.UNKNOWN
-    return None if xid in _NO_NEWS else GpuError(f"Xid {xid}: {words}" if words else f"Xid {xid}", blame)
+    if xid in _NO_NEWS:
+        return None
+    if xid in _OF_THE_GPU:
+        return GpuError(f"Xid {xid}: {_OF_THE_GPU[xid]}", Blame.GPU)
+    if xid in _OF_A_JOB:
+        return GpuError(f"Xid {xid}: {_OF_A_JOB[xid]}", Blame.JOB)
+    return GpuError(f"Xid {xid}", Blame.UNKNOWN)
 
 
 def needs_a_reset(gpu: GpuReading) -> bool:
@@ -63,8 +67,8 @@ def needs_a_reset(gpu: GpuReading) -> bool:
 
 def have_usual_indexes(answers: Sequence[Answer]) -> bool:
     """Slurm may count by the device files, and counts each MIG instance as a GPU."""
-    minors = [each["minor"] for each in answers if each.get("minor") is not None]
-    return minors == sorted(minors) and all(each.get("instances") is None for each in answers)
+    minors = [answer["minor"] for answer in answers if answer.get("minor") is not None]
+    return minors == sorted(minors) and all(answer.get("instances") is None for answer in answers)
 
 
 def _scaled(value: float | None, multiplier: float = 1, divisor: float = 1) -> Reading:
@@ -73,11 +77,14 @@ def _scaled(value: float | None, multiplier: float = 1, divisor: float = 1) -> R
 
 def _work(values: Mapping[str, float]) -> GpuWork:
     cores, matrix, memory = (_scaled(values.get(name), divisor=100) for name in ("sm", "tensor", "memory"))
-    return GpuWork(cores, matrix, memory, {name: each * (1 << 20) for name, each in values.items() if " " in name})
+    return GpuWork(
+        cores, matrix, memory, {name: mebibytes * (1 << 20) for name, mebibytes in values.items() if " " in name}
+    )
 
 
 def _processes(answer: Answer) -> tuple[GpuProcess, ...]:
-    found, counts = [], Counter(instance for *_, instance in answer["processes"])
+    found = []
+    counts = Counter(instance for *_, instance in answer["processes"])
     for pid, used, share, instance in answer["processes"]:
         part = "" if answer["instances"] is None else str(instance)
         # MIG gives no utilization, but the counters of an instance tell that of its only process.
@@ -87,7 +94,8 @@ def _processes(answer: Answer) -> tuple[GpuProcess, ...]:
 
 
 def of(index: int, answer: Answer, has_usual_index: bool) -> GpuReading:
-    reasons, action = answer["reasons"], answer["action"]
+    reasons = answer["reasons"]
+    action = answer["action"]
     *rows, is_pending, has_failed = answer["rows"] or (False, False)
     due = "the driver asks for that" if action == _DRAIN_AND_RESET else ""
     return GpuReading(

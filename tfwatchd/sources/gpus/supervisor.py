@@ -16,9 +16,11 @@ ANSWER_SECONDS = 10.0
 REOPEN_SECONDS = 60.0
 # An open handle blocks a reset, a change of MIG and a driver upgrade. So after this long with no job, we only visit.
 IDLE_SECONDS = 60.0
-MIN_VISIT_SECONDS, MAX_VISIT_SECONDS = 15.0, 120.0
+MIN_VISIT_SECONDS = 15.0
+MAX_VISIT_SECONDS = 120.0
 # The rest after a visit is this many times as long as it took: while all GPUs are idle, and while some have jobs.
-IDLE_REST_FACTOR, BUSY_REST_FACTOR = 100, 5
+IDLE_REST_FACTOR = 100
+BUSY_REST_FACTOR = 5
 AFTER_AN_ERROR_SECONDS = 3600
 MAX_GPUS = 256
 
@@ -38,9 +40,12 @@ class Gpus:
         self._hanging: set[int] = set()
         self._failed_at: dict[str, float] = {}  # when each last reported an error of its own
         self._problem = ""
-        self._retry_at = self._visit_at = self._scout_at = 0.0
+        self._retry_at = 0.0
+        self._visit_at = 0.0
+        self._scout_at = 0.0
         self._used_at = time.monotonic()
-        self._reopen = self._is_idle = False
+        self._reopen = False
+        self._is_idle = False
 
     def poll(self, is_wanted: bool = False) -> GpusReport:
         """`is_wanted` says that some job has a GPU's device file open."""
@@ -74,16 +79,19 @@ class Gpus:
             self._scout.kill()
 
     def _end_child(self) -> None:
-        child, self._child = self._child, None
+        child = self._child
+        self._child = None
         self._survivor = child if child and not child.kill() else None
 
     def _failed(self, problem: str) -> GpusReport:
-        self._problem, self.last_visit = problem, None
+        self._problem = problem
+        self.last_visit = None
         return GpusReport(Missing(problem), problem)
 
     def _let_go(self, report: GpusReport, is_wanted: bool, seconds: float) -> None:
-        now, gpus = time.monotonic(), known(report.gpus) or ()
-        self._failed_at |= {gpu.uuid: now for gpu in gpus if any(each.blame is Blame.GPU for each in gpu.errors)}
+        now = time.monotonic()
+        gpus = known(report.gpus) or ()
+        self._failed_at |= {gpu.uuid: now for gpu in gpus if any(error.blame is Blame.GPU for error in gpu.errors)}
         free = [gpu for gpu in gpus if not (known(gpu.processes) or at_least(gpu.utilization_ratio, 0.01))]
         if is_wanted or len(free) < len(gpus):
             self._used_at = now
@@ -101,7 +109,8 @@ class Gpus:
 
     def _try_the_hanging(self) -> None:
         """It never waits for the scout."""
-        now, scout = time.monotonic(), self._scout
+        now = time.monotonic()
+        scout = self._scout
         if scout is None and self._hanging and now >= self._scout_at:
             self._scout = Child()
             self._scout.ask(set(range(MAX_GPUS)) - self._hanging)
@@ -111,12 +120,14 @@ class Gpus:
             with contextlib.suppress(TimeoutError, Failure):
                 while "xids" not in scout.hear():
                     pass
-                self._hanging, is_done = set(), True
+                self._hanging = set()
+                is_done = True
             if is_done:
                 scout.process.kill()
             if is_done and scout.process.poll() is not None:  # one that is stuck in the driver is not doubled
                 scout.kill()
-                self._scout, self._scout_at = None, now + REOPEN_SECONDS
+                self._scout = None
+                self._scout_at = now + REOPEN_SECONDS
 
     def _ask(self, child: Child) -> tuple[list[dict[str, Any]], list[tuple[str, int]]]:
         child.ask(self._hanging)
@@ -136,14 +147,20 @@ class Gpus:
 
     def _read(self, child: Child) -> GpusReport:
         answers, xids = self._ask(child)
-        child.patience_seconds, is_usual = ANSWER_SECONDS, readings.have_usual_indexes(answers)
-        gpus = {each["uuid"]: readings.of(at, each, is_usual) for at, each in enumerate(answers) if "uuid" in each}
+        child.patience_seconds = ANSWER_SECONDS
+        is_usual = readings.have_usual_indexes(answers)
+        gpus = {
+            answer["uuid"]: readings.of(at, answer, is_usual) for at, answer in enumerate(answers) if "uuid" in answer
+        }
         self._known.update({uuid: GpuReading(gpu.index, uuid, gpu.name) for uuid, gpu in gpus.items()})
         silent = [gpu for uuid, gpu in self._known.items() if uuid not in gpus]
         problems = []
         for index, answer in enumerate(answers):
             if "uuid" not in answer:
-                gpu = next((each for each in silent if each.index == index), GpuReading(index, f"unknown-{index}"))
+                gpu = next(
+                    (candidate for candidate in silent if candidate.index == index),
+                    GpuReading(index, f"unknown-{index}"),
+                )
                 gpus[gpu.uuid] = replace(gpu, answered=False, fault=answer.get("fault", ""))
                 # One that never answered is not ours to see, as under another job's device cgroup.
                 if "error" in answer and (gpu.uuid in self._known or index in self._hanging):

@@ -12,7 +12,8 @@ from tfwatchd.formats.console import grammar
 from tfwatchd.sources.jobs import tracebacks
 from tfwatchd.sources.jobs.redaction import without_secrets
 
-MAX_LENGTH, MAX_LINE = 300, 2000
+MAX_LENGTH = 300
+MAX_LINE = 2000
 # An error with more of the same rank's lines after it was caught, and the job went on.
 MAX_LINES_AFTER = 100
 # What srun --label and torchrun --tee put before a line, and then PyTorch itself.
@@ -83,7 +84,7 @@ def read(lines: Sequence[str]) -> list[CrashReason]:
         assert prefix
         text = tracebacks.without_colour(line[prefix.end() : MAX_LINE])
         by_rank.setdefault(int(prefix[1]) if prefix[1] else None, []).append((position, text))
-    found = sorted((each for rank, own in by_rank.items() for each in _of_a_rank(own, rank)), key=itemgetter(0))
+    found = sorted((placed for rank, own in by_rank.items() for placed in _of_a_rank(own, rank)), key=itemgetter(0))
     said = [error._replace(is_recent=not _has_steps(lines[position + 1 :])) for position, error in found]
     return [error for error in said if error.rank is not None] or said
 

@@ -37,13 +37,13 @@ class Endings:
         lead = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
         ended = Exit(job.stat.key, status, pid=lead.pid, rank=lead.rank)
         # The others fail, or are stopped, because of the first.
-        failed = [each for each in (*job.failed_ranks, lead) if exits.is_failure(each.wait_status) and status != 0]
+        failed = [child for child in (*job.failed_ranks, lead) if exits.is_failure(child.wait_status) and status != 0]
         if not failed and known(status) is not None:
             return ended, None
         started = job.stat.started_wall_time
         texts = self._texts(job.stat.key, job.uid, [(pid, job.places(pid)) for pid in job.outputs], started)
         if failed:
-            failed.sort(key=lambda each: self._heard.position(each.pid))
+            failed.sort(key=lambda child: self._heard.position(child.pid))
             culprit, error = _first_to_fail(job, failed, texts)
             ended = replace(ended, wait_status=culprit.wait_status, pid=culprit.pid, rank=culprit.rank)
         else:
@@ -115,19 +115,19 @@ def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> 
     """A rank that has raised can hang on its way out, and so end after those that timed out waiting for it."""
     said: dict[int | None, CrashReason] = {}  # by pid
     for text in texts:
-        for each in crash_reason.read(text.lines):
-            rank = job.ranks.get(each.rank) if each.rank is not None else None
-            said.setdefault(rank.pid if rank else text.pid, each)
+        for reason in crash_reason.read(text.lines):
+            rank = job.ranks.get(reason.rank) if reason.rank is not None else None
+            said.setdefault(rank.pid if rank else text.pid, reason)
     first = failed[0]
     error = said.get(first.pid) or said.get(None)
-    causes = [(pid, each) for pid, each in said.items() if pid is not None and not each.follows]
+    causes = [(pid, cause) for pid, cause in said.items() if pid is not None and not cause.follows]
     if error and error.follows and causes:
         pid, error = causes[0]
-        first = next((each for each in failed if each.pid == pid), first._replace(pid=pid, rank=job.rank_of(pid)))
+        first = next((child for child in failed if child.pid == pid), first._replace(pid=pid, rank=job.rank_of(pid)))
     return first, error
 
 
 def was_stopped(job: Watched) -> bool:
     """By `exec`, or by a signal that passed through it."""
     times = (text for _, text in wrappers.notes(job.wrapper, wrappers.STOPPED) if re.fullmatch("[0-9]{1,12}", text))
-    return any(max(job.stat.started_wall_time, time.time() - STOPPING_SECONDS) <= int(each) for each in times)
+    return any(max(job.stat.started_wall_time, time.time() - STOPPING_SECONDS) <= int(stopped) for stopped in times)

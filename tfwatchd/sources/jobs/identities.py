@@ -72,14 +72,14 @@ def purpose_of(arguments: Sequence[str]) -> Purpose:
     script = _script(arguments)
     named = arguments[script : script + 2]
     # A debugger runs as a module or as a folder's script; of any other path only the last part tells.
-    if any(_DEBUGGER.search(each) for each in named[:1]):
+    if any(_DEBUGGER.search(word) for word in named[:1]):
         return Purpose.DEBUGGER
-    if any(_NOTEBOOK.search(each) for each in named[:1]):
+    if any(_NOTEBOOK.search(word) for word in named[:1]):
         return Purpose.NOTEBOOK
     # Ray's actors wait for each other, but those of Ray Train do not.
     if arguments and arguments[0].startswith("ray::"):
         return Purpose.TRAINER if "TrainWorker" in arguments[0] else Purpose.LEARNER
-    names = [*arguments[:1], *named[:1], *(each for each in named[1:] if each.isalpha())]
+    names = [*arguments[:1], *named[:1], *(word for word in named[1:] if word.isalpha())]
     words = " ".join(re.findall(r"[a-z]+", " ".join(map(os.path.basename, names)).lower()))
     return next((purpose for purpose, pattern in _PURPOSES if re.search(rf"\b({pattern})\b", words)), Purpose.SCRIPT)
 
@@ -103,9 +103,9 @@ def _arguments(pid: int) -> list[str]:
 
 
 def _folders(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, ...]:
-    given = [each.rpartition("=")[2] for each in arguments[1:]]
+    given = [argument.rpartition("=")[2] for argument in arguments[1:]]
     given += [value for name, value in environment.items() if re.search(r"(LOG|OUTPUT|TENSORBOARD)_?(DIR|PATH)", name)]
-    paths = dict.fromkeys(each for each in given if each.startswith("/") and not each.endswith(".py"))
+    paths = dict.fromkeys(path for path in given if path.startswith("/") and not path.endswith(".py"))
     return tuple(sorted(paths, key=lambda path: not re.search("log|run|out|exp", path))[:MAX_FOLDERS])
 
 
@@ -135,15 +135,17 @@ def user_name(uid: int) -> str:
 
 def _read(pid: int) -> Identity:
     user = user_name(uid := owners.of_process(pid))
-    arguments, stat = _arguments(pid), processes.read_stat(pid)
+    arguments = _arguments(pid)
+    stat = processes.read_stat(pid)
     spawned = "--multiprocessing-fork" in arguments
     entries = kernel.read_or_empty(f"/proc/{pid}/environ").split("\0")
-    environment = {name: value for name, _, value in (each.partition("=") for each in entries)}
+    environment = {name: value for name, _, value in (entry.partition("=") for entry in entries)}
     purpose = _TENSORFLOW_TASKS.get(schedulers.tensorflow_task(environment)[0]) or purpose_of(arguments)
     hidden = not kernel.link(f"/proc/{pid}/exe")
     if not (hidden or processes.is_python(pid) or purpose is Purpose.TRAINER):
         purpose = Purpose.OTHER
-    socket, pane = environment.get("TMUX", "").partition(",")[0], environment.get("TMUX_PANE", "")
+    socket = environment.get("TMUX", "").partition(",")[0]
+    pane = environment.get("TMUX_PANE", "")
     of_parent = _arguments(stat.parent) if stat else arguments
     named = of_parent if spawned else arguments
     folder = kernel.link(f"/proc/{pid}/cwd")

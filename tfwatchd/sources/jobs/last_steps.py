@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from tfwatchd.formats.console.counters import Counter
 from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
 
-EARLIER_LINES, MAX_LINES = 300, 1500
+EARLIER_LINES = 300
+MAX_LINES = 1500
 # A loop that breaks at its last step leaves its bar a little short.
 FULL_RATIO = 0.98
 _STOPS_EARLY = re.compile(r"early stop(?!ping counter)|stopp(ing|ed) early", re.IGNORECASE)

@@ -19,7 +19,8 @@ RESTING_CORES = 0.05
 # An editor's or a cluster's agent, which a hung job stays connected to, does less.
 MIN_PEER_CORES = 0.25
 MAX_PEERS = 32
-_ESTABLISHED, _LISTEN = "01", "0A"
+_ESTABLISHED = "01"
+_LISTEN = "0A"
 
 
 def _queued_seconds(job: JobReading) -> float:
@@ -62,7 +63,9 @@ class Neighbours:
         if _queued_seconds(job) - _queued_seconds(before) < MIN_QUEUED_CORES * seconds:
             return ()
         cpus = set().union(*map(trees.worker_cpus, forest))
-        found = (each for each in self._look() if each.pid not in job.pids and cpus & processes.allowed_cpus(each.pid))
+        found = (
+            other for other in self._look() if other.pid not in job.pids and cpus & processes.allowed_cpus(other.pid)
+        )
         return tuple(found)[:MAX_NEIGHBOURS]
 
     def connected(self, job: JobReading, before: JobReading | None) -> tuple[Neighbour, ...]:
@@ -81,15 +84,15 @@ class Neighbours:
         if just_rested:  # the rates that we have are from before its peer began to work
             self._hurried_looks = 2
         least = MIN_PEER_CORES / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))  # on a crowded host each gets less
-        busy = [each for each in self._look() if each.cpu_cores >= least and each.pid not in job.pids]
-        return tuple(each for each in busy[:MAX_PEERS] if ends & sockets.held_by(each.pid))[:MAX_NEIGHBOURS]
+        busy = [other for other in self._look() if other.cpu_cores >= least and other.pid not in job.pids]
+        return tuple(other for other in busy[:MAX_PEERS] if ends & sockets.held_by(other.pid))[:MAX_NEIGHBOURS]
 
     def has_connections(self, job: JobReading) -> bool:
         """As `connected` last found."""
         return job.key in self._far_ends and bool(self._far_ends[job.key][1])
 
     def keep(self, job_keys: Container[str]) -> None:
-        self._far_ends = {key: each for key, each in self._far_ends.items() if key in job_keys}
+        self._far_ends = {key: ends for key, ends in self._far_ends.items() if key in job_keys}
 
     def _look(self) -> list[Neighbour]:
         seconds = time.monotonic() - self._looked
@@ -99,9 +102,10 @@ class Neighbours:
         self._hurried_looks = max(0, self._hurried_looks - 1)
         earlier = self._cpu_seconds if seconds < 3 * LOOK_SECONDS else {}
         stats = list(filter(None, map(processes.read_stat, processes.numbered("/proc"))))
-        self._looked, self._cpu_seconds = time.monotonic(), {stat.key: stat.own_cpu_seconds for stat in stats}
+        self._looked = time.monotonic()
+        self._cpu_seconds = {stat.key: stat.own_cpu_seconds for stat in stats}
         rates = [(stat, (stat.own_cpu_seconds - earlier[stat.key]) / seconds) for stat in stats if stat.key in earlier]
-        rates.sort(key=lambda each: -each[1])
-        busy = [each for each in rates if each[1] >= MIN_CORES] or rates[:1]
+        rates.sort(key=lambda rate: -rate[1])
+        busy = [rate for rate in rates if rate[1] >= MIN_CORES] or rates[:1]
         self._busy = [Neighbour(stat.pid, clean(stat.name), cores) for stat, cores in busy]
         return self._busy

@@ -46,8 +46,8 @@ def of(stat: Stat, identity: Identity, identities: Identities, before: Outputs) 
     if targets == before.targets or not any(targets):  # a dying process shows none
         return before
     console = consoles.of(stat, identity, identities)
-    files = [Output(_path(each), each.inode, identity.uid) for each in console.files]
-    files += [Output(each.path, None, 0, is_wrapped=True) for each in console.container_logs]
+    files = [Output(_path(file), file.inode, identity.uid) for file in console.files]
+    files += [Output(log.path, None, 0, is_wrapped=True) for log in console.container_logs]
     return Outputs(targets, (*files, *filter(None, [console.pane])))
 
 

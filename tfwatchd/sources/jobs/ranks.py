@@ -27,7 +27,9 @@ def _python(pid: int) -> Stat | None:
 
 class Ranks:
     def __init__(self, table: ProcessTable, identities: Identities, dropped: Counter[str]) -> None:
-        self._table, self._identities, self._dropped = table, identities, dropped
+        self._table = table
+        self._identities = identities
+        self._dropped = dropped
 
     def around(self, stat: Stat) -> dict[int, Stat]:
         """The ranks of the job that the process is a rank of, by their numbers. Empty if it is none."""
@@ -52,21 +54,21 @@ class Ranks:
         assert own.place
         network = kernel.link(f"/proc/{stat.pid}/ns/net")
         members = {
-            each.pid: (each, identity.place)
-            for each in (stat, *filter(None, map(_python, self._table.pids)))
-            if (identity := self._identity(each)).place
+            member.pid: (member, identity.place)
+            for member in (stat, *filter(None, map(_python, self._table.pids)))
+            if (identity := self._identity(member)).place
             and (identity.uid, identity.place.group, identity.place.size) == (own.uid, own.place.group, own.place.size)
             and bool(identity.place.local_rank) == bool(own.place.local_rank)  # an operator gives the launcher a rank
-            and (not own.place.is_private or kernel.link(f"/proc/{each.pid}/ns/net") == network)
+            and (not own.place.is_private or kernel.link(f"/proc/{member.pid}/ns/net") == network)
         }
         # A rank's helpers inherit its variables, and an earlier attempt may have left orphans.
         tops = [
-            (each, place)
-            for each, place in members.values()
-            if each is stat or each.parent not in members or members[each.parent][1] != place
+            (member, place)
+            for member, place in members.values()
+            if member is stat or member.parent not in members or members[member.parent][1] != place
         ]
         tops.sort(key=lambda top: (top[0].pid != stat.pid, abs(top[0].start_ticks - stat.start_ticks)), reverse=True)
-        return {place.rank: each for each, place in tops}
+        return {place.rank: member for member, place in tops}
 
     def _by_threads(self, stat: Stat) -> dict[int, Stat]:
         if not _communicates(stat):
@@ -75,7 +77,7 @@ class Ranks:
         if parent and _communicates(parent):  # as in Lightning, where the first rank starts the others
             found = [parent, *self._communicating_children(parent)]
         elif parent and self._is_spawned(stat, parent):
-            found = [each for each in self._communicating_children(parent) if self._is_spawned(each, parent)]
+            found = [child for child in self._communicating_children(parent) if self._is_spawned(child, parent)]
         else:
             found = [stat, *self._communicating_children(stat)]
         return dict(enumerate(found)) if len(found) > 1 else {}
@@ -86,4 +88,4 @@ class Ranks:
 
     def _communicating_children(self, parent: Stat) -> list[Stat]:
         found = filter(_communicates, filter(None, map(_python, self._table.children(parent.pid))))
-        return sorted(found, key=lambda each: (each.start_ticks, each.pid))
+        return sorted(found, key=lambda child: (child.start_ticks, child.pid))

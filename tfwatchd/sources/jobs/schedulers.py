@@ -86,14 +86,16 @@ def place(environment: Mapping[str, str]) -> Place | None:
     if found := _pytorch_place(environment) or _tensorflow_place(environment):
         return found
     for rank_name, size_name, group in _LAUNCHERS:
-        rank, size = _number(environment, rank_name), _number(environment, size_name)
+        rank = _number(environment, rank_name)
+        size = _number(environment, size_name)
         if rank is not None and size and size > 1 and set(re.findall(r"{(\w+)}", group)) <= environment.keys():
             return Place(_label(group.format_map(environment)), rank, size)
     return None
 
 
 def _pytorch_place(environment: Mapping[str, str]) -> Place | None:
-    rank, size = _number(environment, "RANK"), _number(environment, "WORLD_SIZE")
+    rank = _number(environment, "RANK")
+    size = _number(environment, "WORLD_SIZE")
     if rank is None or not size or size < 2 or "MASTER_ADDR" not in environment:
         return None
     group = f"{environment['MASTER_ADDR']}:{environment.get('MASTER_PORT', '')}"
@@ -104,8 +106,10 @@ def tensorflow_task(environment: Mapping[str, str]) -> tuple[str, int, list[str]
     """The task's type, its position among those that train, and their addresses."""
     try:
         config = json.loads(environment.get("TF_CONFIG", ""))
-        cluster, kind, index = config["cluster"], str(config["task"]["type"]), int(config["task"].get("index", 0))
-        addresses = [str(each) for name in ("chief", "master", "worker") for each in cluster.get(name, ())]
+        cluster = config["cluster"]
+        kind = str(config["task"]["type"])
+        index = int(config["task"].get("index", 0))
+        addresses = [str(address) for name in ("chief", "master", "worker") for address in cluster.get(name, ())]
         return kind, index + (len(addresses) - len(cluster["worker"]) if kind == "worker" else 0), addresses
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return "", 0, []
@@ -126,4 +130,4 @@ def granted_gpus(environment: Mapping[str, str]) -> tuple[str, ...]:
     """Indexes or UUIDs. CUDA_VISIBLE_DEVICES is no grant: it often lies about in a shell's profile."""
     indexes = environment.get("SLURM_STEP_GPUS") or environment.get("SLURM_JOB_GPUS", "")
     uuids = re.findall(r"GPU-[0-9a-f-]{36}", environment.get("NVIDIA_VISIBLE_DEVICES", ""))
-    return (*(each for each in indexes.split(",") if re.fullmatch(r"[0-9]{1,3}", each)), *uuids)[:64]
+    return (*(index for index in indexes.split(",") if re.fullmatch(r"[0-9]{1,3}", index)), *uuids)[:64]

@@ -136,14 +136,16 @@ class Jobs:
         self._dropped["exits"] += self._exits.watch(_by_importance([*jobs, *self._former.values()]))
         held = {link.file.name for job in jobs for link in links.held(job.links)}
         readings = tuple(job.cadence.last for job in jobs if job.cadence.last)
-        keys, errors = {path: job.stat.key for job in jobs for path in job.links}, tuple(self._errors)
+        keys = {path: job.stat.key for job in jobs for path in job.links}
+        errors = tuple(self._errors)
         names = self._linker.unclaimed | held
         unfound = tuple(sorted(self._unfound & self._former.keys()))
         return JobsReport(readings, tuple(exits), names, dict(self._dropped), keys, errors, self._crashes, unfound)
 
     def forget(self) -> None:
         """Each job must be found anew."""
-        self._former, self._jobs = self._former | self._jobs, {}
+        self._former = self._former | self._jobs
+        self._jobs = {}
         self._unfound.clear()
         self._linker = Linker(self._identities)
 
@@ -173,7 +175,8 @@ class Jobs:
             if isinstance(error, OSError):
                 kernel.raise_if_ours(error)
             bugs.note("the reading of a job", error)
-            last, name = job.cadence.last, type(error).__name__
+            last = job.cadence.last
+            name = type(error).__name__
             unread = Error("processes", name, job.stat.key, pid=job.stat.pid, labels=(("pid", str(job.stat.pid)),))
             self._errors.append(Error.of_job("processes", name, last) if last else unread)
 
@@ -190,7 +193,7 @@ class Jobs:
         """Ranks that each have a log are one job. Any other writer is a job of its own, even inside another."""
         if stat.key in self._jobs:
             return self._jobs[stat.key]
-        ranks = {each.key for each in self._ranks.around(stat).values()}
+        ranks = {rank.key for rank in self._ranks.around(stat).values()}
         return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
     def _add(self, stat: Stat) -> Watched | None:
@@ -220,8 +223,10 @@ class Jobs:
         return None
 
     def _end(self, job: Watched, zombie: Stat | None) -> Exit | None:
-        status, now = self._exits.status(job.stat.pid, zombie), time.monotonic()
-        first_look, job.gone_since = job.gone_since is None, job.gone_since or now
+        status = self._exits.status(job.stat.pid, zombie)
+        now = time.monotonic()
+        first_look = job.gone_since is None
+        job.gone_since = job.gone_since or now
         # The status can follow the process's end by a moment, and so can the rank whose failure ended it.
         if first_look and (isinstance(status, Missing) or len(job.ranks) > 1):
             return None
@@ -236,7 +241,7 @@ class Jobs:
         self._crashes |= {ended.pid or job.stat.pid: crash} if crash else {}
         return replace(
             ended,
-            child_exits=tuple(each for each in workers if each.rank is None),
+            child_exits=tuple(worker for worker in workers if worker.rank is None),
             restarted=restarted,
             asked_to_stop=ended.asked_to_stop or now - job.parent_stopped < GRACE_SECONDS or was_stopped(job),
         )
@@ -254,7 +259,7 @@ class Jobs:
             for stat in gone
             if (status := known(self._exits.status(stat.pid, present.get(stat.pid))))
         )
-        job.failed_ranks += [each for each in failed if each.rank is not None]
+        job.failed_ranks += [child for child in failed if child.rank is not None]
         return failed
 
     def _survey(self, job: Watched) -> None:
@@ -290,7 +295,8 @@ class Jobs:
                 with self._contained(job):
                     if time.monotonic() >= job.survey_due:
                         self._survey(job)
-                    job.cadence.last, job.cadence.ticks = self._read(job), 0
+                    job.cadence.last = self._read(job)
+                    job.cadence.ticks = 0
 
     def _read(self, job: Watched) -> JobReading:
         tops = {job.stat.pid: job.stat}
@@ -307,7 +313,8 @@ class Jobs:
             if not (top := tree[0]).ended
         ]
         reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
-        identity, owner = job.identity, job.identity.owner
+        identity = job.identity
+        owner = job.identity.owner
         open_runs = {link.file.run for link in job.links.values() if link.closed_size is None} - {""}
         event_files, other_files = job.open_files
         is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)

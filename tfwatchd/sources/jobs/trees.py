@@ -34,7 +34,8 @@ def _shared_memory(stat: Stat) -> Space | Missing:
 
 
 def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Counter[str], access: Access) -> JobReading:
-    root, now = tree[0], time.monotonic()
+    root = tree[0]
+    now = time.monotonic()
     tasks = ((stat.pid, tid) for stat in tree for tid in processes.tids(stat))
     if left_out := max(0, sum(stat.threads for stat in tree) - MAX_THREADS):
         dropped["threads"] += left_out

@@ -17,7 +17,8 @@ from tfwatchd.sources.runs.links import Link
 
 FALTERING_RATIO = 0.6
 # The background threads of a hung job come and go by less than the first, and stay under the second.
-NOISE_CORES, WORKING_CORES = 0.005, 0.05
+NOISE_CORES = 0.005
+WORKING_CORES = 0.05
 
 Files = tuple[tuple[str, ...], tuple[str, ...]]
 
@@ -33,9 +34,11 @@ class Cadence:
 
     def is_due(self, now: float, cpu_seconds: float, files: Files, seconds: float) -> bool:
         """After `seconds`, or sooner if its lead's CPU time changes as it does when a hang begins or ends."""
-        (then, cpu_before, before), last = self.pulse, self.last
+        (then, cpu_before, before) = self.pulse
+        last = self.last
         cores = (cpu_seconds - cpu_before) / (now - then)
-        self.ticks, self.pulse = self.ticks + 1, (now, cpu_seconds, cores)
+        self.ticks = self.ticks + 1
+        self.pulse = (now, cpu_seconds, cores)
         if last is None or now - last.monotonic_seconds >= seconds or files != (last.files, last.other_files):
             return True
         falters = cores <= FALTERING_RATIO * before and before - cores >= NOISE_CORES

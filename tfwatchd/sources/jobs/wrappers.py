@@ -12,7 +12,9 @@ from tfwatchd.sources.linux.processes import Stat
 
 NAME = "tfwatchd-exec"
 WATCHER_NAME = "tfwatchd-watch"
-OUTPUT, RECEIVER, STOPPED = "output", "receiver", "stopped"
+OUTPUT = "output"
+RECEIVER = "receiver"
+STOPPED = "stopped"
 MAX_DEPTH = 32
 _NOTE = re.compile(r"/memfd:tfwatchd (\w+) (.*) \(deleted\)")
 
@@ -49,8 +51,8 @@ def key_of(pid: int | None) -> str:
 
 def notes(pid: int | None, topic: str) -> Iterator[tuple[int, str]]:
     """With their descriptors."""
-    for fd, target in (
-        processes.targets(pid) if pid and kernel.read_or_empty(f"/proc/{pid}/comm") == f"{NAME}\n" else ()
-    ):
+    if not pid or kernel.read_or_empty(f"/proc/{pid}/comm") != f"{NAME}\n":
+        return
+    for fd, target in processes.targets(pid):
         if (match := _NOTE.fullmatch(target)) and match[1] == topic:
             yield fd, match[2]

@@ -25,12 +25,12 @@ class Cgroups:
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
         self._readings: dict[str, CgroupReading | Missing] = {}
-        self._mounts = {
-            controller: mount
-            for mount in mounts.read(f"{proc}/self")
-            if mount.kind in ("cgroup", "cgroup2")
-            for controller in (mount.options.split(",") if mount.kind == "cgroup" else [_UNIFIED])
-        }
+        self._mounts: dict[str, mounts.Mount] = {}  # by controller
+        for mount in mounts.read(f"{proc}/self"):
+            if mount.kind == "cgroup":
+                self._mounts |= dict.fromkeys(mount.options.split(","), mount)
+            elif mount.kind == "cgroup2":
+                self._mounts[_UNIFIED] = mount
 
     def expire(self) -> None:
         self._readings.clear()
@@ -44,7 +44,8 @@ class Cgroups:
 
     def _read(self, places: dict[str, _Place]) -> CgroupReading | Missing:
         unified = places.get(_UNIFIED)
-        memory, cpu = places.get("memory", unified), places.get("cpu", unified)
+        memory = places.get("memory", unified)
+        cpu = places.get("cpu", unified)
         if memory is None:
             return Missing("no memory cgroup is mounted where the daemon can see it")
         # The root's figures are the whole host's.
@@ -80,7 +81,8 @@ def _read_memory(place: _Place) -> dict[str, Reading]:
         if (limit := known(kernel.number(f"{folder}/{name}"))) is not None and limit < _NO_LIMIT_BYTES
     ]
     prefix = "" if place.v2 else "total_"
-    refaults, file_refaults = f"{prefix}workingset_refault_anon", [prefix + name for name in REFAULTS]
+    refaults = f"{prefix}workingset_refault_anon"
+    file_refaults = [prefix + name for name in REFAULTS]
     stat = kernel.table(f"{own}/memory.stat", *SWAP_IN, *SWAP_OUT, refaults, *file_refaults, "total_swap")
     held = {}
     if limits:

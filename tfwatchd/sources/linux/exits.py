@@ -16,15 +16,28 @@ from tfwatchd.sources.linux.processes import Stat
 # The filter for so many fits in the 20 KiB that a socket has before Linux 6.8.
 MAX_WATCHED = 600
 # Descriptors that pidfds leave for logs, requests and children.
-SPARE_DESCRIPTORS, MIN_PIDFDS = 200, 16
+SPARE_DESCRIPTORS = 200
+MIN_PIDFDS = 16
 
-_NETLINK_CONNECTOR, _CN_IDX_PROC, _CN_VAL_PROC, _NLMSG_DONE = 11, 1, 1, 3
-_PROC_CN_MCAST_LISTEN, _PROC_CN_MCAST_IGNORE, _PROC_EVENT_EXIT = 1, 2, 0x80000000
+_NETLINK_CONNECTOR = 11
+_CN_IDX_PROC = 1
+_CN_VAL_PROC = 1
+_NLMSG_DONE = 3
+_PROC_CN_MCAST_LISTEN = 1
+_PROC_CN_MCAST_IGNORE = 2
+_PROC_EVENT_EXIT = 0x80000000
 # Offsets in a message: a netlink header of 16 bytes and a connector header of 20 precede the event.
-_WHAT, _PID, _EXIT_CODE = 36, 52, 60
-_SO_ATTACH_FILTER, _BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_RETURN = 26, 0x20, 0x15, 0x06
+_WHAT = 36
+_PID = 52
+_EXIT_CODE = 60
+_SO_ATTACH_FILTER = 26
+_BPF_LOAD = 0x20
+_BPF_JUMP_IF_EQUAL = 0x15
+_BPF_RETURN = 0x06
 
-_PIDFD_INFO_BYTES, _PIDFD_INFO_EXIT, _PIDFD_EXIT_CODE = 64, 8, 60
+_PIDFD_INFO_BYTES = 64
+_PIDFD_INFO_EXIT = 8
+_PIDFD_EXIT_CODE = 60
 _PIDFD_GET_INFO = 3 << 30 | _PIDFD_INFO_BYTES << 16 | 0xFF << 8 | 11
 
 
@@ -48,7 +61,8 @@ class Connector:
 
     def watch(self, pids: list[int]) -> None:
         """Filter in the kernel: every fork and thread on the host would otherwise overflow the socket."""
-        keep, drop = (_BPF_RETURN, 0, 0, 0xFFFF), (_BPF_RETURN, 0, 0, 0)
+        keep = (_BPF_RETURN, 0, 0, 0xFFFF)
+        drop = (_BPF_RETURN, 0, 0, 0)
         program = [(_BPF_LOAD, 0, 0, _WHAT), (_BPF_JUMP_IF_EQUAL, 1, 0, socket.htonl(_PROC_EVENT_EXIT)), drop]
         # The old filter counts against the socket's memory until the new one is in, so a short one comes between.
         self._attach([*program, keep])
@@ -113,7 +127,9 @@ class Exits:
         self._drain()
         self._heard = {pid: status for pid, status in self._heard.items() if pid in wanted}
         room = max(MIN_PIDFDS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS)
-        first, before, self._pidfds = set(wanted[:room]), self._pidfds, dict.fromkeys(wanted)
+        first = set(wanted[:room])
+        before = self._pidfds
+        self._pidfds = dict.fromkeys(wanted)
         for pid, pidfd in before.items():
             if pid in first:
                 self._pidfds[pid] = pidfd

@@ -21,7 +21,7 @@ class Attempts:
 
     def run(self, key: Hashable, uid: int, read: Callable[[], T]) -> T | None:
         """None if it hangs, or if the last one with that key still does."""
-        self._stuck = {key: each for key, each in self._stuck.items() if each[1].is_alive()}
+        self._stuck = {key: attempt for key, attempt in self._stuck.items() if attempt[1].is_alive()}
         if key in self._stuck or Counter(user for user, _ in self._stuck.values())[uid] >= MAX_STUCK:
             return None
         found: list[T] = []
@@ -36,7 +36,8 @@ class Guarded(Generic[T]):
     """Keeps what was read of each process, even if it came late."""
 
     def __init__(self, read: Callable[[int], T]) -> None:
-        self._read, self._attempts = read, Attempts()
+        self._read = read
+        self._attempts = Attempts()
         self._known: dict[str, tuple[Stat, Hashable, T]] = {}
         self._room = MIN_KEPT
 

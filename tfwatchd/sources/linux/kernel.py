@@ -60,7 +60,8 @@ def number(path: str) -> Reading:
 
 def table(path: str, *names: str, to_the_end: bool = False) -> dict[str, int]:
     """Those of `names` that a file of "name number" lines has."""
-    text, found = "\n" + read_or_empty(path, to_the_end), {}
+    text = "\n" + read_or_empty(path, to_the_end)
+    found = {}
     for name in names:
         if (start := text.find("\n" + name + ("" if name.endswith(":") else " "))) >= 0:
             value = text[start + len(name) + 1 : start + len(name) + 40].split()[:1]
@@ -86,7 +87,8 @@ def pressure(path_of: Callable[[str], str]) -> dict[str, float]:
 def space(path: str) -> Space | Missing:
     """Waits for the file system, so it is for the thread that may hang on it."""
     try:
-        room, device = os.statvfs(path), os.stat(path).st_dev
+        room = os.statvfs(path)
+        device = os.stat(path).st_dev
     except OSError as error:
         return Missing(f"cannot measure the file system: {error.strerror}")
     if not room.f_blocks:

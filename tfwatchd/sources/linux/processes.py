@@ -158,7 +158,8 @@ class Threads:
         self._last: dict[int, tuple[str, ThreadReading]] = {}
 
     def read(self, threads: Iterable[tuple[int, int]], access: Access) -> tuple[ThreadReading, ...]:
-        last, self._last = self._last, {}
+        last = self._last
+        self._last = {}
         for pid, tid in threads:
             folder = f"/proc/{pid}/task/{tid}"
             schedule = kernel.read_or_empty(f"{folder}/schedstat")

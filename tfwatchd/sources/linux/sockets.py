@@ -9,8 +9,14 @@ from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.linux import processes
 
 # See sock_diag(7).
-_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _TCP_INFO = 4, 20, 0x301, 2
-_ESTABLISHED, _FIN_WAIT1, _FIN_WAIT2, _CLOSE_WAIT = 1, 4, 5, 8
+_SOCK_DIAG = 4
+_BY_FAMILY = 20
+_DUMP_REQUEST = 0x301
+_TCP_INFO = 2
+_ESTABLISHED = 1
+_FIN_WAIT1 = 4
+_FIN_WAIT2 = 5
+_CLOSE_WAIT = 8
 _STATES = sum(1 << state for state in (_ESTABLISHED, _FIN_WAIT1, _FIN_WAIT2, _CLOSE_WAIT))
 _HEADER = struct.Struct("=IHH8x")  # length, type, flags
 _REQUEST = struct.Struct("=BBBxI48x")  # family, protocol, wanted attributes, states

@@ -40,8 +40,8 @@ def beside(run: str, may_name: Callable[[str], bool] = bool) -> list[Checkpoint]
     parent, name = os.path.split(run)
     found = [*_around(run), *(_around(parent) if name in _LOG_FOLDERS else ())]
     found = found or _in_twin(os.path.abspath(run)) or _above(os.path.abspath(run))
-    own = [each for each in sorted(found) if may_name(each.path)]
-    return [each._replace(path=clean(each.path)) for each in own[-MAX_CHECKPOINTS:]]
+    own = [checkpoint for checkpoint in sorted(found) if may_name(checkpoint.path)]
+    return [checkpoint._replace(path=clean(checkpoint.path)) for checkpoint in own[-MAX_CHECKPOINTS:]]
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
@@ -65,7 +65,8 @@ def is_folder_of_one(folder: str) -> bool:
 
 def containing(file: str) -> str:
     """The checkpoint that a file is, or is part of. Empty if there is none."""
-    *_, parent, name = parts = file.split("/")
+    parts = file.split("/")
+    *_, parent, name = parts
     if _NO_WEIGHTS.search(name):
         return ""
     folders = ("/".join(parts[:-up]) for up in (3, 2, 1))
@@ -73,10 +74,12 @@ def containing(file: str) -> str:
 
 
 def among(listed: list[os.DirEntry[str]], in_holder: bool) -> list[Checkpoint]:
-    named = [each for each in listed if _is_named_as_one(each.name, in_holder)]
+    named = [entry for entry in listed if _is_named_as_one(entry.name, in_holder)]
     # Numbers in names grow, so only the highest are measured. A metric's value does not.
-    named.sort(key=lambda each: [int(n) for n in re.findall(r"\d+", re.sub(r"\d+\.\d+", "", each.name))] or [math.inf])
-    return [found for each in named[-MAX_CHECKPOINTS:] if (found := _measure(each))]
+    named.sort(
+        key=lambda entry: [int(n) for n in re.findall(r"\d+", re.sub(r"\d+\.\d+", "", entry.name))] or [math.inf]
+    )
+    return [found for entry in named[-MAX_CHECKPOINTS:] if (found := _measure(entry))]
 
 
 def _measure(entry: os.DirEntry[str]) -> Checkpoint | None:
@@ -87,12 +90,12 @@ def _measure(entry: os.DirEntry[str]) -> Checkpoint | None:
             return Checkpoint(entry.stat().st_mtime, entry.path, entry.stat().st_size)
         if entry.name in HOLDERS:
             return None
-        files = [each for each in islice(_below(entry.path, depth=4), MAX_ENTRIES) if not each.is_dir()]
-        held = {each.name for each in files}
+        files = [file for file in islice(_below(entry.path, depth=4), MAX_ENTRIES) if not file.is_dir()]
+        held = {file.name for file in files}
         # With a log in it, it is an experiment that is named after its settings.
         if any(map(_is_log, held)) or all(map(_NO_WEIGHTS.search, held)):
             return None
-        stats = [each.stat(follow_symlinks=False) for each in files]
+        stats = [file.stat(follow_symlinks=False) for file in files]
         unscaled = {TRAINER_STATE, "optimizer.pt"} <= held and "scaler.pt" not in held
         return Checkpoint(max(s.st_mtime for s in stats), entry.path, sum(s.st_size for s in stats), unscaled)
     return None
@@ -111,7 +114,7 @@ def _is_log(name: str) -> bool:
 
 def _around(folder: str) -> list[Checkpoint]:
     listed = entries(folder)
-    held = (save for each in listed if each.name in HOLDERS for save in among(entries(each.path), in_holder=True))
+    held = (save for holder in listed if holder.name in HOLDERS for save in among(entries(holder.path), in_holder=True))
     return [*among(listed, os.path.basename(folder) in HOLDERS), *held]
 
 
@@ -131,22 +134,26 @@ def _above(run: str) -> list[Checkpoint]:
     for depth in (0, 1):
         folder = os.path.dirname(folder)
         # A loose file with no number, such as model.pt, could be anybody's.
-        inner = {each: os.path.splitext(os.path.relpath(each.path, folder))[0] for each in _around(folder)}
-        found = [each for each, name in inner.items() if re.search(r"[\d/]", name)]
+        inner = {entry: os.path.splitext(os.path.relpath(entry.path, folder))[0] for entry in _around(folder)}
+        found = [entry for entry, name in inner.items() if re.search(r"[\d/]", name)]
         if not found:
             continue
         began, ended = _logging_times(run) or (0, math.inf)
-        found = [each for each in found if began <= each.wall_time <= ended + AFTER_LOG_SECONDS]
+        found = [checkpoint for checkpoint in found if began <= checkpoint.wall_time <= ended + AFTER_LOG_SECONDS]
         if found:
             shared_from = _next_other_run(run, folder, depth, began)
-            return [each for each in found if each.wall_time < shared_from]
+            return [checkpoint for checkpoint in found if checkpoint.wall_time < shared_from]
     return []
 
 
 def _next_other_run(run: str, top: str, depth: int, after_wall_time: float) -> float:
     """When the first other run under `top` began, of those that still logged after that time."""
-    folders = [each.path for each in islice(_below(top, depth), 10 * MAX_ENTRIES) if each.is_dir(follow_symlinks=False)]
-    others = [each for each in folders if not (kernel.is_under(each, run) or kernel.is_under(run, each))]
+    folders = [
+        entry.path for entry in islice(_below(top, depth), 10 * MAX_ENTRIES) if entry.is_dir(follow_symlinks=False)
+    ]
+    others = [
+        subfolder for subfolder in folders if not (kernel.is_under(subfolder, run) or kernel.is_under(run, subfolder))
+    ]
     if len(others) > MAX_OTHER_FOLDERS:
         return -math.inf
     times = filter(None, map(_logging_times, others))
@@ -156,11 +163,11 @@ def _next_other_run(run: str, top: str, depth: int, after_wall_time: float) -> f
 def _logging_times(run: str) -> tuple[float, float] | None:
     """From its start to its last write. None if the folder holds no log."""
     listed = entries(run)
-    listed += [file for each in listed if each.name in names.FOLDED for file in entries(each.path)]
+    listed += [file for subfolder in listed if subfolder.name in names.FOLDED for file in entries(subfolder.path)]
     with contextlib.suppress(OSError):
-        if logs := [each for each in listed if _is_log(each.name)]:
-            written = [each.stat().st_mtime for each in logs]
-            opened = filter(None, (names.origin(each.name, "").wall_time for each in logs))
+        if logs := [entry for entry in listed if _is_log(entry.name)]:
+            written = [log.stat().st_mtime for log in logs]
+            opened = filter(None, (names.origin(log.name, "").wall_time for log in logs))
             # A table does not say when it was opened, but its folder was last changed about then.
             return min(*written, *opened, os.stat(run).st_mtime), max(written)
     return None

@@ -30,7 +30,8 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 class Hints(events.FileSystemEventHandler):
     def __init__(self, root: str, folder_count: int, wake: Callable[[], None]) -> None:
         """Walks the whole tree, so it can hang on a dead mount."""
-        self._root, self._wake = root, wake
+        self._root = root
+        self._wake = wake
         self._lock = threading.Lock()
         self._paths: set[str] = set()
         self._observer: BaseObserver | None = None
@@ -59,7 +60,8 @@ class Hints(events.FileSystemEventHandler):
 
     def take(self) -> set[str]:
         with self._lock:
-            paths, self._paths = self._paths, set()
+            paths = self._paths
+            self._paths = set()
         return paths
 
     def close(self) -> None:

@@ -77,9 +77,9 @@ class Homes:
         parts = [runs[path] for path in sorted(guests - {home.path})]
         loose = [file for file in others if not file.run]
         gained = [home.series, *(part.series for part in parts), *(unnamed.get(file.path, ()) for file in loose)]
-        series = tuple(each for part in gained for each in known(part) or ())
+        series = tuple(tag_series for part in gained for tag_series in known(part) or ())
         unread = next((part for part in gained if isinstance(part, Missing)), None)
-        checkpoints = {each.path: each for each in (*home.checkpoints, *saved.checkpoints)}
+        checkpoints = {checkpoint.path: checkpoint for checkpoint in (*home.checkpoints, *saved.checkpoints)}
         runs[home.key] = replace(
             home,
             files=(*home.files, *(label for part in parts for label in part.files), *(file.label for file in loose)),
@@ -88,9 +88,12 @@ class Homes:
             disk=saved.disk or home.disk,
         )
         if home.path and not open_runs:
-            self._stepped[job.key] += any(each.meaning.role is Role.STEP and each.points[-1].value for each in series)
+            self._stepped[job.key] += any(
+                tag_series.meaning.role is Role.STEP and tag_series.points[-1].value for tag_series in series
+            )
             if self._stepped[job.key] >= REOPENING_TICKS:
-                open_runs, closed_runs = (home.path,), tuple(path for path in closed_runs if path != home.path)
+                open_runs = (home.path,)
+                closed_runs = tuple(path for path in closed_runs if path != home.path)
         else:
             del self._stepped[job.key]
         return replace(job, open_runs=open_runs, closed_runs=closed_runs, has_steps=not home.path)

@@ -37,7 +37,7 @@ def _check_claim(links: dict[str, Link], link: Link, writers: Sequence[Stat] | N
     # A link outlasts its claim, since a process that crashes loses its descriptors before it ends.
     link.closed_size = link.file.size if writers is None else None
     if writers is None:
-        stale = not link.file.run and any(each.closed_size is None for each in links.values())
+        stale = not link.file.run and any(other.closed_size is None for other in links.values())
     else:
         stale = not writers or any(stat.pid not in pids for stat in writers)
     if stale:
@@ -67,7 +67,8 @@ class Linker:
         inodes = {(file.inode, file.name) for file in files.values()} if gone else set()
         kept = {link.file.path for link in held(links)} if gone else set()
         for path, link in list(links.items()):
-            owner, link.file = link.file.owner, files.get(path, link.file)
+            owner = link.file.owner
+            link.file = files.get(path, link.file)
             if link.file.owner != owner:
                 del links[path]
             elif not link.file.is_event_file:
@@ -76,16 +77,21 @@ class Linker:
                 del links[path]  # retired, or renamed and about to be found again
             elif link.closed_size is not None:
                 if link.file.size > link.closed_size and link.looks == 0:
-                    link.closed_size, link.descriptor = None, None  # it opens the file anew when it has more to say
+                    # It opens the file anew when it has more to say.
+                    link.closed_size = None
+                    link.descriptor = None
                 elif link.looks:
-                    link.closed_size, link.looks = link.file.size, 0  # closing flushes, so measure from the next look
+                    # Closing flushes, so measure from the next look.
+                    link.closed_size = link.file.size
+                    link.looks = 0
             elif link.descriptor and link.descriptor.is_open():
                 link.looks += 1
             elif link.descriptor:
-                if link.looks < HELD_LOOKS and writers.by_name(link.file, self._identities):
+                if link.looks < HELD_LOOKS and writers.by_name(link.file, self._identities, writers.contained()):
                     link.descriptor = None
                 else:
-                    link.closed_size, link.looks = link.file.size, 1
+                    link.closed_size = link.file.size
+                    link.looks = 1
 
     def release(self, links: Mapping[str, Link]) -> None:
         """Their writer has ended. Orphaned loaders keep a file open, so only a later record shows a new one."""
@@ -112,12 +118,14 @@ class Linker:
         ]
         if not due and self._scanned:
             return
-        descriptors, self._scanned = writers.scan(), True
+        descriptors = writers.scan()
+        self._scanned = True
         self.unclaimed = frozenset(descriptors) - {file.name for file in files.values()}
         contained = writers.contained() if due else {}
         for file in due:
             search = self._searches[file.path]
-            search.size, search.due = file.size, now + search.delay_seconds
+            search.size = file.size
+            search.due = now + search.delay_seconds
             search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
             if found := writers.by_descriptor(file, descriptors):
                 yield found[0], Link(file, found[1])
@@ -137,7 +145,7 @@ class Linker:
             if not (owners.agree(file.owner, first.pid) or (file.owner == 0 and file.format in CONSOLES)):
                 continue
             # The lines of unrelated jobs that share one console cannot be told apart.
-            if others and not {each.key for each in others} <= {rank.key for rank in ranks.around(first).values()}:
+            if others and not {other.key for other in others} <= {rank.key for rank in ranks.around(first).values()}:
                 search.due = now + search.delay_seconds
                 search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
             else:

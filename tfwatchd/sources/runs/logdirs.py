@@ -82,7 +82,8 @@ class _File:
         return self.modified_wall_time if self.tail.last_wall_time is None else self.tail.last_wall_time
 
     def describe(self) -> LogFile:
-        tail, claim = self.tail, self.claim
+        tail = self.tail
+        claim = self.claim
         shown = tail.gains.has_steps and (tail.gains.has_loss or not (claim and claim.needs_loss))
         # A table would show as a run of its own for as long as it takes to tell its writer.
         awaited = claim is not None and time.time() - self.modified_wall_time < QUIET_SECONDS
@@ -127,7 +128,9 @@ class LogDirs:
     ) -> None:
         """Unless `everywhere`, a log outside the roots names no run."""
         self._roots = [Root(path, wake) for path in roots]
-        self._hostname, self._retire_seconds, self._everywhere = hostname, retire_seconds, everywhere
+        self._hostname = hostname
+        self._retire_seconds = retire_seconds
+        self._everywhere = everywhere
         self._files: dict[Identity, _File] = {}
         self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
         self._surroundings: dict[str, tuple[float, Space | Missing, list[Checkpoint]]] = {}
@@ -141,7 +144,9 @@ class LogDirs:
         if open_names - self._open_names - {file.name for file in self._files.values()}:
             for root in self._roots:
                 root.walk_soon()
-        self._open_names = open_names | {os.path.basename(each.path) for each in found if each.format == events.NAME}
+        self._open_names = open_names | {
+            os.path.basename(log_found.path) for log_found in found if log_found.format == events.NAME
+        }
         problems = self._find(found)
         gained, errors = self._read()
         self._retire()
@@ -150,12 +155,12 @@ class LogDirs:
         for file in sorted(self._files.values(), key=lambda file: (file.is_event_file, file.name)):
             if file.polled is not None:
                 by_run[file.run].append(file)
-        self._surroundings = {run: each for run, each in self._surroundings.items() if run in by_run}
+        self._surroundings = {run: around for run, around in self._surroundings.items() if run in by_run}
         read = [file for files in by_run.values() for file in files]
         unnamed = by_run.pop("", [])
         return LogsReport(
             runs=tuple(
-                self._with_surroundings(self._run_reading(run, each, gained), each) for run, each in by_run.items()
+                self._with_surroundings(self._run_reading(run, files, gained), files) for run, files in by_run.items()
             ),
             files=tuple(file.describe() for file in read),
             counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
@@ -175,27 +180,36 @@ class LogDirs:
         """The disk and the checkpoints of a run that has a writer."""
         if not any(file.has_writer for file in files):
             return reading
-        folder, now = files[-1].run_folder, time.monotonic()
+        folder = files[-1].run_folder
+        now = time.monotonic()
         due, disk, saved = self._surroundings.get(reading.path, (0, UNREAD, []))
         if now >= due:
             may_name = partial(_may_name, files[-1].owner)
-            due, disk, saved = now + SURROUNDINGS_SECONDS, kernel.space(folder), checkpoints.beside(folder, may_name)
+            due = now + SURROUNDINGS_SECONDS
+            disk = kernel.space(folder)
+            saved = checkpoints.beside(folder, may_name)
             # TensorFlow 1 logs the prefix of a checkpoint's files.
             logged = filter(None, (file.tail.checkpoint for file in files))
-            saved = saved or [each for each in logged if any(may_name(each.path + end) for end in ("", ".index"))]
+            saved = saved or [
+                saved_one for saved_one in logged if any(may_name(saved_one.path + end) for end in ("", ".index"))
+            ]
             self._surroundings[reading.path] = due, disk, saved
         return replace(reading, disk=disk, checkpoints=tuple(saved))
 
     def _find(self, found: Sequence[Found]) -> list[str]:
-        problems, by_path = [], {file.tail.path: file for file in self._files.values()}
+        problems = []
+        by_path = {file.tail.path: file for file in self._files.values()}
 
-        def add(each: Found, status: os.stat_result, root: Root | None) -> _File | None:
+        def add(candidate: Found, status: os.stat_result, root: Root | None) -> _File | None:
             identity = (status.st_dev, status.st_ino)
-            file = by_path.get(each.path) or self._files.get(identity)
-            if file is None or (file.tail.path != each.path and _is_better_name(each.path, status, file.tail)):
-                if (file := self._follow(each, status, root)) is None:
+            file = by_path.get(candidate.path) or self._files.get(identity)
+            if file is None or (
+                file.tail.path != candidate.path and _is_better_name(candidate.path, status, file.tail)
+            ):
+                if (file := self._follow(candidate, status, root)) is None:
                     return None
-                self._files[identity] = by_path[each.path] = file
+                self._files[identity] = file
+                by_path[candidate.path] = file
             return file
 
         for root in self._roots:
@@ -206,13 +220,13 @@ class LogDirs:
             except OSError as error:
                 problems.append(clean(f"cannot read {root.path}: {error.strerror}"))
         claims = {}
-        for each in found:
-            if (file := by_path.get(each.path)) is None and (each.writers or each.format == events.NAME):
+        for candidate in found:
+            if (file := by_path.get(candidate.path)) is None and (candidate.writers or candidate.format == events.NAME):
                 with contextlib.suppress(OSError):
-                    named, top = self._under_a_root(each)
-                    file = add(named, os.stat(each.path), top)
+                    named, top = self._under_a_root(candidate)
+                    file = add(named, os.stat(candidate.path), top)
             if file and not file.is_event_file:
-                claims[file.tail.path] = each
+                claims[file.tail.path] = candidate
         for identity, file in list(self._files.items()):
             file.claim = claims.get(file.tail.path)
             file.has_writer = bool(file.claim.writers) if file.claim else file.name in self._open_names
@@ -230,7 +244,9 @@ class LogDirs:
         return found, None
 
     def _follow(self, found: Found, status: os.stat_result, root: Root | None) -> _File | None:
-        path, name, log_format = found.path, os.path.basename(found.path), known.BY_NAME[found.format]
+        path = found.path
+        name = os.path.basename(found.path)
+        log_format = known.BY_NAME[found.format]
         origin = names.origin(name if log_format is events else "", self._hostname)
         if not (found.writers or name in self._open_names):
             recent = time.time() - status.st_mtime < self._retire_seconds
@@ -254,14 +270,17 @@ class LogDirs:
         return _File(tail, real_path, run_name, run, origin, status.st_mtime, time.monotonic(), bool(root and run))
 
     def _read(self) -> tuple[dict[str, list[Series]], list[Error]]:
-        gained, errors, started = {}, [], time.monotonic()
+        gained = {}
+        errors = []
+        started = time.monotonic()
         # Whoever missed the last tick's budget goes first, but a backlog of old files never delays a live one.
         in_order = sorted(
             self._files.items(),
-            key=lambda each: (not each[1].has_writer, each[1].polled or 0, -each[1].modified_wall_time),
+            key=lambda item: (not item[1].has_writer, item[1].polled or 0, -item[1].modified_wall_time),
         )
-        for identity, file in in_turns(in_order, lambda each: each[1].owner):
-            now, tail = time.monotonic(), file.tail
+        for identity, file in in_turns(in_order, lambda item: item[1].owner):
+            now = time.monotonic()
+            tail = file.tail
             if now - started >= READ_BUDGET_SECONDS:
                 break
             quiet = not file.has_writer and time.time() - file.modified_wall_time > QUIET_SECONDS
@@ -269,7 +288,9 @@ class LogDirs:
                 continue
             try:
                 gained[tail.path] = tail.poll(file.has_writer)
-                file.polled, file.modified_wall_time, file.problem = now, tail.modified_wall_time, ""
+                file.polled = now
+                file.modified_wall_time = tail.modified_wall_time
+                file.problem = ""
                 if tail.identity != identity:  # it was replaced, and its old inode may be given to another file
                     self._files[tail.identity] = self._files.pop(identity, file)
             except OSError as error:
@@ -294,8 +315,8 @@ class LogDirs:
     def _retire(self) -> None:
         excess = max(0, len(self._files) - MAX_FILES)
         self._counts["files"] += excess
-        in_order = sorted(self._files.items(), key=lambda each: (each[1].has_writer, each[1].last_wall_time))
-        for position, (identity, file) in enumerate(in_turns(in_order[::-1], lambda each: each[1].owner)[::-1]):
+        in_order = sorted(self._files.items(), key=lambda item: (item[1].has_writer, item[1].last_wall_time))
+        for position, (identity, file) in enumerate(in_turns(in_order[::-1], lambda item: item[1].owner)[::-1]):
             old = not file.has_writer and time.time() - file.modified_wall_time >= self._retire_seconds
             if position < excess or (old and time.monotonic() - file.found >= GRACE_SECONDS):
                 self._dismiss(identity)
@@ -311,8 +332,9 @@ class LogDirs:
         self._dismissed[path] = (status.st_size, status.st_ctime)
 
     def _run_reading(self, run: str, files: list[_File], gained: dict[str, list[Series]]) -> RunReading:
-        series = tuple(each for file in files for each in gained.get(file.tail.path, ()))
-        newest, newest_first = files[-1], files[::-1]
+        series = tuple(tag_series for file in files for tag_series in gained.get(file.tail.path, ()))
+        newest = files[-1]
+        newest_first = files[::-1]
         return RunReading(
             run,
             files=tuple(file.tail.label for file in files),

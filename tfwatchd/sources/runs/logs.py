@@ -49,11 +49,11 @@ class Logs:
         self._points: dict[str, str] = {}  # of the files that were found by their writers
 
     def ask(self, found: Sequence[Found], open_names: frozenset[str]) -> None:
-        table = mounts.read() if any(each.path not in self._points for each in found) else []
-        self._points = {each.path: self._points.get(each.path) or self._point(each, table) for each in found}
+        table = mounts.read() if any(log.path not in self._points for log in found) else []
+        self._points = {log.path: self._points.get(log.path) or self._point(log, table) for log in found}
         by_point: dict[str, list[Found]] = defaultdict(list)
-        for each in found:
-            by_point[self._points[each.path]].append(each)
+        for log in found:
+            by_point[self._points[log.path]].append(log)
         for point, mount in self._mounts.items():
             mount.worker.ask(partial(mount.logs.poll, open_names, by_point[point]))
 
@@ -74,7 +74,7 @@ class Logs:
         path = found.inner_path if found.is_descriptor else found.path
         # A log directory has its mounts below it, too.
         covering = (
-            point for point, each in self._mounts.items() if any(map(partial(kernel.is_under, path), each.last.roots))
+            point for point, mount in self._mounts.items() if any(map(partial(kernel.is_under, path), mount.last.roots))
         )
         point = next(covering, _mount_point(path, table))
         if point not in self._mounts:

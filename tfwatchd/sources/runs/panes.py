@@ -34,12 +34,14 @@ class _Watched:
         self.label = clean(f"tmux pane {pane.name} on {pane.terminal}")
         self.gains = Gains(self.label, screen.NAME, "", counts)
         self.growths: Counter[str] = Counter()  # in which each process wrote
-        self._pane, self._screen = pane, screen.Screen(pattern)
+        self._pane = pane
+        self._screen = screen.Screen(pattern)
         self._written: dict[str, int] = {}
         self._due = 0.0
 
     def poll(self, suspects: Sequence[Suspect]) -> tuple[Series, ...] | Missing:
-        before, self._written = self._written, {each.stat.key: written_bytes(each.stat) for each in suspects}
+        before = self._written
+        self._written = {suspect.stat.key: written_bytes(suspect.stat) for suspect in suspects}
         wrote = [key for key, count in self._written.items() if count != before.get(key)]
         if time.monotonic() < self._due:
             return Missing("tmux does not answer")
@@ -105,17 +107,26 @@ class Panes:
 
     def _poll(self, suspects: Sequence[Suspect]) -> LogsReport:
         by_pane: dict[Pane, list[Suspect]] = defaultdict(list)
-        for each in suspects:
-            if each.console and each.console.pane and processes.is_alive(each.stat):
-                by_pane[each.console.pane].append(each)
-        known, self._watched, files, gained = self._watched, {}, [], {}
-        for pane, own in in_turns(by_pane.items(), lambda each: each[0].uid)[:MAX_PANES]:
+        for suspect in suspects:
+            if suspect.console and suspect.console.pane and processes.is_alive(suspect.stat):
+                by_pane[suspect.console.pane].append(suspect)
+        known = self._watched
+        self._watched = {}
+        files = []
+        gained = {}
+        for pane, own in in_turns(by_pane.items(), lambda item: item[0].uid)[:MAX_PANES]:
             key = pane, own[0].stat.key
-            watched = self._watched[key] = known.get(key) or _Watched(pane, self._pattern, self._counts)
+            watched = known.get(key) or _Watched(pane, self._pattern, self._counts)
+            self._watched[key] = watched
             gained[watched.label] = watched.poll(own)
             most = max(watched.growths.values(), default=0)
-            writers = tuple(each.stat for each in own if 2 * watched.growths[each.stat.key] > most or len(own) == 1)
-            trains = watched.gains.has_steps and (watched.gains.has_loss or any(each.has_framework for each in own))
-            path, origin = watched.label, Origin(None, "", None)
+            writers = tuple(
+                suspect.stat for suspect in own if 2 * watched.growths[suspect.stat.key] > most or len(own) == 1
+            )
+            trains = watched.gains.has_steps and (
+                watched.gains.has_loss or any(suspect.has_framework for suspect in own)
+            )
+            path = watched.label
+            origin = Origin(None, "", None)
             files.append(LogFile(path, path, 0, 0, "", origin, 0, screen.NAME, path, writers, trains))
         return LogsReport(files=tuple(files), counts=Counter(self._counts), unnamed=gained)

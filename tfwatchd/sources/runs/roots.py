@@ -24,8 +24,10 @@ Found = tuple[str, os.stat_result]
 
 class Root:
     def __init__(self, path: str, wake: Callable[[], None]) -> None:
-        self.path = self.real_path = path
-        self.file_count = self.dropped_folders = 0
+        self.path = path
+        self.real_path = path
+        self.file_count = 0
+        self.dropped_folders = 0
         self.counts: Counter[str] = Counter()  # of the last whole walk
         self._wake = wake
         self._identity: tuple[int, int] | None = None
@@ -49,7 +51,8 @@ class Root:
         else:
             self._walks += [walk(path, Counter()) for path in hinted]
         if not self._walking and time.monotonic() >= self._walk_due:
-            self._walking, self._walk_cpu_seconds = True, 0
+            self._walking = True
+            self._walk_cpu_seconds = 0
             self._walks.insert(0, self._walk_all())
         started = time.thread_time()
         try:
@@ -66,14 +69,16 @@ class Root:
                 self._finish_walk()
 
     def _walk_all(self) -> Iterator[Found | None]:
-        counts, file_count = Counter[str](), 0
+        counts = Counter[str]()
+        file_count = 0
         for found in walk(self.path, counts):
             file_count += found is not None
             yield found
         if counts["unreadable_paths"] > self.counts["unreadable_paths"]:
             log.warning("%d paths under %s may not be read by this user", counts["unreadable_paths"], self.path)
         self.dropped_folders += max(0, counts["skipped_folders"] - self.counts["skipped_folders"])
-        self.counts, self.file_count = counts, file_count
+        self.counts = counts
+        self.file_count = file_count
 
     def _finish_walk(self) -> None:
         self._walking = False
@@ -92,8 +97,12 @@ class Root:
         identity = (status.st_dev, status.st_ino) if status and stat.S_ISDIR(status.st_mode) else None
         if identity != self._identity:
             self.close()
-            self._identity, self._hints, self._walks, self._walking = identity, None, [], False
-            self.file_count, self.real_path = 0, os.path.realpath(self.path)
+            self._identity = identity
+            self._hints = None
+            self._walks = []
+            self._walking = False
+            self.file_count = 0
+            self.real_path = os.path.realpath(self.path)
             self.walk_soon()
         if identity is None and not self.is_missing:
             log.warning("%s does not exist; waiting for it to appear", self.path)

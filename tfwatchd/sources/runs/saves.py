@@ -36,7 +36,11 @@ MAX_MISSES = 3
 # A job that has written this much with no jump may save all the time.
 STEADY_BYTES = 4 << 20
 BUDGET_SECONDS = 0.25
-MAX_FOLDERS, MAX_DEPTH, MAX_FOUND, MAX_PIDS, MAX_PLACES = 300, 8, 64, 64, 4
+MAX_FOLDERS = 300
+MAX_DEPTH = 8
+MAX_FOUND = 64
+MAX_PIDS = 64
+MAX_PLACES = 4
 _LIKELY = re.compile(r"ch?e?c?kp|model|weight|save|out|run|log|exp|result|work", re.IGNORECASE)
 
 
@@ -101,7 +105,8 @@ class _Job:
         return self.pending and now >= self.due
 
     def observe(self, reading: JobReading) -> None:
-        self.reading, total = reading, known(reading.written_bytes_total)
+        self.reading = reading
+        total = known(reading.written_bytes_total)
         if total is not None and reading.monotonic_seconds > self.samples[-1].monotonic_seconds:
             self._add(reading.monotonic_seconds, total)
 
@@ -123,15 +128,19 @@ class _Job:
         steady = now - self.searched[0] >= MAX_REST_SECONDS and total - self.searched[1] >= STEADY_BYTES
         # Saves that come in most ticks are its usual writing, and make no jump.
         last = self.report.checkpoints[-1:]
-        again = self.misses < MAX_MISSES and any(total - before >= max(MIN_BYTES, each.size_bytes) for each in last)
+        again = self.misses < MAX_MISSES and any(
+            total - before >= max(MIN_BYTES, checkpoint.size_bytes) for checkpoint in last
+        )
         self.pending |= jumped or steady or again
 
     def window(self, seen: _Seen) -> list[_Sample]:
         """The samples around the writing of a checkpoint. Empty if the job wrote too little then."""
-        samples, at, size_bytes = list(self.samples), seen.monotonic_seconds, seen.checkpoint.size_bytes
-        first = max((i for i, each in enumerate(samples) if each[0] <= at - SLACK_SECONDS), default=0)
-        last = next((i for i, each in enumerate(samples) if each[0] >= at + SLACK_SECONDS), len(samples) - 1)
-        still_saving = any(each.jumped for each in samples[first + 1 : last + 1])  # a save can take several ticks
+        samples = list(self.samples)
+        at = seen.monotonic_seconds
+        size_bytes = seen.checkpoint.size_bytes
+        first = max((i for i, sample in enumerate(samples) if sample[0] <= at - SLACK_SECONDS), default=0)
+        last = next((i for i, sample in enumerate(samples) if sample[0] >= at + SLACK_SECONDS), len(samples) - 1)
+        still_saving = any(sample.jumped for sample in samples[first + 1 : last + 1])  # a save can take several ticks
         while still_saving and samples[first].jumped and samples[last][1] - samples[first][1] < size_bytes:
             first -= 1
         fits = at >= samples[0].monotonic_seconds and samples[last][1] - samples[first][1] >= size_bytes
@@ -142,7 +151,7 @@ class _Job:
             return _Claim()
         tops = (_shared_name(mounts.reach(self.stat.pid, top).path) for top in self.folders)
         nearness = max((len(top) for top in tops if kernel.is_under(seen.shared_name, top)), default=0)
-        return _Claim(nearness, bool(nearness) and any(each.jumped for each in window[1:]))
+        return _Claim(nearness, bool(nearness) and any(sample.jumped for sample in window[1:]))
 
 
 class Saves:
@@ -159,7 +168,8 @@ class Saves:
         # Waking the worker costs more than all else in a quiet tick.
         if not self._asked and readings is not None:
             self._observe(readings)
-            now, jobs = time.monotonic(), self._jobs.values()
+            now = time.monotonic()
+            jobs = self._jobs.values()
             stale = now - self._checked >= CHECK_SECONDS and any(job.places for job in jobs)
             self._asked = stale or readings.keys() != self._jobs.keys() or any(job.is_due(now) for job in jobs)
         if self._asked:
@@ -184,10 +194,11 @@ class Saves:
 
     def _poll(self, readings: Mapping[str, JobReading] | None) -> dict[str, Saved]:
         if readings is not None:
-            jobs = {key: self._jobs.get(key) or self._new(each) for key, each in readings.items()}
+            jobs = {key: self._jobs.get(key) or self._new(reading) for key, reading in readings.items()}
             self._jobs = {key: job for key, job in jobs.items() if job}
             self._observe(readings)
-        started = self._checked = time.monotonic()
+        started = time.monotonic()
+        self._checked = started
         for job in self._jobs.values():
             if job.is_due(started) and time.monotonic() - started < BUDGET_SECONDS:
                 self._search(job)
@@ -203,31 +214,32 @@ class Saves:
 
     def _search(self, job: _Job) -> None:
         started = time.monotonic()
-        rivals = [each for each in self._jobs.values() if each is not job and each.uid == job.uid]
-        for each in (job, *rivals):
-            each.sample()
-        settled = min(each.samples[-1].monotonic_seconds for each in (job, *rivals)) - SLACK_SECONDS
+        rivals = [other for other in self._jobs.values() if other is not job and other.uid == job.uid]
+        for member in (job, *rivals):
+            member.sample()
+        settled = min(member.samples[-1].monotonic_seconds for member in (job, *rivals)) - SLACK_SECONDS
         writing = set(_being_written(job))
         job.held |= writing
         for path in writing:
             _note_place(job, path)
         found = heapq.nlargest(MAX_FOUND, _saved(job, started + BUDGET_SECONDS))
-        new = [each for each in found if job.judged.get(each.path) != each.checkpoint.wall_time]
+        new = [seen for seen in found if job.judged.get(seen.path) != seen.checkpoint.wall_time]
         # A time far ahead is a file server's clock, which waiting does not mend.
-        waiting = [each for each in new if settled < each.monotonic_seconds < time.monotonic() + MAX_REST_SECONDS]
-        ready = [each for each in new if each not in waiting and each.checkpoint.path not in writing]
-        own = [each for each in ready if _is_own(job, each, found, rivals)]
+        waiting = [seen for seen in new if settled < seen.monotonic_seconds < time.monotonic() + MAX_REST_SECONDS]
+        ready = [seen for seen in new if seen not in waiting and seen.checkpoint.path not in writing]
+        own = [seen for seen in ready if _is_own(job, seen, found, rivals)]
         for seen in ready:
             _record(job, seen, seen in own)
-        job.judged = {each.path: job.judged[each.path] for each in found if each.path in job.judged}
-        job.held &= writing | {each.checkpoint.path for each in waiting}
+        job.judged = {seen.path: job.judged[seen.path] for seen in found if seen.path in job.judged}
+        job.held &= writing | {seen.checkpoint.path for seen in waiting}
 
         now = time.monotonic()
         # Once more after a find, since the oldest is deleted after the newest is saved.
-        job.pending, job.searched = bool(writing or waiting or own), job.samples[-1]._replace(monotonic_seconds=now)
-        grows = any(each.checkpoint.path in writing and each.monotonic_seconds > now - CHECK_SECONDS for each in new)
+        job.pending = bool(writing or waiting or own)
+        job.searched = job.samples[-1]._replace(monotonic_seconds=now)
+        grows = any(seen.checkpoint.path in writing and seen.monotonic_seconds > now - CHECK_SECONDS for seen in new)
         job.misses = 0 if own or grows or (waiting and job.samples[-1].jumped) else job.misses + 1
-        restless = writing or sum(each.jumped for each in list(job.samples)[-16:]) > 2
+        restless = writing or sum(sample.jumped for sample in list(job.samples)[-16:]) > 2
         backoff_seconds = 2 ** min(job.misses, 6) if job.misses > MAX_MISSES and restless else 0
         job.due = now + min(MAX_REST_SECONDS, max(REST_RATIO * (now - started), backoff_seconds))
 
@@ -249,7 +261,8 @@ def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
     """What its user has saved in its folders since it began. Likely folders first, and of those the last changed."""
     waiting = [(False, -math.inf, 0, order, top) for order, top in enumerate(job.folders)]
     visited: set[tuple[int, int]] = set()
-    began, offset_seconds = job.reading.started_wall_time, time.monotonic() - time.time()
+    began = job.reading.started_wall_time
+    offset_seconds = time.monotonic() - time.time()
     while waiting and len(visited) < MAX_FOLDERS and time.monotonic() < deadline:
         _, _, depth, _, folder = heapq.heappop(waiting)
         try:
@@ -260,15 +273,23 @@ def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
             continue
         visited.add((status.st_dev, status.st_ino))
         listed = checkpoints.entries(job.root + folder)
-        saved = {each.path: each for each in checkpoints.among(listed, os.path.basename(folder) in checkpoints.HOLDERS)}
+        saved = {
+            checkpoint.path: checkpoint
+            for checkpoint in checkpoints.among(listed, os.path.basename(folder) in checkpoints.HOLDERS)
+        }
         for entry in listed:
             path = f"{folder.rstrip('/')}/{entry.name}"
             with contextlib.suppress(OSError):
-                if each := saved.get(entry.path):
-                    if each.wall_time >= began and owners.agree(owners.of_file(entry.stat()), job.stat.pid):
+                if checkpoint := saved.get(entry.path):
+                    if checkpoint.wall_time >= began and owners.agree(owners.of_file(entry.stat()), job.stat.pid):
                         ours = mounts.reach(job.stat.pid, path).path
                         real = ours if ours.startswith(job.root) else os.path.realpath(ours)
-                        yield _Seen(each._replace(path=path), real, _shared_name(ours), each.wall_time + offset_seconds)
+                        yield _Seen(
+                            checkpoint._replace(path=path),
+                            real,
+                            _shared_name(ours),
+                            checkpoint.wall_time + offset_seconds,
+                        )
                 elif depth < MAX_DEPTH and not entry.is_file(follow_symlinks=False) and not search.NEVER.search(path):
                     likely = bool(_LIKELY.search(entry.name))
                     # outputs/ is often a link to a larger disk.
@@ -280,7 +301,8 @@ def _saved(job: _Job, deadline: float) -> Iterator[_Seen]:
 def _is_own(job: _Job, seen: _Seen, found: list[_Seen], rivals: list[_Job]) -> bool:
     if seen.checkpoint.path in job.held:
         return True
-    claim, others = job.claim(seen), [rival.claim(seen) for rival in rivals]
+    claim = job.claim(seen)
+    others = [rival.claim(seen) for rival in rivals]
     if seen.path in job.kept and not any(other.nearness and not claim.beats(other) for other in others):
         return True  # a folder gets its last small files
     if seen.checkpoint.size_bytes < MIN_BYTES or not all(map(claim.beats, (_Claim(), *others))):
@@ -288,18 +310,18 @@ def _is_own(job: _Job, seen: _Seen, found: list[_Seen], rivals: list[_Job]) -> b
     # Other hosts' jobs are not visible, and neither are those that have ended. They show as more than this job wrote.
     first, *_, last = job.window(seen)
     peers = [
-        each
-        for each in found
-        if first.monotonic_seconds <= each.monotonic_seconds <= last.monotonic_seconds
-        and not any(rival.claim(each).beats(job.claim(each)) for rival in rivals)
+        peer
+        for peer in found
+        if first.monotonic_seconds <= peer.monotonic_seconds <= last.monotonic_seconds
+        and not any(rival.claim(peer).beats(job.claim(peer)) for rival in rivals)
     ]
-    if sum(each.checkpoint.size_bytes for each in peers) > last.written_bytes_total - first.written_bytes_total:
+    if sum(peer.checkpoint.size_bytes for peer in peers) > last.written_bytes_total - first.written_bytes_total:
         return False
     if claim.jumped:
         return True
     # With no jump, the job writes all the time or was not yet watched, and the bytes prove little.
     mount = mounts.holding(seen.checkpoint.path, mounts.read(f"/proc/{job.stat.pid}"))
-    return len({os.path.dirname(each.path) for each in peers}) == 1 and not (mount and mount.is_shared)
+    return len({os.path.dirname(peer.path) for peer in peers}) == 1 and not (mount and mount.is_shared)
 
 
 def _record(job: _Job, seen: _Seen, is_own: bool) -> None:
@@ -313,12 +335,12 @@ def _record(job: _Job, seen: _Seen, is_own: bool) -> None:
 
 def _note_place(job: _Job, path: str) -> None:
     folder = os.path.dirname(path)
-    job.places = (*(each for each in job.places if each != folder), folder)[-MAX_PLACES:]
+    job.places = (*(place for place in job.places if place != folder), folder)[-MAX_PLACES:]
 
 
 def _check(job: _Job) -> None:
     """Forgets what has been deleted, and makes the job's report."""
-    left = sorted((each for each in job.kept.items() if os.access(each[0], os.F_OK)), key=lambda each: each[1])
+    left = sorted((item for item in job.kept.items() if os.access(item[0], os.F_OK)), key=lambda item: item[1])
     job.kept = dict(left[-checkpoints.MAX_CHECKPOINTS :])
     state = None
     if left:
@@ -327,4 +349,4 @@ def _check(job: _Job) -> None:
             inner_path = inner_path and f"{inner_path}/{checkpoints.TRAINER_STATE}"
             state = Found(path, inner_path, format="trainer_state", writers=(job.stat,))
     disk = known(kernel.space(job.root + job.places[-1])) if job.places else None
-    job.report = Saved(tuple(each for each, _ in job.kept.values()), disk, state)
+    job.report = Saved(tuple(checkpoint for checkpoint, _ in job.kept.values()), disk, state)

@@ -116,16 +116,19 @@ def could_have_opened(stat: Stat, origin: Origin, identity: Identity | None) -> 
     return identity is not None and identity.hostname in ("", origin.host)
 
 
-def by_name(file: LogFile, identities: Identities, inner: Mapping[int, list[int]] | None = None) -> Stat | None:
+def by_name(file: LogFile, identities: Identities, inner: Mapping[int, list[int]]) -> Stat | None:
+    """`inner` is what `contained` found."""
     if not (pid := file.origin.pid):
         return None
     found = [
         stat
-        for each in (pid, *(contained() if inner is None else inner).get(pid, ()))
-        if (stat := processes.read_stat(each)) and _may_be_python(stat) and mounts.is_reachable(file.path, each)
-        if owners.agree(file.owner, each) and could_have_opened(stat, file.origin, identities.of(stat))
+        for candidate in (pid, *inner.get(pid, ()))
+        if (stat := processes.read_stat(candidate))
+        and _may_be_python(stat)
+        and mounts.is_reachable(file.path, candidate)
+        if owners.agree(file.owner, candidate) and could_have_opened(stat, file.origin, identities.of(stat))
         # TensorFlow 2 keeps its file open, so if we can see that it does not, it is done with it.
-        if not (file.name.endswith(".v2") and next(processes.targets(each), None))
+        if not (file.name.endswith(".v2") and next(processes.targets(candidate), None))
     ]
     return max(found, key=lambda stat: stat.start_ticks, default=None)
 

@@ -34,12 +34,13 @@ class Blocked(NamedTuple):
 def of(pid: int, tid: int, reads_memory: bool, access: Access) -> Blocked:
     """Its system call and its memory need the right to attach. Without that, the wait channel still tells much."""
     folder = f"/proc/{pid}/task/{tid}"
-    stat, channel = processes.read_stat(tid, folder), kernel.read_or_empty(f"{folder}/wchan")
+    stat = processes.read_stat(tid, folder)
+    channel = kernel.read_or_empty(f"{folder}/wchan")
     wait = processes.wait_of(stat.state, channel) if stat else Wait.UNKNOWN
     if wait not in (Wait.LOCK, Wait.STORAGE) or "futex" in channel:
         return Blocked(wait=wait)
     call = access.system_call(folder)
-    number, *arguments = [int(each, 0) for each in call[:3]] if len(call) > 3 else [-1, 0, 0]
+    number, *arguments = [int(word, 0) for word in call[:3]] if len(call) > 3 else [-1, 0, 0]
     if processes.selects_nothing(folder, channel, access):
         return Blocked(wait=Wait.TIMER)
     target = _target(pid, number, arguments, reads_memory)
@@ -87,7 +88,8 @@ def _peer(pid: int, target: str) -> str:
 
 
 def _file_lock(pid: int, target: str) -> Blocked:
-    holder, waited = None, ""
+    holder = None
+    waited = ""
     # A line with an arrow is a process that waits for the lock on the line above.
     for line in kernel.lines("/proc/locks"):
         if match := re.match(r"\d+: +(-> )?\w+ +\w+ +\w+ +(-?\d+) \w+:\w+:(\d+)", line):
@@ -107,15 +109,17 @@ def _file_lock(pid: int, target: str) -> Blocked:
 
 def _full_pipe(pid: int, target: str) -> Blocked:
     outputs = {kernel.link(f"/proc/{pid}/fd/{fd}"): name for fd, name in ((1, "stdout"), (2, "stderr"))}
-    pipes = [target] if target else [each for each in outputs if each.startswith("pipe:")]
+    pipes = [target] if target else [output for output in outputs if output.startswith("pipe:")]
     readers = list(_readers(pipes))
     which = f"its {outputs[target]}, " if target and target in outputs else ""
-    reader = min(readers, key=lambda each: (each == pid, each), default=None)
+    reader = min(readers, key=lambda candidate: (candidate == pid, candidate), default=None)
     return Blocked(Blocker.FULL_PIPE, f"writing to {which}a full pipe", reader)
 
 
 def _readers(pipes: list[str]) -> Iterator[int]:
-    for pid in processes.numbered("/proc") if pipes else ():
+    if not pipes:
+        return
+    for pid in processes.numbered("/proc"):
         for fd, target in processes.targets(pid):
             if target in pipes and not processes.writes_to(pid, fd):
                 yield pid

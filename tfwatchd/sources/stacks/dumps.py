@@ -65,7 +65,8 @@ def take(job: JobReading, reads_stacks: bool, access: Access) -> list[Seen]:
 
 
 def _look(place: Place, deadline: float, access: Access) -> Seen:
-    reads, problem = time.monotonic() < deadline, ""
+    reads = time.monotonic() < deadline
+    problem = ""
     samples: list[list[Thread]] = []
     try:
         while reads and len(samples) < MAX_SAMPLES and not (len(samples) > 1 and _agrees(samples, 0)):
@@ -91,7 +92,8 @@ def _awaited_thread(
     place: Place, samples: Sequence[list[Thread]], others: Sequence[int], access: Access
 ) -> Seen | None:
     """Such as the one that prefetches the batches. One that only sleeps is more likely a monitor."""
-    tids, found = _tids(place.pid), []
+    tids = _tids(place.pid)
+    found = []
     for at in others:
         tid, stack = samples[-1][at]
         blocked = blockers.of(place.pid, tids[tid], reads_memory=True, access=access) if tid in tids else Blocked()
@@ -100,7 +102,7 @@ def _awaited_thread(
             seen.place.doing is Doing.SLEEPING or marks.waits_for_a_task(stack)
         ):
             found.append(seen)
-    return min(found, key=lambda each: (each.place.within is not Doing.LOADING, not each.place.blocker), default=None)
+    return min(found, key=lambda seen: (seen.place.within is not Doing.LOADING, not seen.place.blocker), default=None)
 
 
 def _agrees(samples: Sequence[list[Thread]], at: int) -> bool:
@@ -124,13 +126,18 @@ def _seen(place: Place, stack: Sequence[Call], blocked: Blocked, is_trusted: boo
     doing: Doing
     blocker = blocked.blocker
     if inner in (Doing.COLLECTIVE, Doing.GPU_WAIT):  # which wait on sockets and timers of their own
-        doing, blocker, blocked = inner, Blocker.NOTHING, Blocked()
+        doing = inner
+        blocker = Blocker.NOTHING
+        blocked = Blocked()
     elif blocker in _BY_BLOCKER:
         doing = _BY_BLOCKER[blocker]
     elif inner is Doing.LOCK:  # a lock file that is polled
-        doing, blocker = inner, Blocker.FILE_LOCK
+        doing = inner
+        blocker = Blocker.FILE_LOCK
     elif stack and place.pid != place.top and not _has_work(stack) and inner is not Doing.COMPILING:
-        doing, blocker, blocked = Doing.IDLE, Blocker.NOTHING, Blocked()
+        doing = Doing.IDLE
+        blocker = Blocker.NOTHING
+        blocked = Blocked()
     elif stack and blocked.wait is Wait.TIMER and inner is not Doing.NETWORK:
         doing = Doing.SLEEPING
     elif inner is Doing.OTHER and marks.waits_for_a_task(stack):

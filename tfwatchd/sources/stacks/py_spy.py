@@ -16,8 +16,11 @@ from tfwatchd.sources.stacks.marks import Call
 
 # It usually takes 20 ms, but it reads the job's libpython, which may lie on a slow mount.
 ANSWER_SECONDS = 10
-MEMORY_BYTES, OUTPUT_BYTES, CPU_SECONDS = 1 << 30, 4 << 20, 20
-MAX_DEPTH, MAX_THREADS = 200, 256
+MEMORY_BYTES = 1 << 30
+OUTPUT_BYTES = 4 << 20
+CPU_SECONDS = 20
+MAX_DEPTH = 200
+MAX_THREADS = 256
 NOBODY = 65534
 _NEEDED = {"dac_read_search": 2, "sys_ptrace": 19}
 _TO_SWITCH = (6, 7, 8)  # CAP_SETGID, CAP_SETUID and CAP_SETPCAP
@@ -40,7 +43,8 @@ def program() -> str | None:
 def _confinement() -> list[str]:
     limits = ["prlimit", f"--as={MEMORY_BYTES}", f"--fsize={OUTPUT_BYTES}", f"--cpu={CPU_SECONDS}", "--core=0"]
     match = re.search(r"CapEff:\s*(\w+)", kernel.read_or_empty("/proc/self/status"))
-    held, rights = int(match[1], 16) if match else 0, ["setpriv", "--no-new-privs"]
+    held = int(match[1], 16) if match else 0
+    rights = ["setpriv", "--no-new-privs"]
     kept = ",".join(["-all", *(f"+{name}" for name, bit in _NEEDED.items() if held >> bit & 1)])
     maps = [line.split() for line in kernel.read_or_empty("/proc/self/uid_map").splitlines()]
     has_nobody = any(int(start) <= NOBODY < int(start) + int(count) for start, _, count in maps)
@@ -108,7 +112,7 @@ def dump(pid: int) -> list[Thread]:
         return [
             Thread(
                 thread["os_thread_id"],
-                tuple(_call(each["filename"], each["line"], each["name"]) for each in thread["frames"][:MAX_DEPTH]),
+                tuple(_call(frame["filename"], frame["line"], frame["name"]) for frame in thread["frames"][:MAX_DEPTH]),
             )
             for thread in found[:MAX_THREADS]
         ]
@@ -121,7 +125,7 @@ def record(pid: int, seconds: int, samples: int) -> list[list[tuple[Call, ...]]]
     burst = ["--duration", str(seconds), "--rate", str(samples // seconds), "--idle", "--format", "speedscope"]
     try:
         found = _run(["record", *burst], pid, seconds + ANSWER_SECONDS)
-        calls = [_call(each["file"], each["line"], each["name"]) for each in found["shared"]["frames"]]
+        calls = [_call(frame["file"], frame["line"], frame["name"]) for frame in found["shared"]["frames"]]
         return [
             [tuple(calls[at] for at in sample[::-1][:MAX_DEPTH]) for sample in thread["samples"]]
             for thread in found["profiles"][:MAX_THREADS]

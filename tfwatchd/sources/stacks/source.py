@@ -19,9 +19,13 @@ from tfwatchd.sources.stacks import dumps, profiles
 # Some may hang on a job's memory or its mount.
 MAX_THREADS = 64
 # Each py-spy takes about 8 MB. Routine bursts have a queue of their own, so they never delay a job in doubt.
-DUMPS_AT_ONCE, BURSTS_AT_ONCE, ROUTINES_AT_ONCE = 2, 2, 1
+DUMPS_AT_ONCE = 2
+BURSTS_AT_ONCE = 2
+ROUTINES_AT_ONCE = 1
 # A job may have this many py-spy runs at once, and then earns one every so many seconds: about 0.5% of a core.
-SAVED_RUNS, SECONDS_PER_RUN, RUNS_PER_BURST = 400, 5, 5
+SAVED_RUNS = 400
+SECONDS_PER_RUN = 5
+RUNS_PER_BURST = 5
 
 Answer = tuple[Dump | Profile, dict[str, str]]
 
@@ -84,9 +88,12 @@ class Stacks:
         paid_until = max(now, self._paid_until.get(job.key, now))
         reads = self._allowed is not False and not job.hidden and paid_until - now < SAVED_RUNS * SECONDS_PER_RUN
         if request.pid is None:
-            runs, turn, work = 2 * len(job.pids), self._turns[0], partial(_dump, job, reads, self._access)
+            runs = 2 * len(job.pids)
+            turn = self._turns[0]
+            work = partial(_dump, job, reads, self._access)
         elif reads:
-            runs, turn = RUNS_PER_BURST * (1 if request.is_routine else 3), self._turns[1 + request.is_routine]
+            runs = RUNS_PER_BURST * (1 if request.is_routine else 3)
+            turn = self._turns[1 + request.is_routine]
             work = partial(_profile, job, request, self._access.profile_samples)
         else:
             self._answers.put((Profile(job.key, now, request.pid), {}))
@@ -99,7 +106,8 @@ class Stacks:
 
     def _serve(self, turn: threading.Semaphore, work: Callable[[], Iterator[Answer]], job_pid: int) -> None:
         # A reading that hangs keeps its turn, so the next does not wait for ever.
-        has_turn, started = turn.acquire(timeout=2 * stack_requests.MAX_BURST_SECONDS), time.monotonic()
+        has_turn = turn.acquire(timeout=2 * stack_requests.MAX_BURST_SECONDS)
+        started = time.monotonic()
         try:
             with bugs.contained("the stacks"):
                 for answer, words in work():
@@ -119,14 +127,15 @@ class Stacks:
 def _dump(job: JobReading, reads_stacks: bool, access: Access) -> Iterator[Answer]:
     """The kernel's view comes first, since py-spy may hang."""
     for reads in dict.fromkeys([False, reads_stacks]):
-        began, seen = time.monotonic(), dumps.take(job, reads, access)
-        problem = "" if any(each.stack for each in seen) else seen[0].problem
-        words = {each.place.key: each.words for each in seen if each.words}
-        yield Dump(job.key, began, tuple(each.place for each in seen), problem, reads != reads_stacks), words
+        began = time.monotonic()
+        seen = dumps.take(job, reads, access)
+        problem = "" if any(process.stack for process in seen) else seen[0].problem
+        words = {process.place.key: process.words for process in seen if process.words}
+        yield Dump(job.key, began, tuple(process.place for process in seen), problem, reads != reads_stacks), words
 
 
 def _profile(job: JobReading, request: Request, samples: int) -> Iterator[Answer]:
-    rank = next((each for each in job.ranks if each.pid == request.pid), job)
+    rank = next((part for part in job.ranks if part.pid == request.pid), job)
     workers = () if request.is_routine else rank.loader_pids
     profile, words = profiles.take(Profile(job.key, time.monotonic(), rank.pid), request.seconds, samples, workers)
     yield profile, {profile.hot_key: words} if words else {}

@@ -10,7 +10,8 @@ from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
 
 # A shared console whose writers have shown this often is looked at only in every tenth poll.
-SETTLED_GROWTHS, SETTLED_POLLS = 5, 10
+SETTLED_GROWTHS = 5
+SETTLED_POLLS = 10
 # A console that has not grown in this many polls may be of a job that hung before we came.
 QUIET_POLLS = 3
 # A launcher prints a little at its start, and then only relays.
@@ -70,17 +71,21 @@ class Authors:
         self._polls += 1
         self._files = {path: self._files.get(path) or _File() for path in claims}
         for path, claim in claims.items():
-            file, keys = self._files[path], {stat.key for stat in claim.stats}
+            file = self._files[path]
+            keys = {stat.key for stat in claim.stats}
             file.writers = tuple(stat for stat in file.writers if stat.key in keys)
-            file.polls, settled = file.polls + 1, max(file.growths.values(), default=0) >= SETTLED_GROWTHS
+            file.polls = file.polls + 1
+            settled = max(file.growths.values(), default=0) >= SETTLED_GROWTHS
             if not (file.writers or file.grew_at):
                 file.writers = tuple(stat for stat in claim.stats if stat.key in claim.remembered)[:1]
             if file.writers and (file.is_certain or (settled and file.polls % SETTLED_POLLS)):
                 continue
             before = {stat.key: written_bytes(stat) for stat in claim.stats}
-            size, printed = _size(path), {key: sum(map(_size, consoles.get(key, ()))) for key in keys}
+            size = _size(path)
+            printed = {key: sum(map(_size, consoles.get(key, ()))) for key in keys}
             now = _Sample(size, before, {stat.key: written_bytes(stat) for stat in claim.stats}, printed)
-            last, file.last = file.last, now
+            last = file.last
+            file.last = now
             if last and claim.is_console:
                 self._judge_console(file, claim, last, now)
             elif last and now.size > last.size:
@@ -103,15 +108,17 @@ class Authors:
             file.writers = (max(claim.stats, key=lambda stat: now.after[stat.key]),)
 
     def _judge_table(self, path: str, claim: Claim, last: _Sample, now: _Sample) -> None:
-        file, growth = self._files[path], now.size - last.size
+        file = self._files[path]
+        growth = now.size - last.size
         stats = [stat for stat in claim.stats if stat.key in last.before]
         wrote = {stat.key: now.after[stat.key] - last.before[stat.key] for stat in stats}
         able = [stat for stat in stats if wrote[stat.key] >= growth]
         exact = [stat for stat in able if wrote[stat.key] - (now.printed[stat.key] - last.printed[stat.key]) == growth]
         if len(exact) == 1:
             # Two jobs that log alike can match by chance, but not while only one file of that name grows.
-            file.writers, file.is_certain = tuple(exact), len(claim.stats) == 1 and not self._rivals(path)
-        elif not any(stat.key == each.key for stat in able for each in file.writers):
+            file.writers = tuple(exact)
+            file.is_certain = len(claim.stats) == 1 and not self._rivals(path)
+        elif not any(stat.key == writer.key for stat in able for writer in file.writers):
             mount = mounts.holding(path, mounts.read())
             taken = {stat.key for rival in self._rivals(path) if rival.grew_at > file.grew_at for stat in rival.writers}
             # Where other hosts write too, it proves nothing that a process wrote as much as the file grew.

@@ -24,12 +24,14 @@ _WANDB_LOG = re.compile(r"(.*/(?:offline-)?run-\d+_\d+-([^/]+))/logs/debug\.log"
 
 class Claims:
     def __init__(self, everywhere: bool) -> None:
-        self._search, self._authors = Search(everywhere), Authors()
+        self._search = Search(everywhere)
+        self._authors = Authors()
         self._known: dict[Descriptor, tuple[Found, ...]] = {}
 
     def poll(self, suspects: Sequence[Suspect], remembered: Collection[tuple[str, str]]) -> tuple[Found, ...]:
         searched = self._search.poll(suspects)
-        held, unheld = self._holders(suspects), defaultdict[Found, list[Suspect]](list)
+        held = self._holders(suspects)
+        unheld = defaultdict[Found, list[Suspect]](list)
         held_paths = {found.path for found in held}
         for suspect in suspects:
             for table in searched[suspect.stat.key].tables:
@@ -37,11 +39,11 @@ class Claims:
                     unheld[table].append(suspect)
 
         def claim(found: Found, holders: list[Suspect]) -> Claim:
-            stats = sorted((each.stat for each in holders), key=lambda stat: stat.start_ticks)
+            stats = sorted((holder.stat for holder in holders), key=lambda stat: stat.start_ticks)
             return Claim(stats, found in held, [stat.key for stat in stats if (stat.key, found.label) in remembered])
 
         # A process with suspects below it may only be their launcher, which relays their output but no table.
-        parents = {each.stat.parent for each in suspects if each.console}
+        parents = {suspect.stat.parent for suspect in suspects if suspect.console}
         doubtful = {
             found: holders
             for found, holders in held.items()
@@ -52,19 +54,22 @@ class Claims:
         for found, holders in held.items() if unheld else ():
             for holder in holders:
                 printed[holder.stat.key].append(found.path)
-        authors = self._authors.poll({f.path: claim(f, each) for f, each in (doubtful | unheld).items()}, printed)
+        authors = self._authors.poll(
+            {f.path: claim(f, its_holders) for f, its_holders in (doubtful | unheld).items()}, printed
+        )
         logs = [
             found._replace(
                 writers=authors.get(found.path, (holders[0].stat,)),
-                needs_loss=not any(each.has_framework for each in holders),
+                needs_loss=not any(holder.has_framework for holder in holders),
             )
             for found, holders in (held | unheld).items()
         ]
-        return (*(event for each in searched.values() for event in each.events), *logs)
+        return (*(event for result in searched.values() for event in result.events), *logs)
 
     def _holders(self, suspects: Sequence[Suspect]) -> dict[Found, list[Suspect]]:
         """In the order of their pids. A file that several hold is reached through the first."""
-        known, self._known = self._known, {}
+        known = self._known
+        self._known = {}
         firsts: dict[object, Descriptor] = {}
         holders: dict[Found, list[Suspect]] = defaultdict(list)
         for suspect in suspects:
@@ -84,8 +89,10 @@ class Claims:
 
 def _logs(descriptor: Descriptor, is_output: bool) -> Iterator[Found]:
     """Nothing while a file is too short to tell."""
-    pid, target = descriptor.pid, descriptor.target
-    reached, through = mounts.reach(pid, target), f"/proc/{pid}/fd/{descriptor.fd}"
+    pid = descriptor.pid
+    target = descriptor.target
+    reached = mounts.reach(pid, target)
+    through = f"/proc/{pid}/fd/{descriptor.fd}"
     if run := _WANDB_LOG.fullmatch(target):
         yield Found(*mounts.reach(pid, f"{run[1]}/run-{run[2]}.wandb"), format=wandb.NAME)
         yield Found(*mounts.reach(pid, f"{run[1]}/files/output.log"), format=screen.NAME)

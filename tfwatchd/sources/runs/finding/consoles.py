@@ -44,10 +44,10 @@ def of(stat: Stat, identity: Identity, identities: Identities) -> Console:
         if (copy := copies.get(target)) is not None:
             ends = [(wrapper, copy, kernel.link(f"/proc/{wrapper}/fd/{copy}"))]
         files = [file for end in ends if (file := writers.written_file(*end))]
-        terminal = next((each for _, _, each in ends if each.startswith("/dev/pts/")), "")
+        terminal = next((end for _, _, end in ends if end.startswith("/dev/pts/")), "")
         if files:
             found = found._replace(
-                files=tuple({each.key: each for each in (*found.files, *files[:MAX_FILES])}.values())
+                files=tuple({file.key: file for file in (*found.files, *files[:MAX_FILES])}.values())
             )
         elif logs := _container_logs(stat, identity, target):
             found = found._replace(container_logs=logs)
@@ -74,11 +74,11 @@ def _ends(
 
 def _readers(pid: int, pipe: str, identity: Identity, identities: Identities) -> list[Stat]:
     """Those of the same user that have the pipe as their input. Slurm passes a task's output on to its srun."""
-    pids = [each for each in processes.numbered("/proc") if each != pid]
-    found = [each for each in pids if kernel.link(f"/proc/{each}/fd/0") == pipe]
+    pids = [other for other in processes.numbered("/proc") if other != pid]
+    found = [other for other in pids if kernel.link(f"/proc/{other}/fd/0") == pipe]
     job = "" if found else identity.owner.slurm_job
     if job:
-        found = [each for each in pids if kernel.read_or_empty(f"/proc/{each}/comm") == "srun\n"]
+        found = [other for other in pids if kernel.read_or_empty(f"/proc/{other}/comm") == "srun\n"]
     return [
         stat
         for stat in filter(None, map(processes.read_stat, found[: 4 * MAX_FILES]))

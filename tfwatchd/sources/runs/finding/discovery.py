@@ -21,9 +21,12 @@ def labels_by_job(jobs: Iterable[JobReading]) -> frozenset[tuple[str, str]]:
 
 class Discovery:
     def __init__(self, everywhere: bool, below: int = 0) -> None:
-        self._finder, self._claims = Finder(everywhere, below), Claims(everywhere)
-        self._finder_worker, self._search_worker = Worker[Findings]("discovery"), Worker[tuple[Found, ...]]("search")
-        self._findings, self._claimed = Findings(), tuple[Found, ...]()
+        self._finder = Finder(everywhere, below)
+        self._claims = Claims(everywhere)
+        self._finder_worker = Worker[Findings]("discovery")
+        self._search_worker = Worker[tuple[Found, ...]]("search")
+        self._findings = Findings()
+        self._claimed = tuple[Found, ...]()
         self._names: dict[str, str] = {}
 
     def read(
@@ -54,10 +57,10 @@ class Discovery:
     def _named(self, found: Sequence[Found]) -> tuple[Found, ...]:
         """Containers often use one path. The first keeps it, and the others go by the way that we reach them."""
         folders = {
-            each.path: (os.path.dirname(each.inner_path or each.path), os.path.dirname(each.path))
-            for each in found
-            if each.format in formats.OF_RUNS
+            log.path: (os.path.dirname(log.inner_path or log.path), os.path.dirname(log.path))
+            for log in found
+            if log.format in formats.OF_RUNS
         }
         self._names = dict(self._names.items() & folders.values())
         taken = {path for path, (shown, folder) in folders.items() if self._names.setdefault(shown, folder) != folder}
-        return tuple(each._replace(inner_path="") if each.path in taken else each for each in found)
+        return tuple(log._replace(inner_path="") if log.path in taken else log for log in found)

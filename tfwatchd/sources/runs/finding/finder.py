@@ -59,8 +59,10 @@ class Finder:
 
         With `below`, all of that process's descendants count, and no others.
         """
-        self._everywhere, self._below = everywhere, below
-        self._identities, self._frameworks = Identities(), Frameworks()
+        self._everywhere = everywhere
+        self._below = below
+        self._identities = Identities()
+        self._frameworks = Frameworks()
         self._seen: dict[int, _Seen] = {}
         self._roots: Sequence[str] = ()
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
@@ -73,7 +75,7 @@ class Finder:
             self._roots = roots
         pids = table.descendants(self._below) if self._below else table.pids
         self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
-        self._held = {key: each for key, each in self._held.items() if each[0].is_open()}
+        self._held = {key: (fd, found) for key, (fd, found) in self._held.items() if fd.is_open()}
         for pid in job_pids:
             if pid in self._seen and not self._seen[pid].in_job:
                 self._seen[pid] = _Seen(suspect=self._seen[pid].suspect, in_job=True)
@@ -82,7 +84,7 @@ class Finder:
                 cpu_seconds = processes.cpu_clock(pid) or 0
                 if cpu_seconds >= MIN_CPU_SECONDS and cpu_seconds != seen.cpu_seconds:  # else it has opened nothing
                     self._look(pid, seen, cpu_seconds, roots)
-            if seen.suspect and not all(each.is_open() for each in seen.suspect.held):
+            if seen.suspect and not all(descriptor.is_open() for descriptor in seen.suspect.held):
                 seen.suspect = seen.suspect._replace(held=tuple(filter(Descriptor.is_open, seen.suspect.held)))
         return Findings(
             tuple(found for _, found in self._held.values()),
@@ -91,18 +93,22 @@ class Finder:
         )
 
     def _look(self, pid: int, seen: _Seen, cpu_seconds: float, roots: Sequence[str]) -> None:
-        began, stat = time.thread_time(), processes.read_stat(pid)
+        began = time.thread_time()
+        stat = processes.read_stat(pid)
         seen.cpu_seconds = cpu_seconds
         if stat is None or stat.name in writers.COPIERS_AND_SERVERS or wrappers.is_ours(stat):
             seen.suspect = None
             return
         if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
-            seen.due, seen.suspect = time.monotonic() + MAX_REST_SECONDS, None
+            seen.due = time.monotonic() + MAX_REST_SECONDS
+            seen.suspect = None
             return
         may_train = seen.in_job or processes.is_python(pid)
         held = list(writers.written_by(pid, writers.may_be_log)) if self._everywhere or may_train else []
-        events = [each for each in held if each.is_event_file and self._everywhere]
-        for descriptor in () if events and writers.writes_for_others(stat) else events:
+        events = [descriptor for descriptor in held if descriptor.is_event_file and self._everywhere]
+        if events and writers.writes_for_others(stat):
+            events = []
+        for descriptor in events:
             if descriptor.key not in self._held:
                 self._held[descriptor.key] = descriptor, Found(*mounts.reach(pid, descriptor.target))
         is_python = stat.name.startswith(("python", "pt_main"))
@@ -114,17 +120,30 @@ class Finder:
         seen.suspect = self._suspect(stat, seen, held, roots) if may_train else None
 
     def _suspect(self, stat: Stat, seen: _Seen, held: list[Descriptor], roots: Sequence[str]) -> Suspect | None:
-        before, identity = seen.suspect, self._identities.of(stat)
+        before = seen.suspect
+        identity = self._identities.of(stat)
         has_framework = (before and before.has_framework) or self._frameworks.loaded_by(stat)
         if identity is None or has_framework is None:
-            seen.cpu_seconds = seen.due = 0  # to try again, even if it has hung
+            # To try again, even if it has hung.
+            seen.cpu_seconds = 0
+            seen.due = 0
             return before
-        console, targets = before.console if before else None, consoles.targets_of(stat.pid)
-        paths = (kernel.link(f"/proc/{stat.pid}/cwd"), *identity.folders, *targets, *(each.target for each in held))
+        console = before.console if before else None
+        targets = consoles.targets_of(stat.pid)
+        paths = (
+            kernel.link(f"/proc/{stat.pid}/cwd"),
+            *identity.folders,
+            *targets,
+            *(descriptor.target for descriptor in held),
+        )
         is_under = any(kernel.is_under(path, root) for root in roots for path in paths)
         if not (console or seen.in_job or is_under or (self._everywhere and has_framework)):
             return Suspect(stat, identity) if self._everywhere else None
         if console is None or console.targets != targets:
             console = consoles.of(stat, identity, self._identities)
-        others = [each for each in held if each.fd > 2 and not each.is_event_file and each.target not in targets]
+        others = [
+            descriptor
+            for descriptor in held
+            if descriptor.fd > 2 and not descriptor.is_event_file and descriptor.target not in targets
+        ]
         return Suspect(stat, identity, has_framework, console, tuple(others[:MAX_HELD]))

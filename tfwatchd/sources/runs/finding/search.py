@@ -19,7 +19,8 @@ from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.finder import Suspect
 
 # Folders to look at: for a process that has loaded a framework, and for any other.
-MAX_FOLDERS, MAX_FOLDERS_WITHOUT_FRAMEWORK = 2000, 200
+MAX_FOLDERS = 2000
+MAX_FOLDERS_WITHOUT_FRAMEWORK = 200
 MAX_ENTRIES = 1000
 MAX_DEPTH = 8
 MAX_FILES = 16
@@ -47,8 +48,8 @@ class Search:
     def poll(self, suspects: Sequence[Suspect]) -> Mapping[str, Searched]:
         """By process key. It reads the jobs' own file systems, so it can hang on a dead mount."""
         started = time.monotonic()
-        self._searched = {each.stat.key: self._searched.get(each.stat.key) or Searched() for each in suspects}
-        for suspect in in_turns(suspects, lambda each: each.identity.uid):
+        self._searched = {suspect.stat.key: self._searched.get(suspect.stat.key) or Searched() for suspect in suspects}
+        for suspect in in_turns(suspects, lambda suspect: suspect.identity.uid):
             searched = self._searched[suspect.stat.key]
             worked = suspect.stat.own_cpu_seconds != searched.cpu_seconds
             if worked and started >= searched.due and time.monotonic() - started < BUDGET_SECONDS:
@@ -57,20 +58,27 @@ class Search:
 
     def _look(self, suspect: Suspect, searched: Searched) -> None:
         # Most logs are opened early on, and a service that has loaded no framework may never open one.
-        stat, now = suspect.stat, time.monotonic()
+        stat = suspect.stat
+        now = time.monotonic()
         delay_seconds = (time.time() - stat.started_wall_time) / 4
         # Every summary writer has a thread of its own.
         may_log = suspect.console or stat.threads > 1
         if may_log and (suspect.has_framework or searched.events or now - searched.searched >= delay_seconds):
             self._search(suspect, searched)
             searched.searched = now
-        searched.due, searched.cpu_seconds = now + min(MAX_DELAY_SECONDS, delay_seconds), stat.own_cpu_seconds
+        searched.due = now + min(MAX_DELAY_SECONDS, delay_seconds)
+        searched.cpu_seconds = stat.own_cpu_seconds
 
     def _search(self, suspect: Suspect, searched: Searched) -> None:
-        stat, identity, inner_pid = suspect.stat, suspect.identity, processes.inner_pid(suspect.stat.pid)
-        tops, root = [*identity.folders, kernel.link(f"/proc/{stat.pid}/cwd")], f"/proc/{stat.pid}/root"
-        events, changed = set(searched.events), []
-        for path in _logs(root, tops, MAX_FOLDERS if suspect.has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK):
+        stat = suspect.stat
+        identity = suspect.identity
+        inner_pid = processes.inner_pid(suspect.stat.pid)
+        tops = [*identity.folders, kernel.link(f"/proc/{stat.pid}/cwd")]
+        root = f"/proc/{stat.pid}/root"
+        events = set(searched.events)
+        changed = []
+        max_folders = MAX_FOLDERS if suspect.has_framework else MAX_FOLDERS_WITHOUT_FRAMEWORK
+        for path in _logs(root, tops, max_folders):
             if names.is_event_file(name := os.path.basename(path)):
                 origin = names.origin(name, os.uname().nodename)
                 is_named = self._everywhere and origin.pid == inner_pid
@@ -79,7 +87,7 @@ class Search:
             elif suspect.console and (status := _if_own(root + path, stat.pid)):  # noqa: SIM102
                 if status.st_mtime >= stat.started_wall_time:
                     changed.append((status.st_mtime, path))
-        searched.events = tuple(sorted(events, key=lambda each: os.path.basename(each.path))[-MAX_FILES:])
+        searched.events = tuple(sorted(events, key=lambda file: os.path.basename(file.path))[-MAX_FILES:])
         newest = [path for _, path in sorted(set(changed))[-MAX_FILES:]]
         searched.tables = tuple(Found(*mounts.reach(stat.pid, path), format=tables.NAME) for path in newest)
 
@@ -98,7 +106,8 @@ def _logs(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
     heapq.heapify(waiting)
     while waiting and budget > 0:
         _, _, depth, folder = heapq.heappop(waiting)
-        budget, table_count = budget - 1, 0
+        budget = budget - 1
+        table_count = 0
         with contextlib.suppress(OSError), os.scandir(root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES):
                 path = f"{folder.rstrip('/')}/{entry.name}"

@@ -19,11 +19,11 @@ def find(suspects: Sequence[Suspect], jobs: Sequence[JobReading] | Missing) -> t
     on_gpus = {job.pid for job in all_jobs}
     read = {pid for job in all_jobs if job.open_runs or job.closed_runs or job.has_steps for pid in job.pids}
     others = {pid for job in all_jobs for pid in job.pids} - on_gpus
-    parents = {each.stat.pid: each.stat.parent for each in suspects if each.has_framework}
+    parents = {suspect.stat.pid: suspect.stat.parent for suspect in suspects if suspect.has_framework}
     launchers = {parents.get(pid) for pid in (*read, *others, *on_gpus)}
     return tuple(
         Unread(stat.pid, identity.name, console.unreadable)
-        for stat, identity, has_framework, console, _ in in_turns(suspects, lambda each: each.identity.uid)
+        for stat, identity, has_framework, console, _ in in_turns(suspects, lambda suspect: suspect.identity.uid)
         if has_framework and console and stat.pid not in read
         if stat.pid in on_gpus or not (stat.pid in others or stat.pid in launchers or stat.parent in parents)
         if stat.pid in on_gpus or stat.own_cpu_seconds >= MIN_CPU_SECONDS
