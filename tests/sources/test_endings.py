@@ -100,6 +100,12 @@ def test_only_a_traceback_that_nothing_caught_counts(tmp_path, after, raised, is
     assert (ended.raised_wall_time is not None, ended.ends_in_traceback) == (raised, is_last)
 
 
+def test_a_bar_that_fills_beside_printed_steps_is_not_taken_for_the_next_trial(tmp_path):
+    seen = steps(1, 4, "step {} loss 1.0\n") + bars(15, total=20)
+    ended, _ = missed(tmp_path, steps(1, 4, "step {} loss 1.0\n") + bars(20, total=20), seen)
+    assert ended.made_last_step is True
+
+
 def test_the_next_trial_in_the_same_log_is_not_taken_for_the_jobs_own_end(tmp_path):
     seen = steps(370, 390)
     finished, _ = missed(tmp_path, seen + steps(391, 400) + steps(1, 30), seen)

@@ -73,6 +73,9 @@ def bar(label, last, total, suffix=""):
         pytest.param(bar("100%|##|", 50, 50), False, id="a bare bar, while the steps are in an event file"),
         pytest.param(bar("Epoch 1/3: 100%|##|", 50, 50, ", loss=0.1"), False, id="the first epoch of three"),
         pytest.param([*bar("100%|##|", 50, 50), *steps(20)], False, id="steps after a preparation"),
+        pytest.param(
+            [*steps(5, total=""), *bar("100%|##|", 50, 50, ", loss=0.1")], False, id="a full bar beside steps"
+        ),
     ],
 )
 def test_a_job_that_has_printed_its_last_step_is_not_run_again(lines, has_finished):

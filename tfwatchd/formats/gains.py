@@ -36,7 +36,7 @@ class _Burst:
         if at or self.not_finite is None:
             self.not_finite = (self.count + at, Point(0, steps[at], values[at])) if at < len(values) else None
         self.last = Point(0, steps[-1], values[-1])
-        self.count = self.count + len(values)
+        self.count += len(values)
 
     def points(self, before: Point | None, wall_time: float) -> tuple[Point, ...]:
         last = self.last._replace(wall_time=wall_time)

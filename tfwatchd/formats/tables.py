@@ -58,7 +58,7 @@ class TableReader(TextReader):
     def _forget(self) -> None:
         self.is_log = False
         self.problem = ""
-        # Of what it took to judge the file.
+        # The head is what it took to judge the file.
         self.head_lines = 0
         self._head_bytes = 0
         self._head_crc = 0
@@ -104,7 +104,7 @@ class TableReader(TextReader):
 
     def parse(self, data: bytes) -> Iterator[Batch]:
         if not self.is_log:
-            self._head_bytes = self._head_bytes + len(data)
+            self._head_bytes += len(data)
             self._head_crc = zlib.crc32(data, self._head_crc)
         yield from self._parse_lines(data)
         if self._is_refused and not self.problem:

@@ -10,7 +10,6 @@ import ctypes
 import errno
 import fcntl
 import os
-import re
 import socket
 import struct
 import threading
@@ -45,8 +44,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def is_needed() -> bool:
-    held = re.search(r"CapEff:\s*(\w+)", kernel.read_or_empty("/proc/self/status"))
-    may_attach = held is not None and int(held[1], 16) >> _CAP_SYS_PTRACE & 1
+    may_attach = kernel.own_capabilities() >> _CAP_SYS_PTRACE & 1
     return kernel.read_or_empty("/proc/sys/kernel/yama/ptrace_scope").strip() == "1" and not may_attach
 
 

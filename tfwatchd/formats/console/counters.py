@@ -82,8 +82,8 @@ class Counter:
             return False  # another rank's line
         length = max(last.number, last.total or 0) if 2 * last.number > (last.total or 0) or epochs else last.number
         if line.number < last.number or (epochs and line.number == last.number == last.total and self.stride):
-            self.base = self.base + length
-            self._wraps = self._wraps + 1
+            self.base += length
+            self._wraps += 1
             self.has_wrapped = True
             self._late = (LATE_LINES, last.number) if last.number > 2 * LATE_LINES and line.epoch is None else (0, 0)
         if epochs:
@@ -98,7 +98,7 @@ class Counter:
         if self.step == before:
             return False
         self.stride = self.step - before
-        self.advances = self.advances + 1
+        self.advances += 1
         self.told_finished = False
         return True
 
@@ -119,7 +119,7 @@ class Election:
             self._counters.remove(counter)
         if counter and counter.is_restarted_by(line):
             self.lead = None if counter is self.lead else self.lead
-            self._restarts = self._restarts + 1
+            self._restarts += 1
             counter = None
         advanced = counter is not None and counter.advance(line)
         counter = counter or self._new(line, nested, first_epoch)

@@ -93,7 +93,10 @@ class Stream:
 
     @property
     def finished_counter(self) -> Counter | None:
-        """The likeliest counter of training steps, if it has made its last."""
+        """The likeliest counter of training steps, if it has made its last.
+
+        Of two that are as likely, one with more to come decides. `lead` must not change so when a bar fills.
+        """
         lead = max(self._leads, key=lambda counter: (counter.evidence, counter.is_due(self._has_loss)), default=None)
         return lead if lead and not lead.is_due(self._has_loss) else None
 

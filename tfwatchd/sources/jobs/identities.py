@@ -72,9 +72,10 @@ def purpose_of(arguments: Sequence[str]) -> Purpose:
     script = _script(arguments)
     named = arguments[script : script + 2]
     # A debugger runs as a module or as a folder's script; of any other path only the last part tells.
-    if any(_DEBUGGER.search(word) for word in named[:1]):
+    path = named[0] if named else ""
+    if _DEBUGGER.search(path):
         return Purpose.DEBUGGER
-    if any(_NOTEBOOK.search(word) for word in named[:1]):
+    if _NOTEBOOK.search(path):
         return Purpose.NOTEBOOK
     # Ray's actors wait for each other, but those of Ray Train do not.
     if arguments and arguments[0].startswith("ray::"):
@@ -134,7 +135,8 @@ def user_name(uid: int) -> str:
 
 
 def _read(pid: int) -> Identity:
-    user = user_name(uid := owners.of_process(pid))
+    uid = owners.of_process(pid)
+    user = user_name(uid)
     arguments = _arguments(pid)
     stat = processes.read_stat(pid)
     spawned = "--multiprocessing-fork" in arguments

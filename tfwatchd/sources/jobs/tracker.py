@@ -97,7 +97,7 @@ class Jobs:
         table: ProcessTable,
         files: Iterable[LogFile],
         gpu_pids: Collection[int] = (),
-        at_ease: Mapping[str, float] | None = None,
+        at_ease: Mapping[str, float] = {},
         remembered: Collection[tuple[str, str]] = (),
     ) -> JobsReport:
         """`at_ease` says by key how old a job's reading may get. Its end is looked for every time."""
@@ -117,7 +117,7 @@ class Jobs:
         for stat, link in found:
             if writer := self._job_of_writer(stat):
                 writer.links[link.file.path] = link
-        self._read_all(job for key, job in self._jobs.items() if job.is_due((at_ease or {}).get(key, 0)))
+        self._read_all(job for key, job in self._jobs.items() if job.is_due(at_ease.get(key, 0)))
         # Parents first, so that their children are known by the time that their turn comes.
         unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
         strangers = [stat for stat in map(processes.read_stat, unknown) if stat and not stat.ended]
@@ -209,8 +209,7 @@ class Jobs:
         return self._jobs[stat.key]
 
     def _check(self, job: Watched, files: Mapping[str, LogFile]) -> Exit | None:
-        stat = processes.read_stat(job.stat.pid)
-        stat = stat if stat and stat.key == job.stat.key else None
+        stat = processes.reread(job.stat)
         if stat is None or stat.parent != job.stat.parent:
             status = known(self._exits.status(job.stat.parent, None))
             if status and not exits.is_failure(status):
@@ -238,7 +237,8 @@ class Jobs:
         del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
         workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
         ended, crash = self._endings.of(job, status)
-        self._crashes |= {ended.pid or job.stat.pid: crash} if crash else {}
+        if crash:
+            self._crashes[ended.pid or job.stat.pid] = crash
         return replace(
             ended,
             child_exits=tuple(worker for worker in workers if worker.rank is None),
@@ -301,7 +301,7 @@ class Jobs:
     def _read(self, job: Watched) -> JobReading:
         tops = {job.stat.pid: job.stat}
         for rank in job.ranks.values():
-            if rank.pid not in tops and (stat := processes.read_stat(rank.pid)) and stat.key == rank.key:
+            if rank.pid not in tops and (stat := processes.reread(rank)):
                 tops[rank.pid] = stat
         forest = [self._table.tree(top, tops, self._dropped) for top in tops.values()]
         parts = [

@@ -37,7 +37,7 @@ class Cadence:
         (then, cpu_before, before) = self.pulse
         last = self.last
         cores = (cpu_seconds - cpu_before) / (now - then)
-        self.ticks = self.ticks + 1
+        self.ticks += 1
         self.pulse = (now, cpu_seconds, cores)
         if last is None or now - last.monotonic_seconds >= seconds or files != (last.files, last.other_files):
             return True

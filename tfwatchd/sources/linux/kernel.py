@@ -102,3 +102,9 @@ def boot_id() -> str:
 
 def is_under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def own_capabilities() -> int:
+    """The effective ones, as a mask."""
+    match = re.search(r"CapEff:\s*(\w+)", read_or_empty("/proc/self/status"))
+    return int(match[1], 16) if match else 0

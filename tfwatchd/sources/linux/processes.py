@@ -81,9 +81,15 @@ def read_stat(pid: int, folder: str = "") -> Stat | None:
     )
 
 
-def is_alive(stat: Stat) -> bool:
+def reread(stat: Stat) -> Stat | None:
+    """None if the process is gone, even if another has its pid."""
     now = read_stat(stat.pid)
-    return now is not None and now.key == stat.key and not now.ended
+    return now if now and now.key == stat.key else None
+
+
+def is_alive(stat: Stat) -> bool:
+    now = reread(stat)
+    return now is not None and not now.ended
 
 
 def is_python(pid: int) -> bool:

@@ -20,9 +20,9 @@ def awaited(stat: Stat, access: Access) -> Awaited:
     channel = kernel.read_or_empty(f"/proc/{stat.pid}/wchan") if stat.state == "S" else ""
     if "futex" in channel:
         return Awaited.LOCK
-    if channel and kernel.link(f"/proc/{stat.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty")):  # noqa: SIM102
-        if _reads_its_terminal(stat, channel, access):
-            return Awaited.TERMINAL
+    is_on_terminal = channel and kernel.link(f"/proc/{stat.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty"))
+    if is_on_terminal and _reads_its_terminal(stat, channel, access):
+        return Awaited.TERMINAL
     return Awaited.NETWORK if any(part in channel for part in _NETWORK_CHANNELS) else Awaited.OTHER
 
 

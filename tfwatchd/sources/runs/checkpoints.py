@@ -75,11 +75,14 @@ def containing(file: str) -> str:
 
 def among(listed: list[os.DirEntry[str]], in_holder: bool) -> list[Checkpoint]:
     named = [entry for entry in listed if _is_named_as_one(entry.name, in_holder)]
-    # Numbers in names grow, so only the highest are measured. A metric's value does not.
-    named.sort(
-        key=lambda entry: [int(n) for n in re.findall(r"\d+", re.sub(r"\d+\.\d+", "", entry.name))] or [math.inf]
-    )
+    named.sort(key=_numbers)  # they grow, so only the highest are measured
     return [found for entry in named[-MAX_CHECKPOINTS:] if (found := _measure(entry))]
+
+
+def _numbers(entry: os.DirEntry[str]) -> list[float]:
+    """In its name, without a metric's value."""
+    counts = re.findall(r"\d+", re.sub(r"\d+\.\d+", "", entry.name))
+    return list(map(int, counts)) or [math.inf]
 
 
 def _measure(entry: os.DirEntry[str]) -> Checkpoint | None:
@@ -97,7 +100,8 @@ def _measure(entry: os.DirEntry[str]) -> Checkpoint | None:
             return None
         stats = [file.stat(follow_symlinks=False) for file in files]
         unscaled = {TRAINER_STATE, "optimizer.pt"} <= held and "scaler.pt" not in held
-        return Checkpoint(max(s.st_mtime for s in stats), entry.path, sum(s.st_size for s in stats), unscaled)
+        modified = max(status.st_mtime for status in stats)
+        return Checkpoint(modified, entry.path, sum(status.st_size for status in stats), unscaled)
     return None
 
 
@@ -134,8 +138,8 @@ def _above(run: str) -> list[Checkpoint]:
     for depth in (0, 1):
         folder = os.path.dirname(folder)
         # A loose file with no number, such as model.pt, could be anybody's.
-        inner = {entry: os.path.splitext(os.path.relpath(entry.path, folder))[0] for entry in _around(folder)}
-        found = [entry for entry, name in inner.items() if re.search(r"[\d/]", name)]
+        inner = {save: os.path.splitext(os.path.relpath(save.path, folder))[0] for save in _around(folder)}
+        found = [save for save, name in inner.items() if re.search(r"[\d/]", name)]
         if not found:
             continue
         began, ended = _logging_times(run) or (0, math.inf)

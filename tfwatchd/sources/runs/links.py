@@ -53,6 +53,10 @@ class _Search:
     delay_seconds: float = 1
     after_wall_time: float = 0
 
+    def postpone(self, now: float) -> None:
+        self.due = now + self.delay_seconds
+        self.delay_seconds = min(2 * self.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
+
 
 class Linker:
     def __init__(self, identities: Identities) -> None:
@@ -125,8 +129,7 @@ class Linker:
         for file in due:
             search = self._searches[file.path]
             search.size = file.size
-            search.due = now + search.delay_seconds
-            search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
+            search.postpone(now)
             if found := writers.by_descriptor(file, descriptors):
                 yield found[0], Link(file, found[1])
             elif stat := writers.by_name(file, self._identities, contained):
@@ -146,7 +149,6 @@ class Linker:
                 continue
             # The lines of unrelated jobs that share one console cannot be told apart.
             if others and not {other.key for other in others} <= {rank.key for rank in ranks.around(first).values()}:
-                search.due = now + search.delay_seconds
-                search.delay_seconds = min(2 * search.delay_seconds, MAX_SEARCH_DELAY_SECONDS)
+                search.postpone(now)
             else:
                 yield first, Link(file, None)

@@ -144,9 +144,7 @@ class LogDirs:
         if open_names - self._open_names - {file.name for file in self._files.values()}:
             for root in self._roots:
                 root.walk_soon()
-        self._open_names = open_names | {
-            os.path.basename(log_found.path) for log_found in found if log_found.format == events.NAME
-        }
+        self._open_names = open_names | {os.path.basename(file.path) for file in found if file.format == events.NAME}
         problems = self._find(found)
         gained, errors = self._read()
         self._retire()
@@ -191,7 +189,7 @@ class LogDirs:
             # TensorFlow 1 logs the prefix of a checkpoint's files.
             logged = filter(None, (file.tail.checkpoint for file in files))
             saved = saved or [
-                saved_one for saved_one in logged if any(may_name(saved_one.path + end) for end in ("", ".index"))
+                checkpoint for checkpoint in logged if any(may_name(checkpoint.path + end) for end in ("", ".index"))
             ]
             self._surroundings[reading.path] = due, disk, saved
         return replace(reading, disk=disk, checkpoints=tuple(saved))

@@ -114,7 +114,8 @@ class Panes:
         self._watched = {}
         files = []
         gained = {}
-        for pane, own in in_turns(by_pane.items(), lambda item: item[0].uid)[:MAX_PANES]:
+        for pane in in_turns(by_pane, lambda pane: pane.uid)[:MAX_PANES]:
+            own = by_pane[pane]
             key = pane, own[0].stat.key
             watched = known.get(key) or _Watched(pane, self._pattern, self._counts)
             self._watched[key] = watched

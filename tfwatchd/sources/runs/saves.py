@@ -6,11 +6,12 @@ import math
 import os
 import re
 import time
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Checkpoint, JobReading, SourceHealth, Space
@@ -48,6 +49,11 @@ class _Sample(NamedTuple):
     monotonic_seconds: float
     written_bytes_total: float
     jumped: bool = False  # well above its usual writing, since the sample before
+
+
+def _bytes_per_second(earlier: _Sample, later: _Sample) -> float:
+    written = later.written_bytes_total - earlier.written_bytes_total
+    return written / (later.monotonic_seconds - earlier.monotonic_seconds)
 
 
 class _Seen(NamedTuple):
@@ -120,12 +126,15 @@ class _Job:
         then, before, _ = self.samples[-1]
         jumped = False
         if total - before >= MIN_BYTES and len(self.samples) > 1:
-            rates = sorted((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(list(self.samples)[-32:]))
+            rates = sorted(starmap(_bytes_per_second, pairwise(list(self.samples)[-32:])))
             jumped = total - before >= MIN_BYTES + 2 * rates[len(rates) // 4] * (now - then)
         self.samples.append(_Sample(now, total, jumped))
         if len(self.samples) > MAX_SAMPLES:
             del self.samples[1]  # the first is its start
-        steady = now - self.searched[0] >= MAX_REST_SECONDS and total - self.searched[1] >= STEADY_BYTES
+        steady = (
+            now - self.searched.monotonic_seconds >= MAX_REST_SECONDS
+            and total - self.searched.written_bytes_total >= STEADY_BYTES
+        )
         # Saves that come in most ticks are its usual writing, and make no jump.
         last = self.report.checkpoints[-1:]
         again = self.misses < MAX_MISSES and any(
@@ -138,12 +147,14 @@ class _Job:
         samples = list(self.samples)
         at = seen.monotonic_seconds
         size_bytes = seen.checkpoint.size_bytes
-        first = max((i for i, sample in enumerate(samples) if sample[0] <= at - SLACK_SECONDS), default=0)
-        last = next((i for i, sample in enumerate(samples) if sample[0] >= at + SLACK_SECONDS), len(samples) - 1)
+        times = [sample.monotonic_seconds for sample in samples]
+        totals = [sample.written_bytes_total for sample in samples]
+        first = max(0, bisect_right(times, at - SLACK_SECONDS) - 1)
+        last = min(len(samples) - 1, bisect_left(times, at + SLACK_SECONDS))
         still_saving = any(sample.jumped for sample in samples[first + 1 : last + 1])  # a save can take several ticks
-        while still_saving and samples[first].jumped and samples[last][1] - samples[first][1] < size_bytes:
+        while still_saving and samples[first].jumped and totals[last] - totals[first] < size_bytes:
             first -= 1
-        fits = at >= samples[0].monotonic_seconds and samples[last][1] - samples[first][1] >= size_bytes
+        fits = at >= times[0] and totals[last] - totals[first] >= size_bytes
         return samples[first : last + 1] if fits else []
 
     def claim(self, seen: _Seen) -> _Claim:

@@ -42,8 +42,7 @@ def program() -> str | None:
 @cache
 def _confinement() -> list[str]:
     limits = ["prlimit", f"--as={MEMORY_BYTES}", f"--fsize={OUTPUT_BYTES}", f"--cpu={CPU_SECONDS}", "--core=0"]
-    match = re.search(r"CapEff:\s*(\w+)", kernel.read_or_empty("/proc/self/status"))
-    held = int(match[1], 16) if match else 0
+    held = kernel.own_capabilities()
     rights = ["setpriv", "--no-new-privs"]
     kept = ",".join(["-all", *(f"+{name}" for name, bit in _NEEDED.items() if held >> bit & 1)])
     maps = [line.split() for line in kernel.read_or_empty("/proc/self/uid_map").splitlines()]

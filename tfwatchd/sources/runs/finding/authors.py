@@ -74,7 +74,7 @@ class Authors:
             file = self._files[path]
             keys = {stat.key for stat in claim.stats}
             file.writers = tuple(stat for stat in file.writers if stat.key in keys)
-            file.polls = file.polls + 1
+            file.polls += 1
             settled = max(file.growths.values(), default=0) >= SETTLED_GROWTHS
             if not (file.writers or file.grew_at):
                 file.writers = tuple(stat for stat in claim.stats if stat.key in claim.remembered)[:1]

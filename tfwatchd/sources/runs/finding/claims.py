@@ -51,12 +51,12 @@ class Claims:
             and (len(holders) > 1 or (found.format != tables.NAME and holders[0].stat.pid in parents))
         }
         printed = defaultdict(list)
-        for found, holders in held.items() if unheld else ():
-            for holder in holders:
-                printed[holder.stat.key].append(found.path)
-        authors = self._authors.poll(
-            {f.path: claim(f, its_holders) for f, its_holders in (doubtful | unheld).items()}, printed
-        )
+        if unheld:
+            for found, holders in held.items():
+                for holder in holders:
+                    printed[holder.stat.key].append(found.path)
+        claims = {found.path: claim(found, holders) for found, holders in (doubtful | unheld).items()}
+        authors = self._authors.poll(claims, printed)
         logs = [
             found._replace(
                 writers=authors.get(found.path, (holders[0].stat,)),

@@ -106,7 +106,7 @@ def _logs(root: str, tops: Sequence[str], budget: int) -> Iterator[str]:
     heapq.heapify(waiting)
     while waiting and budget > 0:
         _, _, depth, folder = heapq.heappop(waiting)
-        budget = budget - 1
+        budget -= 1
         table_count = 0
         with contextlib.suppress(OSError), os.scandir(root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES):
