@@ -116,7 +116,8 @@ class TableReader(TextReader):
             width = self._header.columns.count if self._header else 1
             lines = lines[-min(_TICK_LINES, 1 + _TICK_CELLS // width) :]
         for raw in lines:
-            if not (line := raw.decode(errors="replace").lstrip("\ufeff").strip(" ")).strip(",; \t"):
+            line = raw.decode(errors="replace").lstrip("\ufeff").strip(" ")
+            if not line.strip(",; \t"):
                 continue
             if self.is_log:
                 self._add(line, len(raw))

@@ -81,7 +81,7 @@ class Tail:
 
     def _position(self, fd: int) -> None:
         reader = self.reader
-        offset = self.reader.offset
+        offset = reader.offset
         if self._seen is None:
             reader.attach(fd, self.size, 0 if self._own_bytes is None else max(0, self.size - self._own_bytes))
         elif self.size < offset or reader.was_rewritten(fd):
@@ -98,8 +98,10 @@ class Tail:
             for batch in reader.read(fd, self.size, min(left, SLICE_BYTES)):
                 self._counts["events"] += batch.events
                 self._counts["damaged_records"] += batch.damaged
-                self.last_wall_time = self.last_wall_time if batch.last_wall_time is None else batch.last_wall_time
-                self.checkpoint = batch.checkpoints[-1][1] if batch.checkpoints else self.checkpoint
+                if batch.last_wall_time is not None:
+                    self.last_wall_time = batch.last_wall_time
+                if batch.checkpoints:
+                    _, self.checkpoint = batch.checkpoints[-1]
                 self.gains.add(batch)
             self._is_slow = time.thread_time() > deadline
             if reader.at_end or self._is_slow:
