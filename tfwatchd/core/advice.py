@@ -30,8 +30,8 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
                 yield Advice(name, summary, case.run.path, case.subject)
     yield from _no_stacks(cases)
     keys = {job.pid: job.key for job in known(frame.jobs) or ()}
-    for each in frame.unread:
-        yield Advice("no_progress", _no_progress(each), job_key=keys.get(each.pid))
+    for process in frame.unread:
+        yield Advice("no_progress", _no_progress(process), job_key=keys.get(process.pid))
     for gpu in known(frame.gpus) or ():
         if gpu.reset_reason and not gpu.fault:
             yield Advice("gpu_reset_due", f"Reset GPU {gpu.index} when its jobs have ended: {gpu.reset_reason}.")
@@ -84,8 +84,9 @@ def _no_stacks(cases: Sequence[Case]) -> Iterator[Advice]:
         if case.job and case.job.stacks.problem:
             by_problem.setdefault(case.job.stacks.problem, []).append(case)
     for problem, (first, *others) in by_problem.items():
+        whose = f"{len(others) + 1} jobs" if others else first.name
         summary = (
-            f"The stacks of {f'{len(others) + 1} jobs' if others else first.name} cannot be read: {problem}."
+            f"The stacks of {whose} cannot be read: {problem}."
             " Alerts will name no line, and the wait for input is not measured. tfwatchd doctor says how to allow it."
         )
         yield Advice("no_stacks", summary) if others else Advice("no_stacks", summary, first.run.path, first.subject)
@@ -101,11 +102,14 @@ def _no_progress(process: Unread) -> str:
 def _out_of_sight(frame: Frame) -> str:
     jobs = known(frame.jobs) or ()
     seen = {pid for job in jobs if not job.hidden for pid in job.pids}
-    on_gpus = {each.pid for gpu in known(frame.gpus) or () for each in known(gpu.processes) or ()} - seen
-    count = max(frame.totals.hidden_processes, len(on_gpus) if any(job.hidden for job in jobs) else 0)
+    on_gpus = {process.pid for gpu in known(frame.gpus) or () for process in known(gpu.processes) or ()} - seen
+    count = frame.totals.hidden_processes
+    if any(job.hidden for job in jobs):
+        count = max(count, len(on_gpus))
     if not count:
         return ""
+    processes = "process" if count == 1 else "processes"
     return (
-        f"{count} Python or GPU {'process' if count == 1 else 'processes'} of other users cannot be inspected: their"
+        f"{count} Python or GPU {processes} of other users cannot be inspected: their"
         " logs are not found, and their hangs are not reported. The system service sees every user's jobs."
     )

@@ -34,7 +34,8 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
             break
     else:
         found = engine.step(*last, thresholds)
-    return found[0], replace(found[1], exception=exception), found[2]
+    state, snapshot, transitions = found
+    return state, replace(snapshot, exception=exception), transitions
 
 
 def _tried(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]] | None:
@@ -67,11 +68,12 @@ def _attempts(state: State, frame: Frame, thresholds: Thresholds, name: str) -> 
 
 
 def _parts(state: State, frame: Frame, name: str) -> Iterator[_Part]:
-    readings = {key: job.reading for key, job in state.jobs.items()} | {j.key: j for j in known(frame.jobs) or ()}
+    readings = {key: job.reading for key, job in state.jobs.items()} | {job.key: job for job in known(frame.jobs) or ()}
     others = {*state.runs, *(run.key for run in frame.runs), *state.deaths}
     for key, job in readings.items():
         keys = {key, *job.open_runs, *job.closed_runs, *(f"{key}:{path}" for path in job.open_runs)}
-        keys |= {state.jobs[key].run} if key in state.jobs else set()
+        if key in state.jobs:
+            keys.add(state.jobs[key].run)
         others -= keys
         yield _Part(frozenset(keys), Error.of_job(SOURCE, name, job))
     for key in sorted(others):
@@ -81,10 +83,10 @@ def _parts(state: State, frame: Frame, name: str) -> Iterator[_Part]:
 def _keeping(state: State, frame: Frame, keeps: Callable[[str], bool]) -> tuple[State, Frame]:
     state = replace(
         state,
-        runs={key: each for key, each in state.runs.items() if keeps(key)},
-        jobs={key: each for key, each in state.jobs.items() if keeps(key)},
-        verdicts={key: each for key, each in state.verdicts.items() if keeps(key)},
-        deaths={key: each for key, each in state.deaths.items() if keeps(key)},
+        runs={key: run for key, run in state.runs.items() if keeps(key)},
+        jobs={key: job for key, job in state.jobs.items() if keeps(key)},
+        verdicts={key: verdict for key, verdict in state.verdicts.items() if keeps(key)},
+        deaths={key: death for key, death in state.deaths.items() if keeps(key)},
     )
     jobs = frame.jobs if isinstance(frame.jobs, Missing) else tuple(job for job in frame.jobs if keeps(job.key))
     return state, replace(frame, jobs=jobs, runs=tuple(run for run in frame.runs if keeps(run.key)))

@@ -1,7 +1,8 @@
 """One step of the rules: the same frames always give the same alerts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tfwatchd.core import advice, incidents, snapshot
 from tfwatchd.core.alerts import (
@@ -26,7 +27,7 @@ from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import activity, exits, jobs, renumbering, runs
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.progress import CONSOLES
-from tfwatchd.core.history.runs import Ending, Lesson, Run
+from tfwatchd.core.history.runs import Ending, LearningGate, Run
 from tfwatchd.core.incidents import About, Alert, Finding, Incident
 from tfwatchd.core.judge import cases, kinds, sampling, stack_requests, timers
 from tfwatchd.core.judge.case import Case
@@ -45,14 +46,37 @@ class State:
     incidents: Mapping[str, Incident] = field(default_factory=dict)
     deaths: Mapping[str, Death] = field(default_factory=dict)
     lost_gpu_seconds: tuple[Loss, ...] = ()
-    awaited: frozenset[str] = frozenset()  # jobs and runs from before a restart, which the sources have yet to find
-    awaited_until_monotonic_seconds: float = 0
+    unseen_since_restart: frozenset[str] = frozenset()  # jobs and runs that the sources have yet to find again
+    unseen_until_monotonic_seconds: float = 0
     errors: Mapping[Error, float] = field(default_factory=dict)
+
+
+class _Judged(NamedTuple):
+    case: Case  # with its new verdict
+    findings: list[Finding]
+    request: Request | None
 
 
 def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]]:
     """Returns the new state, its snapshot, and the incidents that ended or opened."""
-    state = _following_gpus(_still_awaiting(state, frame), frame)
+    before = _following_gpus(_without_those_found(state, frame), frame)
+    state, fresh = _remember(before, frame, thresholds)
+    judged = _judge_all(state, fresh, frame, thresholds)
+    all_jobs, requests = _ask_for_stacks(state.jobs, judged)
+    still_open, transitions = incidents.reconcile(state.incidents, _findings(state, judged, frame, thresholds), frame)
+    sampled = [(case, findings) for case, findings, _ in judged if case.subject in fresh]
+    state = replace(
+        state,
+        jobs=all_jobs,
+        verdicts={case.subject: case.verdict for case, _, _ in judged},
+        incidents=still_open,
+        lost_gpu_seconds=gpu_time_lost.add(state.lost_gpu_seconds, sampled, state.incidents),
+    )
+    return state, _snapshot(state, judged, requests, frame), transitions
+
+
+def _remember(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, set[str]]:
+    """Adds the frame to the history. Also returns the keys of the jobs whose processes were read anew."""
     all_jobs = _observe_jobs(state, frame, thresholds)
     all_runs = _update_runs(state, all_jobs, frame, thresholds)
     all_deaths = _note_exits(state, all_jobs, all_runs, frame, thresholds)
@@ -60,100 +84,104 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
         key for key, job in all_jobs.items() if key not in state.jobs or job.reading is not state.jobs[key].reading
     }
     all_jobs |= {key: jobs.measure(all_jobs[key], all_runs, frame, thresholds) for key in fresh}
-    all_deaths = deaths.review(all_deaths, all_jobs.values(), all_runs, frame, thresholds)
-
-    all_cases = cases.of_all(all_jobs, all_runs, state.verdicts, frame, thresholds)
-    judged: list[tuple[Case, list[Finding]]] = []
-    requests: list[Request] = []
-    troubled_pids: set[int] = set()
-    for case in all_cases:
-        # A driver that waits for the job that it started has no trouble of its own.
-        spoken_for = case.job is not None and not troubled_pids.isdisjoint(case.job.reading.pids)
-        request, found = _judge(case, state, all_runs, case.subject in fresh, spoken_for)
-        judged.append((case, [_signed(finding, case) for finding in found if finding]))
-        if case.job and case.verdict.alert:
-            troubled_pids.add(case.job.reading.pid)
-        if case.job and request and not (request.is_routine and any(each.is_routine for each in requests)):
-            all_jobs[case.subject] = replace(case.job, stacks=stack_requests.noted(case, case.job.stacks, request))
-            requests.append(request)
-    gpus = gpu_fault.judge(state.gpus, all_jobs.values(), frame, thresholds)
-    sources_worked = blind.remember(state.sources_worked, frame)
-    findings: list[Finding | None] = [finding for _, found in judged for finding in found]
-    findings += [each.finding for each in all_deaths.values()]
-    findings += [health.finding for health in gpus.values()]
-    findings += blind.detect(sources_worked, frame, thresholds)
-    errors = blind.hold(state.errors, frame, thresholds)
-    findings += map(blind.of_error, errors)
-
-    still_open, transitions = incidents.reconcile(state.incidents, filter(None, findings), frame)
-    lost = gpu_time_lost.add(
-        state.lost_gpu_seconds, [each for each in judged if each[0].subject in fresh], state.incidents
-    )
     state = replace(
         state,
         runs=all_runs,
         jobs=all_jobs,
-        verdicts={case.subject: case.verdict for case in all_cases},
-        gpus=gpus,
-        sources_worked=sources_worked,
-        incidents=still_open,
-        deaths=all_deaths,
-        lost_gpu_seconds=lost,
-        errors=errors,
+        deaths=deaths.review(all_deaths, all_jobs.values(), all_runs, frame, thresholds),
+        gpus=gpu_fault.judge(state.gpus, all_jobs.values(), frame, thresholds),
+        sources_worked=blind.remember(state.sources_worked, frame),
+        errors=blind.hold(state.errors, frame, thresholds),
     )
-    seen = replace(
-        snapshot.take(frame, all_runs, all_cases),
-        incidents=tuple(still_open.values()),
-        advice=tuple(advice.give(all_cases, frame)),
-        lost=lost,
-        at_ease={case.subject: sampling.seconds(case) for case, found in judged if case.verdict.alert or not found},
-        requests=tuple(requests),
-    )
-    return state, seen, transitions
+    return state, fresh
 
 
-def _judge(
-    case: Case, state: State, all_runs: Mapping[str, Run], is_fresh: bool, spoken_for: bool
-) -> tuple[Request | None, list[Finding | None]]:
-    """Gives the case its new verdict."""
+def _judge_all(state: State, fresh: Collection[str], frame: Frame, thresholds: Thresholds) -> list[_Judged]:
+    all_judged = []
+    troubled_pids: set[int] = set()
+    for case in cases.of_all(state.jobs, state.runs, state.verdicts, frame, thresholds):
+        # A driver that waits for the job that it started has no trouble of its own.
+        child_has_alert = case.job is not None and not troubled_pids.isdisjoint(case.job.reading.pids)
+        judged = _judge(case, state, case.subject in fresh, child_has_alert)
+        all_judged.append(judged)
+        if case.job and judged.case.verdict.alert:
+            troubled_pids.add(case.job.reading.pid)
+    return all_judged
 
+
+def _judge(case: Case, state: State, is_fresh: bool, child_has_alert: bool) -> _Judged:
     def fires(alert: Alert) -> bool:
         return f"{alert}/{case.subject}" in state.incidents
 
-    is_unseen = case.job is not None and (isinstance(case.frame.jobs, Missing) or case.subject in state.awaited)
-    is_judged = not is_unseen and (is_fresh or not sampling.may_skip(case))
+    is_unseen = isinstance(case.frame.jobs, Missing) or case.subject in state.unseen_since_restart
+    is_judged = not (case.job and is_unseen) and (is_fresh or not sampling.may_skip(case))
+    request = None
     if is_judged:
-        case.verdict = timers.advance(case)
-    request = stack_requests.wanted(case) if is_judged else None
+        case = case.with_verdict(timers.advance(case))
+        request = stack_requests.wanted(case)
     blinded = dead_log.detect(case, fires(Alert.BLIND)) if case.trains else None
     if is_judged and (case.verdict.alert or timers.due_alert(case.verdict)):
-        is_held = (
-            spoken_for or bool(blinded and not case.verdict.idle_seconds) or stack_requests.is_awaited(case, request)
-        )
-        case.verdict = timers.decide(case, may_fire=not is_held)
+        works_unseen = blinded is not None and not case.verdict.idle_seconds
+        is_held = child_has_alert or works_unseen or stack_requests.is_awaited(case, request)
+        case = case.with_verdict(timers.decide(case, may_fire=not is_held))
+
     alert = case.verdict.alert
-    found = [
-        progress.describe(case, state.incidents.get(f"{alert}/{case.subject}"), is_judged) if alert else None,
-        blinded,
-    ]
+    found: list[Finding | None] = []
+    if alert:
+        found.append(progress.describe(case, state.incidents.get(f"{alert}/{case.subject}"), is_judged))
     if case.trains:
-        found += [checkpoint_overdue.detect(case, bool(alert), fires(Alert.OVERDUE)), *_diverged(case, all_runs, state)]
+        found += [blinded, checkpoint_overdue.detect(case, bool(alert), fires(Alert.OVERDUE)), _diverged(case, state)]
         found += running_out.detect(case, state.incidents)
-    return request, [*found, gpu_idle.detect(case, bool(alert) or spoken_for, fires(Alert.GPU_IDLE))]
+    found.append(gpu_idle.detect(case, bool(alert) or child_has_alert, fires(Alert.GPU_IDLE)))
+    return _Judged(case, [_with_job_labels(finding, case) for finding in found if finding], request)
 
 
-def _still_awaiting(state: State, frame: Frame) -> State:
-    if not state.awaited:
+def _ask_for_stacks(before: Mapping[str, Job], judged: Sequence[_Judged]) -> tuple[dict[str, Job], list[Request]]:
+    """Each job notes that it has asked. Only one routine request is made in a tick."""
+    all_jobs = dict(before)
+    requests: list[Request] = []
+    for case, _, request in judged:
+        if case.job and request and not (request.is_routine and any(other.is_routine for other in requests)):
+            all_jobs[case.subject] = replace(case.job, stacks=stack_requests.noted(case, case.job.stacks, request))
+            requests.append(request)
+    return all_jobs, requests
+
+
+def _findings(state: State, judged: Sequence[_Judged], frame: Frame, thresholds: Thresholds) -> Iterator[Finding]:
+    for _, findings, _ in judged:
+        yield from findings
+    yield from (death.finding for death in state.deaths.values() if death.finding)
+    yield from (health.finding for health in state.gpus.values() if health.finding)
+    yield from blind.detect(state.sources_worked, frame, thresholds)
+    yield from map(blind.of_error, state.errors)
+
+
+def _snapshot(state: State, judged: Sequence[_Judged], requests: Sequence[Request], frame: Frame) -> Snapshot:
+    all_cases = [case for case, _, _ in judged]
+    return replace(
+        snapshot.take(frame, state.runs, all_cases),
+        incidents=tuple(state.incidents.values()),
+        advice=tuple(advice.give(all_cases, frame)),
+        lost=state.lost_gpu_seconds,
+        at_ease={case.subject: sampling.seconds(case) for case, found, _ in judged if case.verdict.alert or not found},
+        requests=tuple(requests),
+    )
+
+
+def _without_those_found(state: State, frame: Frame) -> State:
+    if not state.unseen_since_restart:
         return state
     found = {run.key for run in frame.runs} | {ended.job_key for ended in frame.exits}
-    # A job can be seen on its GPU before its log is linked.
-    readings = [(each, state.jobs[each.key].reading) for each in known(frame.jobs) or () if each.key in state.jobs]
-    found |= {now.key for now, was in readings if jobs.run_keys(now) or not jobs.run_keys(was)}
-    found |= {jobs.own_key(now, path) for now, _ in readings for path in now.open_runs}
-    awaited = state.awaited - found
-    if frame.monotonic_seconds >= state.awaited_until_monotonic_seconds:
-        awaited &= _kept_waiting(state, frame)
-    return replace(state, awaited=awaited)
+    for reading in known(frame.jobs) or ():
+        if job := state.jobs.get(reading.key):
+            found.update(jobs.own_key(reading, path) for path in reading.open_runs)
+            # A job can be seen on its GPU before its log is linked.
+            if jobs.run_keys(reading) or not jobs.run_keys(job.reading):
+                found.add(reading.key)
+    unseen = state.unseen_since_restart - found
+    if frame.monotonic_seconds >= state.unseen_until_monotonic_seconds:
+        unseen &= _kept_waiting(state, frame)
+    return replace(state, unseen_since_restart=unseen)
 
 
 def _kept_waiting(state: State, frame: Frame) -> set[str]:
@@ -182,52 +210,71 @@ def _following_gpus(state: State, frame: Frame) -> State:
 def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> dict[str, Job]:
     if isinstance(frame.jobs, Missing):
         return dict(state.jobs)
-    seen = {each.key: jobs.observe(state.jobs.get(each.key), each, frame, thresholds) for each in frame.jobs}
-    return seen | {key: job for key, job in state.jobs.items() if key in state.awaited}
+    seen = {
+        reading.key: jobs.observe(state.jobs.get(reading.key), reading, frame, thresholds) for reading in frame.jobs
+    }
+    return seen | {key: job for key, job in state.jobs.items() if key in state.unseen_since_restart}
 
 
 def _update_runs(state: State, all_jobs: Mapping[str, Job], frame: Frame, thresholds: Thresholds) -> dict[str, Run]:
-    def update(before: Run | None, reading: RunReading, job: Job | None) -> Run:
-        verdict = state.verdicts.get(job.reading.key if job else reading.key) or Verdict()
-        lesson = Lesson(
-            job.samples if job else (), verdict.teaches, verdict.may_adopt, verdict.unwell_monotonic_seconds
-        )
-        limits = thresholds.of(reading.path, job.reading.name if job else "")
-        after = runs.update(before, reading, frame, lesson, limits)
-        if before and verdict.alert is Alert.STALLED and _is_read_again(before, reading, state, frame):
-            return replace(after, advanced_monotonic_seconds=before.advanced_monotonic_seconds)
-        return after
 
     writers: dict[str, list[Job]] = {}
     for job in all_jobs.values():
         for key in jobs.run_keys(job.reading):
             writers.setdefault(key, []).append(job)
-    updated, unmoved = {}, dict(state.runs)
+    updated = {}
+    unmoved = dict(state.runs)
     for reading in frame.runs:
-        path, before, found = reading.key, state.runs.get(reading.key), writers.get(reading.key, [])
-        # Where a trainer and its evaluator share a run, the trainer's activity is the one to learn.
-        if found[1:]:
-            found = [job for job in found if not kinds.only_evaluates(job.reading, state.runs)] or found[:1]
-            found.sort(key=lambda job: not _leads(job, before))
-        if found and reading.path and (unnamed := unmoved.pop(found[0].reading.key, None)):
+        path = reading.key
+        before = state.runs.get(path)
+        trainers = _trainers(writers.get(path, []), before, state)
+        leader = next(iter(trainers), None)
+        if leader and reading.path and (unnamed := unmoved.pop(leader.reading.key, None)):
             before = runs.move(unnamed, before, path)
-        updated[path] = update(before, reading, found[0] if found else None)
-        for job in found if found[1:] else ():  # else one trainer's steps would hide the other's hang
-            key, own = jobs.own_key(job.reading, path), _own_part(reading, job.reading)
-            updated[key] = update(state.runs.get(key) or (before if _leads(job, before) else None), own, job)
+        updated[path] = _update_run(before, reading, leader, state, frame, thresholds)
+        if len(trainers) > 1:  # one trainer's steps must not hide the other's hang
+            for job in trainers:
+                key = jobs.own_key(job.reading, path)
+                inherited = before if _leads(job, before) else None
+                own = _own_part(reading, job.reading)
+                updated[key] = _update_run(state.runs.get(key, inherited), own, job, state, frame, thresholds)
     # A job outlives the deletion of its log, and can still hang or crash.
-    spoken_for = {job.run for job in state.jobs.values()} | {each.run for each in state.deaths.values() if each.finding}
+    in_use = {job.run for job in state.jobs.values()} | {death.run for death in state.deaths.values() if death.finding}
     for path, gone in unmoved.items():
-        if path in state.awaited or (path not in updated and path in state.jobs):
+        if path in state.unseen_since_restart or (path not in updated and path in state.jobs):
             updated[path] = replace(gone, readable=False)
-        elif path not in updated and (path in writers or path in spoken_for):
+        elif path not in updated and (path in writers or path in in_use):
             updated[path] = replace(gone, readable=False, deleted=True)
     return updated
 
 
+def _update_run(
+    before: Run | None, reading: RunReading, job: Job | None, state: State, frame: Frame, thresholds: Thresholds
+) -> Run:
+    subject = job.reading.key if job else reading.key
+    name = job.reading.name if job else ""
+    samples = job.samples if job else ()
+    verdict = state.verdicts.get(subject) or Verdict()
+    gate = LearningGate(
+        samples, verdict.updates_baseline, verdict.accepts_slower_rate, verdict.unwell_monotonic_seconds
+    )
+    after = runs.update(before, reading, frame, gate, thresholds.of(reading.path, name))
+    if before and verdict.alert is Alert.STALLED and _is_read_again(before, reading, state, frame):
+        return replace(after, advanced_monotonic_seconds=before.advanced_monotonic_seconds)
+    return after
+
+
+def _trainers(writers: list[Job], run: Run | None, state: State) -> list[Job]:
+    """The one that gives the run's step comes first. An evaluator's activity is not the one to learn."""
+    if len(writers) < 2:
+        return writers
+    trainers = [job for job in writers if not kinds.only_evaluates(job.reading, state.runs)] or writers[:1]
+    return sorted(trainers, key=lambda job: not _leads(job, run))
+
+
 def _is_read_again(run: Run, reading: RunReading, state: State, frame: Frame) -> bool:
     """A console's lines have no times, and its epochs are counted anew, so its old end can pass for a new step."""
-    is_early = run.resumed and frame.monotonic_seconds < state.awaited_until_monotonic_seconds
+    is_early = run.resumed and frame.monotonic_seconds < state.unseen_until_monotonic_seconds
     return is_early and any(series.source in CONSOLES for series in known(reading.series) or ())
 
 
@@ -238,7 +285,11 @@ def _leads(job: Job, run: Run | None) -> bool:
 
 def _own_part(run: RunReading, job: JobReading) -> RunReading:
     files = (*job.files, *job.other_files)
-    series = run.series if isinstance(run.series, Missing) else tuple(each for each in run.series if each.file in files)
+    series = (
+        run.series
+        if isinstance(run.series, Missing)
+        else tuple(series for series in run.series if series.file in files)
+    )
     return replace(run, files=files, series=series)
 
 
@@ -259,30 +310,36 @@ def _note_exits(
         has_died = False
         if finding := died.detect(case):
             subject = deaths.subject_of(job)
-            all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, _signed(finding, case))
+            all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, _with_job_labels(finding, case))
             has_died = finding.is_certain and all_deaths[subject].finding is not None
-        written = {path for each in all_jobs.values() for path in each.reading.open_runs}
+        written = {path for job in all_jobs.values() for path in job.reading.open_runs}
         for path in {job.run, *job.reading.open_runs} & all_runs.keys() - written:
             all_runs[path] = replace(all_runs[path], ending=Ending(frame.wall_time, ended.wait_status == 0, has_died))
     return all_deaths
 
 
-def _signed(finding: Finding, case: Case) -> Finding:
+def _with_job_labels(finding: Finding, case: Case) -> Finding:
     if case.job is None:
         return finding
     reading = case.job.reading
-    pid = {"pid": str(reading.pid)} if case.shares_run or not finding.run else {}
-    labels = {**dict(finding.labels), **pid, **({"name": reading.name} if reading.name else {}), **reading.owner.labels}
+    labels = dict(finding.labels)
+    if case.shares_run or not finding.run:
+        labels["pid"] = str(reading.pid)
+    if reading.name:
+        labels["name"] = reading.name
+    labels.update(reading.owner.labels)
     process = next((rank for rank in reading.ranks if rank.pid == finding.pid), reading)
     leads = not reading.owner.group or any(part.rank == 0 for part in reading.ranks or (reading,))
     about = About(reading.key, process.key, process.started_wall_time, leads, reading.told, reading.wrapper_key)
     return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid, about=about)
 
 
-def _diverged(case: Case, all_runs: Mapping[str, Run], state: State) -> Iterator[Finding]:
-    for path in jobs.run_keys(case.job.reading) if case.job else (case.run.path,):
+def _diverged(case: Case, state: State) -> Finding | None:
+    paths = jobs.run_keys(case.job.reading) if case.job else (case.run.path,)
+    for path in paths:
         key = jobs.own_key(case.job.reading, path) if case.job and case.shares_run else path
-        run, was_firing = all_runs.get(key), f"{Alert.NOT_FINITE}/{key}" in state.incidents
+        run = state.runs.get(key)
+        was_firing = f"{Alert.NOT_FINITE}/{key}" in state.incidents
         if run and (case.job or run.seen_advancing) and (finding := not_finite.detect(case, key, run, was_firing)):
-            yield finding
-            return
+            return finding
+    return None

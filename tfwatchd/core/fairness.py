@@ -12,7 +12,8 @@ def in_turns(items: Iterable[T], user_of: Callable[[T], Hashable]) -> list[T]:
     counts: Counter[Hashable] = Counter()
 
     def turn(item: T) -> int:
-        counts[user := user_of(item)] += 1
+        user = user_of(item)
+        counts[user] += 1
         return counts[user]
 
     return sorted(items, key=turn)

@@ -107,7 +107,8 @@ def reconcile(
         if incident:
             after[finding.key] = _refreshed(incident, finding)
         else:
-            after[finding.key] = opened[finding.key] = _open(finding, frame)
+            opened[finding.key] = _open(finding, frame)
+            after[finding.key] = opened[finding.key]
         if overtaken:
             after[finding.key + _OVERTAKEN] = overtaken
     ended = [

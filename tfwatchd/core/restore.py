@@ -46,7 +46,7 @@ def resume(
     runs = {
         path: replace(run, resumed=True, seen_advancing=run.seen_advancing and path not in abandoned)
         for path, run in state.runs.items()
-        if (is_watched(run.path) if run.path else path in jobs)
+        if (run.path and is_watched(run.path)) or (not run.path and path in jobs)
     }
     stored = {incident.id for incident in state.incidents.values()}
     incidents = {incident.finding.key: incident for incident in still_open if incident.id not in stored}
@@ -56,8 +56,10 @@ def resume(
         runs=runs,
         jobs=jobs,
         incidents=incidents,
-        deaths={subject: each for subject, each in state.deaths.items() if not each.run or is_watched(each.run)},
-        sources_worked={name: at for name, at in state.sources_worked.items() if f"{Alert.BLIND}/{name}" in incidents},
-        awaited=frozenset({*jobs, *runs}),
-        awaited_until_monotonic_seconds=monotonic_seconds + GRACE_SECONDS,
+        deaths={subject: death for subject, death in state.deaths.items() if not death.run or is_watched(death.run)},
+        sources_worked={
+            name: worked for name, worked in state.sources_worked.items() if f"{Alert.BLIND}/{name}" in incidents
+        },
+        unseen_since_restart=frozenset({*jobs, *runs}),
+        unseen_until_monotonic_seconds=monotonic_seconds + GRACE_SECONDS,
     )

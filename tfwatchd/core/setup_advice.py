@@ -15,12 +15,16 @@ RECENT_SECONDS = 60
 
 def _cores(job: JobReading) -> float | None:
     """What the job may use, if that is known. Ranks that are pinned apart each have their own."""
-    cgroup, cpus = known(job.cgroup), known(job.worker_cpus)
-    return min(filter(None, (cpus, known(cgroup.cpu_quota_cores) if cgroup else None)), default=None)
+    cgroup = known(job.cgroup)
+    cpus = known(job.worker_cpus)
+    quota = known(cgroup.cpu_quota_cores) if cgroup else None
+    return min(filter(None, (cpus, quota)), default=None)
 
 
 def too_many_workers(case: Case) -> str:
-    for part in (case.job.reading.ranks or (case.job.reading,)) if case.job else ():
+    if case.job is None:
+        return ""
+    for part in case.job.reading.ranks or (case.job.reading,):
         if (cores := _cores(part)) and len(part.loader_pids) > max(2, cores):
             return (
                 f"{case.name} has {len(part.loader_pids)} loader workers on {cores:g} cores."
@@ -30,8 +34,11 @@ def too_many_workers(case: Case) -> str:
 
 
 def small_shm(case: Case) -> str:
-    space = known(case.job.reading.shared_memory) if case.job else None
-    if case.job is None or space is None or space.total_bytes > SMALL_SHM_BYTES:
+    if (
+        case.job is None
+        or (space := known(case.job.reading.shared_memory)) is None
+        or space.total_bytes > SMALL_SHM_BYTES
+    ):
         return ""
     if not (case.job.reading.loader_pids or case.job.reading.ranks):
         return ""
@@ -45,7 +52,7 @@ def crowded_threads(case: Case) -> str:
     if case.job is None or (cores := _cores(case.job.reading)) is None or too_many_workers(case):
         return ""
     age = min(RECENT_SECONDS, case.frame.wall_time - case.job.reading.started_wall_time)
-    threads = sum(each.cpu_seconds_total >= POOL_THREAD_CORES * age for each in case.job.reading.threads)
+    threads = sum(thread.cpu_seconds_total >= POOL_THREAD_CORES * age for thread in case.job.reading.threads)
     if threads < max(8, CROWDED_FACTOR * cores) or (now := case.now) is None or not at_least(now.cpu_cores, cores / 2):
         return ""
     if not (at_least(now.run_queue_cores, cores) or at_least(now.throttled_ratio, 0.5)):
@@ -55,8 +62,10 @@ def crowded_threads(case: Case) -> str:
 
 
 def memory_near_limit(case: Case) -> str:
-    cgroup = known(case.job.reading.cgroup) if case.job else None
-    held, limit = (known(cgroup.held_bytes), known(cgroup.memory_limit_bytes)) if cgroup else (None, None)
+    if case.job is None or (cgroup := known(case.job.reading.cgroup)) is None:
+        return ""
+    held = known(cgroup.held_bytes)
+    limit = known(cgroup.memory_limit_bytes)
     if held is None or not limit or held < NEAR_RATIO * limit:
         return ""
     return (

@@ -124,44 +124,49 @@ class Outputs:
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:
-    jobs = [
-        _job_view(case, case.job) for case in sorted(cases, key=lambda c: c.kind is not Purpose.EVALUATOR) if case.job
-    ]
-    # Of a run's writers the worst off counts, and a trainer before its evaluator.
-    writers = {
-        path: job
-        for job in sorted(jobs, key=lambda job: job.verdict.alert is not None)
-        for path in job.reading.open_runs
-    }
-    writers |= {job.run: job for job in jobs if job.verdict.alert and job.run}
-    closed, by_subject = (
-        {path for job in jobs for path in job.reading.closed_runs},
-        {case.subject: case for case in cases},
-    )
-    views = []
-    for path, run in sorted((path, run) for path, run in runs.items() if run.path == path):
-        job = writers.get(path)
-        if job and _is_past_trial(run, runs.get(job.run)):
-            job, state = None, RunState.ENDED
-        elif job and job.state:
-            state = RunState.STARTING if job.state is RunState.RUNNING and not run.progress.pace else job.state
-        elif path not in closed and run.is_fresh(frame):
-            state = _STATES.get(by_subject[path].verdict.alert if path in by_subject else None, RunState.RUNNING)
-        else:
-            state = _how_it_ended(run)
-        views.append(_view(run, state, job))
+    evaluators_first = sorted(cases, key=lambda case: case.kind is not Purpose.EVALUATOR)
+    jobs = [_job_view(case, case.job) for case in evaluators_first if case.job]
+    unseen = {case.subject: case.verdict for case in cases if case.job is None}
+    views = _run_views(frame, runs, jobs, unseen)
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
     calm = (case for case in cases if not case.verdict.alert)
     more_may_fire = any(
         case.verdict.timeout.seconds - case.verdict.seconds <= case.thresholds.stall_seconds / 2 for case in calm
     )
-    unseen = {case.subject: case.verdict for case in cases if case.job is None}
     return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire, run_verdicts=unseen)
 
 
+def _run_views(
+    frame: Frame, runs: Mapping[str, Run], jobs: Sequence[JobView], unseen: Mapping[str, Verdict]
+) -> list[RunView]:
+    # Of a run's writers the worst off counts, and a trainer before its evaluator.
+    worst_last = sorted(jobs, key=lambda job: job.verdict.alert is not None)
+    writers = {path: job for job in worst_last for path in job.reading.open_runs}
+    writers |= {job.run: job for job in jobs if job.verdict.alert and job.run}
+    closed = {path for job in jobs for path in job.reading.closed_runs}
+    views = []
+    for path, run in sorted((path, run) for path, run in runs.items() if run.path == path):
+        job = writers.get(path)
+        if job and _is_past_trial(run, runs.get(job.run)):
+            job = None
+            state = RunState.ENDED
+        elif job and job.state:
+            state = RunState.STARTING if job.state is RunState.RUNNING and not run.progress.pace else job.state
+        elif path not in closed and run.is_fresh(frame):
+            alert = unseen[path].alert if path in unseen else None
+            state = _STATES.get(alert, RunState.RUNNING)
+        else:
+            state = _how_it_ended(run)
+        views.append(_view(run, state, job))
+    return views
+
+
 def _job_view(case: Case, job: Job) -> JobView:
-    verdict, since, in_collective = case.verdict, None, False
-    state, waits_for = _STATES.get(verdict.alert), "" if verdict.alert else verdict.timeout.waits_for
+    verdict = case.verdict
+    since = None
+    in_collective = False
+    state = _STATES.get(verdict.alert)
+    waits_for = "" if verdict.alert else verdict.timeout.waits_for
     if state is None and case.trains:
         state = RunState.WAITING if verdict.phase in IDLE else RunState.RUNNING
     elif state is None and (case.run.progress.is_finished or (job.has_stepped and not job.run)):
@@ -200,7 +205,8 @@ def _sampled_wait(case: Case, job: Job) -> Reading:
 
 def _is_past_trial(run: Run, speaking: Run | None) -> bool:
     """Not every writer shows that it has closed a run, but in a sweep the next begins after its last step."""
-    own, lead = run.progress.lead, speaking.progress.lead if speaking else None
+    own = run.progress.lead
+    lead = speaking.progress.lead if speaking else None
     if own is None or lead is None or own.meaning.evaluation or speaking is run:
         return False
     return own.last.wall_time < lead.first_wall_time
@@ -213,19 +219,22 @@ def _how_it_ended(run: Run) -> RunState:
 
 
 def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
-    progress, gone = run.progress, Missing("the run is over, or cannot be read")
+    progress = run.progress
+    gone = Missing("the run is over, or cannot be read")
     live = run.readable and state not in _OVER
     waited = input_pipeline.wait_ratio(progress, INPUT_WAIT_SECONDS)
     if isinstance(waited, Missing) and job and job.run == run.path:
         waited = job.sampled_input_wait_ratio
     is_at_other_work = live and job is not None and job.verdict.phase is Phase.OTHER_WORK and progress.has_stepped
     has_paused = is_at_other_work or state in (RunState.STALLED, RunState.WAITING)
+    rate = progress.steps_per_second if live else gone
+    queue = input_pipeline.emptiest(progress) if live else None
     return RunView(
         path=run.path,
         state=state,
         step=progress.pace.last.step if progress.pace else None,
         advanced_wall_time=progress.advanced_wall_time,
-        steps_per_second=0.0 if has_paused else progress.steps_per_second if live else gone,
+        steps_per_second=0.0 if has_paused else rate,
         usual_steps_per_second=run.baseline.steps_per_second,
         input_wait_ratio=waited if live else gone,
         queue_fill_ratios={
@@ -233,7 +242,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
             for tag, track in progress.tracks.items()
             if track.meaning.role is Role.QUEUE_FILL
         },
-        last_queue_fill_ratio=queue.fill_ratio if live and (queue := input_pipeline.emptiest(progress)) else None,
+        last_queue_fill_ratio=queue.fill_ratio if queue else None,
         tracks=tags.shown(progress.tracks),
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",

@@ -22,7 +22,9 @@ def _escape(char: str) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 9.95 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
+    if abs(value) >= 9.95:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
 
 
 def size(count: float) -> str:
@@ -35,8 +37,11 @@ def size(count: float) -> str:
 
 def brief(seconds: float) -> str:
     """The time of an op or a step."""
-    scale, unit = (1, "s") if abs(seconds) >= 1 else (1e3, "ms") if abs(seconds) >= 1e-3 else (1e6, "us")
-    return f"{number(seconds * scale)} {unit}"
+    if abs(seconds) >= 1:
+        return f"{number(seconds)} s"
+    if abs(seconds) >= 1e-3:
+        return f"{number(seconds * 1e3)} ms"
+    return f"{number(seconds * 1e6)} us"
 
 
 def duration(seconds: float) -> str:

@@ -19,8 +19,8 @@ from tfwatchd.core.history.trends import Forecast, Trend
 from tfwatchd.core.judge.verdict import Verdict
 
 LAYOUT: dict[type, str] = {
-    State: """runs jobs verdicts gpus sources_worked incidents deaths lost_gpu_seconds awaited
-        awaited_until_monotonic_seconds""",
+    State: """runs jobs verdicts gpus sources_worked incidents deaths lost_gpu_seconds
+        awaited=unseen_since_restart awaited_until_monotonic_seconds=unseen_until_monotonic_seconds""",
     Run: """path found_monotonic_seconds progress baseline readable remote deleted signals slowest_op framework
         disk saves step_at_save steps_per_save advanced_monotonic_seconds arrived_monotonic_seconds
         arrival_gaps_seconds longest_wait_seconds seen_advancing ending resumed has_events""",
@@ -45,8 +45,8 @@ LAYOUT: dict[type, str] = {
     Forecast: "seconds_left per_second seen_seconds used capacity started_from age_buckets",
     Stacks: "dump profile dump_asked profile_asked was_slow problem",
     Verdict: """phase seconds watched_seconds silent_seconds unwell_monotonic_seconds alert
-        changed_monotonic_seconds load_fell pauses is_no_habit teaches may_adopt allowance=timeout rule step
-        pause_in_step_seconds step_pause_seconds""",
+        changed_monotonic_seconds load_fell pauses is_no_habit=pause_is_explained teaches=updates_baseline
+        may_adopt=accepts_slower_rate allowance=timeout rule step pause_in_step_seconds step_pause_seconds""",
     Death: "finding run wall_time step failures family=command unseen_steps alive_wall_time wrapper_key",
     GpuHealth: "run ecc_errors_total finding held_until_monotonic_seconds index jobs",
 }

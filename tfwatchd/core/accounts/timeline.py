@@ -1,6 +1,7 @@
 """A job's time as stretches. The judge needs a while to be sure of a phase, so the last ones can be named anew."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,19 +23,26 @@ class Stretch(NamedTuple):
 
 
 def _added(account: Account, stretches: list[Stretch]) -> Account:
-    lost, of_gpus = Counter(account.lost_gpu_seconds), Counter(account.gpu_seconds_by_share)
+    lost = Counter(account.lost_gpu_seconds)
+    of_gpus = Counter(account.gpu_seconds_by_share)
     in_all = Counter(account.seconds_by_share)
     for (share, cause, ratio), seconds, gpus in stretches:
         for name, part in ((share.value, ratio * seconds), (Share.TRAINING.value, (1 - ratio) * seconds)):
             in_all.update({name: part})
             of_gpus.update({name: part * gpus})
-        lost.update({cause or share.value: ratio * seconds * gpus} if share in LOST else {})
+        if share in LOST:
+            lost.update({cause or share.value: ratio * seconds * gpus})
     return replace(account, lost_gpu_seconds=+lost, gpu_seconds_by_share=+of_gpus, seconds_by_share=+in_all)
+
+
+def _rounded(by_name: Mapping[str, float]) -> dict[str, float]:
+    return {name: rounded for name, seconds in by_name.items() if (rounded := round(seconds, 1))}
 
 
 class Timeline:
     def __init__(self, settled: Account) -> None:
-        self._settled, self._stretches = settled, list[Stretch]()
+        self._settled = settled
+        self._stretches = list[Stretch]()
 
     def add(self, use: Use, seconds: float, gpus: float, lasted_seconds: float = 0) -> None:
         """`lasted_seconds` is for how long that use has gone on, by today's knowledge."""
@@ -62,14 +70,11 @@ class Timeline:
 
     def fill(self, account: Account) -> Account:
         total = _added(self._settled, self._stretches)
-        lost, of_gpus, in_all = (
-            {name: rounded for name, seconds in each.items() if (rounded := round(seconds, 1))}
-            for each in (total.lost_gpu_seconds, total.gpu_seconds_by_share, total.seconds_by_share)
-        )
+        of_gpus = _rounded(total.gpu_seconds_by_share)
         return replace(
             account,
             gpu_seconds=round(sum(of_gpus.values()), 1),
-            lost_gpu_seconds=lost,
+            lost_gpu_seconds=_rounded(total.lost_gpu_seconds),
             gpu_seconds_by_share=of_gpus,
-            seconds_by_share=in_all,
+            seconds_by_share=_rounded(total.seconds_by_share),
         )

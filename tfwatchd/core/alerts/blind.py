@@ -35,14 +35,15 @@ def detect(worked: Mapping[str, float], frame: Frame, thresholds: Thresholds) ->
 def hold(before: Mapping[Error, float], frame: Frame, thresholds: Thresholds) -> dict[Error, float]:
     """When each error last came. The job's past is lost with it, so a tick that works is no recovery yet."""
     now = frame.monotonic_seconds
-    return {error: at for error, at in before.items() if now - at < thresholds.hold_seconds} | dict.fromkeys(
-        frame.errors, now
-    )
+    held = {error: came for error, came in before.items() if now - came < thresholds.hold_seconds}
+    return held | dict.fromkeys(frame.errors, now)
 
 
 def of_error(error: Error) -> Finding:
-    name = dict(error.labels).get("name")
-    what = error.run or (f"{name or 'the job'} (pid {error.pid})" if error.pid else error.subject or "this host's jobs")
+    what = error.run or error.subject or "this host's jobs"
+    if error.pid and not error.run:
+        name = dict(error.labels).get("name") or "the job"
+        what = f"{name} (pid {error.pid})"
     return Finding(
         Alert.BLIND,
         f"{error.source} {error.subject}",

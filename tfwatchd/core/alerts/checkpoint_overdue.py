@@ -12,7 +12,8 @@ MIN_SECONDS = 60
 
 
 def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
-    run, job = case.run, case.job
+    run = case.run
+    job = case.job
     gap = saves.regular_gap_seconds(run.saves, case.started_wall_time)
     if job is None or gap is None:
         return None
@@ -36,13 +37,15 @@ def _last_checkpoint(made: tuple[Checkpoint, ...], unsaved_seconds: float) -> st
     if (kept := saves.newest(made)) is None:
         return f"the last checkpoint was saved {duration(unsaved_seconds)} ago, and none is left"
     age = duration(unsaved_seconds + made[-1].wall_time - kept.wall_time)
-    return f"the last checkpoint{'' if kept is made[-1] else ' that is left'}, {kept.path}, is {age} old"
+    which = "the last checkpoint" if kept is made[-1] else "the last checkpoint that is left"
+    return f"{which}, {kept.path}, is {age} old"
 
 
 def _keeps_its_pace(case: Case, gap_seconds: float) -> bool:
     """Most jobs save by the step, so a pause or a slower pace makes a checkpoint late."""
-    pace, saved = case.run.progress.pace, case.run.saves[-1].wall_time
-    if pace is None or case.job is None or case.run.steps_per_save is None:
+    pace = case.run.progress.pace
+    saved = case.run.saves[-1].wall_time
+    if pace is None or case.run.steps_per_save is None:
         return False
     if at_most(ratio(pace.last.wall_time - saved, gap_seconds), OVERDUE_GAPS - 1):
         return False

@@ -7,28 +7,29 @@ from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds, ranks, timers
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.judge.verdict import Phase
-from tfwatchd.core.judge.vitals import Vitals
 from tfwatchd.core.text import duration
 
 
 def detect(case: Case, was_firing: bool) -> Finding | None:
-    job, run, verdict = case.job, case.run, case.verdict
-    patience = max(
-        case.thresholds.blind_seconds, 0 if run.deleted else tuning.OVERDUE_GAPS * (known(run.wait_seconds) or 0)
-    )
-    if (
-        job is None
-        or case.kind in kinds.INTERACTIVE
-        or verdict.silent_seconds < patience
-        or (not was_firing and (verdict.idle_seconds or (run.deleted and _may_be_dying(job, case))))
-    ):
+    job = case.job
+    run = case.run
+    verdict = case.verdict
+    patience = case.thresholds.blind_seconds
+    if not run.deleted:
+        patience = max(patience, tuning.OVERDUE_GAPS * (known(run.wait_seconds) or 0))
+    if job is None or case.kind in kinds.INTERACTIVE or verdict.silent_seconds < patience:
         return None
-    cause, remedy = "unknown", "Look for an error from its summary writer. Restart it to get a new log."
+    if not was_firing and (verdict.idle_seconds or (run.deleted and _may_be_dying(job, case))):
+        return None
+    cause = "unknown"
+    remedy = "Look for an error from its summary writer. Restart it to get a new log."
     if run.deleted:
-        why = f"its {'event file' if run.has_events else 'log'} was deleted"
+        why = "its event file was deleted" if run.has_events else "its log was deleted"
     elif why := disk_full.figures(run):
-        cause, remedy = "disk_full", disk_full.REMEDY
+        cause = "disk_full"
+        remedy = disk_full.REMEDY
     elif was_firing or (verdict.phase is Phase.OTHER_WORK and timers.due_alert(verdict) and _works_as_usual(case)):
         why = "its CPU and GPU keep their usual rhythm"
     else:
@@ -48,7 +49,7 @@ def _may_be_dying(job: Job, case: Case) -> bool:
 def _works_as_usual(case: Case) -> bool:
     """An evaluation that never ends is busy too, but not in the same way."""
     assert case.job
-    vitals = Vitals(case.job.reading, case.job.samples, case.run.baseline.level)
-    shares = [known(vitals.share("cpu_cores")), known(vitals.share("main_cpu_cores")), ranks.power_ratio(vitals) or 1]
+    usage = Usage(case.job.reading, case.job.samples, case.run.baseline.level)
+    shares = [known(usage.share("cpu_cores")), known(usage.share("main_cpu_cores")), ranks.power_ratio(usage) or 1]
     is_alike = all(abs((share or 0) - 1) <= 1 - tuning.UNCHANGED_RATIO for share in shares)
-    return is_alike and at_least(vitals.usually("main_cpu_cores"), tuning.STEPPING_CORES)
+    return is_alike and at_least(usage.usually("main_cpu_cores"), tuning.STEPPING_CORES)

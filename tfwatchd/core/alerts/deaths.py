@@ -55,9 +55,13 @@ def _passes(step: int | None, death: Death) -> bool:
 def note(before: Death | None, case: Case, finding: Finding) -> Death:
     assert case.job
     assert case.exit
-    step, unseen, failures = _step(case.job, case.run), case.run.progress.unseen_steps, 1
+    step = _step(case.job, case.run)
+    unseen = case.run.progress.unseen_steps
+    failures = 1
     if before and not _passes(step, before):
-        step, unseen, failures = before.step, before.unseen_steps, before.failures + 1
+        step = before.step
+        unseen = before.unseen_steps
+        failures = before.failures + 1
     if failures >= LOOP_FAILURES:
         stuck = "with no step logged" if step is None else f"without passing {case.run.progress.unit} {step:,}"
         summary = f"{case.name} has failed {failures} times {stuck}."
@@ -66,13 +70,13 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
     finding = replace(finding, subject=subject_of(case.job))
     reading = case.job.reading
     return Death(
-        finding if told else None,
-        case.run.path,
-        case.frame.wall_time,
-        step,
-        failures,
-        _command(case.job),
-        unseen,
+        finding=finding if told else None,
+        run=case.run.path,
+        wall_time=case.frame.wall_time,
+        step=step,
+        failures=failures,
+        command=_command(case.job),
+        unseen_steps=unseen,
         alive_wall_time=case.frame.wall_time - (case.frame.monotonic_seconds - reading.monotonic_seconds),
         wrapper_key=reading.wrapper_key,
     )
@@ -93,7 +97,8 @@ def review(
         heirs = [(job, _own_run(job, runs)) for job in jobs if _is_restart(job, subject, death, runs)]
         training = [(job, run) for job, run in heirs if _has_advanced(run, death)]
         # Where no step is logged, all that shows progress is that it lasts.
-        forgotten = age >= (MEMORY_SECONDS if death.step is not None else thresholds.hold_seconds)
+        memory_seconds = thresholds.hold_seconds if death.step is None else MEMORY_SECONDS
+        forgotten = age >= memory_seconds
         if forgotten or subject in forgotten_early or any(_passes(_step(job, run), death) for job, run in training):
             continue
         # A scheduler may start it again on another host, and then only its run shows that.

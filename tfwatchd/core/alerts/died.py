@@ -38,14 +38,15 @@ def detect(case: Case) -> Finding | None:
     if failure is None:
         return None
     explanation = failure.explanation
-    pace = case.run.progress.pace
-    last = f"{case.run.progress.unit} {pace.last.step:,} was the last logged" if pace else "no step was logged"
     who = f"process {case.exit.pid or case.job.reading.pid}"
-    who = who if case.exit.rank is None else f"rank {case.exit.rank} ({who})"
-    reason = () if explanation is _VANISHED else (("reason", crashed.reason(case).value),)
-    rank = () if case.exit.rank is None else (("rank", str(case.exit.rank)),)
+    labels = []
+    if explanation is not _VANISHED:
+        labels.append(("reason", crashed.reason(case).value))
+    if case.exit.rank is not None:
+        who = f"rank {case.exit.rank} ({who})"
+        labels.append(("rank", str(case.exit.rank)))
     headline = f"died because {explanation.because}" if explanation.because else failure.headline
-    figures = [f"{who} {failure.how}", failure.doubt, explanation.figures, last if case.has_log else ""]
+    figures = [f"{who} {failure.how}", failure.doubt, explanation.figures, _last_step(case)]
     return Finding(
         Alert.DIED,
         case.subject,
@@ -54,10 +55,17 @@ def detect(case: Case) -> Finding | None:
         summary=f"{case.name} {headline}.",
         evidence=evidence.join([*figures, evidence.unsaved(case)]),
         remedy=explanation.remedy,
-        labels=(*reason, *rank),
+        labels=tuple(labels),
         pid=case.exit.pid,
         is_certain=not failure.doubt,
     )
+
+
+def _last_step(case: Case) -> str:
+    if not case.has_log:
+        return ""
+    pace = case.run.progress.pace
+    return f"{case.run.progress.unit} {pace.last.step:,} was the last logged" if pace else "no step was logged"
 
 
 def _by_its_status(case: Case, ended: Exit, job: JobReading, status: int) -> _Failure | None:
@@ -69,7 +77,7 @@ def _by_its_status(case: Case, ended: Exit, job: JobReading, status: int) -> _Fa
     is_scheduled_kill = job.scheduled and exits.signal_of(status) == Signals.SIGKILL
     if explanation is None or ended.asked_to_stop or (is_scheduled_kill and job.survives_sigterm is None):
         return None
-    failure = _Failure(explanation, how, how if "killed" in how else "crashed")
+    failure = _Failure(explanation, how, headline=how if "killed" in how else "crashed")
     # A container's SIGTERM goes to its first process only, and leaves no trace.
     if is_scheduled_kill and not job.wrapper_key and (job.survives_sigterm or not job.owner.slurm_job):
         return failure._replace(doubt="its scheduler may have stopped it, though no SIGTERM or cancellation was seen")

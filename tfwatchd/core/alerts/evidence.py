@@ -8,7 +8,7 @@ from tfwatchd.core.history import saves
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.judge.vitals import Vitals
+from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.text import duration, number
 
 _HEADLINES = {Alert.STALLED: "makes no progress", Alert.STARVED: "is waiting for input", Alert.SLOW: "has slowed down"}
@@ -16,24 +16,29 @@ _HEADLINES = {Alert.STALLED: "makes no progress", Alert.STARVED: "is waiting for
 
 def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Explanation) -> Finding:
     """With ranks, the explanation is of the one that the others wait for."""
-    because, parts = explanation.because, [*figures, *_hardware(case)]
+    because = explanation.because
+    parts = [*figures, *_hardware(case)]
     labels: tuple[tuple[str, str], ...] = ()
     if awaited := case.focus.rank:
         rank = awaited.reading
-        because = f"the other ranks wait for rank {rank.rank}" + (f": {because}" if because else "")
+        waits = f"the other ranks wait for rank {rank.rank}"
+        because = f"{waits}: {because}" if because else waits
         parts.append(_rank_figures(awaited))
         labels = (("rank", str(rank.rank)),)
+    headline = _HEADLINES[alert]
+    if because:
+        headline += f" because {because}"
     where, place, seen = _stacks(case, alert)
     return Finding(
         alert,
         case.subject,
         explanation.cause,
         case.run.path,
-        summary=f"{case.name} {_HEADLINES[alert]}{f' because {because}' if because else ''}.",
+        summary=f"{case.name} {headline}.",
         evidence=join([*parts, *seen, explanation.figures]),
         remedy=explanation.remedy,
         labels=labels,
-        pid=case.focus.vitals.reading.pid if case.focus.vitals else None,
+        pid=case.focus.usage.reading.pid if case.focus.usage else None,
         where=where,
         place=place,
         is_certain=not case.verdict.timeout.doubt,
@@ -46,19 +51,24 @@ def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
     if alert is Alert.STALLED and (chain := focus.chain):
         seen = [f"{chain.who} {chain.verb}"] if chain.verb else []
         if case.chain and (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
-            seen.append(f"{others} other {'rank waits' if others == 1 else 'ranks wait'} for it")
+            wait = "rank waits" if others == 1 else "ranks wait"
+            seen.append(f"{others} other {wait} for it")
         return f"{chain.who} is", chain.end.key, seen
     # Where stacks alone show a wait, they may be from before its last step.
-    is_shown = case.job and check.SAMPLED_WAIT in case.checks
-    if (profile := focus.profile or (case.job.stacks.profile if case.job and is_shown else None)) is None:
+    profile = focus.profile
+    if profile is None and case.job and check.SAMPLED_WAIT in case.checks:
+        profile = case.job.stacks.profile
+    if profile is None:
         return "", "", []
-    waited, whose = known(profile.input_wait_ratio), "its workers spend" if profile.hot_in_workers else "it spends"
+    waited = known(profile.input_wait_ratio)
+    whose = "its workers spend" if profile.hot_in_workers else "it spends"
     seen = [] if waited is None else [f"its stacks show it waiting for input {waited:.0%} of the time"]
     return f"{whose} {profile.hot_ratio:.0%} of the time", profile.hot_key, seen
 
 
-def _rank_figures(rank: Vitals) -> str:
-    gpus, cores = "".join(f" on GPU {index}" for index in rank.now.gpu_utilization_ratio), known(rank.now.cpu_cores)
+def _rank_figures(rank: Usage) -> str:
+    gpus = "".join(f" on GPU {index}" for index in rank.now.gpu_utilization_ratio)
+    cores = known(rank.now.cpu_cores)
     uses = "" if cores is None else f", and uses {_cores(cores)} cores"
     return f"rank {rank.reading.rank} is process {rank.reading.pid}{gpus}{uses}"
 
@@ -76,7 +86,8 @@ def unsaved(case: Case) -> str:
 
 
 def _hardware(case: Case) -> Iterable[str]:
-    now, usual = case.now, case.usual
+    now = case.now
+    usual = case.usual
     if now is None:
         return
     for index, share in now.gpu_utilization_ratio.items():
@@ -87,7 +98,8 @@ def _hardware(case: Case) -> Iterable[str]:
             yield f"GPU {index} is at {share:.0%}"
     if (cores := known(now.cpu_cores)) is not None:
         before = known(usual.cpu_cores) if usual else None
-        yield f"the job uses {_cores(cores)} cores" + ("" if before is None else f" (usually {_cores(before)})")
+        usually = "" if before is None else f" (usually {_cores(before)})"
+        yield f"the job uses {_cores(cores)} cores{usually}"
 
 
 def _cores(cores: float) -> str:

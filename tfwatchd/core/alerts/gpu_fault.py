@@ -33,10 +33,13 @@ def judge(
     for job in jobs:
         for gpu in gpus_of(job.reading, frame.gpus):
             users.setdefault(gpu.uuid, []).append(job)
-    now, after = frame.monotonic_seconds, {}
+    now = frame.monotonic_seconds
+    after = {}
     for gpu in frame.gpus:
-        health, own = before.get(gpu.uuid, GpuHealth()), users.get(gpu.uuid, [])
-        run, names = own[-1].run if own else "", tuple(title(job.reading, job.run) for job in own)
+        health = before.get(gpu.uuid, GpuHealth())
+        own = users.get(gpu.uuid, [])
+        run = own[-1].run if own else ""
+        names = tuple(title(job.reading, job.run) for job in own)
         # The fault may have ended its jobs, and they are still named for as long as it lasts.
         if own or not (health.finding or gpu.errors or gpu.fault or isinstance(gpu.processes, Missing)):
             health = replace(health, run=run, jobs=names)
@@ -65,12 +68,13 @@ def _error(gpu: GpuReading, health: GpuHealth) -> str:
 def _finding(gpu: GpuReading, health: GpuHealth, evidence: str) -> Finding:
     more = [f"{len(health.jobs) - MAX_NAMED} more"] if health.jobs[MAX_NAMED:] else []
     names = " and ".join([*health.jobs[:MAX_NAMED], *more]) or health.run
+    used_by = f" It was used by {names}." if names else ""
     return Finding(
         Alert.GPU_FAULT,
         gpu.uuid,
         "unknown",
         health.run,
-        summary=f"GPU {gpu.index} has failed." + (f" It was used by {names}." if names else ""),
+        summary=f"GPU {gpu.index} has failed.{used_by}",
         evidence=f"{evidence} ({', '.join(filter(None, [gpu.name, gpu.uuid]))}).",
         remedy="Move its jobs elsewhere, and read the driver's lines in journalctl -k. Then reset the GPU, or reboot."
         " If the reset finds the GPU in use, try again, or stop tfwatchd first.",

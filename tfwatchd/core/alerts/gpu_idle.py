@@ -31,17 +31,21 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
     since = case.frame.wall_time - job.gpu_idle_seconds
     segments = case.run.progress.pace.segments if case.run.progress.pace else ()
     on_cpu = sum(segment.start_wall_time >= since for segment in segments) >= 2 and not case.verdict.idle_seconds
-    patience *= (
-        EVALUATOR_FACTOR if case.kind is Purpose.EVALUATOR else ON_CPU_FACTOR if on_cpu and job.gpu_level is None else 1
-    )
+    if case.kind is Purpose.EVALUATOR:
+        patience *= EVALUATOR_FACTOR
+    elif on_cpu and job.gpu_level is None:
+        patience *= ON_CPU_FACTOR
     if job.gpu_idle_seconds < patience and not was_firing:
         return None
     gpus = held(case)
     names = f"GPU {', '.join(str(gpu.index) for gpu in gpus)}"
-    own = [each for gpu in gpus for each in known(gpu.processes) or () if each.pid in job.reading.pids]
-    memory = sum(known(each.memory_bytes) or 0 for each in own)
-    holds = (f"it holds {size(memory)} there" if memory else "") if own else "it was granted to the job, never opened"
-    figures = "; ".join(filter(None, [f"{names} has read 0% for {duration(job.gpu_idle_seconds)}", holds]))
+    own = [process for gpu in gpus for process in known(gpu.processes) or () if process.pid in job.reading.pids]
+    memory = sum(known(process.memory_bytes) or 0 for process in own)
+    figures = f"{names} has read 0% for {duration(job.gpu_idle_seconds)}"
+    if not own:
+        figures += "; it was granted to the job, never opened"
+    elif memory:
+        figures += f"; it holds {size(memory)} there"
     if on_cpu:
         summary = f"{case.name} trains on the CPU, while its GPU is idle."
         remedy = "Look for a failure to load CUDA at the start of its output, and check the model's device."

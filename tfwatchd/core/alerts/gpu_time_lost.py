@@ -28,19 +28,22 @@ def add(
     """A GPU that several jobs hold is split between them."""
     if not any(findings for _, findings in judged):
         return before
-    lost = {(each.alert, each.cause, each.user): each.gpu_seconds for each in before}
+    lost = {(loss.alert, loss.cause, loss.user): loss.gpu_seconds for loss in before}
     holders = Counter(gpu.uuid for case, _ in judged for gpu in gpu_idle.held(case))
     for case, findings in judged:
-        finding = next((each for alert in _COSTLY for each in findings if each.alert is alert), None)
-        if finding is None or case.job is None or not (gpus := sum(1 / holders[g.uuid] for g in gpu_idle.held(case))):
+        finding = next((finding for alert in _COSTLY for finding in findings if finding.alert is alert), None)
+        gpus = sum(1 / holders[gpu.uuid] for gpu in gpu_idle.held(case))
+        if finding is None or case.job is None or not gpus:
             continue
         seconds = case.job.samples[-1].seconds if case.job.samples else 0
-        if not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
-            seconds = max(seconds, _seconds_before(case, finding.alert)) if finding.key not in firing else seconds
+        if finding.key not in firing and not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
+            seconds = max(seconds, _seconds_before(case, finding.alert))
         cause = firing[finding.key].finding.cause if finding.key in firing else finding.cause
         key = (finding.alert.value, cause, case.job.reading.owner.user)
-        key = key if key in lost or len(lost) < MAX_SERIES else (key[0], key[1], "")
-        lost[key] = lost.get(key, 0) + gpus * seconds * (slowed_ratio(case) if finding.alert in _SLOWDOWNS else 1)
+        if key not in lost and len(lost) >= MAX_SERIES:
+            key = (finding.alert.value, cause, "")
+        share = slowed_ratio(case) if finding.alert in _SLOWDOWNS else 1
+        lost[key] = lost.get(key, 0) + gpus * seconds * share
     return tuple(Loss(*key, seconds) for key, seconds in lost.items())
 
 
@@ -54,7 +57,8 @@ def _seconds_before(case: Case, alert: Alert) -> float:
 
 def slowed_ratio(case: Case) -> float:
     """The share of its usual pace that a slow job lacks."""
-    kept, vitals = known(case.run.pace_ratio(case.slow_segments[-3:])), case.focus.vitals
-    if kept is None and vitals:  # where it was never well, all idle time counts
-        kept = known(vitals.load) if case.verdict.load_fell else vitals.gpu_ratio
+    kept = known(case.run.pace_ratio(case.slow_segments[-3:]))
+    usage = case.focus.usage
+    if kept is None and usage:  # where it was never well, all idle time counts
+        kept = known(usage.load) if case.verdict.load_fell else usage.gpu_ratio
     return 0 if kept is None else max(0.0, 1 - kept)

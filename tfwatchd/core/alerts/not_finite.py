@@ -26,7 +26,7 @@ def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | No
     broken = {
         tag: track
         for tag, track in run.progress.tracks.items()
-        if (track.meaning.role is Role.GRADIENT_NORM or track.meaning.role is Role.LOSS)
+        if track.meaning.role in (Role.GRADIENT_NORM, Role.LOSS)
         and (track.was_finite or track.meaning.role is Role.GRADIENT_NORM or not some_loss_was_finite)
         and track.last.wall_time >= case.started_wall_time
         and _stays(track, case, was_firing)
@@ -36,15 +36,19 @@ def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | No
     tag = min(
         broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, broken[tag].meaning.evaluation, len(tag))
     )
-    since, last = broken[tag].not_finite_since or broken[tag].last, broken[tag].last
-    unit = unit_of(tag, broken[tag])
-    until, tag = (
-        case.frame.wall_time if broken[tag].source or since == last else last.wall_time,
-        tag_of(tag, broken[tag]),
-    )
+    return _finding(case, tag, broken[tag], len(broken) - 1)
+
+
+def _finding(case: Case, key: str, track: Track, other_tags: int) -> Finding:
+    run = case.run
+    last = track.last
+    since = track.not_finite_since or last
+    unit = unit_of(key, track)
+    tag = tag_of(key, track)
+    until = case.frame.wall_time if track.source or since == last else last.wall_time
     start = f"{unit} {since.step:,}"
     steps = f"from {start} to {unit} {last.step:,}" if since.step < last.step else f"since {unit} {last.step:,}"
-    others = f"; {len(broken) - 1} more of its tags are not finite" if len(broken) > 1 else ""
+    others = f"; {other_tags} more of its tags are not finite" if other_tags else ""
     value = "NaN" if math.isnan(last.value) else "infinite"
     good = saves.last_before(run.saves, since.wall_time)
     resume = good.path if good else f"before {start}"
@@ -61,7 +65,9 @@ def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | No
 
 
 def _stays(track: Track, case: Case, was_firing: bool) -> bool:
-    since, lead, patience = track.not_finite_since, case.run.progress.lead, case.thresholds.not_finite_seconds
+    since = track.not_finite_since
+    lead = case.run.progress.lead
+    patience = case.thresholds.not_finite_seconds
     replaced = lead and lead.source == track.source and lead.file != track.file
     if since is None or (lead and replaced and track.last.wall_time < lead.first_wall_time):
         return False  # finite, or left over from before a restart

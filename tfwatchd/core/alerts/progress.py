@@ -21,8 +21,8 @@ def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
     alert = case.verdict.alert
     assert alert
     is_due = timers.due_alert(case.verdict) is not None and (alert is Alert.STALLED) != (case.verdict.phase in DEGRADED)
-    vitals = case.focus.vitals if is_judged and case.verdict.slow_seconds and case.verdict.load_fell else None
-    if incident and (not (is_judged and is_due) or (vitals and at_least(vitals.load, tuning.USUAL_RATIO))):
+    usage = case.focus.usage if is_judged and case.verdict.slow_seconds and case.verdict.load_fell else None
+    if incident and (not (is_judged and is_due) or (usage and at_least(usage.load, tuning.USUAL_RATIO))):
         return incident.current
     explanation = causes.explain(_CAUSES[alert], case.focus)
     if incident and explanation.cause == "unknown" != incident.current.cause:
@@ -32,7 +32,8 @@ def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
 
 
 def _of_a_stall(case: Case) -> Iterator[str]:
-    verdict, pace = case.verdict, case.run.progress.pace
+    verdict = case.verdict
+    pace = case.run.progress.pace
     doing = {Phase.OTHER_WORK: "busy with no step", Phase.SPINNING: "spinning"}.get(verdict.phase, "idle")
     doubt = f", though {verdict.timeout.doubt}" if verdict.timeout.doubt else ""
     yield f"{doing} for {duration(verdict.seconds)}{doubt}"
@@ -41,12 +42,14 @@ def _of_a_stall(case: Case) -> Iterator[str]:
         yield evidence.unsaved(case)
     else:
         yield "no step was logged yet" if case.has_log else "it writes no log that was found"
-    for each in case.raised(Role.BLOCKED_SECONDS):
-        yield f"it has waited {duration(each.value)} for its next batch"
+    for signal in case.raised(Role.BLOCKED_SECONDS):
+        yield f"it has waited {duration(signal.value)} for its next batch"
 
 
 def _of_a_slowdown(case: Case) -> Iterator[str]:
-    checks, progress, lasted = case.checks, case.run.progress, duration(case.verdict.seconds)
+    checks = case.checks
+    progress = case.run.progress
+    lasted = duration(case.verdict.seconds)
     if rate := checks.met(check.RATE):
         yield f"{number(rate.usual or 0)} -> {number(rate.value or 0)} {progress.unit}s/s for {lasted}"
     elif load := checks.met(check.LOAD):

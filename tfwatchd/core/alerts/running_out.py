@@ -1,6 +1,6 @@
 """A trend meets the limit that binds the job: OutOfMemorySoon and DiskFullSoon."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 
 from tfwatchd.core.causes import disk_full
 from tfwatchd.core.frame.missing import known
@@ -32,20 +32,22 @@ _NAMES = {
 def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
     if (job := case.job) is None or case.kind in kinds.SERVING:
         return
-    soon = sorted(
-        ((pool, trend.forecast) for pool, trend in job.trends.items() if trend.forecast),
-        key=lambda each: each[1].seconds_left,
-    )
+    forecasts = {pool: trend.forecast for pool, trend in job.trends.items() if trend.forecast}
+    soonest_first = {pool: forecasts[pool] for pool in sorted(forecasts, key=lambda pool: forecasts[pool].seconds_left)}
+    yield from filter(None, [_of_memory(case, job, soonest_first, firing), _of_disk(case, job, soonest_first, firing)])
+
+
+def _of_memory(case: Case, job: Job, forecasts: Mapping[Pool, Forecast], firing: Container[str]) -> Finding | None:
     was_firing = f"{Alert.MEMORY}/{case.subject}" in firing
-    for pool, forecast in soon:
+    for pool, forecast in forecasts.items():
         if pool is Pool.GPU and (was_firing or _leaks_on_its_gpu(job, forecast)):
             remedy = case.fitting(
                 "Look for arrays that stay on the GPU after their step",
                 tensorflow="Look for retracing, and for models or variables that are built in a loop",
                 pytorch="Look for losses or outputs that are kept without .item() or .detach().cpu()",
             )
-            yield _finding(Alert.MEMORY, case.subject, "unknown", case, pool, forecast, f"{remedy}. Save a checkpoint.")
-            break
+            remedy += ". Save a checkpoint."
+            return _finding(Alert.MEMORY, case.subject, "unknown", case, pool, forecast, remedy)
         if pool is Pool.SHARED_MEMORY or (pool in (Pool.CGROUP, Pool.HOST) and (was_firing or _is_own(job, forecast))):
             remedy = case.fitting(
                 "Look for lists, caches or logged tensors that grow with each step",
@@ -54,17 +56,22 @@ def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
             )
             cause = "shm_full" if pool is Pool.SHARED_MEMORY else "unknown"
             remedy += ". Save a checkpoint, and raise the limit meanwhile."
-            yield _finding(Alert.MEMORY, case.subject, cause, case, pool, forecast, remedy)
-            break
-    if disk := known(case.run.disk):
-        # One alert for each user of a file system, however many jobs they have: receivers are routed by user.
-        subject = f"device {disk.device} of {job.reading.owner.user}"
-        filling = next((each for each in soon if each[0] in (Pool.DISK, Pool.INODES)), None)
-        if filling:
-            yield _finding(Alert.DISK, subject, "disk_full", case, *filling, disk_full.REMEDY)
-        elif figures := _no_room_to_save(case, job, disk.free_bytes, f"{Alert.DISK}/{subject}" in firing):
-            summary = f"{case.name} has no free space for its next checkpoint."
-            yield Finding(Alert.DISK, subject, "disk_full", case.run.path, summary, figures, disk_full.REMEDY)
+            return _finding(Alert.MEMORY, case.subject, cause, case, pool, forecast, remedy)
+    return None
+
+
+def _of_disk(case: Case, job: Job, forecasts: Mapping[Pool, Forecast], firing: Container[str]) -> Finding | None:
+    if (disk := known(case.run.disk)) is None:
+        return None
+    # One alert for each user of a file system, however many jobs they have: receivers are routed by user.
+    subject = f"device {disk.device} of {job.reading.owner.user}"
+    for pool, forecast in forecasts.items():
+        if pool in (Pool.DISK, Pool.INODES):
+            return _finding(Alert.DISK, subject, "disk_full", case, pool, forecast, disk_full.REMEDY)
+    if figures := _no_room_to_save(case, job, disk.free_bytes, f"{Alert.DISK}/{subject}" in firing):
+        summary = f"{case.name} has no free space for its next checkpoint."
+        return Finding(Alert.DISK, subject, "disk_full", case.run.path, summary, figures, disk_full.REMEDY)
+    return None
 
 
 def _leaks_on_its_gpu(job: Job, forecast: Forecast) -> bool:
@@ -74,9 +81,8 @@ def _leaks_on_its_gpu(job: Job, forecast: Forecast) -> bool:
 
 def _is_own(job: Job, forecast: Forecast, pool: Pool = Pool.OWN) -> bool:
     own = job.trends.get(pool)
-    return own is not None and own.growth(forecast.seen_seconds) >= MIN_OWN_RATIO * (
-        forecast.used - forecast.started_from
-    )
+    grown = forecast.used - forecast.started_from
+    return own is not None and own.growth(forecast.seen_seconds) >= MIN_OWN_RATIO * grown
 
 
 def _no_room_to_save(case: Case, job: Job, free_bytes: float, was_firing: bool) -> str:

@@ -38,9 +38,20 @@ Causes = Sequence[Callable[[Case], Explanation | None]]
 # Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.
 _OF_CPUS: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
 OF_STALLS: Causes = (
-    *(suspended.explain, swapping.explain, storage_hang.explain, shm_full.explain, worker_died.explain),
-    *(exit_hang.explain, network_wait.explain, lock_wait.explain, blocked_output.explain, busy_loop.explain),
-    *(collective_hang.explain, disk_full.explain, empty_queue.explain, deadlock.explain),
+    suspended.explain,
+    swapping.explain,
+    storage_hang.explain,
+    shm_full.explain,
+    worker_died.explain,
+    exit_hang.explain,
+    network_wait.explain,
+    lock_wait.explain,
+    blocked_output.explain,
+    busy_loop.explain,
+    collective_hang.explain,
+    disk_full.explain,
+    empty_queue.explain,
+    deadlock.explain,
 )
 OF_STARVATION: Causes = (
     swapping.explain,

@@ -13,7 +13,8 @@ MIN_REFAULT_RATIO = 0.5
 def explain(case: Case) -> Explanation | None:
     if case.now is None or slow_storage.explain(case) is None:
         return None
-    refaults, read = case.now.file_refault_bytes_per_second, case.now.disk_read_bytes_per_second
+    refaults = case.now.file_refault_bytes_per_second
+    read = case.now.disk_read_bytes_per_second
     if (
         isinstance(refaults, Missing)
         or isinstance(read, Missing)

@@ -13,9 +13,9 @@ _BRANCHED = (Doing.COLLECTIVE, Doing.EXITING, Doing.TRAINING, Doing.GPU_WAIT)
 
 
 def explain(case: Case) -> Explanation | None:
-    if (vitals := case.vitals) is None or not case.verdict.idle_seconds:
+    if (usage := case.usage) is None or not case.verdict.idle_seconds:
         return None
-    pid = vitals.reading.pid
+    pid = usage.reading.pid
     if case.rank:
         if (chain := case.chain) and chain.verb and chain.top.within not in _BRANCHED:
             return Explanation("collective_hang", f"{chain.subject} {chain.verb}", "", deadlock.remedy(chain))
@@ -23,20 +23,21 @@ def explain(case: Case) -> Explanation | None:
         return Explanation("collective_hang", "it has not joined a collective", "", remedy)
     remedy = f"Find the rank that took another branch or lost its link: tfwatchd stacks {pid}, or NCCL_DEBUG=INFO."
     remedy += f" {_EVEN_OUT}"
-    if vitals.spinning_gpus:
-        index, watts = vitals.spinning_gpus[0], vitals.usual.gpu_power_watts if vitals.usual else {}
+    if usage.spinning_gpus:
+        index = usage.spinning_gpus[0]
+        watts = usage.usual.gpu_power_watts if usage.usual else {}
         before = f" (usually {number(watts[index])} W)" if index in watts else ""
-        figures = f"GPU {index} draws a flat {number(vitals.now.gpu_power_watts[index])} W{before}"
+        figures = f"GPU {index} draws a flat {number(usage.now.gpu_power_watts[index])} W{before}"
         return Explanation("collective_hang", "its GPU spins without working", figures, remedy)
     if case.chain and case.chain.top.within in (Doing.INPUT_WAIT, Doing.LOADING):
         return None  # every rank waits for its own input
     # An idle GPU shows that no collective of NCCL's is under way.
-    if vitals.is_quiet and not vitals.now.gpu_utilization_ratio and _all_wait_for_others(vitals.reading):
+    if usage.is_quiet and not usage.now.gpu_utilization_ratio and _all_wait_for_others(usage.reading):
         figures = "each rank on this host is asleep on a lock"
         return Explanation("collective_hang", "its ranks wait for each other", figures, remedy)
     return None
 
 
 def _all_wait_for_others(job: JobReading) -> bool:
-    parts = job.ranks or ((job,) if job.owner.group else ())
-    return bool(parts) and all(part.awaited is Awaited.LOCK for part in parts)
+    is_distributed = bool(job.ranks or job.owner.group)
+    return is_distributed and all(part.awaited is Awaited.LOCK for part in job.ranks or (job,))

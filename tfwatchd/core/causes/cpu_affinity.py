@@ -9,9 +9,11 @@ MAX_PINNED_CPUS = 2
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.vitals is None or case.now is None or (host := known(case.frame.host)) is None:
+    if case.usage is None or (host := known(case.frame.host)) is None:
         return None
-    job, cores, queued = case.vitals.reading, case.now.cpu_cores, case.now.run_queue_cores
+    job = case.usage.reading
+    cores = case.window.cpu_cores
+    queued = case.window.run_queue_cores
     cpus = job.worker_cpus
     if isinstance(cpus, Missing) or isinstance(cores, Missing) or isinstance(queued, Missing):
         return None

@@ -1,26 +1,27 @@
 """Other programs take the CPUs that the job needs."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import known
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.judge.vitals import Vitals
+from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.text import number
 
 
 def explain(case: Case) -> Explanation | None:
-    if (vitals := case.vitals) is None or not strains.is_crowded_out(case, vitals):
+    if (usage := case.usage) is None or not bottlenecks.is_crowded_out(case, usage):
         return None
     remedy = "Move or renice the neighbour, or give each its own CPUs."
-    return Explanation("cpu_contention", "other programs take its CPUs", figures(case, vitals), remedy)
+    return Explanation("cpu_contention", "other programs take its CPUs", figures(case, usage), remedy)
 
 
-def figures(case: Case, vitals: Vitals) -> str:
+def figures(case: Case, usage: Usage) -> str:
     """Empty unless they take half of what it asks for."""
-    if (shortfall := strains.cpu_shortfall(case, vitals)) == 1 or (host := known(case.frame.host)) is None:
+    if (shortfall := bottlenecks.cpu_shortfall(case, usage)) == 1:
         return ""
-    others = (known(vitals.now.neighbour_cpu_ratio) or 0) * (known(host.cpu_count) or 0)
-    neighbours = vitals.reading.neighbours[:3]
-    named = ", ".join(f"{each.program} (pid {each.pid}, {number(each.cpu_cores)} cores)" for each in neighbours)
+    others = bottlenecks.neighbour_cores(case, usage)
+    neighbours = usage.reading.neighbours[:3]
+    named = ", ".join(
+        f"{neighbour.program} (pid {neighbour.pid}, {number(neighbour.cpu_cores)} cores)" for neighbour in neighbours
+    )
     gets = f"it gets {1 / shortfall:.0%} of the CPU time that it asks for, while others use {number(others)} cores"
     return f"{gets}, most of all {named}" if named else gets

@@ -2,15 +2,16 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import Missing, known
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if (vitals := case.vitals) is None or (cgroup := known(vitals.reading.cgroup)) is None:
+    if (usage := case.usage) is None or (cgroup := known(usage.reading.cgroup)) is None:
         return None
-    throttled, quota = vitals.now.throttled_ratio, cgroup.cpu_quota_cores
-    if isinstance(quota, Missing) or not strains.is_throttled(vitals):
+    throttled = usage.now.throttled_ratio
+    quota = cgroup.cpu_quota_cores
+    if isinstance(quota, Missing) or not bottlenecks.is_throttled(usage):
         return None
     fit = case.fitting(
         "workers and threads", tensorflow="tf.config.threading", pytorch="num_workers and OMP_NUM_THREADS"

@@ -20,7 +20,8 @@ def gpu_error(case: Case) -> str:
 
 
 def reason(case: Case) -> Reason:
-    told, status = case.exit.reason if case.exit else None, case.wait_status
+    told = case.exit.reason if case.exit else None
+    status = case.wait_status
     if status is None:
         return told if told and not oom_kill.explain(case) else Reason.SIGNAL
     if exits.signal_of(status) == Signals.SIGKILL:
@@ -36,7 +37,8 @@ def reason(case: Case) -> Reason:
 def explain(case: Case) -> Explanation | None:
     if case.exit is None:
         return None
-    because, remedy = "", "Read the end of the job's output, then resume from its last checkpoint."
+    because = ""
+    remedy = "Read the end of the job's output, then resume from its last checkpoint."
     if (found := reason(case)) is Reason.GPU_OOM:
         because = "it ran out of GPU memory"
         remedy = "Use a smaller batch, or gradient checkpointing. Look for other jobs on its GPU."

@@ -11,14 +11,14 @@ from tfwatchd.core.judge.wait_chain import Chain
 
 def explain(case: Case) -> Explanation | None:
     # A hung mount leaves the main thread on a lock as well, so every thread counts.
-    if (vitals := case.vitals) is None or not (case.verdict.idle_seconds and vitals.is_quiet):
+    if (usage := case.usage) is None or not (case.verdict.idle_seconds and usage.is_quiet):
         return None
-    job = vitals.reading
+    job = usage.reading
     # One sample can catch a poller awake.
-    if main_wait(job) not in (Wait.LOCK, Wait.TIMER, Wait.RUNNING) or not at_most(vitals.now.storage_wait_ratio, 0.3):
+    if main_wait(job) not in (Wait.LOCK, Wait.TIMER, Wait.RUNNING) or not at_most(usage.now.storage_wait_ratio, 0.3):
         return None
     main = (
-        "sleeps on a timer" if main_wait(job) is Wait.TIMER or vitals.on_a_timer else "waits on a lock, pipe or socket"
+        "sleeps on a timer" if main_wait(job) is Wait.TIMER or usage.on_a_timer else "waits on a lock, pipe or socket"
     )
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)
     figures = f"{asleep} of {len(job.threads)} threads are asleep"

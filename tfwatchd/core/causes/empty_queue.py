@@ -16,12 +16,13 @@ _REMEDY = (
 
 def explain(case: Case) -> Explanation | None:
     for empty in case.raised(Role.EMPTY_QUEUE):
-        stopped = any(each.name == empty.name for each in case.raised(Role.STOPPED_RUNNER))
+        stopped = any(signal.name == empty.name for signal in case.raised(Role.STOPPED_RUNNER))
         figures = f"its step has waited {duration(empty.value)} for the queue {empty.name}, which is empty"
-        figures += ", and whose runner has stopped or never started" if stopped else ""
+        if stopped:
+            figures += ", and whose runner has stopped or never started"
         return Explanation("empty_queue", f"nothing fills its queue {empty.name}", figures, _REMEDY)
     # From outside this is a deadlock. Only the log tells, and a dequeue never waits on a timer.
-    if case.vitals is None or main_wait(case.vitals.reading) is not Wait.LOCK or deadlock.explain(case) is None:
+    if case.usage is None or main_wait(case.usage.reading) is not Wait.LOCK or deadlock.explain(case) is None:
         return None
     progress = case.run.progress
     if queue := input_pipeline.emptiest(progress):
@@ -33,8 +34,9 @@ def explain(case: Case) -> Explanation | None:
         elif stage := queues.stage_behind(progress, queue.tag, case.thresholds.queue_low_ratio):
             figures += f"; {stage}"
     elif progress.graph:
-        upstream = {name for each in progress.graph for name in each.feeders}
-        figures = f"its graph reads from {' and '.join([e.name for e in progress.graph if e.name not in upstream][:3])}"
+        upstream = {name for facts in progress.graph for name in facts.feeders}
+        last = [facts.name for facts in progress.graph if facts.name not in upstream]
+        figures = f"its graph reads from {' and '.join(last[:3])}"
     else:
         return None
     figures += ", and no thread is reading or preprocessing"

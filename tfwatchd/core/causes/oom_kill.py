@@ -15,16 +15,15 @@ RECENT_SECONDS = 20
 
 def explain(case: Case) -> Explanation | None:
     job = case.job
-    if job is None or case.frame.monotonic_seconds - job.exits.oom_monotonic_seconds > RECENT_SECONDS:
+    if job is None:
         return None
+    age = case.frame.monotonic_seconds - job.exits.oom_monotonic_seconds
     # The count is the host's, so the victim must be ours. With no status, going at that very moment has to do.
-    statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
-    killed = any(status and exits.signal_of(status) == Signals.SIGKILL for status in statuses)
-    if not killed and not (
-        case.wait_status is None and case.frame.monotonic_seconds - job.exits.oom_monotonic_seconds <= 7
-    ):
+    went_then = case.wait_status is None and age <= exits.SAME_MOMENT_SECONDS
+    if age > RECENT_SECONDS or not (went_then or case.got_signal(Signals.SIGKILL)):
         return None
-    resident, (bound, more) = known(job.reading.resident_bytes), swapping.memory_bound(case)
+    resident = known(job.reading.resident_bytes)
+    bound, more = swapping.memory_bound(case)
     held = "" if resident is None else f" ({size(resident)} resident in the last sample{bound})"
     figures = f"the kernel's out-of-memory killer struck{held}"
     return Explanation("oom_kill", "it ran out of memory", figures, swapping.remedy(case, more))

@@ -4,8 +4,7 @@ from signal import Signals
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import known
-from tfwatchd.core.history import exits
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
@@ -16,9 +15,9 @@ LITTLE_ROOM_BYTES = 1 << 30
 def explain(case: Case) -> Explanation | None:
     if case.job is None or (space := known(case.job.reading.shared_memory)) is None:
         return None
-    statuses = [case.wait_status, case.lost_worker.wait_status if case.lost_worker else None]
-    bus_error = any(status and exits.signal_of(status) == Signals.SIGBUS for status in statuses)
-    if not (strains.shm_is_full(case) or (bus_error and space.free_bytes < LITTLE_ROOM_BYTES)):
+    if not (
+        bottlenecks.shm_is_full(case) or (case.got_signal(Signals.SIGBUS) and space.free_bytes < LITTLE_ROOM_BYTES)
+    ):
         return None
     return Explanation(
         "shm_full",

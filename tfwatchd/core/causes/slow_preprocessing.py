@@ -2,25 +2,26 @@
 
 from tfwatchd.core.causes import cpu_contention
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 
 def explain(case: Case) -> Explanation | None:
-    if (vitals := case.vitals) is None or not (loading := strains.loading_cores(case, vitals)):
+    if (usage := case.usage) is None or not (loading := bottlenecks.loading_cores(case, usage)):
         return None
-    crowded = cpu_contention.figures(case, vitals)
+    figures = f"its loading is always busy on {number(loading)} cores"
+    if crowded := cpu_contention.figures(case, usage):
+        figures += f"; {crowded}, but free cores would not be enough"
     remedy = case.fitting(
         "Preprocess in parallel and ahead of the step",
         tf1="Give the queue more threads (num_threads)",
         tensorflow="Map with num_parallel_calls=AUTOTUNE, then prefetch",
-        pytorch="Raise num_workers" if vitals.reading.loader_pids else "Load in workers (num_workers)",
+        pytorch="Raise num_workers" if usage.reading.loader_pids else "Load in workers (num_workers)",
     )
     return Explanation(
         "slow_preprocessing",
         because="its preprocessing cannot keep up",
-        figures=f"its loading is always busy on {number(loading)} cores"
-        + (f"; {crowded}, but free cores would not be enough" if crowded else ""),
+        figures=figures,
         remedy=f"{remedy}, or preprocess once and cache the result.",
     )

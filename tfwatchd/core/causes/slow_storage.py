@@ -1,15 +1,16 @@
 """The job's readers spend their time waiting for a disk or a mount."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.vitals is None or not strains.waits_for_storage(case.vitals):
+    if case.usage is None or not bottlenecks.waits_for_storage(case.usage):
         return None
-    now, read = case.vitals.now, case.vitals.now.any_read_bytes_per_second
+    now = case.usage.now
+    read = case.usage.now.any_read_bytes_per_second
     return Explanation(
         "slow_storage",
         because="its storage is slow",

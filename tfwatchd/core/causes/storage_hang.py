@@ -2,14 +2,14 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.vitals is None or not strains.storage_is_stuck(case.vitals):
+    if case.usage is None or not bottlenecks.storage_is_stuck(case.usage):
         return None
-    stuck = [thread for thread in case.vitals.reading.threads if thread.wait is Wait.STORAGE]
+    stuck = [thread for thread in case.usage.reading.threads if thread.wait is Wait.STORAGE]
     return Explanation(
         "storage_hang",
         because="its storage does not answer",

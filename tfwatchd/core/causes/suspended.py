@@ -8,9 +8,9 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.vitals is None:
+    if case.usage is None:
         return None
-    job = case.vitals.reading
+    job = case.usage.reading
     if (cgroup := known(job.cgroup)) and cgroup.frozen:
         figures = f"its cgroup {cgroup.path} is frozen"
         remedy = "Resume it: docker unpause, scontrol resume or systemctl thaw."

@@ -3,18 +3,19 @@
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import at_least, known
 from tfwatchd.core.history import queues
-from tfwatchd.core.judge import strains
+from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number, size
 
 
 def explain(case: Case) -> Explanation | None:
-    if (vitals := case.vitals) is None or not strains.swaps(vitals):
+    if (usage := case.usage) is None or not bottlenecks.swaps(usage):
         return None
-    job, now = vitals.reading, vitals.now
-    faults, swap_in, swapped = (
-        known(each) or 0 for each in (now.major_faults_per_second, now.swap_in_bytes_per_second, job.swap_bytes)
-    )
+    job = usage.reading
+    now = usage.now
+    faults = known(now.major_faults_per_second) or 0
+    swap_in = known(now.swap_in_bytes_per_second) or 0
+    swapped = known(job.swap_bytes) or 0
     bound, more = memory_bound(case)
     figures = f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
     figures += f" ({size(swapped)} out{bound})"
@@ -25,12 +26,14 @@ def explain(case: Case) -> Explanation | None:
 
 def memory_bound(case: Case) -> tuple[str, str]:
     """The limit that binds, as the end of a list of figures, and how to lift it."""
-    cgroup, host = known(case.job.reading.cgroup) if case.job else None, known(case.frame.host)
+    cgroup = known(case.job.reading.cgroup) if case.job else None
+    host = known(case.frame.host)
     limit = known(cgroup.memory_limit_bytes) if cgroup else None
     if limit is not None and host and at_least(host.memory_total_bytes, limit):
         return f", memory limit {size(limit)}", "raise the job's memory limit"
     available = known(host.memory_available_bytes) if host else None
-    return "" if available is None else f", {size(available)} available on the host", "free memory on the host"
+    bound = "" if available is None else f", {size(available)} available on the host"
+    return bound, "free memory on the host"
 
 
 def remedy(case: Case, more: str) -> str:

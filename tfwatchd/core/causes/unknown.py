@@ -10,17 +10,18 @@ _FINALIZE = "Create no ops inside the training loop. graph.finalize() raises at 
 
 
 def explain(case: Case) -> Explanation:
-    if case.vitals is None or case.now is None:
+    if case.usage is None:
         remedy = "Look at the job where it runs. To have causes named, run tfwatchd on that host as the job's user."
         return Explanation("unknown", "", "its processes are not visible", remedy)
-    now, seen = case.now, []
+    now = case.window
+    seen = []
     if (waiting := known(now.storage_wait_ratio) or 0) >= 0.3:
         seen.append(f"a thread was waiting for storage in {waiting:.0%} of samples")
     if (throttled := known(now.throttled_ratio) or 0) >= 0.3:
         seen.append(f"its CPU quota throttled it in {throttled:.0%} of periods")
     if (queued := known(now.run_queue_cores) or 0) >= 0.5:
         seen.append(f"on average {number(queued)} threads were waiting for a CPU")
-    remedy = f"See where its time goes with tfwatchd stacks {case.vitals.reading.pid}."
+    remedy = f"See where its time goes with tfwatchd stacks {case.usage.reading.pid}."
     if case.profile and case.profile.keeps_compiling:
         seen.append(f"it spends {case.profile.shares[Doing.COMPILING]:.0%} of its time building or compiling its graph")
         remedy = case.fitting(

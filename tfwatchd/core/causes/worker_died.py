@@ -13,7 +13,7 @@ def explain(case: Case) -> Explanation | None:
         return None
     who = f"worker {worker.pid}" if worker.rank is None else f"rank {worker.rank} (pid {worker.pid})"
     figures = f"{who} {exits.describe(worker.wait_status)}"
-    if abs(case.job.exits.worker_monotonic_seconds - case.job.exits.oom_monotonic_seconds) <= 7:
+    if abs(case.job.exits.worker_monotonic_seconds - case.job.exits.oom_monotonic_seconds) <= exits.SAME_MOMENT_SECONDS:
         figures += ", as the kernel's out-of-memory killer struck"
     if worker.rank is not None:
         return Explanation("worker_died", "a rank died", figures, "Read that rank's error, then restart the job.")

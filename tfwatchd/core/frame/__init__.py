@@ -74,7 +74,10 @@ class Error(NamedTuple):
 
     @classmethod
     def of_job(cls, source: str, exception: str, job: JobReading) -> "Error":
-        labels = {"pid": str(job.pid), **({"name": job.name} if job.name else {}), **job.owner.labels}
+        labels = {"pid": str(job.pid)}
+        if job.name:
+            labels["name"] = job.name
+        labels.update(job.owner.labels)
         return cls(source, exception, job.key, next(iter(job.open_runs), ""), job.pid, tuple(labels.items()))
 
 

@@ -115,7 +115,7 @@ class Owner:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+        return {column.name: value for column in fields(self) if (value := getattr(self, column.name))}
 
 
 @dataclass(frozen=True, slots=True)

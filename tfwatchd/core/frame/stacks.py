@@ -111,9 +111,15 @@ class Stacks:
 
     def with_answers(self, job_key: str, answers: Iterable[Dump | Profile]) -> "Stacks":
         found = self
-        for each in (each for each in answers if each.job_key == job_key):
-            found = replace(found, dump=each) if isinstance(each, Dump) else replace(found, profile=each)
-            found = found if isinstance(each, Dump) and each.is_draft else replace(found, problem=each.problem)
+        for answer in answers:
+            if answer.job_key != job_key:
+                continue
+            if isinstance(answer, Profile):
+                found = replace(found, profile=answer, problem=answer.problem)
+            elif answer.is_draft:
+                found = replace(found, dump=answer)
+            else:
+                found = replace(found, dump=answer, problem=answer.problem)
         return found
 
 

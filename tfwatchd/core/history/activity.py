@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress, repeat
 from operator import attrgetter, itemgetter, mul
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import (
@@ -69,7 +69,7 @@ class Activity:
     @property
     def bytes_per_second(self) -> Reading:
         rates = map(known, (self.read_bytes_per_second, self.written_bytes_per_second))
-        return max((each for each in rates if each is not None), default=UNREAD)
+        return max((rate for rate in rates if rate is not None), default=UNREAD)
 
     @property
     def transfers(self) -> bool:
@@ -88,20 +88,22 @@ class Activity:
         )
 
 
-_RATES = [each.name for each in fields(Activity) if each.type == Reading]
-_BY_GPU = [each.name for each in fields(Activity) if each.type is ByGpu]
+_RATES = [column.name for column in fields(Activity) if column.type == Reading]
+_BY_GPU = [column.name for column in fields(Activity) if column.type is ByGpu]
 _ADDED_UP = ("cpu_cores", "child_cpu_cores", "read_bytes_per_second", "written_bytes_per_second")
-_rates, _by_gpu = attrgetter(*_RATES), attrgetter(*_BY_GPU)
+_rates = attrgetter(*_RATES)
+_by_gpu = attrgetter(*_BY_GPU)
 
 
 def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
     pids = set(job.pids)
-    return [gpu for gpu in known(gpus) or () if any(each.pid in pids for each in known(gpu.processes) or ())]
+    return [gpu for gpu in known(gpus) or () if any(process.pid in pids for process in known(gpu.processes) or ())]
 
 
 def held_gpus(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
     """With those that its scheduler granted."""
-    used, granted = gpus_of(job, gpus), job.granted_gpus
+    used = gpus_of(job, gpus)
+    granted = job.granted_gpus
     return [
         gpu
         for gpu in known(gpus) or ()
@@ -136,7 +138,8 @@ def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
     """Those at full utilization that do no work. None while any other GPU, or the job's I/O, does some."""
 
     def spins(index: int) -> bool:
-        watts, memory = now.gpu_power_watts.get(index), now.gpu_memory_utilization_ratio.get(index)
+        watts = now.gpu_power_watts.get(index)
+        memory = now.gpu_memory_utilization_ratio.get(index)
         if watts is None or now.gpu_utilization_ratio[index] < tuning.SPIN_RATIO:
             return False
         if (work := now.gpu_work_ratio.get(index)) is not None:
@@ -156,18 +159,67 @@ def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
     return busy if all(map(spins, busy)) and not now.moves_data else []
 
 
+def gpu_ratio(job: JobReading, sample: Activity) -> float | None:
+    """Of ranks the idlest counts, since a starved rank drives the others up."""
+    shares = sample.gpu_utilization_ratio.values()
+    return min(shares, default=None) if job.ranks else max(shares, default=None)
+
+
 def own_gpus(rank: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[int]:
     """Ranks often leave a small context on GPU 0 as well."""
 
     def claim(gpu: GpuReading) -> tuple[float, int]:
         listed = known(gpu.processes) or ()
-        return sum(known(each.memory_bytes) or 0 for each in listed if each.pid in rank.pids), -len(listed)
+        return sum(known(process.memory_bytes) or 0 for process in listed if process.pid in rank.pids), -len(listed)
 
     return [gpu.index for gpu in sorted(gpus_of(rank, gpus), key=claim)[-1:]]
 
 
 def main_wait(job: JobReading) -> Wait:
     return next((thread.wait for thread in job.threads if thread.tid == job.pid), Wait.UNKNOWN)
+
+
+class _Threads(NamedTuple):
+    cores: dict[int, float]  # by thread id, of those that ran
+    child_cores: float
+    queued_cores: list[float]  # of each whose wait for a CPU is known
+    demand: dict[int, float]  # by a child's pid, the share of time in which it had work to do
+
+
+def _threads_between(before: JobReading, after: JobReading, mains: Collection[int]) -> _Threads:
+    seconds = after.monotonic_seconds - before.monotonic_seconds
+    earlier = {thread.tid: thread for thread in before.threads}
+    thread_cores: dict[int, float] = {}
+    child_cores = 0.0
+    queued: list[float] = []
+    demand: dict[int, float] = {}
+    for thread in after.threads:
+        was = earlier.get(thread.tid)
+        if was == thread and thread.wait is not Wait.STORAGE and type(thread.run_queue_seconds_total) is not Missing:
+            queued.append(0)  # most threads have slept throughout
+            continue
+        ran_before = was.cpu_seconds_total if was else 0
+        waited_before = was.run_queue_seconds_total if was else 0
+        cores = known(ratio(growth(ran_before, thread.cpu_seconds_total), seconds)) or 0
+        if cores:
+            thread_cores[thread.tid] = cores
+        waited = ratio(growth(waited_before, thread.run_queue_seconds_total), seconds)
+        if not isinstance(waited, Missing):
+            queued.append(waited)
+        if thread.pid not in mains:
+            child_cores += cores
+            wanted = cores + (known(waited) or 0) + (thread.wait is Wait.STORAGE)
+            demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
+    return _Threads(thread_cores, child_cores, queued, demand)
+
+
+def _loader_demand(job: JobReading, demand: Mapping[int, float], frame: Frame) -> Reading:
+    gpus = gpus_of(job, frame.gpus)
+    gpu_pids = {process.pid for gpu in gpus for process in known(gpu.processes) or ()}
+    helpers = [share for pid, share in demand.items() if gpus and pid not in gpu_pids and share >= LOADER_RATIO]
+    teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in job.ranks or (job,)]
+    loaders = max(teams, key=sum) or helpers  # one starved rank starves them all
+    return ratio(sum(loaders), len(loaders))
 
 
 def between(
@@ -194,48 +246,24 @@ def between(
             return UNREAD
         return growth(counter(before.cgroup), counter(after.cgroup))
 
-    earlier = {thread.tid: thread for thread in before.threads}
     mains = {after.pid, *(rank.pid for rank in after.ranks)}
-    thread_cores: dict[int, float] = {}
-    child_cores = 0.0
-    queued: list[float] = []
-    demand: dict[int, float] = {}
-    for thread in after.threads:
-        was = earlier.get(thread.tid)
-        if was == thread and thread.wait is not Wait.STORAGE and type(thread.run_queue_seconds_total) is not Missing:
-            queued.append(0)  # most threads have slept throughout
-            continue
-        cores = known(per_second(was.cpu_seconds_total if was else 0, thread.cpu_seconds_total))
-        if cores:
-            thread_cores[thread.tid] = cores
-            child_cores += cores if thread.pid not in mains else 0
-        waited = known(per_second(was.run_queue_seconds_total if was else 0, thread.run_queue_seconds_total))
-        if waited is not None:
-            queued.append(waited)
-        if thread.pid not in mains:
-            wanted = (cores or 0) + (waited or 0) + (thread.wait is Wait.STORAGE)
-            demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
-
-    gpus = gpus_of(after, frame.gpus)
-    gpu_pids = {each.pid for gpu in gpus for each in known(gpu.processes) or ()}
-    helpers = [share for pid, share in demand.items() if gpus and pid not in gpu_pids and share >= LOADER_RATIO]
-    teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in after.ranks or (after,)]
-    loaders = max(teams, key=sum) or helpers  # one starved rank starves them all
+    threads = _threads_between(before, after, mains)
+    main_was_read = any(thread.tid == after.pid for thread in before.threads)
     refaults = ratio(cgroup_growth(lambda cgroup: cgroup.file_refault_bytes_total), seconds)
     on_its_gpus = mean([*looks, on_gpus(after, frame)])
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
     swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
-    held = [each for each in (before.anonymous_bytes, after.anonymous_bytes) if not isinstance(each, Missing)]
+    held = [size for size in (before.anonymous_bytes, after.anonymous_bytes) if not isinstance(size, Missing)]
     host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
-    only_main_ran = bool(thread_cores) and thread_cores.keys() <= mains
+    only_main_ran = bool(threads.cores) and threads.cores.keys() <= mains
     transfer_ratio, trickled_bytes = _transfer(before.traffic, after.traffic, seconds, only_main_ran)
     return Activity(
         seconds=seconds,
         wall_time=frame.wall_time,
         cpu_cores=cpu_cores,
-        main_cpu_cores=thread_cores.get(after.pid, 0.0) if after.pid in earlier and after.threads else UNREAD,
-        child_cpu_cores=child_cores if len(after.pids) > len(mains) else Missing("no child processes"),
-        run_queue_cores=sum(queued) if queued else UNREAD,
+        main_cpu_cores=threads.cores.get(after.pid, 0.0) if main_was_read and after.threads else UNREAD,
+        child_cpu_cores=threads.child_cores if len(after.pids) > len(mains) else Missing("no child processes"),
+        run_queue_cores=sum(threads.queued_cores) if threads.queued_cores else UNREAD,
         neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host_cores),
         throttled_ratio=ratio(
             cgroup_growth(lambda cgroup: cgroup.cpu_throttled_periods_total),
@@ -253,12 +281,12 @@ def between(
         io_pressure_ratio=ratio(cgroup_growth(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)), seconds),
         main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
         main_lock_ratio=UNREAD if after.hidden else float(after.awaited is Awaited.LOCK),
-        thread_cpu_cores=_busiest(thread_cores),
+        thread_cpu_cores=_busiest(threads.cores),
         file_refault_bytes_per_second=(
             host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
         ),
         memory_change_bytes_per_second=per_second(*sorted(held)) if len(held) == 2 else UNREAD,
-        loader_demand_ratio=ratio(sum(loaders), len(loaders)),
+        loader_demand_ratio=_loader_demand(after, threads.demand, frame),
         transfer_ratio=transfer_ratio,
         trickled_bytes_per_second=ratio(trickled_bytes, seconds),
         **{name: getattr(on_its_gpus, name) for name in _BY_GPU},
@@ -274,8 +302,8 @@ def _transfer(
     is_fast = after.bytes_total - before.bytes_total >= tuning.TRANSFER_BYTES_PER_SECOND * seconds
     # A heartbeat never has to queue, and has a thread of its own. A main thread that polls a server gets answers.
     queued = after.queued_bytes_total - before.queued_bytes_total
-    one_way = after.one_way_bytes_total - before.one_way_bytes_total
-    return float(is_fast), queued + (one_way if only_main_ran else 0)
+    one_way = after.one_way_bytes_total - before.one_way_bytes_total if only_main_ran else 0
+    return float(is_fast), queued + one_way
 
 
 def on_gpus(job: JobReading, frame: Frame) -> Activity:
@@ -302,8 +330,8 @@ def on_gpus(job: JobReading, frame: Frame) -> Activity:
 def _work(gpu: GpuReading, job: JobReading) -> GpuWork:
     """The counters are of a whole GPU or part, so they say nothing of a job that shares it."""
     listed = known(gpu.processes) or ()
-    part = next((each.part for each in listed if each.pid in job.pids), "")
-    is_alone = all(each.pid in job.pids for each in listed if each.part == part)
+    part = next((process.part for process in listed if process.pid in job.pids), "")
+    is_alone = all(process.pid in job.pids for process in listed if process.part == part)
     return gpu.work.get(part, GpuWork()) if is_alone else GpuWork()
 
 
@@ -319,7 +347,7 @@ def _busy_seconds(host: HostReading) -> Reading:
 
 def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
     processes = known(gpu.processes) or ()
-    own = [each.utilization_ratio for each in processes if each.pid in job.pids]
+    own = [process.utilization_ratio for process in processes if process.pid in job.pids]
     if len(own) == len(processes) and not isinstance(gpu.utilization_ratio, Missing):
         return gpu.utilization_ratio
     shares = [share for share in own if not isinstance(share, Missing)]
@@ -327,7 +355,7 @@ def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
 
 
 def _foreign_utilization(gpu: GpuReading, job: JobReading) -> Reading:
-    others = [each.utilization_ratio for each in known(gpu.processes) or () if each.pid not in job.pids]
+    others = [process.utilization_ratio for process in known(gpu.processes) or () if process.pid not in job.pids]
     shares = [share for share in others if not isinstance(share, Missing)]
     return min(1.0, sum(shares)) if len(shares) == len(others) else gpu.utilization_ratio
 
@@ -355,7 +383,7 @@ def _combine(samples: Sequence[Activity], reduce: Callable[[Sequence[float], Seq
     """The rules' hot spot, so it works by columns. The statistics module takes several times as long."""
     if len(samples) == 1:
         return samples[0]
-    seconds = [each.seconds for each in samples]
+    seconds = [sample.seconds for sample in samples]
 
     def of_those_given(values: Sequence[Any]) -> Any:
         if Missing not in map(type, values):
@@ -366,17 +394,18 @@ def _combine(samples: Sequence[Activity], reduce: Callable[[Sequence[float], Seq
     found = dict(zip(_RATES, map(of_those_given, zip(*map(_rates, samples), strict=True)), strict=True))
     for name, maps in zip(_BY_GPU, zip(*map(_by_gpu, samples), strict=True), strict=True):
         indexes = sorted(set().union(*maps))
-        found[name] = {index: of_those_given([each.get(index, UNREAD) for each in maps]) for index in indexes}
-    by_thread = [each.thread_cpu_cores for each in samples]
+        found[name] = {index: of_those_given([by_index.get(index, UNREAD) for by_index in maps]) for index in indexes}
+    by_thread = [sample.thread_cpu_cores for sample in samples]
     tids = sorted(set().union(*by_thread))
-    columns = zip(*(map(each.get, tids, repeat(0)) for each in by_thread), strict=True)
+    columns = zip(*(map(cores_by_tid.get, tids, repeat(0)) for cores_by_tid in by_thread), strict=True)
     threads = {tid: cores for tid, column in zip(tids, columns, strict=True) if (cores := reduce(column, seconds))}
     return Activity(sum(seconds), samples[-1].wall_time, thread_cpu_cores=_busiest(threads), **found)
 
 
 def latest(samples: Sequence[Activity], seconds: float) -> Sequence[Activity]:
     """The fewest last samples that cover `seconds`, or all."""
-    start, covered = len(samples), 0.0
+    start = len(samples)
+    covered = 0.0
     while start > 0 and covered < seconds:
         start -= 1
         covered += samples[start].seconds

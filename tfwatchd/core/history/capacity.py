@@ -53,10 +53,11 @@ def _levels(job: JobReading, run: Run, has_begun: bool, frame: Frame) -> Iterato
         if shared := known(job.shared_memory):
             yield Pool.SHARED_MEMORY, shared.total_bytes - shared.free_bytes, shared.total_bytes
         if gpu := fullest_gpu(job, frame):
-            own = [each.memory_bytes for each in known(gpu.processes) or () if each.pid in job.pids]
+            own = [process.memory_bytes for process in known(gpu.processes) or () if process.pid in job.pids]
             is_alone = len(own) == len(known(gpu.processes) or ())
+            own_bytes = gpu.memory_used_bytes if is_alone else sum(known(used) or 0 for used in own)
             yield Pool.GPU, gpu.memory_used_bytes, gpu.memory_total_bytes
-            yield Pool.OWN_GPU, gpu.memory_used_bytes if is_alone else sum(known(each) or 0 for each in own), math.inf
+            yield Pool.OWN_GPU, own_bytes, math.inf
     if disk := known(run.disk):
         yield Pool.DISK, disk.total_bytes - disk.free_bytes, disk.total_bytes
         if disk.total_inodes:

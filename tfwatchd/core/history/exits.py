@@ -13,6 +13,8 @@ _ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
 _SHELL_SIGNAL_BASE = 128
 # A child that fails sooner than this with an ordinary status is a helper, such as git.
 WORKER_SECONDS = 10
+# Two events that are seen this close together may be one.
+SAME_MOMENT_SECONDS = 7
 
 
 def signal_of(wait_status: int) -> int:
@@ -30,7 +32,7 @@ def is_failure(wait_status: int) -> bool:
 def describe(wait_status: int) -> str:
     if not (number := wait_status & 0x7F):
         return f"exited with status {wait_status >> 8 & 0xFF}"
-    return "was killed by " + next((each.name for each in Signals if each == number), f"signal {number}")
+    return "was killed by " + next((signal.name for signal in Signals if signal == number), f"signal {number}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +59,13 @@ def note(before: Exits, ended: tuple[ChildExit, ...], host_before: HostReading |
         if at_least(growth(host_before.oom_kills_total, frame.host.oom_kills_total), 1):
             before = replace(before, oom_monotonic_seconds=frame.monotonic_seconds)
     failed = [
-        each
-        for each in ended
-        if is_failure(each.wait_status)
-        and each.wait_status != Signals.SIGPIPE
-        and (each.wait_status & 0x7F or each.age_seconds >= WORKER_SECONDS)
+        child
+        for child in ended
+        if is_failure(child.wait_status)
+        and child.wait_status != Signals.SIGPIPE
+        and (child.wait_status & 0x7F or child.age_seconds >= WORKER_SECONDS)
     ]
     if failed:
-        worker = max(failed, key=lambda each: bool(each.wait_status & 0x7F))  # the others fail because of it
+        worker = max(failed, key=lambda child: bool(child.wait_status & 0x7F))  # the others fail because of it
         before = replace(before, worker=worker, worker_monotonic_seconds=frame.monotonic_seconds)
     return before

@@ -85,7 +85,8 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         return replace(job, gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:])
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
         reading = replace(reading, shared_memory=job.reading.shared_memory)
-    before, sample = job, activity.between(job.reading, reading, job.host, frame, job.gpu_looks)
+    before = job
+    sample = activity.between(job.reading, reading, job.host, frame, job.gpu_looks)
     job = replace(
         job,
         reading=reading,
@@ -98,17 +99,18 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
     was_away = sample.seconds > max(AWAY_SECONDS, (reading.ticks + 3) * before.tick_seconds / before.reading.ticks)
     if was_away or len(reading.ranks) != len(before.reading.ranks):
         return job  # the whole host was paused, and us with it; or the totals are of other processes
+    return _with_sample(job, before, sample, frame, thresholds)
+
+
+def _with_sample(job: Job, before: Job, sample: Activity, frame: Frame, thresholds: Thresholds) -> Job:
+    reading = job.reading
     # The host's writeback can be this job's checkpoint draining only if the job has written one.
-    written = ((known(each.written_bytes_per_second) or 0) * each.seconds for each in (*job.samples, sample))
+    written = ((known(past.written_bytes_per_second) or 0) * past.seconds for past in (*job.samples, sample))
     if at_least(sample.storage_wait_ratio, 1) and sum(written) < CHECKPOINT_BYTES:
         sample = replace(sample, host_written_back_bytes_per_second=UNREAD)
     window = tuning.LOOP_FACTOR / 2 * thresholds.of(job.run, reading.name).stall_seconds
     by_rank = {
-        rank.pid: tuple(
-            activity.latest(
-                (*job.rank_samples.get(rank.pid, ()), _of_rank(was, rank, sample, before, frame))[-MAX_SAMPLES:], window
-            )
-        )
+        rank.pid: _appended(job.rank_samples.get(rank.pid, ()), _of_rank(was, rank, sample, before, frame), window)
         for was, rank in zip(before.reading.ranks, reading.ranks, strict=True)
         if was.key == rank.key
     }
@@ -120,10 +122,14 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         rank_samples=by_rank,
         peer=job.peer if frame.monotonic_seconds - job.peer_monotonic_seconds < PEER_SECONDS else None,
         idle_seconds_by_gpu=_idle_gpus(job, frame, sample.seconds),
-        samples=tuple(activity.latest((*job.samples, sample)[-MAX_SAMPLES:], max(HISTORY_SECONDS, window))),
+        samples=_appended(job.samples, sample, max(HISTORY_SECONDS, window)),
         watched_seconds=job.watched_seconds + sample.seconds,
         is_stopped=any(_is_stopped(part) and at_most(now.main_cpu_cores, 0) for part, now in parts),
     )
+
+
+def _appended(samples: tuple[Activity, ...], sample: Activity, kept_seconds: float) -> tuple[Activity, ...]:
+    return tuple(activity.latest((*samples, sample)[-MAX_SAMPLES:], kept_seconds))
 
 
 def _of_rank(was: JobReading, rank: JobReading, whole: Activity, before: Job, frame: Frame) -> Activity:
@@ -151,8 +157,11 @@ def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
         return job.idle_seconds_by_gpu
     found = {}
     for gpu in activity.held_gpus(job.reading, frame.gpus):
-        idle, share = job.idle_seconds_by_gpu.get(gpu.index, 0), known(gpu.utilization_ratio)
-        found[gpu.index] = idle if share is None else 0 if share else idle + seconds
+        idle = job.idle_seconds_by_gpu.get(gpu.index, 0)
+        share = known(gpu.utilization_ratio)
+        if share is not None:
+            idle = 0 if share else idle + seconds
+        found[gpu.index] = idle
     return found
 
 
@@ -187,47 +196,54 @@ def as_judged(run: Run, job: Job) -> Run:
 
 def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
     """Call once for each new sample, after the runs have taken the frame's points."""
-    own, last = open_runs(job, runs), job.run or next(iter(job.reading.closed_runs), "")
+    own = open_runs(job, runs)
     run = as_judged(_speaking_run(own, job.run), job) if own else Run("", 0, has_events=False)
-    limits, tick = thresholds.of(run.path, job.reading.name), job.samples[-1].seconds if job.samples else 0
-    if has_finished(job, run) if own else last or (job.has_stepped and not job.outlived_log):
-        path, seconds = run.path if own else last, job.closed_seconds + tick
-        is_late = job.samples and not path and seconds > limits.stall_seconds
-        shares = (
-            activity.mean(activity.latest(job.samples, limits.stall_seconds)).gpu_utilization_ratio if is_late else {}
-        )
-        outlived = max(shares.values(), default=0) >= tuning.UNDERUSED_GPU_RATIO
-        return replace(job, run=path, closed_seconds=seconds, outlived_log=outlived)
+    limits = thresholds.of(run.path, job.reading.name)
+    tick = job.samples[-1].seconds if job.samples else 0
+    if has_finished(job, run):
+        return _after_its_log(job, run.path, tick, limits)
+    last_path = job.run or next(iter(job.reading.closed_runs), "")
+    if not own and (last_path or job.has_log):
+        return _after_its_log(job, last_path, tick, limits)
     saved = run.saves[-1].wall_time if run.saves else None
+    unsaved_seconds = job.unsaved_seconds + tick
+    if saved != job.saved_wall_time:
+        unsaved_seconds = min(tick, max(0, frame.wall_time - (saved or 0)))
     has_begun = bool(run.baseline.rates or (job.gpu_level and not run.has_events))
     return replace(
         job,
         run=run.path,
         closed_seconds=0,
         outlived_log=job.outlived_log and not own,
-        unsaved_seconds=job.unsaved_seconds + tick
-        if saved == job.saved_wall_time
-        else min(tick, max(0, frame.wall_time - (saved or 0))),
+        unsaved_seconds=unsaved_seconds,
         saved_wall_time=saved,
         trends=capacity.extend(job.trends, job.reading, run, has_begun, frame, tick, limits.horizon_seconds),
         gpu_level=job.gpu_level if run.baseline.level and job.gpu_level else _gpu_level(job, limits),
     )
 
 
+def _after_its_log(job: Job, path: str, tick: float, thresholds: Thresholds) -> Job:
+    seconds = job.closed_seconds + tick
+    outlived = False
+    if job.samples and not path and seconds > thresholds.stall_seconds:
+        recent = activity.mean(activity.latest(job.samples, thresholds.stall_seconds))
+        outlived = max(recent.gpu_utilization_ratio.values(), default=0) >= tuning.UNDERUSED_GPU_RATIO
+    return replace(job, run=path, closed_seconds=seconds, outlived_log=outlived)
+
+
 def _gpu_level(job: Job, thresholds: Thresholds) -> Activity | None:
     level = job.gpu_level
 
     def works(sample: Activity) -> bool:
-        # The idlest rank's, since a starved rank drives the others up.
-        share = (min if job.reading.ranks else max)(sample.gpu_utilization_ratio.values(), default=0)
+        share = activity.gpu_ratio(job.reading, sample) or 0
         return share >= tuning.UNDERUSED_GPU_RATIO and not activity.spinning_gpus(sample, level)
 
-    if not (job.samples and works(now := job.samples[-1])) or (
-        level and now.wall_time - level.wall_time < LEVEL_SECONDS
-    ):
+    if not (job.samples and works(job.samples[-1])):
+        return level
+    if level and job.samples[-1].wall_time - level.wall_time < LEVEL_SECONDS:
         return level
     busy = list(filter(works, job.samples))
-    return activity.mean(busy) if sum(each.seconds for each in busy) >= thresholds.stall_seconds else level
+    return activity.mean(busy) if sum(sample.seconds for sample in busy) >= thresholds.stall_seconds else level
 
 
 def _speaking_run(own: list[Run], current: str) -> Run:

@@ -19,7 +19,9 @@ class Signal(NamedTuple):
 
     def allowed_seconds(self, by_default: float) -> float:
         """Of a phase. One that has just ended has no limit, since the next step is still to be logged."""
-        return self.value if self.value > 1 else by_default if self.value > 0 else math.inf
+        if self.value > 1:
+            return self.value
+        return by_default if self.value > 0 else math.inf
 
 
 def extend(signals: Mapping[str, Signal], gained: Iterable[Series]) -> Mapping[str, Signal]:
@@ -27,7 +29,8 @@ def extend(signals: Mapping[str, Signal], gained: Iterable[Series]) -> Mapping[s
     for series in gained:
         name = series.tag.partition("tfwatchd/")[2].partition("/")[2]
         for point in series.points:
-            was, value = found.pop(series.tag, None), point.value if math.isfinite(point.value) else 0
+            was = found.pop(series.tag, None)
+            value = point.value if math.isfinite(point.value) else 0
             since = was.since_wall_time if was and was.value > 0 else point.wall_time
             found[series.tag] = Signal(series.meaning.role, name, value, since, point.wall_time)
     return dict(list(found.items())[-MAX_SIGNALS:])
@@ -35,11 +38,15 @@ def extend(signals: Mapping[str, Signal], gained: Iterable[Series]) -> Mapping[s
 
 def raised(signals: Mapping[str, Signal], role: Role, after_wall_time: float) -> list[Signal]:
     return [
-        each for each in signals.values() if each.role is role and each.value > 0 and each.wall_time >= after_wall_time
+        signal
+        for signal in signals.values()
+        if signal.role is role and signal.value > 0 and signal.wall_time >= after_wall_time
     ]
 
 
 def phase(signals: Mapping[str, Signal], after_wall_time: float, ended_after_wall_time: float) -> Signal | None:
     """The one that may last longest; else one that has only just ended, since the next step is still to be logged."""
-    ended = (each for each in signals.values() if each.role is Role.PHASE and each.wall_time >= ended_after_wall_time)
-    return max([*raised(signals, Role.PHASE, after_wall_time), *ended], key=lambda each: each.value, default=None)
+    ended = (
+        signal for signal in signals.values() if signal.role is Role.PHASE and signal.wall_time >= ended_after_wall_time
+    )
+    return max([*raised(signals, Role.PHASE, after_wall_time), *ended], key=lambda signal: signal.value, default=None)

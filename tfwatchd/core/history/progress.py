@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -96,19 +96,22 @@ class Progress:
     @property
     def steps_per_second(self) -> Reading:
         if self.pace:
-            latest = [*self.pace.segments[-1:], *([self.pace.open] if self.pace.open else [])]
-            if sum(segment.seconds for segment in latest) >= 1:
+            latest = list(self.pace.segments[-1:])
+            if self.pace.open:
+                latest.append(self.pace.open)
+            if seconds_of(latest) >= 1:
                 return rate_of(latest)
         for track in self.with_role(Role.STEP_RATE).values():
             return track.last.value
         return Missing("too few steps so far")
 
 
-def rate_of(segments: Iterable[Segment]) -> Reading:
-    steps, seconds = 0, 0.0
-    for segment in segments:
-        steps, seconds = steps + segment.steps, seconds + segment.seconds
-    return ratio(steps, seconds)
+def seconds_of(segments: Sequence[Segment]) -> float:
+    return sum(segment.seconds for segment in segments)
+
+
+def rate_of(segments: Sequence[Segment]) -> Reading:
+    return ratio(sum(segment.steps for segment in segments), seconds_of(segments))
 
 
 def extend(
@@ -126,30 +129,40 @@ def extend(
     taken: dict[str, Series] = {}
     arrived = set()
     for series in gained:
-        key, before = tags.key_of(series), known.get(tags.key_of(series))
+        key = tags.key_of(series)
+        before = known.get(key)
         if track := tags.extend(before, _placed(series, progress.pace), 2 * thresholds.slow_seconds, wall_time):
-            known[key], taken[key] = track, series
+            known[key] = track
+            taken[key] = series
             if before is None or before.advanced_wall_time != track.advanced_wall_time:
-                arrived.add(_voice(key, track))
+                arrived.add(_step_source(key, track))
     arrivals = Counter(progress.arrivals) + Counter(filter(None, arrived))
-    tag = _choose_among_sources(known, arrivals, progress.pace.tag if progress.pace else None, steady)
+    if not known:
+        return progress, []
+    current = progress.pace.tag if progress.pace else None
+    tag = _choose_among_sources(known, arrivals, current, steady)
     if tag is None:
-        return replace(progress, tracks=known, arrivals=arrivals) if known else progress, []
+        return replace(progress, tracks=known, arrivals=arrivals), []
 
-    lead, points, pace = known[tag], taken[tag].points if tag in taken else (), progress.pace
+    lead = known[tag]
+    points = taken[tag].points if tag in taken else ()
+    pace = progress.pace
     if pace is None or pace.scale != (tag, lead.file, lead.axis):
-        pace = Pace(tag, lead.file, points[0] if points else lead.last, axis=lead.axis)
+        pace = Pace(tag, lead.file, last=points[0] if points else lead.last, axis=lead.axis)
     segment_seconds = thresholds.slow_seconds / SEGMENTS_PER_WINDOW
     pace, closed = _add_points(pace, points, segment_seconds, lead.meaning.role is Role.STEP)
 
-    # A tag that we cannot place may come from a timer that counts its own steps, and logs on through a hang.
     advanced = max(
-        track.advanced_wall_time
-        for name, track in known.items()
-        if name == tag or _voice(name, track) or track.meaning.role is Role.WORK
-        if name == tag or track.meaning.role is not Role.OTHER or track.meaning.evaluation
+        track.advanced_wall_time for name, track in known.items() if name == tag or _shows_progress(name, track)
     )
     return Progress(known, pace, advanced, progress.graph, dict(arrivals)), closed
+
+
+def _shows_progress(key: str, track: Track) -> bool:
+    # A tag that we cannot place may come from a timer that counts its own steps, and logs on through a hang.
+    if track.meaning.role is Role.OTHER and not track.meaning.evaluation:
+        return False
+    return bool(_step_source(key, track)) or track.meaning.role is Role.WORK
 
 
 def _placed(series: Series, pace: Pace | None) -> Series:
@@ -158,7 +171,7 @@ def _placed(series: Series, pace: Pace | None) -> Series:
     return replace(series, points=tuple(point._replace(step=pace.last.step) for point in series.points))
 
 
-def _voice(key: str, track: Track) -> str:
+def _step_source(key: str, track: Track) -> str:
     """What competes for the lead: each format's tags together, and each of a console's counters. Empty if it cannot."""
     if track.meaning.role is Role.STEP:
         return key
@@ -170,22 +183,26 @@ def _choose_among_sources(
     known: Mapping[str, Track], arrivals: Mapping[str, int], current: str | None, steady: bool
 ) -> str | None:
     """The source that brings news most often. A change costs the usual rate, so it needs a wide margin."""
-    voices: dict[str, dict[str, Track]] = defaultdict(dict)
+    by_source: dict[str, dict[str, Track]] = defaultdict(dict)
     for key, track in known.items():
-        voices[_voice(key, track)][key] = track
-    voices.pop("", None)
-    leads = {voice: _choose_lead(own, current) for voice, own in voices.items()}
+        by_source[_step_source(key, track)][key] = track
+    by_source.pop("", None)
+    leads = {source: _choose_lead(own, current) for source, own in by_source.items()}
     if len(leads) < 2:
         return next(iter(leads.values()), None)
     newest = max(known[tag].advanced_wall_time for tag in leads.values())
 
-    def standing(voice: str) -> tuple[bool, bool, float, bool]:
-        lead, is_current = known[leads[voice]], current in voices[voice]
+    def standing(source: str) -> tuple[bool, bool, float, bool]:
+        lead = known[leads[source]]
+        is_current = current in by_source[source]
         silence = newest - lead.advanced_wall_time
-        abandoned = silence > max(LEAD_SILENCE_SECONDS, 10 * lead.gap_seconds if lead.gap_seconds < math.inf else 0)
+        gap_seconds = lead.gap_seconds if lead.gap_seconds < math.inf else 0
+        abandoned = silence > max(LEAD_SILENCE_SECONDS, 10 * gap_seconds)
         abandoned |= lead.meaning.role is Role.STEP and not lead.last.value and silence > FINISHED_SECONDS
-        weight = (2 * arrivals.get(voice, 0) + 2 if steady else math.inf) if is_current else arrivals.get(voice, 0)
-        return not lead.meaning.evaluation, not abandoned, weight, is_current or voice == EVENTS
+        weight: float = arrivals.get(source, 0)
+        if is_current:
+            weight = 2 * weight + 2 if steady else math.inf
+        return not lead.meaning.evaluation, not abandoned, weight, is_current or source == EVENTS
 
     return leads[max(sorted(leads), key=standing)]
 
@@ -223,14 +240,17 @@ def _choose_lead(known: Mapping[str, Track], current: str | None) -> str:
 def _add_points(
     pace: Pace, points: tuple[Point, ...], segment_seconds: float, is_counter: bool
 ) -> tuple[Pace, list[Segment]]:
-    last, current, longest = pace.last, pace.open, pace.longest_gap_seconds
+    last = pace.last
+    current = pace.open
+    longest = pace.longest_gap_seconds
     closed: list[Segment] = []
     for point in points:
         if point.step == last.step:
             last = last._replace(value=point.value)
             continue  # a timer's record, not a step
         gap = Segment(last.wall_time, point.wall_time, point.wall_time - last.wall_time, point.step - last.step)
-        had_finished, last = is_counter and not last.value, point
+        had_finished = is_counter and not last.value
+        last = point
         if gap.steps < 0 or gap.seconds < 0 or had_finished:
             continue  # a restart from an earlier step, a clock that was set back, or a wait for the next task
         longest = max(longest, gap.seconds)

@@ -20,7 +20,7 @@ def _queue_of(tag: str, graph: tuple[QueueFacts, ...]) -> QueueFacts | None:
     scope, _, last = tag.rpartition("/")
     if named := [queue for queue in graph if f"{queue.name}/" in tag or f"{queue.name}fraction_" in tag]:
         return max(named, key=lambda queue: len(queue.name))
-    capacity = sum(int(each) for each in re.findall(r"(?:over|of)_(\d{1,18})", last))
+    capacity = sum(int(digits) for digits in re.findall(r"(?:over|of)_(\d{1,18})", last))
     beside = [queue for queue in graph if queue.name.rpartition("/")[0] == scope and queue.capacity == capacity]
     return beside[0] if len(beside) == 1 else None
 
@@ -29,7 +29,7 @@ def _queue_of(tag: str, graph: tuple[QueueFacts, ...]) -> QueueFacts | None:
 def _upstream(queue: QueueFacts, graph: tuple[QueueFacts, ...]) -> frozenset[str]:
     names = set(queue.feeders)
     for _ in graph:
-        names.update(*(each.feeders for each in graph if each.name in names))
+        names.update(*(other.feeders for other in graph if other.name in names))
     return frozenset(names - {queue.name})
 
 
@@ -40,7 +40,9 @@ def feeders(progress: Progress) -> dict[str, list[str]]:
     known = {tag: queue for tag in ranks if (queue := _queue_of(tag, progress.graph))}
     if len(known) < len(ranks):
         return {tag: [other for other in ranks if ranks[other] < ranks[tag]] for tag in ranks}
-    return {tag: [each for each in known if known[each].name in _upstream(known[tag], progress.graph)] for tag in known}
+    return {
+        tag: [other for other in known if known[other].name in _upstream(known[tag], progress.graph)] for tag in known
+    }
 
 
 def last(progress: Progress) -> dict[str, Track]:
@@ -52,7 +54,8 @@ def last(progress: Progress) -> dict[str, Track]:
 
 def _fill(tag: str, progress: Progress) -> float:
     """Of what may be taken out: slim logs a shuffle queue's fill with the records that it keeps back."""
-    value, queue = progress.tracks[tag].last.value, _queue_of(tag, progress.graph)
+    value = progress.tracks[tag].last.value
+    queue = _queue_of(tag, progress.graph)
     if queue and "fraction_of_" in tag and queue.min_after_dequeue < queue.capacity:
         value = (value * queue.capacity - queue.min_after_dequeue) / (queue.capacity - queue.min_after_dequeue)
     return max(0.0, value) if math.isfinite(value) else 1.0
@@ -78,7 +81,9 @@ def stage_behind(progress: Progress, drained: str, low_ratio: float) -> str:
 
 def largest(progress: Progress, job_bytes: float) -> str:
     """The queue that takes most of the job's memory."""
-    for queue in sorted(progress.graph, key=lambda each: (-each.capacity * (each.record_bytes or 0), -each.capacity)):
+    for queue in sorted(
+        progress.graph, key=lambda queue: (-queue.capacity * (queue.record_bytes or 0), -queue.capacity)
+    ):
         whole_bytes = queue.capacity * (queue.record_bytes or 0)
         if whole_bytes > NOTABLE_RATIO * job_bytes or (queue.record_bytes is None and queue.capacity >= MANY_RECORDS):
             holds = f"the queue {queue.name} holds up to {queue.capacity:,} records"

@@ -11,7 +11,7 @@ Indexes = Mapping[int, int]  # the new by the old
 
 
 def _all(samples: tuple[Activity, ...], indexes: Indexes) -> tuple[Activity, ...]:
-    return tuple(renumbered(each, indexes) for each in samples)
+    return tuple(renumbered(sample, indexes) for sample in samples)
 
 
 def of_job(job: Job, indexes: Indexes) -> Job:
@@ -21,7 +21,7 @@ def of_job(job: Job, indexes: Indexes) -> Job:
         rank_samples={pid: _all(samples, indexes) for pid, samples in job.rank_samples.items()},
         gpu_looks=_all(job.gpu_looks, indexes),
         gpu_level=job.gpu_level and renumbered(job.gpu_level, indexes),
-        idle_seconds_by_gpu={indexes[at]: each for at, each in job.idle_seconds_by_gpu.items() if at in indexes},
+        idle_seconds_by_gpu={indexes[old]: idle for old, idle in job.idle_seconds_by_gpu.items() if old in indexes},
     )
 
 

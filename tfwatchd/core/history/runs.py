@@ -46,9 +46,7 @@ class Run:
     steps_per_save: int | None = None
     advanced_monotonic_seconds: float = -math.inf  # when the last step was made
     arrived_monotonic_seconds: float = -math.inf  # when we learned of it
-    arrival_gaps_seconds: tuple[
-        float, ...
-    ] = ()  # how long the writer has kept us waiting for a step, while all was well
+    arrival_gaps_seconds: tuple[float, ...] = ()  # our waits for a step, while all was well
     longest_wait_seconds: float = 0  # of all of those, and of the gaps in its log's past
     seen_advancing: bool = False
     ending: Ending | None = None
@@ -57,7 +55,8 @@ class Run:
 
     def is_fresh(self, frame: Frame) -> bool:
         """Whether the log alone says that it is being written. A copy has old wall times."""
-        advanced, lead = self.progress.advanced_wall_time, self.progress.lead
+        advanced = self.progress.advanced_wall_time
+        lead = self.progress.lead
         if advanced is None or lead is None or self.ending or not (self.seen_advancing or self.remote):
             return False
         patience = FRESH_SECONDS if math.isinf(lead.gap_seconds) else FRESH_SECONDS + 3 * lead.gap_seconds
@@ -69,13 +68,13 @@ class Run:
 
     def slower_than(self, share: float, after_wall_time: float = -math.inf) -> list[Segment]:
         """The latest segments, while each is under that share of the usual rate."""
-        segments, limit = (
-            self.progress.pace.segments if self.progress.pace else (),
-            share * (known(self.baseline.steps_per_second) or 0),
-        )
-        return [
-            *takewhile(lambda each: each.rate < limit and each.start_wall_time >= after_wall_time, reversed(segments))
-        ][::-1]
+        segments = self.progress.pace.segments if self.progress.pace else ()
+        limit = share * (known(self.baseline.steps_per_second) or 0)
+
+        def is_slow(segment: Segment) -> bool:
+            return segment.rate < limit and segment.start_wall_time >= after_wall_time
+
+        return list(takewhile(is_slow, reversed(segments)))[::-1]
 
     def pace_ratio(self, segments: Sequence[Segment]) -> Reading:
         return ratio(rate_of(segments[-progress.SEGMENTS_PER_WINDOW :]), self.baseline.steps_per_second)
@@ -84,69 +83,74 @@ class Run:
         return probe_state.phase(self.signals, started_wall_time, frame.wall_time - thresholds.stall_seconds)
 
 
-class Lesson(NamedTuple):
+class LearningGate(NamedTuple):
     """What the judge lets a run learn from its job."""
 
     samples: Sequence[Activity] = ()
-    teaches: bool = True
-    may_adopt: bool = False
+    updates_baseline: bool = True
+    accepts_slower_rate: bool = False
     unwell_monotonic_seconds: float = -math.inf
 
 
-def update(
-    run: Run | None,
-    reading: RunReading,
-    frame: Frame,
-    lesson: Lesson,
-    thresholds: Thresholds,
-) -> Run:
+def update(run: Run | None, reading: RunReading, frame: Frame, gate: LearningGate, thresholds: Thresholds) -> Run:
     now = frame.monotonic_seconds
     run = run or Run(reading.path, now)
     if isinstance(reading.series, Missing):
         return replace(run, readable=False)
     run = _with_facts(run, reading)
-    gained = tuple(each for each in reading.series if each.meaning.role not in probe_state.ROLES)
-    if len(gained) < len(reading.series):
-        raised = (each for each in reading.series if each.meaning.role in probe_state.ROLES)
+    if raised := [series for series in reading.series if series.meaning.role in probe_state.ROLES]:
         run = replace(run, signals=probe_state.extend(run.signals, raised))
-    gained = tuple(filter(None, (_unseen(each, run) for each in gained))) if run.resumed else gained
+    gained = tuple(series for series in reading.series if series.meaning.role not in probe_state.ROLES)
+    if run.resumed:
+        gained = tuple(filter(None, (_unseen(series, run) for series in gained)))
     if not gained:
         return run
 
-    before, is_first = run, run.found_monotonic_seconds == now or run.resumed
-    is_steady = lesson.teaches and not run.slower_than(tuning.SLOWED_RATIO)
+    before = run
+    is_steady = gate.updates_baseline and not run.slower_than(tuning.SLOWED_RATIO)
     after, segments = progress.extend(run.progress, gained, reading.files, thresholds, is_steady, frame.wall_time)
-    was_unwell = lesson.unwell_monotonic_seconds > run.advanced_monotonic_seconds
-    was, pace, usual = run.progress.pace, after.pace, run.baseline
-    if was and pace and was.scale != pace.scale:
+    was_unwell = gate.unwell_monotonic_seconds > run.advanced_monotonic_seconds
+    usual = run.baseline
+    if run.progress.pace and after.pace and run.progress.pace.scale != after.pace.scale:
         usual = Baseline()  # another step axis, or another trial
-    for segment in segments if lesson.teaches else ():
-        usual = baseline.learn(usual, segment, lesson.samples, was_unwell)
+    if gate.updates_baseline:
+        for segment in segments:
+            usual = baseline.learn(usual, segment, gate.samples, was_unwell)
     run = replace(run, progress=after, baseline=usual, resumed=False)
     # Not on attaching: the rules must first have had their look at the slow stretch.
-    if (
-        segments
-        and lesson.may_adopt
-        and now - run.found_monotonic_seconds >= (seconds := tuning.ADOPT_FACTOR * thresholds.slow_seconds)
-    ):
-        run = replace(run, baseline=baseline.adopt(usual, run.slower_than(tuning.TEACHING_RATIO), seconds))
-    if after.advanced_wall_time is None or after.advanced_wall_time == before.progress.advanced_wall_time:
-        return run
+    adopt_seconds = tuning.ADOPT_FACTOR * thresholds.slow_seconds
+    if segments and gate.accepts_slower_rate and now - run.found_monotonic_seconds >= adopt_seconds:
+        run = replace(run, baseline=baseline.adopt(usual, run.slower_than(tuning.TEACHING_RATIO), adopt_seconds))
+    return _with_arrival(run, before, gained, frame, was_unwell)
 
-    gaps, longest = run.arrival_gaps_seconds, run.longest_wait_seconds
+
+def _with_arrival(run: Run, before: Run, gained: Sequence[Series], frame: Frame, was_unwell: bool) -> Run:
+    """Notes when a new step came, if one did, and how long we had to wait for it."""
+    advanced = run.progress.advanced_wall_time
+    if advanced is None or advanced == before.progress.advanced_wall_time:
+        return run
+    now = frame.monotonic_seconds
+    is_first = before.found_monotonic_seconds == now or before.resumed
+    was = before.progress.pace
+    pace = run.progress.pace
+    gaps = run.arrival_gaps_seconds
+    longest = run.longest_wait_seconds
     if is_first:
-        longest = longest or (pace.longest_gap_seconds if pace else 0)
+        if pace and not longest:
+            longest = pace.longest_gap_seconds
     elif was and pace and was.file != pace.file:
         gaps = ()
     elif not (was and was_unwell):
-        gap = frame.wall_time - (before.progress.advanced_wall_time or min(each.points[0].wall_time for each in gained))
-        gaps, longest = (*gaps, gap)[-MAX_ARRIVALS:], max(longest, gap)
+        since = before.progress.advanced_wall_time or min(series.points[0].wall_time for series in gained)
+        gap = frame.wall_time - since
+        gaps = (*gaps, gap)[-MAX_ARRIVALS:]
+        longest = max(longest, gap)
     return replace(
         run,
         # A buffered record that arrives during a hang is no sign of life, so a step is dated by its own wall time.
-        advanced_monotonic_seconds=now - max(0.0, frame.wall_time - after.advanced_wall_time),
+        advanced_monotonic_seconds=now - max(0.0, frame.wall_time - advanced),
         arrived_monotonic_seconds=now,
-        ending=None if run.ending and after.advanced_wall_time > run.ending.wall_time else run.ending,
+        ending=None if run.ending and advanced > run.ending.wall_time else run.ending,
         seen_advancing=run.seen_advancing or not is_first,
         arrival_gaps_seconds=gaps,
         longest_wait_seconds=longest,
@@ -155,14 +159,16 @@ def update(
 
 def move(unnamed: Run, run: Run | None, path: str) -> Run:
     """A job's console is often found before the folder that names its run."""
-    known = {**(run.progress.tracks if run else {}), **unnamed.progress.tracks}
-    return replace(unnamed, path=path, progress=replace(unnamed.progress, tracks=known))
+    tracks = dict(run.progress.tracks) if run else {}
+    tracks.update(unnamed.progress.tracks)
+    return replace(unnamed, path=path, progress=replace(unnamed.progress, tracks=tracks))
 
 
 def _unseen(series: Series, run: Run) -> Series | None:
     newest = max((track.last.wall_time for track in run.progress.tracks.values()), default=-math.inf)
     track = run.progress.tracks.get(tags.key_of(series))
-    points = tuple(each for each in series.points if each.wall_time > (track.last.wall_time if track else newest))
+    seen_until = track.last.wall_time if track else newest
+    points = tuple(point for point in series.points if point.wall_time > seen_until)
     steps = series.steps_logged * (len(points) - 1) // max(1, len(series.points) - 1)
     return replace(series, points=points, steps_logged=steps) if points else None
 

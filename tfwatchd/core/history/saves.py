@@ -19,9 +19,10 @@ def merge(saves: tuple[Checkpoint, ...], files: tuple[Checkpoint, ...], looked: 
     """
     if not (files or looked):
         return saves
-    found, paths = _grouped(files), {file.path for file in files}
+    found = _grouped(files)
+    paths = {file.path for file in files}
     # One that was renamed, or missed by one listing, is known by its time and size.
-    moved = {(each.wall_time, each.size_bytes): each.path for each in found}
+    moved = {(save.wall_time, save.size_bytes): save.path for save in found}
     merged = tuple(
         save if save.path in paths else save._replace(path=moved.get((save.wall_time, save.size_bytes), ""))
         for save in _extended(saves, found)
@@ -34,7 +35,7 @@ def _grouped(files: tuple[Checkpoint, ...]) -> list[Checkpoint]:
     for file in files:
         if found and file.wall_time - found[-1].wall_time < SAME_SAVE_SECONDS:
             earlier = found.pop()
-            largest = max(earlier, file, key=lambda each: each.size_bytes)
+            largest = max(earlier, file, key=lambda part: part.size_bytes)
             size_bytes = earlier.size_bytes + file.size_bytes
             found.append(Checkpoint(file.wall_time, largest.path, size_bytes, earlier.unscaled or file.unscaled))
         else:
@@ -45,13 +46,15 @@ def _grouped(files: tuple[Checkpoint, ...]) -> list[Checkpoint]:
 def _extended(saves: tuple[Checkpoint, ...], found: list[Checkpoint]) -> tuple[Checkpoint, ...]:
     if not saves:
         return tuple(found[-MAX_SAVES:])
-    newer = [each for each in found if each.wall_time > saves[-1].wall_time]
+    newer = [save for save in found if save.wall_time > saves[-1].wall_time]
     if not newer:
         return saves
-    last, first = saves[-1], newer[0]
+    last = saves[-1]
+    first = newer[0]
     grew = first.path == last.path and first.size_bytes > 1.1 * last.size_bytes  # it was still being written
     same = grew or first.wall_time - last.wall_time < SAME_SAVE_SECONDS
-    return (*(saves[:-1] if same else saves), *newer)[-MAX_SAVES:]
+    older = saves[:-1] if same else saves
+    return (*older, *newer)[-MAX_SAVES:]
 
 
 def regular_gap_seconds(saves: tuple[Checkpoint, ...], after_wall_time: float) -> float | None:

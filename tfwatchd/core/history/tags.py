@@ -40,8 +40,9 @@ def key_of(series: Series) -> str:
 
 def shown(tracks: Mapping[str, Track]) -> dict[str, Track]:
     """By tag. Of two with one tag, an event file's counts, or else the later."""
-    in_order = sorted(tracks.items(), key=lambda each: (not each[1].source, each[1].last.wall_time))
-    return {tag_of(key, track): track for key, track in in_order if track.meaning.role not in (Role.STEP, Role.WORK)}
+    keys = [key for key, track in tracks.items() if track.meaning.role not in (Role.STEP, Role.WORK)]
+    keys.sort(key=lambda key: (not tracks[key].source, tracks[key].last.wall_time))
+    return {tag_of(key, tracks[key]): tracks[key] for key in keys}
 
 
 def tag_of(key: str, track: Track) -> str:
@@ -66,51 +67,69 @@ def _thinned(points: tuple[Point, ...]) -> tuple[Point, ...]:
     """Evenly in time, so that they still span the window."""
     if len(points) <= MAX_POINTS:
         return points
-    start, span = points[0].wall_time, max(1e-3, points[-1].wall_time - points[0].wall_time)
+    start = points[0].wall_time
+    span = max(1e-3, points[-1].wall_time - points[0].wall_time)
     slots = {(point.wall_time - start) / span * MAX_POINTS // 2: point for point in points}
     return (points[0], *sorted(slots.values()))[-MAX_POINTS:]
 
 
 def extend(track: Track | None, series: Series, history_seconds: float, wall_time: float) -> Track | None:
     """None if the series is from another file than the one that this tag is following."""
-    first, last = series.points[0], series.points[-1]
+    first = series.points[0]
+    last = series.points[-1]
     if track and track.file != series.file:
         is_newer = first.wall_time >= track.last.wall_time and series.file > track.file
         if not is_newer and last.wall_time < track.last.wall_time + FILE_SILENCE_SECONDS:
             return None
         track = None
-    if track is None or track.axis != series.axis:
-        track = Track(series.meaning, series.file, first.wall_time, (first,), min(first.wall_time, wall_time))
-        track, earlier = replace(track, source=series.source, axis=series.axis), tuple[Point, ...]()
-    else:
-        earlier = track.recent
+    if track and track.axis == series.axis:
+        return _with_points(track, track.recent, series, history_seconds, wall_time)
+    began = min(first.wall_time, wall_time)
+    track = Track(series.meaning, series.file, first.wall_time, (first,), began, source=series.source, axis=series.axis)
+    return _with_points(track, (), series, history_seconds, wall_time)
 
-    previous, advanced, was_finite = track.last, track.advanced_wall_time, track.was_finite
-    since, not_finite_points = track.not_finite_since, track.not_finite_points
-    best, sign = track.best, -1 if track.meaning.role is Role.LOSS else 1
+
+def _with_points(
+    track: Track, earlier: tuple[Point, ...], series: Series, history_seconds: float, wall_time: float
+) -> Track:
+    previous = track.last
+    advanced = track.advanced_wall_time
+    was_finite = track.was_finite
+    since = track.not_finite_since
+    not_finite_points = track.not_finite_points
+    best = track.best
+    sign = -1 if track.meaning.role is Role.LOSS else 1
     for point in series.points:
         if point.step != previous.step:
             advanced = min(point.wall_time, wall_time)  # its writer's clock may be fast
         if math.isfinite(point.value):
-            was_finite, since, not_finite_points = True, None, 0
-            best = point if best is None or sign * point.value > sign * best.value else best
+            was_finite = True
+            since = None
+            not_finite_points = 0
+            if best is None or sign * point.value > sign * best.value:
+                best = point
         else:
-            since, not_finite_points = since or point, not_finite_points + 1
+            since = since or point
+            not_finite_points += 1
         previous = point
 
-    gap_seconds = track.gap_seconds
-    if steps_logged := series.steps_logged + (first.step != track.last.step):
-        gap = max(0.0, advanced - track.advanced_wall_time) / steps_logged
-        gap_seconds = gap if math.isinf(gap_seconds) else 0.8 * gap_seconds + 0.2 * gap
     keeps_history = track.meaning.role in _KEEPS_HISTORY
     return replace(
         track,
         meaning=series.meaning,
-        recent=_thinned(trailing(earlier + series.points, history_seconds)) if keeps_history else (last,),
+        recent=_thinned(trailing(earlier + series.points, history_seconds)) if keeps_history else series.points[-1:],
         advanced_wall_time=advanced,
-        gap_seconds=gap_seconds,
+        gap_seconds=_gap_seconds(track, series, advanced),
         was_finite=was_finite,
         not_finite_since=since,
         not_finite_points=not_finite_points,
         best=best,
     )
+
+
+def _gap_seconds(track: Track, series: Series, advanced_wall_time: float) -> float:
+    steps_logged = series.steps_logged + (series.points[0].step != track.last.step)
+    if not steps_logged:
+        return track.gap_seconds
+    gap = max(0.0, advanced_wall_time - track.advanced_wall_time) / steps_logged
+    return gap if math.isinf(track.gap_seconds) else 0.8 * track.gap_seconds + 0.2 * gap

@@ -44,7 +44,8 @@ class Trend:
 
 
 def extend(trend: Trend, used: float, capacity: float, seconds: float, horizon_seconds: float) -> Trend:
-    peak, seconds = max(trend.peak, used), trend.seconds + seconds
+    peak = max(trend.peak, used)
+    seconds = trend.seconds + seconds
     if seconds < BUCKET_SECONDS:
         return Trend(trend.peaks, peak, seconds, trend.forecast)
     buckets = int(seconds // BUCKET_SECONDS)
@@ -66,7 +67,8 @@ def _forecast(peaks: tuple[float, ...], capacity: float, horizon_seconds: float)
         rises = [later - earlier for earlier, later in pairwise(quarters)]
         if min(rises) <= 0 or min(rises) < EVEN_RATIO * max(rises) or rises[-1] < STEADY_RATIO * rises[0]:
             continue
-        per_second, seen_seconds = sum(rises[1:]) / (2 * size * BUCKET_SECONDS), 3 * size * BUCKET_SECONDS
+        per_second = sum(rises[1:]) / (2 * size * BUCKET_SECONDS)
+        seen_seconds = 3 * size * BUCKET_SECONDS
         seconds_left = max(0.0, capacity - quarters[-1]) / per_second
         if quarters[-1] >= max(peaks) and seconds_left <= min(horizon_seconds, REACH * seen_seconds):
             return Forecast(seconds_left, per_second, seen_seconds, quarters[-1], capacity, quarters[0])

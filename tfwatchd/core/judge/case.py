@@ -1,6 +1,7 @@
 """All that the rules may look at for one job, or for one run whose job is not visible."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -10,16 +11,16 @@ from tfwatchd.core import tuning
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Purpose, Role
 from tfwatchd.core.frame.missing import UNREAD, known
 from tfwatchd.core.frame.stacks import Dump, Profile
-from tfwatchd.core.history import activity, probe_state
+from tfwatchd.core.history import activity, exits, probe_state
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.jobs import Job, has_finished
 from tfwatchd.core.history.probe_state import Signal
-from tfwatchd.core.history.progress import Segment
+from tfwatchd.core.history.progress import Segment, seconds_of
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.judge import check, ranks, wait_chain
 from tfwatchd.core.judge.check import Checks
-from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Timeout, Verdict
-from tfwatchd.core.judge.vitals import Vitals
+from tfwatchd.core.judge.usage import Usage
+from tfwatchd.core.judge.verdict import IDLE, Timeout, Verdict
 from tfwatchd.core.judge.wait_chain import Chain
 from tfwatchd.core.thresholds import Thresholds
 
@@ -35,19 +36,30 @@ def title(job: JobReading, run: str) -> str:
 
 @dataclass
 class Case:
+    """A cached figure may depend on `last_verdict` but never on `verdict`, so it is the same whenever it is read."""
+
     subject: str
     run: Run
     job: Job | None
     frame: Frame
     thresholds: Thresholds
     silence_seconds: float  # since the last step in any of the job's runs
-    verdict: Verdict  # the last tick's, until the judge has given this one's
+    last_verdict: Verdict  # the last tick's
+    verdict: Verdict  # the same, until `with_verdict` gives this tick's
     kind: Purpose = Purpose.TRAINER
     beside_a_trainer: bool = False
     shares_run: bool = False
     exit: Exit | None = None  # if the job has just ended
-    rank: Vitals | None = None  # if the case is of only one
+    rank: Usage | None = None  # if the case is of only one
     checks: Checks = field(default_factory=Checks)
+
+    def with_verdict(self, verdict: Verdict) -> "Case":
+        """A copy that keeps the figures which the verdict was reached by."""
+        focus = self.focus
+        judged = copy(self)
+        judged.verdict = verdict
+        judged.focus = judged if focus is self else focus.with_verdict(verdict)
+        return judged
 
     @property
     def name(self) -> str:
@@ -70,7 +82,7 @@ class Case:
 
     @property
     def is_idle(self) -> bool:
-        return self.vitals is not None and not self.has_just_stepped and self.vitals.is_quiet
+        return self.usage is not None and not self.has_just_stepped and self.usage.is_quiet
 
     @property
     def quiet_seconds(self) -> float:
@@ -78,7 +90,7 @@ class Case:
         assert self.job
         if self.verdict.idle_seconds:
             return self.verdict.idle_seconds
-        samples = (Vitals(self.job.reading, [sample], self.usual) for sample in reversed(self.job.samples))
+        samples = (Usage(self.job.reading, [sample], self.usual) for sample in reversed(self.job.samples))
         return sum(quiet.now.seconds for quiet in takewhile(attrgetter("is_quiet"), samples))
 
     @property
@@ -95,7 +107,8 @@ class Case:
 
     def stall_timeout(self, factor: float = 1, why: str = "") -> Timeout:
         setting = "stall_seconds" if factor == 1 else f"{factor:g} times stall_seconds"
-        return Timeout(factor * self.thresholds.stall_seconds, f"{setting}, since {why}" if why else setting)
+        reason = f"{setting}, since {why}" if why else setting
+        return Timeout(factor * self.thresholds.stall_seconds, reason)
 
     def wait_timeout(self, waits_for: str) -> Timeout:
         return Timeout(self.thresholds.wait_seconds, "wait_seconds", waits_for, f"it may be waiting for {waits_for}")
@@ -106,8 +119,8 @@ class Case:
 
     @property
     def window(self) -> Activity:
-        assert self.vitals
-        return self.vitals.now
+        assert self.usage
+        return self.usage.now
 
     @property
     def started_wall_time(self) -> float:
@@ -117,22 +130,26 @@ class Case:
     @property
     def news_wall_time(self) -> float:
         """A late flush must not raise a past trouble again."""
-        age = self.frame.monotonic_seconds - self.verdict.changed_monotonic_seconds
-        return self.started_wall_time if self.verdict.alert else max(self.started_wall_time, self.frame.wall_time - age)
+        if self.last_verdict.alert:
+            return self.started_wall_time
+        age = self.frame.monotonic_seconds - self.last_verdict.changed_monotonic_seconds
+        return max(self.started_wall_time, self.frame.wall_time - age)
 
     @property
     def watched_seconds(self) -> float:
-        now, job = self.frame.monotonic_seconds, self.job
+        now = self.frame.monotonic_seconds
+        job = self.job
         if job is None:
             return now - self.run.found_monotonic_seconds
         # A stalled job is seldom read, but its timer is on every screen.
-        is_unread = self.verdict.alert and self.verdict.idle_seconds and not job.is_fresh
-        return job.watched_seconds + (now - job.reading.monotonic_seconds if is_unread else 0)
+        if self.verdict.alert and self.verdict.idle_seconds and not job.is_fresh:
+            return job.watched_seconds + (now - job.reading.monotonic_seconds)
+        return job.watched_seconds
 
     @property
     def slow_limit(self) -> float:
         limit = max(tuning.SLOWED_RATIO, self.thresholds.slow_ratio)
-        return limit + (1 - limit) / 4 if self.verdict.alert else limit
+        return limit + (1 - limit) / 4 if self.last_verdict.alert else limit
 
     @cached_property
     def slow_segments(self) -> list[Segment]:
@@ -141,7 +158,9 @@ class Case:
     @cached_property
     def overdue_seconds(self) -> float:
         """For how long its log may be silent while it trains at the pace that the log last showed."""
-        pace, lead, wait = self.run.progress.pace, self.run.progress.lead, known(self.run.wait_seconds)
+        pace = self.run.progress.pace
+        lead = self.run.progress.lead
+        wait = known(self.run.wait_seconds)
         if pace is None or lead is None or not self.run.readable or pace.last.wall_time < self.started_wall_time:
             return math.inf
         if wait is None:
@@ -157,13 +176,14 @@ class Case:
     @property
     def held_seconds(self) -> float:
         """For how long its writer holds a step back. Part of each wait for the log was our own."""
-        lead, job = self.run.progress.lead, self.job
+        lead = self.run.progress.lead
+        job = self.job
         own = job.tick_seconds / job.reading.ticks if job else 0
         return max(self.overdue_seconds / tuning.OVERDUE_GAPS - own, lead.gap_seconds) if lead else math.inf
 
-    def may_be_stepping(self, vitals: Vitals) -> bool:
+    def may_be_stepping(self, usage: Usage) -> bool:
         """If its load came from steps, the log would come as much later as the load is lower."""
-        load = min(1, known(vitals.load) or 1) if self.run.arrival_gaps_seconds[1:] else 1
+        load = min(1, known(usage.load) or 1) if self.run.arrival_gaps_seconds[1:] else 1
         return not self.is_overdue or self.silence_seconds <= tuning.OVERDUE_GAPS * self.held_seconds / load
 
     @property
@@ -192,34 +212,40 @@ class Case:
     @cached_property
     def window_seconds(self) -> float:
         """It grows with a trouble, so that one burst does not end that, but lies inside it when an alert is due."""
-        lasted = self.verdict.seconds if self.verdict.phase in IDLE or self.verdict.phase in DEGRADED else 0
-        slow_seconds = sum(each.seconds for each in self.slow_segments) if self.slow_segments[1:] else 0
+        lasted = self.last_verdict.idle_seconds + self.last_verdict.slow_seconds
+        slow_seconds = seconds_of(self.slow_segments) if self.slow_segments[1:] else 0
         return min(2.25 * self.shortest_seconds, max(self.shortest_seconds, lasted + 1, slow_seconds))
 
     @cached_property
-    def vitals(self) -> Vitals | None:
+    def usage(self) -> Usage | None:
         if self.rank or self.job is None or not self.job.samples:
             return self.rank
         samples = activity.latest(self.job.samples, self.window_seconds)
-        return Vitals(self.job.reading, samples, self.usual, self.checks)
+        return Usage(self.job.reading, samples, self.usual, self.checks)
 
     @property
     def now(self) -> Activity | None:
-        return self.vitals.now if self.vitals else None
+        return self.usage.now if self.usage else None
 
     @property
     def usual(self) -> Activity | None:
         """Until its log has shown how the job works when well, the time that it kept its GPU busy does."""
-        return self.rank.usual if self.rank else self.run.baseline.level or (self.job.gpu_level if self.job else None)
+        if self.rank:
+            return self.rank.usual
+        stand_in = self.job.gpu_level if self.job else None
+        return self.run.baseline.level or stand_in
 
     @cached_property
-    def ranks(self) -> list[Vitals]:
-        job, found = self.job, []
-        for part in job.reading.ranks if job and not self.rank else ():
-            if job and (samples := job.rank_samples.get(part.pid)):
+    def ranks(self) -> list[Usage]:
+        job = self.job
+        if job is None or self.rank:
+            return []
+        found = []
+        for part in job.reading.ranks:
+            if samples := job.rank_samples.get(part.pid):
                 usual = activity.share_of(self.usual, samples[-1], len(job.reading.ranks))
-                part = replace(part, neighbours=job.reading.neighbours)  # noqa: PLW2901
-                found.append(Vitals(part, activity.latest(samples, self.window_seconds), usual))
+                reading = replace(part, neighbours=job.reading.neighbours)
+                found.append(Usage(reading, activity.latest(samples, self.window_seconds), usual))
         return found
 
     @cached_property
@@ -228,19 +254,21 @@ class Case:
         if len(self.ranks) < 2:
             return self
         seen = self.chain.top.pid if self.chain and self.chain.has_odd_rank and not self.is_suspended else None
-        rank = next((each for each in self.ranks if each.reading.pid == seen), None)
+        rank = next((rank for rank in self.ranks if rank.reading.pid == seen), None)
         rank = rank or next(ranks.awaited(self.ranks), None)
-        return replace(self, rank=Vitals(rank.reading, rank.samples, rank.usual, self.checks)) if rank else self
+        return replace(self, rank=Usage(rank.reading, rank.samples, rank.usual, self.checks)) if rank else self
 
     @cached_property
-    def fruitless(self) -> Vitals | None:
+    def fruitless(self) -> Usage | None:
         """Half of a loop's allowance, if it was busy all that time with no step, data, GPU work or change of memory."""
-        seconds, job, vitals = tuning.LOOP_FACTOR / 2 * self.thresholds.stall_seconds, self.job, self.vitals
-        if not (job and vitals and self.has_log and min(self.silence_seconds, job.watched_seconds) >= seconds):
+        seconds = tuning.LOOP_FACTOR / 2 * self.thresholds.stall_seconds
+        job = self.job
+        usage = self.usage
+        if not (job and usage and self.has_log and min(self.silence_seconds, job.watched_seconds) >= seconds):
             return None
-        samples = job.rank_samples[vitals.reading.pid] if self.rank else job.samples
-        long = Vitals(vitals.reading, activity.latest(samples, seconds), vitals.usual)
-        if vitals.is_quiet or not (vitals.is_fruitless and long.is_fruitless):
+        samples = job.rank_samples[usage.reading.pid] if self.rank else job.samples
+        long = Usage(usage.reading, activity.latest(samples, seconds), usage.usual)
+        if usage.is_quiet or not (usage.has_no_io_or_gpu and long.has_no_io_or_gpu):
             return None
         is_flat = self.checks.test(check.MEMORY, long.now.memory_change_bytes_per_second, tuning.LOOP_BYTES_PER_SECOND)
         return long if is_flat else None
@@ -254,33 +282,30 @@ class Case:
     def is_suspended(self) -> bool:
         return self.job is not None and self.job.is_stopped
 
-    @property
-    def dump(self) -> Dump | None:
-        """One from the job's present pause."""
+    def dump_of_pause(self, verdict: Verdict) -> Dump | None:
+        """One from the pause that the verdict has timed."""
         dump = self.job.stacks.dump if self.job else None
-        return dump if dump and self.verdict.idle_seconds and self.is_within(dump, self.verdict.idle_seconds) else None
+        return dump if dump and verdict.idle_seconds and self.is_within(dump, verdict.idle_seconds) else None
 
     @cached_property
     def chain(self) -> Chain | None:
-        if self.vitals is None or self.dump is None:
+        dump = self.dump_of_pause(self.last_verdict)
+        if self.usage is None or dump is None:
             return None
-        pid = self.vitals.reading.pid
-        return wait_chain.follow([place for place in self.dump.places if not self.rank or place.top == pid], pid)
+        pid = self.usage.reading.pid
+        return wait_chain.follow([place for place in dump.places if not self.rank or place.top == pid], pid)
 
     @property
     def profile(self) -> Profile | None:
         """One from the job's present slowdown, or from since its last step."""
         profile = self.job.stacks.profile if self.job else None
-        seconds = max(
-            self.verdict.slow_seconds, self.silence_seconds + sum(each.seconds for each in self.slow_segments)
-        )
-        is_its_own = profile and self.vitals and profile.shares and profile.pid == self.vitals.reading.pid
+        seconds = max(self.verdict.slow_seconds, self.silence_seconds + seconds_of(self.slow_segments))
+        is_its_own = profile and self.usage and profile.shares and profile.pid == self.usage.reading.pid
         return profile if profile and is_its_own and self.is_within(profile, seconds) else None
 
     def is_within(self, answer: Dump | Profile, seconds: float) -> bool:
-        return self.frame.monotonic_seconds - answer.monotonic_seconds <= seconds + (
-            self.job.tick_seconds if self.job else 0
-        )
+        assert self.job
+        return self.frame.monotonic_seconds - answer.monotonic_seconds <= seconds + self.job.tick_seconds
 
     @property
     def declared(self) -> Signal | None:
@@ -297,9 +322,20 @@ class Case:
     @property
     def lost_worker(self) -> ChildExit | None:
         """One that failed around the time of the last step. The others' batches keep a job going for a while."""
-        stopped = self.frame.monotonic_seconds - (0 if self.exit else self.verdict.idle_seconds)
-        is_recent = self.job and self.job.exits.worker_monotonic_seconds >= stopped - LOST_WORKER_SECONDS
-        return self.job.exits.worker if self.job and is_recent else None
+        if self.job is None:
+            return None
+        stopped = self.frame.monotonic_seconds
+        if self.exit is None:
+            stopped -= self.verdict.idle_seconds
+        is_recent = self.job.exits.worker_monotonic_seconds >= stopped - LOST_WORKER_SECONDS
+        return self.job.exits.worker if is_recent else None
+
+    def got_signal(self, signal: int) -> bool:
+        """Whether that signal ended it, or its lost worker."""
+        statuses = [self.wait_status]
+        if worker := self.lost_worker:
+            statuses.append(worker.wait_status)
+        return any(status and exits.signal_of(status) == signal for status in statuses)
 
     def fitting(self, otherwise: str, *, tf1: str = "", tensorflow: str = "", pytorch: str = "") -> str:
         """The wording for the framework in use."""

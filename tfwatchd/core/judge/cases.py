@@ -15,17 +15,18 @@ Verdicts = Mapping[str, Verdict]
 
 
 def of_job(job: Job, runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds) -> Case:
-    key, own = job.reading.key, own_part(job, job.run, runs)
-    run = as_judged(
-        own or runs.get(job.run or ("" if job.outlived_log else key)) or Run(job.run, 0, has_events=False), job
-    )
-    silence = frame.monotonic_seconds - max(each.advanced_monotonic_seconds for each in open_runs(job, runs) or [run])
+    key = job.reading.key
+    own = own_part(job, job.run, runs)
+    unnamed_key = "" if job.outlived_log else key
+    run = as_judged(own or runs.get(job.run or unnamed_key) or Run(job.run, 0, has_events=False), job)
+    silence = frame.monotonic_seconds - max(log.advanced_monotonic_seconds for log in open_runs(job, runs) or [run])
     limits = thresholds.of(run.path, job.reading.name)
     kind = Purpose(limits.kind) if limits.kind else kinds.guess(job, run, runs)
     if kind is Purpose.EVALUATOR and job.reading.files:  # the run's steps may be its trainer's
         logged = (track.advanced_wall_time for track in run.progress.tracks.values() if track.file in job.reading.files)
         silence = max(silence, frame.wall_time - max(logged, default=-math.inf))
-    return Case(key, run, job, frame, limits, silence, verdicts.get(key) or Verdict(), kind, shares_run=own is not None)
+    verdict = verdicts.get(key) or Verdict()
+    return Case(key, run, job, frame, limits, silence, verdict, verdict, kind, shares_run=own is not None)
 
 
 def of_all(
@@ -35,15 +36,17 @@ def of_all(
     linked = {path for job in jobs.values() for path in (*job.reading.open_runs, *job.reading.closed_runs)}
     cases = [
         of_job(job, runs, verdicts, frame, thresholds)
-        for job in sorted(jobs.values(), key=lambda j: len(j.reading.pids))
+        for job in sorted(jobs.values(), key=lambda job: len(job.reading.pids))
     ]
     for path, run in runs.items():
         if run.path == path and path not in linked and run.is_fresh(frame):
             silence = frame.monotonic_seconds - run.advanced_monotonic_seconds
-            cases.append(Case(path, run, None, frame, thresholds.of(path), silence, verdicts.get(path) or Verdict()))
-    for case in (each for each in cases if each.kind is Purpose.EVALUATOR):
-        trainers = (each for each in cases if each.kind is not Purpose.EVALUATOR and each.trains)
-        case.beside_a_trainer = any(_are_related(case, each) for each in trainers)
+            verdict = verdicts.get(path) or Verdict()
+            cases.append(Case(path, run, None, frame, thresholds.of(path), silence, verdict, verdict))
+    for case in cases:
+        if case.kind is Purpose.EVALUATOR:
+            trainers = (other for other in cases if other.kind is not Purpose.EVALUATOR and other.trains)
+            case.beside_a_trainer = any(_are_related(case, trainer) for trainer in trainers)
     return cases
 
 

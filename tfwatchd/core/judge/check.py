@@ -22,12 +22,14 @@ class Check(NamedTuple):
 
     @property
     def result(self) -> str:
-        return "not known" if self.value is None else self.measure.met if self.is_met else self.measure.unmet
+        if self.value is None:
+            return "not known"
+        return self.measure.met if self.is_met else self.measure.unmet
 
 
 class Checks(dict[Measure, Check]):
     def test(self, measure: Measure, value: Reading, limit: float, usual: Reading | None = None) -> bool:
-        is_met = (at_most if measure.sign == "<=" else at_least)(value, limit)
+        is_met = at_most(value, limit) if measure.sign == "<=" else at_least(value, limit)
         self[measure] = Check(measure, known(value), known(usual), limit, is_met)
         return is_met
 

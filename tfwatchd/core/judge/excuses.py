@@ -7,7 +7,7 @@ from tfwatchd.core.frame import Awaited, Purpose, Wait
 from tfwatchd.core.frame.missing import at_most, known
 from tfwatchd.core.frame.stacks import Doing
 from tfwatchd.core.history.jobs import BETWEEN_CELLS, Job
-from tfwatchd.core.judge import kinds, strains
+from tfwatchd.core.judge import bottlenecks, kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Timeout, never
 
@@ -45,7 +45,7 @@ def by_a_fact(case: Case) -> Timeout | None:
 def by_a_guess(case: Case) -> Timeout | None:
     job = case.job
     assert job
-    if case.focus.vitals and strains.any_stops(case.focus, case.focus.vitals):
+    if case.focus.usage and bottlenecks.any_stops(case.focus, case.focus.usage):
         return None
     if waits_for := person(case):
         return _at_a_prompt(case, job, waits_for)

@@ -27,7 +27,7 @@ def note_pause(case: Case, verdict: Verdict) -> Verdict:
     if verdict.alert is None:
         verdict = replace(verdict, pause_in_step_seconds=max(verdict.pause_in_step_seconds, seconds))
     factor = tuning.HABIT_FACTOR
-    if verdict.is_no_habit or not case.thresholds.stall_seconds / factor < seconds <= tuning.MAX_HABIT_SECONDS:
+    if verdict.pause_is_explained or not case.thresholds.stall_seconds / factor < seconds <= tuning.MAX_HABIT_SECONDS:
         return verdict
     now = case.frame.monotonic_seconds
     alike = [pause for pause in verdict.pauses if seconds / factor <= pause.seconds <= seconds * factor]

@@ -7,19 +7,20 @@ from tfwatchd.core import tuning
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.frame.missing import at_least, at_most, known
 from tfwatchd.core.history import activity
-from tfwatchd.core.judge.vitals import Vitals
+from tfwatchd.core.judge.usage import Usage
 
 
-def awaited(ranks: Sequence[Vitals]) -> Iterator[Vitals]:
+def awaited(ranks: Sequence[Usage]) -> Iterator[Usage]:
     """The surest first."""
     stopped = [rank for rank in ranks if activity.main_wait(rank.reading) is Wait.STOPPED]
-    yield from stopped if len(stopped) < len(ranks) else ()
+    if len(stopped) < len(ranks):
+        yield from stopped
 
-    used = sorted((share, at) for at, rank in enumerate(ranks) if (share := rank.gpu_ratio) is not None)
+    used = sorted((share, index) for index, rank in enumerate(ranks) if (share := rank.gpu_ratio) is not None)
     if used and used[-1][0] >= tuning.BUSY_GPU_RATIO and used[0][0] <= tuning.SLOWED_RATIO * used[-1][0]:
         yield ranks[used[0][1]]
 
-    drawn = sorted((share, at) for at, rank in enumerate(ranks) if (share := power_ratio(rank)) is not None)
+    drawn = sorted((share, index) for index, rank in enumerate(ranks) if (share := power_ratio(rank)) is not None)
     if (
         all(rank.gpu_is_busy for rank in ranks)
         and drawn[1:]
@@ -37,12 +38,11 @@ def awaited(ranks: Sequence[Vitals]) -> Iterator[Vitals]:
         yield odd[0]
 
 
-def power_ratio(vitals: Vitals) -> float | None:
-    usual = vitals.usual.gpu_power_watts if vitals.usual else {}
-    return max(
-        (watts / usual[gpu] for gpu, watts in vitals.now.gpu_power_watts.items() if usual.get(gpu)), default=None
-    )
+def power_ratio(usage: Usage) -> float | None:
+    usual = usage.usual.gpu_power_watts if usage.usual else {}
+    return max((watts / usual[gpu] for gpu, watts in usage.now.gpu_power_watts.items() if usual.get(gpu)), default=None)
 
 
-def _demand_cores(rank: Vitals) -> float:
-    return sum(known(each) or 0 for each in (rank.now.cpu_cores, rank.now.run_queue_cores, rank.now.storage_wait_ratio))
+def _demand_cores(rank: Usage) -> float:
+    readings = (rank.now.cpu_cores, rank.now.run_queue_cores, rank.now.storage_wait_ratio)
+    return sum(known(reading) or 0 for reading in readings)

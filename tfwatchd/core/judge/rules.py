@@ -71,19 +71,19 @@ def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
 
 def _blocked(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    vitals = case.vitals
-    if not (vitals and case.is_idle):
+    usage = case.usage
+    if not (usage and case.is_idle):
         return None
-    is_blocked = case.has_log and vitals.main_sleeps and not vitals.on_a_timer
+    is_blocked = case.has_log and usage.main_sleeps and not usage.on_a_timer
     # If the hang began before we came, the overdue log stands in for the GPU's usual level.
-    has_left_its_gpu = vitals.gpu_load == 0 if vitals.usual else vitals.gpu_ratio == 0 and case.is_overdue
+    has_left_its_gpu = usage.gpu_load == 0 if usage.usual else usage.gpu_ratio == 0 and case.is_overdue
     return _from_the_window(case, case.stall_timeout()) if is_blocked or has_left_its_gpu else None
 
 
 def _polling(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    vitals = case.vitals
-    if not (vitals and case.is_idle):
+    usage = case.usage
+    if not (usage and case.is_idle):
         return None
     longest = tuning.OVERDUE_GAPS * case.run.longest_wait_seconds
     timeout = max(
@@ -92,13 +92,13 @@ def _polling(facts: Facts) -> RuleMatch | None:
     )
     # A main thread that wakes may be making light steps, until the log should have shown them.
     # If the threads or the GPU that its steps use stir too, those steps may be as much slower as their load is lower.
-    others_stir = vitals.helpers_sleep is False or bool(vitals.gpu_load)
-    is_overdue = not case.may_be_stepping(vitals) if others_stir else case.is_overdue
-    if not (vitals.main_sleeps or is_overdue or (vitals.helpers_sleep and not others_stir)):
-        is_unproven = vitals.usual is None and at_most(vitals.now.main_cpu_cores, tuning.STEPPING_CORES)
-        if not (is_unproven and (case.run.progress.pace or vitals.gpu_ratio == 0)):
+    others_stir = usage.helpers_sleep is False or bool(usage.gpu_load)
+    is_overdue = not case.may_be_stepping(usage) if others_stir else case.is_overdue
+    if not (usage.main_sleeps or is_overdue or (usage.helpers_sleep and not others_stir)):
+        is_unproven = usage.usual is None and at_most(usage.now.main_cpu_cores, tuning.STEPPING_CORES)
+        if not (is_unproven and (case.run.progress.pace or usage.gpu_ratio == 0)):
             return None
-        seconds = min(case.overdue_seconds, case.thresholds.busy_stall_seconds) if vitals.gpu_ratio != 0 else 0
+        seconds = min(case.overdue_seconds, case.thresholds.busy_stall_seconds) if usage.gpu_ratio != 0 else 0
         timeout = max(timeout, Timeout(seconds, "its log will be overdue by then"))
     return RuleMatch(timeout._replace(doubt="it may be sleeping or polling by design"), case.quiet_seconds)
 
@@ -117,7 +117,7 @@ def _slow(facts: Facts) -> RuleMatch | None:
 
 def _starting(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    if case.job and case.vitals is None:
+    if case.job and case.usage is None:
         return RuleMatch(never("it has only just been found"))
     if case.job and case.trains and case.run.progress.pace is None and case.usual is None and not case.pause:
         return RuleMatch(never("it has logged no step"))
@@ -127,16 +127,16 @@ def _starting(facts: Facts) -> RuleMatch | None:
 def _other_work(facts: Facts) -> RuleMatch | None:
     case = facts.case
     run = case.run
-    if case.vitals is None:
+    if case.usage is None:
         return None
     if case.pause:
         return RuleMatch(never(case.pause))
-    if run.progress.pace is None and not at_least(case.vitals.load, tuning.USUAL_RATIO):
+    if run.progress.pace is None and not at_least(case.usage.load, tuning.USUAL_RATIO):
         return RuleMatch(never("it has logged no step"))
     # Time spent in a hang does not count, since a buffered log is as late after one.
     is_late = run.readable and case.verdict.silent_seconds > case.overdue_seconds
     low = tuning.USUAL_RATIO if case.verdict.alert else tuning.CRAWL_RATIO
-    has_fallen = case.checks.test(check.LOAD, case.vitals.load, low) and not case.has_just_stepped
+    has_fallen = case.checks.test(check.LOAD, case.usage.load, low) and not case.has_just_stepped
     if not (is_late or case.logs_other_work or has_fallen):
         return None
     if not (run.readable and run.progress.pace and run.progress.pace.segments):

@@ -5,8 +5,8 @@ from tfwatchd.core.frame.missing import at_least, known
 from tfwatchd.core.history import activity
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.judge.verdict import Phase
-from tfwatchd.core.judge.vitals import Vitals
 
 # Every fifth tick, by default.
 MAX_SECONDS = 13
@@ -14,7 +14,10 @@ MAX_SECONDS = 13
 
 def seconds(case: Case) -> float:
     """How old its last reading may get."""
-    job, verdict, limits, usual = case.job, case.verdict, case.thresholds, case.run.baseline.level
+    job = case.job
+    verdict = case.verdict
+    limits = case.thresholds
+    usual = case.run.baseline.level
     # A stalled job's threads have nothing new to tell, and a large job has thousands.
     if verdict.alert is Alert.STALLED and verdict.idle_seconds:
         return limits.stall_seconds / 2
@@ -23,22 +26,22 @@ def seconds(case: Case) -> float:
     )
     if job is None or usual is None or not is_well or job.watched_seconds < limits.stall_seconds:
         return 0
-    for now in job.samples[-2:] if job.is_fresh else ():
-        vitals = Vitals(job.reading, [now], usual)
-        if not (
-            at_least(vitals.load, tuning.USUAL_RATIO)
-            and tuning.USUAL_RATIO <= (known(vitals.share("cpu_cores")) or 0) <= 1 / tuning.USUAL_RATIO
-        ):
-            return 0
-    for now in (*job.samples[-1:], *job.gpu_looks):
-        load = Vitals(job.reading, [now], usual).gpu_load
-        if (
-            (load is not None and load < tuning.USUAL_RATIO)
-            or activity.spinning_gpus(now, usual)
-            or any(now.gpu_held_down_ratio.values())
-        ):
-            return 0
+    if job.is_fresh and not all(_load_is_usual(Usage(job.reading, [sample], usual)) for sample in job.samples[-2:]):
+        return 0
+    if any(_gpus_are_unusual(Usage(job.reading, [look], usual)) for look in (*job.samples[-1:], *job.gpu_looks)):
+        return 0
     return min(MAX_SECONDS, 1.3 * case.shortest_seconds)
+
+
+def _load_is_usual(usage: Usage) -> bool:
+    cpu_share = known(usage.share("cpu_cores")) or 0
+    return at_least(usage.load, tuning.USUAL_RATIO) and tuning.USUAL_RATIO <= cpu_share <= 1 / tuning.USUAL_RATIO
+
+
+def _gpus_are_unusual(usage: Usage) -> bool:
+    if usage.gpu_load is not None and usage.gpu_load < tuning.USUAL_RATIO:
+        return True
+    return bool(activity.spinning_gpus(usage.now, usage.usual)) or any(usage.now.gpu_held_down_ratio.values())
 
 
 def may_skip(case: Case) -> bool:

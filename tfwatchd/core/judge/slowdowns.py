@@ -7,11 +7,11 @@ from tfwatchd.core.frame import Purpose
 from tfwatchd.core.frame.missing import Missing, at_least, at_most, known
 from tfwatchd.core.frame.stacks import Doing
 from tfwatchd.core.history import input_pipeline
-from tfwatchd.core.history.progress import rate_of
-from tfwatchd.core.judge import check, kinds, strains
+from tfwatchd.core.history.progress import rate_of, seconds_of
+from tfwatchd.core.judge import bottlenecks, check, kinds
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.judge.verdict import RuleMatch, Timeout, never
-from tfwatchd.core.judge.vitals import Vitals
 
 # Stacks are sampled again in less than this while they alone show a wait.
 SAMPLE_LIFE_SECONDS = 180
@@ -24,168 +24,187 @@ class Slowdown(NamedTuple):
 
 def find(whole: Case) -> Slowdown | None:
     """While an alert fires, the limits are wider, so that a job near one does not flap."""
-    case, limits = whole.focus, whole.thresholds
-    vitals, is_firing = case.vitals, case.verdict.alert is not None
-    # A log's past can show trouble at once, before there is anything to name a cause by.
-    is_watched = case.watched_seconds >= limits.recover_seconds and (case.job or case.run.seen_advancing)
-    if not (is_watched and case.run.readable) or case.kind is Purpose.EVALUATOR or case.logs_other_work or case.pause:
+    case = whole.focus
+    if not _has_a_pace_to_keep(case):
         return None
-    swaps = vitals is not None and strains.swaps(vitals)
+    usage = case.usage
+    swaps = usage is not None and bottlenecks.swaps(usage)
     slow_seconds = _logged_slowdown(case, swaps)
-    crawls = vitals is not None and _crawls(case, vitals, swaps)
+    crawls = usage is not None and _crawls(case, usage, swaps)
     has_fallen = bool(slow_seconds or crawls)
     is_fed, is_unfed = _logged_input(case, has_fallen)
     sampled = _sampled_wait(case, has_fallen)
-    limit = tuning.USUAL_RATIO if is_firing else tuning.CHOKED_RATIO
-    is_choked = vitals is not None and _was_never_fed(case, vitals) and vitals.loaders_never_rest(limit)
-
+    is_starved = _loaders_choke(case) or is_unfed or bool(sampled)
     if has_fallen:
         # A slow job logs seldom, so most of a window's readings of its queue may be from before it fell.
-        queue = None if is_unfed else input_pipeline.emptiest(case.run.progress)
-        has_run_dry = queue is not None and case.checks.test(check.QUEUE, queue.fill_ratio, limits.queue_low_ratio)
-        is_fed = (
-            is_fed
-            and not (queue and queue.fill_ratio < tuning.FED_QUEUE_RATIO)
-            and case.rank is None
-            and (bool(slow_seconds) or case.has_just_stepped)
-        )  # else it is old news
-        is_starved = (
-            is_unfed
-            or has_run_dry
-            or is_choked
-            or sampled
-            or (vitals is not None and _is_held_up(case, vitals, is_fed, sampled))
-        )
-    elif (is_unfed or is_choked or sampled) and not (vitals and vitals.gpu_is_busy):
-        is_starved = True
-    else:
+        has_run_dry = not is_unfed and _queue_has_run_dry(case)
+        is_fed = is_fed and _is_still_fed(case, slow_seconds)
+        is_starved = is_starved or has_run_dry or _is_held_up(case, is_fed, sampled)
+    elif not is_starved or (usage and usage.gpu_is_busy):
         return None
-    seconds = max(slow_seconds, limits.slow_seconds if is_unfed else 0)
-    allowed = Timeout(limits.slow_seconds, "slow_seconds")
-    if not seconds:
-        factor = tuning.UNLOGGED_FACTOR
-        allowed = Timeout(
-            factor * limits.slow_seconds, f"{factor:g} times slow_seconds, since its log has not shown it"
-        )
+    logged_seconds = max(slow_seconds, case.thresholds.slow_seconds) if is_unfed else slow_seconds
+    window_seconds = usage.now.seconds if usage and not logged_seconds else 0
+    timeout = _timeout(case, is_starved, is_logged=logged_seconds > 0)
+    return Slowdown(is_starved, RuleMatch(timeout, window_seconds, logged_seconds))
+
+
+def _has_a_pace_to_keep(case: Case) -> bool:
+    # A log's past can show trouble at once, before there is anything to name a cause by.
+    is_watched = case.watched_seconds >= case.thresholds.recover_seconds and (case.job or case.run.seen_advancing)
+    if not (is_watched and case.run.readable):
+        return False
+    return not (case.kind is Purpose.EVALUATOR or case.logs_other_work or case.pause)
+
+
+def _timeout(case: Case, is_starved: bool, is_logged: bool) -> Timeout:
+    usage = case.usage
     is_uneven = not case.has_log or case.kind is Purpose.LEARNER or case.kind in kinds.INTERACTIVE
-    if is_uneven and not (vitals and strains.any_slows(case, vitals)):
-        allowed = never("a job of its kind keeps no even pace, and nothing is seen to hold it back")
-    elif not (is_starved or _is_unplanned(case, vitals)):
-        allowed = never("nothing is seen to hold it back, so the slower pace is taken as planned")
-    return Slowdown(bool(is_starved), RuleMatch(allowed, vitals.now.seconds if vitals and not seconds else 0, seconds))
+    if is_uneven and not (usage and bottlenecks.any_slows(case, usage)):
+        return never("a job of its kind keeps no even pace, and nothing is seen to hold it back")
+    if not (is_starved or _is_unplanned(case, usage)):
+        return never("nothing is seen to hold it back, so the slower pace is taken as planned")
+    seconds = case.thresholds.slow_seconds
+    if is_logged:
+        return Timeout(seconds, "slow_seconds")
+    factor = tuning.UNLOGGED_FACTOR
+    return Timeout(factor * seconds, f"{factor:g} times slow_seconds, since its log has not shown it")
+
+
+def _queue_has_run_dry(case: Case) -> bool:
+    queue = input_pipeline.emptiest(case.run.progress)
+    return queue is not None and case.checks.test(check.QUEUE, queue.fill_ratio, case.thresholds.queue_low_ratio)
+
+
+def _is_still_fed(case: Case, slow_seconds: float) -> bool:
+    """What the log showed may be old news, or of another rank."""
+    queue = input_pipeline.emptiest(case.run.progress)
+    if case.rank or (queue and queue.fill_ratio < tuning.FED_QUEUE_RATIO):
+        return False
+    return slow_seconds > 0 or case.has_just_stepped
 
 
 def _logged_slowdown(case: Case, swaps: bool) -> float:
     """For how long the log has shown one, or 0."""
-    usual, slow, limit = known(case.run.baseline.steps_per_second), case.slow_segments, case.slow_limit
+    usual = known(case.run.baseline.steps_per_second)
+    slow = case.slow_segments
+    limit = case.slow_limit
     if usual is None:
         return 0
     if swaps and limit < tuning.SWAPPING_RATIO:
-        slow, limit = case.run.slower_than(tuning.SAGGING_RATIO, case.news_wall_time), tuning.SWAPPING_RATIO
-        limit = tuning.SAGGING_RATIO if case.verdict.alert else limit
+        slow = case.run.slower_than(tuning.SAGGING_RATIO, case.news_wall_time)
+        limit = tuning.SAGGING_RATIO if case.verdict.alert else tuning.SWAPPING_RATIO
     rate = rate_of(slow[-8:]) if slow else case.run.progress.steps_per_second
     is_slow = case.checks.test(check.RATE, rate, limit * usual, usual)
-    return (
-        sum(each.seconds for each in slow)
-        if is_slow and (case.verdict.alert or len(slow) >= tuning.SLOW_INTERVALS)
-        else 0
-    )
+    has_lasted = case.verdict.alert or len(slow) >= tuning.SLOW_INTERVALS
+    return seconds_of(slow) if is_slow and has_lasted else 0
 
 
-def _crawls(case: Case, vitals: Vitals, swaps: bool) -> bool:
+def _crawls(case: Case, usage: Usage, swaps: bool) -> bool:
     """The trainer idles, yet steps still come. This needs no flush of the log."""
     # A learner's GPU idles through each rollout.
-    if case.kind is Purpose.LEARNER or case.has_just_stepped_well or not at_most(vitals.load, tuning.CRAWL_RATIO):
+    if case.kind is Purpose.LEARNER or case.has_just_stepped_well or not at_most(usage.load, tuning.CRAWL_RATIO):
         return False
-    if not case.verdict.slow_seconds and at_most(Vitals(vitals.reading, vitals.samples[-1:], vitals.usual).load, 0):
+    if not case.verdict.slow_seconds and at_most(Usage(usage.reading, usage.samples[-1:], usage.usual).load, 0):
         return False  # a hang begins as a fall
-    case.checks.test(check.LOAD, vitals.load, tuning.CRAWL_RATIO)
+    case.checks.test(check.LOAD, usage.load, tuning.CRAWL_RATIO)
     # With not even a burst of training, the main thread is at other work. A job that swaps hard may have no pulse left.
-    steps = vitals.has_pulse and not at_most(vitals.load, 0) and case.may_be_stepping(vitals)
-    return swaps or (steps and _trainer_waits(case, vitals) and not (case.profile and case.profile.is_at_other_work))
+    steps = usage.has_pulse and not at_most(usage.load, 0) and case.may_be_stepping(usage)
+    return swaps or (steps and _trainer_waits(case, usage) and not (case.profile and case.profile.is_at_other_work))
 
 
 def _logged_input(case: Case, has_fallen: bool) -> tuple[bool, bool]:
     """Whether the log shows that the model is fed, and whether it shows that it is not."""
-    limits, progress, is_firing = case.thresholds, case.run.progress, case.verdict.alert is not None
+    limits = case.thresholds
+    progress = case.run.progress
+    is_firing = case.verdict.alert is not None
     if not progress.has_stepped:
         return False, False
     seconds = limits.recover_seconds if is_firing else limits.slow_seconds
     queues = input_pipeline.queues(progress, seconds, case.news_wall_time)
     wait = input_pipeline.wait_ratio(progress, seconds, case.news_wall_time)
     # Of several last queues, one that is empty counts only with a fall.
-    queue = queues[0 if has_fallen else -1] if queues else None
-    low = limits.queue_low_ratio * (2 if is_firing else 1)
+    index = 0 if has_fallen else -1
+    queue = queues[index] if queues else None
+    low = 2 * limits.queue_low_ratio if is_firing else limits.queue_low_ratio
     is_drained = (
         queue is not None and (is_firing or not queue.rising) and case.checks.test(check.QUEUE, queue.fill_ratio, low)
     )
-    high = limits.input_wait_ratio * (tuning.USUAL_RATIO if is_firing else 1)
+    high = tuning.USUAL_RATIO * limits.input_wait_ratio if is_firing else limits.input_wait_ratio
     waits = not isinstance(wait, Missing) and case.checks.test(check.LOGGED_WAIT, wait, high)
-    is_fed = (bool(queues) and queues[0].fill_ratio >= tuning.FED_QUEUE_RATIO) or at_most(
-        wait, limits.input_wait_ratio / 4
-    )
+    is_filled = bool(queues) and queues[0].fill_ratio >= tuning.FED_QUEUE_RATIO
+    is_fed = is_filled or at_most(wait, limits.input_wait_ratio / 4)
     return is_fed, is_drained or waits
 
 
 def _sampled_wait(case: Case, has_fallen: bool) -> bool | None:
     """Whether its stacks show it waiting for input. None if they do not tell."""
-    profile, vitals, limit = case.profile, case.vitals, case.thresholds.input_wait_ratio
-    if case.job is None or vitals is None:
+    profile = case.profile
+    usage = case.usage
+    limit = case.thresholds.input_wait_ratio
+    if case.job is None or usage is None:
         return None
     if not has_fallen:  # then it was always so, which costs something only beside a GPU
         profile = None if case.job.stacks.was_slow else case.job.stacks.profile
-        is_wasteful = 0 < (vitals.gpu_ratio or 0) <= tuning.UNDERUSED_GPU_RATIO and not case.is_overdue
+        is_wasteful = 0 < (usage.gpu_ratio or 0) <= tuning.UNDERUSED_GPU_RATIO and not case.is_overdue
         if not (profile and is_wasteful and case.is_within(profile, SAMPLE_LIFE_SECONDS)):
             return None
     if profile is None:
         return None
-    limit *= tuning.USUAL_RATIO if case.verdict.alert else 1
-    if case.checks.test(check.SAMPLED_WAIT, profile.input_wait_ratio, limit) and not vitals.gpu_is_busy:
+    if case.verdict.alert:
+        limit *= tuning.USUAL_RATIO
+    if case.checks.test(check.SAMPLED_WAIT, profile.input_wait_ratio, limit) and not usage.gpu_is_busy:
         return True
     # A wait on the network outside its input code is not seen to be for input.
     is_elsewhere = profile.keeps_compiling or profile.shares.get(Doing.NETWORK, 0) > limit / 4
     return False if is_elsewhere or at_most(profile.input_wait_ratio, limit / 4) else None
 
 
-def _was_never_fed(case: Case, vitals: Vitals) -> bool:
-    """In a job that was, busy loaders may be an evaluation, and the other signs tell."""
-    usually = vitals.usual is None or Vitals(vitals.reading, [vitals.usual], None).loaders_never_rest(
-        tuning.CHOKED_RATIO
-    )
-    return case.run.progress.pace is not None and case.kind is not Purpose.LEARNER and usually
+def _loaders_choke(case: Case) -> bool:
+    """Only in a job that was never fed. In one that was, busy loaders may be an evaluation, and other signs tell."""
+    usage = case.usage
+    if usage is None or case.run.progress.pace is None or case.kind is Purpose.LEARNER:
+        return False
+    if usage.usual and not Usage(usage.reading, [usage.usual], None).loaders_never_rest(tuning.CHOKED_RATIO):
+        return False
+    limit = tuning.USUAL_RATIO if case.verdict.alert else tuning.CHOKED_RATIO
+    return usage.loaders_never_rest(limit)
 
 
-def _is_held_up(case: Case, vitals: Vitals, is_fed: bool, sampled: bool | None) -> bool:
-    if strains.swaps(vitals):  # a queue whose records are in swap still reads full
-        return not at_least(vitals.gpu_load or 0, tuning.SAGGING_RATIO)
-    if is_fed or (vitals.gpu_load or 0) > tuning.USUAL_RATIO:
+def _is_held_up(case: Case, is_fed: bool, sampled: bool | None) -> bool:
+    usage = case.usage
+    if usage is None:
+        return False
+    if bottlenecks.swaps(usage):  # a queue whose records are in swap still reads full
+        return not at_least(usage.gpu_load or 0, tuning.SAGGING_RATIO)
+    if is_fed or (usage.gpu_load or 0) > tuning.USUAL_RATIO:
         return False
     # One thread that does everything may as well have a slower step.
-    has_feeders = vitals.gpu_load is not None or vitals.reading.loader_pids or vitals.helpers_sleep is not None
+    has_feeders = usage.gpu_load is not None or usage.reading.loader_pids or usage.helpers_sleep is not None
     waits = (
-        sampled is None and bool(has_feeders) and _trainer_waits(case, vitals) and not strains.taken_gpu(case, vitals)
+        sampled is None and bool(has_feeders) and _trainer_waits(case, usage) and not bottlenecks.taken_gpu(case, usage)
     )
-    return waits or strains.waits_for_storage(vitals)
+    return waits or bottlenecks.waits_for_storage(usage)
 
 
-def _trainer_waits(case: Case, vitals: Vitals) -> bool:
-    if vitals.gpu_load is not None:
-        loaders_rest = at_most(vitals.share("child_cpu_cores"), tuning.USUAL_RATIO)
-        main_is_the_limit = loaders_rest and at_least(vitals.now.main_cpu_cores, tuning.FLAT_OUT_CORES)
-        return vitals.gpu_load <= tuning.USUAL_RATIO and not main_is_the_limit
+def _trainer_waits(case: Case, usage: Usage) -> bool:
+    if usage.gpu_load is not None:
+        loaders_rest = at_most(usage.share("child_cpu_cores"), tuning.USUAL_RATIO)
+        main_is_the_limit = loaders_rest and at_least(usage.now.main_cpu_cores, tuning.FLAT_OUT_CORES)
+        return usage.gpu_load <= tuning.USUAL_RATIO and not main_is_the_limit
     # On a CPU the threads that train also fall behind when they are refused a core, or put to sleep by their own loop.
-    is_hindered = strains.is_refused_cpu(case, vitals) or at_least(vitals.now.main_timer_ratio, 0.5)
-    return at_most(vitals.load, tuning.CRAWL_RATIO) and not is_hindered
+    is_hindered = bottlenecks.is_refused_cpu(case, usage) or at_least(usage.now.main_timer_ratio, 0.5)
+    return at_most(usage.load, tuning.CRAWL_RATIO) and not is_hindered
 
 
-def _is_unplanned(case: Case, vitals: Vitals | None) -> bool:
+def _is_unplanned(case: Case, usage: Usage | None) -> bool:
     """Longer sequences or larger images also cut the rate, but then the GPU stays as busy as it was."""
-    kept, limit = case.run.pace_ratio(case.slow_segments), case.thresholds.slow_ratio
-    if vitals is None:
+    kept = case.run.pace_ratio(case.slow_segments)
+    limit = case.thresholds.slow_ratio
+    if usage is None:
         return at_most(kept, limit)
-    if strains.hampers_the_gpu(case, vitals) or case.checks.met(check.LOAD):
+    if bottlenecks.hampers_the_gpu(case, usage) or case.checks.met(check.LOAD):
         return True
-    if vitals.gpu_load is not None:
-        return vitals.gpu_load <= tuning.USUAL_RATIO or at_most(kept, limit * tuning.BUSY_SLOW_FACTOR)
-    lost_cpu = at_most(vitals.share("cpu_cores"), tuning.USUAL_RATIO) and strains.is_refused_cpu(case, vitals)
+    if usage.gpu_load is not None:
+        return usage.gpu_load <= tuning.USUAL_RATIO or at_most(kept, limit * tuning.BUSY_SLOW_FACTOR)
+    lost_cpu = at_most(usage.share("cpu_cores"), tuning.USUAL_RATIO) and bottlenecks.is_refused_cpu(case, usage)
     return lost_cpu or at_most(kept, limit)

@@ -12,7 +12,7 @@ def match(case: Case) -> RuleMatch | None:
 
 
 def _gpu_spins(case: Case) -> RuleMatch | None:
-    if case.vitals is None or case.has_just_stepped or not case.vitals.spinning_gpus:
+    if case.usage is None or case.has_just_stepped or not case.usage.spinning_gpus:
         return None
     # A rank that waits in a collective burns a core too, but its GPU spins.
     if any(at_least(rank.now.cpu_cores, tuning.WORKING_CORES) and not rank.spinning_gpus for rank in case.ranks):

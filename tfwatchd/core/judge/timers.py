@@ -6,7 +6,7 @@ from dataclasses import replace
 from tfwatchd.core import tuning
 from tfwatchd.core.frame.missing import at_most
 from tfwatchd.core.incidents import Alert
-from tfwatchd.core.judge import excuses, habits, rules, strains
+from tfwatchd.core.judge import bottlenecks, excuses, habits, rules
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Phase, RuleMatch, Verdict
 
@@ -25,21 +25,21 @@ def advance(case: Case) -> Verdict:
     age = min(now - case.run.arrived_monotonic_seconds, case.silence_seconds)
     silent_seconds = age
     if age > tick:
-        silent_seconds = before.silent_seconds + (0 if is_idle else tick)
+        silent_seconds = before.silent_seconds if is_idle else before.silent_seconds + tick
     seconds = silent_seconds if rule.phase is Phase.OTHER_WORK else _timer(case, rule.phase, match, tick)
 
     remembered = before
     if was_idle and (not is_idle or seconds < before.seconds):
         remembered = habits.note_pause(case, before)
     remembered = habits.note_step(case, remembered)
-    vitals = case.focus.vitals
-    is_fault = is_idle and vitals is not None and strains.any_stops(case.focus, vitals)
+    usage = case.focus.usage
+    is_fault = is_idle and usage is not None and bottlenecks.any_stops(case.focus, usage)
     timeout = habits.lengthen(match.timeout, remembered, now) if is_idle and not is_fault else match.timeout
 
     is_unwell = before.alert or (is_idle and rule.phase is not Phase.POLLING) or rule.phase in DEGRADED
     is_planned = rule.phase is Phase.TRAINING or (rule.phase is Phase.SLOW and math.isinf(timeout.seconds))
-    is_hampered = vitals and (at_most(vitals.load, tuning.UNCHANGED_RATIO) or strains.slowed_gpu(case, vitals))
-    teaches = before.alert is None and not (vitals and strains.swaps(vitals))
+    is_hampered = usage and (at_most(usage.load, tuning.UNCHANGED_RATIO) or bottlenecks.slowed_gpu(case, usage))
+    updates_baseline = before.alert is None and not (usage and bottlenecks.swaps(usage))
     return replace(
         remembered,
         rule=rule.number,
@@ -48,9 +48,10 @@ def advance(case: Case) -> Verdict:
         watched_seconds=case.watched_seconds,
         silent_seconds=silent_seconds,
         unwell_monotonic_seconds=now if is_unwell else before.unwell_monotonic_seconds,
-        is_no_habit=is_idle and (is_fault or _is_explained(case, match) or (was_idle and before.is_no_habit)),
-        teaches=teaches,
-        may_adopt=teaches and is_planned and not is_hampered,
+        pause_is_explained=is_idle
+        and (is_fault or _is_explained(case, match) or (was_idle and before.pause_is_explained)),
+        updates_baseline=updates_baseline,
+        accepts_slower_rate=updates_baseline and is_planned and not is_hampered,
         timeout=timeout,
         checks=case.checks,
     )
@@ -59,7 +60,8 @@ def advance(case: Case) -> Verdict:
 def _timer(case: Case, phase: Phase, match: RuleMatch, tick: float) -> float:
     before = case.verdict
     goes_on = phase is before.phase or any({phase, before.phase} <= group for group in (IDLE, DEGRADED))
-    seconds = max(before.seconds + tick if goes_on else match.window_seconds, match.logged_seconds)
+    timed = before.seconds + tick if goes_on else match.window_seconds
+    seconds = max(timed, match.logged_seconds)
     return min(seconds, case.silence_seconds) if phase in IDLE or phase is Phase.STARTING else seconds
 
 
@@ -75,11 +77,13 @@ def due_alert(verdict: Verdict) -> Alert | None:
 
 def decide(case: Case, may_fire: bool) -> Verdict:
     """A stall is worse news than a slowdown, and takes its place. Only training ends either."""
-    verdict, now, due = case.verdict, case.frame.monotonic_seconds, due_alert(case.verdict)
+    verdict = case.verdict
+    now = case.frame.monotonic_seconds
+    due = due_alert(case.verdict)
     if due and may_fire and (verdict.alert is None or (due is Alert.STALLED and verdict.alert is not due)):
-        vitals = case.focus.vitals
-        has_fallen = verdict.phase in IDLE or (vitals is not None and at_most(vitals.load, tuning.USUAL_RATIO))
-        return replace(verdict, alert=due, changed_monotonic_seconds=now, load_fell=has_fallen, teaches=False)
+        usage = case.focus.usage
+        has_fallen = verdict.phase in IDLE or (usage is not None and at_most(usage.load, tuning.USUAL_RATIO))
+        return replace(verdict, alert=due, changed_monotonic_seconds=now, load_fell=has_fallen, updates_baseline=False)
     if verdict.alert is None or due is verdict.alert:
         return verdict
     has_stepped = now - case.silence_seconds > verdict.changed_monotonic_seconds - case.thresholds.stall_seconds / 2

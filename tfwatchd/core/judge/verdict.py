@@ -67,9 +67,9 @@ class Verdict:
     changed_monotonic_seconds: float = -math.inf  # when that began, or the last one ended
     load_fell: bool = False  # when it began, so the load's return shows that it is over
     pauses: tuple[Pause, ...] = ()
-    is_no_habit: bool = False  # the present pause
-    teaches: bool = True
-    may_adopt: bool = False
+    pause_is_explained: bool = False  # the present pause
+    updates_baseline: bool = True
+    accepts_slower_rate: bool = False
     timeout: Timeout = Timeout(math.inf)  # noqa: RUF009
     rule: int | None = None
     step: int | None = None  # the last that was seen

@@ -36,14 +36,17 @@ class Chain(NamedTuple):
 
     @property
     def who(self) -> str:
-        end, of_rank = self.end, "" if self.top.rank is None else f"rank {self.top.rank}"
+        end = self.end
+        rank = "" if self.top.rank is None else f"rank {self.top.rank}"
         if end is self.top:
-            name = of_rank or "the main process"
+            name = rank or "the main process"
         else:
-            name = ("a child process" if end.worker is None else f"worker {end.worker}") + (
-                f" of {of_rank}" if of_rank else ""
-            )
-        return f"{'a thread of ' if end.in_thread else ''}{name} (pid {end.pid})"
+            name = "a child process" if end.worker is None else f"worker {end.worker}"
+            if rank:
+                name += f" of {rank}"
+        if end.in_thread:
+            name = f"a thread of {name}"
+        return f"{name} (pid {end.pid})"
 
     @property
     def subject(self) -> str:
@@ -82,12 +85,17 @@ def _odd_rank(ranks: Sequence[Place]) -> Place | None:
     if 0 < len(apart) < len(ranks) and any(place.blocker for place in apart):
         return _rarest(apart)
     counts = Counter(place.stack for place in ranks)
-    (common, most), odd = counts.most_common(1)[0], _rarest(ranks)
+    common, most = counts.most_common(1)[0]
+    odd = _rarest(ranks)
     return odd if common and odd.stack and counts[odd.stack] < most else None
 
 
 def _rarest(places: Sequence[Place]) -> Place:
     counts = Counter(place.stack for place in places)
-    # One that waits for a lock of another of them is not the end.
     pids = {place.pid for place in places}
-    return min(places, key=lambda p: (p.other_pid in pids - {p.pid}, not p.blocker, counts[p.stack], p.pid))
+
+    def standing(place: Place) -> tuple[bool, bool, int, int]:
+        # One that waits for a lock of another of them is not the end.
+        return place.other_pid in pids - {place.pid}, not place.blocker, counts[place.stack], place.pid
+
+    return min(places, key=standing)

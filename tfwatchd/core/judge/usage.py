@@ -14,7 +14,7 @@ from tfwatchd.core.judge.check import Checks
 
 
 @dataclass
-class Vitals:
+class Usage:
     reading: JobReading
     samples: Sequence[Activity]  # of the window
     usual: Activity | None
@@ -32,8 +32,7 @@ class Vitals:
 
     @property
     def gpu_ratio(self) -> float | None:
-        """Of ranks the idlest counts, since a starved rank drives the others up."""
-        return (min if self.reading.ranks else max)(self.now.gpu_utilization_ratio.values(), default=None)
+        return activity.gpu_ratio(self.reading, self.now)
 
     @property
     def gpu_is_busy(self) -> bool:
@@ -42,7 +41,8 @@ class Vitals:
     @cached_property
     def gpu_load(self) -> float | None:
         """Of the idlest GPU that it usually works on."""
-        usual, now = self.usual.gpu_utilization_ratio if self.usual else {}, self.now.gpu_utilization_ratio
+        usual = self.usual.gpu_utilization_ratio if self.usual else {}
+        now = self.now.gpu_utilization_ratio
         return min(
             (now[gpu] / usual[gpu] for gpu in now if usual.get(gpu, 0) >= tuning.WORKING_GPU_RATIO), default=None
         )
@@ -54,27 +54,30 @@ class Vitals:
             return self.gpu_load
         if self.reading.opens_gpu and not self.now.gpu_utilization_ratio:
             return Missing("the job's GPU cannot be read")
-        return self._threads({each.tid for each in self.reading.threads if each.pid not in self.reading.loader_pids})
+        return self._threads(
+            {thread.tid for thread in self.reading.threads if thread.pid not in self.reading.loader_pids}
+        )
 
     def _threads(self, tids: set[int], at_least_cores: float = 0) -> Reading:
         """Each against itself, since loaders that go flat out hide the trainer in the total. A weighted median."""
         usual = self.usual.thread_cpu_cores if self.usual else {}
-        threads = sorted((self.now.thread_cpu_cores.get(t, 0) / usual[t], usual[t]) for t in tids & usual.keys())
+        now = self.now.thread_cpu_cores
+        threads = sorted((now.get(tid, 0) / usual[tid], usual[tid]) for tid in tids & usual.keys())
         remaining = sum(cores for _, cores in threads)
         half = remaining / 2
-        for share, cores in threads if remaining >= at_least_cores else ():
-            if (remaining := remaining - cores) <= half:
-                return share
+        if remaining >= at_least_cores:
+            for share, cores in threads:
+                remaining -= cores
+                if remaining <= half:
+                    return share
         return Missing("no usual level is known for its threads")
 
     @cached_property
-    def is_fruitless(self) -> bool:
+    def has_no_io_or_gpu(self) -> bool:
         """It moves no data and its GPUs are idle, whatever its CPU does."""
         usual = max(self.usual.gpu_utilization_ratio.values(), default=UNREAD) if self.usual else UNREAD
-        limit, shares = (
-            max(tuning.IDLE_GPU_RATIO, tuning.STOPPED_RATIO * (known(usual) or 0)),
-            self.now.gpu_utilization_ratio,
-        )
+        limit = max(tuning.IDLE_GPU_RATIO, tuning.STOPPED_RATIO * (known(usual) or 0))
+        shares = self.now.gpu_utilization_ratio
         gpu_is_idle = not shares or self.checks.test(check.GPU, max(shares.values()), limit, usual)
         self.checks.test(check.DATA, self.now.bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
         return gpu_is_idle and not self.now.moves_data
@@ -85,7 +88,7 @@ class Vitals:
         usual = self.usually("cpu_cores")
         own = min(tuning.MAX_IDLE_CORES, tuning.IDLE_CPU_RATIO * (known(usual) or 0))
         limit = max(own, tuning.BACKGROUND_CORES * max(1, len(self.reading.ranks)))
-        return self.checks.test(check.CPU, self.now.cpu_cores, limit, usual) & self.is_fruitless
+        return self.checks.test(check.CPU, self.now.cpu_cores, limit, usual) & self.has_no_io_or_gpu
 
     @property
     def on_a_timer(self) -> bool:
@@ -96,7 +99,8 @@ class Vitals:
         """It does not wake for steps, however slow."""
         usual = known(self.usually("main_cpu_cores"))
         if usual is None:
-            return self.checks.test(check.MAIN, self.now.main_cpu_cores, 0 if self.on_a_timer else tuning.PULSE_CORES)
+            limit = 0 if self.on_a_timer else tuning.PULSE_CORES
+            return self.checks.test(check.MAIN, self.now.main_cpu_cores, limit)
         limit = min(tuning.PULSE_CORES, tuning.STOPPED_RATIO * usual)
         tells = usual >= 2 * tuning.PULSE_CORES or at_most(self.share("cpu_cores"), tuning.IDLE_CPU_RATIO)
         return self.checks.test(check.MAIN, self.now.main_cpu_cores, limit, usual) and tells
@@ -122,25 +126,27 @@ class Vitals:
 
     @cached_property
     def spinning_gpus(self) -> list[int]:
-        gpus, watts = activity.spinning_gpus(self.now, self.usual), self.now.gpu_power_watts
+        gpus = activity.spinning_gpus(self.now, self.usual)
+        watts = self.now.gpu_power_watts
         if gpus and (work := self.now.gpu_work_ratio.get(gpus[0])) is not None:
             usual = self.usual.gpu_work_ratio.get(gpus[0]) if self.usual else None
             self.checks.test(check.WORK, work, tuning.GPU_WORK_RATIO, usual)
         elif gpus and self.usual:
             power = ratio(watts[gpus[0]], self.usual.gpu_power_watts.get(gpus[0], 0))
             self.checks.test(check.POWER, power, tuning.SPIN_POWER_RATIO)
-        drawn = [
-            [each.gpu_power_watts.get(gpu, watts[gpu]) for each in self.samples[1:] or self.samples] for gpu in gpus
-        ]
-        return gpus if all(max(each) - min(each) <= tuning.FLAT_POWER_RATIO * max(each) for each in drawn) else []
+        return gpus if all(map(self._draws_flat_power, gpus)) else []
+
+    def _draws_flat_power(self, gpu: int) -> bool:
+        mean = self.now.gpu_power_watts[gpu]
+        drawn = [sample.gpu_power_watts.get(gpu, mean) for sample in self.samples[1:] or self.samples]
+        return max(drawn) - min(drawn) <= tuning.FLAT_POWER_RATIO * max(drawn)
 
     def loaders_never_rest(self, limit: float) -> bool:
         """While steps come, and the trainer has time to spare. This needs no healthy past."""
-        if isinstance(demand := self.now.loader_demand_ratio, Missing) or not self.checks.test(
-            check.LOADERS, demand, limit
-        ):
+        demand = self.now.loader_demand_ratio
+        if isinstance(demand, Missing) or not self.checks.test(check.LOADERS, demand, limit):
             return False
-        main, gpu = known(self.now.main_cpu_cores) or 0, self.gpu_ratio
-        return main >= tuning.PULSE_CORES and (
-            main <= tuning.SPARE_CORES if gpu is None else gpu <= tuning.UNDERUSED_GPU_RATIO
-        )
+        main = known(self.now.main_cpu_cores) or 0
+        gpu = self.gpu_ratio
+        has_time = main <= tuning.SPARE_CORES if gpu is None else gpu <= tuning.UNDERUSED_GPU_RATIO
+        return main >= tuning.PULSE_CORES and has_time
