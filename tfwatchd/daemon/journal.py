@@ -203,7 +203,9 @@ class Journal:
         training = {
             job.reading.key for job in tick.snapshot.jobs if job.verdict.alert and job.verdict.phase is Phase.TRAINING
         }
-        unseen = frozenset(incident.id for incident in firing if incident.finding.subject in tick.after.unseen_since_restart)
+        unseen = frozenset(
+            incident.id for incident in firing if incident.finding.subject in tick.after.unseen_since_restart
+        )
         return Standing(
             causes={incident.id: incident.current.cause for incident in firing},
             unsure=unseen - {incident.id for incident in tick.transitions},
