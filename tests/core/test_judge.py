@@ -11,7 +11,7 @@ from tests.core.test_stacks import Sampled, place, profile
 from tests.support.story import GIB, MIB, PID, RUN, Story, once
 from tfwatchd.core.frame import Neighbour, Point, Purpose, QueueFacts, Series, ThreadReading, Wait
 from tfwatchd.core.frame.missing import Missing
-from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.formats.tags import meaning_of
 from tfwatchd.views import explanations
@@ -148,9 +148,9 @@ def test_a_job_that_loads_in_its_main_process_is_starved_and_a_small_model_is_no
 @pytest.mark.parametrize(
     ("doing", "gpu", "cause", "seconds"),
     [
-        (Doing.EXITING, 0.95, "exit_hang", 255),
-        (Doing.EXITING, None, "exit_hang", 615),
-        (Doing.NETWORK, 0.95, "network_wait", 255),
+        (StackActivity.EXITING, 0.95, "exit_hang", 255),
+        (StackActivity.EXITING, None, "exit_hang", 615),
+        (StackActivity.NETWORK, 0.95, "network_wait", 255),
     ],
 )
 def test_a_hang_after_the_last_step_is_a_warning_which_comes_sooner_beside_a_gpu(doing, gpu, cause, seconds):
@@ -243,7 +243,7 @@ def test_the_settings_overrule_the_guess_at_a_jobs_kind(kind, named, alerts, tab
     assert story.trains(2).rests(2).alerts == alerts
 
 
-@pytest.mark.parametrize(("doing", "connected"), [(None, False), (Doing.LOCK, True)])
+@pytest.mark.parametrize(("doing", "connected"), [(None, False), (StackActivity.LOCK, True)])
 def test_a_learner_with_nobody_to_wait_for_hangs_like_any_job(doing, connected):
     scene = {"tags": (("rollout/ep_rew_mean", 1),), "job_fields": (("connected", connected),)}
     story = Sampled(places=doing and (place(PID, doing),), **scene).trains(2).mark().rests(1)

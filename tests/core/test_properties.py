@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.core.test_judge import explained
 from tests.core.test_slowed import SWAPS
 from tests.support.story import Story
-from tfwatchd.core.frame import Awaited, Wait
+from tfwatchd.core.frame import MainWait, Wait
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.store import states
 from tfwatchd.views import explanations
@@ -35,7 +35,7 @@ anything = st.fixed_dictionaries(
         "tags": st.tuples(st.tuples(st.sampled_from(["data_time", "val_loss"]), st.floats(width=32))),
         "ranks": st.sampled_from([0, 2]),
         "main_wait": st.sampled_from(Wait),
-        "awaited": st.sampled_from(Awaited),
+        "awaited": st.sampled_from(MainWait),
         "down": st.tuples(st.sampled_from(["logs", "processes", "nvml"])),
     },
 )

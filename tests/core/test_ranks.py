@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.story import GIB, MIB, Story, once
-from tfwatchd.core.frame import Awaited, Owner, Wait
+from tfwatchd.core.frame import MainWait, Owner, Wait
 from tfwatchd.core.snapshot import RunState
 
 # As under NCCL: the GPU reads 100% at low power, and the main thread burns a core.
@@ -85,7 +85,7 @@ def test_where_all_spin_no_rank_is_blamed():
 
 
 def test_gloo_ranks_sleep_and_the_one_that_waits_elsewhere_is_named():
-    story = trained(gpu=None).rests(minutes=2, awaited=Awaited.LOCK, odd=((1, {"awaited": Awaited.OTHER}),))
+    story = trained(gpu=None).rests(minutes=2, awaited=MainWait.LOCK, odd=((1, {"awaited": MainWait.OTHER}),))
     assert story.alerts == once("TrainingStalled", "collective_hang")[:1]
     assert ("rank", "1") in story.told[0].labels
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.core.test_judge import explained
 from tests.core.test_stacks import Sampled, profile
 from tests.support.story import Story
-from tfwatchd.core.frame import Awaited, Neighbour, Owner, Purpose, Wait
+from tfwatchd.core.frame import MainWait, Neighbour, Owner, Purpose, Wait
 from tfwatchd.core.frame.missing import Missing
 
 SPINS = {"gpu": 1.0, "power": 100, "main_cores": 1}
@@ -21,7 +21,7 @@ def only_alert(story):
 
 
 def test_a_prompt_that_nobody_uses_beside_a_gpu_is_a_warning_that_names_it():
-    story = Story().trains(2).mark().rests(5, awaited=Awaited.TERMINAL)
+    story = Story().trains(2).mark().rests(5, awaited=MainWait.TERMINAL)
     assert only_alert(story) == ("TrainingStalled", "warning")
     assert 240 <= story.told[0].seconds <= 255
     assert "it is waiting for input at a prompt" in story.told[0].evidence
@@ -29,7 +29,7 @@ def test_a_prompt_that_nobody_uses_beside_a_gpu_is_a_warning_that_names_it():
 
 def test_a_learner_that_stepped_every_few_seconds_and_blocks_on_a_socket_is_reported_within_90_seconds():
     story = Story(gpu=None, rate=0.3, log_every=1, tags=(("rollout/ep_rew_mean", 1),)).trains(2).mark()
-    assert only_alert(story.rests(2, awaited=Awaited.NETWORK))[0] == "TrainingStalled"
+    assert only_alert(story.rests(2, awaited=MainWait.NETWORK))[0] == "TrainingStalled"
     assert story.told[0].seconds <= 90
 
 
@@ -123,7 +123,7 @@ pauses = st.fixed_dictionaries(
     optional={
         "closed": st.booleans(),
         "main_wait": st.sampled_from([Wait.TIMER, Wait.STOPPED, Wait.STORAGE]),
-        "awaited": st.just(Awaited.NETWORK),
+        "awaited": st.just(MainWait.NETWORK),
         "background_cores": st.just(0.03),
     },
 )

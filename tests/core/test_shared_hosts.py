@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.story import GIB, PID, Story, once
 from tfwatchd.core import engine
-from tfwatchd.core.frame import Awaited, GpuProcess, Neighbour, Owner, Purpose, Wait
+from tfwatchd.core.frame import GpuProcess, MainWait, Neighbour, Owner, Purpose, Wait
 from tfwatchd.core.snapshot import RunState
 
 ADA = ("owner", Owner(user="ada", slurm_job="77"))
@@ -46,7 +46,7 @@ def test_a_job_with_no_log_crashes_only_if_it_had_got_to_work():
     [
         purpose(Purpose.SERVER),
         purpose(Purpose.OTHER),
-        {"awaited": Awaited.NETWORK},
+        {"awaited": MainWait.NETWORK},
         {"job_fields": (("hidden", True),)},
     ],
 )
@@ -68,7 +68,7 @@ def test_a_daemon_that_starts_during_a_hang_reports_it(rest):
         (purpose(Purpose.NOTEBOOK), "its next cell"),
         (purpose(Purpose.DEBUGGER), "its debugger"),
         ({"main_wait": Wait.TRACED}, "its debugger"),
-        ({"awaited": Awaited.TERMINAL}, "input at a prompt"),
+        ({"awaited": MainWait.TERMINAL}, "input at a prompt"),
     ],
 )
 def test_rest_by_design_is_waiting_and_no_stall(scene, waits_for):
@@ -78,7 +78,7 @@ def test_rest_by_design_is_waiting_and_no_stall(scene, waits_for):
 
 
 TYPING = {"main_cores": 0.0001}
-PERSONS = pytest.mark.parametrize("held", [{"awaited": Awaited.TERMINAL}, {"main_wait": Wait.TRACED}], ids=str)
+PERSONS = pytest.mark.parametrize("held", [{"awaited": MainWait.TERMINAL}, {"main_wait": Wait.TRACED}], ids=str)
 
 
 @PERSONS
@@ -104,7 +104,7 @@ def test_a_persons_pause_is_no_habit_that_would_hide_a_hang(held, minutes_betwee
 
 @pytest.mark.parametrize(
     ("scene", "waits"),
-    [({"loss_tag": "eval/loss"}, {"main_wait": Wait.TIMER}), ({"logs": False}, {"awaited": Awaited.NETWORK})],
+    [({"loss_tag": "eval/loss"}, {"main_wait": Wait.TIMER}), ({"logs": False}, {"awaited": MainWait.NETWORK})],
     ids=["an evaluator", "a server"],
 )
 def test_a_poller_that_is_caught_awake_is_still_waiting(scene, waits):
@@ -127,7 +127,7 @@ def test_a_trainer_that_logs_only_its_evaluations_still_hangs():
     ("scene", "warnings"),
     [
         ({"tags": (("rollout/ep_rew_mean", 1),), "job_fields": (("connected", True),)}, 1),
-        ({**purpose(Purpose.LEARNER), "awaited": Awaited.NETWORK}, 1),
+        ({**purpose(Purpose.LEARNER), "awaited": MainWait.NETWORK}, 1),
         ({"job_fields": (("peers", (Neighbour(7, "actor", 0.9),)),)}, 0),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from tests.support.story import PID, Story
 from tfwatchd.core import engine
 from tfwatchd.core.frame import Purpose, SourceHealth
-from tfwatchd.core.frame.stacks import Blocker, Doing, Dump, Place, Profile
+from tfwatchd.core.frame.stacks import Blocker, Dump, Profile, StackActivity, StackLocation
 from tfwatchd.core.judge import wait_chain
 from tfwatchd.core.thresholds import Thresholds
 
@@ -33,11 +33,11 @@ class Sampled(Story):
 
 
 def place(pid, doing, top=None, **more):
-    return Place(pid, top or pid, doing, **{"within": doing, "stack": doing.value, **more})
+    return StackLocation(pid, top or pid, doing, **{"within": doing, "stack": doing.value, **more})
 
 
 def profile(waited, **shares):
-    return {"input_wait_ratio": waited, "shares": {Doing(name): share for name, share in shares.items()}}
+    return {"input_wait_ratio": waited, "shares": {StackActivity(name): share for name, share in shares.items()}}
 
 
 @pytest.mark.parametrize(("gpu", "count"), [(0.95, 2), (0.5, 12), (None, 12)])
@@ -48,7 +48,7 @@ def test_a_healthy_job_is_sampled_at_most_once_in_five_minutes(gpu, count):
 
 
 def test_a_stalled_job_is_read_once_before_its_alert_and_not_again():
-    story = Sampled(places=(place(PID, Doing.NETWORK),)).trains(2).mark()
+    story = Sampled(places=(place(PID, StackActivity.NETWORK),)).trains(2).mark()
     story.asked.clear()
     assert story.rests(120, sparse=True).alerts == [("firing", "TrainingStalled", "network_wait")]
     assert [(at - story.marked < story.told[0].seconds, each.pid) for at, each in story.asked] == [(True, None)]
@@ -69,7 +69,7 @@ def test_stacks_that_never_come_delay_no_alert_by_more_than_four_seconds(trouble
 
 
 def test_an_earlier_rests_stacks_do_not_explain_the_next():
-    story = Sampled(places=(place(PID, Doing.NETWORK),)).trains(2).rests(seconds=21).trains(2)
+    story = Sampled(places=(place(PID, StackActivity.NETWORK),)).trains(2).rests(seconds=21).trains(2)
     story.places = None
     assert story.rests(2).alerts == [("firing", "TrainingStalled", "deadlock")]
 
@@ -96,21 +96,28 @@ def test_a_slowdowns_sample_is_not_shown_once_it_is_over():
 @pytest.mark.parametrize(
     ("doing", "cause", "mentions_batches"),
     [
-        (Doing.NETWORK, "network_wait", False),
-        (Doing.INPUT_WAIT, "collective_hang", False),
-        (Doing.EXITING, "collective_hang", True),
+        (StackActivity.NETWORK, "network_wait", False),
+        (StackActivity.INPUT_WAIT, "collective_hang", False),
+        (StackActivity.EXITING, "collective_hang", True),
     ],
 )
 def test_the_rank_whose_stack_differs_is_the_one_that_is_waited_for(doing, cause, mentions_batches):
-    places = tuple(place(PID + 10 * rank, doing if rank == 2 else Doing.COLLECTIVE, rank=rank) for rank in range(4))
+    places = tuple(
+        place(PID + 10 * rank, doing if rank == 2 else StackActivity.COLLECTIVE, rank=rank) for rank in range(4)
+    )
     (told,) = Sampled(places, ranks=4, gpu=None).trains(3).rests(2).told
     assert (told.cause, dict(told.labels)["rank"], "drop_last" in told.remedy) == (cause, "2", mentions_batches)
     assert "3 other ranks wait for it" in told.evidence
 
 
 def test_of_workers_that_wait_for_one_anothers_lock_the_holder_is_the_end():
-    waiting = [place(pid, Doing.LOCK, 1, blocker=Blocker.FILE_LOCK, other_pid=4, worker=pid) for pid in (2, 3)]
-    places = [place(1, Doing.INPUT_WAIT), *waiting, place(4, Doing.SLEEPING, 1, worker=4), place(5, Doing.IDLE, 1)]
+    waiting = [place(pid, StackActivity.LOCK, 1, blocker=Blocker.FILE_LOCK, other_pid=4, worker=pid) for pid in (2, 3)]
+    places = [
+        place(1, StackActivity.INPUT_WAIT),
+        *waiting,
+        place(4, StackActivity.SLEEPING, 1, worker=4),
+        place(5, StackActivity.IDLE, 1),
+    ]
     assert wait_chain.follow(places, 1).end.pid == 4
 
 

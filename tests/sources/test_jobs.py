@@ -167,16 +167,16 @@ def test_a_job_at_ease_is_read_again_once_its_work_falters_and_its_end_is_seen(t
     writer, file = python(), event_file(tmp_path)
     writer.run(f"log = open({file.path!r}, 'a')")
     (first,) = jobs.poll(ProcessTable(), [file]).jobs
-    at_ease = {first.key: 3600}
+    max_sample_age = {first.key: 3600}
     writer.run("sum(range(10**6))")
-    assert jobs.poll(ProcessTable(), [file], (), at_ease).jobs[0] is first
+    assert jobs.poll(ProcessTable(), [file], (), max_sample_age).jobs[0] is first
 
     (second,) = wait_for(
-        lambda: [job for job in jobs.poll(ProcessTable(), [file], (), at_ease).jobs if job is not first]
+        lambda: [job for job in jobs.poll(ProcessTable(), [file], (), max_sample_age).jobs if job is not first]
     )
     assert second.ticks >= 2 and second.cpu_seconds_total > first.cpu_seconds_total
     writer.kill()
-    assert wait_for(lambda: jobs.poll(ProcessTable(), [file], (), at_ease).exits)[0].job_key == first.key
+    assert wait_for(lambda: jobs.poll(ProcessTable(), [file], (), max_sample_age).exits)[0].job_key == first.key
 
 
 @pytest.mark.parametrize(

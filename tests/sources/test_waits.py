@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.waiting import wait_for
-from tfwatchd.core.frame import Awaited
+from tfwatchd.core.frame import MainWait
 from tfwatchd.sources.linux import kernel, processes, waits
 from tfwatchd.sources.linux.access import DIRECT
 
@@ -24,7 +24,7 @@ def asleep_in(rig, code, **options):
 
 
 @pytest.mark.parametrize(
-    ("code", "awaited"), [("print(input())", Awaited.TERMINAL), (f"{SOCKET}.recv(1)", Awaited.NETWORK)]
+    ("code", "awaited"), [("print(input())", MainWait.TERMINAL), (f"{SOCKET}.recv(1)", MainWait.NETWORK)]
 )
 def test_a_socket_is_not_taken_for_a_prompt_and_the_prompt_loses_no_key(rig, code, awaited):
     may_not_attach = DIRECT._replace(read_file=lambda _: "")
@@ -35,7 +35,7 @@ def test_a_socket_is_not_taken_for_a_prompt_and_the_prompt_loses_no_key(rig, cod
     os.write(keyboard, b"half a ")
     wait_for(lambda: waits.awaited(processes.read_stat(process.pid), may_not_attach) is awaited)
     os.write(keyboard, b"line\n")
-    if awaited is Awaited.TERMINAL:
+    if awaited is MainWait.TERMINAL:
         assert (process.wait(30), rig.output("job")) == (0, "ready\nhalf a line\n")
 
 

@@ -17,7 +17,6 @@ from tfwatchd.core.frame import Frame, Owner
 from tfwatchd.notify import notice
 from tfwatchd.notify.outbox import Delivery
 from tfwatchd.store import codec, database, recordings, states
-from tfwatchd.store.layout import LAYOUT
 from tfwatchd.store.writer import StateWriter
 
 VERSIONS = range(1, states.FORMAT + 1)
@@ -135,7 +134,8 @@ def schema():
                 parts = [(f"{path}.{name}", hints[own]) for name, own, _ in codec.stored_fields(kind)]
                 found, waiting[len(waiting) :] = found | {name for name, _ in parts}, parts
             elif issubclass(kind, tuple):
-                parts = [(f"{path}[{at}: {name}]", each) for at, (name, each) in enumerate(hints.items())]
+                names = [codec.stored_name(kind, name) for name in hints]
+                parts = [(f"{path}[{at}: {names[at]}]", hint) for at, hint in enumerate(hints.values())]
                 found, waiting[len(waiting) :] = found | {name for name, _ in parts}, parts
     return found
 
@@ -144,12 +144,7 @@ def test_nothing_that_is_stored_changes_its_name_or_its_place_within_a_format():
     assert set(SCHEMA.read_text().splitlines()) - schema() == {RETIRED}
 
 
-def test_only_caches_are_left_out_of_the_layout():
-    stored = {(kind, own) for kind in LAYOUT for _, own, _ in codec.stored_fields(kind)}
-    assert [each.name for kind in LAYOUT for each in dataclasses.fields(kind) if (kind, each.name) not in stored] == [
-        "errors",
-        "checks",
-    ]
+def test_each_format_has_its_migration_of_the_database():
     assert len(database.MIGRATIONS) == states.FORMAT
 
 

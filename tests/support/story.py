@@ -7,7 +7,6 @@ from functools import cached_property
 
 from tfwatchd.core import engine
 from tfwatchd.core.frame import (
-    Awaited,
     CgroupReading,
     Checkpoint,
     ChildExit,
@@ -17,6 +16,7 @@ from tfwatchd.core.frame import (
     GpuReading,
     HostReading,
     JobReading,
+    MainWait,
     Point,
     RunReading,
     Series,
@@ -89,7 +89,7 @@ class Scene:
     save_name: str = "model-{step}.pt"
     deleted: bool = False
     logs: bool = True
-    awaited: Awaited = Awaited.OTHER
+    awaited: MainWait = MainWait.OTHER
     job_fields: tuple = ()
     spare_gpus: int = 0  # that it holds and does not use
     ranks: int = 0
@@ -254,7 +254,7 @@ class Story:
 
     def _sampled(self, job):
         """The daemon's own cadence decides whether it is read anew."""
-        cadence, seconds = self._cadences[job.key], self.snapshot.at_ease.get(job.key, 0) if self.snapshot else 0
+        cadence, seconds = self._cadences[job.key], self.snapshot.max_sample_age.get(job.key, 0) if self.snapshot else 0
         own = sum(thread.cpu_seconds_total for thread in job.threads if thread.pid == job.pid)
         if cadence.is_due(self.now, own, (job.files, job.other_files), seconds):
             cadence.last, cadence.ticks = replace(job, ticks=cadence.ticks), 0

@@ -163,7 +163,9 @@ def _snapshot(state: State, judged: Sequence[_Judged], requests: Sequence[Reques
         incidents=tuple(state.incidents.values()),
         advice=tuple(advice.give(all_cases, frame)),
         lost=state.lost_gpu_seconds,
-        at_ease={case.subject: sampling.seconds(case) for case, found, _ in judged if case.verdict.alert or not found},
+        max_sample_age={
+            case.subject: sampling.seconds(case) for case, found, _ in judged if case.verdict.alert or not found
+        },
         requests=tuple(requests),
     )
 
@@ -330,7 +332,9 @@ def _with_job_labels(finding: Finding, case: Case) -> Finding:
     labels.update(reading.owner.labels)
     process = next((rank for rank in reading.ranks if rank.pid == finding.pid), reading)
     leads = not reading.owner.group or any(part.rank == 0 for part in reading.ranks or (reading,))
-    about = About(reading.key, process.key, process.started_wall_time, leads, reading.told, reading.wrapper_key)
+    about = About(
+        reading.key, process.key, process.started_wall_time, leads, reading.exec_receivers, reading.wrapper_key
+    )
     return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid, about=about)
 
 

@@ -41,7 +41,7 @@ class About(NamedTuple):
     process_key: str = ""  # of the process to look at: its pid, and its start in clock ticks since the boot
     started_wall_time: float = 0
     leads: bool = True  # this host has the job's first rank
-    told: tuple[str, ...] = ()  # the receivers that the job's own watcher sends to
+    exec_receivers: tuple[str, ...] = ()  # the receivers that the job's own watcher sends to
     wrapper_key: str = ""  # of the `tfwatchd exec` that it runs under
 
 

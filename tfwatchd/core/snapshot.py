@@ -90,7 +90,7 @@ class Snapshot:
     advice: tuple[Advice, ...] = ()
     lost: tuple[Loss, ...] = ()
     more_may_fire: bool = False  # some job is well on its way to an alert
-    at_ease: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
+    max_sample_age: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
     requests: tuple[Request, ...] = ()  # for stacks
     run_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # of the runs whose job is not visible
     exception: Exception | None = None  # that the rules raised for some job

@@ -40,7 +40,7 @@ class Execs:
         """Called each tick, since a receipt can be opened only while its exec lives."""
         now = snapshot.frame.monotonic_seconds
         for job in snapshot.jobs:
-            for mark in set(job.reading.told).intersection(marks):
+            for mark in set(job.reading.exec_receivers).intersection(marks):
                 self._follow(job.reading, mark)
         needed = {job.reading.key for job in snapshot.jobs}
         needed |= {incident.current.about.job_key for incident in snapshot.incidents}
@@ -53,8 +53,8 @@ class Execs:
     def sends(self, notice: Notice, mark: str) -> bool:
         """Whether an exec still may send it, or has."""
         receipt = self._receipts.get((notice.about.job_key, mark))
-        if mark not in notice.about.told or receipt is None:
-            return mark in notice.about.told
+        if mark not in notice.about.exec_receivers or receipt is None:
+            return mark in notice.about.exec_receivers
         until = receipt.read()
         if until in (None, receipts.EVERYTHING):
             return True

@@ -154,7 +154,7 @@ class Journal:
     def _tell(self, ended: Iterable[tuple[Account, tuple[str, ...]]]) -> None:
         for account, exec_receivers in ended:
             message = notice.of_account(account, clean(os.uname().nodename), *accounts.in_words([account]))
-            self._router.tell(replace(message, about=About(account.job_key, told=exec_receivers)))
+            self._router.tell(replace(message, about=About(account.job_key, exec_receivers=exec_receivers)))
 
     def _stored_state(self) -> State:
         kept = self.writer.kept

@@ -136,7 +136,7 @@ class Sampler:
         logs = [*self._logs.take(deadline), self._panes.take(deadline)]
 
         files = [file for report in logs for file in report.files]
-        self._jobs.ask(self._table, files, last.gpu_pids, snapshot.at_ease if snapshot else {}, self._remembered)
+        self._jobs.ask(self._table, files, last.gpu_pids, snapshot.max_sample_age if snapshot else {}, self._remembered)
         self._host.ask(host.read)
         with _contained(self._saves, errors):
             self._saves.ask(last.processes.jobs)

@@ -27,7 +27,7 @@ class AccountStore:
         now = snapshot.frame.monotonic_seconds
         before = self._exec_receivers
         ended = self._store(self._ledger.add(snapshot, 3 * interval_seconds + 5))
-        self._exec_receivers = {job.reading.pid: job.reading.told for job in snapshot.jobs}
+        self._exec_receivers = {job.reading.pid: job.reading.exec_receivers for job in snapshot.jobs}
         has_new_jobs = self._exec_receivers.keys() - before.keys()
         if now - self._saved_monotonic_seconds >= SAVE_SECONDS or has_new_jobs:
             self._saved_monotonic_seconds = now

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tfwatchd.core.frame.missing import UNREAD, Missing
-from tfwatchd.store.layout import LAYOUT
+from tfwatchd.store.layout import CACHES, STORED_NAMES
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
@@ -31,15 +31,15 @@ class TooNew(Unreadable):
 @cache
 def stored_fields(kind: type) -> tuple[tuple[str, str, Any], ...]:
     """Each one's stored name, its attribute, and the value that is left out. Any other default may change."""
-    defaults = {
-        field.name: UNREAD if field.default is UNREAD else dataclasses.MISSING for field in dataclasses.fields(kind)
-    }
-    entries = LAYOUT[kind].split() if kind in LAYOUT else list(defaults)
-    found = []
-    for entry in entries:
-        names = entry.split("=")
-        found.append((names[0], names[-1], defaults[names[-1]]))
-    return tuple(found)
+    return tuple(
+        (stored_name(kind, field.name), field.name, UNREAD if field.default is UNREAD else dataclasses.MISSING)
+        for field in dataclasses.fields(kind)
+        if (kind, field.name) not in CACHES
+    )
+
+
+def stored_name(kind: type, attribute: str) -> str:
+    return STORED_NAMES.get((kind, attribute), attribute)
 
 
 def _plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame import Awaited, Role, Wait
+from tfwatchd.core.frame import MainWait, Role, Wait
 from tfwatchd.core.frame.missing import at_least
 from tfwatchd.core.history.activity import main_wait
 from tfwatchd.core.incidents import Alert, Incident
@@ -47,7 +47,7 @@ class Restarts:
             if run and (run.advanced_wall_time or 0) >= job.reading.started_wall_time:
                 self._observe_steps(run)
             for part in job.reading.ranks or (job.reading,):
-                waits = part.awaited is Awaited.TERMINAL or main_wait(part) is Wait.TRACED
+                waits = part.awaited is MainWait.TERMINAL or main_wait(part) is Wait.TRACED
                 if waits or part.purpose in kinds.INTERACTIVE:
                     self._prompted_wall_time = snapshot.frame.wall_time
         self._has_diverged |= any(incident.finding.alert is Alert.NOT_FINITE for incident in snapshot.incidents)

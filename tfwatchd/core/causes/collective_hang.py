@@ -2,14 +2,14 @@
 
 from tfwatchd.core.causes import deadlock
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame import Awaited, JobReading
-from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.frame import JobReading, MainWait
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
 _EVEN_OUT = "Give every rank the same collectives and the same number of batches (drop_last)."
 # A rank that is here has gone on while the others still train.
-_BRANCHED = (Doing.COLLECTIVE, Doing.EXITING, Doing.TRAINING, Doing.GPU_WAIT)
+_BRANCHED = (StackActivity.COLLECTIVE, StackActivity.EXITING, StackActivity.TRAINING, StackActivity.GPU_WAIT)
 
 
 def explain(case: Case) -> Explanation | None:
@@ -29,7 +29,7 @@ def explain(case: Case) -> Explanation | None:
         before = f" (usually {number(watts[index])} W)" if index in watts else ""
         figures = f"GPU {index} draws a flat {number(usage.now.gpu_power_watts[index])} W{before}"
         return Explanation("collective_hang", "its GPU spins without working", figures, remedy)
-    if case.chain and case.chain.top.within in (Doing.INPUT_WAIT, Doing.LOADING):
+    if case.chain and case.chain.top.within in (StackActivity.INPUT_WAIT, StackActivity.LOADING):
         return None  # every rank waits for its own input
     # An idle GPU shows that no collective of NCCL's is under way.
     if usage.is_quiet and not usage.now.gpu_utilization_ratio and _all_wait_for_others(usage.reading):
@@ -40,4 +40,4 @@ def explain(case: Case) -> Explanation | None:
 
 def _all_wait_for_others(job: JobReading) -> bool:
     is_distributed = bool(job.ranks or job.owner.group)
-    return is_distributed and all(part.awaited is Awaited.LOCK for part in job.ranks or (job,))
+    return is_distributed and all(part.awaited is MainWait.LOCK for part in job.ranks or (job,))

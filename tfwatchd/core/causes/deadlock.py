@@ -3,7 +3,7 @@
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.frame.missing import at_most
-from tfwatchd.core.frame.stacks import Blocker, Doing
+from tfwatchd.core.frame.stacks import Blocker, StackActivity
 from tfwatchd.core.history.activity import main_wait
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.wait_chain import Chain
@@ -26,9 +26,9 @@ def explain(case: Case) -> Explanation | None:
     if (chain := case.chain) is None or not (chain.verb or chain.end.stack):
         figures += f", and the main thread of process {job.pid} {main}"
         return Explanation("deadlock", because, figures, f"See where with tfwatchd stacks {job.pid}, then restart it.")
-    if chain.verb and not (chain.end is chain.top and chain.end.doing is Doing.SLEEPING):
+    if chain.verb and not (chain.end is chain.top and chain.end.doing is StackActivity.SLEEPING):
         because = f"{chain.subject} {chain.verb}"
-    if chain.end.doing is Doing.INPUT_WAIT and chain.end.is_alone and len(job.pids) == 1:
+    if chain.end.doing is StackActivity.INPUT_WAIT and chain.end.is_alone and len(job.pids) == 1:
         because = "it waits for input, and no thread is left to supply it"
         return Explanation("deadlock", because, figures, "Look in its output for the error of the thread that died.")
     return Explanation("deadlock", because, figures, remedy(chain))
@@ -38,8 +38,8 @@ def remedy(chain: Chain) -> str:
     end = chain.end
     if end.blocker is Blocker.FILE:
         return "Check that file and its mount, then restart the job."
-    if end.doing is Doing.INPUT_WAIT and chain.idle_workers:
+    if end.doing is StackActivity.INPUT_WAIT and chain.idle_workers:
         return "Its workers are idle, so a batch was lost on its way. Restart it, and give its DataLoader a timeout."
-    if end.worker is not None and end.doing is not Doing.SLEEPING:
+    if end.worker is not None and end.doing is not StackActivity.SLEEPING:
         return "Restart it. If the worker waits on a lock from before its fork, start the workers with spawn."
     return f"See what that line waits for, then restart the job. tfwatchd stacks {chain.top.pid} shows every process."

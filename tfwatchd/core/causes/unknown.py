@@ -2,7 +2,7 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import known
-from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
@@ -23,7 +23,9 @@ def explain(case: Case) -> Explanation:
         seen.append(f"on average {number(queued)} threads were waiting for a CPU")
     remedy = f"See where its time goes with tfwatchd stacks {case.usage.reading.pid}."
     if case.profile and case.profile.keeps_compiling:
-        seen.append(f"it spends {case.profile.shares[Doing.COMPILING]:.0%} of its time building or compiling its graph")
+        seen.append(
+            f"it spends {case.profile.shares[StackActivity.COMPILING]:.0%} of its time building or compiling its graph"
+        )
         remedy = case.fitting(
             "Keep the shapes of its inputs fixed, and create no ops inside the training loop.", tf1=_FINALIZE
         )

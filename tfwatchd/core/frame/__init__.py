@@ -10,11 +10,11 @@ from tfwatchd.core.frame.hardware import GpuProcess as GpuProcess
 from tfwatchd.core.frame.hardware import GpuReading as GpuReading
 from tfwatchd.core.frame.hardware import GpuWork as GpuWork
 from tfwatchd.core.frame.hardware import HostReading as HostReading
-from tfwatchd.core.frame.jobs import Awaited as Awaited
 from tfwatchd.core.frame.jobs import CgroupReading as CgroupReading
 from tfwatchd.core.frame.jobs import ChildExit as ChildExit
 from tfwatchd.core.frame.jobs import Exit as Exit
 from tfwatchd.core.frame.jobs import JobReading as JobReading
+from tfwatchd.core.frame.jobs import MainWait as MainWait
 from tfwatchd.core.frame.jobs import Neighbour as Neighbour
 from tfwatchd.core.frame.jobs import Output as Output
 from tfwatchd.core.frame.jobs import Owner as Owner

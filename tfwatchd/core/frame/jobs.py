@@ -78,7 +78,7 @@ class Output(NamedTuple):
     seen_bytes: int = 0  # its size when the job was last seen alive, if it is followed
 
 
-class Awaited(StrEnum):
+class MainWait(StrEnum):
     """What a main thread sleeps on."""
 
     LOCK = "lock"
@@ -150,7 +150,7 @@ class JobReading:
     files: tuple[str, ...] = ()  # the event files that it has open
     owner: Owner = Owner()
     purpose: Purpose = Purpose.SCRIPT
-    awaited: Awaited = Awaited.OTHER
+    awaited: MainWait = MainWait.OTHER
     hidden: bool = False  # another user's, whose descriptors, waits and environment we may not read
     rank: int | None = None
     ranks: tuple["JobReading", ...] = ()  # if it has several on this host
@@ -168,7 +168,7 @@ class JobReading:
     outputs: tuple[Output, ...] = ()  # so that a later daemon can read how it ended
     on_terminal: bool = False  # it prints there, and no `exec` would see a Ctrl-C
     survives_sigterm: bool | None = None  # so one can pass unseen; None if no sign of one was looked for
-    told: tuple[str, ...] = ()  # digests of the receivers that `tfwatchd exec` sends its alerts to
+    exec_receivers: tuple[str, ...] = ()  # digests of the receivers that `tfwatchd exec` sends its alerts to
     wrapper_key: str = ""  # of that process
     runs_a_cell: bool = False  # it is a Jupyter kernel whose main thread is outside its event loop
     traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU

@@ -11,7 +11,7 @@ from tfwatchd.core.frame.missing import UNREAD, Reading
 COMPILING_RATIO = 0.03
 
 
-class Doing(StrEnum):
+class StackActivity(StrEnum):
     """A process's activity. These names are public."""
 
     TRAINING = "training"
@@ -43,13 +43,13 @@ class Blocker(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class StackLocation:
     """Where one process is: its main thread, or the thread that the main thread waits for."""
 
     pid: int
     top: int  # the pid of its rank, or of the job's lead
-    doing: Doing = Doing.UNKNOWN
-    within: Doing = Doing.UNKNOWN  # the work that this is part of
+    doing: StackActivity = StackActivity.UNKNOWN
+    within: StackActivity = StackActivity.UNKNOWN  # the work that this is part of
     blocker: Blocker = Blocker.NOTHING
     stack: str = ""  # a hash; empty unless two samples agreed
     rank: int | None = None
@@ -69,7 +69,7 @@ class Place:
 class Dump:
     job_key: str
     monotonic_seconds: float  # when it began
-    places: tuple[Place, ...] = ()
+    places: tuple[StackLocation, ...] = ()
     problem: str = ""  # why no stack could be read; the kernel's view is still there
     is_draft: bool = False  # only the kernel's view, with the stacks to follow
 
@@ -81,7 +81,7 @@ class Profile:
     job_key: str
     monotonic_seconds: float
     pid: int
-    shares: Mapping[Doing, float] = field(default_factory=dict)
+    shares: Mapping[StackActivity, float] = field(default_factory=dict)
     input_wait_ratio: Reading = UNREAD
     hot_key: str = ""  # of the function that takes most of the time
     hot_ratio: float = 0
@@ -90,12 +90,12 @@ class Profile:
 
     @property
     def is_at_other_work(self) -> bool:
-        return self.shares.get(Doing.EVALUATING, 0) + self.shares.get(Doing.SAVING, 0) > 0.5
+        return self.shares.get(StackActivity.EVALUATING, 0) + self.shares.get(StackActivity.SAVING, 0) > 0.5
 
     @property
     def keeps_compiling(self) -> bool:
         """A healthy loop does none of that, and most of what it costs shows elsewhere."""
-        return self.shares.get(Doing.COMPILING, 0) >= COMPILING_RATIO
+        return self.shares.get(StackActivity.COMPILING, 0) >= COMPILING_RATIO
 
 
 @dataclass(frozen=True, slots=True)

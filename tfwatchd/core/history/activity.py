@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import (
-    Awaited,
     CgroupReading,
     Frame,
     GpuReading,
     GpuWork,
     HostReading,
     JobReading,
+    MainWait,
     Traffic,
     Wait,
 )
@@ -280,7 +280,7 @@ def between(
         storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
         io_pressure_ratio=ratio(cgroup_growth(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)), seconds),
         main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
-        main_lock_ratio=UNREAD if after.hidden else float(after.awaited is Awaited.LOCK),
+        main_lock_ratio=UNREAD if after.hidden else float(after.awaited is MainWait.LOCK),
         thread_cpu_cores=_busiest(threads.cores),
         file_refault_bytes_per_second=(
             host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults

@@ -3,9 +3,9 @@
 from itertools import takewhile
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame import Awaited, Purpose, Wait
+from tfwatchd.core.frame import MainWait, Purpose, Wait
 from tfwatchd.core.frame.missing import at_most, known
-from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.history.jobs import BETWEEN_CELLS, Job
 from tfwatchd.core.judge import bottlenecks, kinds
 from tfwatchd.core.judge.case import Case
@@ -36,7 +36,7 @@ def by_a_fact(case: Case) -> Timeout | None:
         return None
     if job.reading.hidden:
         return never("it is another user's, and has no log")
-    serves = case.kind in kinds.SERVING or _has_waited(case, Awaited.NETWORK)
+    serves = case.kind in kinds.SERVING or _has_waited(case, MainWait.NETWORK)
     if case.kind is not Purpose.TRAINER and (serves or job.gpu_level is None):
         return never("nothing shows that it trains", "requests" if serves else "work")
     return None
@@ -70,7 +70,7 @@ def by_a_guess(case: Case) -> Timeout | None:
     return None
 
 
-def _has_waited(case: Case, wait: Wait | Awaited) -> bool:
+def _has_waited(case: Case, wait: Wait | MainWait) -> bool:
     return case.job is not None and case.job.waited(case.thresholds.stall_seconds, wait)
 
 
@@ -78,7 +78,7 @@ def person(case: Case) -> str:
     """What it waits for, if that is up to a person."""
     if case.kind is Purpose.DEBUGGER or _has_waited(case, Wait.TRACED):
         return _WAITS_FOR[Purpose.DEBUGGER]
-    return "input at a prompt" if _has_waited(case, Awaited.TERMINAL) else ""
+    return "input at a prompt" if _has_waited(case, MainWait.TERMINAL) else ""
 
 
 def _at_a_prompt(case: Case, job: Job, waits_for: str) -> Timeout:
@@ -102,5 +102,5 @@ def _other_program(case: Case, job: Job) -> str:
 def _is_connected(case: Case, job: Job) -> bool:
     """A tracker keeps connections too, so stacks overrule them. An actor with no log may just have no task."""
     chain = case.chain if case.has_log else None
-    is_connected = chain.end.doing is Doing.NETWORK if chain and chain.end.stack else job.reading.connected
-    return is_connected or _has_waited(case, Awaited.NETWORK)
+    is_connected = chain.end.doing is StackActivity.NETWORK if chain and chain.end.stack else job.reading.connected
+    return is_connected or _has_waited(case, MainWait.NETWORK)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Purpose
 from tfwatchd.core.frame.missing import Missing, at_least, at_most, known
-from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.history import input_pipeline
 from tfwatchd.core.history.progress import rate_of, seconds_of
 from tfwatchd.core.judge import bottlenecks, check, kinds
@@ -155,7 +155,7 @@ def _sampled_wait(case: Case, has_fallen: bool) -> bool | None:
     if case.checks.test(check.SAMPLED_WAIT, profile.input_wait_ratio, limit) and not usage.gpu_is_busy:
         return True
     # A wait on the network outside its input code is not seen to be for input.
-    is_elsewhere = profile.keeps_compiling or profile.shares.get(Doing.NETWORK, 0) > limit / 4
+    is_elsewhere = profile.keeps_compiling or profile.shares.get(StackActivity.NETWORK, 0) > limit / 4
     return False if is_elsewhere or at_most(profile.input_wait_ratio, limit / 4) else None
 
 

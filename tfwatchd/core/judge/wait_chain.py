@@ -4,32 +4,32 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfwatchd.core.frame.stacks import Blocker, Doing, Place
+from tfwatchd.core.frame.stacks import Blocker, StackActivity, StackLocation
 
 # A rank that waits for the others is found in one of these. DDP's backward pass holds a collective too.
-_IN_STEP = (Doing.COLLECTIVE, Doing.GPU_WAIT, Doing.TRAINING)
-RESTING = (Doing.IDLE, Doing.UNKNOWN)
-_WAITS_FOR_OTHERS = (Doing.INPUT_WAIT, Doing.LOCK, Doing.EXITING, Doing.UNKNOWN)
+_IN_STEP = (StackActivity.COLLECTIVE, StackActivity.GPU_WAIT, StackActivity.TRAINING)
+RESTING = (StackActivity.IDLE, StackActivity.UNKNOWN)
+_WAITS_FOR_OTHERS = (StackActivity.INPUT_WAIT, StackActivity.LOCK, StackActivity.EXITING, StackActivity.UNKNOWN)
 _WORDS = {
-    Doing.TRAINING: "is inside a training step",
-    Doing.INPUT_WAIT: "waits for input",
-    Doing.LOADING: "is stuck loading data",
-    Doing.COLLECTIVE: "waits in a collective",
-    Doing.GPU_WAIT: "waits for its GPU",
-    Doing.EVALUATING: "is stuck in an evaluation",
-    Doing.SAVING: "is stuck saving",
-    Doing.COMPILING: "is stuck compiling",
-    Doing.NETWORK: "waits on the network",
-    Doing.LOCK: "waits on a lock",
-    Doing.OUTPUT: "cannot write its output",
-    Doing.SLEEPING: "is asleep",
-    Doing.EXITING: "is stuck exiting",
+    StackActivity.TRAINING: "is inside a training step",
+    StackActivity.INPUT_WAIT: "waits for input",
+    StackActivity.LOADING: "is stuck loading data",
+    StackActivity.COLLECTIVE: "waits in a collective",
+    StackActivity.GPU_WAIT: "waits for its GPU",
+    StackActivity.EVALUATING: "is stuck in an evaluation",
+    StackActivity.SAVING: "is stuck saving",
+    StackActivity.COMPILING: "is stuck compiling",
+    StackActivity.NETWORK: "waits on the network",
+    StackActivity.LOCK: "waits on a lock",
+    StackActivity.OUTPUT: "cannot write its output",
+    StackActivity.SLEEPING: "is asleep",
+    StackActivity.EXITING: "is stuck exiting",
 }
 
 
 class Chain(NamedTuple):
-    top: Place  # the rank, or the job's lead
-    end: Place  # the last process that is waited for
+    top: StackLocation  # the rank, or the job's lead
+    end: StackLocation  # the last process that is waited for
     has_odd_rank: bool  # the other ranks wait for `top`
     waiting_ranks: int  # of those, how many are seen to be inside a collective or a step
     idle_workers: int
@@ -51,7 +51,7 @@ class Chain(NamedTuple):
     @property
     def subject(self) -> str:
         """For a summary."""
-        if self.end.worker is not None or (self.end.within is Doing.LOADING and self.end is not self.top):
+        if self.end.worker is not None or (self.end.within is StackActivity.LOADING and self.end is not self.top):
             return "a loader"
         return "it" if self.end is self.top else "a child process"
 
@@ -61,24 +61,24 @@ class Chain(NamedTuple):
         return "is stuck on a file" if self.end.blocker is Blocker.FILE else _WORDS.get(self.end.doing, "")
 
 
-def follow(places: Sequence[Place], lead: int) -> Chain | None:
+def follow(places: Sequence[StackLocation], lead: int) -> Chain | None:
     tops = [place for place in places if place.pid == place.top]
     odd = _odd_rank(tops) if len(tops) > 1 else None
     if (top := odd or next((place for place in tops if place.pid == lead), None)) is None:
         return None
     children = [place for place in places if place.top == top.pid != place.pid]
     busy = [place for place in children if place.blocker or place.doing not in RESTING]
-    if top.doing is Doing.INPUT_WAIT and any(place.worker is not None for place in children):
+    if top.doing is StackActivity.INPUT_WAIT and any(place.worker is not None for place in children):
         busy = [place for place in busy if place.worker is not None]
     end = _rarest(busy) if busy and top.doing in _WAITS_FOR_OTHERS and not top.blocker else top
     others = sum(odd is not None and place is not odd and place.doing in _IN_STEP for place in tops)
-    idle = sum(place.doing is Doing.IDLE and place.worker is not None for place in children)
+    idle = sum(place.doing is StackActivity.IDLE and place.worker is not None for place in children)
     return Chain(top, end, odd is not None, others, idle)
 
 
-def _odd_rank(ranks: Sequence[Place]) -> Place | None:
+def _odd_rank(ranks: Sequence[StackLocation]) -> StackLocation | None:
     in_step = [place for place in ranks if place.doing in _IN_STEP]
-    apart = [place for place in ranks if place not in in_step and place.doing is not Doing.UNKNOWN]
+    apart = [place for place in ranks if place not in in_step and place.doing is not StackActivity.UNKNOWN]
     if apart and in_step:
         return _rarest(apart)
     # Without stacks, a rank that the kernel has wait for something is the only sign.
@@ -90,11 +90,11 @@ def _odd_rank(ranks: Sequence[Place]) -> Place | None:
     return odd if common and odd.stack and counts[odd.stack] < most else None
 
 
-def _rarest(places: Sequence[Place]) -> Place:
+def _rarest(places: Sequence[StackLocation]) -> StackLocation:
     counts = Counter(place.stack for place in places)
     pids = {place.pid for place in places}
 
-    def standing(place: Place) -> tuple[bool, bool, int, int]:
+    def standing(place: StackLocation) -> tuple[bool, bool, int, int]:
         # One that waits for a lock of another of them is not the end.
         return place.other_pid in pids - {place.pid}, not place.blocker, counts[place.stack], place.pid
 

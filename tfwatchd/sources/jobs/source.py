@@ -29,7 +29,7 @@ class JobSource:
         table: ProcessTable,
         files: Sequence[LogFile],
         gpu_pids: frozenset[int],
-        at_ease: Mapping[str, float],
+        max_sample_age: Mapping[str, float],
         remembered: Collection[tuple[str, str]],
     ) -> None:
         def poll() -> JobsReport:
@@ -39,7 +39,7 @@ class JobSource:
             watched = gpu_pids
             if self._below and gpu_pids:
                 watched = gpu_pids.intersection(table.descendants(self._below))
-            return self._jobs.poll(table, files, watched, at_ease, remembered)
+            return self._jobs.poll(table, files, watched, max_sample_age, remembered)
 
         self._worker.ask(poll)
 

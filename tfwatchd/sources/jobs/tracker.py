@@ -97,10 +97,10 @@ class Jobs:
         table: ProcessTable,
         files: Iterable[LogFile],
         gpu_pids: Collection[int] = (),
-        at_ease: Mapping[str, float] = {},
+        max_sample_age: Mapping[str, float] = {},
         remembered: Collection[tuple[str, str]] = (),
     ) -> JobsReport:
-        """`at_ease` says by key how old a job's reading may get. Its end is looked for every time."""
+        """`max_sample_age` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
         self._table = table
         linked = {path for job in self._jobs.values() for path in job.links}
@@ -117,7 +117,7 @@ class Jobs:
         for stat, link in found:
             if writer := self._job_of_writer(stat):
                 writer.links[link.file.path] = link
-        self._read_all(job for key, job in self._jobs.items() if job.is_due(at_ease.get(key, 0)))
+        self._read_all(job for key, job in self._jobs.items() if job.is_due(max_sample_age.get(key, 0)))
         # Parents first, so that their children are known by the time that their turn comes.
         unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
         strangers = [stat for stat in map(processes.read_stat, unknown) if stat and not stat.ended]
@@ -271,7 +271,9 @@ class Jobs:
         job.readers = interrupts.readers(job.stat, self._table) or job.readers
         job.wrapper = wrappers.above(job.stat) or job.wrapper
         job.wrapper_key = job.wrapper_key or wrappers.key_of(job.wrapper)
-        job.told = tuple(clean(mark, 16) for _, mark in islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32))
+        job.exec_receivers = tuple(
+            clean(mark, 16) for _, mark in islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32)
+        )
         place = job.identity.place
         if place is None or job.group_ratio < 1 or not job.ranks:
             found = self._ranks.around(job.stat)
@@ -339,7 +341,7 @@ class Jobs:
             on_terminal=job.wrapper is None and any(printed.on_terminal for printed in job.outputs.values()),
             survives_sigterm=job.stat.survives_sigterm,
             runs_a_cell=identity.name.startswith("ipykernel") and waits.is_outside_its_event_loop(job.stat),
-            told=job.told,
+            exec_receivers=job.exec_receivers,
             wrapper_key=job.wrapper_key,
             granted_gpus=identity.granted_gpus,
             launcher_key=job.launcher.key if job.launcher else "",

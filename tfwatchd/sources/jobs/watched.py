@@ -60,7 +60,7 @@ class Watched:
     threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
     wrapper: int | None = None  # the pid of the `tfwatchd exec` that it runs under
     wrapper_key: str = ""
-    told: tuple[str, ...] = ()
+    exec_receivers: tuple[str, ...] = ()
     on_gpu: bool = False
     opens_gpu: bool = False
     survey_due: float = 0

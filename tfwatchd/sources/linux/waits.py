@@ -6,7 +6,7 @@ import signal
 import termios
 from collections.abc import Callable
 
-from tfwatchd.core.frame import Awaited
+from tfwatchd.core.frame import MainWait
 from tfwatchd.sources.linux import kernel, owners
 from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.guarded import Attempts
@@ -16,14 +16,14 @@ _NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_
 _attempts = Attempts()
 
 
-def awaited(stat: Stat, access: Access) -> Awaited:
+def awaited(stat: Stat, access: Access) -> MainWait:
     channel = kernel.read_or_empty(f"/proc/{stat.pid}/wchan") if stat.state == "S" else ""
     if "futex" in channel:
-        return Awaited.LOCK
+        return MainWait.LOCK
     is_on_terminal = channel and kernel.link(f"/proc/{stat.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty"))
     if is_on_terminal and _reads_its_terminal(stat, channel, access):
-        return Awaited.TERMINAL
-    return Awaited.NETWORK if any(part in channel for part in _NETWORK_CHANNELS) else Awaited.OTHER
+        return MainWait.TERMINAL
+    return MainWait.NETWORK if any(part in channel for part in _NETWORK_CHANNELS) else MainWait.OTHER
 
 
 def _reads_its_terminal(stat: Stat, channel: str, access: Access) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core.frame import JobReading, Wait
-from tfwatchd.core.frame.stacks import Blocker, Doing, Place
+from tfwatchd.core.frame.stacks import Blocker, StackActivity, StackLocation
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.linux.access import Access
@@ -25,11 +25,15 @@ BUDGET_SECONDS = 10
 # A loop that polls is at a few places in turn.
 MAX_SAMPLES = 3
 OWN_CALLS = 3
-_BY_BLOCKER = {Blocker.SOCKET: Doing.NETWORK, Blocker.FILE_LOCK: Doing.LOCK, Blocker.FULL_PIPE: Doing.OUTPUT}
+_BY_BLOCKER = {
+    Blocker.SOCKET: StackActivity.NETWORK,
+    Blocker.FILE_LOCK: StackActivity.LOCK,
+    Blocker.FULL_PIPE: StackActivity.OUTPUT,
+}
 
 
 class Seen(NamedTuple):
-    place: Place
+    place: StackLocation
     stack: tuple[Call, ...] = ()  # the last sample, even if no two agreed
     blocked: str = ""
     problem: str = ""
@@ -53,18 +57,18 @@ def digest(stack: Sequence[Call]) -> str:
 def take(job: JobReading, reads_stacks: bool, access: Access) -> list[Seen]:
     """It can hang. Ranks come before their children."""
     parts = job.ranks or (job,)
-    places = [Place(part.pid, part.pid, rank=part.rank) for part in parts]
+    places = [StackLocation(part.pid, part.pid, rank=part.rank) for part in parts]
     for part in parts:
         # A loader's workers start in the order of their numbers.
         workers = {pid: number for number, pid in enumerate(sorted(part.loader_pids))}
         children = (pid for pid in part.pids if pid != part.pid and (pid in workers or processes.is_python(pid)))
-        places += [Place(pid, part.pid, rank=part.rank, worker=workers.get(pid)) for pid in children]
+        places += [StackLocation(pid, part.pid, rank=part.rank, worker=workers.get(pid)) for pid in children]
     deadline = time.monotonic() + BUDGET_SECONDS * reads_stacks
     with ThreadPoolExecutor(AT_ONCE) as pool:
         return list(pool.map(lambda place: _look(place, deadline, access), places[:MAX_PROCESSES]))
 
 
-def _look(place: Place, deadline: float, access: Access) -> Seen:
+def _look(place: StackLocation, deadline: float, access: Access) -> Seen:
     reads = time.monotonic() < deadline
     problem = ""
     samples: list[list[Thread]] = []
@@ -81,15 +85,19 @@ def _look(place: Place, deadline: float, access: Access) -> Seen:
     others = [at for at, thread in enumerate(threads) if at and _has_work(thread.stack)]
     is_fed_by_workers = any("dataloader.py" in call.file for call in seen.stack)
     if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
-        is_exiting = seen.place.within is Doing.EXITING
+        is_exiting = seen.place.within is StackActivity.EXITING
         seen = _awaited_thread(replace(place, in_thread=True), samples, others, access) or seen
-        if is_exiting and seen.place.within in (Doing.OTHER, Doing.NETWORK, Doing.LOCK):  # else that thread may train
-            seen = seen._replace(place=replace(seen.place, within=Doing.EXITING))
+        if is_exiting and seen.place.within in (
+            StackActivity.OTHER,
+            StackActivity.NETWORK,
+            StackActivity.LOCK,
+        ):  # else that thread may train
+            seen = seen._replace(place=replace(seen.place, within=StackActivity.EXITING))
     return seen._replace(place=replace(seen.place, is_alone=not others))
 
 
 def _awaited_thread(
-    place: Place, samples: Sequence[list[Thread]], others: Sequence[int], access: Access
+    place: StackLocation, samples: Sequence[list[Thread]], others: Sequence[int], access: Access
 ) -> Seen | None:
     """Such as the one that prefetches the batches. One that only sleeps is more likely a monitor."""
     tids = _tids(place.pid)
@@ -98,11 +106,13 @@ def _awaited_thread(
         tid, stack = samples[-1][at]
         blocked = blockers.of(place.pid, tids[tid], reads_memory=True, access=access) if tid in tids else Blocked()
         seen = _seen(place, stack, blocked, _agrees(samples, at))
-        if seen.place.within is Doing.LOADING or not (
-            seen.place.doing is Doing.SLEEPING or marks.waits_for_a_task(stack)
+        if seen.place.within is StackActivity.LOADING or not (
+            seen.place.doing is StackActivity.SLEEPING or marks.waits_for_a_task(stack)
         ):
             found.append(seen)
-    return min(found, key=lambda seen: (seen.place.within is not Doing.LOADING, not seen.place.blocker), default=None)
+    return min(
+        found, key=lambda seen: (seen.place.within is not StackActivity.LOADING, not seen.place.blocker), default=None
+    )
 
 
 def _agrees(samples: Sequence[list[Thread]], at: int) -> bool:
@@ -117,37 +127,37 @@ def _tids(pid: int) -> dict[int | None, int]:
 
 
 def _has_work(stack: Sequence[Call]) -> bool:
-    return any(call.is_own for call in stack) or Doing.LOADING in marks.activities(stack)
+    return any(call.is_own for call in stack) or StackActivity.LOADING in marks.activities(stack)
 
 
-def _seen(place: Place, stack: Sequence[Call], blocked: Blocked, is_trusted: bool) -> Seen:
+def _seen(place: StackLocation, stack: Sequence[Call], blocked: Blocked, is_trusted: bool) -> Seen:
     found = marks.activities(stack)
-    inner = next(iter(found), Doing.OTHER if stack else Doing.UNKNOWN)
-    doing: Doing
+    inner = next(iter(found), StackActivity.OTHER if stack else StackActivity.UNKNOWN)
+    doing: StackActivity
     blocker = blocked.blocker
-    if inner in (Doing.COLLECTIVE, Doing.GPU_WAIT):  # which wait on sockets and timers of their own
+    if inner in (StackActivity.COLLECTIVE, StackActivity.GPU_WAIT):  # which wait on sockets and timers of their own
         doing = inner
         blocker = Blocker.NOTHING
         blocked = Blocked()
     elif blocker in _BY_BLOCKER:
         doing = _BY_BLOCKER[blocker]
-    elif inner is Doing.LOCK:  # a lock file that is polled
+    elif inner is StackActivity.LOCK:  # a lock file that is polled
         doing = inner
         blocker = Blocker.FILE_LOCK
-    elif stack and place.pid != place.top and not _has_work(stack) and inner is not Doing.COMPILING:
-        doing = Doing.IDLE
+    elif stack and place.pid != place.top and not _has_work(stack) and inner is not StackActivity.COMPILING:
+        doing = StackActivity.IDLE
         blocker = Blocker.NOTHING
         blocked = Blocked()
-    elif stack and blocked.wait is Wait.TIMER and inner is not Doing.NETWORK:
-        doing = Doing.SLEEPING
-    elif inner is Doing.OTHER and marks.waits_for_a_task(stack):
-        doing = Doing.LOCK
+    elif stack and blocked.wait is Wait.TIMER and inner is not StackActivity.NETWORK:
+        doing = StackActivity.SLEEPING
+    elif inner is StackActivity.OTHER and marks.waits_for_a_task(stack):
+        doing = StackActivity.LOCK
     else:
         doing = inner
     place = replace(
         place,
         doing=doing,
-        within=marks.work_of(found) if stack else Doing.UNKNOWN,
+        within=marks.work_of(found) if stack else StackActivity.UNKNOWN,
         blocker=blocker,
         stack=digest(stack) if is_trusted else "",
         other_pid=blocked.other_pid,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tfwatchd.core.frame.stacks import Doing
+from tfwatchd.core.frame.stacks import StackActivity
 
 
 class Call(NamedTuple):
@@ -24,36 +24,84 @@ OWN = "own"  # in place of a file: any that is not a library's
 _BATCH = r"(?:\w+_)?(?:batch(?:es)?|data|samples?|examples?|shards?|records?|items?|images?|rows?)"
 # The file, the function, and the activity. A file matches by any part of its path, and a function by its whole name.
 MARKS = (
-    (r"torch/utils/data/_utils/(fetch|collate)\.py|/(datasets/iterable_dataset\.py|webdataset/)", r".*", Doing.LOADING),
-    (r"torch/utils/data/dataloader\.py|accelerate/data_loader\.py|/(torchdata|grain)/", r".*", Doing.INPUT_WAIT),
-    (r"tensorflow\w*/python/(data/ops/iterator_ops|ops/gen_dataset_ops)\.py", r".*", Doing.INPUT_WAIT),
-    (r"keras/.*(data_adapter|epoch_iterator)|keras/utils/data_utils", r"__next__|get|\w*iterator\w*", Doing.INPUT_WAIT),
-    (r"lightning\w*/(pytorch/)?loops/fetchers\.py|flax/jax_utils\.py", r"__next__|enqueue", Doing.INPUT_WAIT),
-    (r"transformers/trainer\.py", r"get_batch_samples", Doing.INPUT_WAIT),
-    (r"torch/distributed/distributed_c10d\.py", r"destroy_process_group", Doing.EXITING),
-    (r"torch/distributed/(distributed_c10d|rendezvous|_functional_collectives)\.py", r".*", Doing.COLLECTIVE),
-    (r"torch/nn/parallel/distributed\.py", r"_pre_forward|_sync_\w+|_distributed_broadcast\w*", Doing.COLLECTIVE),
-    (r"/horovod/|deepspeed/comm/|jax/experimental/multihost_utils|ops/collective_ops\.py", r".*", Doing.COLLECTIVE),
-    (r"torch/cuda/|/jax/", r"synchronize|block_until_ready|device_get|_value", Doing.GPU_WAIT),
-    (r"torch/_dynamo/(convert_frame|output_graph)|torch/_inductor/compile_fx|triton/compiler/", r".*", Doing.COMPILING),
-    (r"torch/utils/cpp_extension|jax/_src/compiler\.py", r".*", Doing.COMPILING),
-    (r"/tensorflow\w*/", r"func_graph_from_py_func|_create_op_internal|_create_c_op|_extend_graph", Doing.COMPILING),
-    (r"torch/distributed/checkpoint/|/orbax/|keras/.*saving/", r"_?save\w*", Doing.SAVING),
-    (r"torch/serialization\.py|/safetensors/|/tensorflow\w*/.*(saver|checkpoint)\.py", r"_?save\w*", Doing.SAVING),
-    (r".", r"_?save_(checkpoint|ckpt|model|pretrained|state)", Doing.SAVING),
-    (r"lightning\w*/(pytorch/)?loops/evaluation_loop\.py", r".*", Doing.EVALUATING),
-    (r"transformers/trainer\.py|/keras/", r"evaluate|evaluation_loop|predict", Doing.EVALUATING),
-    (OWN, r"(run_)?(eval(uate|uation)?|validat(e|ion))(_(model|loop|step|epoch))?|estimate_loss", Doing.EVALUATING),
-    (r"/(socket|ssl)\.py|/http/client\.py|/(urllib3|httpcore|botocore|grpc)/|fsspec/asyn\.py", r".*", Doing.NETWORK),
-    (r"/ray/_private/worker\.py", r"get|get_objects|wait", Doing.NETWORK),
-    (r"/filelock/|torch/utils/file_baton\.py", r"acquire|wait", Doing.LOCK),
-    (r"/threading\.py|/multiprocessing/util\.py", r"_shutdown|_exit_function", Doing.EXITING),
-    (r"torch/(autograd|optim)/|torch/nn/modules/module\.py|jax/_src/pjit\.py", r".*", Doing.TRAINING),
-    (r"/tensorflow\w*/", r"quick_execute|_call_tf_sessionrun", Doing.TRAINING),
-    (r".", r"_?train(ing)?_step", Doing.TRAINING),
-    (r"-packages/(.*/)?(data|datasets?|(data_?)?loaders?)(/|\.py)", r".*", Doing.INPUT_WAIT),
-    (OWN, rf"_*(get|next|load|fetch|read|sample|make|generate|iter|yield|stream)_{_BATCH}(_\w+)?", Doing.LOADING),
-    (OWN, r"__(getitems?|next|iter)__|\w*collate\w*|load|fetch|batches|(batch|data)_\w*(gen|iter)\w*", Doing.LOADING),
+    (
+        r"torch/utils/data/_utils/(fetch|collate)\.py|/(datasets/iterable_dataset\.py|webdataset/)",
+        r".*",
+        StackActivity.LOADING,
+    ),
+    (
+        r"torch/utils/data/dataloader\.py|accelerate/data_loader\.py|/(torchdata|grain)/",
+        r".*",
+        StackActivity.INPUT_WAIT,
+    ),
+    (r"tensorflow\w*/python/(data/ops/iterator_ops|ops/gen_dataset_ops)\.py", r".*", StackActivity.INPUT_WAIT),
+    (
+        r"keras/.*(data_adapter|epoch_iterator)|keras/utils/data_utils",
+        r"__next__|get|\w*iterator\w*",
+        StackActivity.INPUT_WAIT,
+    ),
+    (r"lightning\w*/(pytorch/)?loops/fetchers\.py|flax/jax_utils\.py", r"__next__|enqueue", StackActivity.INPUT_WAIT),
+    (r"transformers/trainer\.py", r"get_batch_samples", StackActivity.INPUT_WAIT),
+    (r"torch/distributed/distributed_c10d\.py", r"destroy_process_group", StackActivity.EXITING),
+    (r"torch/distributed/(distributed_c10d|rendezvous|_functional_collectives)\.py", r".*", StackActivity.COLLECTIVE),
+    (
+        r"torch/nn/parallel/distributed\.py",
+        r"_pre_forward|_sync_\w+|_distributed_broadcast\w*",
+        StackActivity.COLLECTIVE,
+    ),
+    (
+        r"/horovod/|deepspeed/comm/|jax/experimental/multihost_utils|ops/collective_ops\.py",
+        r".*",
+        StackActivity.COLLECTIVE,
+    ),
+    (r"torch/cuda/|/jax/", r"synchronize|block_until_ready|device_get|_value", StackActivity.GPU_WAIT),
+    (
+        r"torch/_dynamo/(convert_frame|output_graph)|torch/_inductor/compile_fx|triton/compiler/",
+        r".*",
+        StackActivity.COMPILING,
+    ),
+    (r"torch/utils/cpp_extension|jax/_src/compiler\.py", r".*", StackActivity.COMPILING),
+    (
+        r"/tensorflow\w*/",
+        r"func_graph_from_py_func|_create_op_internal|_create_c_op|_extend_graph",
+        StackActivity.COMPILING,
+    ),
+    (r"torch/distributed/checkpoint/|/orbax/|keras/.*saving/", r"_?save\w*", StackActivity.SAVING),
+    (
+        r"torch/serialization\.py|/safetensors/|/tensorflow\w*/.*(saver|checkpoint)\.py",
+        r"_?save\w*",
+        StackActivity.SAVING,
+    ),
+    (r".", r"_?save_(checkpoint|ckpt|model|pretrained|state)", StackActivity.SAVING),
+    (r"lightning\w*/(pytorch/)?loops/evaluation_loop\.py", r".*", StackActivity.EVALUATING),
+    (r"transformers/trainer\.py|/keras/", r"evaluate|evaluation_loop|predict", StackActivity.EVALUATING),
+    (
+        OWN,
+        r"(run_)?(eval(uate|uation)?|validat(e|ion))(_(model|loop|step|epoch))?|estimate_loss",
+        StackActivity.EVALUATING,
+    ),
+    (
+        r"/(socket|ssl)\.py|/http/client\.py|/(urllib3|httpcore|botocore|grpc)/|fsspec/asyn\.py",
+        r".*",
+        StackActivity.NETWORK,
+    ),
+    (r"/ray/_private/worker\.py", r"get|get_objects|wait", StackActivity.NETWORK),
+    (r"/filelock/|torch/utils/file_baton\.py", r"acquire|wait", StackActivity.LOCK),
+    (r"/threading\.py|/multiprocessing/util\.py", r"_shutdown|_exit_function", StackActivity.EXITING),
+    (r"torch/(autograd|optim)/|torch/nn/modules/module\.py|jax/_src/pjit\.py", r".*", StackActivity.TRAINING),
+    (r"/tensorflow\w*/", r"quick_execute|_call_tf_sessionrun", StackActivity.TRAINING),
+    (r".", r"_?train(ing)?_step", StackActivity.TRAINING),
+    (r"-packages/(.*/)?(data|datasets?|(data_?)?loaders?)(/|\.py)", r".*", StackActivity.INPUT_WAIT),
+    (
+        OWN,
+        rf"_*(get|next|load|fetch|read|sample|make|generate|iter|yield|stream)_{_BATCH}(_\w+)?",
+        StackActivity.LOADING,
+    ),
+    (
+        OWN,
+        r"__(getitems?|next|iter)__|\w*collate\w*|load|fetch|batches|(batch|data)_\w*(gen|iter)\w*",
+        StackActivity.LOADING,
+    ),
 )
 # A TensorFlow graph can wait for its input without a Python frame to show for it.
 _OPAQUE = ("quick_execute", "_call_tf_sessionrun")
@@ -61,11 +109,11 @@ _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[\d.]*t?/|^<")
 _WAITS = re.compile(r"/(threading|queue|selectors|subprocess)\.py|/(multiprocessing|concurrent/futures)/")
 _QUEUE = re.compile(r"/queues?\.py:get|/multiprocessing/pool\.py:(next|get)|/futures/_base\.py:result(_iterator)?")
 _COMPILED = [(file, re.compile(file), re.compile(function), doing) for file, function, doing in MARKS]
-_PHASES = (Doing.EVALUATING, Doing.SAVING, Doing.COMPILING, Doing.EXITING)
+_PHASES = (StackActivity.EVALUATING, StackActivity.SAVING, StackActivity.COMPILING, StackActivity.EXITING)
 
 
 @lru_cache(4096)
-def _mark(file: str, function: str) -> Doing | None:
+def _mark(file: str, function: str) -> StackActivity | None:
     is_own = not _LIBRARY.search(file)
     for name, files, functions, doing in _COMPILED:
         if (is_own if name == OWN else files.search(file)) and functions.fullmatch(function):
@@ -79,21 +127,21 @@ def own_part(stack: Sequence[Call]) -> Sequence[Call]:
     return stack[: next(starts, len(stack))]
 
 
-def activities(stack: Sequence[Call], iterates_at: int | None = None) -> list[Doing]:
+def activities(stack: Sequence[Call], iterates_at: int | None = None) -> list[StackActivity]:
     """From the innermost outwards. `iterates_at` is a frame of the job's whose line asks an iterator for an item."""
     found = []
     for at, call in enumerate(stack):
         takes = at and call.is_own and _QUEUE.search(f"{stack[at - 1].file}:{stack[at - 1].function}")
-        found += [Doing.INPUT_WAIT] if takes or at == iterates_at else []
+        found += [StackActivity.INPUT_WAIT] if takes or at == iterates_at else []
         found += filter(None, [_mark(call.file, call.function)])
     return found
 
 
-def work_of(found: Sequence[Doing]) -> Doing:
+def work_of(found: Sequence[StackActivity]) -> StackActivity:
     """A loader that an evaluation waits for is part of the evaluation."""
     phases = (doing for doing in reversed(found) if doing in _PHASES)
-    inner = (doing for doing in found if doing not in (Doing.NETWORK, Doing.LOCK))
-    return next(phases, None) or next(inner, None) or next(iter(found), Doing.OTHER)
+    inner = (doing for doing in found if doing not in (StackActivity.NETWORK, StackActivity.LOCK))
+    return next(phases, None) or next(inner, None) or next(iter(found), StackActivity.OTHER)
 
 
 def is_opaque(stack: Sequence[Call]) -> bool:

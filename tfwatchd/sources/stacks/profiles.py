@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from tfwatchd.core.frame.missing import Missing, Reading, at_least
-from tfwatchd.core.frame.stacks import Doing, Profile
+from tfwatchd.core.frame.stacks import Profile, StackActivity
 from tfwatchd.formats.opening import open_for
 from tfwatchd.sources.linux import kernel, owners
 from tfwatchd.sources.stacks import dumps, marks, py_spy
@@ -25,8 +25,8 @@ MAX_SOURCE_BYTES = 1 << 20
 UNSURE_RATIO = 0.2
 WORKERS_RATIO = 0.3
 SEEN_RATIO = 0.05
-_INPUT = (Doing.INPUT_WAIT, Doing.LOADING)
-_APART = (Doing.EVALUATING, Doing.SAVING)
+_INPUT = (StackActivity.INPUT_WAIT, StackActivity.LOADING)
+_APART = (StackActivity.EVALUATING, StackActivity.SAVING)
 _ITERATES = re.compile(rb"\s*(?:for\b.*\bin\b.*:\s*(?:#.*)?$|[^#]*\bnext\()")
 
 
@@ -43,7 +43,7 @@ def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -
         return profile, ""
     lines = cache(partial(_lines, profile.pid))
     works = {stack: marks.work_of(marks.activities(stack, _iterates_at(stack, lines))) for stack in counted}
-    by_work: Counter[Doing] = Counter()
+    by_work: Counter[StackActivity] = Counter()
     for stack, count in counted.items():
         by_work[works[stack]] += count
     waited = _input_wait_ratio(counted, works, by_work)
@@ -64,7 +64,7 @@ def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -
 def _busy_samples(pid: int, seconds: int, samples: int) -> list[Stack]:
     with contextlib.suppress(Unreadable):  # it may have ended with its epoch
         stacks = [tuple(marks.own_part(stack)) for thread in py_spy.record(pid, seconds, samples) for stack in thread]
-        return [stack for stack in stacks if Doing.LOADING in marks.activities(stack)]
+        return [stack for stack in stacks if StackActivity.LOADING in marks.activities(stack)]
     return []
 
 
@@ -73,8 +73,8 @@ def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
     stacks = set(samples)
     is_main = any(stack[-1].function in ("<module>", "_run_module_as_main") for stack in stacks if stack)
     found = {doing for stack in stacks for doing in marks.activities(stack)}
-    is_parked = len(stacks) < 2 and all(map(marks.waits_for_a_task, stacks)) and Doing.INPUT_WAIT not in found
-    return is_main and not is_parked, Doing.TRAINING in found, len(samples)
+    is_parked = len(stacks) < 2 and all(map(marks.waits_for_a_task, stacks)) and StackActivity.INPUT_WAIT not in found
+    return is_main and not is_parked, StackActivity.TRAINING in found, len(samples)
 
 
 def _lines(pid: int, file: str) -> list[bytes]:
@@ -93,14 +93,18 @@ def _iterates_at(stack: Stack, lines: Callable[[str], list[bytes]]) -> int | Non
     return None
 
 
-def _input_wait_ratio(counted: Counter[Stack], works: dict[Stack, Doing], by_work: Counter[Doing]) -> Reading:
+def _input_wait_ratio(
+    counted: Counter[Stack], works: dict[Stack, StackActivity], by_work: Counter[StackActivity]
+) -> Reading:
     total = counted.total() - sum(by_work[work] for work in _APART)
     if total < MIN_SAMPLES:
         return Missing("the job was not training while it was sampled")
     waited = sum(by_work[work] for work in _INPUT)
-    opaque = sum(count for stack, count in counted.items() if marks.is_opaque(stack) and works[stack] is Doing.TRAINING)
+    opaque = sum(
+        count for stack, count in counted.items() if marks.is_opaque(stack) and works[stack] is StackActivity.TRAINING
+    )
     # If Python is seen to fetch the batches, the graph does not.
-    if by_work[Doing.NETWORK] + (0 if waited > SEEN_RATIO * total else opaque) > UNSURE_RATIO * total:
+    if by_work[StackActivity.NETWORK] + (0 if waited > SEEN_RATIO * total else opaque) > UNSURE_RATIO * total:
         return Missing("the job's stacks do not show whether it waits for input")
     return waited / total
 
