@@ -49,7 +49,7 @@ def test_a_broken_run_raises_an_alert_of_its_own_and_hides_no_other_jobs_hang(mo
 
 def test_a_job_whose_state_breaks_a_rule_starts_afresh(monkeypatch):
     story = Contained().trains(minutes=2, sparse=True)
-    break_for(monkeypatch, timers, "advance", lambda case: case.job and case.job.watched_seconds > 100)
+    break_for(monkeypatch, timers, "advance", lambda case: case.job.is_visible and case.job.watched_seconds > 100)
     story.trains(minutes=1)
     (told,) = story.told
     assert (told.alert, told.run, dict(told.labels)) == ("WatcherBlind", RUN, {"source": "rules", "pid": "100"})

@@ -13,6 +13,7 @@ from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.daemon.settings import Settings
+from tfwatchd.sources import host
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
@@ -47,7 +48,7 @@ def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
     yield _exit_statuses()
     yield _stacks(settings)
     yield _cgroups()
-    if (host := known(snapshot.frame.host)) and host.pressure_seconds_total:
+    if snapshot.frame.known_host.pressure_seconds_total:
         yield Check("host", "ok", "memory, swap, CPU and pressure can be read")
     elif host:
         yield Check(
@@ -204,7 +205,7 @@ def _cgroups() -> Check:
 
 def _gpus(snapshot: Snapshot, problem: str) -> Iterator[Check]:
     lost = "Hangs with a busy GPU, GPU faults, idle GPUs and jobs with no log are not detected."
-    gpus = known(snapshot.frame.gpus) or ()
+    gpus = snapshot.frame.known_gpus
     if "no NVIDIA driver" in problem:
         fix = "If this host has a GPU, install its driver; in a container, pass --gpus all."
         yield Check(

@@ -64,7 +64,7 @@ def _groups(seen: Sequence[Seen], lead: int) -> list[dict[str, Any]]:
         groups[process.stack, process.place.doing, process.blocked, process.problem].append(process)
 
     def order(group: list[Seen]) -> tuple[bool, bool, int]:
-        is_end = chain is not None and any(process.place is chain.end for process in group)
+        is_end = any(process.place is chain.end for process in group)
         return not is_end, group[0].place.doing in wait_chain.RESTING, len(group)
 
     return list(map(_group, sorted(groups.values(), key=order)))

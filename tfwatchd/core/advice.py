@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tfwatchd.core import setup_advice
 from tfwatchd.core.alerts import gpu_idle
 from tfwatchd.core.frame import Frame, Purpose, Unread
-from tfwatchd.core.frame.missing import known
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
@@ -29,10 +28,10 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
             if summary := rule(case):
                 yield Advice(name, summary, case.run.path, case.subject)
     yield from _no_stacks(cases)
-    keys = {job.pid: job.key for job in known(frame.jobs) or ()}
+    keys = {job.pid: job.key for job in frame.known_jobs}
     for process in frame.unread:
         yield Advice("no_progress", _no_progress(process), job_key=keys.get(process.pid))
-    for gpu in known(frame.gpus) or ():
+    for gpu in frame.known_gpus:
         if gpu.reset_reason and not gpu.fault:
             yield Advice("gpu_reset_due", f"Reset GPU {gpu.index} when its jobs have ended: {gpu.reset_reason}.")
     if summary := _out_of_sight(frame):
@@ -40,7 +39,7 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
 
 
 def _unused_gpus(case: Case) -> str:
-    if case.job is None or case.job.reading.ranks or case.job.gpu_idle_seconds:
+    if case.job.reading.ranks or case.job.gpu_idle_seconds:
         return ""
     idle = case.job.idle_seconds_by_gpu
     unused = [str(index) for index in idle if idle[index] >= UNUSED_WINDOWS * case.thresholds.stall_seconds]
@@ -56,7 +55,7 @@ def _unused_gpus(case: Case) -> str:
 
 def _idle_gpu(case: Case) -> str:
     job = case.job
-    if job is None or job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds or not gpu_idle.is_by_design(case):
+    if job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds or not gpu_idle.is_by_design(case):
         return ""
     gpus = ", ".join(str(gpu.index) for gpu in gpu_idle.held(case))
     remedy = " If no cell is running, restart its kernel." if job.reading.purpose is Purpose.NOTEBOOK else ""
@@ -64,7 +63,7 @@ def _idle_gpu(case: Case) -> str:
 
 
 def _no_step(case: Case) -> str:
-    if not case.has_log or case.pause or case.run.progress.has_stepped:
+    if not case.job.has_log or case.pause or case.run.progress.has_stepped:
         return ""
     if case.watched_seconds < case.thresholds.busy_stall_seconds:
         return ""
@@ -81,7 +80,7 @@ def _no_stacks(cases: Sequence[Case]) -> Iterator[Advice]:
     """The reason is usually the host's, so it is given once."""
     by_problem: dict[str, list[Case]] = {}
     for case in cases:
-        if case.job and case.job.stacks.problem:
+        if case.job.stacks.problem:
             by_problem.setdefault(case.job.stacks.problem, []).append(case)
     for problem, (first, *others) in by_problem.items():
         whose = f"{len(others) + 1} jobs" if others else first.name
@@ -100,9 +99,9 @@ def _no_progress(process: Unread) -> str:
 
 
 def _out_of_sight(frame: Frame) -> str:
-    jobs = known(frame.jobs) or ()
+    jobs = frame.known_jobs
     seen = {pid for job in jobs if not job.hidden for pid in job.pids}
-    on_gpus = {process.pid for gpu in known(frame.gpus) or () for process in known(gpu.processes) or ()} - seen
+    on_gpus = {process.pid for gpu in frame.known_gpus for process in gpu.known_processes} - seen
     count = frame.totals.hidden_processes
     if any(job.hidden for job in jobs):
         count = max(count, len(on_gpus))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tfwatchd.core import engine
 from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Error, Frame
-from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.thresholds import Thresholds
@@ -68,7 +68,7 @@ def _attempts(state: State, frame: Frame, thresholds: Thresholds, name: str) -> 
 
 
 def _parts(state: State, frame: Frame, name: str) -> Iterator[_Part]:
-    readings = {key: job.reading for key, job in state.jobs.items()} | {job.key: job for job in known(frame.jobs) or ()}
+    readings = {key: job.reading for key, job in state.jobs.items()} | {job.key: job for job in frame.known_jobs}
     others = {*state.runs, *(run.key for run in frame.runs), *state.deaths}
     for key, job in readings.items():
         keys = {key, *job.open_runs, *job.closed_runs, *(f"{key}:{path}" for path in job.open_runs)}

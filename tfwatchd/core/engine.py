@@ -1,6 +1,6 @@
 """One step of the rules: the same frames always give the same alerts."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -61,7 +61,7 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     """Returns the new state, its snapshot, and the incidents that ended or opened."""
     before = _following_gpus(_without_those_found(state, frame), frame)
     state, fresh = _remember(before, frame, thresholds)
-    judged = _judge_all(state, fresh, frame, thresholds)
+    judged = _judge_all(state, frame, thresholds)
     all_jobs, requests = _ask_for_stacks(state.jobs, judged)
     still_open, transitions = incidents.reconcile(state.incidents, _findings(state, judged, frame, thresholds), frame)
     sampled = [(case, findings) for case, findings, _ in judged if case.subject in fresh]
@@ -96,25 +96,25 @@ def _remember(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State
     return state, fresh
 
 
-def _judge_all(state: State, fresh: Collection[str], frame: Frame, thresholds: Thresholds) -> list[_Judged]:
+def _judge_all(state: State, frame: Frame, thresholds: Thresholds) -> list[_Judged]:
     all_judged = []
     troubled_pids: set[int] = set()
-    for case in cases.of_all(state.jobs, state.runs, state.verdicts, frame, thresholds):
+    all_jobs = [*state.jobs.values(), *jobs.out_of_sight(state.jobs.values(), state.runs, frame)]
+    for case in cases.of_all(all_jobs, state.runs, state.verdicts, frame, thresholds):
         # A driver that waits for the job that it started has no trouble of its own.
-        child_has_alert = case.job is not None and not troubled_pids.isdisjoint(case.job.reading.pids)
-        judged = _judge(case, state, case.subject in fresh, child_has_alert)
+        judged = _judge(case, state, child_has_alert=not troubled_pids.isdisjoint(case.job.reading.pids))
         all_judged.append(judged)
-        if case.job and judged.case.verdict.alert:
+        if judged.case.verdict.alert:
             troubled_pids.add(case.job.reading.pid)
     return all_judged
 
 
-def _judge(case: Case, state: State, is_fresh: bool, child_has_alert: bool) -> _Judged:
+def _judge(case: Case, state: State, child_has_alert: bool) -> _Judged:
     def fires(alert: Alert) -> bool:
         return f"{alert}/{case.subject}" in state.incidents
 
     is_unseen = isinstance(case.frame.jobs, Missing) or case.subject in state.unseen_since_restart
-    is_judged = not (case.job and is_unseen) and (is_fresh or not sampling.may_skip(case))
+    is_judged = not (case.job.is_visible and is_unseen) and not sampling.may_skip(case)
     request = None
     if is_judged:
         case = case.with_verdict(timers.advance(case))
@@ -141,8 +141,8 @@ def _ask_for_stacks(before: Mapping[str, Job], judged: Sequence[_Judged]) -> tup
     all_jobs = dict(before)
     requests: list[Request] = []
     for case, _, request in judged:
-        if case.job and request and not (request.is_routine and any(other.is_routine for other in requests)):
-            all_jobs[case.subject] = replace(case.job, stacks=stack_requests.noted(case, case.job.stacks, request))
+        if request and not (request.is_routine and any(other.is_routine for other in requests)):
+            all_jobs[case.subject] = replace(case.job, stacks=stack_requests.noted(case, request))
             requests.append(request)
     return all_jobs, requests
 
@@ -174,7 +174,7 @@ def _without_those_found(state: State, frame: Frame) -> State:
     if not state.unseen_since_restart:
         return state
     found = {run.key for run in frame.runs} | {ended.job_key for ended in frame.exits}
-    for reading in known(frame.jobs) or ():
+    for reading in frame.known_jobs:
         if job := state.jobs.get(reading.key):
             found.update(jobs.own_key(reading, path) for path in reading.open_runs)
             # A job can be seen on its GPU before its log is linked.
@@ -189,8 +189,8 @@ def _without_those_found(state: State, frame: Frame) -> State:
 def _kept_waiting(state: State, frame: Frame) -> set[str]:
     """The jobs with an alert, and their runs. That we have not found one again does not mean that it is well."""
     resting = set(frame.unfound_jobs)
-    for reading in known(frame.jobs) or ():
-        if not any(known(gpu.utilization_ratio) for gpu in activity.gpus_of(reading, frame.gpus)):
+    for reading in frame.known_jobs:
+        if not any(known(gpu.utilization_ratio) for gpu in activity.gpus_of(reading, frame)):
             resting.add(reading.key)
     troubled = {incident.finding.about.job_key for incident in state.incidents.values()} & state.jobs.keys()
     kept = troubled if isinstance(frame.jobs, Missing) else troubled & resting
@@ -198,7 +198,7 @@ def _kept_waiting(state: State, frame: Frame) -> set[str]:
 
 
 def _following_gpus(state: State, frame: Frame) -> State:
-    seen = [(state.gpus.get(gpu.uuid, GpuHealth()).index, gpu) for gpu in known(frame.gpus) or () if gpu.answered]
+    seen = [(state.gpus.get(gpu.uuid, GpuHealth()).index, gpu) for gpu in frame.known_gpus if gpu.answered]
     indexes = {before: gpu.index for before, gpu in seen if before is not None}
     if all(before == now for before, now in indexes.items()):
         return state
@@ -306,7 +306,7 @@ def _note_exits(
         # What the host has counted and its run has gained since a missed end may be any job's.
         if not ended.was_missed:
             noted = exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame)
-            job = replace(job, exits=exits.note(noted, ended.child_exits, job.host, frame))
+            job = replace(job, exits=exits.note(noted, ended.child_exits, job.known_host, frame))
         its_runs = state.runs if ended.was_missed else all_runs
         case = replace(cases.of_job(job, its_runs, state.verdicts, frame, thresholds), exit=ended)
         has_died = False
@@ -321,7 +321,7 @@ def _note_exits(
 
 
 def _with_job_labels(finding: Finding, case: Case) -> Finding:
-    if case.job is None:
+    if not case.job.is_visible:
         return finding
     reading = case.job.reading
     labels = dict(finding.labels)
@@ -331,7 +331,7 @@ def _with_job_labels(finding: Finding, case: Case) -> Finding:
         labels["name"] = reading.name
     labels.update(reading.owner.labels)
     process = next((rank for rank in reading.ranks if rank.pid == finding.pid), reading)
-    leads = not reading.owner.group or any(part.rank == 0 for part in reading.ranks or (reading,))
+    leads = not reading.owner.group or any(part.rank == 0 for part in reading.parts)
     about = About(
         reading.key, process.key, process.started_wall_time, leads, reading.exec_receivers, reading.wrapper_key
     )
@@ -339,11 +339,14 @@ def _with_job_labels(finding: Finding, case: Case) -> Finding:
 
 
 def _diverged(case: Case, state: State) -> Finding | None:
-    paths = jobs.run_keys(case.job.reading) if case.job else (case.run.path,)
-    for path in paths:
-        key = jobs.own_key(case.job.reading, path) if case.job and case.shares_run else path
+    for path in jobs.run_keys(case.job.reading):
+        key = jobs.own_key(case.job.reading, path) if case.shares_run else path
         run = state.runs.get(key)
         was_firing = f"{Alert.NOT_FINITE}/{key}" in state.incidents
-        if run and (case.job or run.seen_advancing) and (finding := not_finite.detect(case, key, run, was_firing)):
+        if (
+            run
+            and (case.job.is_visible or run.seen_advancing)
+            and (finding := not_finite.detect(case, key, run, was_firing))
+        ):
             return finding
     return None

@@ -1,7 +1,7 @@
 """Mistakes in how a job was set up, which show in its first minute. Each gives its advice, or nothing."""
 
 from tfwatchd.core.frame import JobReading
-from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.frame.missing import all_known, at_least, known
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
@@ -15,16 +15,11 @@ RECENT_SECONDS = 60
 
 def _cores(job: JobReading) -> float | None:
     """What the job may use, if that is known. Ranks that are pinned apart each have their own."""
-    cgroup = known(job.cgroup)
-    cpus = known(job.worker_cpus)
-    quota = known(cgroup.cpu_quota_cores) if cgroup else None
-    return min(filter(None, (cpus, quota)), default=None)
+    return min(all_known([job.worker_cpus, job.known_cgroup.cpu_quota_cores]), default=None)
 
 
 def too_many_workers(case: Case) -> str:
-    if case.job is None:
-        return ""
-    for part in case.job.reading.ranks or (case.job.reading,):
+    for part in case.job.reading.parts:
         if (cores := _cores(part)) and len(part.loader_pids) > max(2, cores):
             return (
                 f"{case.name} has {len(part.loader_pids)} loader workers on {cores:g} cores."
@@ -34,11 +29,8 @@ def too_many_workers(case: Case) -> str:
 
 
 def small_shm(case: Case) -> str:
-    if (
-        case.job is None
-        or (space := known(case.job.reading.shared_memory)) is None
-        or space.total_bytes > SMALL_SHM_BYTES
-    ):
+    space = known(case.job.reading.shared_memory)
+    if space is None or space.total_bytes > SMALL_SHM_BYTES:
         return ""
     if not (case.job.reading.loader_pids or case.job.reading.ranks):
         return ""
@@ -49,11 +41,12 @@ def small_shm(case: Case) -> str:
 
 
 def crowded_threads(case: Case) -> str:
-    if case.job is None or (cores := _cores(case.job.reading)) is None or too_many_workers(case):
+    if (cores := _cores(case.job.reading)) is None or too_many_workers(case):
         return ""
     age = min(RECENT_SECONDS, case.frame.wall_time - case.job.reading.started_wall_time)
     threads = sum(thread.cpu_seconds_total >= POOL_THREAD_CORES * age for thread in case.job.reading.threads)
-    if threads < max(8, CROWDED_FACTOR * cores) or (now := case.now) is None or not at_least(now.cpu_cores, cores / 2):
+    now = case.usage.now
+    if threads < max(8, CROWDED_FACTOR * cores) or not at_least(now.cpu_cores, cores / 2):
         return ""
     if not (at_least(now.run_queue_cores, cores) or at_least(now.throttled_ratio, 0.5)):
         return ""
@@ -62,8 +55,7 @@ def crowded_threads(case: Case) -> str:
 
 
 def memory_near_limit(case: Case) -> str:
-    if case.job is None or (cgroup := known(case.job.reading.cgroup)) is None:
-        return ""
+    cgroup = case.job.reading.known_cgroup
     held = known(cgroup.held_bytes)
     limit = known(cgroup.memory_limit_bytes)
     if held is None or not limit or held < NEAR_RATIO * limit:

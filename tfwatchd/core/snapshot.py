@@ -12,7 +12,6 @@ from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import input_pipeline, tags
 from tfwatchd.core.history.activity import Activity, gpus_of, held_gpus
-from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert, Incident
@@ -68,7 +67,7 @@ class RunView:
 class JobView:
     run: str
     reading: JobReading
-    activity: Activity | None
+    activity: Activity
     gpus: tuple[int, ...]
     state: RunState | None  # None if it is not judged
     waits_for: str
@@ -125,8 +124,8 @@ class Outputs:
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:
     evaluators_first = sorted(cases, key=lambda case: case.kind is not Purpose.EVALUATOR)
-    jobs = [_job_view(case, case.job) for case in evaluators_first if case.job]
-    unseen = {case.subject: case.verdict for case in cases if case.job is None}
+    jobs = [_job_view(case) for case in evaluators_first if case.job.is_visible]
+    unseen = {case.subject: case.verdict for case in cases if not case.job.is_visible}
     views = _run_views(frame, runs, jobs, unseen)
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
     calm = (case for case in cases if not case.verdict.alert)
@@ -161,7 +160,8 @@ def _run_views(
     return views
 
 
-def _job_view(case: Case, job: Job) -> JobView:
+def _job_view(case: Case) -> JobView:
+    job = case.job
     verdict = case.verdict
     since = None
     in_collective = False
@@ -171,36 +171,35 @@ def _job_view(case: Case, job: Job) -> JobView:
         state = RunState.WAITING if verdict.phase in IDLE else RunState.RUNNING
     elif state is None and (case.run.progress.is_finished or (job.has_stepped and not job.run)):
         state = RunState.FINISHED
-    gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame.gpus))
+    gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame))
     if waits_for == excuses.OTHER_HOSTS or (
         state is RunState.STALLED and job.reading.owner.group and verdict.idle_seconds
     ):
         since = case.frame.wall_time - verdict.idle_seconds
         in_collective = case.focus is case and collective_hang.explain(case) is not None
-    latest = job.samples[-1] if job.samples else None
     view = JobView(
         job.run,
         job.reading,
-        latest,
+        job.latest,
         gpus,
         state,
         waits_for,
         since,
         in_collective,
-        _sampled_wait(case, job),
+        _sampled_wait(case),
         verdict,
-        held_gpus=tuple(gpu.uuid for gpu in held_gpus(job.reading, case.frame.gpus)),
+        held_gpus=tuple(gpu.uuid for gpu in held_gpus(job.reading, case.frame)),
         slowed_ratio=slowed_ratio(case) if verdict.slow_seconds else 0,
     )
-    return replace(view, progress=_view(case.run, state, view)) if state and case.has_log and not job.run else view
+    return replace(view, progress=_view(case.run, state, view)) if state and case.job.has_log and not job.run else view
 
 
-def _sampled_wait(case: Case, job: Job) -> Reading:
-    profile = job.stacks.profile
+def _sampled_wait(case: Case) -> Reading:
+    stacks = case.job.stacks
     # One from a slowdown says nothing once that is over.
-    if profile is None or (job.stacks.was_slow and not case.verdict.slow_seconds) or case.verdict.idle_seconds:
+    if (stacks.was_slow and not case.verdict.slow_seconds) or case.verdict.idle_seconds:
         return Missing("the job logs no data time, and has not been sampled")
-    return profile.input_wait_ratio
+    return stacks.last_profile.input_wait_ratio
 
 
 def _is_past_trial(run: Run, speaking: Run | None) -> bool:
@@ -232,7 +231,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
     return RunView(
         path=run.path,
         state=state,
-        step=progress.pace.last.step if progress.pace else None,
+        step=progress.step,
         advanced_wall_time=progress.advanced_wall_time,
         steps_per_second=0.0 if has_paused else rate,
         usual_steps_per_second=run.baseline.steps_per_second,

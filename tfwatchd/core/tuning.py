@@ -80,6 +80,7 @@ MAX_HABIT_SECONDS = 3600
 # Each fault costs a disk access, so tens a second are enough on a slow disk.
 SWAP_FAULTS_PER_SECOND = 20
 SWAP_IN_BYTES_PER_SECOND = 64 << 10
+BYTES_PER_FAULT = 1024
 SWAPPED_BYTES = 8 << 20
 # A few samples are a rough measure. With the cgroup's exact one, they need only show that the wait is this job's.
 STORAGE_RATIO = 0.5

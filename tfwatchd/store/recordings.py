@@ -16,7 +16,6 @@ from typing import IO
 
 from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame, JobReading
-from tfwatchd.core.frame.missing import known
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec, states, upgrade
 from tfwatchd.store.codec import TooNew, Unreadable
@@ -48,8 +47,8 @@ class _Repeating:
     frame: Frame
 
     def whole(self, before: Header | Frame | None) -> Frame:
-        earlier = known(before.jobs) if isinstance(before, Frame) else None
-        jobs = {job.key: job for job in (*(earlier or ()), *(known(self.frame.jobs) or ()))}
+        earlier = before.known_jobs if isinstance(before, Frame) else ()
+        jobs = {job.key: job for job in (*earlier, *self.frame.known_jobs)}
         if not jobs.keys() >= set(self.job_keys):
             raise Unreadable("a frame repeats a job that was never given")
         return replace(self.frame, jobs=tuple(jobs[key] for key in self.job_keys))
@@ -65,7 +64,7 @@ class Chunk:
 
     def add(self, frame: Frame) -> None:
         earlier = self._jobs
-        jobs = known(frame.jobs) or ()
+        jobs = frame.known_jobs
         self._jobs = {job.key: job for job in jobs}
         if not any(earlier.get(job.key) is job for job in jobs):
             self._write([codec.encode(frame).encode()])

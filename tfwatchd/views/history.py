@@ -53,9 +53,6 @@ def _of_run(run: RunView, has_stopped: bool) -> dict[str, Any]:
 
 
 def _of_job(job: JobView) -> dict[str, Any]:
-    if job.activity is None:
-        return {}
-    # Of ranks' GPUs the idlest counts, but one process that holds several often uses just one.
     choose = min if job.reading.ranks else max
     return {
         "gpu_utilization_ratio": choose(job.activity.gpu_utilization_ratio.values(), default=None),

@@ -61,7 +61,7 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
             yield from _job(job)
             if job.progress:
                 yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars)
-    for gpu in known(frame.gpus) or ():
+    for gpu in frame.known_gpus:
         yield from _gpu(gpu)
     if host := known(frame.host):
         yield from _host(host)

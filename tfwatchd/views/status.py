@@ -6,7 +6,6 @@ from typing import Any
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import GpuReading, HostReading
-from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.core.text import clean
@@ -53,7 +52,7 @@ def document(
         "discover": outputs.discovers,
         "older_files": frame.totals.older_files,
         "jobs": [_job(job, job.progress or by_path.get(job.run), scalars) for job in snapshot.jobs],
-        "gpus": [_gpu(gpu) for gpu in known(frame.gpus) or ()],
+        "gpus": [_gpu(gpu) for gpu in frame.known_gpus],
         "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
         "sources": [
             {"name": source.name, "up": not source.problem, "problem": source.problem} for source in frame.sources
@@ -100,8 +99,8 @@ def _job(job: JobView, run: RunView | None, scalars: Sequence[str]) -> dict[str,
         "ranks": [{"rank": rank.rank, "pid": rank.pid} for rank in job.reading.ranks],
         "processes": len(job.reading.pids),
         "gpus": list(job.gpus),
-        "cpu_cores": job.activity and job.activity.cpu_cores,
-        "major_faults_per_second": job.activity and job.activity.major_faults_per_second,
+        "cpu_cores": job.activity.cpu_cores,
+        "major_faults_per_second": job.activity.major_faults_per_second,
     }
 
 

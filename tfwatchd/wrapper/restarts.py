@@ -46,7 +46,7 @@ class Restarts:
             run = job.progress or runs.get(job.run)
             if run and (run.advanced_wall_time or 0) >= job.reading.started_wall_time:
                 self._observe_steps(run)
-            for part in job.reading.ranks or (job.reading,):
+            for part in job.reading.parts:
                 waits = part.awaited is MainWait.TERMINAL or main_wait(part) is Wait.TRACED
                 if waits or part.purpose in kinds.INTERACTIVE:
                     self._prompted_wall_time = snapshot.frame.wall_time
@@ -125,7 +125,7 @@ def _is_stuck(incident: Incident, snapshot: Snapshot) -> bool:
 
 def _works(job: JobView) -> bool:
     now = job.activity
-    if now is None or now.moves_data or at_least(now.written_bytes_per_second, SAVING_BYTES_PER_SECOND):
+    if not now.seconds or now.moves_data or at_least(now.written_bytes_per_second, SAVING_BYTES_PER_SECOND):
         return True
-    uses_a_gpu = max(now.gpu_utilization_ratio.values(), default=0) > tuning.IDLE_GPU_RATIO
+    uses_a_gpu = now.busiest_gpu_ratio > tuning.IDLE_GPU_RATIO
     return uses_a_gpu and job.verdict.phase not in IDLE

@@ -15,7 +15,7 @@ from typing import Any
 from tfwatchd import bugs
 from tfwatchd.core.alerts.deaths import Death
 from tfwatchd.core.frame import Frame, Reason
-from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.history import exits
 from tfwatchd.core.incidents import About, Alert, Finding, Incident
 from tfwatchd.core.snapshot import Snapshot
@@ -250,8 +250,8 @@ class Watcher:
     def _are_gpus_free(self, survivors: list[int], incident: Incident | None) -> bool:
         deadline = time.monotonic() + FREEING_SECONDS
         while not survivors and time.monotonic() < deadline:
-            gpus = known(snapshot.frame.gpus) or () if (snapshot := self._tick()) else ()
-            if self._pids.isdisjoint(each.pid for gpu in gpus for each in known(gpu.processes) or ()):
+            gpus = snapshot.frame.known_gpus if (snapshot := self._tick()) else ()
+            if not any(gpu.processes_of(self._pids) for gpu in gpus):
                 return True
             self._ask("look")  # so that the parent goes on waiting for us
             time.sleep(1)

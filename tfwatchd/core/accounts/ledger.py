@@ -157,7 +157,7 @@ def _use(job: JobView, run: RunView | None, findings: Sequence[Finding]) -> Use:
     if verdict.phase is Phase.STARTING and not has_steps:
         return Use(Share.STARTUP) if run or verdict.seconds < 600 else Use(Share.UNKNOWN)
     # The host may wait for its input while the GPU still has work.
-    busy = max(job.activity.gpu_utilization_ratio.values(), default=0) if job.activity else 0
+    busy = job.activity.busiest_gpu_ratio
     logged = known(run.input_wait_ratio) if run else None
     waited = round(min(logged or 0, 1 - busy), 1)
     return Use(Share.INPUT_WAIT, "", waited) if waited > 0 else Use(Share.TRAINING)

@@ -15,9 +15,9 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
     run = case.run
     job = case.job
     gap = saves.regular_gap_seconds(run.saves, case.started_wall_time)
-    if job is None or gap is None:
+    if gap is None:
         return None
-    unsaved_seconds = job.unsaved_seconds + case.frame.monotonic_seconds - job.reading.monotonic_seconds
+    unsaved_seconds = job.unsaved_seconds + case.age_of(job.reading.monotonic_seconds)
     if unsaved_seconds < max(MIN_SECONDS, OVERDUE_GAPS * gap) or run.saves[-1].wall_time != job.saved_wall_time:
         return None
     if not was_firing and (in_trouble or not _keeps_its_pace(case, gap) or _saves_only_the_best(case, gap)):

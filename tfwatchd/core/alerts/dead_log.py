@@ -2,10 +2,11 @@
 
 from tfwatchd.core import tuning
 from tfwatchd.core.causes import disk_full
-from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.frame.missing import at_least, first_known, known, within
+from tfwatchd.core.history import activity
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.judge import kinds, ranks, timers
+from tfwatchd.core.judge import kinds, timers
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.judge.verdict import Phase
@@ -19,7 +20,7 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
     patience = case.thresholds.blind_seconds
     if not run.deleted:
         patience = max(patience, tuning.OVERDUE_GAPS * (known(run.wait_seconds) or 0))
-    if job is None or case.kind in kinds.INTERACTIVE or verdict.silent_seconds < patience:
+    if not job.is_visible or case.kind in kinds.INTERACTIVE or verdict.silent_seconds < patience:
         return None
     if not was_firing and (verdict.idle_seconds or (run.deleted and _may_be_dying(job, case))):
         return None
@@ -41,15 +42,14 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
 
 def _may_be_dying(job: Job, case: Case) -> bool:
     """A container's files go before its process has: its log, and its /dev/shm with it."""
-    now = (reading for reading in known(case.frame.jobs) or () if reading.key == job.reading.key)
+    now = (reading for reading in case.frame.known_jobs if reading.key == job.reading.key)
     has_lost_root = known(job.reading.shared_memory) and not any(known(reading.shared_memory) for reading in now)
     return bool(has_lost_root) or not job.is_fresh
 
 
 def _works_as_usual(case: Case) -> bool:
     """An evaluation that never ends is busy too, but not in the same way."""
-    assert case.job
-    usage = Usage(case.job.reading, case.job.samples, case.run.baseline.level)
-    shares = [known(usage.share("cpu_cores")), known(usage.share("main_cpu_cores")), ranks.power_ratio(usage) or 1]
-    is_alike = all(abs((share or 0) - 1) <= 1 - tuning.UNCHANGED_RATIO for share in shares)
-    return is_alike and at_least(usage.usually("main_cpu_cores"), tuning.STEPPING_CORES)
+    usage = Usage(case.job.reading, case.job.samples, case.run.baseline.level or activity.UNMEASURED)
+    shares = [usage.share("cpu_cores"), usage.share("main_cpu_cores"), first_known(usage.power_ratio, 1)]
+    is_alike = all(within(share, tuning.UNCHANGED_RATIO, 2 - tuning.UNCHANGED_RATIO) for share in shares)
+    return is_alike and at_least(usage.usual.main_cpu_cores, tuning.STEPPING_CORES)

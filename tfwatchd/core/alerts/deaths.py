@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.history.jobs import Job, own_key
-from tfwatchd.core.history.runs import Run
+from tfwatchd.core.history.runs import NO_RUN, Run
 from tfwatchd.core.incidents import Finding
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
@@ -43,9 +43,8 @@ def _command(job: Job) -> str:
     return f"{job.reading.owner.user}/{job.reading.command_digest or job.reading.key}"
 
 
-def _step(job: Job, run: Run | None) -> int | None:
-    pace = run.progress.pace if run else None
-    return pace.last.step if pace and pace.last.wall_time >= job.reading.started_wall_time else None
+def _step(job: Job, run: Run) -> int | None:
+    return run.progress.step_since(job.reading.started_wall_time)
 
 
 def _passes(step: int | None, death: Death) -> bool:
@@ -53,7 +52,6 @@ def _passes(step: int | None, death: Death) -> bool:
 
 
 def note(before: Death | None, case: Case, finding: Finding) -> Death:
-    assert case.job
     assert case.exit
     step = _step(case.job, case.run)
     unseen = case.run.progress.unseen_steps
@@ -66,18 +64,18 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
         stuck = "with no step logged" if step is None else f"without passing {case.run.progress.unit} {step:,}"
         summary = f"{case.name} has failed {failures} times {stuck}."
         finding = replace(finding, summary=summary, remedy=f"Restarts do not help. {finding.remedy}")
-    told = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)
+    is_reported = not case.exit.restarted or failures >= LOOP_FAILURES or bool(before and before.finding)
     finding = replace(finding, subject=subject_of(case.job))
     reading = case.job.reading
     return Death(
-        finding=finding if told else None,
+        finding=finding if is_reported else None,
         run=case.run.path,
         wall_time=case.frame.wall_time,
         step=step,
         failures=failures,
         command=_command(case.job),
         unseen_steps=unseen,
-        alive_wall_time=case.frame.wall_time - (case.frame.monotonic_seconds - reading.monotonic_seconds),
+        alive_wall_time=case.frame.wall_time - case.age_of(reading.monotonic_seconds),
         wrapper_key=reading.wrapper_key,
     )
 
@@ -85,8 +83,6 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
 def review(
     deaths: Mapping[str, Death], jobs: Iterable[Job], runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds
 ) -> dict[str, Death]:
-    if not deaths:
-        return {}
     kept = {}
     jobs = list(jobs)
     written = {job.run for job in jobs}
@@ -102,8 +98,8 @@ def review(
         if forgotten or subject in forgotten_early or any(_passes(_step(job, run), death) for job, run in training):
             continue
         # A scheduler may start it again on another host, and then only its run shows that.
-        run = runs.get(death.run)
-        goes_on_unseen = run and not run.ending and death.run not in written and _has_advanced(run, death)
+        run = runs.get(death.run, NO_RUN)
+        goes_on_unseen = not run.ending and death.run not in written and _has_advanced(run, death)
         over = age >= thresholds.hold_seconds or ((training or goes_on_unseen) and death.failures == 1)
         kept[subject] = replace(death, finding=None) if over and death.finding else death
     return kept
@@ -122,10 +118,10 @@ def _is_restart(job: Job, subject: str, death: Death, runs: Mapping[str, Run]) -
     return subject_of(job) == subject or (has_same_command and (is_under_same_exec or not death.run))
 
 
-def _own_run(job: Job, runs: Mapping[str, Run]) -> Run | None:
+def _own_run(job: Job, runs: Mapping[str, Run]) -> Run:
     """Without the steps of other trainers that log into the same folder."""
-    return runs.get(own_key(job.reading, job.run)) or runs.get(job.run or job.reading.key)
+    return runs.get(own_key(job.reading, job.run)) or runs.get(job.run or job.reading.key, NO_RUN)
 
 
-def _has_advanced(run: Run | None, death: Death) -> bool:
-    return run is not None and (run.progress.advanced_wall_time or 0) > death.wall_time
+def _has_advanced(run: Run, death: Death) -> bool:
+    return (run.progress.advanced_wall_time or 0) > death.wall_time

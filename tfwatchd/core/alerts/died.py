@@ -29,7 +29,7 @@ class _Failure(NamedTuple):
 
 
 def detect(case: Case) -> Finding | None:
-    if case.job is None or case.exit is None or not _was_training(case):
+    if case.exit is None or not _was_training(case):
         return None
     if case.wait_status is None:
         failure = _by_its_output(case, case.exit)
@@ -62,7 +62,7 @@ def detect(case: Case) -> Finding | None:
 
 
 def _last_step(case: Case) -> str:
-    if not case.has_log:
+    if not case.job.has_log:
         return ""
     pace = case.run.progress.pace
     return f"{case.run.progress.unit} {pace.last.step:,} was the last logged" if pace else "no step was logged"
@@ -109,11 +109,10 @@ def _by_its_output(case: Case, ended: Exit) -> _Failure | None:
 
 
 def _was_training(case: Case) -> bool:
-    assert case.job
     job = case.job
     if case.kind in kinds.INTERACTIVE:  # kernels and debuggers are ended in all sorts of ways
         return oom_kill.explain(case) is not None
-    if case.has_log:
+    if case.job.has_log:
         return job.closed_seconds < CLOSED_SECONDS or case.holds_a_gpu
     worked = job.gpu_level is not None and job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds
     return worked and not job.reading.hidden and case.kind not in kinds.SERVING

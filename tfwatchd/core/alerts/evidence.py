@@ -6,7 +6,7 @@ from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import saves
 from tfwatchd.core.incidents import Alert, Finding
-from tfwatchd.core.judge import check
+from tfwatchd.core.judge import check, wait_chain
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.text import duration, number
@@ -38,7 +38,7 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
         evidence=join([*parts, *seen, explanation.figures]),
         remedy=explanation.remedy,
         labels=labels,
-        pid=case.focus.usage.reading.pid if case.focus.usage else None,
+        pid=case.focus.usage.reading.pid or None,
         where=where,
         place=place,
         is_certain=not case.verdict.timeout.doubt,
@@ -48,17 +48,18 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
 def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
     """Who is where, the key of that place, and what any user may learn of it."""
     focus = case.focus
-    if alert is Alert.STALLED and (chain := focus.chain):
+    chain = focus.chain
+    if alert is Alert.STALLED and chain is not wait_chain.NO_CHAIN:
         seen = [f"{chain.who} {chain.verb}"] if chain.verb else []
-        if case.chain and (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
+        if (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
             wait = "rank waits" if others == 1 else "ranks wait"
             seen.append(f"{others} other {wait} for it")
         return f"{chain.who} is", chain.end.key, seen
     # Where stacks alone show a wait, they may be from before its last step.
     profile = focus.profile
-    if profile is None and case.job and check.SAMPLED_WAIT in case.checks:
-        profile = case.job.stacks.profile
-    if profile is None:
+    if not profile.shares and check.SAMPLED_WAIT in case.checks:
+        profile = case.job.stacks.last_profile
+    if not profile.shares:
         return "", "", []
     waited = known(profile.input_wait_ratio)
     whose = "its workers spend" if profile.hot_in_workers else "it spends"
@@ -86,19 +87,17 @@ def unsaved(case: Case) -> str:
 
 
 def _hardware(case: Case) -> Iterable[str]:
-    now = case.now
+    now = case.usage.now
     usual = case.usual
-    if now is None:
-        return
     for index, share in now.gpu_utilization_ratio.items():
-        before = usual.gpu_utilization_ratio.get(index) if usual else None
-        if before is not None and share < before - 0.1:
+        before = usual.gpu_utilization_ratio.get(index, share)
+        if share < before - 0.1:
             yield f"GPU {index} fell from {before:.0%} to {share:.0%}"
         else:
             yield f"GPU {index} is at {share:.0%}"
     if (cores := known(now.cpu_cores)) is not None:
-        before = known(usual.cpu_cores) if usual else None
-        usually = "" if before is None else f" (usually {_cores(before)})"
+        usual_cores = known(usual.cpu_cores)
+        usually = "" if usual_cores is None else f" (usually {_cores(usual_cores)})"
         yield f"the job uses {_cores(cores)} cores{usually}"
 
 

@@ -31,7 +31,7 @@ def judge(
         return before
     users: dict[str, list[Job]] = {}
     for job in jobs:
-        for gpu in gpus_of(job.reading, frame.gpus):
+        for gpu in gpus_of(job.reading, frame):
             users.setdefault(gpu.uuid, []).append(job)
     now = frame.monotonic_seconds
     after = {}

@@ -1,7 +1,6 @@
 """A job holds GPUs, or was granted them, and has used none for a long time."""
 
 from tfwatchd.core.frame import GpuReading, Purpose
-from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import activity
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds
@@ -14,22 +13,21 @@ EVALUATOR_FACTOR = 3
 
 
 def held(case: Case) -> list[GpuReading]:
-    return activity.held_gpus(case.job.reading, case.frame.gpus) if case.job else []
+    return activity.held_gpus(case.job.reading, case.frame)
 
 
 def is_by_design(case: Case) -> bool:
     """Then it is advice."""
-    assert case.job
     return case.kind in (*kinds.SERVING, *kinds.INTERACTIVE) or case.job.reading.hidden or case.beside_a_trainer
 
 
 def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
     job = case.job
-    if job is None or not job.gpu_idle_seconds or is_by_design(case) or (in_trouble and not was_firing):
+    if not job.gpu_idle_seconds or is_by_design(case) or (in_trouble and not was_firing):
         return None
     patience = case.thresholds.gpu_idle_seconds
     since = case.frame.wall_time - job.gpu_idle_seconds
-    segments = case.run.progress.pace.segments if case.run.progress.pace else ()
+    segments = case.run.progress.segments
     on_cpu = sum(segment.start_wall_time >= since for segment in segments) >= 2 and not case.verdict.idle_seconds
     if case.kind is Purpose.EVALUATOR:
         patience *= EVALUATOR_FACTOR
@@ -39,8 +37,8 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
         return None
     gpus = held(case)
     names = f"GPU {', '.join(str(gpu.index) for gpu in gpus)}"
-    own = [process for gpu in gpus for process in known(gpu.processes) or () if process.pid in job.reading.pids]
-    memory = sum(known(process.memory_bytes) or 0 for process in own)
+    own = [process for gpu in gpus for process in gpu.processes_of(job.reading.pids)]
+    memory = activity.memory_bytes(own)
     figures = f"{names} has read 0% for {duration(job.gpu_idle_seconds)}"
     if not own:
         figures += "; it was granted to the job, never opened"

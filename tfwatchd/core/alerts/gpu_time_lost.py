@@ -33,9 +33,9 @@ def add(
     for case, findings in judged:
         finding = next((finding for alert in _COSTLY for finding in findings if finding.alert is alert), None)
         gpus = sum(1 / holders[gpu.uuid] for gpu in gpu_idle.held(case))
-        if finding is None or case.job is None or not gpus:
+        if finding is None or not gpus:
             continue
-        seconds = case.job.samples[-1].seconds if case.job.samples else 0
+        seconds = case.job.latest.seconds
         if finding.key not in firing and not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
             seconds = max(seconds, _seconds_before(case, finding.alert))
         cause = firing[finding.key].finding.cause if finding.key in firing else finding.cause
@@ -49,7 +49,6 @@ def add(
 
 def _seconds_before(case: Case, alert: Alert) -> float:
     """What it took to be sure was lost too."""
-    assert case.job
     if alert is Alert.GPU_IDLE:
         return case.job.gpu_idle_seconds
     return 0 if alert is Alert.NOT_FINITE or case.verdict.phase is Phase.OTHER_WORK else case.verdict.seconds
@@ -59,6 +58,6 @@ def slowed_ratio(case: Case) -> float:
     """The share of its usual pace that a slow job lacks."""
     kept = known(case.run.pace_ratio(case.slow_segments[-3:]))
     usage = case.focus.usage
-    if kept is None and usage:  # where it was never well, all idle time counts
+    if kept is None:  # where it was never well, all idle time counts
         kept = known(usage.load) if case.verdict.load_fell else usage.gpu_ratio
     return 0 if kept is None else max(0.0, 1 - kept)

@@ -19,7 +19,7 @@ MIN_GRADIENT_STEPS = 50
 def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | None:
     if not any(track.not_finite_since for track in run.progress.tracks.values()):
         return None
-    case = replace(case, subject=subject, run=run)
+    case = replace(case, run=run)
     losses = [track for track in run.progress.tracks.values() if track.meaning.role is Role.LOSS]
     # One loss can be NaN by design, such as an unused head's. All of them cannot.
     some_loss_was_finite = any(track.was_finite for track in losses)
@@ -36,10 +36,10 @@ def detect(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | No
     tag = min(
         broken, key=lambda tag: (broken[tag].meaning.role is not Role.LOSS, broken[tag].meaning.evaluation, len(tag))
     )
-    return _finding(case, tag, broken[tag], len(broken) - 1)
+    return _finding(case, subject, tag, broken[tag], len(broken) - 1)
 
 
-def _finding(case: Case, key: str, track: Track, other_tags: int) -> Finding:
+def _finding(case: Case, subject: str, key: str, track: Track, other_tags: int) -> Finding:
     run = case.run
     last = track.last
     since = track.not_finite_since or last
@@ -54,7 +54,7 @@ def _finding(case: Case, key: str, track: Track, other_tags: int) -> Finding:
     resume = good.path if good else f"before {start}"
     return Finding(
         Alert.NOT_FINITE,
-        case.subject,
+        subject,
         "unknown",
         run.path,
         summary=f"{case.name} has diverged: {tag} is {value}.",
@@ -89,5 +89,5 @@ def _may_overflow(track: Track, case: Case) -> bool:
     losses = case.run.progress.with_role(Role.LOSS).values()
     if any(loss.last.value == 0 and loss.last.step == track.last.step for loss in losses):
         return False
-    on_cpu = case.job is not None and not (case.job.reading.opens_gpu or (case.now and case.now.gpu_utilization_ratio))
+    on_cpu = case.job.is_visible and not (case.job.reading.opens_gpu or case.usage.now.gpu_utilization_ratio)
     return not (on_cpu or any(save.unscaled for save in case.run.saves[-1:]))

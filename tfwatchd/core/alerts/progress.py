@@ -21,14 +21,21 @@ def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
     alert = case.verdict.alert
     assert alert
     is_due = timers.due_alert(case.verdict) is not None and (alert is Alert.STALLED) != (case.verdict.phase in DEGRADED)
-    usage = case.focus.usage if is_judged and case.verdict.slow_seconds and case.verdict.load_fell else None
-    if incident and (not (is_judged and is_due) or (usage and at_least(usage.load, tuning.USUAL_RATIO))):
+    if incident and (not (is_judged and is_due) or _load_is_back(case)):
         return incident.current
     explanation = causes.explain(_CAUSES[alert], case.focus)
     if incident and explanation.cause == "unknown" != incident.current.cause:
         return incident.current
     figures = _of_a_stall(case) if alert is Alert.STALLED else _of_a_slowdown(case)
     return evidence.finding(alert, case, figures, explanation)
+
+
+def _load_is_back(case: Case) -> bool:
+    return (
+        case.verdict.phase in DEGRADED
+        and case.verdict.load_fell
+        and at_least(case.focus.usage.load, tuning.USUAL_RATIO)
+    )
 
 
 def _of_a_stall(case: Case) -> Iterator[str]:
@@ -41,7 +48,7 @@ def _of_a_stall(case: Case) -> Iterator[str]:
         yield f"{case.run.progress.unit} {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
         yield evidence.unsaved(case)
     else:
-        yield "no step was logged yet" if case.has_log else "it writes no log that was found"
+        yield "no step was logged yet" if case.job.has_log else "it writes no log that was found"
     for signal in case.raised(Role.BLOCKED_SECONDS):
         yield f"it has waited {duration(signal.value)} for its next batch"
 

@@ -30,7 +30,8 @@ _NAMES = {
 
 
 def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
-    if (job := case.job) is None or case.kind in kinds.SERVING:
+    job = case.job
+    if not job.is_visible or case.kind in kinds.SERVING:
         return
     forecasts = {pool: trend.forecast for pool, trend in job.trends.items() if trend.forecast}
     soonest_first = {pool: forecasts[pool] for pool in sorted(forecasts, key=lambda pool: forecasts[pool].seconds_left)}

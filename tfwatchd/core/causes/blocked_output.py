@@ -6,7 +6,8 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if (chain := case.chain) is None or (end := chain.end).blocker is not Blocker.FULL_PIPE:
+    chain = case.chain
+    if (end := chain.end).blocker is not Blocker.FULL_PIPE:
         return None
     figures = f"{end.other_program} (pid {end.other_pid}) should read that pipe" if end.other_pid else ""
     remedy = "Let the program at the pipe's other end read while the job runs, or send the output to a file."

@@ -13,11 +13,13 @@ _BRANCHED = (StackActivity.COLLECTIVE, StackActivity.EXITING, StackActivity.TRAI
 
 
 def explain(case: Case) -> Explanation | None:
-    if (usage := case.usage) is None or not case.verdict.idle_seconds:
+    usage = case.usage
+    if not case.verdict.idle_seconds:
         return None
     pid = usage.reading.pid
     if case.rank:
-        if (chain := case.chain) and chain.verb and chain.top.within not in _BRANCHED:
+        chain = case.chain
+        if chain.verb and chain.top.within not in _BRANCHED:
             return Explanation("collective_hang", f"{chain.subject} {chain.verb}", "", deadlock.remedy(chain))
         remedy = f"See where it is with tfwatchd stacks {pid}. {_EVEN_OUT}"
         return Explanation("collective_hang", "it has not joined a collective", "", remedy)
@@ -25,11 +27,11 @@ def explain(case: Case) -> Explanation | None:
     remedy += f" {_EVEN_OUT}"
     if usage.spinning_gpus:
         index = usage.spinning_gpus[0]
-        watts = usage.usual.gpu_power_watts if usage.usual else {}
+        watts = usage.usual.gpu_power_watts
         before = f" (usually {number(watts[index])} W)" if index in watts else ""
         figures = f"GPU {index} draws a flat {number(usage.now.gpu_power_watts[index])} W{before}"
         return Explanation("collective_hang", "its GPU spins without working", figures, remedy)
-    if case.chain and case.chain.top.within in (StackActivity.INPUT_WAIT, StackActivity.LOADING):
+    if case.chain.top.within in (StackActivity.INPUT_WAIT, StackActivity.LOADING):
         return None  # every rank waits for its own input
     # An idle GPU shows that no collective of NCCL's is under way.
     if usage.is_quiet and not usage.now.gpu_utilization_ratio and _all_wait_for_others(usage.reading):
@@ -40,4 +42,4 @@ def explain(case: Case) -> Explanation | None:
 
 def _all_wait_for_others(job: JobReading) -> bool:
     is_distributed = bool(job.ranks or job.owner.group)
-    return is_distributed and all(part.awaited is MainWait.LOCK for part in job.ranks or (job,))
+    return is_distributed and all(part.awaited is MainWait.LOCK for part in job.parts)

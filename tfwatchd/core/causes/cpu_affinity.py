@@ -1,7 +1,7 @@
 """The job's workers are pinned to fewer CPUs than they need."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import Missing, at_least, known
+from tfwatchd.core.frame.missing import at_least, known
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
@@ -9,18 +9,14 @@ MAX_PINNED_CPUS = 2
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.usage is None or (host := known(case.frame.host)) is None:
-        return None
-    job = case.usage.reading
-    cores = case.window.cpu_cores
-    queued = case.window.run_queue_cores
-    cpus = job.worker_cpus
-    if isinstance(cpus, Missing) or isinstance(cores, Missing) or isinstance(queued, Missing):
-        return None
-    if cpus > MAX_PINNED_CPUS or not at_least(host.cpu_count, 2 * cpus):
+    now = case.usage.now
+    host = case.frame.known_host
+    cpus = known(case.usage.reading.worker_cpus)
+    queued = known(now.run_queue_cores)
+    if cpus is None or cpus > MAX_PINNED_CPUS or not at_least(host.cpu_count, 2 * cpus):
         return None
     # It fills those CPUs itself. If others do, they are the cause.
-    if cores < 0.55 * cpus or queued < 0.9 * cpus:
+    if queued is None or queued < 0.9 * cpus or not at_least(now.cpu_cores, 0.55 * cpus):
         return None
     free = case.fitting("taskset", pytorch="os.sched_setaffinity in worker_init_fn")
     return Explanation(

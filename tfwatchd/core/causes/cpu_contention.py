@@ -3,23 +3,22 @@
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.text import number
 
 
 def explain(case: Case) -> Explanation | None:
-    if (usage := case.usage) is None or not bottlenecks.is_crowded_out(case, usage):
+    if not bottlenecks.is_crowded_out(case):
         return None
     remedy = "Move or renice the neighbour, or give each its own CPUs."
-    return Explanation("cpu_contention", "other programs take its CPUs", figures(case, usage), remedy)
+    return Explanation("cpu_contention", "other programs take its CPUs", figures(case), remedy)
 
 
-def figures(case: Case, usage: Usage) -> str:
+def figures(case: Case) -> str:
     """Empty unless they take half of what it asks for."""
-    if (shortfall := bottlenecks.cpu_shortfall(case, usage)) == 1:
+    if (shortfall := bottlenecks.cpu_shortfall(case)) == 1:
         return ""
-    others = bottlenecks.neighbour_cores(case, usage)
-    neighbours = usage.reading.neighbours[:3]
+    others = bottlenecks.neighbour_cores(case)
+    neighbours = case.usage.reading.neighbours[:3]
     named = ", ".join(
         f"{neighbour.program} (pid {neighbour.pid}, {number(neighbour.cpu_cores)} cores)" for neighbour in neighbours
     )

@@ -1,16 +1,15 @@
 """The job wants more CPU than its quota allows."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if (usage := case.usage) is None or (cgroup := known(usage.reading.cgroup)) is None:
-        return None
+    usage = case.usage
     throttled = usage.now.throttled_ratio
-    quota = cgroup.cpu_quota_cores
+    quota = usage.reading.known_cgroup.cpu_quota_cores
     if isinstance(quota, Missing) or not bottlenecks.is_throttled(usage):
         return None
     fit = case.fitting(

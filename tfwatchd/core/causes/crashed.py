@@ -13,9 +13,7 @@ GPU_ERROR_SECONDS = 60
 
 
 def gpu_error(case: Case) -> str:
-    if case.job is None:
-        return ""
-    is_recent = case.frame.monotonic_seconds - case.job.exits.gpu_error_monotonic_seconds <= GPU_ERROR_SECONDS
+    is_recent = case.age_of(case.job.exits.gpu_error_monotonic_seconds) <= GPU_ERROR_SECONDS
     return case.job.exits.gpu_error if is_recent else ""
 
 

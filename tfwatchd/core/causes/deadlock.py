@@ -11,7 +11,8 @@ from tfwatchd.core.judge.wait_chain import Chain
 
 def explain(case: Case) -> Explanation | None:
     # A hung mount leaves the main thread on a lock as well, so every thread counts.
-    if (usage := case.usage) is None or not (case.verdict.idle_seconds and usage.is_quiet):
+    usage = case.usage
+    if not (case.verdict.idle_seconds and usage.is_quiet):
         return None
     job = usage.reading
     # One sample can catch a poller awake.
@@ -23,7 +24,8 @@ def explain(case: Case) -> Explanation | None:
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)
     figures = f"{asleep} of {len(job.threads)} threads are asleep"
     because = "all of its threads are waiting" if asleep == len(job.threads) else "it waits and does no work"
-    if (chain := case.chain) is None or not (chain.verb or chain.end.stack):
+    chain = case.chain
+    if not (chain.verb or chain.end.stack):
         figures += f", and the main thread of process {job.pid} {main}"
         return Explanation("deadlock", because, figures, f"See where with tfwatchd stacks {job.pid}, then restart it.")
     if chain.verb and not (chain.end is chain.top and chain.end.doing is StackActivity.SLEEPING):

@@ -22,7 +22,7 @@ def explain(case: Case) -> Explanation | None:
             figures += ", and whose runner has stopped or never started"
         return Explanation("empty_queue", f"nothing fills its queue {empty.name}", figures, _REMEDY)
     # From outside this is a deadlock. Only the log tells, and a dequeue never waits on a timer.
-    if case.usage is None or main_wait(case.usage.reading) is not Wait.LOCK or deadlock.explain(case) is None:
+    if main_wait(case.usage.reading) is not Wait.LOCK or deadlock.explain(case) is None:
         return None
     progress = case.run.progress
     if queue := input_pipeline.emptiest(progress):

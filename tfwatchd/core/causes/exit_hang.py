@@ -7,7 +7,8 @@ from tfwatchd.core.judge.case import Case
 
 def explain(case: Case) -> Explanation | None:
     # A rank that leaves before the others is a collective's trouble.
-    if case.rank or (chain := case.chain) is None or chain.top.within is not StackActivity.EXITING:
+    chain = case.chain
+    if case.rank or chain.top.within is not StackActivity.EXITING:
         return None
     remedy = f"End process {chain.top.pid}. Before the script ends, stop its threads and workers, or make them daemons."
     return Explanation("exit_hang", "its script has ended, but it cannot exit", "", remedy)

@@ -8,7 +8,7 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.usage is None or (gpu := bottlenecks.taken_gpu(case, case.usage)) is None:
+    if (gpu := bottlenecks.taken_gpu(case)) is None:
         return None
     others = sorted(bottlenecks.rivals(case, gpu), key=lambda process: -(known(process.utilization_ratio) or 0))
     return Explanation(
@@ -20,7 +20,7 @@ def explain(case: Case) -> Explanation | None:
 
 
 def _name(case: Case, process: GpuProcess) -> str:
-    job = next((job for job in known(case.frame.jobs) or () if process.pid in job.pids), None)
+    job = next((job for job in case.frame.known_jobs if process.pid in job.pids), None)
     facts = [f"pid {process.pid}"]
     if job and job.owner.user:
         facts.append(f"user {job.owner.user}")

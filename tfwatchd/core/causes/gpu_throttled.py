@@ -8,7 +8,8 @@ from tfwatchd.core.text import number
 
 
 def explain(case: Case) -> Explanation | None:
-    if (usage := case.usage) is None or usage.usual is None or (gpu := bottlenecks.slowed_gpu(case, usage)) is None:
+    usage = case.usage
+    if (gpu := bottlenecks.slowed_gpu(case)) is None:
         return None
     clock = usage.now.gpu_clock_hertz[gpu.index]
     before = usage.usual.gpu_clock_hertz[gpu.index]

@@ -6,7 +6,8 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if (chain := case.chain) is None or (end := chain.end).blocker is not Blocker.FILE_LOCK:
+    chain = case.chain
+    if (end := chain.end).blocker is not Blocker.FILE_LOCK:
         return None
     because = f"{chain.subject} waits for a file lock"
     if end.other_pid is None:

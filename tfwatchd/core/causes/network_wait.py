@@ -6,7 +6,8 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if (chain := case.chain) is None or chain.end.doing is not StackActivity.NETWORK:
+    chain = case.chain
+    if chain.end.doing is not StackActivity.NETWORK:
         return None
     remedy = "Check the server that it waits for, and give that call a timeout and a retry."
     return Explanation("network_wait", f"{chain.subject} waits on the network", "", remedy)

@@ -15,9 +15,7 @@ RECENT_SECONDS = 20
 
 def explain(case: Case) -> Explanation | None:
     job = case.job
-    if job is None:
-        return None
-    age = case.frame.monotonic_seconds - job.exits.oom_monotonic_seconds
+    age = case.age_of(job.exits.oom_monotonic_seconds)
     # The count is the host's, so the victim must be ours. With no status, going at that very moment has to do.
     went_then = case.wait_status is None and age <= exits.SAME_MOMENT_SECONDS
     if age > RECENT_SECONDS or not (went_then or case.got_signal(Signals.SIGKILL)):

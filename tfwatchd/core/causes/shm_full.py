@@ -13,7 +13,7 @@ LITTLE_ROOM_BYTES = 1 << 30
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.job is None or (space := known(case.job.reading.shared_memory)) is None:
+    if (space := known(case.job.reading.shared_memory)) is None:
         return None
     if not (
         bottlenecks.shm_is_full(case) or (case.got_signal(Signals.SIGBUS) and space.free_bytes < LITTLE_ROOM_BYTES)

@@ -8,10 +8,11 @@ from tfwatchd.core.text import number
 
 
 def explain(case: Case) -> Explanation | None:
-    if (usage := case.usage) is None or not (loading := bottlenecks.loading_cores(case, usage)):
+    usage = case.usage
+    if not (loading := bottlenecks.loading_cores(case)):
         return None
     figures = f"its loading is always busy on {number(loading)} cores"
-    if crowded := cpu_contention.figures(case, usage):
+    if crowded := cpu_contention.figures(case):
         figures += f"; {crowded}, but free cores would not be enough"
     remedy = case.fitting(
         "Preprocess in parallel and ahead of the step",

@@ -7,7 +7,7 @@ from tfwatchd.core.text import size
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.usage is None or not bottlenecks.waits_for_storage(case.usage):
+    if not bottlenecks.waits_for_storage(case.usage):
         return None
     now = case.usage.now
     read = case.usage.now.any_read_bytes_per_second

@@ -7,7 +7,7 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.usage is None or not bottlenecks.storage_is_stuck(case.usage):
+    if not bottlenecks.storage_is_stuck(case.usage):
         return None
     stuck = [thread for thread in case.usage.reading.threads if thread.wait is Wait.STORAGE]
     return Explanation(

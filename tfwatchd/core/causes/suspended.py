@@ -2,17 +2,14 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history.activity import main_wait
 from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.usage is None:
-        return None
     job = case.usage.reading
-    if (cgroup := known(job.cgroup)) and cgroup.frozen:
-        figures = f"its cgroup {cgroup.path} is frozen"
+    if job.known_cgroup.frozen:
+        figures = f"its cgroup {job.known_cgroup.path} is frozen"
         remedy = "Resume it: docker unpause, scontrol resume or systemctl thaw."
     elif stopped := sorted({thread.pid for thread in job.threads if thread.wait is Wait.STOPPED}):
         pid = job.pid if main_wait(job) is Wait.STOPPED else stopped[0]

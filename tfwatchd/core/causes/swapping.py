@@ -9,7 +9,8 @@ from tfwatchd.core.text import number, size
 
 
 def explain(case: Case) -> Explanation | None:
-    if (usage := case.usage) is None or not bottlenecks.swaps(usage):
+    usage = case.usage
+    if not bottlenecks.swaps(usage):
         return None
     job = usage.reading
     now = usage.now
@@ -26,12 +27,11 @@ def explain(case: Case) -> Explanation | None:
 
 def memory_bound(case: Case) -> tuple[str, str]:
     """The limit that binds, as the end of a list of figures, and how to lift it."""
-    cgroup = known(case.job.reading.cgroup) if case.job else None
-    host = known(case.frame.host)
-    limit = known(cgroup.memory_limit_bytes) if cgroup else None
-    if limit is not None and host and at_least(host.memory_total_bytes, limit):
+    host = case.frame.known_host
+    limit = known(case.job.reading.known_cgroup.memory_limit_bytes)
+    if limit is not None and at_least(host.memory_total_bytes, limit):
         return f", memory limit {size(limit)}", "raise the job's memory limit"
-    available = known(host.memory_available_bytes) if host else None
+    available = known(host.memory_available_bytes)
     bound = "" if available is None else f", {size(available)} available on the host"
     return bound, "free memory on the host"
 

@@ -10,10 +10,10 @@ _FINALIZE = "Create no ops inside the training loop. graph.finalize() raises at 
 
 
 def explain(case: Case) -> Explanation:
-    if case.usage is None:
+    if not case.job.samples:
         remedy = "Look at the job where it runs. To have causes named, run tfwatchd on that host as the job's user."
         return Explanation("unknown", "", "its processes are not visible", remedy)
-    now = case.window
+    now = case.usage.now
     seen = []
     if (waiting := known(now.storage_wait_ratio) or 0) >= 0.3:
         seen.append(f"a thread was waiting for storage in {waiting:.0%} of samples")
@@ -22,7 +22,7 @@ def explain(case: Case) -> Explanation:
     if (queued := known(now.run_queue_cores) or 0) >= 0.5:
         seen.append(f"on average {number(queued)} threads were waiting for a CPU")
     remedy = f"See where its time goes with tfwatchd stacks {case.usage.reading.pid}."
-    if case.profile and case.profile.keeps_compiling:
+    if case.profile.keeps_compiling:
         seen.append(
             f"it spends {case.profile.shares[StackActivity.COMPILING]:.0%} of its time building or compiling its graph"
         )

@@ -6,7 +6,7 @@ from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if case.job is None or (worker := case.lost_worker) is None:
+    if (worker := case.lost_worker) is None:
         return None
     # A parent that fails takes its workers with it, so in a death only a signal shows that one went first.
     if case.exit and (not worker.wait_status & 0x7F or (case.wait_status or 0) & 0x7F):

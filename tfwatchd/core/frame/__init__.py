@@ -23,7 +23,7 @@ from tfwatchd.core.frame.jobs import Reason as Reason
 from tfwatchd.core.frame.jobs import ThreadReading as ThreadReading
 from tfwatchd.core.frame.jobs import Traffic as Traffic
 from tfwatchd.core.frame.jobs import Wait as Wait
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
 from tfwatchd.core.frame.runs import NO_STEP as NO_STEP
 from tfwatchd.core.frame.runs import Checkpoint as Checkpoint
 from tfwatchd.core.frame.runs import Framework as Framework
@@ -99,3 +99,16 @@ class Frame:
     profiles: tuple[Profile, ...] = ()
     errors: tuple[Error, ...] = ()
     unfound_jobs: tuple[str, ...] = ()  # the keys of those from before a restart that live, but are not found again yet
+
+    @property
+    def known_jobs(self) -> tuple[JobReading, ...]:
+        return known(self.jobs) or ()
+
+    @property
+    def known_gpus(self) -> tuple[GpuReading, ...]:
+        return known(self.gpus) or ()
+
+    @property
+    def known_host(self) -> HostReading:
+        """If it could not be read, each of its figures is missing."""
+        return known(self.host) or HostReading(self.monotonic_seconds)

@@ -1,11 +1,11 @@
 """The host and its GPUs."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,3 +80,13 @@ class GpuReading:
     remapped_rows_total: Mapping[str, float] = field(default_factory=dict)  # by the kind of error
     reset_reason: str = ""  # why it should be reset when convenient; its jobs are not harmed
     has_usual_index: bool = True  # schedulers know it by the same number
+
+    @property
+    def known_processes(self) -> tuple[GpuProcess, ...]:
+        return known(self.processes) or ()
+
+    def processes_of(self, pids: Container[int]) -> list[GpuProcess]:
+        return [process for process in self.known_processes if process.pid in pids]
+
+    def processes_but(self, pids: Container[int]) -> list[GpuProcess]:
+        return [process for process in self.known_processes if process.pid not in pids]

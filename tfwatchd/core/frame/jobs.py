@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import NamedTuple
 
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
 from tfwatchd.core.frame.runs import Space
 
 
@@ -172,6 +172,16 @@ class JobReading:
     wrapper_key: str = ""  # of that process
     runs_a_cell: bool = False  # it is a Jupyter kernel whose main thread is outside its event loop
     traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU
+
+    @property
+    def parts(self) -> tuple["JobReading", ...]:
+        """Its ranks, or else itself."""
+        return self.ranks or (self,)
+
+    @property
+    def known_cgroup(self) -> CgroupReading:
+        """If it could not be read, each of its figures is missing."""
+        return known(self.cgroup) or CgroupReading("")
 
 
 class Reason(StrEnum):

@@ -1,5 +1,6 @@
 """A reading that could not be taken."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -30,6 +31,10 @@ def at_most(value: Reading, threshold: float) -> bool:
     return not isinstance(value, Missing) and value <= threshold
 
 
+def within(value: Reading, lowest: float, highest: float) -> bool:
+    return not isinstance(value, Missing) and lowest <= value <= highest
+
+
 def ratio(part: Reading, whole: Reading) -> Reading:
     if isinstance(part, Missing):
         return part
@@ -44,3 +49,17 @@ def growth(before: Reading, after: Reading) -> Reading:
     if isinstance(after, Missing):
         return after
     return after - before if after >= before else Missing("the counter went down")
+
+
+def first_known(*readings: Reading) -> Reading:
+    return next((reading for reading in readings if not isinstance(reading, Missing)), readings[-1])
+
+
+def all_known(readings: Iterable[Reading]) -> list[float]:
+    return [reading for reading in readings if not isinstance(reading, Missing)]
+
+
+def total(readings: Collection[Reading]) -> Reading:
+    """Missing if any of them is."""
+    values = all_known(readings)
+    return sum(values) if len(values) == len(readings) else Missing("a part of it is missing")

@@ -98,6 +98,9 @@ class Profile:
         return self.shares.get(StackActivity.COMPILING, 0) >= COMPILING_RATIO
 
 
+NO_PROFILE = Profile("", -math.inf, 0)
+
+
 @dataclass(frozen=True, slots=True)
 class Stacks:
     """What is remembered of a job's: the last answers, and when they were last asked for."""
@@ -108,6 +111,10 @@ class Stacks:
     profile_asked: float = -math.inf
     was_slow: bool = False  # at that time
     problem: str = ""
+
+    @property
+    def last_profile(self) -> Profile:
+        return self.profile or NO_PROFILE
 
     def with_answers(self, job_key: str, answers: Iterable[Dump | Profile]) -> "Stacks":
         found = self

@@ -1,6 +1,6 @@
 """What a job's processes and GPUs did over a stretch of time: rates, made from two readings."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress, repeat
 from operator import attrgetter, itemgetter, mul
@@ -10,6 +10,7 @@ from tfwatchd.core import tuning
 from tfwatchd.core.frame import (
     CgroupReading,
     Frame,
+    GpuProcess,
     GpuReading,
     GpuWork,
     HostReading,
@@ -18,7 +19,20 @@ from tfwatchd.core.frame import (
     Traffic,
     Wait,
 )
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, growth, known, ratio
+from tfwatchd.core.frame.jobs import ThreadReading
+from tfwatchd.core.frame.missing import (
+    UNREAD,
+    Missing,
+    Reading,
+    all_known,
+    at_least,
+    at_most,
+    first_known,
+    growth,
+    known,
+    ratio,
+    total,
+)
 
 MAX_THREADS = 32
 # A child with less to do than this is a tracker or a helper.
@@ -68,8 +82,15 @@ class Activity:
 
     @property
     def bytes_per_second(self) -> Reading:
-        rates = map(known, (self.read_bytes_per_second, self.written_bytes_per_second))
-        return max((rate for rate in rates if rate is not None), default=UNREAD)
+        return max(all_known([self.read_bytes_per_second, self.written_bytes_per_second]), default=UNREAD)
+
+    @property
+    def busiest_gpu_ratio(self) -> float:
+        return max(self.gpu_utilization_ratio.values(), default=0)
+
+    @property
+    def idlest_gpu_ratio(self) -> float:
+        return min(self.gpu_utilization_ratio.values(), default=0)
 
     @property
     def transfers(self) -> bool:
@@ -88,6 +109,8 @@ class Activity:
         )
 
 
+# Each of its rates is missing, so it is evidence of nothing.
+UNMEASURED = Activity(seconds=0, wall_time=0)
 _RATES = [column.name for column in fields(Activity) if column.type == Reading]
 _BY_GPU = [column.name for column in fields(Activity) if column.type is ByGpu]
 _ADDED_UP = ("cpu_cores", "child_cpu_cores", "read_bytes_per_second", "written_bytes_per_second")
@@ -95,23 +118,24 @@ _rates = attrgetter(*_RATES)
 _by_gpu = attrgetter(*_BY_GPU)
 
 
-def gpus_of(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
+def gpus_of(job: JobReading, frame: Frame) -> list[GpuReading]:
     pids = set(job.pids)
-    return [gpu for gpu in known(gpus) or () if any(process.pid in pids for process in known(gpu.processes) or ())]
+    return [gpu for gpu in frame.known_gpus if gpu.processes_of(pids)]
 
 
-def held_gpus(job: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[GpuReading]:
+def held_gpus(job: JobReading, frame: Frame) -> list[GpuReading]:
     """With those that its scheduler granted."""
-    used = gpus_of(job, gpus)
+    used = gpus_of(job, frame)
     granted = job.granted_gpus
     return [
         gpu
-        for gpu in known(gpus) or ()
+        for gpu in frame.known_gpus
         if gpu in used or gpu.uuid in granted or (gpu.has_usual_index and str(gpu.index) in granted)
     ]
 
 
 def renumbered(sample: Activity, indexes: Mapping[int, int]) -> Activity:
+    """`indexes` are the new by the old. Any other GPU is left out."""
     maps: dict[str, Any] = {
         name: {indexes[index]: value for index, value in getattr(sample, name).items() if index in indexes}
         for name in _BY_GPU
@@ -119,44 +143,41 @@ def renumbered(sample: Activity, indexes: Mapping[int, int]) -> Activity:
     return replace(sample, **maps)
 
 
-def with_gpus(sample: Activity, source: Activity, indexes: Collection[int]) -> Activity:
-    maps: dict[str, Any] = {
-        name: {index: value for index, value in getattr(source, name).items() if index in indexes} for name in _BY_GPU
-    }
-    return replace(sample, **maps)
+def only_on(sample: Activity, indexes: Collection[int]) -> Activity:
+    return renumbered(sample, dict(zip(indexes, indexes, strict=True)))
 
 
-def share_of(usual: Activity | None, rank: Activity, count: int) -> Activity | None:
+def with_gpus(sample: Activity, source: Activity) -> Activity:
+    return replace(sample, **dict(zip(_BY_GPU, _by_gpu(source), strict=True)))
+
+
+def share_of(usual: Activity, rank: Activity, count: int) -> Activity:
     """One rank's part of the job's usual level."""
-    if usual is None:
-        return None
     shares: dict[str, Any] = {name: ratio(getattr(usual, name), count) for name in _ADDED_UP}
-    return with_gpus(replace(usual, **shares), usual, rank.gpu_utilization_ratio)
+    return only_on(replace(usual, **shares), rank.gpu_utilization_ratio)
 
 
-def spinning_gpus(now: Activity, usual: Activity | None) -> list[int]:
+def spinning_gpus(now: Activity, usual: Activity) -> list[int]:
     """Those at full utilization that do no work. None while any other GPU, or the job's I/O, does some."""
-
-    def spins(index: int) -> bool:
-        watts = now.gpu_power_watts.get(index)
-        memory = now.gpu_memory_utilization_ratio.get(index)
-        if watts is None or now.gpu_utilization_ratio[index] < tuning.SPIN_RATIO:
-            return False
-        if (work := now.gpu_work_ratio.get(index)) is not None:
-            worked = usual is not None and usual.gpu_work_ratio.get(index, 0) >= tuning.GPU_WORK_RATIO
-            only_polls = (
-                work <= tuning.SPIN_MEMORY_RATIO and now.gpu_cores_ratio.get(index, 1) <= tuning.SPIN_CORES_RATIO
-            )
-            if work >= tuning.GPU_WORK_RATIO or (worked and only_polls):
-                return only_polls
-        if usual is None:
-            return memory is not None and memory <= tuning.SPIN_MEMORY_RATIO
-        # A job that used its GPU lightly drew little power too, but it did move memory.
-        moved = usual.gpu_memory_utilization_ratio.get(index, 0) > 0
-        return watts <= tuning.SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or (moved and memory == 0)
-
     busy = [index for index, share in now.gpu_utilization_ratio.items() if share > tuning.IDLE_GPU_RATIO]
-    return busy if all(map(spins, busy)) and not now.moves_data else []
+    return busy if all(_spins(index, now, usual) for index in busy) and not now.moves_data else []
+
+
+def _spins(index: int, now: Activity, usual: Activity) -> bool:
+    watts = now.gpu_power_watts.get(index)
+    memory = now.gpu_memory_utilization_ratio.get(index, UNREAD)
+    work = now.gpu_work_ratio.get(index, UNREAD)
+    if watts is None or now.gpu_utilization_ratio[index] < tuning.SPIN_RATIO or at_least(work, tuning.GPU_WORK_RATIO):
+        return False
+    has_worked = usual.gpu_work_ratio.get(index, 0) >= tuning.GPU_WORK_RATIO
+    holds_few_cores = now.gpu_cores_ratio.get(index, 1) <= tuning.SPIN_CORES_RATIO
+    if has_worked and holds_few_cores and at_most(work, tuning.SPIN_MEMORY_RATIO):
+        return True
+    if not usual.seconds:
+        return at_most(memory, tuning.SPIN_MEMORY_RATIO)
+    # A job that used its GPU lightly drew little power too, but it did move memory.
+    moved = usual.gpu_memory_utilization_ratio.get(index, 0) > 0
+    return watts <= tuning.SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or (moved and memory == 0)
 
 
 def gpu_ratio(job: JobReading, sample: Activity) -> float | None:
@@ -165,18 +186,24 @@ def gpu_ratio(job: JobReading, sample: Activity) -> float | None:
     return min(shares, default=None) if job.ranks else max(shares, default=None)
 
 
-def own_gpus(rank: JobReading, gpus: tuple[GpuReading, ...] | Missing) -> list[int]:
+def own_gpus(rank: JobReading, frame: Frame) -> list[int]:
     """Ranks often leave a small context on GPU 0 as well."""
 
     def claim(gpu: GpuReading) -> tuple[float, int]:
-        listed = known(gpu.processes) or ()
-        return sum(known(process.memory_bytes) or 0 for process in listed if process.pid in rank.pids), -len(listed)
+        return memory_bytes(gpu.processes_of(rank.pids)), -len(gpu.known_processes)
 
-    return [gpu.index for gpu in sorted(gpus_of(rank, gpus), key=claim)[-1:]]
+    return [gpu.index for gpu in sorted(gpus_of(rank, frame), key=claim)[-1:]]
+
+
+def memory_bytes(processes: Iterable[GpuProcess]) -> float:
+    return sum(all_known(process.memory_bytes for process in processes))
 
 
 def main_wait(job: JobReading) -> Wait:
     return next((thread.wait for thread in job.threads if thread.tid == job.pid), Wait.UNKNOWN)
+
+
+_NEW_THREAD = ThreadReading(0, 0, Wait.UNKNOWN, 0, 0)
 
 
 class _Threads(NamedTuple):
@@ -194,16 +221,14 @@ def _threads_between(before: JobReading, after: JobReading, mains: Collection[in
     queued: list[float] = []
     demand: dict[int, float] = {}
     for thread in after.threads:
-        was = earlier.get(thread.tid)
+        was = earlier.get(thread.tid, _NEW_THREAD)
         if was == thread and thread.wait is not Wait.STORAGE and type(thread.run_queue_seconds_total) is not Missing:
             queued.append(0)  # most threads have slept throughout
             continue
-        ran_before = was.cpu_seconds_total if was else 0
-        waited_before = was.run_queue_seconds_total if was else 0
-        cores = known(ratio(growth(ran_before, thread.cpu_seconds_total), seconds)) or 0
+        cores = max(0, thread.cpu_seconds_total - was.cpu_seconds_total) / seconds
         if cores:
             thread_cores[thread.tid] = cores
-        waited = ratio(growth(waited_before, thread.run_queue_seconds_total), seconds)
+        waited = ratio(growth(was.run_queue_seconds_total, thread.run_queue_seconds_total), seconds)
         if not isinstance(waited, Missing):
             queued.append(waited)
         if thread.pid not in mains:
@@ -214,47 +239,36 @@ def _threads_between(before: JobReading, after: JobReading, mains: Collection[in
 
 
 def _loader_demand(job: JobReading, demand: Mapping[int, float], frame: Frame) -> Reading:
-    gpus = gpus_of(job, frame.gpus)
-    gpu_pids = {process.pid for gpu in gpus for process in known(gpu.processes) or ()}
-    helpers = [share for pid, share in demand.items() if gpus and pid not in gpu_pids and share >= LOADER_RATIO]
-    teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in job.ranks or (job,)]
+    gpu_pids = {process.pid for gpu in gpus_of(job, frame) for process in gpu.known_processes}
+    helpers = [share for pid, share in demand.items() if gpu_pids and pid not in gpu_pids and share >= LOADER_RATIO]
+    teams = [[demand.get(pid, 0) for pid in part.loader_pids] for part in job.parts]
     loaders = max(teams, key=sum) or helpers  # one starved rank starves them all
     return ratio(sum(loaders), len(loaders))
 
 
-def between(
-    before: JobReading,
-    after: JobReading,
-    host_before: HostReading | Missing,
-    frame: Frame,
-    looks: Sequence[Activity] = (),
-) -> Activity:
-    """`looks` are those at its GPUs since `before`."""
+def between(before: JobReading, after: JobReading, host_before: HostReading, frame: Frame) -> Activity:
+    """Without its GPUs, which are looked at more often."""
     seconds = after.monotonic_seconds - before.monotonic_seconds
+    host = frame.known_host
 
     def per_second(earlier: Reading, later: Reading) -> Reading:
         return ratio(growth(earlier, later), seconds)
 
     def host_rate(counter: Callable[[HostReading], Reading]) -> Reading:
-        if isinstance(host_before, Missing) or isinstance(frame.host, Missing):
-            return UNREAD
-        elapsed = frame.host.monotonic_seconds - host_before.monotonic_seconds
-        return ratio(growth(counter(host_before), counter(frame.host)), elapsed)
+        elapsed = host.monotonic_seconds - host_before.monotonic_seconds
+        return ratio(growth(counter(host_before), counter(host)), elapsed)
 
-    def cgroup_growth(counter: Callable[[CgroupReading], Reading]) -> Reading:
-        if isinstance(before.cgroup, Missing) or isinstance(after.cgroup, Missing):
-            return UNREAD
-        return growth(counter(before.cgroup), counter(after.cgroup))
+    def cgroup_rate(counter: Callable[[CgroupReading], Reading]) -> Reading:
+        return per_second(counter(before.known_cgroup), counter(after.known_cgroup))
 
-    mains = {after.pid, *(rank.pid for rank in after.ranks)}
+    def cgroup_or_host_rate(counter: str) -> Reading:
+        return first_known(cgroup_rate(attrgetter(counter)), host_rate(attrgetter(counter)))
+
+    mains = {part.pid for part in after.parts}
     threads = _threads_between(before, after, mains)
     main_was_read = any(thread.tid == after.pid for thread in before.threads)
-    refaults = ratio(cgroup_growth(lambda cgroup: cgroup.file_refault_bytes_total), seconds)
-    on_its_gpus = mean([*looks, on_gpus(after, frame)])
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
-    swap_in = ratio(cgroup_growth(lambda cgroup: cgroup.swap_in_bytes_total), seconds)
-    held = [size for size in (before.anonymous_bytes, after.anonymous_bytes) if not isinstance(size, Missing)]
-    host_cores = frame.host.cpu_count if isinstance(frame.host, HostReading) else UNREAD
+    held = all_known([before.anonymous_bytes, after.anonymous_bytes])
     only_main_ran = bool(threads.cores) and threads.cores.keys() <= mains
     transfer_ratio, trickled_bytes = _transfer(before.traffic, after.traffic, seconds, only_main_ran)
     return Activity(
@@ -264,32 +278,27 @@ def between(
         main_cpu_cores=threads.cores.get(after.pid, 0.0) if main_was_read and after.threads else UNREAD,
         child_cpu_cores=threads.child_cores if len(after.pids) > len(mains) else Missing("no child processes"),
         run_queue_cores=sum(threads.queued_cores) if threads.queued_cores else UNREAD,
-        neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host_cores),
+        neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host.cpu_count),
         throttled_ratio=ratio(
-            cgroup_growth(lambda cgroup: cgroup.cpu_throttled_periods_total),
-            cgroup_growth(lambda cgroup: cgroup.cpu_periods_total),
+            cgroup_rate(lambda cgroup: cgroup.cpu_throttled_periods_total),
+            cgroup_rate(lambda cgroup: cgroup.cpu_periods_total),
         ),
         major_faults_per_second=per_second(before.major_faults_total, after.major_faults_total),
-        swap_in_bytes_per_second=(
-            host_rate(lambda host: host.swap_in_bytes_total) if isinstance(swap_in, Missing) else swap_in
-        ),
+        swap_in_bytes_per_second=cgroup_or_host_rate("swap_in_bytes_total"),
         read_bytes_per_second=per_second(before.read_bytes_total, after.read_bytes_total),
         written_bytes_per_second=per_second(before.written_bytes_total, after.written_bytes_total),
         disk_read_bytes_per_second=per_second(before.disk_read_bytes_total, after.disk_read_bytes_total),
         host_written_back_bytes_per_second=host_rate(lambda host: host.written_back_bytes_total),
         storage_wait_ratio=float(any(thread.wait is Wait.STORAGE for thread in after.threads)),
-        io_pressure_ratio=ratio(cgroup_growth(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)), seconds),
+        io_pressure_ratio=cgroup_rate(lambda cgroup: cgroup.pressure_seconds_total.get("io", UNREAD)),
         main_timer_ratio=UNREAD if main_wait(after) is Wait.UNKNOWN else float(main_wait(after) is Wait.TIMER),
         main_lock_ratio=UNREAD if after.hidden else float(after.awaited is MainWait.LOCK),
         thread_cpu_cores=_busiest(threads.cores),
-        file_refault_bytes_per_second=(
-            host_rate(lambda host: host.file_refault_bytes_total) if isinstance(refaults, Missing) else refaults
-        ),
+        file_refault_bytes_per_second=cgroup_or_host_rate("file_refault_bytes_total"),
         memory_change_bytes_per_second=per_second(*sorted(held)) if len(held) == 2 else UNREAD,
         loader_demand_ratio=_loader_demand(after, threads.demand, frame),
         transfer_ratio=transfer_ratio,
         trickled_bytes_per_second=ratio(trickled_bytes, seconds),
-        **{name: getattr(on_its_gpus, name) for name in _BY_GPU},
     )
 
 
@@ -308,7 +317,7 @@ def _transfer(
 
 def on_gpus(job: JobReading, frame: Frame) -> Activity:
     """One look at its GPUs alone."""
-    gpus = gpus_of(job, frame.gpus)
+    gpus = gpus_of(job, frame)
 
     def by_gpu(reading: Callable[[GpuReading], Reading]) -> dict[int, float]:
         return {gpu.index: value for gpu in gpus if (value := known(reading(gpu))) is not None}
@@ -329,10 +338,9 @@ def on_gpus(job: JobReading, frame: Frame) -> Activity:
 
 def _work(gpu: GpuReading, job: JobReading) -> GpuWork:
     """The counters are of a whole GPU or part, so they say nothing of a job that shares it."""
-    listed = known(gpu.processes) or ()
-    part = next((process.part for process in listed if process.pid in job.pids), "")
-    is_alone = all(process.pid in job.pids for process in listed if process.part == part)
-    return gpu.work.get(part, GpuWork()) if is_alone else GpuWork()
+    part = gpu.processes_of(job.pids)[0].part
+    is_shared = any(process.part == part for process in gpu.processes_but(job.pids))
+    return GpuWork() if is_shared else gpu.work.get(part, GpuWork())
 
 
 def _busier(work: GpuWork) -> Reading:
@@ -346,18 +354,14 @@ def _busy_seconds(host: HostReading) -> Reading:
 
 
 def _own_utilization(gpu: GpuReading, job: JobReading) -> Reading:
-    processes = known(gpu.processes) or ()
-    own = [process.utilization_ratio for process in processes if process.pid in job.pids]
-    if len(own) == len(processes) and not isinstance(gpu.utilization_ratio, Missing):
-        return gpu.utilization_ratio
-    shares = [share for share in own if not isinstance(share, Missing)]
-    return min(1.0, sum(shares)) if shares else Missing("the GPU is shared")
+    shares = all_known(process.utilization_ratio for process in gpu.processes_of(job.pids))
+    own = min(1.0, sum(shares)) if shares else Missing("the GPU is shared")
+    return own if gpu.processes_but(job.pids) else first_known(gpu.utilization_ratio, own)
 
 
 def _foreign_utilization(gpu: GpuReading, job: JobReading) -> Reading:
-    others = [process.utilization_ratio for process in known(gpu.processes) or () if process.pid not in job.pids]
-    shares = [share for share in others if not isinstance(share, Missing)]
-    return min(1.0, sum(shares)) if len(shares) == len(others) else gpu.utilization_ratio
+    others = total([process.utilization_ratio for process in gpu.processes_but(job.pids)])
+    return gpu.utilization_ratio if isinstance(others, Missing) else min(1.0, others)
 
 
 def _held_down(gpu: GpuReading) -> Reading:
@@ -381,8 +385,8 @@ def typical(levels: Sequence[Activity]) -> Activity:
 
 def _combine(samples: Sequence[Activity], reduce: Callable[[Sequence[float], Sequence[float]], float]) -> Activity:
     """The rules' hot spot, so it works by columns. The statistics module takes several times as long."""
-    if len(samples) == 1:
-        return samples[0]
+    if len(samples) < 2:
+        return next(iter(samples), UNMEASURED)
     seconds = [sample.seconds for sample in samples]
 
     def of_those_given(values: Sequence[Any]) -> Any:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
 from tfwatchd.core.frame import Frame, GpuReading, JobReading
-from tfwatchd.core.frame.missing import Missing, Reading, growth, known, ratio
+from tfwatchd.core.frame.missing import Missing, Reading, first_known, growth, known, ratio, total
 from tfwatchd.core.history import trends
-from tfwatchd.core.history.activity import gpus_of
+from tfwatchd.core.history.activity import gpus_of, memory_bytes
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.trends import Trend
 
@@ -34,28 +34,28 @@ def extend(
 ) -> dict[Pool, Trend]:
     after = dict(before)
     for pool, used, capacity in _levels(job, run, has_begun, frame):
-        if not isinstance(used, Missing) and not isinstance(capacity, Missing):
-            after[pool] = trends.extend(before.get(pool, Trend()), used, capacity, seconds, horizon_seconds)
-        elif not isinstance(used, Missing):  # its limit was lifted
+        if isinstance(used, Missing):
+            continue
+        if isinstance(capacity, Missing):  # its limit was lifted
             after.pop(pool, None)
+        else:
+            after[pool] = trends.extend(before.get(pool, Trend()), used, capacity, seconds, horizon_seconds)
     return after
 
 
 def _levels(job: JobReading, run: Run, has_begun: bool, frame: Frame) -> Iterator[tuple[Pool, Reading, Reading]]:
     # Before its first steps a job loads data and fills buffers, which is no leak.
     if has_begun:
-        if not isinstance(job.anonymous_bytes, Missing):
-            yield Pool.OWN, job.anonymous_bytes + (known(job.swap_bytes) or 0), math.inf
-        if cgroup := known(job.cgroup):
-            yield Pool.CGROUP, cgroup.held_bytes, cgroup.memory_limit_bytes
-        if host := known(frame.host):
-            yield Pool.HOST, growth(host.memory_available_bytes, host.memory_total_bytes), host.memory_total_bytes
+        host = frame.known_host
+        yield Pool.OWN, total([job.anonymous_bytes, first_known(job.swap_bytes, 0)]), math.inf
+        yield Pool.CGROUP, job.known_cgroup.held_bytes, job.known_cgroup.memory_limit_bytes
+        yield Pool.HOST, growth(host.memory_available_bytes, host.memory_total_bytes), host.memory_total_bytes
         if shared := known(job.shared_memory):
             yield Pool.SHARED_MEMORY, shared.total_bytes - shared.free_bytes, shared.total_bytes
         if gpu := fullest_gpu(job, frame):
-            own = [process.memory_bytes for process in known(gpu.processes) or () if process.pid in job.pids]
-            is_alone = len(own) == len(known(gpu.processes) or ())
-            own_bytes = gpu.memory_used_bytes if is_alone else sum(known(used) or 0 for used in own)
+            own_bytes = (
+                memory_bytes(gpu.processes_of(job.pids)) if gpu.processes_but(job.pids) else gpu.memory_used_bytes
+            )
             yield Pool.GPU, gpu.memory_used_bytes, gpu.memory_total_bytes
             yield Pool.OWN_GPU, own_bytes, math.inf
     if disk := known(run.disk):
@@ -68,4 +68,4 @@ def fullest_gpu(job: JobReading, frame: Frame) -> GpuReading | None:
     def fill(gpu: GpuReading) -> float:
         return known(ratio(gpu.memory_used_bytes, gpu.memory_total_bytes)) or 0
 
-    return max(gpus_of(job, frame.gpus), key=fill, default=None)
+    return max(gpus_of(job, frame), key=fill, default=None)

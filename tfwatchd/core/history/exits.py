@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from signal import Signals
 
 from tfwatchd.core.frame import ChildExit, Frame, HostReading
-from tfwatchd.core.frame.missing import Missing, at_least, growth, known
+from tfwatchd.core.frame.missing import at_least, growth
 
 # Ctrl-C, and what `kill`, schedulers and pools send: somebody meant it.
 _ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
@@ -46,18 +46,17 @@ class Exits:
 
 def note_gpus(before: Exits, indexes: Container[int], frame: Frame) -> Exits:
     """`indexes` are the GPUs that the job was on. They no longer list it once it has died."""
-    for gpu in known(frame.gpus) or ():
+    for gpu in frame.known_gpus:
         if gpu.errors and gpu.index in indexes:
             text = f"GPU {gpu.index} reported {gpu.errors[0].text}"
             return replace(before, gpu_error=text, gpu_error_monotonic_seconds=frame.monotonic_seconds)
     return before
 
 
-def note(before: Exits, ended: tuple[ChildExit, ...], host_before: HostReading | Missing, frame: Frame) -> Exits:
+def note(before: Exits, ended: tuple[ChildExit, ...], host_before: HostReading, frame: Frame) -> Exits:
     # The host's count has the cgroups' kills too, and unlike theirs does not vanish with the job.
-    if isinstance(host_before, HostReading) and isinstance(frame.host, HostReading):  # noqa: SIM102
-        if at_least(growth(host_before.oom_kills_total, frame.host.oom_kills_total), 1):
-            before = replace(before, oom_monotonic_seconds=frame.monotonic_seconds)
+    if at_least(growth(host_before.oom_kills_total, frame.known_host.oom_kills_total), 1):
+        before = replace(before, oom_monotonic_seconds=frame.monotonic_seconds)
     failed = [
         child
         for child in ended

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Point, Role
-from tfwatchd.core.frame.missing import Missing, Reading, ratio
+from tfwatchd.core.frame.missing import Missing, Reading, first_known, ratio
 from tfwatchd.core.history.progress import Progress
 from tfwatchd.core.history.queues import last
 from tfwatchd.core.history.tags import MIN_POINTS, Track, trailing
@@ -50,14 +50,12 @@ def wait_ratio(progress: Progress, seconds: float, after_wall_time: float = -mat
                 return fmean(values)
         return Missing("the job logs no data time")
 
-    share = mean_of(Role.INPUT_WAIT_RATIO)
-    if isinstance(share, Missing):
-        share = ratio(mean_of(Role.INPUT_WAIT_PERCENT), 100)
-    if isinstance(share, Missing):
-        step_seconds = mean_of(Role.STEP_SECONDS)
-        if isinstance(step_seconds, Missing):
-            step_seconds = _seconds_per_step(progress, seconds)
-        share = ratio(mean_of(Role.DATA_SECONDS), step_seconds)
+    step_seconds = first_known(mean_of(Role.STEP_SECONDS), _seconds_per_step(progress, seconds))
+    share = first_known(
+        mean_of(Role.INPUT_WAIT_RATIO),
+        ratio(mean_of(Role.INPUT_WAIT_PERCENT), 100),
+        ratio(mean_of(Role.DATA_SECONDS), step_seconds),
+    )
     if isinstance(share, Missing):
         return share
     # Smoothing can push it a little past 1. Far past, the two tags are in different units.

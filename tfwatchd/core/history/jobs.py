@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import tuning
@@ -14,7 +14,7 @@ from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.baseline import Baseline
 from tfwatchd.core.history.capacity import Pool
 from tfwatchd.core.history.exits import Exits
-from tfwatchd.core.history.runs import Run
+from tfwatchd.core.history.runs import NO_RUN, Run
 from tfwatchd.core.history.trends import Trend
 from tfwatchd.core.thresholds import Thresholds
 
@@ -55,9 +55,22 @@ class Job:
     stacks: Stacks = field(default_factory=Stacks)
 
     @property
+    def is_visible(self) -> bool:
+        """If not, only its log is, as when it runs on another host."""
+        return bool(self.reading.pids)
+
+    @property
+    def latest(self) -> Activity:
+        return activity.mean(self.samples[-1:])
+
+    @property
     def is_fresh(self) -> bool:
         """Its processes were read in this tick."""
         return not self.gpu_looks
+
+    @property
+    def known_host(self) -> HostReading:
+        return known(self.host) or HostReading(self.reading.monotonic_seconds)
 
     @property
     def has_log(self) -> bool:
@@ -72,6 +85,31 @@ class Job:
         return self.reading.monotonic_seconds - self.monotonic_seconds_by_wait.get(wait, -math.inf) < seconds
 
 
+def out_of_sight(jobs: Iterable[Job], runs: Mapping[str, Run], frame: Frame) -> list[Job]:
+    """A log that grows with no visible writer is a job with no processes."""
+    linked = {path for job in jobs for path in (*job.reading.open_runs, *job.reading.closed_runs)}
+    return [
+        _writer_of(run, frame) for key, run in runs.items() if key == run.path not in linked and run.is_fresh(frame)
+    ]
+
+
+def _writer_of(run: Run, frame: Frame) -> Job:
+    reading = JobReading(
+        key=run.path,
+        pid=0,
+        program="",
+        started_wall_time=-math.inf,
+        monotonic_seconds=frame.monotonic_seconds,
+        open_runs=(run.path,),
+        closed_runs=(),
+        pids=(),
+        threads=(),
+        cpu_seconds_total=0,
+        major_faults_total=0,
+    )
+    return Job(reading, UNREAD, run.path, watched_seconds=frame.monotonic_seconds - run.found_monotonic_seconds)
+
+
 def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
     if job is None:
         return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading), has_stepped=reading.has_steps)
@@ -81,18 +119,19 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         job = replace(job, exits=noted)
     if reading.has_steps and not job.has_stepped:
         job = replace(job, has_stepped=True)
+    gpu_looks = (*job.gpu_looks, activity.on_gpus(reading, frame))
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
-        return replace(job, gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:])
+        return replace(job, gpu_looks=gpu_looks[-MAX_LOOKS:])
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
         reading = replace(reading, shared_memory=job.reading.shared_memory)
     before = job
-    sample = activity.between(job.reading, reading, job.host, frame, job.gpu_looks)
+    sample = activity.with_gpus(activity.between(job.reading, reading, job.known_host, frame), activity.mean(gpu_looks))
     job = replace(
         job,
         reading=reading,
         host=frame.host,
         tick_seconds=sample.seconds,
-        exits=exits.note(job.exits, reading.child_exits, job.host, frame),
+        exits=exits.note(job.exits, reading.child_exits, job.known_host, frame),
         gpu_looks=(),
         monotonic_seconds_by_wait={**job.monotonic_seconds_by_wait, **_waits(reading)},
     )
@@ -133,22 +172,20 @@ def _appended(samples: tuple[Activity, ...], sample: Activity, kept_seconds: flo
 
 
 def _of_rank(was: JobReading, rank: JobReading, whole: Activity, before: Job, frame: Frame) -> Activity:
-    sample = activity.with_gpus(
-        activity.between(was, rank, before.host, frame), whole, activity.own_gpus(rank, frame.gpus)
-    )
+    its_gpus = activity.only_on(whole, activity.own_gpus(rank, frame))
+    sample = activity.with_gpus(activity.between(was, rank, before.known_host, frame), its_gpus)
     return replace(sample, neighbour_cpu_ratio=whole.neighbour_cpu_ratio)
 
 
 def _waits(reading: JobReading) -> dict[str, float]:
-    waits = [wait.value for part in reading.ranks or (reading,) for wait in (part.awaited, activity.main_wait(part))]
+    waits = [wait.value for part in reading.parts for wait in (part.awaited, activity.main_wait(part))]
     if reading.purpose is Purpose.NOTEBOOK and not reading.runs_a_cell:
         waits.append(BETWEEN_CELLS)
     return dict.fromkeys(waits, reading.monotonic_seconds)
 
 
 def _is_stopped(reading: JobReading) -> bool:
-    cgroup = known(reading.cgroup)
-    return activity.main_wait(reading) is Wait.STOPPED or (cgroup is not None and cgroup.frozen)
+    return activity.main_wait(reading) is Wait.STOPPED or reading.known_cgroup.frozen
 
 
 def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
@@ -156,7 +193,7 @@ def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
     if isinstance(frame.gpus, Missing):
         return job.idle_seconds_by_gpu
     found = {}
-    for gpu in activity.held_gpus(job.reading, frame.gpus):
+    for gpu in activity.held_gpus(job.reading, frame):
         idle = job.idle_seconds_by_gpu.get(gpu.index, 0)
         share = known(gpu.utilization_ratio)
         if share is not None:
@@ -197,9 +234,9 @@ def as_judged(run: Run, job: Job) -> Run:
 def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
     """Call once for each new sample, after the runs have taken the frame's points."""
     own = open_runs(job, runs)
-    run = as_judged(_speaking_run(own, job.run), job) if own else Run("", 0, has_events=False)
+    run = as_judged(_speaking_run(own, job.run), job) if own else NO_RUN
     limits = thresholds.of(run.path, job.reading.name)
-    tick = job.samples[-1].seconds if job.samples else 0
+    tick = job.latest.seconds
     if has_finished(job, run):
         return _after_its_log(job, run.path, tick, limits)
     last_path = job.run or next(iter(job.reading.closed_runs), "")
@@ -225,22 +262,21 @@ def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresho
 def _after_its_log(job: Job, path: str, tick: float, thresholds: Thresholds) -> Job:
     seconds = job.closed_seconds + tick
     outlived = False
-    if job.samples and not path and seconds > thresholds.stall_seconds:
+    if not path and seconds > thresholds.stall_seconds:
         recent = activity.mean(activity.latest(job.samples, thresholds.stall_seconds))
-        outlived = max(recent.gpu_utilization_ratio.values(), default=0) >= tuning.UNDERUSED_GPU_RATIO
+        outlived = recent.busiest_gpu_ratio >= tuning.UNDERUSED_GPU_RATIO
     return replace(job, run=path, closed_seconds=seconds, outlived_log=outlived)
 
 
 def _gpu_level(job: Job, thresholds: Thresholds) -> Activity | None:
     level = job.gpu_level
+    usual = level or activity.UNMEASURED
 
     def works(sample: Activity) -> bool:
         share = activity.gpu_ratio(job.reading, sample) or 0
-        return share >= tuning.UNDERUSED_GPU_RATIO and not activity.spinning_gpus(sample, level)
+        return share >= tuning.UNDERUSED_GPU_RATIO and not activity.spinning_gpus(sample, usual)
 
-    if not (job.samples and works(job.samples[-1])):
-        return level
-    if level and job.samples[-1].wall_time - level.wall_time < LEVEL_SECONDS:
+    if not works(job.latest) or job.latest.wall_time - usual.wall_time < LEVEL_SECONDS:
         return level
     busy = list(filter(works, job.samples))
     return activity.mean(busy) if sum(sample.seconds for sample in busy) >= thresholds.stall_seconds else level

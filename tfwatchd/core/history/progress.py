@@ -71,6 +71,22 @@ class Progress:
         return self.pace is not None and bool(self.pace.segments or self.pace.open)
 
     @property
+    def step(self) -> int | None:
+        return self.pace.last.step if self.pace else None
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        return self.pace.segments if self.pace else ()
+
+    @property
+    def longest_gap_seconds(self) -> float:
+        return self.pace.longest_gap_seconds if self.pace else 0
+
+    def step_since(self, wall_time: float) -> int | None:
+        """None unless it was logged after that."""
+        return self.step if self.pace and self.pace.last.wall_time >= wall_time else None
+
+    @property
     def lead(self) -> Track | None:
         return self.tracks.get(self.pace.tag) if self.pace else None
 

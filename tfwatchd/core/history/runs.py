@@ -68,19 +68,21 @@ class Run:
 
     def slower_than(self, share: float, after_wall_time: float = -math.inf) -> list[Segment]:
         """The latest segments, while each is under that share of the usual rate."""
-        segments = self.progress.pace.segments if self.progress.pace else ()
         limit = share * (known(self.baseline.steps_per_second) or 0)
 
         def is_slow(segment: Segment) -> bool:
             return segment.rate < limit and segment.start_wall_time >= after_wall_time
 
-        return list(takewhile(is_slow, reversed(segments)))[::-1]
+        return list(takewhile(is_slow, reversed(self.progress.segments)))[::-1]
 
     def pace_ratio(self, segments: Sequence[Segment]) -> Reading:
         return ratio(rate_of(segments[-progress.SEGMENTS_PER_WINDOW :]), self.baseline.steps_per_second)
 
     def declared(self, frame: Frame, started_wall_time: float, thresholds: Thresholds) -> Signal | None:
         return probe_state.phase(self.signals, started_wall_time, frame.wall_time - thresholds.stall_seconds)
+
+
+NO_RUN = Run("", 0, has_events=False)
 
 
 class LearningGate(NamedTuple):
@@ -136,8 +138,7 @@ def _with_arrival(run: Run, before: Run, gained: Sequence[Series], frame: Frame,
     gaps = run.arrival_gaps_seconds
     longest = run.longest_wait_seconds
     if is_first:
-        if pace and not longest:
-            longest = pace.longest_gap_seconds
+        longest = longest or run.progress.longest_gap_seconds
     elif was and pace and was.file != pace.file:
         gaps = ()
     elif not (was and was_unwell):
@@ -193,7 +194,7 @@ def _with_facts(run: Run, reading: RunReading) -> Run:
         return run
     if run.saves and made[-1].wall_time == run.saves[-1].wall_time:
         return replace(run, saves=made)  # one was deleted
-    step = run.progress.pace.last.step if run.progress.pace else 0
+    step = run.progress.step or 0
     # The longest stretch so far, since a buffered log makes the steps between two saves uneven.
     steps = max(run.steps_per_save or 0, step - run.step_at_save) if run.saves and run.step_at_save else None
     return replace(run, saves=made, step_at_save=step, steps_per_save=steps)

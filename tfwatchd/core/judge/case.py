@@ -1,5 +1,6 @@
-"""All that the rules may look at for one job, or for one run whose job is not visible."""
+"""All that the rules may look at for one job."""
 
+import itertools
 import math
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -10,10 +11,10 @@ from operator import attrgetter
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Purpose, Role
 from tfwatchd.core.frame.missing import UNREAD, known
-from tfwatchd.core.frame.stacks import Dump, Profile
+from tfwatchd.core.frame.stacks import NO_PROFILE, Dump, Profile
 from tfwatchd.core.history import activity, exits, probe_state
 from tfwatchd.core.history.activity import Activity
-from tfwatchd.core.history.jobs import Job, has_finished
+from tfwatchd.core.history.jobs import Job, has_finished, run_keys
 from tfwatchd.core.history.probe_state import Signal
 from tfwatchd.core.history.progress import Segment, seconds_of
 from tfwatchd.core.history.runs import Run
@@ -38,17 +39,16 @@ def title(job: JobReading, run: str) -> str:
 class Case:
     """A cached figure may depend on `last_verdict` but never on `verdict`, so it is the same whenever it is read."""
 
-    subject: str
+    job: Job
     run: Run
-    job: Job | None
     frame: Frame
     thresholds: Thresholds
     silence_seconds: float  # since the last step in any of the job's runs
     last_verdict: Verdict  # the last tick's
     verdict: Verdict  # the same, until `with_verdict` gives this tick's
-    kind: Purpose = Purpose.TRAINER
-    beside_a_trainer: bool = False
+    kind: Purpose
     shares_run: bool = False
+    beside_a_trainer: bool = False
     exit: Exit | None = None  # if the job has just ended
     rank: Usage | None = None  # if the case is of only one
     checks: Checks = field(default_factory=Checks)
@@ -62,36 +62,35 @@ class Case:
         return judged
 
     @property
-    def name(self) -> str:
-        return title(self.job.reading, self.run.path) if self.job else self.run.path
+    def subject(self) -> str:
+        return self.job.reading.key
 
     @property
-    def has_log(self) -> bool:
-        return self.job is None or self.job.has_log
+    def name(self) -> str:
+        return title(self.job.reading, self.run.path)
 
     @property
     def trains(self) -> bool:
         """Not once it has closed its logs or made its last step, nor if it has none and may not be inspected."""
-        if self.job and (self.job.reading.open_runs or self.job.reading.has_steps):
+        if run_keys(self.job.reading):
             return not has_finished(self.job, self.run)
-        return self.job is None or not (self.has_log or self.job.reading.hidden)
+        return not (self.job.has_log or self.job.reading.hidden)
 
     @property
     def holds_a_gpu(self) -> bool:
-        return self.job is not None and bool(self.job.idle_seconds_by_gpu)
+        return bool(self.job.idle_seconds_by_gpu)
 
     @property
     def is_idle(self) -> bool:
-        return self.usage is not None and not self.has_just_stepped and self.usage.is_quiet
+        return not self.has_just_stepped and self.usage.is_quiet
 
     @property
     def quiet_seconds(self) -> float:
         """Since its last sample with any work in it."""
-        assert self.job
-        if self.verdict.idle_seconds:
-            return self.verdict.idle_seconds
         samples = (Usage(self.job.reading, [sample], self.usual) for sample in reversed(self.job.samples))
-        return sum(quiet.now.seconds for quiet in takewhile(attrgetter("is_quiet"), samples))
+        return self.verdict.idle_seconds or sum(
+            quiet.now.seconds for quiet in takewhile(attrgetter("is_quiet"), samples)
+        )
 
     @property
     def pause(self) -> str:
@@ -118,33 +117,27 @@ class Case:
         self.checks.test(check.LAST_STEP, silence, self.overdue_seconds, self.run.wait_seconds)
 
     @property
-    def window(self) -> Activity:
-        assert self.usage
-        return self.usage.now
-
-    @property
     def started_wall_time(self) -> float:
         """What was logged before this is an earlier job's."""
-        return self.job.reading.started_wall_time if self.job else -math.inf
+        return self.job.reading.started_wall_time
 
     @property
     def news_wall_time(self) -> float:
         """A late flush must not raise a past trouble again."""
         if self.last_verdict.alert:
             return self.started_wall_time
-        age = self.frame.monotonic_seconds - self.last_verdict.changed_monotonic_seconds
+        age = self.age_of(self.last_verdict.changed_monotonic_seconds)
         return max(self.started_wall_time, self.frame.wall_time - age)
 
     @property
     def watched_seconds(self) -> float:
-        now = self.frame.monotonic_seconds
-        job = self.job
-        if job is None:
-            return now - self.run.found_monotonic_seconds
         # A stalled job is seldom read, but its timer is on every screen.
-        if self.verdict.alert and self.verdict.idle_seconds and not job.is_fresh:
-            return job.watched_seconds + (now - job.reading.monotonic_seconds)
-        return job.watched_seconds
+        if self.verdict.alert and self.verdict.idle_seconds and not self.job.is_fresh:
+            return self.job.watched_seconds + self.age_of(self.job.reading.monotonic_seconds)
+        return self.job.watched_seconds
+
+    def age_of(self, monotonic_seconds: float) -> float:
+        return self.frame.monotonic_seconds - monotonic_seconds
 
     @property
     def slow_limit(self) -> float:
@@ -158,10 +151,9 @@ class Case:
     @cached_property
     def overdue_seconds(self) -> float:
         """For how long its log may be silent while it trains at the pace that the log last showed."""
-        pace = self.run.progress.pace
         lead = self.run.progress.lead
         wait = known(self.run.wait_seconds)
-        if pace is None or lead is None or not self.run.readable or pace.last.wall_time < self.started_wall_time:
+        if lead is None or not self.run.readable or self.run.progress.step_since(self.started_wall_time) is None:
             return math.inf
         if wait is None:
             longest = tuning.OVERDUE_GAPS * self.run.longest_wait_seconds
@@ -177,8 +169,7 @@ class Case:
     def held_seconds(self) -> float:
         """For how long its writer holds a step back. Part of each wait for the log was our own."""
         lead = self.run.progress.lead
-        job = self.job
-        own = job.tick_seconds / job.reading.ticks if job else 0
+        own = self.job.tick_seconds / self.job.reading.ticks
         return max(self.overdue_seconds / tuning.OVERDUE_GAPS - own, lead.gap_seconds) if lead else math.inf
 
     def may_be_stepping(self, usage: Usage) -> bool:
@@ -192,18 +183,18 @@ class Case:
 
     @property
     def has_just_stepped_well(self) -> bool:
-        pace = self.run.progress.pace
-        is_recent = (
-            pace and pace.segments and self.frame.wall_time - pace.segments[-1].end_wall_time < self.shortest_seconds
-        )
-        return bool(is_recent and not self.slow_segments and self.run.baseline.rates[1:])
+        if self.slow_segments or len(self.run.baseline.rates) < 2:
+            return False
+        since = self.frame.wall_time - self.shortest_seconds
+        return any(segment.end_wall_time > since for segment in self.run.progress.segments[-1:])
 
     @property
     def logs_other_work(self) -> bool:
         """Other tags, bars or runs go on without the one that gives its step."""
-        lead = self.run.progress.lead
-        behind = self.frame.wall_time - self.silence_seconds - lead.advanced_wall_time if lead else 0
-        return lead is not None and behind > max(2 * self.shortest_seconds, lead.gap_seconds) and not self.is_overdue
+        if (lead := self.run.progress.lead) is None or self.is_overdue:
+            return False
+        behind = self.frame.wall_time - self.silence_seconds - lead.advanced_wall_time
+        return behind > max(2 * self.shortest_seconds, lead.gap_seconds)
 
     @property
     def shortest_seconds(self) -> float:
@@ -217,34 +208,26 @@ class Case:
         return min(2.25 * self.shortest_seconds, max(self.shortest_seconds, lasted + 1, slow_seconds))
 
     @cached_property
-    def usage(self) -> Usage | None:
-        if self.rank or self.job is None or not self.job.samples:
-            return self.rank
+    def usage(self) -> Usage:
+        """Every figure is missing until its processes have been read twice, and for ever if they are not visible."""
         samples = activity.latest(self.job.samples, self.window_seconds)
-        return Usage(self.job.reading, samples, self.usual, self.checks)
+        return self.rank or Usage(self.job.reading, samples, self.usual, self.checks)
 
     @property
-    def now(self) -> Activity | None:
-        return self.usage.now if self.usage else None
-
-    @property
-    def usual(self) -> Activity | None:
+    def usual(self) -> Activity:
         """Until its log has shown how the job works when well, the time that it kept its GPU busy does."""
-        if self.rank:
-            return self.rank.usual
-        stand_in = self.job.gpu_level if self.job else None
-        return self.run.baseline.level or stand_in
+        return self.run.baseline.level or self.job.gpu_level or activity.UNMEASURED
 
     @cached_property
     def ranks(self) -> list[Usage]:
-        job = self.job
-        if job is None or self.rank:
+        if self.rank:
             return []
+        whole = self.job.reading
         found = []
-        for part in job.reading.ranks:
-            if samples := job.rank_samples.get(part.pid):
-                usual = activity.share_of(self.usual, samples[-1], len(job.reading.ranks))
-                reading = replace(part, neighbours=job.reading.neighbours)
+        for part in whole.ranks:
+            if samples := self.job.rank_samples.get(part.pid):
+                usual = activity.share_of(self.usual, samples[-1], len(whole.ranks))
+                reading = replace(part, neighbours=whole.neighbours)
                 found.append(Usage(reading, activity.latest(samples, self.window_seconds), usual))
         return found
 
@@ -253,22 +236,23 @@ class Case:
         """Of the rank that the others wait for, if one stands out."""
         if len(self.ranks) < 2:
             return self
-        seen = self.chain.top.pid if self.chain and self.chain.has_odd_rank and not self.is_suspended else None
-        rank = next((rank for rank in self.ranks if rank.reading.pid == seen), None)
-        rank = rank or next(ranks.awaited(self.ranks), None)
-        return replace(self, rank=Usage(rank.reading, rank.samples, rank.usual, self.checks)) if rank else self
+        by_stacks = [rank for rank in self.ranks if rank.reading.pid == self.chain.top.pid]
+        candidates = ranks.awaited(self.ranks)
+        if self.chain.has_odd_rank and not self.job.is_stopped:
+            candidates = itertools.chain(by_stacks, candidates)
+        rank = next(candidates, None)
+        return replace(self, rank=replace(rank, checks=self.checks)) if rank else self
 
     @cached_property
     def fruitless(self) -> Usage | None:
-        """Half of a loop's allowance, if it was busy all that time with no step, data, GPU work or change of memory."""
+        """Half of a loop's timeout, if it was busy all that time with no step, data, GPU work or change of memory."""
         seconds = tuning.LOOP_FACTOR / 2 * self.thresholds.stall_seconds
-        job = self.job
         usage = self.usage
-        if not (job and usage and self.has_log and min(self.silence_seconds, job.watched_seconds) >= seconds):
+        if not self.job.has_log or min(self.silence_seconds, self.job.watched_seconds) < seconds or usage.is_quiet:
             return None
-        samples = job.rank_samples[usage.reading.pid] if self.rank else job.samples
+        samples = self.job.rank_samples[usage.reading.pid] if self.rank else self.job.samples
         long = Usage(usage.reading, activity.latest(samples, seconds), usage.usual)
-        if usage.is_quiet or not (usage.has_no_io_or_gpu and long.has_no_io_or_gpu):
+        if not (usage.has_no_io_or_gpu and long.has_no_io_or_gpu):
             return None
         is_flat = self.checks.test(check.MEMORY, long.now.memory_change_bytes_per_second, tuning.LOOP_BYTES_PER_SECOND)
         return long if is_flat else None
@@ -278,39 +262,32 @@ class Case:
         """It does no work, yet it is neither quiet nor on a spinning GPU."""
         return self.verdict.phase in IDLE and self.focus.fruitless is not None
 
-    @property
-    def is_suspended(self) -> bool:
-        return self.job is not None and self.job.is_stopped
-
     def dump_of_pause(self, verdict: Verdict) -> Dump | None:
         """One from the pause that the verdict has timed."""
-        dump = self.job.stacks.dump if self.job else None
+        dump = self.job.stacks.dump
         return dump if dump and verdict.idle_seconds and self.is_within(dump, verdict.idle_seconds) else None
 
     @cached_property
-    def chain(self) -> Chain | None:
-        dump = self.dump_of_pause(self.last_verdict)
-        if self.usage is None or dump is None:
-            return None
+    def chain(self) -> Chain:
+        if (dump := self.dump_of_pause(self.last_verdict)) is None:
+            return wait_chain.NO_CHAIN
         pid = self.usage.reading.pid
         return wait_chain.follow([place for place in dump.places if not self.rank or place.top == pid], pid)
 
     @property
-    def profile(self) -> Profile | None:
+    def profile(self) -> Profile:
         """One from the job's present slowdown, or from since its last step."""
-        profile = self.job.stacks.profile if self.job else None
+        profile = self.job.stacks.last_profile
         seconds = max(self.verdict.slow_seconds, self.silence_seconds + seconds_of(self.slow_segments))
-        is_its_own = profile and self.usage and profile.shares and profile.pid == self.usage.reading.pid
-        return profile if profile and is_its_own and self.is_within(profile, seconds) else None
+        return profile if profile.pid == self.usage.reading.pid and self.is_within(profile, seconds) else NO_PROFILE
 
     def is_within(self, answer: Dump | Profile, seconds: float) -> bool:
-        assert self.job
-        return self.frame.monotonic_seconds - answer.monotonic_seconds <= seconds + self.job.tick_seconds
+        return self.age_of(answer.monotonic_seconds) <= seconds + self.job.tick_seconds
 
     @property
     def declared(self) -> Signal | None:
         """The pause that a probe has announced."""
-        return self.run.declared(self.frame, self.started_wall_time, self.thresholds) if self.run.signals else None
+        return self.run.declared(self.frame, self.started_wall_time, self.thresholds)
 
     def raised(self, role: Role) -> list[Signal]:
         return probe_state.raised(self.run.signals, role, self.started_wall_time)
@@ -322,8 +299,6 @@ class Case:
     @property
     def lost_worker(self) -> ChildExit | None:
         """One that failed around the time of the last step. The others' batches keep a job going for a while."""
-        if self.job is None:
-            return None
         stopped = self.frame.monotonic_seconds
         if self.exit is None:
             stopped -= self.verdict.idle_seconds
@@ -341,6 +316,6 @@ class Case:
         """The wording for the framework in use."""
         if self.run.progress.graph or self.run.progress.with_role(Role.QUEUE_FILL):
             return tf1 or otherwise
-        if self.run.framework is Framework.PYTORCH or (self.job and self.job.reading.loader_pids):
+        if self.run.framework is Framework.PYTORCH or self.job.reading.loader_pids:
             return pytorch or otherwise
         return tensorflow if tensorflow and self.run.framework is Framework.TENSORFLOW else otherwise

@@ -1,7 +1,7 @@
 """Which jobs and runs are judged in a tick, each with the run that speaks for it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tfwatchd.core.frame import Frame, Purpose
 from tfwatchd.core.history.jobs import Job, as_judged, open_runs, own_part
@@ -21,28 +21,20 @@ def of_job(job: Job, runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, 
     run = as_judged(own or runs.get(job.run or unnamed_key) or Run(job.run, 0, has_events=False), job)
     silence = frame.monotonic_seconds - max(log.advanced_monotonic_seconds for log in open_runs(job, runs) or [run])
     limits = thresholds.of(run.path, job.reading.name)
-    kind = Purpose(limits.kind) if limits.kind else kinds.guess(job, run, runs)
+    kind = Purpose(limits.kind or kinds.guess(job, run, runs))
     if kind is Purpose.EVALUATOR and job.reading.files:  # the run's steps may be its trainer's
         logged = (track.advanced_wall_time for track in run.progress.tracks.values() if track.file in job.reading.files)
         silence = max(silence, frame.wall_time - max(logged, default=-math.inf))
-    verdict = verdicts.get(key) or Verdict()
-    return Case(key, run, job, frame, limits, silence, verdict, verdict, kind, shares_run=own is not None)
+    verdict = verdicts.get(key, Verdict())
+    return Case(job, run, frame, limits, silence, verdict, verdict, kind, shares_run=own is not None)
 
 
 def of_all(
-    jobs: Mapping[str, Job], runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds
+    jobs: Iterable[Job], runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds
 ) -> list[Case]:
     """A job comes after those that run inside it."""
-    linked = {path for job in jobs.values() for path in (*job.reading.open_runs, *job.reading.closed_runs)}
-    cases = [
-        of_job(job, runs, verdicts, frame, thresholds)
-        for job in sorted(jobs.values(), key=lambda job: len(job.reading.pids))
-    ]
-    for path, run in runs.items():
-        if run.path == path and path not in linked and run.is_fresh(frame):
-            silence = frame.monotonic_seconds - run.advanced_monotonic_seconds
-            verdict = verdicts.get(path) or Verdict()
-            cases.append(Case(path, run, None, frame, thresholds.of(path), silence, verdict, verdict))
+    inner_first = sorted(jobs, key=lambda job: len(job.reading.pids))
+    cases = [of_job(job, runs, verdicts, frame, thresholds) for job in inner_first]
     for case in cases:
         if case.kind is Purpose.EVALUATOR:
             trainers = (other for other in cases if other.kind is not Purpose.EVALUATOR and other.trains)
@@ -53,4 +45,4 @@ def of_all(
 def _are_related(evaluator: Case, trainer: Case) -> bool:
     if evaluator.run.path and trainer.run.path:
         return f"{trainer.run.path}/".startswith(evaluator.run.path.rpartition("/")[0] + "/")
-    return bool(evaluator.job and trainer.job and evaluator.job.reading.owner.user == trainer.job.reading.owner.user)
+    return evaluator.job.reading.owner.user == trainer.job.reading.owner.user

@@ -6,7 +6,7 @@ from tfwatchd.core import tuning
 from tfwatchd.core.frame import MainWait, Purpose, Wait
 from tfwatchd.core.frame.missing import at_most, known
 from tfwatchd.core.frame.stacks import StackActivity
-from tfwatchd.core.history.jobs import BETWEEN_CELLS, Job
+from tfwatchd.core.history.jobs import BETWEEN_CELLS
 from tfwatchd.core.judge import bottlenecks, kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Timeout, never
@@ -23,7 +23,6 @@ _WAITS_FOR = {
 
 def by_a_fact(case: Case) -> Timeout | None:
     job = case.job
-    assert job
     if case.thresholds.kind and case.kind in _WAITS_FOR:
         return never(f"its kind is {case.kind}, by the settings", _WAITS_FOR[case.kind])
     if case.kind is Purpose.NOTEBOOK and job.waited(case.silence_seconds + job.tick_seconds, BETWEEN_CELLS):
@@ -32,7 +31,7 @@ def by_a_fact(case: Case) -> Timeout | None:
         return never("the job that it evaluates is watched", _WAITS_FOR[case.kind])
     if (waits_for := person(case)) and not (case.holds_a_gpu and case.run.progress.has_stepped):
         return never("it waits for a person, and leaves no training GPU idle", waits_for)
-    if case.has_log:
+    if job.has_log:
         return None
     if job.reading.hidden:
         return never("it is another user's, and has no log")
@@ -43,26 +42,23 @@ def by_a_fact(case: Case) -> Timeout | None:
 
 
 def by_a_guess(case: Case) -> Timeout | None:
-    job = case.job
-    assert job
-    if case.focus.usage and bottlenecks.any_stops(case.focus, case.focus.usage):
+    if bottlenecks.any_stops(case.focus):
         return None
     if waits_for := person(case):
-        return _at_a_prompt(case, job, waits_for)
+        return _at_a_prompt(case, waits_for)
     if case.kind is Purpose.NOTEBOOK:  # a widget or input() in a cell looks like a hang
         return case.stall_timeout()._replace(doubt="its cell may be waiting for a person")
     if declared := case.declared:
         timeout = case.wait_timeout(f"its {declared.name}")
         return timeout._replace(seconds=declared.allowed_seconds(timeout.seconds), reason="its probe declared a pause")
-    if waits_for := _other_program(case, job):
+    if waits_for := _other_program(case):
         return case.wait_timeout(waits_for)
-    pace = case.run.progress.pace
-    habit_seconds = tuning.OVERDUE_GAPS * pace.longest_gap_seconds if pace else 0
+    habit_seconds = tuning.OVERDUE_GAPS * case.run.progress.longest_gap_seconds
     habit = f"{tuning.OVERDUE_GAPS} times its longest gap between steps"
     if case.kind is Purpose.EVALUATOR and _has_waited(case, Wait.TIMER):
         timeout = case.wait_timeout(_WAITS_FOR[case.kind])
         return max(timeout, timeout._replace(seconds=habit_seconds, reason=habit))
-    if case.kind is Purpose.LEARNER and _is_connected(case, job):
+    if case.kind is Purpose.LEARNER and _is_connected(case):
         timeout = case.wait_timeout("rollouts")
         seconds, reason, *_ = max(case.stall_timeout(tuning.SPIN_FACTOR), Timeout(habit_seconds, habit))
         is_known = known(case.run.baseline.steps_per_second) is not None
@@ -71,7 +67,7 @@ def by_a_guess(case: Case) -> Timeout | None:
 
 
 def _has_waited(case: Case, wait: Wait | MainWait) -> bool:
-    return case.job is not None and case.job.waited(case.thresholds.stall_seconds, wait)
+    return case.job.waited(case.thresholds.stall_seconds, wait)
 
 
 def person(case: Case) -> str:
@@ -81,15 +77,16 @@ def person(case: Case) -> str:
     return "input at a prompt" if _has_waited(case, MainWait.TERMINAL) else ""
 
 
-def _at_a_prompt(case: Case, job: Job, waits_for: str) -> Timeout:
+def _at_a_prompt(case: Case, waits_for: str) -> Timeout:
     """Each key wakes its main thread, which puts the alert off."""
-    asleep = takewhile(lambda sample: at_most(sample.main_cpu_cores, 0), reversed(job.samples))
+    asleep = takewhile(lambda sample: at_most(sample.main_cpu_cores, 0), reversed(case.job.samples))
     in_use_seconds = max(0, case.verdict.idle_seconds - sum(sample.seconds for sample in asleep))
     timeout = case.stall_timeout(tuning.LOOP_FACTOR, "it holds a GPU and no key is pressed")
     return Timeout(timeout.seconds + in_use_seconds, timeout.reason, waits_for, f"it is waiting for {waits_for}")
 
 
-def _other_program(case: Case, job: Job) -> str:
+def _other_program(case: Case) -> str:
+    job = case.job
     if job.reading.asked_to_stop:
         return "its scheduler to end it"
     if case.thresholds.kind == Purpose.LEARNER:
@@ -99,8 +96,8 @@ def _other_program(case: Case, job: Job) -> str:
     return OTHER_HOSTS if job.reading.owner.group else ""
 
 
-def _is_connected(case: Case, job: Job) -> bool:
+def _is_connected(case: Case) -> bool:
     """A tracker keeps connections too, so stacks overrule them. An actor with no log may just have no task."""
-    chain = case.chain if case.has_log else None
-    is_connected = chain.end.doing is StackActivity.NETWORK if chain and chain.end.stack else job.reading.connected
+    end = case.chain.end
+    is_connected = end.doing is StackActivity.NETWORK if end.stack and case.job.has_log else case.job.reading.connected
     return is_connected or _has_waited(case, MainWait.NETWORK)

@@ -38,10 +38,10 @@ def note_pause(case: Case, verdict: Verdict) -> Verdict:
 
 def note_step(case: Case, verdict: Verdict) -> Verdict:
     """A pause that came in each step so far is expected in the next."""
-    pace = case.run.progress.pace
-    if pace is None or pace.last.step == verdict.step:
+    step = case.run.progress.step
+    if step in (None, verdict.step):
         return verdict
     came_again = verdict.step_pause_seconds > 0 and verdict.pause_in_step_seconds > 0
     holds = verdict.step is None or came_again
     seconds = max(verdict.step_pause_seconds, verdict.pause_in_step_seconds) if holds else 0
-    return replace(verdict, step=pace.last.step, step_pause_seconds=seconds, pause_in_step_seconds=0)
+    return replace(verdict, step=step, step_pause_seconds=seconds, pause_in_step_seconds=0)

@@ -7,6 +7,7 @@ from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
 
 INTERACTIVE = (Purpose.NOTEBOOK, Purpose.DEBUGGER)
+UNEVEN = (*INTERACTIVE, Purpose.LEARNER)  # in their pace
 SERVING = (Purpose.SERVER, Purpose.OTHER)
 
 

@@ -5,7 +5,7 @@ from statistics import median
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.frame.missing import at_least, at_most, known
+from tfwatchd.core.frame.missing import all_known, at_least, at_most, known
 from tfwatchd.core.history import activity
 from tfwatchd.core.judge.usage import Usage
 
@@ -20,7 +20,7 @@ def awaited(ranks: Sequence[Usage]) -> Iterator[Usage]:
     if used and used[-1][0] >= tuning.BUSY_GPU_RATIO and used[0][0] <= tuning.SLOWED_RATIO * used[-1][0]:
         yield ranks[used[0][1]]
 
-    drawn = sorted((share, index) for index, rank in enumerate(ranks) if (share := power_ratio(rank)) is not None)
+    drawn = sorted((share, index) for index, rank in enumerate(ranks) if (share := known(rank.power_ratio)) is not None)
     if (
         all(rank.gpu_is_busy for rank in ranks)
         and drawn[1:]
@@ -38,11 +38,5 @@ def awaited(ranks: Sequence[Usage]) -> Iterator[Usage]:
         yield odd[0]
 
 
-def power_ratio(usage: Usage) -> float | None:
-    usual = usage.usual.gpu_power_watts if usage.usual else {}
-    return max((watts / usual[gpu] for gpu, watts in usage.now.gpu_power_watts.items() if usual.get(gpu)), default=None)
-
-
 def _demand_cores(rank: Usage) -> float:
-    readings = (rank.now.cpu_cores, rank.now.run_queue_cores, rank.now.storage_wait_ratio)
-    return sum(known(reading) or 0 for reading in readings)
+    return sum(all_known([rank.now.cpu_cores, rank.now.run_queue_cores, rank.now.storage_wait_ratio]))

@@ -30,11 +30,11 @@ class Facts:
     @cached_property
     def is_still(self) -> bool:
         """It gets nothing done, whether or not it looks busy."""
-        return self.case.is_idle or self.case.is_suspended or self.spin is not None
+        return self.case.is_idle or self.case.job.is_stopped or self.spin is not None
 
 
 def _from_the_window(case: Case, timeout: Timeout) -> RuleMatch:
-    return RuleMatch(timeout, case.window.seconds)
+    return RuleMatch(timeout, case.usage.now.seconds)
 
 
 def _idle_by_a_fact(facts: Facts) -> RuleMatch | None:
@@ -45,12 +45,12 @@ def _idle_by_a_fact(facts: Facts) -> RuleMatch | None:
 
 def _suspended(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    if not (case.job and case.is_suspended):
+    if not case.job.is_stopped:
         return None
     timeout = case.stall_timeout()
     if case.job.reading.owner.slurm_job:
         timeout = case.wait_timeout("its scheduler to resume it")
-    return RuleMatch(timeout, case.job.samples[-1].seconds)
+    return RuleMatch(timeout, case.job.latest.seconds)
 
 
 def _seems_to_wait(facts: Facts) -> RuleMatch | None:
@@ -72,18 +72,18 @@ def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
 def _blocked(facts: Facts) -> RuleMatch | None:
     case = facts.case
     usage = case.usage
-    if not (usage and case.is_idle):
+    if not case.is_idle:
         return None
-    is_blocked = case.has_log and usage.main_sleeps and not usage.on_a_timer
+    is_blocked = case.job.has_log and usage.main_sleeps and not usage.on_a_timer
     # If the hang began before we came, the overdue log stands in for the GPU's usual level.
-    has_left_its_gpu = usage.gpu_load == 0 if usage.usual else usage.gpu_ratio == 0 and case.is_overdue
+    has_left_its_gpu = usage.gpu_load == 0 if usage.has_usual else usage.gpu_ratio == 0 and case.is_overdue
     return _from_the_window(case, case.stall_timeout()) if is_blocked or has_left_its_gpu else None
 
 
 def _polling(facts: Facts) -> RuleMatch | None:
     case = facts.case
     usage = case.usage
-    if not (usage and case.is_idle):
+    if not case.is_idle:
         return None
     longest = tuning.OVERDUE_GAPS * case.run.longest_wait_seconds
     timeout = max(
@@ -95,7 +95,7 @@ def _polling(facts: Facts) -> RuleMatch | None:
     others_stir = usage.helpers_sleep is False or bool(usage.gpu_load)
     is_overdue = not case.may_be_stepping(usage) if others_stir else case.is_overdue
     if not (usage.main_sleeps or is_overdue or (usage.helpers_sleep and not others_stir)):
-        is_unproven = usage.usual is None and at_most(usage.now.main_cpu_cores, tuning.STEPPING_CORES)
+        is_unproven = not usage.has_usual and at_most(usage.now.main_cpu_cores, tuning.STEPPING_CORES)
         if not (is_unproven and (case.run.progress.pace or usage.gpu_ratio == 0)):
             return None
         seconds = min(case.overdue_seconds, case.thresholds.busy_stall_seconds) if usage.gpu_ratio != 0 else 0
@@ -115,11 +115,15 @@ def _slow(facts: Facts) -> RuleMatch | None:
     return facts.slowdown.match if facts.slowdown else None
 
 
+def _out_of_sight(facts: Facts) -> RuleMatch | None:
+    return None if facts.case.job.is_visible else RuleMatch(never("its processes are not visible"))
+
+
 def _starting(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    if case.job and case.usage is None:
+    if not case.job.samples:
         return RuleMatch(never("it has only just been found"))
-    if case.job and case.trains and case.run.progress.pace is None and case.usual is None and not case.pause:
+    if case.trains and case.run.progress.pace is None and not case.usage.has_usual and not case.pause:
         return RuleMatch(never("it has logged no step"))
     return None
 
@@ -127,8 +131,6 @@ def _starting(facts: Facts) -> RuleMatch | None:
 def _other_work(facts: Facts) -> RuleMatch | None:
     case = facts.case
     run = case.run
-    if case.usage is None:
-        return None
     if case.pause:
         return RuleMatch(never(case.pause))
     if run.progress.pace is None and not at_least(case.usage.load, tuning.USUAL_RATIO):
@@ -139,7 +141,7 @@ def _other_work(facts: Facts) -> RuleMatch | None:
     has_fallen = case.checks.test(check.LOAD, case.usage.load, low) and not case.has_just_stepped
     if not (is_late or case.logs_other_work or has_fallen):
         return None
-    if not (run.readable and run.progress.pace and run.progress.pace.segments):
+    if not (run.readable and run.progress.segments):
         return RuleMatch(never("its log has shown no pace to hold it to"))
     longest = Timeout(tuning.CEILING_GAPS * run.longest_wait_seconds, f"{tuning.CEILING_GAPS} times its longest pause")
     return RuleMatch(max(Timeout(case.thresholds.busy_stall_seconds, "busy_stall_seconds"), longest))
@@ -161,6 +163,7 @@ RULES = (
     Rule(7, Phase.SPINNING, _spinning),
     Rule(8, Phase.INPUT_BOUND, _input_bound),
     Rule(9, Phase.SLOW, _slow),
+    Rule(None, Phase.TRAINING, _out_of_sight),
     Rule(10, Phase.STARTING, _starting),
     Rule(10, Phase.OTHER_WORK, _other_work),
 )
@@ -173,4 +176,4 @@ def first_that_fits(case: Case) -> tuple[Rule, RuleMatch]:
     for rule in RULES:
         if match := rule.match(facts):
             return rule, match
-    return TRAINING, RuleMatch(never("it trains" if case.job else "its processes are not visible"))
+    return TRAINING, RuleMatch(never("it trains"))

@@ -1,7 +1,7 @@
 """Which jobs' processes may be read less often. Their logs and GPUs never are, and counters miss nothing between."""
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.frame.missing import at_least, within
 from tfwatchd.core.history import activity
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.case import Case
@@ -24,7 +24,7 @@ def seconds(case: Case) -> float:
     is_well = verdict.phase is Phase.TRAINING and not (
         verdict.alert or case.slow_segments or case.run.deleted or case.is_overdue
     )
-    if job is None or usual is None or not is_well or job.watched_seconds < limits.stall_seconds:
+    if usual is None or not is_well or job.watched_seconds < limits.stall_seconds:
         return 0
     if job.is_fresh and not all(_load_is_usual(Usage(job.reading, [sample], usual)) for sample in job.samples[-2:]):
         return 0
@@ -34,8 +34,8 @@ def seconds(case: Case) -> float:
 
 
 def _load_is_usual(usage: Usage) -> bool:
-    cpu_share = known(usage.share("cpu_cores")) or 0
-    return at_least(usage.load, tuning.USUAL_RATIO) and tuning.USUAL_RATIO <= cpu_share <= 1 / tuning.USUAL_RATIO
+    is_as_busy = within(usage.share("cpu_cores"), tuning.USUAL_RATIO, 1 / tuning.USUAL_RATIO)
+    return is_as_busy and at_least(usage.load, tuning.USUAL_RATIO)
 
 
 def _gpus_are_unusual(usage: Usage) -> bool:
@@ -46,6 +46,5 @@ def _gpus_are_unusual(usage: Usage) -> bool:
 
 def may_skip(case: Case) -> bool:
     """With no new reading of its processes, only its log could change the verdict on a job that is well."""
-    return (
-        case.job is not None and case.verdict.phase is Phase.TRAINING and not (case.verdict.alert or case.slow_segments)
-    )
+    is_well = case.verdict.phase is Phase.TRAINING and not (case.verdict.alert or case.slow_segments)
+    return is_well and not case.job.is_fresh

@@ -28,9 +28,9 @@ def find(whole: Case) -> Slowdown | None:
     if not _has_a_pace_to_keep(case):
         return None
     usage = case.usage
-    swaps = usage is not None and bottlenecks.swaps(usage)
+    swaps = bottlenecks.swaps(usage)
     slow_seconds = _logged_slowdown(case, swaps)
-    crawls = usage is not None and _crawls(case, usage, swaps)
+    crawls = _crawls(case, swaps)
     has_fallen = bool(slow_seconds or crawls)
     is_fed, is_unfed = _logged_input(case, has_fallen)
     sampled = _sampled_wait(case, has_fallen)
@@ -40,28 +40,27 @@ def find(whole: Case) -> Slowdown | None:
         has_run_dry = not is_unfed and _queue_has_run_dry(case)
         is_fed = is_fed and _is_still_fed(case, slow_seconds)
         is_starved = is_starved or has_run_dry or _is_held_up(case, is_fed, sampled)
-    elif not is_starved or (usage and usage.gpu_is_busy):
+    elif not is_starved or usage.gpu_is_busy:
         return None
     logged_seconds = max(slow_seconds, case.thresholds.slow_seconds) if is_unfed else slow_seconds
-    window_seconds = usage.now.seconds if usage and not logged_seconds else 0
+    window_seconds = 0 if logged_seconds else usage.now.seconds
     timeout = _timeout(case, is_starved, is_logged=logged_seconds > 0)
     return Slowdown(is_starved, RuleMatch(timeout, window_seconds, logged_seconds))
 
 
 def _has_a_pace_to_keep(case: Case) -> bool:
     # A log's past can show trouble at once, before there is anything to name a cause by.
-    is_watched = case.watched_seconds >= case.thresholds.recover_seconds and (case.job or case.run.seen_advancing)
-    if not (is_watched and case.run.readable):
+    is_watched = case.watched_seconds >= case.thresholds.recover_seconds
+    if not (is_watched and case.run.readable and (case.job.is_visible or case.run.seen_advancing)):
         return False
     return not (case.kind is Purpose.EVALUATOR or case.logs_other_work or case.pause)
 
 
 def _timeout(case: Case, is_starved: bool, is_logged: bool) -> Timeout:
-    usage = case.usage
-    is_uneven = not case.has_log or case.kind is Purpose.LEARNER or case.kind in kinds.INTERACTIVE
-    if is_uneven and not (usage and bottlenecks.any_slows(case, usage)):
+    is_uneven = not case.job.has_log or case.kind in kinds.UNEVEN
+    if is_uneven and not bottlenecks.any_slows(case):
         return never("a job of its kind keeps no even pace, and nothing is seen to hold it back")
-    if not (is_starved or _is_unplanned(case, usage)):
+    if not (is_starved or _is_unplanned(case)):
         return never("nothing is seen to hold it back, so the slower pace is taken as planned")
     seconds = case.thresholds.slow_seconds
     if is_logged:
@@ -99,8 +98,9 @@ def _logged_slowdown(case: Case, swaps: bool) -> float:
     return seconds_of(slow) if is_slow and has_lasted else 0
 
 
-def _crawls(case: Case, usage: Usage, swaps: bool) -> bool:
+def _crawls(case: Case, swaps: bool) -> bool:
     """The trainer idles, yet steps still come. This needs no flush of the log."""
+    usage = case.usage
     # A learner's GPU idles through each rollout.
     if case.kind is Purpose.LEARNER or case.has_just_stepped_well or not at_most(usage.load, tuning.CRAWL_RATIO):
         return False
@@ -109,7 +109,7 @@ def _crawls(case: Case, usage: Usage, swaps: bool) -> bool:
     case.checks.test(check.LOAD, usage.load, tuning.CRAWL_RATIO)
     # With not even a burst of training, the main thread is at other work. A job that swaps hard may have no pulse left.
     steps = usage.has_pulse and not at_most(usage.load, 0) and case.may_be_stepping(usage)
-    return swaps or (steps and _trainer_waits(case, usage) and not (case.profile and case.profile.is_at_other_work))
+    return swaps or (steps and _trainer_waits(case) and not case.profile.is_at_other_work)
 
 
 def _logged_input(case: Case, has_fallen: bool) -> tuple[bool, bool]:
@@ -141,14 +141,12 @@ def _sampled_wait(case: Case, has_fallen: bool) -> bool | None:
     profile = case.profile
     usage = case.usage
     limit = case.thresholds.input_wait_ratio
-    if case.job is None or usage is None:
-        return None
     if not has_fallen:  # then it was always so, which costs something only beside a GPU
-        profile = None if case.job.stacks.was_slow else case.job.stacks.profile
+        profile = case.job.stacks.last_profile
         is_wasteful = 0 < (usage.gpu_ratio or 0) <= tuning.UNDERUSED_GPU_RATIO and not case.is_overdue
-        if not (profile and is_wasteful and case.is_within(profile, SAMPLE_LIFE_SECONDS)):
+        if case.job.stacks.was_slow or not (is_wasteful and case.is_within(profile, SAMPLE_LIFE_SECONDS)):
             return None
-    if profile is None:
+    if not profile.shares:
         return None
     if case.verdict.alert:
         limit *= tuning.USUAL_RATIO
@@ -162,9 +160,9 @@ def _sampled_wait(case: Case, has_fallen: bool) -> bool | None:
 def _loaders_choke(case: Case) -> bool:
     """Only in a job that was never fed. In one that was, busy loaders may be an evaluation, and other signs tell."""
     usage = case.usage
-    if usage is None or case.run.progress.pace is None or case.kind is Purpose.LEARNER:
+    if case.run.progress.pace is None or case.kind is Purpose.LEARNER:
         return False
-    if usage.usual and not Usage(usage.reading, [usage.usual], None).loaders_never_rest(tuning.CHOKED_RATIO):
+    if usage.has_usual and not Usage(usage.reading, [usage.usual], usage.usual).loaders_never_rest(tuning.CHOKED_RATIO):
         return False
     limit = tuning.USUAL_RATIO if case.verdict.alert else tuning.CHOKED_RATIO
     return usage.loaders_never_rest(limit)
@@ -172,39 +170,35 @@ def _loaders_choke(case: Case) -> bool:
 
 def _is_held_up(case: Case, is_fed: bool, sampled: bool | None) -> bool:
     usage = case.usage
-    if usage is None:
-        return False
     if bottlenecks.swaps(usage):  # a queue whose records are in swap still reads full
         return not at_least(usage.gpu_load or 0, tuning.SAGGING_RATIO)
     if is_fed or (usage.gpu_load or 0) > tuning.USUAL_RATIO:
         return False
     # One thread that does everything may as well have a slower step.
     has_feeders = usage.gpu_load is not None or usage.reading.loader_pids or usage.helpers_sleep is not None
-    waits = (
-        sampled is None and bool(has_feeders) and _trainer_waits(case, usage) and not bottlenecks.taken_gpu(case, usage)
-    )
+    waits = sampled is None and bool(has_feeders) and _trainer_waits(case) and not bottlenecks.taken_gpu(case)
     return waits or bottlenecks.waits_for_storage(usage)
 
 
-def _trainer_waits(case: Case, usage: Usage) -> bool:
+def _trainer_waits(case: Case) -> bool:
+    usage = case.usage
     if usage.gpu_load is not None:
         loaders_rest = at_most(usage.share("child_cpu_cores"), tuning.USUAL_RATIO)
         main_is_the_limit = loaders_rest and at_least(usage.now.main_cpu_cores, tuning.FLAT_OUT_CORES)
         return usage.gpu_load <= tuning.USUAL_RATIO and not main_is_the_limit
     # On a CPU the threads that train also fall behind when they are refused a core, or put to sleep by their own loop.
-    is_hindered = bottlenecks.is_refused_cpu(case, usage) or at_least(usage.now.main_timer_ratio, 0.5)
+    is_hindered = bottlenecks.is_refused_cpu(case) or at_least(usage.now.main_timer_ratio, 0.5)
     return at_most(usage.load, tuning.CRAWL_RATIO) and not is_hindered
 
 
-def _is_unplanned(case: Case, usage: Usage | None) -> bool:
+def _is_unplanned(case: Case) -> bool:
     """Longer sequences or larger images also cut the rate, but then the GPU stays as busy as it was."""
     kept = case.run.pace_ratio(case.slow_segments)
     limit = case.thresholds.slow_ratio
-    if usage is None:
-        return at_most(kept, limit)
-    if bottlenecks.hampers_the_gpu(case, usage) or case.checks.met(check.LOAD):
+    usage = case.usage
+    if bottlenecks.hampers_the_gpu(case) or case.checks.met(check.LOAD):
         return True
     if usage.gpu_load is not None:
         return usage.gpu_load <= tuning.USUAL_RATIO or at_most(kept, limit * tuning.BUSY_SLOW_FACTOR)
-    lost_cpu = at_most(usage.share("cpu_cores"), tuning.USUAL_RATIO) and bottlenecks.is_refused_cpu(case, usage)
+    lost_cpu = at_most(usage.share("cpu_cores"), tuning.USUAL_RATIO) and bottlenecks.is_refused_cpu(case)
     return lost_cpu or at_most(kept, limit)

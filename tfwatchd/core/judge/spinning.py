@@ -12,15 +12,15 @@ def match(case: Case) -> RuleMatch | None:
 
 
 def _gpu_spins(case: Case) -> RuleMatch | None:
-    if case.usage is None or case.has_just_stepped or not case.usage.spinning_gpus:
+    if case.has_just_stepped or not case.usage.spinning_gpus:
         return None
     # A rank that waits in a collective burns a core too, but its GPU spins.
     if any(at_least(rank.now.cpu_cores, tuning.WORKING_CORES) and not rank.spinning_gpus for rank in case.ranks):
         return None
     timeout = case.stall_timeout(tuning.SPIN_FACTOR)
-    if not (case.usual or case.is_overdue):
+    if not (case.usage.has_usual or case.is_overdue):
         timeout = case.stall_timeout(tuning.UNKNOWN_FACTOR, "it has not been seen to train")
-    return RuleMatch(timeout, case.window.seconds)
+    return RuleMatch(timeout, case.usage.now.seconds)
 
 
 def _input_code_loops(case: Case) -> RuleMatch | None:
@@ -29,13 +29,15 @@ def _input_code_loops(case: Case) -> RuleMatch | None:
     if long is None or not case.trains:
         return None
     progress = case.run.progress
-    waited = known(case.focus.profile.input_wait_ratio) if case.focus.profile else None
+    waited = known(case.focus.profile.input_wait_ratio)
     is_seen = waited is not None and case.checks.test(check.SAMPLED_WAIT, waited, tuning.LOOP_WAIT_RATIO)
     if at_most(long.now.main_cpu_cores, tuning.PULSE_CORES):
         workers = (known(long.now.loader_demand_ratio) or 0) * len(long.reading.loader_pids)
         is_feeding = bool(progress.graph) or (waited is None and workers >= tuning.WORKING_CORES)
         never_wakes = at_most(long.now.main_cpu_cores, tuning.WAKING_CORES)
-        is_unfed = at_most(long.load, tuning.STOPPED_RATIO) if long.usual else never_wakes and not progress.has_stepped
+        is_unfed = (
+            at_most(long.load, tuning.STOPPED_RATIO) if long.has_usual else never_wakes and not progress.has_stepped
+        )
         loops = is_seen or (is_feeding and is_unfed)
     else:  # it loads in its main thread, as it may also do at length before its first step
         loops = is_seen and progress.has_stepped and case.is_overdue

@@ -6,7 +6,6 @@ from dataclasses import replace
 from tfwatchd.core import tuning
 from tfwatchd.core.frame.missing import at_most, known
 from tfwatchd.core.frame.stacks import Request, Stacks
-from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.progress import seconds_of
 from tfwatchd.core.judge import check, kinds
 from tfwatchd.core.judge.case import Case
@@ -26,35 +25,32 @@ MAX_BURST_SECONDS = 15
 
 
 def wanted(case: Case) -> Request | None:
-    if case.job is None or not any(source.name == SOURCE for source in case.frame.sources):
+    if not case.job.samples or not any(source.name == SOURCE for source in case.frame.sources):
         return None
-    return _dump(case, case.job) if _needs_a_dump(case) else _burst(case, case.job)
+    return _dump(case) if _needs_a_dump(case) else _burst(case)
 
 
-def noted(case: Case, stacks: Stacks, request: Request) -> Stacks:
+def noted(case: Case, request: Request) -> Stacks:
     now = case.frame.monotonic_seconds
-    usage = case.focus.usage
+    stacks = case.job.stacks
     if request.pid is None:
         return replace(stacks, dump_asked=now)
-    has_fallen = bool(case.slow_segments) or (usage is not None and at_most(usage.load, tuning.USUAL_RATIO))
+    has_fallen = bool(case.slow_segments) or at_most(case.focus.usage.load, tuning.USUAL_RATIO)
     return replace(stacks, profile_asked=now, was_slow=has_fallen and not request.is_routine)
 
 
 def is_awaited(case: Case, request: Request | None) -> bool:
     """Whether stacks are on their way that may name the cause of a new alert."""
     job = case.job
-    if job is None:
-        return False
     now = case.frame.monotonic_seconds
-    asks_now = request is not None and not request.is_routine
+    stacks = noted(case, request) if request and not request.is_routine else job.stacks
     if _needs_a_dump(case):
-        asked = now if asks_now else job.stacks.dump_asked
+        asked = stacks.dump_asked
         dump = case.dump_of_pause(case.verdict)
         is_answered = dump is not None and not dump.is_draft
     else:
-        asked = now if asks_now else job.stacks.profile_asked
-        last = None if asks_now else job.stacks.profile
-        is_answered = case.focus.profile is not None or (last is not None and last.monotonic_seconds >= asked)
+        asked = stacks.profile_asked
+        is_answered = bool(case.focus.profile.shares) or stacks.last_profile.monotonic_seconds >= asked
     return not is_answered and now + job.tick_seconds / job.reading.ticks - asked <= MAX_DELAY_SECONDS
 
 
@@ -63,19 +59,20 @@ def _needs_a_dump(case: Case) -> bool:
     return case.verdict.idle_seconds > 0 and not case.loops
 
 
-def _dump(case: Case, job: Job) -> Request | None:
+def _dump(case: Case) -> Request | None:
+    job = case.job
     verdict = case.verdict
     lead = case.thresholds.stall_seconds / 2
     times = [verdict.timeout.seconds - lead]
     if verdict.phase is Phase.WAITING and math.isfinite(verdict.timeout.seconds):
         times.append(lead)  # it may show that the job waits for nobody
     since = verdict.seconds - max((due for due in times if due <= verdict.seconds), default=-math.inf)
-    is_due = verdict.alert is None and case.frame.monotonic_seconds - job.stacks.dump_asked > since + job.tick_seconds
+    is_due = verdict.alert is None and case.age_of(job.stacks.dump_asked) > since + job.tick_seconds
     return Request(case.subject) if is_due and math.isfinite(since) else None
 
 
-def _burst(case: Case, job: Job) -> Request | None:
-    if not (job.samples and case.trains) or case.kind in kinds.SERVING:
+def _burst(case: Case) -> Request | None:
+    if not case.trains or case.kind in kinds.SERVING:
         return None
     verdict = case.verdict
     slow_seconds = verdict.slow_seconds
@@ -84,7 +81,7 @@ def _burst(case: Case, job: Job) -> Request | None:
         slow_seconds = seconds_of(case.slow_segments)
     is_routine = verdict.phase is Phase.TRAINING and not slow_seconds
     usage = case.focus.usage
-    if not _burst_is_due(case, job, is_routine, slow_seconds) or usage is None:
+    if not _burst_is_due(case, is_routine, slow_seconds):
         return None
     seconds = MAX_BURST_SECONDS
     if (is_routine or slow_seconds) and (rate := known(case.run.progress.steps_per_second)):
@@ -98,12 +95,13 @@ def _burst(case: Case, job: Job) -> Request | None:
     return Request(case.subject, usage.reading.pid, max(MIN_BURST_SECONDS, seconds), is_routine)
 
 
-def _burst_is_due(case: Case, job: Job, is_routine: bool, slow_seconds: float) -> bool:
+def _burst_is_due(case: Case, is_routine: bool, slow_seconds: float) -> bool:
+    job = case.job
     verdict = case.verdict
     limits = case.thresholds
-    age = case.frame.monotonic_seconds - job.stacks.profile_asked
+    age = case.age_of(job.stacks.profile_asked)
     if is_routine:
-        is_busy = min(job.samples[-1].gpu_utilization_ratio.values(), default=0) >= BUSY_GPU_RATIO
+        is_busy = job.latest.idlest_gpu_ratio >= BUSY_GPU_RATIO
         again: float = BUSY_ROUTINE_SECONDS if is_busy else ROUTINE_SECONDS
         return age >= again and known(case.run.progress.steps_per_second) is not None
     if slow_seconds:

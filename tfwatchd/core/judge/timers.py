@@ -33,13 +33,13 @@ def advance(case: Case) -> Verdict:
         remembered = habits.note_pause(case, before)
     remembered = habits.note_step(case, remembered)
     usage = case.focus.usage
-    is_fault = is_idle and usage is not None and bottlenecks.any_stops(case.focus, usage)
+    is_fault = is_idle and bottlenecks.any_stops(case.focus)
     timeout = habits.lengthen(match.timeout, remembered, now) if is_idle and not is_fault else match.timeout
 
     is_unwell = before.alert or (is_idle and rule.phase is not Phase.POLLING) or rule.phase in DEGRADED
     is_planned = rule.phase is Phase.TRAINING or (rule.phase is Phase.SLOW and math.isinf(timeout.seconds))
-    is_hampered = usage and (at_most(usage.load, tuning.UNCHANGED_RATIO) or bottlenecks.slowed_gpu(case, usage))
-    updates_baseline = before.alert is None and not (usage and bottlenecks.swaps(usage))
+    is_hampered = at_most(usage.load, tuning.UNCHANGED_RATIO) or bottlenecks.slowed_gpu(case.focus)
+    updates_baseline = before.alert is None and not bottlenecks.swaps(usage)
     return replace(
         remembered,
         rule=rule.number,
@@ -48,8 +48,7 @@ def advance(case: Case) -> Verdict:
         watched_seconds=case.watched_seconds,
         silent_seconds=silent_seconds,
         unwell_monotonic_seconds=now if is_unwell else before.unwell_monotonic_seconds,
-        pause_is_explained=is_idle
-        and (is_fault or _is_explained(case, match) or (was_idle and before.pause_is_explained)),
+        pause_is_explained=is_idle and (is_fault or before.pause_is_explained or _is_explained(case, match)),
         updates_baseline=updates_baseline,
         accepts_slower_rate=updates_baseline and is_planned and not is_hampered,
         timeout=timeout,
@@ -67,8 +66,7 @@ def _timer(case: Case, phase: Phase, match: RuleMatch, tick: float) -> float:
 
 def _is_explained(case: Case, match: RuleMatch) -> bool:
     """Such a pause must not teach us to wait as long for a hang."""
-    is_blocked = case.chain is not None and bool(case.chain.end.blocker)
-    return math.isinf(match.timeout.seconds) or is_blocked or bool(case.pause or excuses.person(case))
+    return math.isinf(match.timeout.seconds) or bool(case.chain.end.blocker or case.pause or excuses.person(case))
 
 
 def due_alert(verdict: Verdict) -> Alert | None:
@@ -81,8 +79,7 @@ def decide(case: Case, may_fire: bool) -> Verdict:
     now = case.frame.monotonic_seconds
     due = due_alert(case.verdict)
     if due and may_fire and (verdict.alert is None or (due is Alert.STALLED and verdict.alert is not due)):
-        usage = case.focus.usage
-        has_fallen = verdict.phase in IDLE or (usage is not None and at_most(usage.load, tuning.USUAL_RATIO))
+        has_fallen = verdict.phase in IDLE or at_most(case.focus.usage.load, tuning.USUAL_RATIO)
         return replace(verdict, alert=due, changed_monotonic_seconds=now, load_fell=has_fallen, updates_baseline=False)
     if verdict.alert is None or due is verdict.alert:
         return verdict
@@ -90,8 +87,6 @@ def decide(case: Case, may_fire: bool) -> Verdict:
     # A writer may hold the new steps back for an epoch. But where the load never fell, an evaluation looks the same.
     is_proven = verdict.load_fell or case.silence_seconds < verdict.seconds
     is_well = verdict.phase is Phase.TRAINING and verdict.seconds >= case.thresholds.recover_seconds and is_proven
-    has_finished = (
-        not case.trains and case.job is not None and case.job.closed_seconds < now - verdict.changed_monotonic_seconds
-    )
+    has_finished = not case.trains and case.job.closed_seconds < case.age_of(verdict.changed_monotonic_seconds)
     is_over = is_well or has_finished or (verdict.alert is Alert.STALLED and has_stepped)
     return replace(verdict, alert=None, changed_monotonic_seconds=now) if is_over else verdict

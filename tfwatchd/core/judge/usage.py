@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import JobReading
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, at_most, known, ratio
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, all_known, at_least, at_most, known, ratio, within
 from tfwatchd.core.history import activity
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.judge import check
@@ -17,18 +17,19 @@ from tfwatchd.core.judge.check import Checks
 class Usage:
     reading: JobReading
     samples: Sequence[Activity]  # of the window
-    usual: Activity | None
+    usual: Activity
     checks: Checks = field(default_factory=Checks)
 
     @cached_property
     def now(self) -> Activity:
         return activity.mean(self.samples)
 
-    def usually(self, rate: str) -> Reading:
-        return getattr(self.usual, rate, UNREAD)
+    @property
+    def has_usual(self) -> bool:
+        return self.usual.seconds > 0
 
     def share(self, rate: str) -> Reading:
-        return ratio(getattr(self.now, rate), self.usually(rate))
+        return ratio(getattr(self.now, rate), getattr(self.usual, rate))
 
     @property
     def gpu_ratio(self) -> float | None:
@@ -36,16 +37,23 @@ class Usage:
 
     @property
     def gpu_is_busy(self) -> bool:
-        return min(self.now.gpu_utilization_ratio.values(), default=0) >= tuning.BUSY_GPU_RATIO
+        return self.now.idlest_gpu_ratio >= tuning.BUSY_GPU_RATIO
 
     @cached_property
     def gpu_load(self) -> float | None:
         """Of the idlest GPU that it usually works on."""
-        usual = self.usual.gpu_utilization_ratio if self.usual else {}
+        usual = self.usual.gpu_utilization_ratio
         now = self.now.gpu_utilization_ratio
         return min(
             (now[gpu] / usual[gpu] for gpu in now if usual.get(gpu, 0) >= tuning.WORKING_GPU_RATIO), default=None
         )
+
+    @property
+    def power_ratio(self) -> Reading:
+        """Of the GPU that draws most, against its usual."""
+        usual = self.usual.gpu_power_watts
+        shares = (ratio(watts, usual.get(gpu, UNREAD)) for gpu, watts in self.now.gpu_power_watts.items())
+        return max(all_known(shares), default=UNREAD)
 
     @cached_property
     def load(self) -> Reading:
@@ -60,7 +68,7 @@ class Usage:
 
     def _threads(self, tids: set[int], at_least_cores: float = 0) -> Reading:
         """Each against itself, since loaders that go flat out hide the trainer in the total. A weighted median."""
-        usual = self.usual.thread_cpu_cores if self.usual else {}
+        usual = self.usual.thread_cpu_cores
         now = self.now.thread_cpu_cores
         threads = sorted((now.get(tid, 0) / usual[tid], usual[tid]) for tid in tids & usual.keys())
         remaining = sum(cores for _, cores in threads)
@@ -75,8 +83,8 @@ class Usage:
     @cached_property
     def has_no_io_or_gpu(self) -> bool:
         """It moves no data and its GPUs are idle, whatever its CPU does."""
-        usual = max(self.usual.gpu_utilization_ratio.values(), default=UNREAD) if self.usual else UNREAD
-        limit = max(tuning.IDLE_GPU_RATIO, tuning.STOPPED_RATIO * (known(usual) or 0))
+        usual = max(self.usual.gpu_utilization_ratio.values(), default=UNREAD)
+        limit = max(tuning.IDLE_GPU_RATIO, tuning.STOPPED_RATIO * self.usual.busiest_gpu_ratio)
         shares = self.now.gpu_utilization_ratio
         gpu_is_idle = not shares or self.checks.test(check.GPU, max(shares.values()), limit, usual)
         self.checks.test(check.DATA, self.now.bytes_per_second, tuning.WORK_BYTES_PER_SECOND)
@@ -85,9 +93,9 @@ class Usage:
     @cached_property
     def is_quiet(self) -> bool:
         """Next to no work of any kind. A job that sleeps through most of each step is quiet when well, too."""
-        usual = self.usually("cpu_cores")
+        usual = self.usual.cpu_cores
         own = min(tuning.MAX_IDLE_CORES, tuning.IDLE_CPU_RATIO * (known(usual) or 0))
-        limit = max(own, tuning.BACKGROUND_CORES * max(1, len(self.reading.ranks)))
+        limit = max(own, tuning.BACKGROUND_CORES * len(self.reading.parts))
         return self.checks.test(check.CPU, self.now.cpu_cores, limit, usual) & self.has_no_io_or_gpu
 
     @property
@@ -97,7 +105,7 @@ class Usage:
     @cached_property
     def main_sleeps(self) -> bool:
         """It does not wake for steps, however slow."""
-        usual = known(self.usually("main_cpu_cores"))
+        usual = known(self.usual.main_cpu_cores)
         if usual is None:
             limit = 0 if self.on_a_timer else tuning.PULSE_CORES
             return self.checks.test(check.MAIN, self.now.main_cpu_cores, limit)
@@ -109,7 +117,7 @@ class Usage:
     def helpers_sleep(self) -> bool | None:
         """The threads that each step used to wake. None if it has none."""
         tids = {thread.tid for thread in self.reading.threads} - {self.reading.pid}
-        share = self._threads(tids, tuning.HELPERS_RATIO * (known(self.usually("cpu_cores")) or 0))
+        share = self._threads(tids, tuning.HELPERS_RATIO * (known(self.usual.cpu_cores) or 0))
         # A main thread that waits for a loader may just be very starved, so then they must not stir at all.
         limit = tuning.ASLEEP_RATIO if self.on_a_timer else 0
         return None if isinstance(share, Missing) else self.checks.test(check.HELPERS, share, limit)
@@ -117,10 +125,10 @@ class Usage:
     @property
     def has_pulse(self) -> bool:
         """Not while a shuffle buffer fills, nor while the main thread scores or writes a checkpoint."""
-        saving = 2 * (known(self.usually("written_bytes_per_second")) or 0) + tuning.SAVING_BYTES_PER_SECOND
+        saving = 2 * (known(self.usual.written_bytes_per_second) or 0) + tuning.SAVING_BYTES_PER_SECOND
         return (
-            at_least(self.usually("main_cpu_cores"), tuning.STEPPING_CORES)
-            and tuning.PULSE_CORES <= (known(self.now.main_cpu_cores) or 0) <= tuning.FLAT_OUT_CORES
+            at_least(self.usual.main_cpu_cores, tuning.STEPPING_CORES)
+            and within(self.now.main_cpu_cores, tuning.PULSE_CORES, tuning.FLAT_OUT_CORES)
             and not at_least(self.now.written_bytes_per_second, saving)
         )
 
@@ -129,9 +137,8 @@ class Usage:
         gpus = activity.spinning_gpus(self.now, self.usual)
         watts = self.now.gpu_power_watts
         if gpus and (work := self.now.gpu_work_ratio.get(gpus[0])) is not None:
-            usual = self.usual.gpu_work_ratio.get(gpus[0]) if self.usual else None
-            self.checks.test(check.WORK, work, tuning.GPU_WORK_RATIO, usual)
-        elif gpus and self.usual:
+            self.checks.test(check.WORK, work, tuning.GPU_WORK_RATIO, self.usual.gpu_work_ratio.get(gpus[0]))
+        elif gpus:
             power = ratio(watts[gpus[0]], self.usual.gpu_power_watts.get(gpus[0], 0))
             self.checks.test(check.POWER, power, tuning.SPIN_POWER_RATIO)
         return gpus if all(map(self._draws_flat_power, gpus)) else []
@@ -143,10 +150,9 @@ class Usage:
 
     def loaders_never_rest(self, limit: float) -> bool:
         """While steps come, and the trainer has time to spare. This needs no healthy past."""
-        demand = self.now.loader_demand_ratio
-        if isinstance(demand, Missing) or not self.checks.test(check.LOADERS, demand, limit):
+        if not self.checks.test(check.LOADERS, self.now.loader_demand_ratio, limit):
             return False
-        main = known(self.now.main_cpu_cores) or 0
+        main = self.now.main_cpu_cores
         gpu = self.gpu_ratio
-        has_time = main <= tuning.SPARE_CORES if gpu is None else gpu <= tuning.UNDERUSED_GPU_RATIO
-        return main >= tuning.PULSE_CORES and has_time
+        has_time = at_most(main, tuning.SPARE_CORES) if gpu is None else gpu <= tuning.UNDERUSED_GPU_RATIO
+        return at_least(main, tuning.PULSE_CORES) and has_time

@@ -61,11 +61,15 @@ class Chain(NamedTuple):
         return "is stuck on a file" if self.end.blocker is Blocker.FILE else _WORDS.get(self.end.doing, "")
 
 
-def follow(places: Sequence[StackLocation], lead: int) -> Chain | None:
+_NOWHERE = StackLocation(0, 0)
+NO_CHAIN = Chain(_NOWHERE, _NOWHERE, False, 0, 0)
+
+
+def follow(places: Sequence[StackLocation], lead: int) -> Chain:
     tops = [place for place in places if place.pid == place.top]
     odd = _odd_rank(tops) if len(tops) > 1 else None
     if (top := odd or next((place for place in tops if place.pid == lead), None)) is None:
-        return None
+        return NO_CHAIN
     children = [place for place in places if place.top == top.pid != place.pid]
     busy = [place for place in children if place.blocker or place.doing not in RESTING]
     if top.doing is StackActivity.INPUT_WAIT and any(place.worker is not None for place in children):

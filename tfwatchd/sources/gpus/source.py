@@ -35,7 +35,7 @@ class GpuSource:
         self._problem = report.problem
         if self._finds_jobs:
             gpus = known(report.gpus) or ()
-            self._pids = frozenset(process.pid for gpu in gpus for process in known(gpu.processes) or ())
+            self._pids = frozenset(process.pid for gpu in gpus for process in gpu.known_processes)
         return GpuUse(report.gpus, self._pids)
 
     def health(self) -> SourceHealth:

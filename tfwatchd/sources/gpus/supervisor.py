@@ -92,7 +92,7 @@ class Gpus:
         now = time.monotonic()
         gpus = known(report.gpus) or ()
         self._failed_at |= {gpu.uuid: now for gpu in gpus if any(error.blame is Blame.GPU for error in gpu.errors)}
-        free = [gpu for gpu in gpus if not (known(gpu.processes) or at_least(gpu.utilization_ratio, 0.01))]
+        free = [gpu for gpu in gpus if not (gpu.known_processes or at_least(gpu.utilization_ratio, 0.01))]
         if is_wanted or len(free) < len(gpus):
             self._used_at = now
         self._is_idle = now - self._used_at >= IDLE_SECONDS

@@ -56,7 +56,7 @@ def digest(stack: Sequence[Call]) -> str:
 
 def take(job: JobReading, reads_stacks: bool, access: Access) -> list[Seen]:
     """It can hang. Ranks come before their children."""
-    parts = job.ranks or (job,)
+    parts = job.parts
     places = [StackLocation(part.pid, part.pid, rank=part.rank) for part in parts]
     for part in parts:
         # A loader's workers start in the order of their numbers.

@@ -38,7 +38,7 @@ class Discovery:
         deadline: float,
     ) -> Findings:
         """A part that is late gives what it found before."""
-        pids = [rank.pid for job in jobs for rank in job.ranks or (job,)]
+        pids = [rank.pid for job in jobs for rank in job.parts]
         self._finder_worker.ask(partial(self._finder.poll, table, pids, roots))
         self._findings = known(self._finder_worker.take(deadline)) or self._findings
         self._search_worker.ask(partial(self._claims.poll, self._findings.suspects, remembered | labels_by_job(jobs)))
