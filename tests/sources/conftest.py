@@ -8,11 +8,10 @@ import pytest
 def python(rig):
     """Starts a process that runs each line that it is told."""
 
-    def start():
+    def start(**variables):
         loop = "import os, sys, time, threading\nwhile line := sys.stdin.readline():\n exec(line); print(flush=True)"
-        process = rig.spawn(
-            "python", [sys.executable, "-c", loop], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        process = rig.spawn("python", [sys.executable, "-c", loop], env=rig.environment | variables, **pipes)
 
         def run(line):
             print(line, file=process.stdin, flush=True)

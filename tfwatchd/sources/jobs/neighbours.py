@@ -8,7 +8,7 @@ from tfwatchd.core.frame import JobReading, Neighbour
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs import trees
-from tfwatchd.sources.linux import kernel, processes, sockets
+from tfwatchd.sources.linux import processes, sockets
 from tfwatchd.sources.linux.processes import Stat
 
 LOOK_SECONDS = 10
@@ -19,31 +19,10 @@ RESTING_CORES = 0.05
 # An editor's or a cluster's agent, which a hung job stays connected to, does less.
 MIN_PEER_CORES = 0.25
 MAX_PEERS = 32
-_ESTABLISHED = "01"
-_LISTEN = "0A"
 
 
 def _queued_seconds(job: JobReading) -> float:
     return sum(known(thread.run_queue_seconds_total) or 0 for thread in job.threads)
-
-
-def _far_ends(pid: int) -> set[str]:
-    """The inodes of the sockets that a process has TCP connections to. One on another host is empty."""
-    if not (own := sockets.held_by(pid)):
-        return set()
-    rows = [
-        row for name in ("tcp", "tcp6") for row in map(str.split, kernel.lines(f"/proc/{pid}/net/{name}")) if row[9:]
-    ]
-    listening = {row[1][-4:] for row in rows if row[3] == _LISTEN}
-    # The last four bytes of the address and the port, since one end may see IPv4 mapped into IPv6.
-    ends = {(row[1][-13:], row[2][-13:]): (row[9], row[7]) for row in rows if row[3] == _ESTABLISHED}
-    found = set()
-    for (near, far), (inode, uid) in ends.items():
-        far_inode, far_uid = ends.get((far, near), ("", uid))
-        # Anybody can connect to a job, and that must not excuse its hang.
-        if inode in own and (far_uid == uid or near[-4:] not in listening):
-            found.add(far_inode)
-    return found - own
 
 
 class Neighbours:
@@ -78,7 +57,7 @@ class Neighbours:
             return ()
         just_rested = job.key not in self._far_ends
         if just_rested or now - self._far_ends[job.key][0] >= LOOK_SECONDS:
-            self._far_ends[job.key] = now, _far_ends(job.pid)
+            self._far_ends[job.key] = now, sockets.far_ends(job.pid)
         if not (ends := self._far_ends[job.key][1] - {""}):
             return ()
         if just_rested:  # the rates that we have are from before its peer began to work

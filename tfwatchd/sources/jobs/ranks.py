@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from tfwatchd.sources.jobs.identities import Identities, Identity
-from tfwatchd.sources.linux import kernel, processes
+from tfwatchd.sources.linux import kernel, processes, sockets
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.linux.table import ProcessTable
 
@@ -18,6 +19,13 @@ MIN_CPU_SECONDS = 0.05
 def _communicates(stat: Stat) -> bool:
     names = (f"/proc/{stat.pid}/task/{tid}/comm" for tid in processes.numbered(f"/proc/{stat.pid}/task"))
     return any(_COLLECTIVE_THREAD.match(kernel.read_or_empty(name)) for name in names)
+
+
+def _has_met(stat: Stat, tasks: Iterable[Stat]) -> bool:
+    """Whether it has a process group, or a connection to another of the tasks. One that is alone here may have any."""
+    others = [sockets.held_by(task.pid) for task in tasks if task.pid != stat.pid]
+    ends = sockets.far_ends(stat.pid)
+    return _communicates(stat) or bool(ends.intersection(set().union(*others)) if others else ends)
 
 
 def _python(pid: int) -> Stat | None:
@@ -68,7 +76,8 @@ class Ranks:
             if member is stat or member.parent not in members or members[member.parent][1] != place
         ]
         tops.sort(key=lambda top: (top[0].pid != stat.pid, abs(top[0].start_ticks - stat.start_ticks)), reverse=True)
-        return {place.rank: member for member, place in tops}
+        found = {place.rank: member for member, place in tops}
+        return {} if own.place.may_be_independent and not _has_met(stat, found.values()) else found
 
     def _by_threads(self, stat: Stat) -> dict[int, Stat]:
         if not _communicates(stat):

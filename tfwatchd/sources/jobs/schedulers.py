@@ -32,6 +32,11 @@ class Place(NamedTuple):
     local_rank: str = ""
 
     @property
+    def may_be_independent(self) -> bool:
+        """srun numbers the trials of a sweep just as it numbers ranks."""
+        return self.group.startswith("slurm-")
+
+    @property
     def is_private(self) -> bool:
         """Then a job in another network namespace can have the same name."""
         return bool(_LOOPBACK.fullmatch(self.group))

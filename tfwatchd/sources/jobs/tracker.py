@@ -280,7 +280,7 @@ class Jobs:
             job.ranks = found if len(found) > len(job.ranks) else job.ranks
             # Ranks that were spawned share the place of the process that spawned them.
             places = {identity.place for stat in job.ranks.values() if (identity := self._identities.of(stat))}
-            job.group_ratio = min(1, len(places) / place.size) if place else 1
+            job.group_ratio = min(1, len(places) / place.size) if place and places else 1
         for stat in (job.stat, *job.ranks.values()):
             job.outputs[stat.pid] = outputs.of(
                 stat, job.identity, self._identities, job.outputs.get(stat.pid, Outputs())

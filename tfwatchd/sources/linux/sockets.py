@@ -1,4 +1,4 @@
-"""The kernel's byte counts of TCP sockets, as `ss -ti` shows them. /proc/PID/io leaves out send() and recv()."""
+"""TCP sockets: where they lead, and their byte counts as `ss -ti` shows them, which /proc/PID/io leaves out."""
 
 import socket
 import struct
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tfwatchd.core.frame.missing import Missing
-from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux import kernel, processes
 
 # See sock_diag(7).
 _SOCK_DIAG = 4
@@ -17,6 +17,7 @@ _ESTABLISHED = 1
 _FIN_WAIT1 = 4
 _FIN_WAIT2 = 5
 _CLOSE_WAIT = 8
+_LISTEN = 10
 _STATES = sum(1 << state for state in (_ESTABLISHED, _FIN_WAIT1, _FIN_WAIT2, _CLOSE_WAIT))
 _HEADER = struct.Struct("=IHH8x")  # length, type, flags
 _REQUEST = struct.Struct("=BBBxI48x")  # family, protocol, wanted attributes, states
@@ -36,6 +37,25 @@ class Counts(NamedTuple):
 def held_by(pid: int) -> set[str]:
     """Their inodes."""
     return {target[8:-1] for _, target in processes.targets(pid) if target.startswith("socket:[")}
+
+
+def far_ends(pid: int) -> set[str]:
+    """The inodes of the sockets that a process has TCP connections to. One on another host is empty."""
+    if not (own := held_by(pid)):
+        return set()
+    rows = [
+        row for name in ("tcp", "tcp6") for row in map(str.split, kernel.lines(f"/proc/{pid}/net/{name}")) if row[9:]
+    ]
+    listening = {row[1][-4:] for row in rows if row[3] == f"{_LISTEN:02X}"}
+    # The last four bytes of the address and the port, since one end may see IPv4 mapped into IPv6.
+    ends = {(row[1][-13:], row[2][-13:]): (row[9], row[7]) for row in rows if row[3] == f"{_ESTABLISHED:02X}"}
+    found = set()
+    for (near, far), (inode, uid) in ends.items():
+        far_inode, far_uid = ends.get((far, near), ("", uid))
+        # Anybody can connect to a job, and that must not excuse its hang.
+        if inode in own and (far_uid == uid or near[-4:] not in listening):
+            found.add(far_inode)
+    return found - own
 
 
 class Sockets:
