@@ -1,6 +1,7 @@
 """What a scenario is played on: a daemon on default settings, a seeded job, and the truth about what was done to it."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from tests.support.rig import REPOSITORY, Rig
 BUILD = REPOSITORY / "build"
 TF1_PYTHON = BUILD / "tf1" / "bin" / "python"
 SCENARIOS = {}
+# Long enough to score a slower rule, and to show that an alert holds.
+FAULT_SECONDS = float(os.environ.get("FAULT_SECONDS", "360"))
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Stage:
         """It lasts a set time, whatever the daemon says, so that other rules can be scored on the same frames."""
         self.truth["onset"] = time.time()
         begin()
-        time.sleep(self.scenario.within_seconds + 15)
+        time.sleep(max(FAULT_SECONDS, self.scenario.within_seconds + 15))
         if mend:
             self.truth["mended"] = time.time()
             mend()

@@ -24,7 +24,7 @@ from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources.sampler import Sampler
+from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
 from tfwatchd.views import screen, status
 from tfwatchd.views.history import History
 from tfwatchd.views.screen import Seen
@@ -73,7 +73,7 @@ class _Local:
         self.refresh()
 
     def refresh(self) -> None:
-        frame = self._sampler.sample(self._snapshot)
+        frame = self._sampler.sample(self._snapshot or NO_SNAPSHOT)
         self._state, snapshot, transitions = containment.step(self._state, frame, self._settings.thresholds)
         places = self._places | details.of(transitions, self._sampler.words, self._sampler.crashes, self._settings)
         self._snapshot = snapshot

@@ -158,14 +158,14 @@ def _findings(state: State, judged: Sequence[_Judged], frame: Frame, thresholds:
 
 def _snapshot(state: State, judged: Sequence[_Judged], requests: Sequence[Request], frame: Frame) -> Snapshot:
     all_cases = [case for case, _, _ in judged]
+    ages = {case.subject: sampling.seconds(case) for case, findings, _ in judged if case.verdict.alert or not findings}
     return replace(
         snapshot.take(frame, state.runs, all_cases),
         incidents=tuple(state.incidents.values()),
         advice=tuple(advice.give(all_cases, frame)),
         lost=state.lost_gpu_seconds,
-        max_sample_age={
-            case.subject: sampling.seconds(case) for case, found, _ in judged if case.verdict.alert or not found
-        },
+        max_sample_age=ages,
+        steady_jobs=frozenset(key for key, age in ages.items() if age and not state.verdicts[key].alert),
         requests=tuple(requests),
     )
 

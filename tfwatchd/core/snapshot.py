@@ -90,6 +90,7 @@ class Snapshot:
     lost: tuple[Loss, ...] = ()
     more_may_fire: bool = False  # some job is well on its way to an alert
     max_sample_age: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
+    steady_jobs: frozenset[str] = frozenset()  # the keys of those that train as usual
     requests: tuple[Request, ...] = ()  # for stacks
     run_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # of the runs whose job is not visible
     exception: Exception | None = None  # that the rules raised for some job

@@ -13,7 +13,7 @@ from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify.receiver import Receiver
 from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.linux.access import DIRECT, Access
-from tfwatchd.sources.sampler import Sampler
+from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
 
 
 class Watch:
@@ -27,7 +27,7 @@ class Watch:
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
         before = self.state
-        frame = amend(self.sampler.sample(self.snapshot))
+        frame = amend(self.sampler.sample(self.snapshot or NO_SNAPSHOT))
         if frame.exits:
             exits = (
                 replace(ended, asked_to_stop=True) if self.journal.has_ended(ended) else ended for ended in frame.exits

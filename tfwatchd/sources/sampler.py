@@ -33,6 +33,7 @@ from tfwatchd.sources.stacks.source import Stacks
 from tfwatchd.sources.worker import Worker
 
 DEADLINE_SECONDS = 1.0
+NO_SNAPSHOT = Snapshot(Frame(0, 0, ""), (), ())
 
 
 class Source(Protocol):
@@ -112,7 +113,7 @@ class Sampler:
     def missing_logdirs(self) -> tuple[str, ...]:
         return tuple(path for report in self._last.logs for path in report.missing_roots)
 
-    def sample(self, snapshot: Snapshot | None = None) -> Frame:
+    def sample(self, snapshot: Snapshot = NO_SNAPSHOT) -> Frame:
         """The engine's last snapshot says what needs a closer look, and what less.
 
         Each stage needs the one before it, so that a new run is found, read and linked in one tick.
@@ -136,12 +137,12 @@ class Sampler:
         logs = [*self._logs.take(deadline), self._panes.take(deadline)]
 
         files = [file for report in logs for file in report.files]
-        self._jobs.ask(self._table, files, last.gpu_pids, snapshot.max_sample_age if snapshot else {}, self._remembered)
+        self._jobs.ask(self._table, files, last.gpu_pids, snapshot, self._remembered)
         self._host.ask(host.read)
         with _contained(self._saves, errors):
             self._saves.ask(last.processes.jobs)
         with _contained(self._stacks, errors):
-            self._stacks.ask(snapshot.requests if snapshot else (), last_jobs)
+            self._stacks.ask(snapshot.requests, last_jobs)
         deadline = time.monotonic() + DEADLINE_SECONDS
         processes = self._jobs.take(deadline)
         host_reading = self._host.take(deadline)

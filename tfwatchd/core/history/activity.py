@@ -115,12 +115,13 @@ _RATES = [column.name for column in fields(Activity) if column.type == Reading]
 _BY_GPU = [column.name for column in fields(Activity) if column.type is ByGpu]
 _ADDED_UP = ("cpu_cores", "child_cpu_cores", "read_bytes_per_second", "written_bytes_per_second")
 _rates = attrgetter(*_RATES)
+_pid = attrgetter("pid")
 _by_gpu = attrgetter(*_BY_GPU)
 
 
 def gpus_of(job: JobReading, frame: Frame) -> list[GpuReading]:
     pids = set(job.pids)
-    return [gpu for gpu in frame.known_gpus if gpu.processes_of(pids)]
+    return [gpu for gpu in frame.known_gpus if not pids.isdisjoint(map(_pid, gpu.known_processes))]
 
 
 def held_gpus(job: JobReading, frame: Frame) -> list[GpuReading]:

@@ -1,9 +1,10 @@
 """The source that reads the jobs' processes."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import Missing
+from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
 from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.table import ProcessTable
@@ -29,7 +30,7 @@ class JobSource:
         table: ProcessTable,
         files: Sequence[LogFile],
         gpu_pids: frozenset[int],
-        max_sample_age: Mapping[str, float],
+        snapshot: Snapshot,
         remembered: Collection[tuple[str, str]],
     ) -> None:
         def poll() -> JobsReport:
@@ -39,7 +40,7 @@ class JobSource:
             watched = gpu_pids
             if self._below and gpu_pids:
                 watched = gpu_pids.intersection(table.descendants(self._below))
-            return self._jobs.poll(table, files, watched, max_sample_age, remembered)
+            return self._jobs.poll(table, files, watched, snapshot.max_sample_age, remembered, snapshot.steady_jobs)
 
         self._worker.ask(poll)
 

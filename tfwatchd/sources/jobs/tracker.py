@@ -77,6 +77,7 @@ class Jobs:
         self._former: dict[str, Watched] = {}  # from before a restart or new settings; only their ends are looked for
         self._errors: list[Error] = []
         self._table = ProcessTable()
+        self._steady_jobs: Collection[str] = ()
         self._identities = Identities()
         self._dropped: Counter[str] = Counter()
         self._linker = Linker(self._identities)
@@ -99,10 +100,12 @@ class Jobs:
         gpu_pids: Collection[int] = (),
         max_sample_age: Mapping[str, float] = {},
         remembered: Collection[tuple[str, str]] = (),
+        steady_jobs: Collection[str] = (),
     ) -> JobsReport:
         """`max_sample_age` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
         self._table = table
+        self._steady_jobs = steady_jobs
         linked = {path for job in self._jobs.values() for path in job.links}
         found = list(self._linker.find(by_path, linked, remembered, self._ranks))
         self._cgroups.expire()
@@ -348,10 +351,12 @@ class Jobs:
             scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),
             asked_to_stop=time.monotonic() - job.parent_stopped < GRACE_SECONDS,
         )
+        # Listing its sockets costs as much as all the rest, and only tells why a job is idle.
+        before = None if job.stat.key in self._steady_jobs else job.cadence.last
         return replace(
             reading,
             neighbours=self._neighbours.on_its_cpus(reading, job.cadence.last, forest),
-            peers=self._neighbours.connected(reading, job.cadence.last),
-            traffic=job.meter.read(reading, job.cadence.last, self._sockets),
+            peers=self._neighbours.connected(reading, before),
+            traffic=job.meter.read(reading, before, self._sockets),
             connected=self._neighbours.has_connections(reading),
         )

@@ -17,6 +17,7 @@ from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.access import Access
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PF_KTHREAD = 0x200000
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
 _STORAGE_CHANNELS = (
@@ -43,6 +44,7 @@ class Stat(NamedTuple):
     wait_status: int
     in_foreground: bool = False  # of its terminal
     survives_sigterm: bool = True
+    is_kernel_thread: bool = False
 
     @property
     def key(self) -> str:
@@ -63,6 +65,7 @@ def read_stat(pid: int, folder: str = "") -> Stat | None:
     fields = ["", "", "", *tail.split()]  # numbered as in proc(5)
     if len(fields) < 23:
         return None
+    blocked_ignored_or_caught = fields[32:35]
     return Stat(
         pid=pid,
         name=head.partition("(")[2],
@@ -75,9 +78,8 @@ def read_stat(pid: int, folder: str = "") -> Stat | None:
         major_faults=int(fields[12]) + int(fields[13]),
         wait_status=int(fields[52]) if len(fields) > 52 else 0,
         in_foreground=fields[5] == fields[8],
-        survives_sigterm=any(
-            int(mask) >> (signal.SIGTERM - 1) & 1 for mask in fields[32:35]
-        ),  # blocked, ignored, caught
+        survives_sigterm=any(int(mask) >> (signal.SIGTERM - 1) & 1 for mask in blocked_ignored_or_caught),
+        is_kernel_thread=bool(int(fields[9]) & _PF_KTHREAD),
     )
 
 

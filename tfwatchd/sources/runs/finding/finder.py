@@ -99,7 +99,7 @@ class Finder:
         if stat is None or stat.name in writers.COPIERS_AND_SERVERS or wrappers.is_ours(stat):
             seen.suspect = None
             return
-        if stat.name == processes.LOADER_NAME:  # it only inherits its trainer's files
+        if stat.is_kernel_thread or stat.name == processes.LOADER_NAME:  # a loader only inherits its trainer's files
             seen.due = time.monotonic() + MAX_REST_SECONDS
             seen.suspect = None
             return
