@@ -8,14 +8,15 @@ from collections.abc import Iterator
 
 log = logging.getLogger(__name__)
 
-_counts: Counter[tuple[type, str, int]] = Counter()  # by where each was raised
+_counts: Counter[tuple[object, ...]] = Counter()  # by where each was raised
 
 
 def note(part: str, error: BaseException) -> None:
     """One that comes at every tick is logged once."""
-    *_, (file, line) = ("", 0), *((at.f_code.co_filename, line) for at, line in traceback.walk_tb(error.__traceback__))
-    _counts[type(error), file, line] += 1
-    if _counts[type(error), file, line] == 1:
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    key = (type(error), *places[-1:])
+    _counts[key] += 1
+    if _counts[key] == 1:
         log.error("a bug in tfwatchd, in %s; please report it", part, exc_info=error)
 
 

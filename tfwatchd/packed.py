@@ -7,7 +7,8 @@ import zlib
 from typing import IO
 
 # Traces and recordings shrink 5 to 40 times.
-MAX_RATIO, FREE_BYTES = 80, 64 << 20
+MAX_RATIO = 80
+FREE_BYTES = 64 << 20
 TOO_DENSE = f"unpacks to over {FREE_BYTES >> 20} MiB and over {MAX_RATIO} times its size, which is past the limit"
 
 

@@ -12,6 +12,7 @@ from tfwatchd.cli.status import fetch
 from tfwatchd.core import engine
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.core.state import State
 from tfwatchd.daemon import settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
@@ -27,7 +28,7 @@ _STYLES = {"ok": "ok", "note": "unknown", "warn": "warning", "fail": "critical"}
 
 def sample(loaded: Settings) -> Snapshot:
     sampler = Sampler(loaded)
-    state = engine.State()
+    state = State()
     started = time.monotonic()
     samples = 0
     try:

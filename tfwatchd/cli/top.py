@@ -19,9 +19,10 @@ from rich.screen import Screen
 
 from tfwatchd.cli.output import PlainConsole
 from tfwatchd.cli.status import NoDaemon, fetch
-from tfwatchd.core import containment, engine
+from tfwatchd.core import containment
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.core.state import State
 from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
@@ -64,7 +65,7 @@ class _Local:
 
     def __init__(self, loaded: Settings, stack: contextlib.ExitStack) -> None:
         self._settings = loaded
-        self._state = engine.State()
+        self._state = State()
         self._history = History()
         self._sampler = Sampler(loaded)
         self._snapshot: Snapshot | None = None

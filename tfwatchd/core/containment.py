@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core import engine
-from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Error, Frame
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 
 SOURCE = "rules"

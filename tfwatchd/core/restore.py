@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from tfwatchd.core.engine import State
-from tfwatchd.core.frame import JobReading
-from tfwatchd.core.frame.missing import UNREAD
-from tfwatchd.core.history.jobs import Job
+from tfwatchd.core.frame import Frame, JobReading
+from tfwatchd.core.frame.missing import UNREAD, Missing, known
+from tfwatchd.core.history import activity
+from tfwatchd.core.history.jobs import Job, own_key, run_keys
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.incidents import Alert, Incident
+from tfwatchd.core.state import State
 
 # Time for the sources to find again what the state remembers. NVML can take half of it to start.
 GRACE_SECONDS = 60
@@ -63,3 +64,31 @@ def resume(
         unseen_since_restart=frozenset({*jobs, *runs}),
         unseen_until_monotonic_seconds=monotonic_seconds + GRACE_SECONDS,
     )
+
+
+def without_those_found(state: State, frame: Frame) -> State:
+    """Takes the jobs and runs that the frame has out of those that are unseen since the restart."""
+    if not state.unseen_since_restart:
+        return state
+    found = {run.key for run in frame.runs} | {ended.job_key for ended in frame.exits}
+    for reading in frame.known_jobs:
+        if job := state.jobs.get(reading.key):
+            found.update(own_key(reading, path) for path in reading.open_runs)
+            # A job can be seen on its GPU before its log is linked.
+            if run_keys(reading) or not run_keys(job.reading):
+                found.add(reading.key)
+    unseen = state.unseen_since_restart - found
+    if frame.monotonic_seconds >= state.unseen_until_monotonic_seconds:
+        unseen &= _kept_waiting(state, frame)
+    return replace(state, unseen_since_restart=unseen)
+
+
+def _kept_waiting(state: State, frame: Frame) -> set[str]:
+    """The jobs with an alert, and their runs. That we have not found one again does not mean that it is well."""
+    resting = set(frame.unfound_jobs)
+    for reading in frame.known_jobs:
+        if not any(known(gpu.utilization_ratio) for gpu in activity.gpus_of(reading, frame)):
+            resting.add(reading.key)
+    troubled = {incident.finding.about.job_key for incident in state.incidents.values()} & state.jobs.keys()
+    kept = troubled if isinstance(frame.jobs, Missing) else troubled & resting
+    return kept | {state.jobs[key].run for key in kept}

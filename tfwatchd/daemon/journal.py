@@ -13,12 +13,12 @@ from typing import NamedTuple
 from tfwatchd import bugs
 from tfwatchd.core import restore
 from tfwatchd.core.accounts.account import Account
-from tfwatchd.core.engine import State
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import Exit, Reason
 from tfwatchd.core.incidents import About, Alert, Incident
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.core.state import State
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import privacy
 from tfwatchd.daemon.execs import Execs, lives

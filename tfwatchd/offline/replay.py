@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from tfwatchd.core import containment, engine
+from tfwatchd.core import containment
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
+from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store.recordings import Header
 
@@ -15,7 +16,7 @@ def play(
     entries: Iterable[Header | Frame], other: Thresholds | None = None
 ) -> Iterator[tuple[Snapshot, list[Incident]]]:
     """The recorded state is taken only at the start, and after a gap or a restart of the daemon."""
-    state = engine.State()
+    state = State()
     thresholds = Thresholds()
     last = None
     for entry in entries:

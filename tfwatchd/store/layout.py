@@ -5,10 +5,10 @@ a new field with a default takes a new format, and a function in upgrade.py.
 """
 
 from tfwatchd.core.alerts.deaths import Death
-from tfwatchd.core.engine import State
 from tfwatchd.core.frame import JobReading
 from tfwatchd.core.incidents import About
 from tfwatchd.core.judge.verdict import Verdict
+from tfwatchd.core.state import State
 
 STORED_NAMES: dict[tuple[type, str], str] = {
     (State, "unseen_since_restart"): "awaited",

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd import __version__
-from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Incident
+from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec, states
 from tfwatchd.store.database import Record

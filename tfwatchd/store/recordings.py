@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import IO
 
-from tfwatchd.core.engine import State
 from tfwatchd.core.frame import Frame, JobReading
+from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec, states, upgrade
 from tfwatchd.store.codec import TooNew, Unreadable

@@ -4,8 +4,8 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfwatchd.core.engine import State
 from tfwatchd.core.history.runs import Run
+from tfwatchd.core.state import State
 from tfwatchd.store import codec, upgrade
 from tfwatchd.store.codec import TooNew, Unreadable
 

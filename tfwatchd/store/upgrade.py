@@ -9,9 +9,12 @@ Json = dict[str, Any]
 
 def from_1(state: Json) -> Json:
     """Format 1 kept five timers in each job, and its alert apart from them."""
-    troubles, jobs, runs = state.pop("troubles", {}), state.get("jobs", {}), state.get("runs", {})
+    troubles = state.pop("troubles", {})
+    jobs = state.get("jobs", {})
+    runs = state.get("runs", {})
     for run in runs.values():
-        baseline, pace = run["baseline"], run["progress"]["pace"]
+        baseline = run["baseline"]
+        pace = run["progress"]["pace"]
         del baseline["slow"], baseline["healthy_wall_time"]  # both follow from the pace's segments
         if len(baseline["rates"]) > 1:
             baseline["steps_per_second"] = median(baseline["rates"])
@@ -31,14 +34,13 @@ def from_1(state: Json) -> Json:
 def _timers_of_1(job: Json) -> Json:
     streaks = {name: job.pop(name) for name in ("still", "calm", "spin", "lull", "choked")}
     timers = {name: streak["seconds"] for name, streak in streaks.items()} | {"stopped": job.pop("stopped_seconds")}
-    job["exits"], job["is_stopped"] = job.pop("mishaps"), timers["stopped"] > 0
+    job["exits"] = job.pop("mishaps")
+    job["is_stopped"] = timers["stopped"] > 0
     phases = {"stopped": "suspended", "still": "blocked", "spin": "spinning", "calm": "polling"}
     name = next((name for name in (*phases, "lull", "choked") if timers[name]), "")
     # It may have been learned from a fault, so it is forgotten as a pause is that came only once.
-    habit, now = (
-        max(streaks[name]["longest_seconds"] for name in ("still", "calm", "spin")),
-        job["reading"]["monotonic_seconds"],
-    )
+    habit = max(streaks[name]["longest_seconds"] for name in ("still", "calm", "spin"))
+    now = job["reading"]["monotonic_seconds"]
     return {
         "phase": phases.get(name, "input_bound") if name else "starting",
         "seconds": timers.get(name, 0),

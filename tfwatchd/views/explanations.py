@@ -24,17 +24,17 @@ _SHOWN: Mapping[str, Callable[[float], str]] = {
 def document(snapshot: Snapshot) -> dict[str, Any]:
     jobs = [
         {"pid": job.reading.pid, "run": job.run, "name": job.reading.name, "job_key": job.reading.key}
-        | _told(title(job.reading, job.run), job.verdict)
+        | _entry(title(job.reading, job.run), job.verdict)
         for job in snapshot.jobs
     ]
     jobs += [
-        {"pid": None, "run": path, "name": "", "job_key": None} | _told(path, each)
-        for path, each in snapshot.run_verdicts.items()
+        {"pid": None, "run": path, "name": "", "job_key": None} | _entry(path, verdict)
+        for path, verdict in snapshot.run_verdicts.items()
     ]
     return dict(strict({"time": snapshot.frame.wall_time, "jobs": jobs}))
 
 
-def _told(called: str, verdict: Verdict) -> dict[str, Any]:
+def _entry(called: str, verdict: Verdict) -> dict[str, Any]:
     seconds, reason, waits_for, doubt = verdict.timeout
     doing = f"{verdict.phase.value.replace('_', ' ')} for {duration(verdict.seconds)}"
     doing += f", by rule {verdict.rule}" if verdict.rule else ""
@@ -60,21 +60,21 @@ def _told(called: str, verdict: Verdict) -> dict[str, Any]:
 
 def _check(check: Check) -> dict[str, Any]:
     measure = check.measure
-    figures = {
-        name: each if each is not None and math.isfinite(each) else None
-        for name in ("value", "usual", "limit")
-        for each in [getattr(check, name)]
-    }
-    value, usual, limit = ("-" if each is None else _SHOWN[measure.unit](each) for each in figures.values())
+    figures = {"value": _finite(check.value), "usual": _finite(check.usual), "limit": _finite(check.limit)}
+    value, usual, limit = ("-" if figure is None else _SHOWN[measure.unit](figure) for figure in figures.values())
     shown = [value, usual, limit if figures["limit"] is None else f"{measure.sign} {limit}"]
     return {"name": measure.name, **figures, "result": check.result, "unit": measure.unit, "shown": shown}
 
 
+def _finite(figure: float | None) -> float | None:
+    return figure if figure is not None and math.isfinite(figure) else None
+
+
 def lines(jobs: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for position, job in enumerate(jobs):
-        yield from [""] if position else []
+        if position:
+            yield ""
         yield f"{job['title']}: {job['sentence']}"
-        rows = [[each["name"], *each["shown"], each["result"]] for each in job["checks"]]
-        yield from (
-            f"  {line}" for line in table([["check", "now", "usual", "limit", "result"], *rows], range(4)) if rows
-        )
+        if rows := [[check["name"], *check["shown"], check["result"]] for check in job["checks"]]:
+            for line in table([["check", "now", "usual", "limit", "result"], *rows], range(4)):
+                yield f"  {line}"

@@ -109,8 +109,8 @@ class Parent:
     def _on_signal(self, number: int) -> None:
         if number in (Signals.SIGWINCH, Signals.SIGCONT):
             resized = [output.resize() for output in self._relays if output.is_terminal]
-            for pid in self._processes() if any(resized) else ():  # they may have asked before we had passed it on
-                signals.send(pid, Signals.SIGWINCH)
+            if any(resized):  # they may have asked before we had passed it on
+                _send(self._processes(), Signals.SIGWINCH)
         elif number in self._handled:
             if number in signals.STOPPING:
                 self._on_stop(number)
@@ -205,16 +205,21 @@ class Parent:
     def _end_all(self) -> list[int]:
         """Returns those that even SIGKILL does not end."""
         began = time.monotonic()
-        for pid in self._processes():
-            signals.send(pid, Signals.SIGTERM)
-            signals.send(pid, Signals.SIGCONT)
+        pids = self._processes()
+        _send(pids, Signals.SIGTERM)
+        _send(pids, Signals.SIGCONT)
         while (left := self._processes()) and (waited := time.monotonic() - began) < TERM_SECONDS + KILL_SECONDS:
-            for pid in left if waited >= TERM_SECONDS else ():
-                signals.send(pid, Signals.SIGKILL)
+            if waited >= TERM_SECONDS:
+                _send(left, Signals.SIGKILL)
             time.sleep(0.1)
         self._reap()
         self._hear_signals()
         return left
+
+
+def _send(pids: Sequence[int], number: int) -> None:
+    for pid in pids:
+        signals.send(pid, number)
 
 
 def _start_watcher(

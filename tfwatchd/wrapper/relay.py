@@ -20,9 +20,11 @@ from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.runs.finding import consoles
 from tfwatchd.wrapper import signals
 
-KEPT_BYTES, CHUNK_BYTES = 1 << 20, 1 << 16
+KEPT_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 16
 # After a few bytes it rests, so that a thousand lines a second do not wake it a thousand times.
-FEW_BYTES, REST_SECONDS = 2048, 0.01
+FEW_BYTES = 2048
+REST_SECONDS = 0.01
 DRAIN_SECONDS = 1
 _PUNCH_A_HOLE = 3
 
@@ -30,7 +32,8 @@ _PUNCH_A_HOLE = 3
 class Relay:
     def __init__(self, targets: list[int]) -> None:
         """`targets` are the descriptors of ours that lead to one place."""
-        self.targets, self.is_terminal = targets, os.isatty(targets[0])
+        self.targets = targets
+        self.is_terminal = os.isatty(targets[0])
         self._source, self.inlet = os.openpty() if self.is_terminal else os.pipe()
         if self.is_terminal:
             modes = termios.tcgetattr(targets[0])
@@ -39,7 +42,9 @@ class Relay:
             self.resize()
         os.set_blocking(self._source, False)
         self._copy = wrappers.announce(wrappers.OUTPUT, os.readlink(f"/proc/self/fd/{self.inlet}"))
-        self._size, self._is_open, self._turn = 0, True, threading.Lock()
+        self._size = 0
+        self._is_open = True
+        self._turn = threading.Lock()
 
     @property
     def copy_path(self) -> str:
@@ -62,7 +67,8 @@ class Relay:
 
     def drain(self) -> None:
         """Passes on all that the job has written. A process that it left behind may write on for ever."""
-        deadline, moved = time.monotonic() + DRAIN_SECONDS, 0
+        deadline = time.monotonic() + DRAIN_SECONDS
+        moved = 0
         while (count := self._move()) and ((moved := moved + count) < KEPT_BYTES or time.monotonic() < deadline):
             pass
 
@@ -114,7 +120,8 @@ class Relay:
         with contextlib.suppress(OSError):
             self._size += os.write(self._copy, data)
         if self._size // KEPT_BYTES > max(1, before // KEPT_BYTES):
-            start, length = ctypes.c_int64(0), ctypes.c_int64(self._size - KEPT_BYTES)
+            start = ctypes.c_int64(0)
+            length = ctypes.c_int64(self._size - KEPT_BYTES)
             ctypes.CDLL(None).fallocate(self._copy, _PUNCH_A_HOLE, start, length)
 
 

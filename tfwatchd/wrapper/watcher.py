@@ -13,13 +13,11 @@ from dataclasses import replace
 from typing import Any
 
 from tfwatchd import bugs
-from tfwatchd.core.alerts.deaths import Death
-from tfwatchd.core.frame import Frame, Reason
+from tfwatchd.core.frame import FailedCommand, Frame, Reason
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.history import exits
-from tfwatchd.core.incidents import About, Alert, Finding, Incident
+from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.core.text import duration
 from tfwatchd.daemon import logs, memory
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
@@ -34,7 +32,8 @@ from tfwatchd.wrapper.stops import Stop
 log = logging.getLogger(__name__)
 
 # A job's end takes the tracker up to two looks.
-LAST_LOOKS, LOOK_SECONDS = 3, 0.05
+LAST_LOOKS = 3
+LOOK_SECONDS = 0.05
 FREEING_SECONDS = 60
 # As timeout(1) has it.
 STALLED_STATUS = 124
@@ -62,11 +61,10 @@ class Watcher:
         access = DIRECT
         if settings.stacks is not False and ancestor.is_needed():
             access = ancestor.hand_over(reads)
-        self._watch, self._channel, self._restarts = (
-            Watch(settings, journal, lambda: None, access),
-            channel,
-            Restarts(restarts),
-        )
+        self._watch = Watch(settings, journal, lambda: None, access)
+        self._channel = channel
+        self._restarts = Restarts(restarts)
+        self._failures: tuple[FailedCommand, ...] = ()  # for the next frame
         self._ended: dict[str, Any] | None = None  # the parent's word that this attempt has
         self._began = time.time()
         self._pids: set[int] = set()
@@ -151,7 +149,7 @@ class Watcher:
 
     def _tick(self) -> Snapshot | None:
         with bugs.contained("the watcher"):
-            _, _, snapshot, transitions, _, details = self._watch.tick(self._with_the_status)
+            _, _, snapshot, transitions, _, details = self._watch.tick(self._with_what_the_parent_knows)
             self._restarts.observe(snapshot)
             self._pids.update(pid for job in snapshot.jobs for pid in job.reading.pids)
             for incident in transitions:
@@ -161,26 +159,30 @@ class Watcher:
                     continue
                 evidence = f"{finding.evidence} {details.get(incident.id, '')}".rstrip()
                 _say(*terminal.alert_lines(finding.alert, finding.summary, evidence, finding.remedy))
-            deaths = (each for each in snapshot.incidents if each.finding.alert is Alert.DIED)
-            deaths = (death for death in deaths if death.finding.is_certain)  # the command's status may yet tell
-            self._death = next((each for each in deaths if each.finding.subject in self._dead_since_it_began()), None)
+            self._death = next(filter(self._is_this_attempts_death, snapshot.incidents), None)
             return snapshot
         return None
 
-    def _dead_since_it_began(self) -> list[str]:
-        return [subject for subject, each in self._watch.state.deaths.items() if each.wall_time >= self._began]
+    def _is_this_attempts_death(self, incident: Incident) -> bool:
+        """One that is in doubt does not count, since the command's status may yet tell."""
+        finding = incident.finding
+        if finding.alert is not Alert.DIED or not finding.is_certain:
+            return False
+        return self._watch.state.deaths[finding.subject].wall_time >= self._began
 
-    def _with_the_status(self, frame: Frame) -> Frame:
+    def _with_what_the_parent_knows(self, frame: Frame) -> Frame:
         """An old kernel tells an exit status only to the parent."""
         if frame.exits and self._ended is None:
             self._hear(LOOK_SECONDS)
-        if not (frame.exits and self._ended):
+        if self._ended is None:
             return frame
-        status = self._ended["ended"]
-        ended = (
-            replace(each, wait_status=status) if isinstance(each.wait_status, Missing) else each for each in frame.exits
+        ends = tuple(
+            replace(ended, wait_status=self._ended["ended"]) if isinstance(ended.wait_status, Missing) else ended
+            for ended in frame.exits
         )
-        return replace(frame, exits=tuple(ended))
+        frame = replace(frame, exits=ends, failed_commands=self._failures)
+        self._failures = ()
+        return frame
 
     def _has_failed(self) -> bool:
         assert self._ended
@@ -194,7 +196,7 @@ class Watcher:
         if self._death is None:  # it failed before it was seen to train, or its launcher did
             path = outputs.path_of(self._watch.settings.below, identities.Identities())
             self._watch.crashes[0] = crash_reason.Crash(error, path)
-            self._raise_a_death(status, error.reason if error else None)
+            self._report_the_command(status, error.reason if error else None)
         return True
 
     def _read_the_output(self) -> list[list[str]]:
@@ -204,23 +206,11 @@ class Watcher:
             self._restarts.read_output(lines)
         return texts
 
-    def _raise_a_death(self, status: int, told: Reason | None) -> None:
-        reason = (
-            Reason.SIGNAL if exits.signal_of(status) and told in (None, Reason.EXCEPTION) else told or Reason.EXCEPTION
-        )
-        finding = Finding(
-            Alert.DIED,
-            subject := f"exec {self._watch.settings.below}",
-            "crashed",
-            "",
-            summary=f"{self._name} crashed.",
-            evidence=f"the command {exits.describe(status)} after {duration(time.time() - self._began)}.",
-            remedy="Read the end of its output.",
-            labels=(("reason", reason.value), ("name", self._name), ("user", identities.user_name(os.getuid()))),
-            about=About(wrapper_key=wrappers.key_of(self._watch.settings.below)),
-        )
-        state = self._watch.state
-        self._watch.state = replace(state, deaths={**state.deaths, subject: Death(finding, "", time.time(), None, 1)})
+    def _report_the_command(self, status: int, reason: Reason | None) -> None:
+        pid = self._watch.settings.below
+        user = identities.user_name(os.getuid())
+        lasted_seconds = time.time() - self._began
+        self._failures = (FailedCommand(pid, wrappers.key_of(pid), self._name, user, status, reason, lasted_seconds),)
         self._tick()
 
     def _restart(self, stall: Incident | None) -> bool:
@@ -244,7 +234,10 @@ class Watcher:
         self._see_it_end()
         if refusal or not self._are_gpus_free(survivors, incident):
             return False
-        self._ended, self._death, self._began, self._pids = None, None, time.time(), set()
+        self._ended = None
+        self._death = None
+        self._began = time.time()
+        self._pids = set()
         return self._ask("start") is not None
 
     def _are_gpus_free(self, survivors: list[int], incident: Incident | None) -> bool:

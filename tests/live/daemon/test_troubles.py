@@ -74,7 +74,7 @@ def test_a_bug_that_one_job_meets_hides_no_other_jobs_hang_and_outlives_no_resta
     bugs = {
         "rules": ("t.core.history.runs.update", "given[1].path"),
         "logs": ("t.formats.tail.Tail.poll", "given[0].path"),
-        "processes": ("t.sources.jobs.tracker.Jobs._read", "str(given[1].links)"),
+        "processes": ("t.sources.jobs.reader.Reader.read", "str(given[1].links)"),
     }
     planted = "{0} = lambda *given, real={0}: 1 / 0 if 'breaks-{source}' in {1} else real(*given)"
     program = patched(*(planted.format(*place, source=source) for source, place in bugs.items()))

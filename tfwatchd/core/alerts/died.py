@@ -7,11 +7,12 @@ from tfwatchd.core import causes
 from tfwatchd.core.alerts import evidence
 from tfwatchd.core.causes import crashed, oom_kill
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame import Exit, JobReading, Purpose
+from tfwatchd.core.frame import Exit, FailedCommand, JobReading, Purpose
 from tfwatchd.core.history import exits
-from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.incidents import About, Alert, Finding
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.text import duration
 
 # A crash closes the log on its way out. Long after that, only a job that holds a GPU may still be saving.
 CLOSED_SECONDS = 120
@@ -58,6 +59,21 @@ def detect(case: Case) -> Finding | None:
         labels=tuple(labels),
         pid=case.exit.pid,
         is_certain=not failure.doubt,
+    )
+
+
+def of_command(failure: FailedCommand) -> Finding:
+    reason = crashed.by_status_and_output(failure.wait_status, failure.reason)
+    return Finding(
+        Alert.DIED,
+        f"exec {failure.wrapper_pid}",
+        "crashed",
+        "",
+        summary=f"{failure.name} crashed.",
+        evidence=f"the command {exits.describe(failure.wait_status)} after {duration(failure.lasted_seconds)}.",
+        remedy="Read the end of its output.",
+        labels=(("reason", reason.value), ("name", failure.name), ("user", failure.user)),
+        about=About(wrapper_key=failure.wrapper_key),
     )
 
 

@@ -18,18 +18,22 @@ def gpu_error(case: Case) -> str:
 
 
 def reason(case: Case) -> Reason:
-    told = case.exit.reason if case.exit else None
+    printed = case.exit.reason if case.exit else None
     status = case.wait_status
     if status is None:
-        return told if told and not oom_kill.explain(case) else Reason.SIGNAL
+        return printed if printed and not oom_kill.explain(case) else Reason.SIGNAL
     if exits.signal_of(status) == Signals.SIGKILL:
         return Reason.SIGNAL
-    if gpu_error(case) and told is not Reason.GPU_OOM:
+    if gpu_error(case) and printed is not Reason.GPU_OOM:
         return Reason.CUDA_ERROR
+    return by_status_and_output(status, printed)
+
+
+def by_status_and_output(status: int, printed: Reason | None) -> Reason:
     # An error in C++ ends in SIGABRT. Before any other signal, an exception in the output was probably caught.
-    if exits.signal_of(status) and told in (None, Reason.EXCEPTION):
+    if exits.signal_of(status) and printed in (None, Reason.EXCEPTION):
         return Reason.SIGNAL
-    return told or Reason.EXCEPTION
+    return printed or Reason.EXCEPTION
 
 
 def explain(case: Case) -> Explanation | None:

@@ -13,6 +13,7 @@ from tfwatchd.core.frame.hardware import HostReading as HostReading
 from tfwatchd.core.frame.jobs import CgroupReading as CgroupReading
 from tfwatchd.core.frame.jobs import ChildExit as ChildExit
 from tfwatchd.core.frame.jobs import Exit as Exit
+from tfwatchd.core.frame.jobs import FailedCommand as FailedCommand
 from tfwatchd.core.frame.jobs import JobReading as JobReading
 from tfwatchd.core.frame.jobs import MainWait as MainWait
 from tfwatchd.core.frame.jobs import Neighbour as Neighbour
@@ -99,6 +100,7 @@ class Frame:
     profiles: tuple[Profile, ...] = ()
     errors: tuple[Error, ...] = ()
     unfound_jobs: tuple[str, ...] = ()  # the keys of those from before a restart that live, but are not found again yet
+    failed_commands: tuple[FailedCommand, ...] = ()
 
     @property
     def known_jobs(self) -> tuple[JobReading, ...]:

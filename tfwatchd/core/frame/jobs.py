@@ -194,6 +194,18 @@ class Reason(StrEnum):
     SIGNAL = "signal"
 
 
+class FailedCommand(NamedTuple):
+    """The command of a `tfwatchd exec`, which failed before it was seen to train, or whose launcher did."""
+
+    wrapper_pid: int
+    wrapper_key: str
+    name: str
+    user: str
+    wait_status: int
+    reason: Reason | None  # by the end of its output
+    lasted_seconds: float
+
+
 @dataclass(frozen=True, slots=True)
 class Exit:
     job_key: str

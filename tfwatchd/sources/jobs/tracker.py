@@ -1,45 +1,38 @@
-"""Makes jobs of the processes that write a run or use a GPU, reads them, and learns how they end."""
+"""Makes jobs of the processes that write a run or use a GPU, and learns how they end."""
 
 import contextlib
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
 from tfwatchd import bugs
 from tfwatchd.core.fairness import in_turns
-from tfwatchd.core.frame import ChildExit, Error, Exit, JobReading, Purpose
+from tfwatchd.core.frame import Error, Exit, JobReading
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.core.text import clean
-from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees, wrappers
+from tfwatchd.sources.jobs import wrappers
 from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.jobs.endings import Endings, was_stopped
 from tfwatchd.sources.jobs.identities import Identities
-from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.outputs import Outputs
-from tfwatchd.sources.jobs.ranks import Ranks
+from tfwatchd.sources.jobs.reader import Reader
 from tfwatchd.sources.jobs.watched import Watched
-from tfwatchd.sources.linux import kernel, owners, processes, waits
+from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.access import DIRECT, Access
-from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Stat
-from tfwatchd.sources.linux.sockets import Sockets
 from tfwatchd.sources.linux.table import ProcessTable
-from tfwatchd.sources.runs import links, writers
+from tfwatchd.sources.runs import links
 from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.runs.links import Linker
 
 MAX_JOBS = 500
-MAX_SURVEY_DELAY_SECONDS = 60
 # A launcher gives the other ranks 30 s to go, and then meets the other hosts again.
 RESTART_SECONDS = 120
-# From a scheduler's SIGTERM to its SIGKILL. A job that outlives this has only lost its parent.
-GRACE_SECONDS = 120
 
 
 class JobsReport(NamedTuple):
@@ -71,27 +64,17 @@ class Jobs:
     def __init__(self, inherited: Iterable[JobReading] = (), access: Access = DIRECT) -> None:
         """`inherited` are the jobs of an earlier daemon."""
         self._inherited = list(inherited)
-        self._access = access
         self._unfound: set[str] = set()
         self._jobs: dict[str, Watched] = {}
         self._former: dict[str, Watched] = {}  # from before a restart or new settings; only their ends are looked for
         self._errors: list[Error] = []
-        self._table = ProcessTable()
-        self._steady_jobs: Collection[str] = ()
         self._identities = Identities()
         self._dropped: Counter[str] = Counter()
         self._linker = Linker(self._identities)
-        self._cgroups = Cgroups()
-        self._sockets = Sockets()
         self._exits = Exits()
-        self._neighbours = Neighbours()
+        self._reader = Reader(self._identities, self._exits, self._dropped, access)
         self._endings = Endings(self._exits, self._identities)
         self._crashes: dict[int, Crash] = {}
-        self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
-
-    @property
-    def _ranks(self) -> Ranks:
-        return Ranks(self._table, self._identities, self._dropped)
 
     def poll(
         self,
@@ -104,12 +87,9 @@ class Jobs:
     ) -> JobsReport:
         """`max_sample_age` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
-        self._table = table
-        self._steady_jobs = steady_jobs
+        self._reader.begin_a_tick(table, self._jobs, steady_jobs)
         linked = {path for job in self._jobs.values() for path in job.links}
-        found = list(self._linker.find(by_path, linked, remembered, self._ranks))
-        self._cgroups.expire()
-        self._sockets.expire()
+        found = list(self._linker.find(by_path, linked, remembered, self._reader.ranks))
         self._errors = []
         self._crashes = {}
         exits = list(self._take_over())
@@ -133,7 +113,6 @@ class Jobs:
             job.on_gpu = job.on_gpu or any(pid in gpu_pids for pid in (job.stat.pid, *job.others))
             if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
                 del self._jobs[key]
-        self._neighbours.keep(self._jobs)
 
         jobs = self._jobs.values()
         self._dropped["exits"] += self._exits.watch(_by_importance([*jobs, *self._former.values()]))
@@ -196,7 +175,7 @@ class Jobs:
         """Ranks that each have a log are one job. Any other writer is a job of its own, even inside another."""
         if stat.key in self._jobs:
             return self._jobs[stat.key]
-        ranks = {rank.key for rank in self._ranks.around(stat).values()}
+        ranks = {rank.key for rank in self._reader.ranks.around(stat).values()}
         return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
     def _add(self, stat: Stat) -> Watched | None:
@@ -238,7 +217,9 @@ class Jobs:
             return None
         self._linker.release(job.links)
         del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
-        workers = self._failures(job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)})
+        workers = self._reader.failures(
+            job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)}
+        )
         ended, crash = self._endings.of(job, status)
         if crash:
             self._crashes[ended.pid or job.stat.pid] = crash
@@ -246,117 +227,26 @@ class Jobs:
             ended,
             child_exits=tuple(worker for worker in workers if worker.rank is None),
             restarted=restarted,
-            asked_to_stop=ended.asked_to_stop or now - job.parent_stopped < GRACE_SECONDS or was_stopped(job),
+            asked_to_stop=ended.asked_to_stop or job.parent_was_stopped or was_stopped(job),
         )
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
-        children = filter(None, map(processes.read_stat, self._table.children(launcher.pid)))
+        children = filter(None, map(processes.read_stat, self._reader.table.children(launcher.pid)))
         newest = max(stat.start_ticks for stat in (job.stat, *job.ranks.values()))
         return any(child.start_ticks > newest and not job.has(child.pid) for child in children)
-
-    def _failures(self, job: Watched, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
-        gone = [stat for pid, stat in job.others.items() if pid not in present or present[pid].ended]
-        job.others = {pid: stat for pid, stat in present.items() if not stat.ended}
-        failed = tuple(
-            ChildExit(stat.pid, time.time() - stat.started_wall_time, status, job.rank_of(stat.pid))
-            for stat in gone
-            if (status := known(self._exits.status(stat.pid, present.get(stat.pid))))
-        )
-        job.failed_ranks += [child for child in failed if child.rank is not None]
-        return failed
-
-    def _survey(self, job: Watched) -> None:
-        """What changes seldom, and mostly while a job starts."""
-        job.survey_due = time.monotonic() + job.survey_delay_seconds
-        job.survey_delay_seconds = min(2 * job.survey_delay_seconds, MAX_SURVEY_DELAY_SECONDS)
-        job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
-        job.identity = self._identities.of(job.stat) or job.identity
-        job.readers = interrupts.readers(job.stat, self._table) or job.readers
-        job.wrapper = wrappers.above(job.stat) or job.wrapper
-        job.wrapper_key = job.wrapper_key or wrappers.key_of(job.wrapper)
-        job.exec_receivers = tuple(
-            clean(mark, 16) for _, mark in islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32)
-        )
-        place = job.identity.place
-        if place is None or job.group_ratio < 1 or not job.ranks:
-            found = self._ranks.around(job.stat)
-            job.ranks = found if len(found) > len(job.ranks) else job.ranks
-            # Ranks that were spawned share the place of the process that spawned them.
-            places = {identity.place for stat in job.ranks.values() if (identity := self._identities.of(stat))}
-            job.group_ratio = min(1, len(places) / place.size) if place and places else 1
-        for stat in (job.stat, *job.ranks.values()):
-            job.outputs[stat.pid] = outputs.of(
-                stat, job.identity, self._identities, job.outputs.get(stat.pid, Outputs())
-            )
-        if job.identity.restartable and job.launcher is None:
-            job.launcher = self._ranks.launcher(job.stat)
-        for key, other in list(self._jobs.items()):  # ranks that opened their logs before they met
-            if other is not job and job.links and job.rank_of(other.stat.pid) is not None:
-                job.links |= self._jobs.pop(key).links
 
     def _read_all(self, jobs: Iterable[Watched]) -> None:
         for job in list(jobs):
             if job.gone_since is None and job.stat.key in self._jobs:
                 with self._contained(job):
                     if time.monotonic() >= job.survey_due:
-                        self._survey(job)
-                    job.cadence.last = self._read(job)
+                        self._reader.survey(job)
+                        self._take_in_its_ranks(job)
+                    job.cadence.last = self._reader.read(job)
                     job.cadence.ticks = 0
 
-    def _read(self, job: Watched) -> JobReading:
-        tops = {job.stat.pid: job.stat}
-        for rank in job.ranks.values():
-            if rank.pid not in tops and (stat := processes.reread(rank)):
-                tops[rank.pid] = stat
-        forest = [self._table.tree(top, tops, self._dropped) for top in tops.values()]
-        parts = [
-            replace(
-                trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped, self._access),
-                rank=job.rank_of(top.pid),
-            )
-            for tree in forest
-            if not (top := tree[0]).ended
-        ]
-        reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
-        identity = job.identity
-        owner = job.identity.owner
-        open_runs = {link.file.run for link in job.links.values() if link.closed_size is None} - {""}
-        event_files, other_files = job.open_files
-        is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)
-        reading = replace(
-            reading,
-            open_runs=tuple(sorted(open_runs)),
-            closed_runs=tuple(sorted({link.file.run for link in job.links.values()} - open_runs - {""})),
-            files=event_files,
-            other_files=other_files,
-            name=identity.name,
-            ticks=max(1, job.cadence.ticks),
-            opens_gpu=job.opens_gpu,
-            child_exits=self._failures(
-                job, {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}
-            ),
-            owner=replace(owner, group=identity.place.group) if identity.place and job.group_ratio < 1 else owner,
-            purpose=Purpose.TRAINER if is_trainer else identity.purpose,
-            group_ratio=job.group_ratio,
-            hidden=identity.hidden,
-            command_digest="" if identity.is_worker and not job.ranks else identity.command_digest,
-            outputs=job.output_files,
-            on_terminal=job.wrapper is None and any(printed.on_terminal for printed in job.outputs.values()),
-            survives_sigterm=job.stat.survives_sigterm,
-            runs_a_cell=identity.name.startswith("ipykernel") and waits.is_outside_its_event_loop(job.stat),
-            exec_receivers=job.exec_receivers,
-            wrapper_key=job.wrapper_key,
-            granted_gpus=identity.granted_gpus,
-            launcher_key=job.launcher.key if job.launcher else "",
-            scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),
-            asked_to_stop=time.monotonic() - job.parent_stopped < GRACE_SECONDS,
-        )
-        # Listing its sockets costs as much as all the rest, and only tells why a job is idle.
-        before = None if job.stat.key in self._steady_jobs else job.cadence.last
-        return replace(
-            reading,
-            neighbours=self._neighbours.on_its_cpus(reading, job.cadence.last, forest),
-            peers=self._neighbours.connected(reading, before),
-            traffic=job.meter.read(reading, before, self._sockets),
-            connected=self._neighbours.has_connections(reading),
-        )
+    def _take_in_its_ranks(self, job: Watched) -> None:
+        """Those that opened their logs before they met were jobs of their own."""
+        for key, other in list(self._jobs.items()):
+            if other is not job and job.links and job.rank_of(other.stat.pid) is not None:
+                job.links |= self._jobs.pop(key).links

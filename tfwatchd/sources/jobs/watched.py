@@ -20,6 +20,8 @@ FALTERING_RATIO = 0.6
 NOISE_CORES = 0.005
 WORKING_CORES = 0.05
 
+# From a scheduler's SIGTERM to its SIGKILL. A job that outlives this has only lost its parent.
+GRACE_SECONDS = 120
 Files = tuple[tuple[str, ...], tuple[str, ...]]
 
 
@@ -34,7 +36,7 @@ class Cadence:
 
     def is_due(self, now: float, cpu_seconds: float, files: Files, seconds: float) -> bool:
         """After `seconds`, or sooner if its lead's CPU time changes as it does when a hang begins or ends."""
-        (then, cpu_before, before) = self.pulse
+        then, cpu_before, before = self.pulse
         last = self.last
         cores = (cpu_seconds - cpu_before) / (now - then)
         self.ticks += 1
@@ -74,6 +76,10 @@ class Watched:
 
     def is_due(self, seconds: float) -> bool:
         return self.cadence.is_due(time.monotonic(), processes.cpu_clock(self.stat.pid) or 0, self.open_files, seconds)
+
+    @property
+    def parent_was_stopped(self) -> bool:
+        return time.monotonic() - self.parent_stopped < GRACE_SECONDS
 
     @property
     def open_files(self) -> Files:
