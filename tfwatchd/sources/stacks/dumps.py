@@ -25,6 +25,7 @@ BUDGET_SECONDS = 10
 # A loop that polls is at a few places in turn.
 MAX_SAMPLES = 3
 OWN_CALLS = 3
+_NO_TRAINING = (StackActivity.OTHER, StackActivity.NETWORK, StackActivity.LOCK)
 _BY_BLOCKER = {
     Blocker.SOCKET: StackActivity.NETWORK,
     Blocker.FILE_LOCK: StackActivity.LOCK,
@@ -87,11 +88,7 @@ def _look(place: StackLocation, deadline: float, access: Access) -> Seen:
     if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
         is_exiting = seen.place.within is StackActivity.EXITING
         seen = _awaited_thread(replace(place, in_thread=True), samples, others, access) or seen
-        if is_exiting and seen.place.within in (
-            StackActivity.OTHER,
-            StackActivity.NETWORK,
-            StackActivity.LOCK,
-        ):  # else that thread may train
+        if is_exiting and seen.place.within in _NO_TRAINING:
             seen = seen._replace(place=replace(seen.place, within=StackActivity.EXITING))
     return seen._replace(place=replace(seen.place, is_alone=not others))
 

@@ -24,91 +24,43 @@ OWN = "own"  # in place of a file: any that is not a library's
 _BATCH = r"(?:\w+_)?(?:batch(?:es)?|data|samples?|examples?|shards?|records?|items?|images?|rows?)"
 # The file, the function, and the activity. A file matches by any part of its path, and a function by its whole name.
 MARKS = (
-    (
-        r"torch/utils/data/_utils/(fetch|collate)\.py|/(datasets/iterable_dataset\.py|webdataset/)",
-        r".*",
-        StackActivity.LOADING,
-    ),
-    (
-        r"torch/utils/data/dataloader\.py|accelerate/data_loader\.py|/(torchdata|grain)/",
-        r".*",
-        StackActivity.INPUT_WAIT,
-    ),
-    (r"tensorflow\w*/python/(data/ops/iterator_ops|ops/gen_dataset_ops)\.py", r".*", StackActivity.INPUT_WAIT),
-    (
-        r"keras/.*(data_adapter|epoch_iterator)|keras/utils/data_utils",
-        r"__next__|get|\w*iterator\w*",
-        StackActivity.INPUT_WAIT,
-    ),
-    (r"lightning\w*/(pytorch/)?loops/fetchers\.py|flax/jax_utils\.py", r"__next__|enqueue", StackActivity.INPUT_WAIT),
-    (r"transformers/trainer\.py", r"get_batch_samples", StackActivity.INPUT_WAIT),
-    (r"torch/distributed/distributed_c10d\.py", r"destroy_process_group", StackActivity.EXITING),
-    (r"torch/distributed/(distributed_c10d|rendezvous|_functional_collectives)\.py", r".*", StackActivity.COLLECTIVE),
-    (
-        r"torch/nn/parallel/distributed\.py",
-        r"_pre_forward|_sync_\w+|_distributed_broadcast\w*",
-        StackActivity.COLLECTIVE,
-    ),
-    (
-        r"/horovod/|deepspeed/comm/|jax/experimental/multihost_utils|ops/collective_ops\.py",
-        r".*",
-        StackActivity.COLLECTIVE,
-    ),
-    (r"torch/cuda/|/jax/", r"synchronize|block_until_ready|device_get|_value", StackActivity.GPU_WAIT),
-    (
-        r"torch/_dynamo/(convert_frame|output_graph)|torch/_inductor/compile_fx|triton/compiler/",
-        r".*",
-        StackActivity.COMPILING,
-    ),
-    (r"torch/utils/cpp_extension|jax/_src/compiler\.py", r".*", StackActivity.COMPILING),
-    (
-        r"/tensorflow\w*/",
-        r"func_graph_from_py_func|_create_op_internal|_create_c_op|_extend_graph",
-        StackActivity.COMPILING,
-    ),
-    (r"torch/distributed/checkpoint/|/orbax/|keras/.*saving/", r"_?save\w*", StackActivity.SAVING),
-    (
-        r"torch/serialization\.py|/safetensors/|/tensorflow\w*/.*(saver|checkpoint)\.py",
-        r"_?save\w*",
-        StackActivity.SAVING,
-    ),
-    (r".", r"_?save_(checkpoint|ckpt|model|pretrained|state)", StackActivity.SAVING),
-    (r"lightning\w*/(pytorch/)?loops/evaluation_loop\.py", r".*", StackActivity.EVALUATING),
-    (r"transformers/trainer\.py|/keras/", r"evaluate|evaluation_loop|predict", StackActivity.EVALUATING),
-    (
-        OWN,
-        r"(run_)?(eval(uate|uation)?|validat(e|ion))(_(model|loop|step|epoch))?|estimate_loss",
-        StackActivity.EVALUATING,
-    ),
-    (
-        r"/(socket|ssl)\.py|/http/client\.py|/(urllib3|httpcore|botocore|grpc)/|fsspec/asyn\.py",
-        r".*",
-        StackActivity.NETWORK,
-    ),
-    (r"/ray/_private/worker\.py", r"get|get_objects|wait", StackActivity.NETWORK),
-    (r"/filelock/|torch/utils/file_baton\.py", r"acquire|wait", StackActivity.LOCK),
-    (r"/threading\.py|/multiprocessing/util\.py", r"_shutdown|_exit_function", StackActivity.EXITING),
-    (r"torch/(autograd|optim)/|torch/nn/modules/module\.py|jax/_src/pjit\.py", r".*", StackActivity.TRAINING),
-    (r"/tensorflow\w*/", r"quick_execute|_call_tf_sessionrun", StackActivity.TRAINING),
-    (r".", r"_?train(ing)?_step", StackActivity.TRAINING),
-    (r"-packages/(.*/)?(data|datasets?|(data_?)?loaders?)(/|\.py)", r".*", StackActivity.INPUT_WAIT),
-    (
-        OWN,
-        rf"_*(get|next|load|fetch|read|sample|make|generate|iter|yield|stream)_{_BATCH}(_\w+)?",
-        StackActivity.LOADING,
-    ),
-    (
-        OWN,
-        r"__(getitems?|next|iter)__|\w*collate\w*|load|fetch|batches|(batch|data)_\w*(gen|iter)\w*",
-        StackActivity.LOADING,
-    ),
+    (r"torch/utils/data/_utils/(fetch|collate)\.py|/(datasets/iterable_dataset\.py|webdataset/)", r".*", "loading"),
+    (r"torch/utils/data/dataloader\.py|accelerate/data_loader\.py|/(torchdata|grain)/", r".*", "input_wait"),
+    (r"tensorflow\w*/python/(data/ops/iterator_ops|ops/gen_dataset_ops)\.py", r".*", "input_wait"),
+    (r"keras/.*(data_adapter|epoch_iterator)|keras/utils/data_utils", r"__next__|get|\w*iterator\w*", "input_wait"),
+    (r"lightning\w*/(pytorch/)?loops/fetchers\.py|flax/jax_utils\.py", r"__next__|enqueue", "input_wait"),
+    (r"transformers/trainer\.py", r"get_batch_samples", "input_wait"),
+    (r"torch/distributed/distributed_c10d\.py", r"destroy_process_group", "exiting"),
+    (r"torch/distributed/(distributed_c10d|rendezvous|_functional_collectives)\.py", r".*", "collective"),
+    (r"torch/nn/parallel/distributed\.py", r"_pre_forward|_sync_\w+|_distributed_broadcast\w*", "collective"),
+    (r"/horovod/|deepspeed/comm/|jax/experimental/multihost_utils|ops/collective_ops\.py", r".*", "collective"),
+    (r"torch/cuda/|/jax/", r"synchronize|block_until_ready|device_get|_value", "gpu_wait"),
+    (r"torch/_dynamo/(convert_frame|output_graph)|torch/_inductor/compile_fx|triton/compiler/", r".*", "compiling"),
+    (r"torch/utils/cpp_extension|jax/_src/compiler\.py", r".*", "compiling"),
+    (r"/tensorflow\w*/", r"func_graph_from_py_func|_create_op_internal|_create_c_op|_extend_graph", "compiling"),
+    (r"torch/distributed/checkpoint/|/orbax/|keras/.*saving/", r"_?save\w*", "saving"),
+    (r"torch/serialization\.py|/safetensors/|/tensorflow\w*/.*(saver|checkpoint)\.py", r"_?save\w*", "saving"),
+    (r".", r"_?save_(checkpoint|ckpt|model|pretrained|state)", "saving"),
+    (r"lightning\w*/(pytorch/)?loops/evaluation_loop\.py", r".*", "evaluating"),
+    (r"transformers/trainer\.py|/keras/", r"evaluate|evaluation_loop|predict", "evaluating"),
+    (OWN, r"(run_)?(eval(uate|uation)?|validat(e|ion))(_(model|loop|step|epoch))?|estimate_loss", "evaluating"),
+    (r"/(socket|ssl)\.py|/http/client\.py|/(urllib3|httpcore|botocore|grpc)/|fsspec/asyn\.py", r".*", "network"),
+    (r"/ray/_private/worker\.py", r"get|get_objects|wait", "network"),
+    (r"/filelock/|torch/utils/file_baton\.py", r"acquire|wait", "lock"),
+    (r"/threading\.py|/multiprocessing/util\.py", r"_shutdown|_exit_function", "exiting"),
+    (r"torch/(autograd|optim)/|torch/nn/modules/module\.py|jax/_src/pjit\.py", r".*", "training"),
+    (r"/tensorflow\w*/", r"quick_execute|_call_tf_sessionrun", "training"),
+    (r".", r"_?train(ing)?_step", "training"),
+    (r"-packages/(.*/)?(data|datasets?|(data_?)?loaders?)(/|\.py)", r".*", "input_wait"),
+    (OWN, rf"_*(get|next|load|fetch|read|sample|make|generate|iter|yield|stream)_{_BATCH}(_\w+)?", "loading"),
+    (OWN, r"__(getitems?|next|iter)__|\w*collate\w*|load|fetch|batches|(batch|data)_\w*(gen|iter)\w*", "loading"),
 )
 # A TensorFlow graph can wait for its input without a Python frame to show for it.
 _OPAQUE = ("quick_execute", "_call_tf_sessionrun")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[\d.]*t?/|^<")
 _WAITS = re.compile(r"/(threading|queue|selectors|subprocess)\.py|/(multiprocessing|concurrent/futures)/")
 _QUEUE = re.compile(r"/queues?\.py:get|/multiprocessing/pool\.py:(next|get)|/futures/_base\.py:result(_iterator)?")
-_COMPILED = [(file, re.compile(file), re.compile(function), doing) for file, function, doing in MARKS]
+_COMPILED = [(file, re.compile(file), re.compile(function), StackActivity(doing)) for file, function, doing in MARKS]
 _PHASES = (StackActivity.EVALUATING, StackActivity.SAVING, StackActivity.COMPILING, StackActivity.EXITING)
 
 
