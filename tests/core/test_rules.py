@@ -24,7 +24,7 @@ def test_a_prompt_that_nobody_uses_beside_a_gpu_is_a_warning_that_names_it():
     story = Story().trains(2).mark().rests(5, awaited=MainWait.TERMINAL)
     assert only_alert(story) == ("TrainingStalled", "warning")
     assert 240 <= story.told[0].seconds <= 255
-    assert "it is waiting for input at a prompt" in story.told[0].evidence
+    assert story.told[0].summary.endswith("because it waits for input at a prompt.")
 
 
 def test_a_learner_that_stepped_every_few_seconds_and_blocks_on_a_socket_is_reported_within_90_seconds():

@@ -18,6 +18,11 @@ def start(stage, ranks=1, **plan):
     return job
 
 
+def fault(stage, begin):
+    """Only until its alert is due: time on a real GPU is short, and a kernel that spins there must end by itself."""
+    stage.fault(begin, seconds=0)
+
+
 def trains_well(stage, **plan):
     job = start(stage, **plan)
     time.sleep(HEALTHY_SECONDS)
@@ -46,49 +51,49 @@ def gpu_rank_scores_on_the_cpu(stage):
 @scenario("TrainingStalled", "deadlock", within=45)
 def gpu_loader_hangs(stage):
     job = trains_well(stage)
-    stage.fault(lambda: job.do(loader="hang"))
+    fault(stage, lambda: job.do(loader="hang"))
 
 
 @scenario("InputStarved", "slow_preprocessing", within=75, cores=1)
 def gpu_heavy_decoding(stage):
     job = trains_well(stage, workers=1)
-    stage.fault(lambda: job.do(loader="heavy", loader_seconds=0.3))
+    fault(stage, lambda: job.do(loader="heavy", loader_seconds=0.3))
 
 
 @scenario("InputStarved", "slow_preprocessing", within=100, cores=0.9)
 def gpu_no_workers(stage):
     stage.truth["needs_stacks"] = True
     start(stage, workers=0, loader="heavy", loader_seconds=0.2)
-    stage.fault(lambda: None)
+    fault(stage, lambda: None)
 
 
 @scenario("TrainingStalled", "collective_hang", within=80, cores=0.3)
 def gpu_kernel_spins(stage):
     job = trains_well(stage)
-    stage.fault(lambda: job.do(step="spin"))
+    fault(stage, lambda: job.do(step="spin"))
 
 
 @scenario("TrainingSlow", "gpu_contention", cores=0.3)
 def gpu_second_job(stage):
     trains_well(stage, takes_turns=True)
-    stage.fault(lambda: stage.rig.start_trainer("cuda_job", "second", step_seconds=0.15, takes_turns=True))
+    fault(stage, lambda: stage.rig.start_trainer("cuda_job", "second", step_seconds=0.15, takes_turns=True))
 
 
 @scenario("TrainingDied", "crashed", within=20)
 def gpu_device_side_assert(stage):
     job = trains_well(stage)
     stage.expects(reason="cuda_error")
-    stage.fault(lambda: job.do(step="assert"))
+    fault(stage, lambda: job.do(step="assert"))
 
 
 @scenario("OutOfMemorySoon", within=170)
 def gpu_memory_leaks(stage):
     job = trains_well(stage)
-    stage.fault(lambda: job.do(gpu_leak_ratio=0.15))
+    fault(stage, lambda: job.do(gpu_leak_ratio=0.15))
 
 
 @scenario("TrainingStalled", "collective_hang", within=80, cores=0.5)
 def gpu_rank_hangs(stage):
     job = trains_well(stage, ranks=2)
     stage.expects(rank="1")
-    stage.fault(lambda: job.do(rank1={"step": "hang"}))
+    fault(stage, lambda: job.do(rank1={"step": "hang"}))

@@ -107,8 +107,18 @@ def learner_waits_for_service(stage):
                 time.sleep(pause)
 
 
-@scenario(cores=0.3, each=["file", "terminal"])
-def lightning_is_interrupted_with_output_to_a(stage, where):
+@scenario(cores=0.3)
+def lightning_is_interrupted_with_output_to_a_file(stage):
+    interrupt_lightning(stage, "file")
+
+
+@scenario(cores=0.3, may_warn=True)
+def lightning_is_interrupted_with_output_to_a_terminal(stage):
+    """There nothing tells its answer to Ctrl-C from a crash."""
+    interrupt_lightning(stage, "terminal")
+
+
+def interrupt_lightning(stage, where):
     prefix = ["env", "--default-signal=INT"]
     if where == "terminal":
         inside, screen = layouts.terminal(stage.rig)

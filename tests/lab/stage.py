@@ -89,11 +89,11 @@ class Stage:
         """Seconds a batch that make the loaders 4 to 10 times too slow."""
         return round(self.plan["step_seconds"] * self.plan.get("workers", 1) * self.random.uniform(4, 10), 2)
 
-    def fault(self, begin, mend=None):
+    def fault(self, begin, mend=None, seconds=FAULT_SECONDS):
         """It lasts a set time, whatever the daemon says, so that other rules can be scored on the same frames."""
         self.truth["onset"] = time.time()
         begin()
-        time.sleep(max(FAULT_SECONDS, self.scenario.within_seconds + 15))
+        time.sleep(max(seconds, self.scenario.within_seconds + 15))
         if mend:
             self.truth["mended"] = time.time()
             mend()

@@ -15,7 +15,7 @@ from tfwatchd.sources.jobs import trees
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.sources.linux.cgroups import Cgroups
-from tfwatchd.sources.stacks import py_spy
+from tfwatchd.sources.stacks import dumps, py_spy
 from tfwatchd.sources.stacks.source import Stacks
 
 
@@ -70,3 +70,15 @@ def test_a_py_spy_that_crashes_is_named_and_the_kernel_names_the_wait(job, stand
     stand_in.write_text("#!/bin/sh\nkill -SEGV $$\n")
 
     assert "py-spy" in last_dump(job, allowed=None).problem
+
+
+@pytest.mark.parametrize(("call", "within"), [("atexit.register(poll)", "exiting"), ("poll()", "other")])
+def test_a_wait_in_an_exit_handler_is_part_of_exiting(tmp_path, call, within):
+    script = tmp_path / "job.py"
+    script.write_text(f"import atexit, time\ndef poll():\n    print(flush=True)\n    time.sleep(60)\n{call}\n")
+    with subprocess.Popen([sys.executable, "-S", script], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        job = trees.read([processes.read_stat(process.pid)], processes.Threads(), Cgroups(), Counter(), DIRECT)
+        (seen,) = dumps.take(job, reads_stacks=True, access=DIRECT)
+        process.kill()
+    assert seen.place.within == within

@@ -5,6 +5,7 @@ from tfwatchd.core.frame import Wait
 from tfwatchd.core.frame.missing import at_most
 from tfwatchd.core.frame.stacks import Blocker, StackActivity
 from tfwatchd.core.history.activity import main_wait
+from tfwatchd.core.judge import excuses
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.wait_chain import Chain
 
@@ -15,12 +16,14 @@ def explain(case: Case) -> Explanation | None:
     if not (case.verdict.idle_seconds and usage.is_quiet):
         return None
     job = usage.reading
+    if waits_for := excuses.person(case):
+        advice = f"Answer it, or end process {job.pid}. Take breakpoint() and input() out of a job that runs alone."
+        return Explanation("deadlock", f"it waits for {waits_for}", "", advice)
     # One sample can catch a poller awake.
     if main_wait(job) not in (Wait.LOCK, Wait.TIMER, Wait.RUNNING) or not at_most(usage.now.storage_wait_ratio, 0.3):
         return None
-    main = (
-        "sleeps on a timer" if main_wait(job) is Wait.TIMER or usage.on_a_timer else "waits on a lock, pipe or socket"
-    )
+    sleeps = main_wait(job) is Wait.TIMER or usage.on_a_timer
+    main = "sleeps on a timer" if sleeps else "waits on a lock, pipe or socket"
     asleep = sum(thread.wait in (Wait.LOCK, Wait.TIMER) for thread in job.threads)
     figures = f"{asleep} of {len(job.threads)} threads are asleep"
     because = "all of its threads are waiting" if asleep == len(job.threads) else "it waits and does no work"

@@ -10,5 +10,8 @@ def explain(case: Case) -> Explanation | None:
     chain = case.chain
     if case.rank or chain.top.within is not StackActivity.EXITING:
         return None
-    remedy = f"End process {chain.top.pid}. Before the script ends, stop its threads and workers, or make them daemons."
+    remedy = (
+        f"End process {chain.top.pid}. Before the script ends, stop its threads and workers, or make them daemons."
+        " Give an upload at exit a timeout."
+    )
     return Explanation("exit_hang", "its script has ended, but it cannot exit", "", remedy)

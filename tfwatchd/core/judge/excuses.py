@@ -82,7 +82,7 @@ def _at_a_prompt(case: Case, waits_for: str) -> Timeout:
     asleep = takewhile(lambda sample: at_most(sample.main_cpu_cores, 0), reversed(case.job.samples))
     in_use_seconds = max(0, case.verdict.idle_seconds - sum(sample.seconds for sample in asleep))
     timeout = case.stall_timeout(tuning.LOOP_FACTOR, "it holds a GPU and no key is pressed")
-    return Timeout(timeout.seconds + in_use_seconds, timeout.reason, waits_for, f"it is waiting for {waits_for}")
+    return Timeout(timeout.seconds + in_use_seconds, timeout.reason, waits_for, "somebody may still answer")
 
 
 def _other_program(case: Case) -> str:

@@ -83,13 +83,13 @@ def _look(place: StackLocation, deadline: float, access: Access) -> Seen:
         return _seen(place, (), main, False)._replace(problem=problem)
     threads = samples[-1]
     seen = _seen(place, marks.own_part(threads[0].stack), main, _agrees(samples, 0))
+    is_exiting = seen.place.within is StackActivity.EXITING or marks.script_has_ended(threads[0].stack)
     others = [at for at, thread in enumerate(threads) if at and _has_work(thread.stack)]
     is_fed_by_workers = any("dataloader.py" in call.file for call in seen.stack)
     if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
-        is_exiting = seen.place.within is StackActivity.EXITING
         seen = _awaited_thread(replace(place, in_thread=True), samples, others, access) or seen
-        if is_exiting and seen.place.within in _NO_TRAINING:
-            seen = seen._replace(place=replace(seen.place, within=StackActivity.EXITING))
+    if is_exiting and seen.place.within in _NO_TRAINING:
+        seen = seen._replace(place=replace(seen.place, within=StackActivity.EXITING))
     return seen._replace(place=replace(seen.place, is_alone=not others))
 
 

@@ -61,6 +61,8 @@ _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[\d.]*t?/|^<")
 _WAITS = re.compile(r"/(threading|queue|selectors|subprocess)\.py|/(multiprocessing|concurrent/futures)/")
 _QUEUE = re.compile(r"/queues?\.py:get|/multiprocessing/pool\.py:(next|get)|/futures/_base\.py:result(_iterator)?")
 _COMPILED = [(file, re.compile(file), re.compile(function), StackActivity(doing)) for file, function, doing in MARKS]
+MAX_DEPTH = 200  # only the innermost calls of a deeper stack are kept
+SCRIPTS = ("<module>", "_run_module_as_main")
 _PHASES = (StackActivity.EVALUATING, StackActivity.SAVING, StackActivity.COMPILING, StackActivity.EXITING)
 
 
@@ -94,6 +96,11 @@ def work_of(found: Sequence[StackActivity]) -> StackActivity:
     phases = (doing for doing in reversed(found) if doing in _PHASES)
     inner = (doing for doing in found if doing not in (StackActivity.NETWORK, StackActivity.LOCK))
     return next(phases, None) or next(inner, None) or next(iter(found), StackActivity.OTHER)
+
+
+def script_has_ended(main_stack: Sequence[Call]) -> bool:
+    """Only exit handlers run in the main thread without the script's own frame below them."""
+    return 0 < len(main_stack) < MAX_DEPTH and main_stack[-1].function not in SCRIPTS
 
 
 def is_opaque(stack: Sequence[Call]) -> bool:

@@ -71,7 +71,7 @@ def _busy_samples(pid: int, seconds: int, samples: int) -> list[Stack]:
 def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
     """That is the main thread, unless it only waits for the thread that does."""
     stacks = set(samples)
-    is_main = any(stack[-1].function in ("<module>", "_run_module_as_main") for stack in stacks if stack)
+    is_main = any(stack[-1].function in marks.SCRIPTS for stack in stacks if stack)
     found = {doing for stack in stacks for doing in marks.activities(stack)}
     is_parked = len(stacks) < 2 and all(map(marks.waits_for_a_task, stacks)) and StackActivity.INPUT_WAIT not in found
     return is_main and not is_parked, StackActivity.TRAINING in found, len(samples)

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel
-from tfwatchd.sources.stacks.marks import Call
+from tfwatchd.sources.stacks.marks import MAX_DEPTH, Call
 
 # It usually takes 20 ms, but it reads the job's libpython, which may lie on a slow mount.
 ANSWER_SECONDS = 10
 MEMORY_BYTES = 1 << 30
 OUTPUT_BYTES = 4 << 20
 CPU_SECONDS = 20
-MAX_DEPTH = 200
 MAX_THREADS = 256
 NOBODY = 65534
 _NEEDED = {"dac_read_search": 2, "sys_ptrace": 19}
