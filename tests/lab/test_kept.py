@@ -9,10 +9,8 @@ from tests.lab.catalog import SCENARIOS
 from tests.lab.score import Take, rate_bound
 
 TRUTHS = keep.truths()
-# On a plain terminal nothing tells Lightning's answer to Ctrl-C from a crash.
-MISSED = ("lightning_is_interrupted_with_output_to_a_terminal",)
 # With no GPU and no stacks, its tracker's threads make a slower step look like a wait for them.
-MISSED_WITHOUT_STACKS = (*MISSED, "default_slows_wandb-2")
+MISSED_WITHOUT_STACKS = ("default_slows_wandb-2",)
 
 
 def replay(name, with_stacks=True):
@@ -30,7 +28,7 @@ def case(name, with_stacks, missed):
 def cases():
     """A recording's two cases are neighbours, so that it is read once."""
     for name, truth in TRUTHS.items():
-        yield case(name, True, MISSED)
+        yield case(name, True, ())
         if not truth.get("needs_stacks"):
             yield case(name, False, MISSED_WITHOUT_STACKS)
 
