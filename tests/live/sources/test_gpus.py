@@ -61,6 +61,21 @@ def test_a_gpu_that_hangs_is_tried_again_without_holding_up_the_others(driver, g
     wait_for(lambda: gpus.poll().problem == "")
 
 
+def test_on_an_idle_host_a_gpu_that_hung_is_back_before_the_next_visit(driver, gpus, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(source, "REOPEN_SECONDS", 0)
+    monkeypatch.setattr(source, "START_SECONDS", 2)
+    gpus.poll()
+    driver.set("gpu0", power_limit_error=nvml.HANG)
+    gpus._child.patience_seconds = 1
+    gpus.poll()
+    monkeypatch.setattr(source, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(source, "MIN_VISIT_SECONDS", source.MAX_VISIT_SECONDS)
+    assert gpus.poll().problem == "GPU 0: it does not answer"
+
+    driver.set("gpu0")
+    wait_for(lambda: gpus.poll().problem == "", source.MAX_VISIT_SECONDS / 4)
+
+
 def test_a_burst_between_two_looks_counts_in_the_means(driver, gpus):  # noqa: F811
     gpus.poll()
     began = time.monotonic()

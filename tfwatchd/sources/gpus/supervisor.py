@@ -54,12 +54,12 @@ class Gpus:
             return self._failed("an NVML call hangs, and its process cannot be killed")
         if began < self._retry_at:
             return self._failed(self._problem)
-        if self.last_visit and began < self._visit_at and not (is_wanted and self._is_idle):
-            return self.last_visit
         if self._child and self._reopen and began - self._child.started >= REOPEN_SECONDS:
             self._end_child()
         try:
-            self._try_the_hanging()
+            self._try_the_hanging()  # between visits too, since the scout holds the driver until it is heard
+            if self.last_visit and began < self._visit_at and not (is_wanted and self._is_idle):
+                return self.last_visit
             self._child = self._child or Child()
             report = self._read(self._child)
         except Failure as failure:
@@ -121,6 +121,7 @@ class Gpus:
                 while "xids" not in scout.hear():
                     pass
                 self._hanging = set()
+                self._visit_at = now
                 is_done = True
             if is_done:
                 scout.process.kill()
