@@ -169,6 +169,21 @@ def test_a_source_that_stops_answering_is_blindness_and_no_verdict_on_the_job(so
     assert story.told[0].labels == (("source", source),)
 
 
+def test_a_mount_that_hangs_is_one_alert_whichever_source_meets_it_first():
+    story = Story().trains(minutes=5).trains(seconds=9, down=("checkpoints",))
+    story.trains(minutes=2, down=("checkpoints", "logs", "discovery"))
+    story.trains(seconds=9, down=("discovery",)).trains(minutes=2)
+    assert story.alerts == once("WatcherBlind")
+    assert story.told[0].labels == (("source", "logs"),)
+
+
+@pytest.mark.parametrize("before", [("checkpoints",), ("checkpoints", "logs")])
+def test_the_logs_neither_resolve_nor_hide_for_good_the_loss_of_the_checkpoints(before):
+    story = Story().trains(minutes=5).trains(minutes=1, down=before)
+    story.trains(minutes=1, down=("checkpoints", "logs")).trains(minutes=1, down=("checkpoints",))
+    assert [told.labels for told in story.told].count((("source", "checkpoints"),)) == 1
+
+
 def test_a_source_that_never_worked_is_no_loss():
     assert Story(gpu=None).trains(minutes=5).alerts == []
 

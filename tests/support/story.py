@@ -242,7 +242,7 @@ class Story:
             gpus=Missing("no driver") if scene.gpu is None or "nvml" in scene.down else self._gpus(scene),
             sources=tuple(
                 SourceHealth(name, "it hangs" if name in scene.down or (name, scene.gpu) == ("nvml", None) else "")
-                for name in ("logs", "processes", "nvml")
+                for name in ("logs", "processes", "nvml", "discovery", "checkpoints")
             ),
         )
         self._exits = ()

@@ -42,7 +42,7 @@ def add(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, set[
         jobs=all_jobs,
         deaths=deaths.review(all_deaths, all_jobs.values(), all_runs, frame, thresholds),
         gpus=gpu_fault.judge(state.gpus, all_jobs.values(), frame, thresholds),
-        sources_worked=blind.remember(state.sources_worked, frame),
+        sources_worked=blind.remember(state.sources_worked, frame, thresholds),
         errors=blind.hold(state.errors, frame, thresholds),
     )
     return state, fresh

@@ -12,11 +12,21 @@ _LOSSES = {
     "logs": ("the logs", "Check that the file system under the log directory answers, and may be read."),
     "nvml": ("the GPUs", "Try nvidia-smi. After a driver upgrade, reload the driver or reboot."),
 }
+# They read the same file systems as the logs, so one mount that hangs stops them all.
+_BESIDE_THE_LOGS = ("discovery", "checkpoints")
 
 
-def remember(worked: Mapping[str, float], frame: Frame) -> dict[str, float]:
-    """When each source last worked, in monotonic seconds. One that never did is no loss."""
-    return {**worked, **{source.name: frame.monotonic_seconds for source in frame.sources if not source.problem}}
+def remember(worked: Mapping[str, float], frame: Frame, thresholds: Thresholds) -> dict[str, float]:
+    """When each source last worked, in monotonic seconds. One that never did is no loss.
+
+    One that fails with the logs counts as working, so that the logs' alert is the only one.
+    """
+    now = frame.monotonic_seconds
+    working = {source.name for source in frame.sources if not source.problem}
+    if "logs" in worked.keys() - working:
+        not_yet_lost = {name for name, last in worked.items() if now - last < thresholds.blind_seconds}
+        working |= not_yet_lost.intersection(_BESIDE_THE_LOGS)
+    return {**worked, **dict.fromkeys(sorted(working), now)}
 
 
 def detect(worked: Mapping[str, float], frame: Frame, thresholds: Thresholds) -> list[Finding]:
