@@ -73,7 +73,9 @@ def test_slurm_requeues_a_hung_job_which_resumes_and_keeps_its_first_output(tmp_
     assert status == 0, output
     assert all(each in output for each in ("Restarts=1", "ExitCode=0:0", "left: end")), output
     assert (tmp_path / "attempts").read_text().split() == ["0", "250"]
-    assert ("Epoch 1" if framework == "lightning" else "step 1 loss") in (tmp_path / "slurm-1.out").read_text()
+    first_attempt, _ = (tmp_path / "slurm-1.out").read_text().split("tfwatchd: requeued after", 1)
+    # In a file, Lightning's Rich bar prints nothing until training ends.
+    assert ("Trainable params" if framework == "lightning" else "step 1 loss") in first_attempt
     assert incidents(tmp_path) == [
         ("TrainingStalled", ["The command slurm-requeue was run: exit status 0: requeued job 1."])
     ]
