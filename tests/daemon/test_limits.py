@@ -65,15 +65,15 @@ def test_a_flooded_log_keeps_no_other_run_waiting(tmp_path):
     for name in ("a", "b", "c"):
         append(tmp_path / name, scalars(0, loss=1))
     logs, burst = LogDirs([str(tmp_path)], "here", 3600, lambda: None), scalars(1, loss=1) * 150_000
-    wait_for(lambda: len(logs.poll(frozenset()).runs) == 3)
+    wait_for(lambda: len(logs.poll(frozenset()).files) == 3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(logdirs, "READ_BUDGET_SECONDS", 60)  # it is the budget in bytes that is tried
         for step in range(1, 4):
             append(tmp_path / "b", burst)
             for name in ("a", "c"):
                 append(tmp_path / name, scalars(step, loss=1))
-            a, _, c = sorted((report := logs.poll(frozenset())).runs, key=lambda run: run.path)
-            assert [run.series[0].points[-1].step for run in (a, c)] == [step, step]
+            a, _, c = sorted((report := logs.poll(frozenset())).files, key=lambda file: file.path)
+            assert [file.series[0].points[-1].step for file in (a, c)] == [step, step]
     logs.close()
     assert report.counts["events"] < 3 * 150_000
 

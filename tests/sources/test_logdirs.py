@@ -8,6 +8,7 @@ import pytest
 from tests.support.records import append, scalars
 from tests.support.waiting import wait_for
 from tfwatchd.sources.runs import logdirs, roots
+from tfwatchd.sources.runs.grouping import Grouping
 from tfwatchd.sources.runs.hints import Hints
 from tfwatchd.sources.runs.logdirs import LogDirs
 
@@ -21,10 +22,11 @@ class Watch:
     def poll(self):
         """The last step of each run that is followed, by its path under the root."""
         self.report = self.logs.poll(self.open_names)
-        for run in self.report.runs:
+        runs, _ = Grouping().join([self.report], (), {}, {})
+        for run in runs:
             for series in run.series:
                 self.steps[run.path] = series.points[-1].step
-        return {os.path.relpath(run.path, self.root): self.steps.get(run.path) for run in self.report.runs}
+        return {os.path.relpath(run.path, self.root): self.steps.get(run.path) for run in runs}
 
     def sees(self, expected):
         wait_for(lambda: self.poll() == expected, 10, lambda: str(self.poll()))

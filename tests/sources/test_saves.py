@@ -8,11 +8,12 @@ from collections import Counter
 import pytest
 
 from tests.support.waiting import wait_for
+from tfwatchd.core.frame.missing import known
 from tfwatchd.sources.jobs import trees
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.sources.linux.cgroups import Cgroups
-from tfwatchd.sources.runs import saves
+from tfwatchd.sources.runs import folders, saves
 
 SIZE = 200_000
 CHILD = f"""
@@ -85,8 +86,8 @@ def host(tmp_path, monkeypatch):
 
 @pytest.fixture
 def searches(monkeypatch):
-    made, search = [], saves._saved
-    monkeypatch.setattr(saves, "_saved", lambda *arguments: made.append(1) or search(*arguments))
+    made, search = [], folders.walk
+    monkeypatch.setattr(folders, "walk", lambda *arguments: made.append(1) or search(*arguments))
     return made
 
 
@@ -131,7 +132,7 @@ def test_a_file_open_for_writing_counts_anywhere_once_it_is_closed_and_one_open_
     job = host.starts()
     host.settles()
     job.does(f"a = open('../pretrained.pt'); b = open('../own.pt', 'wb'); b.write(bytes({SIZE})); b.flush()")
-    wait_for(lambda: host.tick() or host.of(job).disk)
+    wait_for(lambda: host.tick() or known(host.of(job).disk))
     assert host.names(job) == []
     job.does("b.close()")
     host.sees(job, "../own.pt")

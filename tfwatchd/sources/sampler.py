@@ -24,7 +24,7 @@ from tfwatchd.sources.runs.files import Found, LogsReport
 from tfwatchd.sources.runs.finding import unread
 from tfwatchd.sources.runs.finding.discovery import Discovery, labels_by_job
 from tfwatchd.sources.runs.finding.finder import Findings
-from tfwatchd.sources.runs.homes import Homes
+from tfwatchd.sources.runs.grouping import Grouping
 from tfwatchd.sources.runs.logs import Logs
 from tfwatchd.sources.runs.panes import Panes
 from tfwatchd.sources.runs.saves import Saves
@@ -91,7 +91,7 @@ class Sampler:
         self._gpus = GpuSource(scope.gpu_jobs)
         self._saves = Saves()
         self._stacks = Stacks(scope.stacks, self._access)
-        self._homes = Homes()
+        self._grouping = Grouping()
         # A hung job gives no new evidence of which logs are its own.
         self._remembered = labels_by_job(remembered)
         self._last = _Tick()
@@ -152,7 +152,7 @@ class Sampler:
 
         trainer_states = [saves.trainer_state for saves in saved.values() if saves.trainer_state]
         self._last = _Tick(findings, logs, processes, gpu_use.pids, trainer_states, stacks.words)
-        runs, jobs = self._homes.join(logs, processes.jobs, processes.links, saved)
+        runs, jobs = self._grouping.join(logs, processes.jobs, processes.links, saved)
         return Frame(
             wall_time=time.time(),
             monotonic_seconds=time.monotonic(),

@@ -10,9 +10,8 @@ from itertools import islice
 from tfwatchd.core.frame import Checkpoint
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents import names
-from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.runs.folders import MAX_ENTRIES, entries
 
-MAX_ENTRIES = 2000
 MAX_CHECKPOINTS = 32
 MAX_OTHER_FOLDERS = 500
 # A job saves once more at its end, and its log can be buffered for minutes.
@@ -44,14 +43,6 @@ def beside(run: str, may_name: Callable[[str], bool] = bool) -> list[Checkpoint]
     return [checkpoint._replace(path=clean(checkpoint.path)) for checkpoint in own[-MAX_CHECKPOINTS:]]
 
 
-def entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as found:
-            return list(islice(found, MAX_ENTRIES))
-    except OSError:
-        return []
-
-
 def _is_named_as_one(name: str, in_holder: bool) -> bool:
     return bool(_SAVE.search(name) or (in_holder and _SAVE_IN_HOLDER.search(name))) and not _NO_WEIGHTS.search(name)
 
@@ -73,10 +64,12 @@ def containing(file: str) -> str:
     return next(filter(is_folder_of_one, folders), file if _is_named_as_one(name, parent in HOLDERS) else "")
 
 
-def among(listed: list[os.DirEntry[str]], in_holder: bool) -> list[Checkpoint]:
+def among(folder: str, listed: list[os.DirEntry[str]]) -> list[Checkpoint]:
+    """`listed` are the entries of `folder`, or of a subfolder that repeats the name of a run."""
+    in_holder = os.path.basename(folder) in HOLDERS
     named = [entry for entry in listed if _is_named_as_one(entry.name, in_holder)]
     named.sort(key=_numbers)  # they grow, so only the highest are measured
-    return [found for entry in named[-MAX_CHECKPOINTS:] if (found := _measure(entry))]
+    return list(filter(None, map(_measure, named[-MAX_CHECKPOINTS:])))
 
 
 def _numbers(entry: os.DirEntry[str]) -> list[float]:
@@ -118,8 +111,11 @@ def _is_log(name: str) -> bool:
 
 def _around(folder: str) -> list[Checkpoint]:
     listed = entries(folder)
-    held = (save for holder in listed if holder.name in HOLDERS for save in among(entries(holder.path), in_holder=True))
-    return [*among(listed, os.path.basename(folder) in HOLDERS), *held]
+    found = among(folder, listed)
+    for holder in listed:
+        if holder.name in HOLDERS:
+            found += among(holder.name, entries(holder.path))
+    return found
 
 
 def _in_twin(run: str) -> list[Checkpoint]:
@@ -127,7 +123,7 @@ def _in_twin(run: str) -> list[Checkpoint]:
     parts = run.split("/")
     for start in range(max(2, len(parts) - 2), len(parts)):
         for holder in HOLDERS:
-            if found := among(entries("/".join([*parts[: start - 1], holder, *parts[start:]])), in_holder=True):
+            if found := among(holder, entries("/".join([*parts[: start - 1], holder, *parts[start:]]))):
                 return found
     return []
 
@@ -137,26 +133,27 @@ def _above(run: str) -> list[Checkpoint]:
     folder = run
     for depth in (0, 1):
         folder = os.path.dirname(folder)
-        # A loose file with no number, such as model.pt, could be anybody's.
-        inner = {save: os.path.splitext(os.path.relpath(save.path, folder))[0] for save in _around(folder)}
-        found = [save for save, name in inner.items() if re.search(r"[\d/]", name)]
+        found = [save for save in _around(folder) if _is_specific(os.path.relpath(save.path, folder))]
         if not found:
             continue
         began, ended = _logging_times(run) or (0, math.inf)
-        found = [checkpoint for checkpoint in found if began <= checkpoint.wall_time <= ended + AFTER_LOG_SECONDS]
-        if found:
+        if found := [save for save in found if began <= save.wall_time <= ended + AFTER_LOG_SECONDS]:
             shared_from = _next_other_run(run, folder, depth, began)
-            return [checkpoint for checkpoint in found if checkpoint.wall_time < shared_from]
+            return [save for save in found if save.wall_time < shared_from]
     return []
+
+
+def _is_specific(path: str) -> bool:
+    """A loose file with no number, such as model.pt, could be anybody's."""
+    return bool(re.search(r"[\d/]", os.path.splitext(path)[0]))
 
 
 def _next_other_run(run: str, top: str, depth: int, after_wall_time: float) -> float:
     """When the first other run under `top` began, of those that still logged after that time."""
-    folders = [
-        entry.path for entry in islice(_below(top, depth), 10 * MAX_ENTRIES) if entry.is_dir(follow_symlinks=False)
-    ]
     others = [
-        subfolder for subfolder in folders if not (kernel.is_under(subfolder, run) or kernel.is_under(run, subfolder))
+        entry.path
+        for entry in islice(_below(top, depth), 10 * MAX_ENTRIES)
+        if entry.is_dir(follow_symlinks=False) and os.path.commonpath([entry.path, run]) not in (entry.path, run)
     ]
     if len(others) > MAX_OTHER_FOLDERS:
         return -math.inf

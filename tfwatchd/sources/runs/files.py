@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
-from tfwatchd.core.frame import Error, RunReading, Series
-from tfwatchd.core.frame.missing import Missing
+from tfwatchd.core.frame import Checkpoint, Error, QueueFacts, Series, SlowestOp, Space
+from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux.processes import Stat
@@ -42,6 +41,14 @@ class Pane(NamedTuple):
     uid: int
 
 
+class Saved(NamedTuple):
+    """The checkpoints of a job or a run, the oldest first, and the disk that it writes to."""
+
+    checkpoints: tuple[Checkpoint, ...] = ()
+    disk: Space | Missing = UNREAD
+    trainer_state: Found | None = None
+
+
 class LogFile(NamedTuple):
     path: str
     real_path: str
@@ -56,6 +63,9 @@ class LogFile(NamedTuple):
     shows_training: bool = True
     listed: bool = True  # its run is shown even with no job
     owner: int | None = None  # None if it may be anybody's
+    series: tuple[Series, ...] | Missing = ()  # what it gained in this tick
+    queues: tuple[QueueFacts, ...] = ()
+    slowest_op: SlowestOp | None = None
 
     @property
     def name(self) -> str:
@@ -67,17 +77,15 @@ class LogFile(NamedTuple):
 
 
 class LogsReport(NamedTuple):
-    runs: tuple[RunReading, ...] = ()
     files: tuple[LogFile, ...] = ()
     counts: Counter[str] = Counter()  # noqa: RUF012
     older_files: int = 0
     problem: str = ""
-    unnamed: Mapping[str, tuple[Series, ...] | Missing] = {}  # what the files that name no run gained, by path
+    saved: Mapping[str, Saved] = {}  # by run, if that has a writer
     roots: tuple[str, ...] = ()  # its log directories, as given and with their links followed
     errors: tuple[Error, ...] = ()
     missing_roots: tuple[str, ...] = ()
 
     def late(self, why: Missing) -> "LogsReport":
         """The same files, with no news of them."""
-        runs = tuple(replace(run, series=why) for run in self.runs)
-        return self._replace(runs=runs, unnamed=dict.fromkeys(self.unnamed, why))
+        return self._replace(files=tuple(file._replace(series=why) for file in self.files))

@@ -1,7 +1,7 @@
 """Keeps each log linked to its writer, for as long as that has it open."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from tfwatchd.core.history.progress import CONSOLES
@@ -24,6 +24,7 @@ class Link:
     descriptor: Descriptor | None
     looks: int = 0
     closed_size: int | None = None
+    has_just_closed: bool = False
 
 
 def held(links: Mapping[str, Link]) -> list[Link]:
@@ -33,15 +34,16 @@ def held(links: Mapping[str, Link]) -> list[Link]:
     return [link for link in live if link.descriptor or link is newest]
 
 
-def _check_claim(links: dict[str, Link], link: Link, writers: Sequence[Stat] | None, pids: Collection[int]) -> None:
-    # A link outlasts its claim, since a process that crashes loses its descriptors before it ends.
-    link.closed_size = link.file.size if writers is None else None
-    if writers is None:
-        stale = not link.file.run and any(other.closed_size is None for other in links.values())
-    else:
-        stale = not writers or any(stat.pid not in pids for stat in writers)
-    if stale:
-        del links[link.file.path]
+def _is_stale(link: Link, links: Mapping[str, Link], files: Mapping[str, LogFile], pids: Collection[int]) -> bool:
+    file = link.file
+    if file.is_event_file:
+        # It has retired, or was renamed and is about to be found again. A job may write on to a deleted file.
+        others = ((other.inode, other.name) for other in files.values())
+        return file.path not in files and (link not in held(links) or (file.inode, file.name) in others)
+    if file.writers is None:
+        # A link outlasts its claim, since a process that crashes loses its descriptors before it ends.
+        return not file.run and any(other is not link and other.closed_size is None for other in links.values())
+    return not file.writers or any(stat.pid not in pids for stat in file.writers)
 
 
 @dataclass
@@ -67,35 +69,33 @@ class Linker:
 
     def check(self, links: dict[str, Link], files: Mapping[str, LogFile], pids: Collection[int]) -> None:
         """`pids` are the job's lead and its ranks."""
-        gone = links.keys() - files.keys()
-        inodes = {(file.inode, file.name) for file in files.values()} if gone else set()
-        kept = {link.file.path for link in held(links)} if gone else set()
         for path, link in list(links.items()):
             owner = link.file.owner
-            link.file = files.get(path, link.file)
-            if link.file.owner != owner:
+            link.file = files.get(path) or link.file._replace(writers=None)
+            if link.file.owner != owner or _is_stale(link, links, files, pids):
                 del links[path]
             elif not link.file.is_event_file:
-                _check_claim(links, link, link.file.writers if path in files else None, pids)
-            elif path in gone and (path not in kept or (link.file.inode, link.file.name) in inodes):
-                del links[path]  # retired, or renamed and about to be found again
-            elif link.closed_size is not None:
-                if link.file.size > link.closed_size and link.looks == 0:
-                    # It opens the file anew when it has more to say.
-                    link.closed_size = None
-                    link.descriptor = None
-                elif link.looks:
-                    # Closing flushes, so measure from the next look.
-                    link.closed_size = link.file.size
-                    link.looks = 0
-            elif link.descriptor and link.descriptor.is_open():
-                link.looks += 1
+                link.closed_size = link.file.size if link.file.writers is None else None
             elif link.descriptor:
-                if link.looks < HELD_LOOKS and writers.by_name(link.file, self._identities, writers.contained()):
-                    link.descriptor = None
-                else:
-                    link.closed_size = link.file.size
-                    link.looks = 1
+                self._check_descriptor(link, link.descriptor)
+
+    def _check_descriptor(self, link: Link, descriptor: Descriptor) -> None:
+        if link.closed_size is None:
+            if descriptor.is_open():
+                link.looks += 1
+            elif link.looks < HELD_LOOKS and writers.by_name(link.file, self._identities, writers.contained()):
+                link.descriptor = None
+            else:
+                link.closed_size = link.file.size
+                link.has_just_closed = True
+        elif link.has_just_closed:
+            # Closing flushes, so measure from the next look.
+            link.closed_size = link.file.size
+            link.has_just_closed = False
+        elif link.file.size > link.closed_size:
+            # It opens the file anew when it has more to say.
+            link.closed_size = None
+            link.descriptor = None
 
     def release(self, links: Mapping[str, Link]) -> None:
         """Their writer has ended. Orphaned loaders keep a file open, so only a later record shows a new one."""
@@ -111,44 +111,37 @@ class Linker:
     ) -> Iterator[tuple[Stat, Link]]:
         now = time.monotonic()
         self._searches = {path: self._searches.get(path) or _Search() for path in files if path not in linked}
-        yield from self._claimed(files, remembered, ranks, now)
-        due = [
-            files[path]
-            for path, search in self._searches.items()
-            if files[path].is_event_file
-            and files[path].size != search.size
-            and now >= search.due
-            and files[path].last_wall_time >= search.after_wall_time
-        ]
+        due = []
+        for path, search in self._searches.items():
+            file = files[path]
+            if now < search.due:
+                continue
+            if file.writers and _may_link(file, file.writers[0], remembered):
+                first, *others = file.writers
+                # The lines of unrelated jobs that share one console cannot be told apart.
+                if others and {other.key for other in others} - {rank.key for rank in ranks.around(first).values()}:
+                    search.postpone(now)
+                else:
+                    yield first, Link(file, None)
+            elif file.is_event_file and file.size != search.size and file.last_wall_time >= search.after_wall_time:
+                search.size = file.size
+                search.postpone(now)
+                due.append(file)
         if not due and self._scanned:
             return
         descriptors = writers.scan()
         self._scanned = True
         self.unclaimed = frozenset(descriptors) - {file.name for file in files.values()}
-        contained = writers.contained() if due else {}
+        contained = writers.contained()
         for file in due:
-            search = self._searches[file.path]
-            search.size = file.size
-            search.postpone(now)
             if found := writers.by_descriptor(file, descriptors):
                 yield found[0], Link(file, found[1])
             elif stat := writers.by_name(file, self._identities, contained):
                 yield stat, Link(file, None)
 
-    def _claimed(
-        self, files: Mapping[str, LogFile], remembered: Collection[tuple[str, str]], ranks: Ranks, now: float
-    ) -> Iterator[tuple[Stat, Link]]:
-        for path, search in self._searches.items():
-            if not (file := files[path]).writers or now < search.due:
-                continue
-            first, *others = file.writers
-            if not (file.shows_training or (first.key, file.label) in remembered) or not processes.is_alive(first):
-                continue
-            # Root opens the output of services and containers for them.
-            if not (owners.agree(file.owner, first.pid) or (file.owner == 0 and file.format in CONSOLES)):
-                continue
-            # The lines of unrelated jobs that share one console cannot be told apart.
-            if others and not {other.key for other in others} <= {rank.key for rank in ranks.around(first).values()}:
-                search.postpone(now)
-            else:
-                yield first, Link(file, None)
+
+def _may_link(file: LogFile, writer: Stat, remembered: Collection[tuple[str, str]]) -> bool:
+    if not (file.shows_training or (writer.key, file.label) in remembered) or not processes.is_alive(writer):
+        return False
+    # Root opens the output of services and containers for them.
+    return owners.agree(file.owner, writer.pid) or (file.owner == 0 and file.format in CONSOLES)

@@ -6,14 +6,14 @@ import logging
 import os
 import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from tfwatchd import bugs
 from tfwatchd.core.fairness import in_turns
-from tfwatchd.core.frame import Checkpoint, Error, RunReading, Series, Space
+from tfwatchd.core.frame import Error, Series
 from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats import known, symlinks, trainer_state, wandb
@@ -24,7 +24,7 @@ from tfwatchd.formats.tfevents import names
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.runs import checkpoints
-from tfwatchd.sources.runs.files import Found, LogFile, LogsReport
+from tfwatchd.sources.runs.files import Found, LogFile, LogsReport, Saved
 from tfwatchd.sources.runs.roots import Root
 from tfwatchd.sources.runs.run_names import RunName, RunNames
 
@@ -51,15 +51,14 @@ class _File:
     tail: Tail
     real_path: str
     run_name: RunName
-    run_folder: str
     origin: Origin
-    modified_wall_time: float
     found: float
     walked: bool  # it lies under a log directory
     claim: Found | None = None  # a process may write it; not for event files, which name their writers
     has_writer: bool = False
-    polled: float | None = None
+    polled: float = 0
     problem: str = ""
+    gained: tuple[Series, ...] = ()
 
     @property
     def run(self) -> str:
@@ -79,14 +78,18 @@ class _File:
 
     @property
     def last_wall_time(self) -> float:
-        return self.modified_wall_time if self.tail.last_wall_time is None else self.tail.last_wall_time
+        return self.tail.modified_wall_time if self.tail.last_wall_time is None else self.tail.last_wall_time
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.has_writer else time.time() - self.tail.modified_wall_time
 
     def describe(self) -> LogFile:
         tail = self.tail
         claim = self.claim
         shown = tail.gains.has_steps and (tail.gains.has_loss or not (claim and claim.needs_loss))
         # A table would show as a run of its own for as long as it takes to tell its writer.
-        awaited = claim is not None and time.time() - self.modified_wall_time < QUIET_SECONDS
+        awaited = claim is not None and time.time() - tail.modified_wall_time < QUIET_SECONDS
         return LogFile(
             *(tail.path, self.real_path, tail.identity[1], tail.size, self.run, self.origin, self.last_wall_time),
             format=tail.format.NAME,
@@ -95,6 +98,9 @@ class _File:
             shows_training=shown or tail.format in _ONLY_OF_TRAINING,
             listed=self.walked and tail.gains.has_steps and not awaited,
             owner=self.owner,
+            series=Missing(self.problem) if self.problem else self.gained,
+            queues=tail.reader.queues,
+            slowest_op=tail.reader.slowest_op,
         )
 
 
@@ -115,6 +121,18 @@ def _may_name(owner: int | None, path: str) -> bool:
         return False
 
 
+def _saved_beside(written: _File, files: list[_File]) -> Saved:
+    may_name = partial(_may_name, written.owner)
+    saved = checkpoints.beside(written.run_name.folder, may_name) or [
+        logged
+        for file in files
+        if (logged := file.tail.checkpoint) and file.run == written.run
+        # TensorFlow 1 logs the prefix of a checkpoint's files.
+        if may_name(logged.path) or may_name(f"{logged.path}.index")
+    ]
+    return Saved(tuple(saved), kernel.space(written.run_name.folder))
+
+
 class LogDirs:
     def __init__(
         self,
@@ -133,7 +151,8 @@ class LogDirs:
         self._everywhere = everywhere
         self._files: dict[Identity, _File] = {}
         self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
-        self._surroundings: dict[str, tuple[float, Space | Missing, list[Checkpoint]]] = {}
+        self._saved: dict[str, Saved] = {}  # by run
+        self._saved_due = 0.0
         self._open_names: frozenset[str] = frozenset()
         self._counts: Counter[str] = Counter()
         self._options = Options(self._counts, pattern)
@@ -146,25 +165,16 @@ class LogDirs:
                 root.walk_soon()
         self._open_names = open_names | {os.path.basename(file.path) for file in found if file.format == events.NAME}
         problems = self._find(found)
-        gained, errors = self._read()
+        errors = self._read()
         self._retire()
-
-        by_run: dict[str, list[_File]] = defaultdict(list)
-        for file in sorted(self._files.values(), key=lambda file: (file.is_event_file, file.name)):
-            if file.polled is not None:
-                by_run[file.run].append(file)
-        self._surroundings = {run: around for run, around in self._surroundings.items() if run in by_run}
-        read = [file for files in by_run.values() for file in files]
-        unnamed = by_run.pop("", [])
+        read = [file for file in self._files.values() if file.polled]
+        self._look_around(read)
         return LogsReport(
-            runs=tuple(
-                self._with_surroundings(self._run_reading(run, files, gained), files) for run, files in by_run.items()
-            ),
-            files=tuple(file.describe() for file in read),
+            files=tuple(map(_File.describe, read)),
             counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
             older_files=max(0, sum(root.file_count for root in self._roots) - sum(file.walked for file in read)),
             problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
-            unnamed={file.tail.path: tuple(gained.get(file.tail.path, ())) for file in unnamed},
+            saved=self._saved,
             roots=tuple(path for root in self._roots for path in (root.path, root.real_path)),
             errors=tuple(errors),
             missing_roots=tuple(root.path for root in self._roots if root.is_missing),
@@ -174,25 +184,12 @@ class LogDirs:
         for root in self._roots:
             root.close()
 
-    def _with_surroundings(self, reading: RunReading, files: list[_File]) -> RunReading:
-        """The disk and the checkpoints of a run that has a writer."""
-        if not any(file.has_writer for file in files):
-            return reading
-        folder = files[-1].run_folder
-        now = time.monotonic()
-        due, disk, saved = self._surroundings.get(reading.path, (0, UNREAD, []))
-        if now >= due:
-            may_name = partial(_may_name, files[-1].owner)
-            due = now + SURROUNDINGS_SECONDS
-            disk = kernel.space(folder)
-            saved = checkpoints.beside(folder, may_name)
-            # TensorFlow 1 logs the prefix of a checkpoint's files.
-            logged = filter(None, (file.tail.checkpoint for file in files))
-            saved = saved or [
-                checkpoint for checkpoint in logged if any(may_name(checkpoint.path + end) for end in ("", ".index"))
-            ]
-            self._surroundings[reading.path] = due, disk, saved
-        return replace(reading, disk=disk, checkpoints=tuple(saved))
+    def _look_around(self, files: list[_File]) -> None:
+        """For the disk and the checkpoints of each run that has a writer."""
+        written = {file.run: file for file in files if file.has_writer and file.run}
+        if written.keys() != self._saved.keys() or time.monotonic() >= self._saved_due:
+            self._saved = {run: _saved_beside(file, files) for run, file in written.items()}
+            self._saved_due = time.monotonic() + SURROUNDINGS_SECONDS
 
     def _find(self, found: Sequence[Found]) -> list[str]:
         problems = []
@@ -245,7 +242,7 @@ class LogDirs:
         path = found.path
         name = os.path.basename(found.path)
         log_format = known.BY_NAME[found.format]
-        origin = names.origin(name if log_format is events else "", self._hostname)
+        origin = names.origin(name, self._hostname)
         if not (found.writers or name in self._open_names):
             recent = time.time() - status.st_mtime < self._retire_seconds
             if not (recent or (origin.host == self._hostname and os.path.exists(f"/proc/{origin.pid}"))):
@@ -255,39 +252,37 @@ class LogDirs:
         self._dismissed.pop(path, None)
         top = root.path if root else ""
         run, prefix = log_format.run_of(path, top) if root or self._everywhere else ("", "")
-        shown = clean(log_format.run_of(found.inner_path, top)[0] if found.inner_path and run else run)
+        inner_run, _ = log_format.run_of(found.inner_path or path, top)
         # A console may begin with an earlier job's output.
         (written,) = processes.total(found.writers, "io", "wchar:") if found.writers and not run else [UNREAD]
         own_bytes = None if isinstance(written, Missing) else int(written)
         tail = Tail(path, prefix, self._options, log_format, found.label, own_bytes)
         tail.uid = status.st_uid
+        tail.modified_wall_time = status.st_mtime
         real_path = path if found.is_descriptor else os.path.realpath(path)
-        if log_format is events:  # anybody can give a link another job's pid for its name
-            origin = names.origin(os.path.basename(real_path), self._hostname)
-        run_name = self._run_names.of(shown, owners.of_file(status))
-        return _File(tail, real_path, run_name, run, origin, status.st_mtime, time.monotonic(), bool(root and run))
+        # Anybody can give a link another job's pid for its name.
+        origin = names.origin(os.path.basename(real_path), self._hostname)
+        run_name = self._run_names.of(run, inner_run, owners.of_file(status))
+        return _File(tail, real_path, run_name, origin, time.monotonic(), bool(root and run))
 
-    def _read(self) -> tuple[dict[str, list[Series]], list[Error]]:
-        gained = {}
+    def _read(self) -> list[Error]:
         errors = []
         started = time.monotonic()
         # Whoever missed the last tick's budget goes first, but a backlog of old files never delays a live one.
         in_order = sorted(
             self._files.items(),
-            key=lambda item: (not item[1].has_writer, item[1].polled or 0, -item[1].modified_wall_time),
+            key=lambda item: (not item[1].has_writer, item[1].polled, -item[1].tail.modified_wall_time),
         )
         for identity, file in in_turns(in_order, lambda item: item[1].owner):
             now = time.monotonic()
             tail = file.tail
-            if now - started >= READ_BUDGET_SECONDS:
-                break
-            quiet = not file.has_writer and time.time() - file.modified_wall_time > QUIET_SECONDS
-            if quiet and file.polled and not tail.behind and now - file.polled < QUIET_POLL_SECONDS:
+            file.gained = ()
+            is_quiet = file.idle_seconds > QUIET_SECONDS and not tail.behind
+            if now - started >= READ_BUDGET_SECONDS or (is_quiet and now - file.polled < QUIET_POLL_SECONDS):
                 continue
             try:
-                gained[tail.path] = tail.poll(file.has_writer)
+                file.gained = tuple(tail.poll(file.has_writer))
                 file.polled = now
-                file.modified_wall_time = tail.modified_wall_time
                 file.problem = ""
                 if tail.identity != identity:  # it was replaced, and its old inode may be given to another file
                     self._files[tail.identity] = self._files.pop(identity, file)
@@ -297,14 +292,14 @@ class LogDirs:
                 bugs.note("the reader of a log", error)
                 errors.append(Error("logs", type(error).__name__, file.run or tail.label, file.run))
                 file.polled = now
-        return gained, errors
+        return errors
 
     def _note_failure(self, identity: Identity, file: _File, error: OSError) -> None:
         kernel.raise_if_ours(error)
         file.problem = clean(f"cannot read {file.tail.label}: {error.strerror}")
         if error.errno in _GONE or not file.run:  # a process that ends loses its descriptors first
             self._files.pop(identity, None)
-        elif file.polled is None or error.strerror == symlinks.REFUSED:
+        elif not file.polled or error.strerror == symlinks.REFUSED:
             if not self._counts["unreadable_files"]:
                 log.warning("%s; further such files are only counted", file.problem)
             self._counts["unreadable_files"] += 1
@@ -315,7 +310,7 @@ class LogDirs:
         self._counts["files"] += excess
         in_order = sorted(self._files.items(), key=lambda item: (item[1].has_writer, item[1].last_wall_time))
         for position, (identity, file) in enumerate(in_turns(in_order[::-1], lambda item: item[1].owner)[::-1]):
-            old = not file.has_writer and time.time() - file.modified_wall_time >= self._retire_seconds
+            old = file.idle_seconds > self._retire_seconds
             if position < excess or (old and time.monotonic() - file.found >= GRACE_SECONDS):
                 self._dismiss(identity)
 
@@ -323,23 +318,6 @@ class LogDirs:
         path = self._files.pop(identity).tail.path
         if len(self._dismissed) >= MAX_DISMISSED:
             del self._dismissed[next(iter(self._dismissed))]
-        try:
+        with contextlib.suppress(OSError):
             status = os.stat(path)
-        except OSError:
-            return
-        self._dismissed[path] = (status.st_size, status.st_ctime)
-
-    def _run_reading(self, run: str, files: list[_File], gained: dict[str, list[Series]]) -> RunReading:
-        series = tuple(tag_series for file in files for tag_series in gained.get(file.tail.path, ()))
-        newest = files[-1]
-        newest_first = files[::-1]
-        return RunReading(
-            run,
-            files=tuple(file.tail.label for file in files),
-            series=Missing(newest.problem) if newest.problem and not series else series,
-            remote=newest.origin.wall_time is not None and newest.origin.host != self._hostname,
-            framework=names.framework(min(newest_first, key=lambda file: names.is_probe(file.name)).name),
-            queues=next(filter(None, (file.tail.reader.queues for file in newest_first)), ()),
-            slowest_op=next(filter(None, (file.tail.reader.slowest_op for file in newest_first)), None),
-            has_events=newest.is_event_file,
-        )
+            self._dismissed[path] = (status.st_size, status.st_ctime)

@@ -18,8 +18,9 @@ from tfwatchd.formats.console import screen
 from tfwatchd.formats.gains import Gains
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux import processes
+from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs.files import LogFile, LogsReport, Pane
-from tfwatchd.sources.runs.finding.authors import written_bytes
+from tfwatchd.sources.runs.finding.authors import regular_writers, written_bytes
 from tfwatchd.sources.runs.finding.finder import Suspect
 from tfwatchd.sources.worker import Worker
 
@@ -31,18 +32,28 @@ MAX_ANSWER_BYTES = 256 << 10
 
 class _Watched:
     def __init__(self, pane: Pane, pattern: re.Pattern[str] | None, counts: Counter[str]) -> None:
-        self.label = clean(f"tmux pane {pane.name} on {pane.terminal}")
-        self.gains = Gains(self.label, screen.NAME, "", counts)
-        self.growths: Counter[str] = Counter()  # in which each process wrote
+        self._label = clean(f"tmux pane {pane.name} on {pane.terminal}")
+        self._gains = Gains(self._label, screen.NAME, "", counts)
+        self._growths: Counter[str] = Counter()  # in which each process wrote
         self._pane = pane
         self._screen = screen.Screen(pattern)
-        self._written: dict[str, int] = {}
+        self._written: Counter[str] = Counter()
         self._due = 0.0
 
-    def poll(self, suspects: Sequence[Suspect]) -> tuple[Series, ...] | Missing:
+    def poll(self, suspects: Sequence[Suspect]) -> LogFile:
+        stats = [suspect.stat for suspect in suspects]
+        series = self._read(stats)
+        writers = tuple(regular_writers(stats, self._growths) if len(stats) > 1 else stats)
+        has_framework = any(suspect.has_framework for suspect in suspects)
+        trains = self._gains.has_steps and (self._gains.has_loss or has_framework)
+        path = self._label
+        origin = Origin(None, "", None)
+        return LogFile(path, path, 0, 0, "", origin, 0, screen.NAME, path, writers, trains, series=series)
+
+    def _read(self, stats: Sequence[Stat]) -> tuple[Series, ...] | Missing:
         before = self._written
-        self._written = {suspect.stat.key: written_bytes(suspect.stat) for suspect in suspects}
-        wrote = [key for key, count in self._written.items() if count != before.get(key)]
+        self._written = written_bytes(stats)
+        wrote = list(dict(self._written.items() - before.items()))
         if time.monotonic() < self._due:
             return Missing("tmux does not answer")
         if not wrote:  # then the pane shows nothing new of theirs, and no process need be started
@@ -51,9 +62,9 @@ class _Watched:
             self._due = time.monotonic() + RETRY_SECONDS
             return Missing("tmux does not answer")
         for batch in self._screen.show(shown):
-            self.gains.add(batch)
-        series = tuple(self.gains.take(time.time()))
-        self.growths.update(wrote if series else ())
+            self._gains.add(batch)
+        series = tuple(self._gains.take(time.time()))
+        self._growths.update(wrote if series else ())
         return series
 
 
@@ -113,21 +124,10 @@ class Panes:
         known = self._watched
         self._watched = {}
         files = []
-        gained = {}
         for pane in in_turns(by_pane, lambda pane: pane.uid)[:MAX_PANES]:
             own = by_pane[pane]
             key = pane, own[0].stat.key
             watched = known.get(key) or _Watched(pane, self._pattern, self._counts)
             self._watched[key] = watched
-            gained[watched.label] = watched.poll(own)
-            most = max(watched.growths.values(), default=0)
-            writers = tuple(
-                suspect.stat for suspect in own if 2 * watched.growths[suspect.stat.key] > most or len(own) == 1
-            )
-            trains = watched.gains.has_steps and (
-                watched.gains.has_loss or any(suspect.has_framework for suspect in own)
-            )
-            path = watched.label
-            origin = Origin(None, "", None)
-            files.append(LogFile(path, path, 0, 0, "", origin, 0, screen.NAME, path, writers, trains))
-        return LogsReport(files=tuple(files), counts=Counter(self._counts), unnamed=gained)
+            files.append(watched.poll(own))
+        return LogsReport(files=tuple(files), counts=Counter(self._counts))

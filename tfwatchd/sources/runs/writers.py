@@ -70,7 +70,7 @@ def written_file(pid: int, fd: int, target: str) -> Descriptor | None:
 
 def written_by(pid: int, is_wanted: Callable[[str], bool] = is_event_file) -> Iterator[Descriptor]:
     for fd, target in processes.targets(pid):
-        if "." in target and is_wanted(target.rpartition("/")[2]) and (found := written_file(pid, fd, target)):
+        if is_wanted(target.rpartition("/")[2]) and (found := written_file(pid, fd, target)):
             yield found
 
 

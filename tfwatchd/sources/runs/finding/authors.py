@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.linux.processes import Stat
+from tfwatchd.sources.runs import folders
 
 # A shared console whose writers have shown this often is looked at only in every tenth poll.
 SETTLED_GROWTHS = 5
@@ -23,34 +23,32 @@ class Claim(NamedTuple):
 
     stats: list[Stat]
     is_console: bool  # they all hold it; else it is a table that was found in their folders
-    remembered: Collection[str] = ()  # the keys of those that were known to write it
+    remembered: tuple[Stat, ...] = ()  # those that were known to write it
 
 
 class _Sample(NamedTuple):
     size: int
-    before: Mapping[str, int]  # the bytes that each one's main thread had written just before the size was read
-    after: Mapping[str, int]
+    before: Counter[str]  # the bytes that each one had written just before the size was read
+    after: Counter[str]
     printed: Mapping[str, int]  # the size of its consoles
 
 
-@dataclass
-class _File:
-    last: _Sample | None = None
-    polls: int = 0
-    growths: Counter[str] = field(default_factory=Counter)  # in which each one wrote
-    writers: tuple[Stat, ...] = ()
-    is_certain: bool = False
-    grew_at: int = 0  # the number of the poll
+def written_bytes(stats: Iterable[Stat]) -> Counter[str]:
+    """By each main thread: a launcher relays its ranks' output on others, and loaders send their batches on others."""
+    return Counter(
+        {stat.key: kernel.table(f"/proc/{stat.pid}/task/{stat.pid}/io", "wchar:").get("wchar:", 0) for stat in stats}
+    )
 
 
-def written_bytes(stat: Stat) -> int:
-    """By its main thread: a launcher relays its ranks' output on others, and loaders send their batches on others."""
-    return kernel.table(f"/proc/{stat.pid}/task/{stat.pid}/io", "wchar:").get("wchar:", 0)
+def regular_writers(stats: Sequence[Stat], growths: Counter[str]) -> list[Stat]:
+    """Those that wrote as a file grew more than half as often as any other. `growths` goes by process key."""
+    most = max(growths[stat.key] for stat in stats)
+    return [stat for stat in stats if 2 * growths[stat.key] > most]
 
 
 def _works_for(stat: Stat, pids: Collection[int]) -> bool:
     """A worker's answers to its trainer count as written bytes too. A fork server may stand between the two."""
-    parent = processes.read_stat(stat.parent) if len(pids) > 1 else None
+    parent = processes.read_stat(stat.parent)
     return parent is not None and (parent.pid in pids or parent.parent in pids)
 
 
@@ -61,6 +59,71 @@ def _size(path: str) -> int:
         return 0
 
 
+class _File:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.writers: tuple[Stat, ...] = ()
+        self.grew_at = 0  # the number of the poll
+        self._last: _Sample | None = None
+        self._polls = 0
+        self._growths: Counter[str] = Counter()  # in which each one wrote
+        self._is_certain = False
+
+    def look(self, claim: Claim, consoles: Mapping[str, Sequence[str]], others: Iterable["_File"], poll: int) -> None:
+        stats = {stat.key: stat for stat in claim.stats}
+        self._polls += 1
+        self.writers = tuple(stat for stat in self.writers if stat.key in stats)
+        if not (self.writers or self.grew_at):
+            self.writers = claim.remembered[:1]
+        is_settled = max(self._growths.values(), default=0) >= SETTLED_GROWTHS
+        if self.writers and (self._is_certain or (is_settled and self._polls % SETTLED_POLLS)):
+            return
+        before = written_bytes(claim.stats)
+        size = _size(self.path)
+        printed = {key: sum(map(_size, consoles.get(key, ()))) for key in stats}
+        now = _Sample(size, before, written_bytes(claim.stats), printed)
+        last = self._last or now
+        self._last = now
+        wrote = Counter({key: now.after[key] - last.before[key] for key in stats.keys() & last.before})
+        if claim.is_console:
+            if now.size != last.size:
+                self.grew_at = poll
+                self._count_growth(list(+wrote))
+            self._judge_console(claim.stats, now)
+        elif (growth := now.size - last.size) > 0:
+            able = [stat for key, stat in stats.items() if wrote[key] >= growth]
+            exact = [stat for stat in able if wrote[stat.key] - printed[stat.key] + last.printed[stat.key] == growth]
+            self._judge_table(able, exact, others, is_alone=len(stats) == 1)
+            self.grew_at = poll
+
+    def _count_growth(self, keys: list[str]) -> None:
+        if not keys and self._growths.total() <= BANNER_GROWTHS:
+            self._growths.clear()
+        self._growths.update(keys)
+
+    def _judge_console(self, stats: list[Stat], now: _Sample) -> None:
+        # If it grew and none wrote, another thread did, as when a launcher relays its ranks' output.
+        if self.grew_at:
+            busy = {stat.pid: stat for stat in regular_writers(stats, self._growths)}
+            self.writers = tuple(stat for stat in busy.values() if not _works_for(stat, busy))
+        elif not self.writers and self._polls >= QUIET_POLLS:
+            self.writers = (max(stats, key=lambda stat: now.after[stat.key]),)
+
+    def _judge_table(self, able: list[Stat], exact: list[Stat], others: Iterable["_File"], is_alone: bool) -> None:
+        """The `able` wrote as much as it grew, and the `exact` no more, apart from what they printed."""
+        name = os.path.basename(self.path)
+        rivals = [file for file in others if file is not self and os.path.basename(file.path) == name]
+        if len(exact) == 1:
+            # Two jobs that log alike can match by chance, but not while only one file of that name grows.
+            self.writers = tuple(exact)
+            self._is_certain = is_alone and not rivals
+        elif not any(stat.key == writer.key for stat in able for writer in self.writers):
+            taken = {stat.key for rival in rivals if rival.grew_at > self.grew_at for stat in rival.writers}
+            # Where other hosts write too, it proves nothing that a process wrote as much as the file grew.
+            likely = exact if exact or folders.is_shared(self.path) else able
+            self.writers = tuple(stat for stat in likely if stat.key not in taken)[:1]
+
+
 class Authors:
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
@@ -69,63 +132,9 @@ class Authors:
     def poll(self, claims: Mapping[str, Claim], consoles: Mapping[str, Sequence[str]]) -> dict[str, tuple[Stat, ...]]:
         """Both the claims and the writers go by path, and the consoles' paths by process key. It can hang."""
         self._polls += 1
-        self._files = {path: self._files.get(path) or _File() for path in claims}
-        for path, claim in claims.items():
-            file = self._files[path]
-            keys = {stat.key for stat in claim.stats}
-            file.writers = tuple(stat for stat in file.writers if stat.key in keys)
-            file.polls += 1
-            settled = max(file.growths.values(), default=0) >= SETTLED_GROWTHS
-            if not (file.writers or file.grew_at):
-                file.writers = tuple(stat for stat in claim.stats if stat.key in claim.remembered)[:1]
-            if file.writers and (file.is_certain or (settled and file.polls % SETTLED_POLLS)):
-                continue
-            before = {stat.key: written_bytes(stat) for stat in claim.stats}
-            size = _size(path)
-            printed = {key: sum(map(_size, consoles.get(key, ()))) for key in keys}
-            now = _Sample(size, before, {stat.key: written_bytes(stat) for stat in claim.stats}, printed)
-            last = file.last
-            file.last = now
-            if last and claim.is_console:
-                self._judge_console(file, claim, last, now)
-            elif last and now.size > last.size:
-                self._judge_table(path, claim, last, now)
-        return {path: file.writers for path, file in self._files.items()}
-
-    def _judge_console(self, file: _File, claim: Claim, last: _Sample, now: _Sample) -> None:
-        if now.size != last.size:
-            file.grew_at = self._polls
-            wrote = [key for key, count in now.after.items() if count > last.before.get(key, count)]
-            if not wrote and file.growths.total() <= BANNER_GROWTHS:
-                file.growths.clear()
-            file.growths.update(wrote)
-        if most := max((file.growths[stat.key] for stat in claim.stats), default=0):
-            busy = {stat.pid: stat for stat in claim.stats if 2 * file.growths[stat.key] > most}
-            file.writers = tuple(stat for stat in busy.values() if not _works_for(stat, busy))
-        elif file.grew_at:  # by another thread, as when a launcher relays its ranks' output
-            file.writers = ()
-        elif not file.writers and file.polls >= QUIET_POLLS:
-            file.writers = (max(claim.stats, key=lambda stat: now.after[stat.key]),)
-
-    def _judge_table(self, path: str, claim: Claim, last: _Sample, now: _Sample) -> None:
-        file = self._files[path]
-        growth = now.size - last.size
-        stats = [stat for stat in claim.stats if stat.key in last.before]
-        wrote = {stat.key: now.after[stat.key] - last.before[stat.key] for stat in stats}
-        able = [stat for stat in stats if wrote[stat.key] >= growth]
-        exact = [stat for stat in able if wrote[stat.key] - (now.printed[stat.key] - last.printed[stat.key]) == growth]
-        if len(exact) == 1:
-            # Two jobs that log alike can match by chance, but not while only one file of that name grows.
-            file.writers = tuple(exact)
-            file.is_certain = len(claim.stats) == 1 and not self._rivals(path)
-        elif not any(stat.key == writer.key for stat in able for writer in file.writers):
-            mount = mounts.holding(path, mounts.read())
-            taken = {stat.key for rival in self._rivals(path) if rival.grew_at > file.grew_at for stat in rival.writers}
-            # Where other hosts write too, it proves nothing that a process wrote as much as the file grew.
-            likely = exact or ([] if mount and mount.is_shared else able)
-            file.writers = tuple(stat for stat in likely if stat.key not in taken)[:1]
-        file.grew_at = self._polls
-
-    def _rivals(self, path: str) -> list[_File]:
-        name = os.path.basename(path)
-        return [file for other, file in self._files.items() if other != path and os.path.basename(other) == name]
+        self._files = {path: self._files.get(path) or _File(path) for path in claims}
+        writers = {}
+        for path, file in self._files.items():
+            file.look(claims[path], consoles, self._files.values(), self._polls)
+            writers[path] = file.writers
+        return writers

@@ -13,6 +13,7 @@ from tfwatchd.formats.opening import open_plain
 from tfwatchd.sources.linux import mounts
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.authors import Authors, Claim
+from tfwatchd.sources.runs.finding.consoles import Console
 from tfwatchd.sources.runs.finding.finder import Suspect
 from tfwatchd.sources.runs.finding.search import Search
 from tfwatchd.sources.runs.writers import Descriptor
@@ -21,70 +22,67 @@ HEAD_BYTES = 8192
 # A helper process writes W&B's run file. The trainer holds this log beside it for as long as the run lasts.
 _WANDB_LOG = re.compile(r"(.*/(?:offline-)?run-\d+_\d+-([^/]+))/logs/debug\.log")
 
+# By a file's key: the descriptor that it was first seen through, and the logs that it stands for.
+_Known = dict[object, tuple[Descriptor, tuple[Found, ...]]]
+
 
 class Claims:
     def __init__(self, everywhere: bool) -> None:
         self._search = Search(everywhere)
         self._authors = Authors()
-        self._known: dict[Descriptor, tuple[Found, ...]] = {}
+        self._known: _Known = {}
 
     def poll(self, suspects: Sequence[Suspect], remembered: Collection[tuple[str, str]]) -> tuple[Found, ...]:
         searched = self._search.poll(suspects)
-        held = self._holders(suspects)
-        unheld = defaultdict[Found, list[Suspect]](list)
-        held_paths = {found.path for found in held}
-        for suspect in suspects:
-            for table in searched[suspect.stat.key].tables:
-                if table.path not in held_paths:
-                    unheld[table].append(suspect)
-
-        def claim(found: Found, holders: list[Suspect]) -> Claim:
-            stats = sorted((holder.stat for holder in holders), key=lambda stat: stat.start_ticks)
-            return Claim(stats, found in held, [stat.key for stat in stats if (stat.key, found.label) in remembered])
-
-        # A process with suspects below it may only be their launcher, which relays their output but no table.
-        parents = {suspect.stat.parent for suspect in suspects if suspect.console}
-        doubtful = {
-            found: holders
-            for found, holders in held.items()
-            if found.format != wandb.NAME
-            and (len(holders) > 1 or (found.format != tables.NAME and holders[0].stat.pid in parents))
-        }
-        printed = defaultdict(list)
-        if unheld:
-            for found, holders in held.items():
-                for holder in holders:
-                    printed[holder.stat.key].append(found.path)
-        claims = {found.path: claim(found, holders) for found, holders in (doubtful | unheld).items()}
-        authors = self._authors.poll(claims, printed)
-        logs = [
-            found._replace(
-                writers=authors.get(found.path, (holders[0].stat,)),
-                needs_loss=not any(holder.has_framework for holder in holders),
-            )
-            for found, holders in (held | unheld).items()
-        ]
-        return (*(event for result in searched.values() for event in result.events), *logs)
-
-    def _holders(self, suspects: Sequence[Suspect]) -> dict[Found, list[Suspect]]:
-        """In the order of their pids. A file that several hold is reached through the first."""
         known = self._known
         self._known = {}
-        firsts: dict[object, Descriptor] = {}
-        holders: dict[Found, list[Suspect]] = defaultdict(list)
+        logs: list[Found] = []
+        holders = defaultdict[Found, list[Suspect]](list)
+        neighbours = defaultdict[Found, list[Suspect]](list)  # of the tables that lie in their folders
+        printed = defaultdict[str, list[str]](list)
+        parents = set()
         for suspect in suspects:
-            if (output := suspect.console) is None:
-                continue
-            logs = list(output.container_logs)
-            for descriptor in (*output.files, *suspect.held):
-                first = firsts.setdefault(descriptor.key, descriptor)
-                if first not in self._known:
-                    self._known[first] = known.get(first) or tuple(_logs(first, first in output.files))
-                logs += self._known[first]
-            for found in dict.fromkeys(logs):
-                if found.format != screen.NAME or output.unreadable:
+            key = suspect.stat.key
+            logs += searched[key].events
+            if suspect.console:
+                parents.add(suspect.stat.parent)
+                for found in self._held_by(suspect, suspect.console, known):
                     holders[found].append(suspect)
-        return holders
+                    printed[key].append(found.path)
+                for found in searched[key].tables:
+                    neighbours[found].append(suspect)
+
+        candidates = neighbours | holders
+        claims = {}
+        for found, own in candidates.items():
+            is_held = found in holders
+            if not is_held or _is_doubtful(found, own, parents):
+                stats = sorted((suspect.stat for suspect in own), key=lambda stat: stat.start_ticks)
+                known_writers = tuple(stat for stat in stats if (stat.key, found.label) in remembered)
+                claims[found.path] = Claim(stats, is_held, known_writers)
+        authors = self._authors.poll(claims, printed)
+        for found, own in candidates.items():
+            has_framework = any(suspect.has_framework for suspect in own)
+            logs.append(found._replace(writers=authors.get(found.path, (own[0].stat,)), needs_loss=not has_framework))
+        return tuple(logs)
+
+    def _held_by(self, suspect: Suspect, output: Console, known: _Known) -> list[Found]:
+        """A file that several hold is reached through the first."""
+        logs = list(output.container_logs)
+        for descriptor in (*output.files, *suspect.held):
+            if descriptor.key not in self._known:
+                first, found = known.get(descriptor.key, (None, ()))
+                if first != descriptor or not found:
+                    found = tuple(_logs(descriptor, descriptor in output.files))
+                self._known[descriptor.key] = descriptor, found
+            logs += self._known[descriptor.key][1]
+        return [log for log in dict.fromkeys(logs) if log.format != screen.NAME or output.unreadable]
+
+
+def _is_doubtful(found: Found, holders: list[Suspect], parents: Collection[int]) -> bool:
+    """A process with suspects below it may only be their launcher, which relays their output but no table."""
+    may_relay = found.format != tables.NAME and holders[0].stat.pid in parents
+    return found.format != wandb.NAME and (len(holders) > 1 or may_relay)
 
 
 def _logs(descriptor: Descriptor, is_output: bool) -> Iterator[Found]:

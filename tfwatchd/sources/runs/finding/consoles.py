@@ -74,7 +74,7 @@ def _ends(
 
 def _readers(pid: int, pipe: str, identity: Identity, identities: Identities) -> list[Stat]:
     """Those of the same user that have the pipe as their input. Slurm passes a task's output on to its srun."""
-    pids = [other for other in processes.numbered("/proc") if other != pid]
+    pids = sorted(set(processes.numbered("/proc")) - {pid})
     found = [other for other in pids if kernel.link(f"/proc/{other}/fd/0") == pipe]
     job = "" if found else identity.owner.slurm_job
     if job:
@@ -93,5 +93,7 @@ def _container_logs(stat: Stat, identity: Identity, target: str) -> tuple[Found,
         first = processes.read_stat(first.parent)
     if first is None or target not in targets_of(first.pid):
         return ()
-    paths = (path for pattern in CONTAINER_LOGS for path in glob.glob(pattern.format(id=identity.owner.container)))
-    return tuple(Found(path, format=container.NAME) for path in paths)[:1]
+    for pattern in CONTAINER_LOGS:
+        if paths := glob.glob(pattern.format(id=identity.owner.container)):
+            return (Found(paths[0], format=container.NAME),)
+    return ()

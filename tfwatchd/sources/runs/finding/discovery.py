@@ -1,12 +1,10 @@
 """The source that finds logs through the processes that write them."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import known
-from tfwatchd.formats import known as formats
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.claims import Claims
@@ -27,7 +25,6 @@ class Discovery:
         self._search_worker = Worker[tuple[Found, ...]]("search")
         self._findings = Findings()
         self._claimed = tuple[Found, ...]()
-        self._names: dict[str, str] = {}
 
     def read(
         self,
@@ -44,7 +41,7 @@ class Discovery:
         self._search_worker.ask(partial(self._claims.poll, self._findings.suspects, remembered | labels_by_job(jobs)))
         if (claimed := known(self._search_worker.take(deadline))) is not None:
             self._claimed = claimed
-        return self._findings._replace(files=self._named([*self._findings.files, *self._claimed]))
+        return self._findings._replace(files=(*self._findings.files, *self._claimed))
 
     def health(self) -> SourceHealth:
         problem = self._finder_worker.problem or self._search_worker.problem
@@ -53,14 +50,3 @@ class Discovery:
     def close(self) -> None:
         self._finder_worker.close()
         self._search_worker.close()
-
-    def _named(self, found: Sequence[Found]) -> tuple[Found, ...]:
-        """Containers often use one path. The first keeps it, and the others go by the way that we reach them."""
-        folders = {
-            log.path: (os.path.dirname(log.inner_path or log.path), os.path.dirname(log.path))
-            for log in found
-            if log.format in formats.OF_RUNS
-        }
-        self._names = dict(self._names.items() & folders.values())
-        taken = {path for path, (shown, folder) in folders.items() if self._names.setdefault(shown, folder) != folder}
-        return tuple(log._replace(inner_path="") if log.path in taken else log for log in found)

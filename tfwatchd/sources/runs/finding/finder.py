@@ -51,6 +51,11 @@ class _Seen:
     suspect: Suspect | None = None
     hidden: bool = False
     in_job: bool = False
+    roots: Sequence[str] = ()  # the log directories that were known at the last look
+
+    def look_again(self) -> None:
+        self.cpu_seconds = 0
+        self.due = 0
 
 
 class Finder:
@@ -64,38 +69,35 @@ class Finder:
         self._identities = Identities()
         self._frameworks = Frameworks()
         self._seen: dict[int, _Seen] = {}
-        self._roots: Sequence[str] = ()
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
     def poll(self, table: ProcessTable, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
         started = time.monotonic()
-        if roots != self._roots:
-            # The first poll knows no roots yet, and a hung process does nothing that would earn it a second look.
-            self._seen = {pid: seen for pid, seen in self._seen.items() if seen.suspect and seen.suspect.console}
-            self._roots = roots
         pids = table.descendants(self._below) if self._below else table.pids
         self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
         self._held = {key: (fd, found) for key, (fd, found) in self._held.items() if fd.is_open()}
-        for pid in job_pids:
-            if pid in self._seen and not self._seen[pid].in_job:
-                self._seen[pid] = _Seen(suspect=self._seen[pid].suspect, in_job=True)
+        joined = set(job_pids)
+        suspects = []
+        hidden = 0
         for pid, seen in self._seen.items():  # in the order of their pids, so a writer comes before its loaders
+            # A hung process does nothing that would earn it a second look.
+            if roots != seen.roots or (pid in joined and not seen.in_job):
+                seen.roots = roots
+                seen.in_job |= pid in joined
+                seen.look_again()
             if started >= seen.due and time.monotonic() - started < BUDGET_SECONDS:
                 cpu_seconds = processes.cpu_clock(pid) or 0
                 if cpu_seconds >= MIN_CPU_SECONDS and cpu_seconds != seen.cpu_seconds:  # else it has opened nothing
-                    self._look(pid, seen, cpu_seconds, roots)
-            if seen.suspect and not all(descriptor.is_open() for descriptor in seen.suspect.held):
-                seen.suspect = seen.suspect._replace(held=tuple(filter(Descriptor.is_open, seen.suspect.held)))
-        return Findings(
-            tuple(found for _, found in self._held.values()),
-            tuple(seen.suspect for seen in self._seen.values() if seen.suspect),
-            sum(seen.hidden for seen in self._seen.values()),
-        )
+                    seen.cpu_seconds = cpu_seconds
+                    self._look(pid, seen)
+            if seen.suspect:
+                suspects.append(seen.suspect._replace(held=tuple(filter(Descriptor.is_open, seen.suspect.held))))
+            hidden += seen.hidden
+        return Findings(tuple(found for _, found in self._held.values()), tuple(suspects), hidden)
 
-    def _look(self, pid: int, seen: _Seen, cpu_seconds: float, roots: Sequence[str]) -> None:
+    def _look(self, pid: int, seen: _Seen) -> None:
         began = time.thread_time()
         stat = processes.read_stat(pid)
-        seen.cpu_seconds = cpu_seconds
         if stat is None or stat.name in writers.COPIERS_AND_SERVERS or wrappers.is_ours(stat):
             seen.suspect = None
             return
@@ -105,30 +107,29 @@ class Finder:
             return
         may_train = seen.in_job or processes.is_python(pid)
         held = list(writers.written_by(pid, writers.may_be_log)) if self._everywhere or may_train else []
-        events = [descriptor for descriptor in held if descriptor.is_event_file and self._everywhere]
-        if events and writers.writes_for_others(stat):
-            events = []
-        for descriptor in events:
-            if descriptor.key not in self._held:
-                self._held[descriptor.key] = descriptor, Found(*mounts.reach(pid, descriptor.target))
-        is_python = stat.name.startswith(("python", "pt_main"))
-        seen.hidden = self._everywhere and is_python and not kernel.link(f"/proc/{pid}/exe")
+        if self._everywhere:
+            self._note_event_files(stat, held)
+            seen.hidden = stat.name.startswith(("python", "pt_main")) and not kernel.link(f"/proc/{pid}/exe")
         age = time.time() - stat.started_wall_time
         rest_seconds = max(min(MAX_SETTLED_SECONDS, age / 20), REST_FACTOR * (time.thread_time() - began))
         # One slow look must not hide the start of a young process.
         seen.due = time.monotonic() + min(MAX_REST_SECONDS, age, rest_seconds)
-        seen.suspect = self._suspect(stat, seen, held, roots) if may_train else None
+        seen.suspect = self._suspect(stat, seen, held) if may_train else None
 
-    def _suspect(self, stat: Stat, seen: _Seen, held: list[Descriptor], roots: Sequence[str]) -> Suspect | None:
-        before = seen.suspect
+    def _note_event_files(self, stat: Stat, held: list[Descriptor]) -> None:
+        new = [descriptor for descriptor in held if descriptor.is_event_file and descriptor.key not in self._held]
+        if new and not writers.writes_for_others(stat):
+            for descriptor in new:
+                self._held[descriptor.key] = descriptor, Found(*mounts.reach(stat.pid, descriptor.target))
+
+    def _suspect(self, stat: Stat, seen: _Seen, held: list[Descriptor]) -> Suspect | None:
+        before = seen.suspect or Suspect(stat, Identity())
         identity = self._identities.of(stat)
-        has_framework = (before and before.has_framework) or self._frameworks.loaded_by(stat)
+        has_framework = before.has_framework or self._frameworks.loaded_by(stat)
         if identity is None or has_framework is None:
-            # To try again, even if it has hung.
-            seen.cpu_seconds = 0
-            seen.due = 0
-            return before
-        console = before.console if before else None
+            seen.look_again()
+            return seen.suspect
+        console = before.console
         targets = consoles.targets_of(stat.pid)
         paths = (
             kernel.link(f"/proc/{stat.pid}/cwd"),
@@ -136,7 +137,7 @@ class Finder:
             *targets,
             *(descriptor.target for descriptor in held),
         )
-        is_under = any(kernel.is_under(path, root) for root in roots for path in paths)
+        is_under = any(kernel.is_under(path, root) for root in seen.roots for path in paths)
         if not (console or seen.in_job or is_under or (self._everywhere and has_framework)):
             return Suspect(stat, identity) if self._everywhere else None
         if console is None or console.targets != targets:

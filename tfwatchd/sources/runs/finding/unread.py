@@ -12,21 +12,26 @@ from tfwatchd.sources.runs.finding.finder import Suspect
 MIN_CPU_SECONDS = 20
 MIN_AGE_SECONDS = 30
 MAX_UNREAD = 20
+_TRAINING = (Purpose.SCRIPT, Purpose.TRAINER, Purpose.LEARNER)
 
 
 def find(suspects: Sequence[Suspect], jobs: Sequence[JobReading] | Missing) -> tuple[Unread, ...]:
-    all_jobs = known(jobs) or ()
-    on_gpus = {job.pid for job in all_jobs}
-    read = {pid for job in all_jobs if job.open_runs or job.closed_runs or job.has_steps for pid in job.pids}
-    others = {pid for job in all_jobs for pid in job.pids} - on_gpus
+    leads: set[int] = set()
+    members: set[int] = set()
+    read: set[int] = set()
+    for job in known(jobs) or ():
+        leads.add(job.pid)
+        members.update(job.pids)
+        if job.open_runs or job.closed_runs or job.has_steps:
+            read.update(job.pids)
     parents = {suspect.stat.pid: suspect.stat.parent for suspect in suspects if suspect.has_framework}
-    launchers = {parents.get(pid) for pid in (*read, *others, *on_gpus)}
-    return tuple(
-        Unread(stat.pid, identity.name, console.unreadable)
-        for stat, identity, has_framework, console, _ in in_turns(suspects, lambda suspect: suspect.identity.uid)
-        if has_framework and console and stat.pid not in read
-        if stat.pid in on_gpus or not (stat.pid in others or stat.pid in launchers or stat.parent in parents)
-        if stat.pid in on_gpus or stat.own_cpu_seconds >= MIN_CPU_SECONDS
-        if identity.purpose in (Purpose.SCRIPT, Purpose.TRAINER, Purpose.LEARNER)
-        if time.time() - stat.started_wall_time >= MIN_AGE_SECONDS
-    )[:MAX_UNREAD]
+    launchers = set(map(parents.get, members | leads))
+    found = []
+    for stat, identity, has_framework, console, _ in in_turns(suspects, lambda suspect: suspect.identity.uid):
+        if not (has_framework and console and identity.purpose in _TRAINING) or stat.pid in read:
+            continue
+        stands_alone = stat.pid not in members | launchers and stat.parent not in parents
+        is_busy = stat.pid in leads or (stands_alone and stat.own_cpu_seconds >= MIN_CPU_SECONDS)
+        if is_busy and time.time() - stat.started_wall_time >= MIN_AGE_SECONDS:
+            found.append(Unread(stat.pid, identity.name, console.unreadable))
+    return tuple(found[:MAX_UNREAD])
