@@ -30,11 +30,11 @@ class _Burst:
 
     def extend(self, column: Column) -> None:
         _, steps, values = column
-        at = len(values)
-        while at and not math.isfinite(values[at - 1]):
-            at -= 1
-        if at or self.not_finite is None:
-            self.not_finite = (self.count + at, Point(0, steps[at], values[at])) if at < len(values) else None
+        for position, value in enumerate(values):
+            if math.isfinite(value):
+                self.not_finite = None
+            elif self.not_finite is None:
+                self.not_finite = self.count + position, Point(0, steps[position], value)
         self.last = Point(0, steps[-1], values[-1])
         self.count += len(values)
 
@@ -43,11 +43,11 @@ class _Burst:
         if self.not_finite is None or self.not_finite[0] == self.count - 1:
             return (last,)
         position, first = self.not_finite
-        since = before.wall_time if before else wall_time
+        before = before or last
         share = (position + 1) / self.count
-        if before and before.step < first.step <= last.step:
+        if before.step < first.step <= last.step:
             share = (first.step - before.step) / (last.step - before.step)
-        return first._replace(wall_time=since + (wall_time - since) * share), last
+        return first._replace(wall_time=before.wall_time + (wall_time - before.wall_time) * share), last
 
 
 class Gains:

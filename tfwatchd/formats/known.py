@@ -6,10 +6,9 @@ from tfwatchd.formats.console import log as console
 from tfwatchd.formats.format import LogFormat
 from tfwatchd.formats.tfevents import log as events
 
+# Where a job writes several, the first names its run.
 FORMATS: tuple[LogFormat, ...] = (events, tables, wandb, trainer_state, console, container, screen)
 BY_NAME = {log_format.NAME: log_format for log_format in FORMATS}
-# Those whose folder is a run. Where a job writes several, the first of these names its run.
-OF_RUNS = (events.NAME, tables.NAME, wandb.NAME)
 
 
 def format_of(name: str) -> LogFormat | None:
@@ -18,4 +17,4 @@ def format_of(name: str) -> LogFormat | None:
 
 
 def names_a_run(name: str) -> bool:
-    return any(BY_NAME[format_name].matches(name) for format_name in OF_RUNS)
+    return events.matches(name) or tables.matches(name) or wandb.matches(name)

@@ -158,17 +158,19 @@ class Axes:
         """The first of `counters` is the best. A row without values still shows the step."""
         self._latest.update(counters)
         best = next(iter(counters))
-        for tag, value in (values or {"": 0.0}).items():
-            counter = self._counter_of.get(tag, best)
-            if len(self._counter_of) < _MAX_TAGS and len(tag) <= _MAX_TAG_LENGTH:
-                self._counter_of[tag] = counter
-            if counter in _EPOCHS:
-                batch.by_epoch.add(tag)
-            if values:
-                batch.add(tag, wall_time, self._latest[counter], value)
-            else:
-                batch.others.append((wall_time, self._latest[counter], size))
+        for tag, value in values.items():
+            batch.add(tag, wall_time, self._step_of(tag, best, batch), value)
+        if not values:
+            batch.others.append((wall_time, self._step_of("", best, batch), size))
         batch.last_wall_time = wall_time if batch.dated else None
+
+    def _step_of(self, tag: str, best: str, batch: Batch) -> int:
+        counter = self._counter_of.get(tag, best)
+        if len(self._counter_of) < _MAX_TAGS and len(tag) <= _MAX_TAG_LENGTH:
+            self._counter_of[tag] = counter
+        if counter in _EPOCHS:
+            batch.by_epoch.add(tag)
+        return self._latest[counter]
 
 
 class Rows:

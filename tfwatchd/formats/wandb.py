@@ -55,21 +55,21 @@ class RunReader(TextReader):
         self._axes = Axes()
         self._pending = b""  # a half-written chunk
         self._record: bytearray | None = None  # one that began in an earlier block
-        self._resume_offset = 0  # after damage, the next block
+        self._resume_offset = len(MAGIC)  # after damage, the next block
 
     def restart(self, fd: int, start: int) -> None:
         self.offset -= self.offset % BLOCK_BYTES
         self.attach_bytes = BLOCK_BYTES  # a flood brings us here at each tick
         self._pending = b""
         self._record = None
-        self._resume_offset = 0
-        self.problem = ""
-        self._check(os.pread(fd, len(MAGIC), 0))
+        self._resume_offset = len(MAGIC)
 
     def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
-        if not self.problem:
+        if MAGIC.startswith(os.pread(fd, len(MAGIC), 0)):
+            self.problem = ""
             yield from super().read(fd, size, budget_bytes)
-        if self.problem:
+        else:
+            self.problem = "not a W&B run file of a known version: its first bytes differ"
             self.offset = size
             self.at_end = True
 
@@ -90,17 +90,10 @@ class RunReader(TextReader):
                 batch.exit_code = parsed.exit.code
         yield batch
 
-    def _check(self, head: bytes) -> None:
-        if not MAGIC.startswith(head):
-            self.problem = "not a W&B run file of a known version: its first bytes differ"
-
     def _records(self, data: bytes, batch: Batch) -> Iterator[bytes]:
         base = self.offset - len(data)
         at = max(0, self._resume_offset - base)
-        if not base:
-            self._check(data[: len(MAGIC)])
-            at = len(MAGIC) if len(data) >= len(MAGIC) else 0
-        while at + _CHUNK.size <= len(data) and not self.problem:
+        while at + _CHUNK.size <= len(data):
             block_end = at + BLOCK_BYTES - (base + at) % BLOCK_BYTES
             checksum, length, kind = _CHUNK.unpack_from(data, at)
             end = at + _CHUNK.size + length
@@ -115,7 +108,7 @@ class RunReader(TextReader):
                 batch.damaged += 1
                 at = block_end
                 self._record = None
-        self._pending = b"" if self.problem else data[at:]
+        self._pending = data[at:]
         self._resume_offset = base + at
 
     def _join(self, kind: int, chunk: bytes) -> bytes | None:
@@ -135,12 +128,11 @@ class RunReader(TextReader):
     def _add(self, batch: Batch, items: Any, size: int) -> None:
         row = {schema.text(item.key or b".".join(item.nested_key)): item.json for item in items}
         # Images, tables and histograms come with numbers that are no metrics, such as their width.
-        media = {key.removesuffix("._type") for key in row if key.endswith("._type")}
         numbers = {
             key: value
             for key, text in row.items()
             if len(text) <= _MAX_NUMBER_BYTES
-            and not (media and key.rpartition(".")[0] in media)
+            and key.rpartition(".")[0] + "._type" not in row
             and (value := number(text.decode("latin-1"))) is not None
         }
         if (wall_time := wall_time_of(numbers.get("_timestamp"))) is None:

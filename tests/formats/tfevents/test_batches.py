@@ -44,7 +44,7 @@ def test_any_mix_of_records_gives_the_same_scalars(stretches):
     expected, found, count = defaultdict(list), defaultdict(list), 0
     for event in map(decode, records):
         for tag, value in event.scalars:
-            expected[tag].append((event.wall_time, event.step, value))
+            expected[tag.decode()].append((event.wall_time, event.step, value))
 
     with open(os.memfd_create("log"), "wb", buffering=0) as file:
         size = file.write(b"".join(map(record, records)))

@@ -24,7 +24,7 @@ def ours(path):
         for batch in batches.read(RecordReader(), file.fileno(), path.stat().st_size, 1 << 60):
             events += batch.events
             for tag, (wall_times, steps, values) in batch.scalars.items():
-                scalars[tag.decode()] += map(list, zip(wall_times, steps, map(repr, values), strict=True))
+                scalars[tag] += map(list, zip(wall_times, steps, map(repr, values), strict=True))
     return {"events": events, "scalars": scalars}
 
 

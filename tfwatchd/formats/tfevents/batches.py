@@ -8,14 +8,15 @@ import os
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfwatchd.formats.format import Column
+from tfwatchd.core.frame import Checkpoint
+from tfwatchd.core.text import clean
+from tfwatchd.formats.format import Batch, Column
 from tfwatchd.formats.tfevents import schema
 from tfwatchd.formats.tfevents.events import Decoded, Holds, are_times, decode
 from tfwatchd.formats.tfevents.records import Extent, RecordReader
@@ -42,18 +43,12 @@ _HEAD = re.compile(rb"\x09(.{8})(?:\x10%s)?([\x22\x2a\x42\x4a])%s" % (_VARINT, _
 _HOLDS = {b"\x22": Holds.GRAPH, b"\x2a": Holds.SUMMARY, b"\x42": Holds.TRACE, b"\x4a": Holds.OTHER}
 
 
-@dataclass
-class Batch:
-    events: int = 0
-    damaged: int = 0
-    last_wall_time: float | None = None
-    scalars: dict[bytes, Column] = field(default_factory=dict)
-    others: list[tuple[float, int, int]] = field(default_factory=list)  # summaries with no scalar: time, step, bytes
-    notes: list[Decoded] = field(default_factory=list)  # checkpoints, graphs and traces
+Note = Callable[[Decoded], None]
 
 
-def read(reader: RecordReader, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
-    rows = _Rows()
+def read(reader: RecordReader, fd: int, size: int, budget_bytes: int, note: Note = lambda _: None) -> Iterator[Batch]:
+    """`note` is given each graph and trace."""
+    rows = _Rows(note)
 
     def skim(record: Extent, head: bytes) -> bool:
         if event := _skim(fd, record, head):
@@ -62,9 +57,8 @@ def read(reader: RecordReader, fd: int, size: int, budget_bytes: int) -> Iterato
 
     for records in reader.read(fd, size, budget_bytes, skim):
         rows.add(records)
-        if rows.batch.events or rows.batch.damaged:
-            yield rows.finish()
-            rows = _Rows()
+        yield rows.finish()
+        rows = _Rows(note)
 
 
 def _skim(fd: int, record: Extent, head: bytes) -> Decoded | None:
@@ -84,10 +78,7 @@ def _skim(fd: int, record: Extent, head: bytes) -> Decoded | None:
 
 
 def _integer(varint: bytes) -> int:
-    if len(varint) > 4:
-        return (schema.varint(varint, 0)[0] + (1 << 63)) % (1 << 64) - (1 << 63)
-    bits = int.from_bytes(varint, "little")
-    return bits & 0x7F | bits >> 1 & 0x3F80 | bits >> 2 & 0x1FC000 | bits >> 3 & 0xFE00000
+    return (schema.varint(varint, 0)[0] + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
 def _are_all_large(fd: int, values: Extent, head: bytes) -> bool:
@@ -144,15 +135,16 @@ def _pickers(tags: list[bytes]) -> dict[bytes, Any]:
 
 
 class _Rows:
-    def __init__(self) -> None:
+    def __init__(self, note: Note) -> None:
         self.batch = Batch()
+        self._note = note
         self._wall_times: list[float] = []
         self._steps: list[int] = []
         self._tags: list[bytes] = []
         self._values: list[float] = []
 
     def add(self, records: list[bytes]) -> None:
-        if records and max(map(len, records)) > SCALAR_RECORD_BYTES:  # noqa: SIM102
+        if max(map(len, records), default=0) > SCALAR_RECORD_BYTES:  # noqa: SIM102
             if self._add_others([record for record in records if len(record) > SCALAR_RECORD_BYTES]):
                 records = [record for record in records if len(record) <= SCALAR_RECORD_BYTES]
         if len(records) > PIECE_RECORDS and self._add_scalars(records):
@@ -174,15 +166,18 @@ class _Rows:
             self._steps.append(event.step)
             self._tags.append(tag)
             self._values.append(value)
-        if event.holds is not Holds.SUMMARY:
-            batch.notes += [event] if event.holds is not Holds.OTHER else []
-        elif not event.scalars:
+        if event.holds is Holds.SUMMARY and not event.scalars:
             batch.others.append((event.wall_time, event.step, size_bytes))
+        elif event.holds is Holds.CHECKPOINT:
+            assert isinstance(event.content, bytes)  # it is never skimmed
+            batch.checkpoints.append((event.step, Checkpoint(event.wall_time, clean(schema.text(event.content)), 0)))
+        elif event.holds in (Holds.GRAPH, Holds.TRACE):
+            self._note(event)
 
     def finish(self) -> Batch:
         columns = self._wall_times, self._steps, self._values
         for tag, pick in _pickers(self._tags).items():
-            self.batch.scalars[tag] = Column(*map(pick, columns))
+            self.batch.scalars[schema.text(tag)] = Column(*map(pick, columns))
         self.batch.others.sort()
         return self.batch
 

@@ -46,8 +46,9 @@ class Contents:
 
     def work(self, fd: int) -> None:
         """Never waits."""
-        for holds in [holds for holds in self._waiting if time.monotonic() >= self._due[holds]]:
-            event = self._waiting[holds]
+        for holds, event in list(self._waiting.items()):
+            if time.monotonic() < self._due[holds]:
+                continue
             if isinstance(event.content, bytes):
                 with contextlib.suppress(DecodeError):
                     self._keep(holds, _parse(holds, event.step, event.content))

@@ -19,6 +19,7 @@ _Node = schema.build(
     Shape={2: "dims *Dimension", 3: "unknown_rank bool"},
     Dimension={1: "size int64"},
 )
+_NO_VALUE = _Node().attributes.add().value
 _QUEUE = re.compile(rb"(FIFO|PaddingFIFO|RandomShuffle|Priority)Queue(V2)?")
 # By TensorFlow's DataType. A string's size is not in the graph.
 _ITEM_BYTES = {1: 4, 2: 8, 3: 4, 4: 1, 5: 2, 6: 1, 8: 8, 9: 8, 10: 1, 14: 2, 17: 2, 18: 16, 19: 2, 22: 4, 23: 8}
@@ -51,7 +52,7 @@ def queues(graph: bytes) -> tuple[QueueFacts, ...]:
                 fresh = set(inputs.get(name, ())) - seen
                 seen |= fresh
                 waiting += fresh
-        return {name for name in seen if name in ends}
+        return seen.intersection(ends)
 
     # A handle can pass through Identity or Switch on its way from its queue.
     def queues_of(ops: Any) -> set[bytes]:
@@ -69,11 +70,11 @@ def _name(name: bytes) -> str:
 
 
 def _facts(name: bytes, attributes: dict[bytes, Any], feeders: set[bytes]) -> QueueFacts:
-    def number(key: bytes) -> int:
-        return max(0, attributes[key].number) if key in attributes else 0
+    def value(key: bytes) -> Any:
+        return attributes.get(key, _NO_VALUE)
 
-    types = attributes[b"component_types"].list.types if b"component_types" in attributes else ()
-    shapes = attributes[b"shapes"].list.shapes if b"shapes" in attributes else ()
+    types = value(b"component_types").list.types
+    shapes = value(b"shapes").list.shapes
     sizes = [
         math.prod((max(0.0, dim.size) for dim in shape.dims), start=1.0) * _ITEM_BYTES.get(kind, 0)
         for kind, shape in zip(types, shapes, strict=False)
@@ -82,8 +83,8 @@ def _facts(name: bytes, attributes: dict[bytes, Any], feeders: set[bytes]) -> Qu
     known = len(sizes) == len(types) > 0 and all(0 < size < 1e15 for size in sizes)
     return QueueFacts(
         _name(name),
-        number(b"capacity"),
-        number(b"min_after_dequeue"),
+        max(0, value(b"capacity").number),
+        max(0, value(b"min_after_dequeue").number),
         round(sum(sizes)) if known else None,
         tuple(sorted(map(_name, feeders))),
     )

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from tfwatchd.core.frame import Checkpoint
-from tfwatchd.core.text import clean
 from tfwatchd.formats.format import Batch, Options, Reader
-from tfwatchd.formats.tfevents import batches, names, schema
+from tfwatchd.formats.tfevents import batches, names
 from tfwatchd.formats.tfevents.contents import Contents
-from tfwatchd.formats.tfevents.events import Holds
+from tfwatchd.formats.tfevents.events import Decoded, Holds
 from tfwatchd.formats.tfevents.records import LARGE_BYTES, RecordReader
 
 NAME = "events"
@@ -27,10 +25,12 @@ class EventReader(Reader):
     def attach(self, fd: int, size: int, start: int = 0) -> None:
         self.offset = max(0, size - ATTACH_BYTES) if self.offset else self._first_start(fd, size)
         self._records.seek(self.offset)
-        # The graph comes first in a file.
-        head = batches.read(RecordReader(), fd, size, LARGE_BYTES) if self.offset else ()
-        for note in (note for batch in head for note in batch.notes if note.holds is Holds.GRAPH):
-            self._contents.note(note)
+        if self.offset:  # the graph comes first in a file
+            list(batches.read(RecordReader(), fd, size, LARGE_BYTES, self._note_graph))
+
+    def _note_graph(self, event: Decoded) -> None:
+        if event.holds is Holds.GRAPH:
+            self._contents.note(event)
 
     def was_rewritten(self, fd: int) -> bool:
         return self._records.was_rewritten(fd)
@@ -63,25 +63,14 @@ class EventReader(Reader):
 
     def read(self, fd: int, size: int, budget_bytes: int) -> Iterator[Batch]:
         records = self._records
-        for raw in batches.read(records, fd, size, budget_bytes):
+        for batch in batches.read(records, fd, size, budget_bytes, self._contents.note):
             self.offset = records.offset
-            batch = Batch(raw.events, raw.damaged, last_wall_time=raw.last_wall_time, others=raw.others)
-            batch.scalars = {schema.text(tag): column for tag, column in raw.scalars.items()}
-            for note in raw.notes:
-                if note.holds is not Holds.CHECKPOINT:
-                    self._contents.note(note)
-                elif isinstance(note.content, bytes):
-                    path = clean(schema.text(note.content))
-                    batch.checkpoints.append((note.step, Checkpoint(note.wall_time, path, 0)))
+            self.at_end = records.at_end
+            self._counts["oversized_records"] += records.oversized
+            batch.damaged += records.damaged
+            records.oversized = 0
+            records.damaged = 0
             yield batch
-        self.offset = records.offset
-        self.at_end = records.at_end
-        self._counts["oversized_records"] += records.oversized
-        damaged = records.damaged
-        records.damaged = 0
-        records.oversized = 0
-        if damaged:
-            yield Batch(damaged=damaged)
 
 
 def reader(options: Options) -> Reader:

@@ -150,7 +150,7 @@ class RecordReader:
         """The size cannot tell: a file can be truncated and grow past our position between two looks."""
         return os.pread(fd, len(self._anchor), self.offset - len(self._anchor)) != self._anchor
 
-    def read(self, fd: int, size: int, budget_bytes: int, skim: Skim | None = None) -> Iterator[list[bytes]]:
+    def read(self, fd: int, size: int, budget_bytes: int, skim: Skim = lambda *_: False) -> Iterator[list[bytes]]:
         """Yields the data of whole records, many at a time. The budget counts the bytes that are looked at."""
         self._budget_bytes = budget_bytes
         self.at_end = False
@@ -167,7 +167,7 @@ class RecordReader:
         self._anchor = os.pread(fd, min(_ANCHOR_BYTES, self.offset), max(0, self.offset - _ANCHOR_BYTES))
         yield records
 
-    def _read_chunk(self, fd: int, size: int, skim: Skim | None) -> list[bytes]:
+    def _read_chunk(self, fd: int, size: int, skim: Skim) -> list[bytes]:
         base = self.offset
         buffer = os.pread(fd, max(0, min(self._chunk_bytes, size - base)), base)
         self._budget_bytes -= len(buffer)
@@ -190,9 +190,7 @@ class RecordReader:
                     break
                 elif length <= self._max_record_bytes:
                     self._budget_bytes -= length * (self._lost or end > len(buffer))
-                    data = _data_at(buffer, at, length) if end <= len(buffer) else None
-                    if end > len(buffer):
-                        data = _data_at(os.pread(fd, end - at, base + at), 0, length)
+                    data = _data_at(os.pread(fd, end - at, base + at), 0, length)
                 if data is not None:
                     records.append(data)
                     at = end
@@ -207,7 +205,7 @@ class RecordReader:
         self.offset = base + at
         return records
 
-    def _pass_over(self, fd: int, offset: int, size: int, skim: Skim | None) -> int:
+    def _pass_over(self, fd: int, offset: int, size: int, skim: Skim) -> int:
         """Large records on end, with one small read each: that a header follows one shows that it is all there."""
         head = os.pread(fd, _HEAD_BYTES, offset)
         length = _length_at(head, 0) or 0
@@ -219,7 +217,7 @@ class RecordReader:
             next_length = _length_at(following, 0) or 0
             if end + HEADER_BYTES <= size and not next_length:
                 break
-            if not (skim and skim(Extent(offset + HEADER_BYTES, length), head[HEADER_BYTES:])):
+            if not skim(Extent(offset + HEADER_BYTES, length), head[HEADER_BYTES:]):
                 if length <= self._max_record_bytes:
                     break
                 self.oversized += 1
