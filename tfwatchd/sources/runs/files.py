@@ -17,7 +17,8 @@ class Found(NamedTuple):
     path: str
     inner_path: str = ""  # the writer's own name for it, if we reach it through /proc
     format: str = "events"
-    writers: tuple[Stat, ...] = ()  # of any other format; several are ranks, or else unrelated jobs
+    # None for an event file, which tells its own writer. Several are ranks, or else unrelated jobs.
+    writers: tuple[Stat, ...] | None = None
     needs_loss: bool = False  # its writer has loaded no framework, so a bar alone may be pip's
 
     @property

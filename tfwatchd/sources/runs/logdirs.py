@@ -14,7 +14,7 @@ from functools import partial
 from tfwatchd import bugs
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Error, Series
-from tfwatchd.core.frame.missing import UNREAD, Missing
+from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats import known, symlinks, trainer_state, wandb
 from tfwatchd.formats.format import Options
@@ -42,6 +42,7 @@ SURROUNDINGS_SECONDS = 5
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.ELOOP)
 # These hold their first step back for long, but nothing else writes them.
 _ONLY_OF_TRAINING = (events, wandb, trainer_state)
+_UNCLAIMED = Found("")
 
 Identity = tuple[int, int]  # of a file: its device and its inode
 
@@ -54,7 +55,7 @@ class _File:
     origin: Origin
     found: float
     walked: bool  # it lies under a log directory
-    claim: Found | None = None  # a process may write it; not for event files, which name their writers
+    claim: Found = _UNCLAIMED
     has_writer: bool = False
     polled: float = 0
     problem: str = ""
@@ -87,14 +88,14 @@ class _File:
     def describe(self) -> LogFile:
         tail = self.tail
         claim = self.claim
-        shown = tail.gains.has_steps and (tail.gains.has_loss or not (claim and claim.needs_loss))
+        shown = tail.gains.has_steps and (tail.gains.has_loss or not claim.needs_loss)
         # A table would show as a run of its own for as long as it takes to tell its writer.
-        awaited = claim is not None and time.time() - tail.modified_wall_time < QUIET_SECONDS
+        awaited = claim.writers is not None and time.time() - tail.modified_wall_time < QUIET_SECONDS
         return LogFile(
             *(tail.path, self.real_path, tail.identity[1], tail.size, self.run, self.origin, self.last_wall_time),
             format=tail.format.NAME,
             label=tail.label,
-            writers=claim.writers if claim else None,
+            writers=claim.writers,
             shows_training=shown or tail.format in _ONLY_OF_TRAINING,
             listed=self.walked and tail.gains.has_steps and not awaited,
             owner=self.owner,
@@ -194,40 +195,37 @@ class LogDirs:
     def _find(self, found: Sequence[Found]) -> list[str]:
         problems = []
         by_path = {file.tail.path: file for file in self._files.values()}
-
-        def add(candidate: Found, status: os.stat_result, root: Root | None) -> _File | None:
-            identity = (status.st_dev, status.st_ino)
-            file = by_path.get(candidate.path) or self._files.get(identity)
-            if file is None or (
-                file.tail.path != candidate.path and _is_better_name(candidate.path, status, file.tail)
-            ):
-                if (file := self._follow(candidate, status, root)) is None:
-                    return None
-                self._files[identity] = file
-                by_path[candidate.path] = file
-            return file
-
         for root in self._roots:
             try:
                 for path, status in root.find(time.monotonic() + FIND_BUDGET_SECONDS / len(self._roots)):
-                    if log_format := known.format_of(os.path.basename(path)):
-                        add(Found(path, format=log_format.NAME), status, root)
+                    if path not in by_path and (log_format := known.format_of(os.path.basename(path))):
+                        self._add(Found(path, format=log_format.NAME), status, root)
             except OSError as error:
                 problems.append(clean(f"cannot read {root.path}: {error.strerror}"))
         claims = {}
         for candidate in found:
-            if (file := by_path.get(candidate.path)) is None and (candidate.writers or candidate.format == events.NAME):
+            named, top = self._under_a_root(candidate)
+            file = by_path.get(named.path)
+            if file is None and candidate.writers != ():  # a table that nobody is seen to write is not opened
                 with contextlib.suppress(OSError):
-                    named, top = self._under_a_root(candidate)
-                    file = add(named, os.stat(candidate.path), top)
+                    file = self._add(named, os.stat(candidate.path), top)
             if file and not file.is_event_file:
                 claims[file.tail.path] = candidate
         for identity, file in list(self._files.items()):
-            file.claim = claims.get(file.tail.path)
-            file.has_writer = bool(file.claim.writers) if file.claim else file.name in self._open_names
-            if not (file.run or file.claim):
+            file.claim = claims.get(file.tail.path, _UNCLAIMED)
+            file.has_writer = bool(file.claim.writers) or file.name in self._open_names
+            if not file.run and file.claim is _UNCLAIMED:
                 del self._files[identity]
         return problems
+
+    def _add(self, found: Found, status: os.stat_result, root: Root | None) -> _File | None:
+        identity = (status.st_dev, status.st_ino)
+        file = self._files.get(identity)
+        if file and not _is_better_name(found.path, status, file.tail):
+            return file
+        if file := self._follow(found, status, root):
+            self._files[identity] = file
+        return file
 
     def _under_a_root(self, found: Found) -> tuple[Found, Root | None]:
         """The kernel names a file with all links followed, but a run is named as its log directory was given."""
@@ -254,8 +252,10 @@ class LogDirs:
         run, prefix = log_format.run_of(path, top) if root or self._everywhere else ("", "")
         inner_run, _ = log_format.run_of(found.inner_path or path, top)
         # A console may begin with an earlier job's output.
-        (written,) = processes.total(found.writers, "io", "wchar:") if found.writers and not run else [UNREAD]
-        own_bytes = None if isinstance(written, Missing) else int(written)
+        own_bytes = None
+        if found.writers and not run:
+            (written,) = processes.total(found.writers, "io", "wchar:")
+            own_bytes = None if isinstance(written, Missing) else int(written)
         tail = Tail(path, prefix, self._options, log_format, found.label, own_bytes)
         tail.uid = status.st_uid
         tail.modified_wall_time = status.st_mtime
