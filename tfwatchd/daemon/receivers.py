@@ -119,8 +119,8 @@ def _tables(value: object, heading: str, make: Callable[[dict[str, Any]], T]) ->
     return tuple(found)
 
 
-def _patterns(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    return {label: given[key] for key, label in _LABELS.items() if key in given}
+def _pop_patterns(given: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    return {label: given.pop(key) for key, label in _LABELS.items() if key in given}
 
 
 def silences(value: object) -> tuple[Match, ...]:
@@ -131,7 +131,7 @@ def _silence(table: Mapping[str, Any]) -> Match:
     if not table:
         raise ValueError('an empty one would silence everything for ever; if that is meant, write runs = "*"')
     given = values.table(table, SILENCE_KEYS)
-    return Match(_patterns(given), given.get("until", math.inf))
+    return Match(_pop_patterns(given), given.get("until", math.inf))
 
 
 def of_urls(value: object) -> list[Receiver]:
@@ -146,38 +146,28 @@ def of_tables(value: object, secret: Callable[[Check], Check]) -> tuple[Receiver
 
 def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KEYS) -> Receiver:
     given = values.table(table, checks)
-    kind = _kind(given)
-    url = given.get("url", "")
-    token = given.get("token", "")
-    caution = {key: given[key] for key in _CAUTION_KEYS if key in given}
+    kind = _kind(given.pop("kind", ""), given)
+    match = Match(_pop_patterns(given))
+    caution = {key: given.pop(key) for key in _CAUTION_KEYS if key in given}
+    usual = kinds.KINDS[kind]
+    given.setdefault("timeout_seconds", usual.timeout_seconds)
+    given.setdefault("remind_seconds", usual.remind_seconds)
+    given.setdefault("send_resolved", not usual.acts)
+    receiver = Receiver(kind, **given, is_named="name" in given, match=match, caution=Caution(**caution))
     if kind == "pagerduty":
-        url, token = _pagerduty(url or pagerduty.URL, token)
-    if kind == "apprise" and not relay.knows(url):
+        receiver = _with_its_key(receiver)
+    if kind == "apprise" and not relay.knows(receiver.url):
         raise ValueError("expected a URL that starts with http:// or https://, or a whole one that Apprise knows")
     if kind not in ("apprise", "command"):
-        values.url(url)
+        values.url(receiver.url)
     if caution and kind != "command":
         raise ValueError(f"{min(caution)} is only for a command")
-    if given.get("accounts") and kind in ("pagerduty", "alertmanager"):
+    if receiver.accounts and kind in ("pagerduty", "alertmanager"):
         raise ValueError(f"accounts: {kind} takes only alerts")
-    return Receiver(
-        kind,
-        given.get("name", ""),
-        is_named="name" in given,
-        url=url,
-        token=token,
-        command=given.get("command", ()),
-        timeout_seconds=given.get("timeout_seconds", kinds.KINDS[kind].timeout_seconds),
-        remind_seconds=given.get("remind_seconds", kinds.KINDS[kind].remind_seconds),
-        send_resolved=given.get("send_resolved", kind != "command"),
-        match=Match(_patterns(given)),
-        caution=Caution(**caution),
-        accounts=given.get("accounts", False),
-    )
+    return receiver
 
 
-def _kind(given: Mapping[str, Any]) -> str:
-    kind: str = given.get("kind", "")
+def _kind(kind: str, given: Mapping[str, Any]) -> str:
     if "command" in given and "url" not in given and kind in ("", "command"):
         return "command"
     if "command" not in given and kind != "command" and (kind or "url" in given):
@@ -185,16 +175,17 @@ def _kind(given: Mapping[str, Any]) -> str:
     raise ValueError("expected either a url or a command")
 
 
-def _pagerduty(url: str, token: str) -> tuple[str, str]:
-    """Its console gives a URL with the key in it."""
-    parts = urlsplit(url)
+def _with_its_key(receiver: Receiver) -> Receiver:
+    """PagerDuty's console gives a URL with the key in it."""
+    parts = urlsplit(receiver.url or pagerduty.URL)
+    token = receiver.token
     if inside := re.fullmatch(r"/integration/(\w+)/enqueue/?", parts.path):
         parts = parts._replace(path="/v2/enqueue")
         token = inside[1]
     token = token or parse_qs(parts.query).get("routing_key", [""])[0]
     if not token:
         raise ValueError("PagerDuty needs its integration key: as token, or in the URL as ?routing_key=KEY")
-    return parts._replace(query="").geturl(), token
+    return replace(receiver, url=parts._replace(query="").geturl(), token=token)
 
 
 def named(receivers: Sequence[Receiver]) -> tuple[Receiver, ...]:

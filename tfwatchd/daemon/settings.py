@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+from argparse import Namespace
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -85,7 +86,7 @@ def _checks(folder: str, environment: Mapping[str, str]) -> dict[str, Check]:
         "retire_seconds": values.seconds,
         "scalars": values.several(values.text),
         "progress_pattern": values.progress_pattern,
-        "log_level": values.log_level,
+        "log_level": values.any_case("debug", "info", "warning", "error"),
     }
 
 
@@ -101,7 +102,11 @@ SECRETS = ("webhook", "heartbeat", "receivers", *CREDENTIALS)
 _SEPARATORS = {"logdirs": os.pathsep, "webhook": None, "scalars": ","}
 # Kubernetes sets these for a Service that is named tfwatchd.
 _SERVICE_LINKS = re.compile(rf"{PREFIX}(\w+_)?(PORT|SERVICE_HOST|SERVICE_PORT)(_\w+)?")
-_MISPLACED_KIND = 'kind belongs in a [runs."PATTERN"] or [jobs."PATTERN"] table'
+_KIND = values.any_case("trainer", "learner", "evaluator", "notebook", "debugger", "server")
+
+
+def of_command(options: Namespace, secrets: Collection[str] = SECRETS) -> Settings:
+    return load(options.config, os.environ, vars(options), secrets)
 
 
 def load(
@@ -111,16 +116,13 @@ def load(
     config = config or environment.get(CONFIG_VARIABLE)
     skipped = set(SECRETS) - set(secrets)
     checks = _checks("", environment) | _THRESHOLDS
-    try:
-        found = _from_file(os.path.expanduser(config), environment, skipped) if config else {}
-        for place, key, value in (*_variables(environment), *_flags(flags)):
-            if key not in skipped:
-                with values.at(place):
-                    found[key] = checks[key](value)
-        with values.at(f"{config}: receivers"):
-            found["receivers"] = receivers.named([*found.pop("webhook", ()), *found.get("receivers", ())])
-    except ValueError as error:
-        raise BadSettings(str(error)) from None
+    found = _from_file(os.path.expanduser(config), environment, skipped) if config else {}
+    for place, key, value in (*_variables(environment), *_flags(flags)):
+        if key not in skipped:
+            with values.at(place):
+                found[key] = checks[key](value)
+    with values.at(f"{config}: receivers"):
+        found["receivers"] = receivers.named([*found.pop("webhook", ()), *found.get("receivers", ())])
     if "receivers" in secrets and found.get("stacks") and not py_spy.program():
         raise BadSettings("stacks needs py-spy: install tfwatchd with its dependencies, or put py-spy on PATH")
     if ("tls_cert" in found) != ("tls_key" in found):
@@ -159,7 +161,8 @@ def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str, objec
         if not name.startswith(PREFIX) or name == CONFIG_VARIABLE or _SERVICE_LINKS.fullmatch(name):
             continue
         if name not in VARIABLES:
-            raise ValueError(f"unknown variable {name}{values.suggestion(name, [*VARIABLES, CONFIG_VARIABLE], PREFIX)}")
+            hint = values.suggestion(name, [*VARIABLES, CONFIG_VARIABLE], PREFIX)
+            raise BadSettings(f"unknown variable {name}{hint}")
         key = VARIABLES[name].removeprefix("thresholds.")
         if value and key in _SEPARATORS:
             yield name, key, [part.strip() for part in value.split(_SEPARATORS[key]) if part.strip()]
@@ -168,43 +171,35 @@ def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str, objec
 
 
 def _from_file(path: str, environment: Mapping[str, str], skipped: Collection[str]) -> dict[str, Any]:
-    table = _parse(path)
+    table = {key: value for key, value in _parse(path).items() if key not in skipped}
     checks = _checks(os.path.dirname(path), environment)
+    # A key that is added at the end of a file lands in its last table, so each knows where the others belong.
+    no_kind = _misplaced(["kind"], 'in a [runs."PATTERN"] or [jobs."PATTERN"] table')
+    in_a_table = _misplaced(checks, "above [thresholds] and [runs]") | _THRESHOLDS
+    by_pattern = in_a_table | {"kind": _KIND}
     with values.at(path):
-        found = _thresholds(table.pop("thresholds", {}), "thresholds", _THRESHOLDS)
-        found["runs"] = _by_pattern(table.pop("runs", {}), "runs", values.pattern, example="/data/rl/*")
-        found["jobs"] = _by_pattern(table.pop("jobs", {}), "jobs", os.path.expanduser, example="train.py in *")
-        for key in list(table):
-            if key == "kind":
-                raise ValueError(_MISPLACED_KIND)
-            if key not in checks:
-                raise ValueError(f"unknown key {key!r}{values.suggestion(key, KEYS, 'thresholds.')}")
-            if key in skipped:
-                del table[key]
-        return found | values.table(table, checks)
+        found = values.table(table.pop("thresholds", {}), in_a_table | no_kind, "thresholds")
+        found["runs"] = _by_pattern(table.pop("runs", {}), "runs", values.pattern, by_pattern, "/data/rl/*")
+        found["jobs"] = _by_pattern(table.pop("jobs", {}), "jobs", os.path.expanduser, by_pattern, "train.py in *")
+        return found | values.table(table, checks | no_kind | _misplaced(_THRESHOLDS, "under [thresholds]"))
 
 
-def _by_pattern(tables: object, heading: str, check_pattern: Check, example: str) -> dict[str, Any]:
+def _misplaced(keys: Iterable[str], place: str) -> dict[str, Check]:
+    def refuse(_: object) -> None:
+        raise ValueError(f"it belongs {place}")
+
+    return dict.fromkeys(keys, refuse)
+
+
+def _by_pattern(
+    tables: object, heading: str, check_pattern: Check, checks: Mapping[str, Check], example: str
+) -> dict[str, Any]:
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise ValueError(f'{heading} must hold tables that are named by a pattern, such as [{heading}."{example}"]')
-    checks = _THRESHOLDS | {"kind": values.kind}
     return {
-        check_pattern(pattern): _thresholds(table, f'{heading}."{pattern}"', checks)
+        check_pattern(pattern): values.table(table, checks, f'{heading}."{pattern}"')
         for pattern, table in tables.items()
     }
-
-
-def _thresholds(table: object, heading: str, checks: Mapping[str, Check]) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise ValueError(f"{heading} must be a table: write [{heading}] on a line of its own")
-    for key in sorted(table.keys() - checks.keys()):
-        if key == "kind":
-            raise ValueError(f"{heading}.kind: {_MISPLACED_KIND}")
-        if key in KEYS:
-            raise ValueError(f"{heading}.{key}: {key!r} belongs above [thresholds] and [runs]")
-        known = [*checks, *(other.removeprefix("thresholds.") for other in KEYS)]
-        raise ValueError(f"unknown key {f'{heading}.{key}'!r}{values.suggestion(key, known)}")
-    return values.table(table, checks, f"{heading}.")
 
 
 def _parse(path: str) -> dict[str, Any]:
@@ -245,14 +240,13 @@ def _read(path: str) -> str:
 def check_logdirs(logdirs: Iterable[str]) -> None:
     """A directory may appear later. But if even its parent is missing, the path is more likely a typo."""
     for path in logdirs:
-        try:
-            os.scandir(path).close()
-        except FileNotFoundError:
-            if not os.path.isdir(parent := os.path.dirname(path)):
-                problem = f"{parent} does not exist; check the path, or create it first"
-                raise BadSettings(f"cannot watch {path}: {problem}") from None
-        except NotADirectoryError:
-            problem = "it is not a directory; name the folder that holds the event files"
-            raise BadSettings(f"cannot watch {path}: {problem}") from None
-        except OSError as error:
-            raise BadSettings(f"cannot watch {path}: {error.strerror}") from None
+        with values.at(f"cannot watch {path}"):
+            try:
+                os.scandir(path).close()
+            except FileNotFoundError:
+                if not os.path.isdir(parent := os.path.dirname(path)):
+                    raise ValueError(f"{parent} does not exist; check the path, or create it first") from None
+            except NotADirectoryError:
+                raise ValueError("it is not a directory; name the folder that holds the event files") from None
+            except OSError as error:
+                raise ValueError(error.strerror) from None

@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from tfwatchd.core.errors import BadSettings
 from tfwatchd.formats.console.grammar import GROUPS
 
 Check = Callable[[Any], Any]
@@ -29,20 +29,23 @@ class Address(NamedTuple):
 
 @contextmanager
 def at(place: str) -> Iterator[None]:
-    """Puts the place of a mistake before its message."""
+    """Makes a mistake a BadSettings, with its place before its message."""
     try:
         yield
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
+    except (ValueError, BadSettings) as error:
+        raise BadSettings(f"{place}: {error}") from None
 
 
-def table(given: Mapping[str, object], checks: Mapping[str, Check], prefix: str = "") -> dict[str, Any]:
+def table(given: object, checks: Mapping[str, Check], heading: str = "") -> dict[str, Any]:
     """A mistake is named by its key's path: tomllib keeps no line numbers, and one key can stand in many tables."""
+    if not isinstance(given, dict):
+        raise ValueError(f"{heading} must be a table: write [{heading}] on a line of its own")
     found = {}
     for key, value in given.items():
+        path = f"{heading}.{key}" if heading else key
         if key not in checks:
-            raise ValueError(f"unknown key {prefix + key!r}{suggestion(key, checks) or _choices(checks)}")
-        with at(prefix + key):
+            raise ValueError(f"unknown key {path!r}{suggestion(key, checks)}")
+        with at(path):
             found[key] = checks[key](value)
     return found
 
@@ -54,15 +57,23 @@ def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
     return f"; did you mean {by_short_name[nearest[0]]!r}?" if nearest else ""
 
 
-def _choices(known: Iterable[str]) -> str:
-    return f"; expected one of {', '.join(known)}"
-
-
 def one_of(known: Collection[str], value: object) -> str:
     word = text(value)
     if word not in known:
-        raise ValueError(f"there is no {word!r}{suggestion(word, known) or _choices(known)}")
+        hint = suggestion(word, known) or f"; expected one of {', '.join(known)}"
+        raise ValueError(f"there is no {word!r}{hint}")
     return word
+
+
+def any_case(*known: str) -> Check:
+    return lambda value: _match(f"(?ai){'|'.join(known)}", value, f"one of {', '.join(known)}")[0].lower()
+
+
+def _match(form: str, value: object, expected: str) -> re.Match[str]:
+    """Not for a secret, since the error quotes the value."""
+    if match := re.fullmatch(form, str(value).strip()):
+        return match
+    raise ValueError(f"expected {expected}, not {value!r}")
 
 
 def seconds(value: object) -> float:
@@ -82,22 +93,16 @@ def seconds_or_zero(value: object) -> float:
 
 
 def count(value: object) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,2}", str(value).strip()):
-        raise ValueError(f"expected a whole number from 1 to 999, not {value!r}")
-    return int(str(value))
+    return int(_match(r"[1-9][0-9]{0,2}", value, "a whole number from 1 to 999")[0])
 
 
 def price(value: object) -> float:
-    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", str(value).strip()):
-        raise ValueError(f"expected a number with no currency sign, such as 2.5, not {value!r}")
-    return float(str(value))
+    return float(_match(r"[0-9]{1,9}(\.[0-9]*)?", value, "a number with no currency sign, such as 2.5")[0])
 
 
 def size(value: object) -> float:
-    match = re.fullmatch(r"(\d{1,15}\.?\d*) ?(?:([KMG])i?)?B?", str(value).strip())
-    if not match:
-        raise ValueError(f"expected a size, such as '256MiB', not {value!r}")
-    return float(match[1]) * (1 << 10 * " KMG".index(match[2] or " "))
+    amount, unit = _match(r"(\d{1,15}\.?\d*) ?(?:([KMG])i?)?B?", value, "a size, such as '256MiB'").groups(" ")
+    return float(amount) * (1 << 10 * " KMG".index(unit))
 
 
 def interval(value: object) -> float:
@@ -107,20 +112,7 @@ def interval(value: object) -> float:
 
 
 def ratio(value: object) -> float:
-    if not re.fullmatch(r"0?\.\d*[1-9]\d*", str(value).strip()):
-        raise ValueError(f"expected a share between 0 and 1, such as 0.3, not {value!r}")
-    return float(str(value))
-
-
-def _any_case(known: Collection[str], value: object) -> str:
-    word = str(value).strip().lower()
-    if word not in known:
-        raise ValueError(f"expected one of {', '.join(known)}, not {value!r}")
-    return word
-
-
-kind = partial(_any_case, ("trainer", "learner", "evaluator", "notebook", "debugger", "server"))
-log_level = partial(_any_case, ("debug", "info", "warning", "error"))
+    return float(_match(r"0?\.\d*[1-9]\d*", value, "a share between 0 and 1, such as 0.3")[0])
 
 
 def address(value: object) -> Address:
@@ -149,9 +141,7 @@ def user_and_password(value: object) -> str:
 
 
 def name(value: object) -> str:
-    if not re.fullmatch(r"[\w.-]{1,64}", text(value)):
-        raise ValueError(f"expected letters, digits, dots and dashes, not {value!r}")
-    return text(value)
+    return _match(r"[\w.-]{1,64}", text(value), "letters, digits, dots and dashes")[0]
 
 
 def pattern(value: object) -> str:
@@ -191,9 +181,7 @@ def receiver_url(value: object) -> str:
 
 
 def switch(value: object) -> bool:
-    if str(value).lower() not in ("true", "false", "1", "0"):
-        raise ValueError(f"expected true or false, not {value!r}")
-    return str(value).lower() in ("true", "1")
+    return _match("(?ai)true|false|1|0", value, "true or false")[0].lower() in ("true", "1")
 
 
 def _as_list(value: object) -> list[object]:
