@@ -11,6 +11,7 @@ from tests.support.certificates import certify
 from tests.support.commands import tfwatchd
 from tfwatchd.daemon import server
 from tfwatchd.daemon.access import Access
+from tfwatchd.daemon.replies import Reply
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.values import Address
 
@@ -19,7 +20,7 @@ from tfwatchd.daemon.values import Address
 def listening(rig):
     def start(**settings):
         started = server.Server(Address("127.0.0.1", 0), Access(Settings(**settings)))
-        started.serve(dict.fromkeys(["/metrics", "/healthz"], lambda _: server.Reply(b"ok")))
+        started.serve(dict.fromkeys(["/metrics", "/healthz"], lambda _: Reply(b"ok")))
         rig.on_close(started.server_close)
         return started.address
 

@@ -1,6 +1,5 @@
 """`tfwatchd check-config`: whether the settings hold."""
 
-import os
 from argparse import Namespace
 
 from tfwatchd.core.text import clean
@@ -9,7 +8,7 @@ from tfwatchd.daemon.access import Access
 
 
 def main(options: Namespace) -> None:
-    loaded = settings.load(options.config, os.environ, {})
+    loaded = settings.of_command(options)
     settings.check_logdirs(loaded.logdirs)
     Access(loaded)
     receivers = [f"{receiver.name} ({receiver.kind})" for receiver in loaded.receivers]

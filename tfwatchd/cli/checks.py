@@ -13,7 +13,6 @@ from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources import host
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.cgroups import Cgroups
 from tfwatchd.sources.linux.exits import Exits
@@ -22,8 +21,7 @@ from tfwatchd.views.text import count
 
 SERVICE = "Run it as the system service: sudo systemd/install"
 MIN_WATCHES = 65536
-_CAP_DAC_READ_SEARCH = 1 << 2
-_CAP_SYS_PTRACE = 1 << 19
+_TO_INSPECT_ALL = 1 << 2 | 1 << 19  # CAP_DAC_READ_SEARCH and CAP_SYS_PTRACE
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -50,7 +48,7 @@ def of_sources(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
     yield _cgroups()
     if snapshot.frame.known_host.pressure_seconds_total:
         yield Check("host", "ok", "memory, swap, CPU and pressure can be read")
-    elif host:
+    else:
         yield Check(
             "host",
             "note",
@@ -96,15 +94,9 @@ def _logs(settings: Settings, snapshot: Snapshot) -> Iterator[Check]:
         yield Check("inotify", "note", f"a user may watch only {watches:,} folders", lost, fix)
 
 
-def _may_inspect_all() -> bool:
-    needed = _CAP_DAC_READ_SEARCH | _CAP_SYS_PTRACE
-    match = re.search(r"CapEff:\s*(\w+)", kernel.read_or_empty("/proc/self/status"))
-    return match is not None and int(match[1], 16) & needed == needed
-
-
 def _processes() -> Iterator[Check]:
     proc = mounts.holding("/proc", mounts.read())
-    if _may_inspect_all():
+    if kernel.own_capabilities() & _TO_INSPECT_ALL == _TO_INSPECT_ALL:
         yield Check("processes", "ok", "every user's processes can be inspected")
     elif proc and re.search(r"hidepid=(?!0|off)", proc.options):
         lost = "Other users' jobs are not watched, counted or named as a cause."

@@ -109,7 +109,7 @@ class _Demo:
             notes = alert["annotations"]
             self._say(f"The webhook receives {labels['alertname']} ({alert['status']}, cause {labels['cause']}).")
             if alert["status"] == "firing":
-                lines = terminal.alert_lines(labels["alertname"], notes["summary"], notes["evidence"], notes["advice"])
+                lines = terminal.alert_lines(labels["alertname"], notes)
                 wrapped = (textwrap.fill(line, 100, initial_indent="    ", subsequent_indent=" " * 8) for line in lines)
                 print("", *wrapped, "", sep="\n", flush=True)
             if (labels["alertname"], alert["status"]) == (name, state):

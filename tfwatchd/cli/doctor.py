@@ -1,6 +1,5 @@
 """`tfwatchd doctor`: what this host lets it see, what is lost, and the fix."""
 
-import os
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from tfwatchd.core.state import State
 from tfwatchd.daemon import settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import Sampler
-from tfwatchd.views import strict_json
 from tfwatchd.views.text import Block, Styled, count
 
 SAMPLES = 4
@@ -64,16 +62,14 @@ def _lines(found: list[Check], snapshot: Snapshot) -> Iterator[Block]:
 
 
 def main(options: Namespace) -> None:
-    loaded = settings.load(options.config, os.environ, vars(options))
+    loaded = settings.of_command(options)
     snapshot = sample(loaded)
     try:
         daemon = fetch(loaded)
     except Failed:
         daemon = None
     found = [*checks.of_sources(loaded, snapshot), *checks.of_outputs(loaded, daemon)]
-    if options.json:
-        print(strict_json.pretty({"checks": list(map(asdict, found)), "advice": list(map(asdict, snapshot.advice))}))
-    else:
-        output.show(_lines(found, snapshot))
+    document = {"checks": list(map(asdict, found)), "advice": list(map(asdict, snapshot.advice))}
+    output.answer(options.json, document, _lines(found, snapshot))
     if failed := [check.name for check in found if check.status == "fail"]:
         raise Failed(f"these do not work: {', '.join(dict.fromkeys(failed))}")

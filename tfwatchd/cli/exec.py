@@ -14,5 +14,5 @@ def main(options: Namespace) -> None:
         raise BadSettings("exec needs a command, as in: tfwatchd exec -- python train.py")
     if options.restarts < 0:
         raise BadSettings(f"--restarts must be 0 or more, not {options.restarts}")
-    loaded = settings.load(options.config, os.environ, vars(options))
+    loaded = settings.of_command(options)
     os._exit(Parent(command, loaded, options.restarts).run())  # its threads may be inside a write

@@ -1,7 +1,6 @@
 """`tfwatchd incidents`: what happened, from the state directory. No daemon need run."""
 
 import io
-import os
 from argparse import Namespace
 from typing import Any
 
@@ -20,7 +19,7 @@ LISTED = 50
 def main(options: Namespace) -> None:
     if options.export and not options.id:
         raise BadSettings("--export needs the ID of an incident; tfwatchd incidents lists them")
-    folder = stored.folder_of(settings.load(options.config, os.environ, vars(options), secrets=()))
+    folder = stored.folder_of(settings.of_command(options, secrets=()))
     with stored.reading(folder):
         prefix = (options.id or "").encode(errors="replace").decode()
         found = database.history(folder, -1, prefix=prefix) if stored.has_database(folder) else []
@@ -74,10 +73,7 @@ def _moments(record: Record, recording: bytes) -> list[dict[str, Any]]:
 def _export(recording: bytes, path: str) -> None:
     if not recording:
         raise Failed("the recording of this incident is not stored; raise recordings_bytes to keep more")
-    try:
-        with open(path, "wb") as file:
-            file.write(recording)
-    except OSError as error:
-        raise Failed(f"cannot use {path}: {error.strerror}") from None
+    with output.writing(path) as file:
+        file.buffer.write(recording)
     holds = "the names of this host and of its runs, tags, programs and users, with their readings"
     output.show([f"Wrote {path}. It holds {holds},", "and no secret, argument, variable, stack or output."])

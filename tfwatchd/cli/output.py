@@ -4,8 +4,8 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any, TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -15,6 +15,7 @@ from rich.theme import Theme
 
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.text import size
+from tfwatchd.views import strict_json
 from tfwatchd.views.text import Block, layout
 
 PROGRESS_AFTER_SECONDS = 0.5
@@ -48,6 +49,13 @@ def show(blocks: Iterable[Block]) -> None:
     PlainConsole(sys.stdout).print(text, soft_wrap=True)
 
 
+def answer(as_json: bool, document: Mapping[str, Any], blocks: Iterable[Block]) -> None:
+    if as_json:
+        print(strict_json.pretty(document), flush=True)
+    else:
+        show(blocks)
+
+
 @contextlib.contextmanager
 def progress(total_bytes: int) -> Iterator[Callable[[int], None]]:
     """Yields what to call with each count of bytes read. The bar shows on a terminal, once that has taken a moment."""
@@ -71,7 +79,7 @@ def progress(total_bytes: int) -> Iterator[Callable[[int], None]]:
 
 
 @contextlib.contextmanager
-def writing(path: str) -> Iterator[IO[str]]:
+def writing(path: str) -> Iterator[TextIO]:
     try:
         with open(path, "w", encoding="utf-8") as file:
             yield file

@@ -17,11 +17,9 @@ from tfwatchd.views import pages, totals, totals_text
 def main(options: Namespace) -> None:
     if options.json and options.csv:
         raise BadSettings("give --json or --csv, not both")
-    try:
+    with values.at("--since"):
         seconds = values.seconds(options.since)
-    except ValueError as error:
-        raise BadSettings(f"--since: {error}") from None
-    loaded = settings.load(options.config, os.environ, vars(options), secrets=())
+    loaded = settings.of_command(options, secrets=())
     folder = stored.folder_of(loaded)
     now = time.time()
     gc.disable()  # it makes no cycles, and looking for them takes a third of the time
@@ -29,16 +27,16 @@ def main(options: Namespace) -> None:
         bodies = database.accounts(folder, now - seconds) if stored.has_database(folder) else ()
         limit = None if options.json or options.csv else totals.LISTED
         document, jobs = totals.of(bodies, now - seconds, now, options.by, loaded.gpu_hour_price, limit)
+    shown = totals.with_the_worst(document, jobs)
     if options.html:
-        _write(options.html, pages.totals(document | {"jobs": list(map(json.loads, jobs[: totals.LISTED]))}), folder)
+        _write(options.html, pages.totals(shown), folder)
     if options.json:  # one job a line, as each was stored
         print(json.dumps(document, indent=2)[:-2] + ',\n  "jobs": [\n    ' + ",\n    ".join(jobs) + "\n  ]\n}")
     elif options.csv:
         totals_text.write_csv(document, map(json.loads, jobs), sys.stdout)
     else:
-        lines = totals_text.lines(document | {"jobs": list(map(json.loads, jobs))})
         wrote = ["", f"Wrote {options.html}."] if options.html else []
-        output.show([*lines, *wrote])
+        output.show([*totals_text.lines(shown), *wrote])
 
 
 def _write(path: str, page: str, folder: str) -> None:

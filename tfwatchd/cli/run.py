@@ -1,6 +1,5 @@
 """`tfwatchd run`: the daemon."""
 
-import os
 import signal
 from argparse import Namespace
 
@@ -9,7 +8,7 @@ from tfwatchd.daemon import logs, memory, settings
 
 def main(options: Namespace) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon can reload
-    loaded = settings.load(options.config, os.environ, vars(options))
+    loaded = settings.of_command(options)
     # Not those from a file: at boot a mount may come late or hang, and the daemon must start all the same.
     if options.logdirs:
         settings.check_logdirs(loaded.logdirs)
@@ -17,4 +16,4 @@ def main(options: Namespace) -> None:
     from tfwatchd.daemon.loop import Daemon  # a mistake above is reported without waiting for this
 
     memory.keep_small()
-    Daemon(loaded, lambda: settings.load(options.config, os.environ, vars(options))).run()
+    Daemon(loaded, lambda: settings.of_command(options)).run()

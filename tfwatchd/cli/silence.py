@@ -8,7 +8,6 @@ from typing import Any
 from tfwatchd.cli import output
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.daemon import control, settings, values
-from tfwatchd.views import strict_json
 from tfwatchd.views.text import clock
 
 
@@ -18,21 +17,17 @@ def main(options: Namespace) -> None:
         raise BadSettings("--for and --end need a JOB; tfwatchd status lists the jobs")
     if length and options.end:
         raise BadSettings("give --for or --end, not both")
-    try:
+    with values.at("--for"):
         seconds = values.seconds(length or "2h")
-    except ValueError as error:
-        raise BadSettings(f"--for: {error}") from None
     path = os.path.abspath(options.which or "")
     reply = _ask(options, {"job": options.which, "path": path, "seconds": seconds, "end": options.end})
-    if options.json:
-        print(strict_json.pretty(reply))
-    else:
-        output.show([_line(silence, options.end) for silence in reply["silences"]] or ["No job is silenced."])
+    lines = [_line(silence, options.end) for silence in reply["silences"]]
+    output.answer(options.json, reply, lines or ["No job is silenced."])
 
 
 def _ask(options: Namespace, request: dict[str, Any]) -> Any:
     """A daemon is found by its port or by its state directory. If only one is given, the other is not tried."""
-    loaded = settings.load(options.config, os.environ, vars(options), secrets=())
+    loaded = settings.of_command(options, secrets=())
     sockets = {}
     if options.listen or not options.state_dir:
         sockets[f"on {loaded.listen}"] = control.of_port(loaded.listen.port)

@@ -1,6 +1,5 @@
 """`tfwatchd stacks`: where a job's processes are now. It reads them with the caller's own rights."""
 
-import os
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.stacks import dumps
 from tfwatchd.sources.stacks.dumps import Seen
-from tfwatchd.views import choice, stacks, status, strict_json
+from tfwatchd.views import choice, stacks, status
 
 MAX_PID = 1 << 22
 MAX_CHILDREN_TRIED = 16
@@ -29,7 +28,7 @@ MAX_CHILDREN_TRIED = 16
 def _pid(options: Namespace) -> int:
     if options.job.isascii() and options.job.isdecimal() and len(options.job) < 10:
         return int(options.job)
-    loaded = settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS)
+    loaded = settings.of_command(options, secrets=settings.CREDENTIALS)
     try:
         seen = fetch(loaded)
     except NoDaemon:
@@ -92,10 +91,7 @@ def main(options: Namespace) -> None:
     document = {"name": job.name, "pid": job.pid, "groups": _groups(seen, job.pid)}
     has_stacks = any(process.stack for process in seen)
     if has_stacks or any(process.blocked for process in seen):
-        if options.json:
-            print(strict_json.pretty(document), flush=True)
-        else:
-            output.show(stacks.lines(document))
+        output.answer(options.json, document, stacks.lines(document))
     if not has_stacks:
         raise Failed(
             f"cannot read the stacks of process {job.pid}: {seen[0].problem or 'it runs no Python'};"

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import ssl
 from argparse import Namespace
 from typing import Any
@@ -15,6 +14,11 @@ from tfwatchd.views import terminal
 
 TIMEOUT_SECONDS = 5
 STATUS_PATH = "/api/v1/status"
+_REFUSALS: dict[int, str] = {
+    http.HTTPStatus.UNAUTHORIZED: "wants credentials; pass the --config that it runs with",
+    http.HTTPStatus.SERVICE_UNAVAILABLE: "is still starting; try again in a moment",
+    http.HTTPStatus.TOO_MANY_REQUESTS: "gets too many requests; try again in a moment",
+}
 
 
 class NoDaemon(Failed):
@@ -43,12 +47,8 @@ def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
         headers = {"Authorization": allowed[0]} if allowed else {}
         connection.request("GET", path, headers=headers)
         reply = connection.getresponse()
-        if reply.status == http.HTTPStatus.UNAUTHORIZED:
-            raise Failed(f"the daemon on {address} wants credentials; pass the --config that it runs with")
-        if reply.status == http.HTTPStatus.SERVICE_UNAVAILABLE:
-            raise Failed(f"the daemon on {address} is still starting; try again in a moment")
-        if reply.status == http.HTTPStatus.TOO_MANY_REQUESTS:
-            raise Failed(f"the daemon on {address} gets too many requests; try again in a moment")
+        if reply.status in _REFUSALS:
+            raise Failed(f"the daemon on {address} {_REFUSALS[reply.status]}")
         status = json.load(reply)
         if not isinstance(status, dict) or (path == STATUS_PATH and not {"verdicts", "alerts"} <= status.keys()):
             raise ValueError
@@ -65,8 +65,5 @@ def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
 
 
 def main(options: Namespace) -> None:
-    status = fetch(settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS))
-    if options.json:
-        print(json.dumps(status, indent=2))
-    else:
-        output.show(terminal.lines(status))
+    status = fetch(settings.of_command(options, secrets=settings.CREDENTIALS))
+    output.answer(options.json, status, terminal.lines(status))

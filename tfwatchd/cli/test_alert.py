@@ -28,7 +28,7 @@ def _try(receiver: Receiver, notice: Notice) -> Answer:
 
 
 def main(options: Namespace) -> None:
-    receivers = settings.load(options.config, os.environ, vars(options)).receivers
+    receivers = settings.of_command(options).receivers
     if not receivers:
         raise BadSettings("there is no receiver to try; pass --webhook URL, or --config with [[receivers]]")
     labels = {"alertname": "TestAlert", "severity": "warning", "cause": "unknown", "run": ""}

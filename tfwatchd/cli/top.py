@@ -11,6 +11,7 @@ import time
 import tty
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import Any
 from urllib.parse import urlencode
 
 from rich.console import Group
@@ -21,15 +22,16 @@ from tfwatchd.cli.output import PlainConsole
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core import containment
 from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.core.state import State
 from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
-from tfwatchd.views import screen, status
+from tfwatchd.views import incidents, screen, status
 from tfwatchd.views.history import History
 from tfwatchd.views.screen import Seen
-from tfwatchd.views.text import Styled
+from tfwatchd.views.text import Styled, clock
 
 # Terminals differ in what Home and End send.
 _MOVES = {"k": -1, "A": -1, "j": 1, "B": 1, "5~": -10, "6~": 10}
@@ -49,7 +51,7 @@ class _Remote:
             self.seen = self.seen._replace(status=fetch(self._settings), rates=rates)
             self.note = Styled(f"From the daemon on {self._settings.listen}.", "dim")
         except Failed as failure:
-            since = time.strftime("%H:%M:%S %Z", time.localtime(self.seen.status["time"]))
+            since = clock(self.seen.status["time"], "%H:%M:%S %Z")
             why = "The daemon does not answer" if isinstance(failure, NoDaemon) else f"Not updated: {failure}"
             self.note = Styled(f"Data from {since}. {why}.", "critical")
 
@@ -82,8 +84,11 @@ class _Local:
         self._history.add(snapshot)
         missing = self._sampler.missing_logdirs
         outputs = Outputs(logdirs=self._settings.logdirs, missing_logdirs=missing, discovers=self._settings.discover)
-        document = status.document(snapshot, (), outputs, self._places)
+        document = status.document(snapshot, (), outputs, self._describe)
         self.seen = Seen(document, self._history.rates(screen.SPARK_CELLS), {})
+
+    def _describe(self, incident: Incident) -> dict[str, Any]:
+        return incidents.document(incident, self._places[incident.id])
 
     def choose(self, key: str) -> None:
         self.seen = self.seen._replace(history=self._history.of(key))
@@ -93,7 +98,7 @@ def main(options: Namespace) -> None:
     console = PlainConsole(sys.stdout)
     if not (sys.stdin.isatty() and console.is_terminal) or console.is_dumb_terminal:
         raise BadSettings("top needs a terminal; tfwatchd status prints the same once")
-    loaded = settings.load(options.config, os.environ, vars(options), secrets=settings.CREDENTIALS)
+    loaded = settings.of_command(options, secrets=settings.CREDENTIALS)
     if options.logdirs:
         settings.check_logdirs(loaded.logdirs)
     with contextlib.ExitStack() as stack:

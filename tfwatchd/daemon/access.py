@@ -10,6 +10,7 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from tfwatchd.core.errors import BadSettings
+from tfwatchd.daemon.replies import Refused
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.notify.post import is_loopback
 
@@ -67,17 +68,17 @@ class Access:
                 log.warning("%s; the earlier certificate stays", error)
         return self._context
 
-    def refusal(self, path: str, headers: Message) -> tuple[HTTPStatus, str] | None:
+    def check(self, path: str, headers: Message) -> None:
+        """Raises Refused."""
         # A web page can point its own name at 127.0.0.1, and then read what listens there.
         host = _host(headers)
         if self._checks_host and not (is_loopback(host) or host == self._own_host):
-            return HTTPStatus.FORBIDDEN, "this Host is not ours; behind a proxy, set external_url"
+            raise Refused("this Host is not ours; behind a proxy, set external_url", HTTPStatus.FORBIDDEN)
         scheme, _, secret = str(headers.get("Authorization", "")).partition(" ")
         given = f"{scheme.title()} {secret.strip()}".encode(errors="replace")
         is_known = any(hmac.compare_digest(given, allowed) for allowed in self._allowed)
         if self._allowed and path not in OPEN_PATHS and not is_known:
-            return HTTPStatus.UNAUTHORIZED, "credentials are needed"
-        return None
+            raise Refused("credentials are needed", HTTPStatus.UNAUTHORIZED)
 
     def _modified_times(self) -> list[int]:
         return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in self._files]

@@ -36,7 +36,7 @@ from tfwatchd.store.accounts import AccountStore
 from tfwatchd.store.codec import TooNew, Unreadable
 from tfwatchd.store.recorder import Recorder
 from tfwatchd.store.writer import InUse, StateWriter
-from tfwatchd.views import accounts
+from tfwatchd.views import accounts, verdicts
 
 log = logging.getLogger(__name__)
 
@@ -90,9 +90,9 @@ class Journal:
         with bugs.contained("the stored state"):
             self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), lives, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
-        self._old_deaths = frozenset(
+        self._old_deaths = {
             incident.id for incident in self.state.incidents.values() if incident.finding.alert is Alert.DIED
-        )
+        }
         self._thread = threading.Thread(target=self._serve, name="journal", daemon=True)
         self._thread.start()
 
@@ -203,16 +203,12 @@ class Journal:
         training = {
             job.reading.key for job in tick.snapshot.jobs if job.verdict.alert and job.verdict.phase is Phase.TRAINING
         }
-        unseen = frozenset(
-            incident.id for incident in firing if incident.finding.subject in tick.after.unseen_since_restart
-        )
+        unseen = {incident.id for incident in firing if incident.finding.subject in tick.after.unseen_since_restart}
         return Standing(
             causes={incident.id: incident.current.cause for incident in firing},
             unsure=unseen - {incident.id for incident in tick.transitions},
             old=self._old_deaths,
-            silenced=frozenset(
-                incident.id for incident in firing if any(silence.covers(incident.finding) for silence in silences)
-            ),
-            recovering=frozenset(incident.id for incident in firing if incident.finding.subject in training),
+            silenced={incident.id for incident in firing if verdicts.is_silenced(incident, silences)},
+            recovering={incident.id for incident in firing if incident.finding.subject in training},
             more_may_fire=tick.snapshot.more_may_fire,
         )

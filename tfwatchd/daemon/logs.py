@@ -5,6 +5,7 @@ import os
 import queue
 import sys
 import threading
+from functools import cache
 
 from tfwatchd.core.text import OWN_LINE, clean
 
@@ -61,18 +62,19 @@ class _Handler(logging.Handler):
             self._entries.task_done()
 
 
+_handler = cache(_Handler)
+
+
 def _goes_to_journal() -> bool:
     status = os.fstat(sys.stderr.fileno())
     return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
 
 
 def set_up(level: str, in_a_job: bool = False) -> None:
-    if not any(isinstance(handler, _Handler) for handler in logging.root.handlers):
-        handler = _Handler()
-        handler.setFormatter(_Formatter(_goes_to_journal(), in_a_job))
-        logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    _handler().setFormatter(_Formatter(_goes_to_journal(), in_a_job))
+    logging.root.handlers = [_handler()]
     logging.getLogger("tfwatchd").setLevel(level.upper())
 
 
 def dropped() -> int:
-    return sum(handler.dropped for handler in logging.root.handlers if isinstance(handler, _Handler))
+    return _handler().dropped

@@ -1,7 +1,6 @@
 """What each path answers, from the last snapshot."""
 
 import gzip
-import json
 import sqlite3
 import threading
 import time
@@ -20,7 +19,8 @@ from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon import logs, privacy, values
 from tfwatchd.daemon.journal import Journal
-from tfwatchd.daemon.server import Reply, Request, Route, Server
+from tfwatchd.daemon.replies import Refused, Reply, Request, Route
+from tfwatchd.daemon.server import Server
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.timelines import Timelines
 from tfwatchd.store import database
@@ -33,8 +33,6 @@ STALE_SECONDS = 30
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 500
 MAX_SPARK_POINTS = 60
-_BUSY = Reply(b"busy\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
-_STARTING = Reply(b"starting\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 class Routes:
@@ -94,87 +92,86 @@ class Routes:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return _packed(request, encode(self._registry), content_type)
 
+    def _last_snapshot(self) -> Snapshot:
+        if self.snapshot is None:
+            raise Refused("starting")
+        return self.snapshot
+
     def _health(self, _: Request) -> Reply:
         ticked = self.snapshot.frame.monotonic_seconds if self.snapshot else self._started
         if time.monotonic() - ticked > STALE_SECONDS + self.settings.interval:
-            return Reply(b"the loop has stopped\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+            raise Refused("the loop has stopped")
         return Reply(b"ok\n")
 
     def _readiness(self, request: Request) -> Reply:
-        return self._health(request) if self.snapshot else _STARTING
+        self._last_snapshot()
+        return self._health(request)
 
     def _status(self, request: Request) -> Reply:
-        if self.snapshot is None:
-            return _STARTING
-        return _json(request, self._document(request, self.snapshot))
+        return _json(request, self._document(request))
 
     def _explain(self, request: Request) -> Reply:
-        return _json(request, explanations.document(self.snapshot)) if self.snapshot else _STARTING
+        return _json(request, explanations.document(self._last_snapshot()))
 
-    def _shown(self, request: Request, incident: Incident, detail: str) -> str:
-        return privacy.for_reader(detail, incident, request.uid, self.settings)
-
-    def _incident_document(self, request: Request, record: Record) -> dict[str, Any]:
-        """One that fires has a newer text than was stored."""
-        incident = record.incident
-        detail = self._shown(request, incident, record.detail)
-        if self.snapshot:
-            incident = next((firing for firing in self.snapshot.incidents if firing.id == incident.id), incident)
-        return incidents.document(incident, detail, record.actions)
-
-    def _document(self, request: Request, snapshot: Snapshot) -> dict[str, Any]:
-        details = {}
-        for incident in snapshot.incidents:
+    def _document(self, request: Request) -> dict[str, Any]:
+        def describe(incident: Incident) -> dict[str, Any]:
             detail = self.details.get(incident.id) or self._journal.detail_of(incident)
-            details[incident.id] = self._shown(request, incident, detail)
-        return status.document(snapshot, self.settings.scalars, self._outputs(), details, self._journal.actions_of)
+            return self._incident_document(request, incident, detail, self._journal.actions_of(incident))
+
+        return status.document(self._last_snapshot(), self.settings.scalars, self._outputs(), describe)
+
+    def _incident_document(
+        self, request: Request, incident: Incident, detail: str, actions: tuple[str, ...]
+    ) -> dict[str, Any]:
+        return incidents.document(incident, privacy.for_reader(detail, incident, request.uid, self.settings), actions)
+
+    def _record_document(self, request: Request, record: Record) -> dict[str, Any]:
+        """One that fires has a newer text than was stored."""
+        firing = self.snapshot.incidents if self.snapshot else ()
+        incident = next((newer for newer in firing if newer.id == record.incident.id), record.incident)
+        return self._incident_document(request, incident, record.detail, record.actions)
 
     def _report(self, request: Request) -> Reply:
         now = time.time()
         try:
             since = now - values.seconds(request.query.get("since", "7d"))
         except ValueError:
-            return _bad("since must be a time, such as 7d")
+            raise Refused("since must be a time, such as 7d", HTTPStatus.BAD_REQUEST) from None
         try:
             bodies = database.accounts(self._journal.writer.folder, since)
             document, jobs = totals.of(bodies, since, now, "job", self.settings.gpu_hour_price, totals.LISTED)
         except (sqlite3.Error, Unreadable):
-            return Reply(b"the state directory cannot be read\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
-        return _json(request, totals_text.for_a_page(document | {"jobs": list(map(json.loads, jobs))}))
+            raise Refused("the state directory cannot be read") from None
+        return _json(request, totals_text.for_a_page(totals.with_the_worst(document, jobs)))
 
     def _history(self, request: Request) -> Reply:
-        if (points := _count(request, "points", MAX_POINTS, MAX_POINTS)) is None:
-            return _bad(f"points must be from 1 to {MAX_POINTS}")
+        points = _count(request, "points", MAX_POINTS, MAX_POINTS)
         if key := request.query.get("key"):
             return _json(request, self.history.of(key, points))
         return _json(request, {"steps_per_second": self.history.rates(min(points, MAX_SPARK_POINTS))})
 
     def _incidents(self, request: Request) -> Reply:
-        if (limit := _count(request, "limit", PAGE_SIZE, MAX_PAGE_SIZE)) is None:
-            return _bad(f"limit must be from 1 to {MAX_PAGE_SIZE}")
+        limit = _count(request, "limit", PAGE_SIZE, MAX_PAGE_SIZE)
         if chosen := request.query.get("id"):
-            return self._incident(request, chosen)
+            return _json(request, strict_json.strict({"incidents": self._with_the_id(request, chosen), "next": None}))
         found = self._journal.writer.history(limit + 1, request.query.get("before", ""), request.query.get("key", ""))
-        page = [self._incident_document(request, record) for record in found[:limit]]
+        page = [self._record_document(request, record) for record in found[:limit]]
         return _json(request, {"incidents": page, "next": page[-1]["id"] if len(found) > len(page) else None})
 
-    def _incident(self, request: Request, chosen: str) -> Reply:
+    def _with_the_id(self, request: Request, chosen: str) -> list[dict[str, Any]]:
         record = self._record(chosen)
         if record is None:
-            return _json(request, {"incidents": [], "next": None})
-        document = self._incident_document(request, record)
+            return []
+        document = self._record_document(request, record)
         if request.query.get("timeline") != "0":
             document["timeline"] = self._timelines.replayed(record)
-            if document["timeline"] is None:
-                return _BUSY
-        return _json(request, strict_json.strict({"incidents": [document], "next": None}))
+        return [document]
 
     def _timeline(self, request: Request) -> Reply:
         """A route of its own, so that a long replay does not use up a client's rate limit for the incidents' text."""
         if (record := self._record(request.query.get("id", ""))) is None:
-            return Reply(b"no such incident\n", status=HTTPStatus.NOT_FOUND)
-        series = self._timelines.series(record, self.history)
-        return _BUSY if series is None else _json(request, strict_json.strict(series))
+            raise Refused("no such incident", HTTPStatus.NOT_FOUND)
+        return _json(request, strict_json.strict(self._timelines.series(record, self.history)))
 
     def _record(self, chosen: str) -> Record | None:
         found = self._journal.writer.history(1, before=f"{chosen}!")
@@ -195,22 +192,18 @@ class Routes:
     def _page(self, request: Request) -> Reply:
         if request.headers.get("Accept") != "text/plain":
             return _file("index.html", request)
-        if self.snapshot is None:
-            return _STARTING
-        return Reply(terminal.render(self._document(request, self.snapshot)).encode())
+        return Reply(terminal.render(self._document(request)).encode())
 
 
 def _file(name: str, _: Request) -> Reply:
     return Reply(pages.read(name).encode(), pages.FILES[name])
 
 
-def _count(request: Request, name: str, default: int, most: int) -> int | None:
+def _count(request: Request, name: str, default: int, most: int) -> int:
     text = request.query.get(name, str(default))
-    return int(text) if text.isdecimal() and len(text) < 9 and 0 < int(text) <= most else None
-
-
-def _bad(why: str) -> Reply:
-    return Reply(f"{why}\n".encode(), status=HTTPStatus.BAD_REQUEST)
+    if text.isdecimal() and len(text) < 9 and 0 < int(text) <= most:
+        return int(text)
+    raise Refused(f"{name} must be from 1 to {most}", HTTPStatus.BAD_REQUEST)
 
 
 def _json(request: Request, document: Mapping[str, Any]) -> Reply:

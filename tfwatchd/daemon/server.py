@@ -9,11 +9,10 @@ import socketserver
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
-from email.message import Message
+from collections.abc import Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl
 
 from tfwatchd import bugs
@@ -21,6 +20,7 @@ from tfwatchd.core.errors import Failed
 from tfwatchd.daemon import peers
 from tfwatchd.daemon.access import Access, is_direct
 from tfwatchd.daemon.rate_limit import RateLimit
+from tfwatchd.daemon.replies import Refused, Reply, Request, Route
 from tfwatchd.daemon.values import Address
 from tfwatchd.views.pages import POLICY
 
@@ -30,22 +30,13 @@ MAX_CONNECTIONS = 64
 # A browser sends every cookie that other servers on localhost have set.
 MAX_REQUEST_BYTES = 32 << 10
 CLIENT_SECONDS = 10.0
-
-
-class Reply(NamedTuple):
-    body: bytes
-    content_type: str = "text/plain; charset=utf-8"
-    status: HTTPStatus = HTTPStatus.OK
-    encoding: str = ""
-
-
-class Request(NamedTuple):
-    headers: Message
-    query: Mapping[str, str]
-    uid: int | None = None  # of the local user who asks
-
-
-Route = Callable[[Request], Reply]
+_HEADERS = {
+    "Allow": "GET, HEAD",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": POLICY,
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
 
 
 def _read_head(connection: socket.socket) -> bytes:
@@ -77,24 +68,26 @@ class _Handler(BaseHTTPRequestHandler):
         self.handle_one_request()
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        if refusal := self.server.access.refusal(path, self.headers):
-            self._send(Reply(f"{refusal[1]}\n".encode(), status=refusal[0]))
-        elif route := self.server.routes.get(path):
-            self._send(self._answer((self.client_address[0], path), route, query))
-        else:
-            self._send(Reply(b"not found\n", status=HTTPStatus.NOT_FOUND))
+        try:
+            self._send(self._answer())
+        except Refused as refused:
+            self._send(refused.reply)
 
     do_HEAD = do_GET
 
-    def _answer(self, client: tuple[str, str], route: Route, query: str) -> Reply:
+    def _answer(self) -> Reply:
+        path, _, query = self.path.partition("?")
+        self.server.access.check(path, self.headers)
+        if path not in self.server.routes:
+            raise Refused("not found", HTTPStatus.NOT_FOUND)
+        client = self.client_address[0], path
         if self.server.rate_limit.is_spent(client):
             self.server.refused += 1
-            return Reply(b"too many requests\n", status=HTTPStatus.TOO_MANY_REQUESTS)
+            raise Refused("too many requests", HTTPStatus.TOO_MANY_REQUESTS)
         began = time.thread_time()
         try:
             uid = peers.uid_of(self.connection) if is_direct(self.headers) else None
-            return route(Request(self.headers, dict(parse_qsl(query)), uid))
+            return self.server.routes[path](Request(self.headers, dict(parse_qsl(query)), uid))
         finally:
             self.server.rate_limit.charge(client, time.thread_time() - began)
 
@@ -107,13 +100,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, reply: Reply) -> None:
         self.send_response(reply.status)
-        self.send_header("Allow", "GET, HEAD")
         self.send_header("Content-Type", reply.content_type)
         self.send_header("Content-Length", str(len(reply.body)))
-        self.send_header("X-Content-Type-Options", "nosniff")
-        self.send_header("Content-Security-Policy", POLICY)
-        self.send_header("Referrer-Policy", "no-referrer")
-        self.send_header("Cache-Control", "no-store")
+        for header in _HEADERS.items():
+            self.send_header(*header)
         if reply.encoding:
             self.send_header("Content-Encoding", reply.encoding)
         if reply.status is HTTPStatus.UNAUTHORIZED:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from tfwatchd.core.incidents import Incident
+from tfwatchd.daemon.replies import Refused
 from tfwatchd.offline import replay
 from tfwatchd.store import recordings
 from tfwatchd.store.codec import Unreadable
@@ -29,21 +30,21 @@ class Timelines:
         self._replaying = threading.Lock()
         self._replay_ended = lru_cache(KEPT_REPLAYS)(self._replay)
 
-    def series(self, record: Record, history: History) -> dict[str, Any] | None:
-        """In the form of the history. None while another replay is under way."""
+    def series(self, record: Record, history: History) -> dict[str, Any]:
+        """In the form of the history."""
         key = verdicts.key_of(record.incident)
         started = record.incident.started_wall_time
-        times = history.of(key, figures=())["time"]
+        times = history.times(key)
         start = started - PAST_SECONDS
-        if times and (times[0] or 0) <= (started if len(times) < MAX_POINTS else start):
+        if times and times[0] <= (started if len(times) < MAX_POINTS else start):
             return history.between(key, start, (record.incident.ended_wall_time or math.inf) + AFTER_SECONDS)
         moments = self.replayed(record)
-        return None if moments is None else {name: [moment[name] for moment in moments] for name in ("time", *FIGURES)}
+        return {name: [moment[name] for moment in moments] for name in ("time", *FIGURES)}
 
-    def replayed(self, record: Record) -> list[dict[str, Any]] | None:
+    def replayed(self, record: Record) -> list[dict[str, Any]]:
         """One at a time, and only the beginning and the end."""
         if not self._replaying.acquire(timeout=WAIT_SECONDS):
-            return None
+            raise Refused("busy")
         chunks = tuple(dict.fromkeys((*record.chunks[:FIRST_CHUNKS], *record.chunks[-LAST_CHUNKS:])))
         try:
             return (self._replay_ended if record.incident.ended_wall_time else self._replay)(record.incident, chunks)

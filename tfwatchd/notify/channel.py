@@ -26,7 +26,7 @@ INHERITED_SECONDS = 3
 
 
 class Actions(Protocol):
-    """Is result of what commands do, and of what has arrived."""
+    """Is told what commands do, and what has arrived."""
 
     def will_act(self, notice: Notice, seconds: float) -> None: ...
 
@@ -64,12 +64,8 @@ class Channel:
     def is_stored(self) -> bool:
         """Whether a later process can send what waits here."""
         if self._writer.is_guest:
-            return not (self._unsent.has_failed or self._runs_a_command)
+            return not (self._unsent.has_failed or self._outbox.kind.acts)
         return not self._writer.problem
-
-    @property
-    def _runs_a_command(self) -> bool:
-        return kinds.KINDS[self._outbox.receiver.kind].acts
 
     def configure(self, receiver: Receiver, group_seconds: float) -> None:
         with self.outbox() as outbox:
@@ -107,7 +103,7 @@ class Channel:
         if not (self._writer.is_guest or incident_id in self._outbox.inherited):
             row = (self._key, codec.encode(delivery)) if delivery else None
             self._writer.put("outbox", f"{incident_id}/{self._key}", row)
-        elif delivery and delivery.has_news and not self._runs_a_command:  # run later, it could hit the next job
+        elif delivery and delivery.has_news and not self._outbox.kind.acts:  # run later, it could hit the next job
             self._unsent.put(delivery)
         else:
             self._unsent.remove(incident_id)
@@ -141,7 +137,7 @@ class Channel:
             self._unsent.settle()
             receiver = self._outbox.receiver
             try:
-                acts = self._runs_a_command and not batch[0].is_over
+                acts = self._outbox.kind.acts and not batch[0].is_over
                 answer = self._act(receiver, batch[0]) if acts else kinds.send(receiver, batch)
             except Exception as error:  # its text could hold the URL
                 answer = Answer(f"a bug in tfwatchd: {type(error).__name__}", retry=True)

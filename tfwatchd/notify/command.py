@@ -19,7 +19,7 @@ _PASSED_ON = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "USER", "SLURM_CONF", "KUB
 
 
 def run(command: Sequence[str], text: str, seconds: float, environment: Mapping[str, str]) -> tuple[int | None, str]:
-    """Its exit status, or None if it ran out of time, and the end of its output. Raises OSError."""
+    """Its exit status, or None if it ran out of time, and the last line of its output. Raises OSError."""
     with open(os.memfd_create("alert"), "w+b") as given:  # a pipe would block on a program that does not read
         given.write(text.encode())
         given.seek(0)
@@ -50,7 +50,7 @@ def run(command: Sequence[str], text: str, seconds: float, environment: Mapping[
             os.killpg(child.pid, signal.SIGKILL)
             child.wait(1)
     listener.join(0.5)
-    return status, output.decode(errors="replace")
+    return status, output.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def _input(notice: Notice) -> str:
@@ -64,10 +64,9 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     """It acts on a job, so it is run again only if it asks for that."""
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
-        status, output = run(receiver.command, _input(notices[0]), receiver.timeout_seconds, environment)
+        status, last = run(receiver.command, _input(notices[0]), receiver.timeout_seconds, environment)
     except OSError as error:
         return Answer(f"cannot run it: {error.strerror}", retry=True)
     if status is None:
         return Answer(f"it was killed after {receiver.timeout_seconds:g} s")
-    last = output.strip().rpartition("\n")[2]
     return Answer(f"exit status {status}" + (f": {last}" if last else ""), status == 0, retry=status == os.EX_TEMPFAIL)

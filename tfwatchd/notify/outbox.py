@@ -4,10 +4,11 @@ import math
 import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tfwatchd.core.incidents import Alert
 from tfwatchd.notify.cooldown import Cooldown
-from tfwatchd.notify.kinds import KINDS
+from tfwatchd.notify.kinds import KINDS, Kind
 from tfwatchd.notify.notice import Notice
 from tfwatchd.notify.receiver import Answer, Receiver
 
@@ -33,6 +34,9 @@ class Delivery:
     def has_news(self) -> bool:
         return self.told_wall_time is None or (self.notice.ended_wall_time is not None and not self.resolved)
 
+    def amended(self, **changes: Any) -> "Delivery":
+        return replace(self, notice=replace(self.notice, **changes))
+
     @property
     def next_notice(self) -> Notice:
         """An alert is sent before its resolution, however late."""
@@ -50,14 +54,18 @@ class _Wait:
     delay_seconds: float = 0
 
 
+# What a restart has kept need not wait for others of its kind.
+_NO_WAIT = _Wait(-math.inf)
+
+
 class Outbox:
     def __init__(self, receiver: Receiver, kept: Iterable[Delivery], store: Callable[[str, Delivery | None], None]):
         self.receiver = receiver
         self._store = store
         oldest_first = sorted(kept, key=lambda delivery: delivery.notice.started_wall_time)
         self.deliveries = {delivery.notice.id: delivery for delivery in oldest_first}
-        self.muted: frozenset[str] = frozenset()  # silenced since they were told
-        self.doubted: frozenset[str] = frozenset()  # no command is run for these now
+        self.muted: set[str] = set()  # silenced since they were told
+        self.doubted: set[str] = set()  # no command is run for these now
         self.cooldown = Cooldown({}, lambda *_: None)
         self.group_seconds = 0.0
         self.more_may_fire = False
@@ -65,6 +73,10 @@ class Outbox:
         self._paused_until = 0.0
         self._max_retry_seconds = MAX_RETRY_SECONDS
         self.inherited: dict[str, Notice] = {}  # by id: what other processes left unsent, kept after it is delivered
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.receiver.kind]
 
     @property
     def waiting(self) -> set[str]:
@@ -101,10 +113,8 @@ class Outbox:
     def add(self, notice: Notice, now: float) -> int:
         """Takes an alert or its resolution. Returns how many older ones had to make room."""
         if before := self.deliveries.get(notice.id):
-            ended = replace(
-                before, notice=replace(before.notice, ended_wall_time=notice.ended_wall_time, action=notice.action)
-            )
-            stale = before.told_wall_time is None and KINDS[self.receiver.kind].acts
+            ended = before.amended(ended_wall_time=notice.ended_wall_time, action=notice.action)
+            stale = before.told_wall_time is None and self.kind.acts
             unwanted = before.told_wall_time is not None and not self.receiver.send_resolved
             self._set(notice.id, None if stale or unwanted else ended)
         elif notice.ended_wall_time is None:
@@ -125,18 +135,12 @@ class Outbox:
         """The next message has the present text. That is not worth a write, since each tick gives it again."""
         for notice in firing:
             if kept := self.deliveries.get(notice.id):
-                fresh = replace(
-                    kept.notice,
-                    summary=notice.summary,
-                    evidence=notice.evidence,
-                    advice=notice.advice,
-                    action=notice.action,
+                self.deliveries[notice.id] = kept.amended(
+                    summary=notice.summary, evidence=notice.evidence, advice=notice.advice, action=notice.action
                 )
-                self.deliveries[notice.id] = replace(kept, notice=fresh)
 
     def due(self, now: float, wall_time: float) -> tuple[list[Notice], float]:
         """The next message, or how long until there may be one."""
-        kind = KINDS[self.receiver.kind]
         blocked = set()
         waits: list[tuple[float, Delivery]] = []
         for delivery in list(self.deliveries.values()):
@@ -150,7 +154,7 @@ class Outbox:
             return [], soonest
         first = min((delivery for seconds, delivery in waits if seconds <= 0), key=_urgency)
         batch = [first.next_notice]
-        if not kind.acts:
+        if not self.kind.acts:
             for seconds, other in waits:
                 if (
                     other is not first
@@ -159,17 +163,16 @@ class Outbox:
                 ):
                     batch.append(other.next_notice)
             del batch[MAX_BATCH:]
-        if kind.threads and not first.notice.thread:
+        if self.kind.threads and not first.notice.thread:
             batch = [replace(notice, thread=first.notice.id) for notice in batch]
             for notice in batch:
-                kept = self.deliveries[notice.id]
-                self._set(notice.id, replace(kept, notice=replace(kept.notice, thread=notice.thread)))
+                self._set(notice.id, self.deliveries[notice.id].amended(thread=notice.thread))
         return batch, 0
 
     def answered(self, batch: list[Notice], answer: Answer, now: float, wall_time: float) -> str:
         """Returns the outcome."""
         asked = min(answer.retry_after_seconds, MAX_RETRY_AFTER_SECONDS)
-        self._paused_until = now + max(asked, KINDS[self.receiver.kind].spacing_seconds)
+        self._paused_until = now + max(asked, self.kind.spacing_seconds)
         first = self._waits.setdefault(batch[0].id, _Wait(now))
         if not answer.delivered and answer.retry and now - first.since < GIVE_UP_SECONDS:
             # Each message waits by itself, so that one which always fails holds up no other alert.
@@ -203,7 +206,7 @@ class Outbox:
             return not delivery.has_news
         if (ended := delivery.notice.ended_wall_time) is None:
             return delivery.notice.account is not None
-        repeats = KINDS[self.receiver.kind].forgets and 0 <= wall_time - ended < REPEAT_RESOLVED_SECONDS
+        repeats = self.kind.forgets and 0 <= wall_time - ended < REPEAT_RESOLVED_SECONDS
         return not self.receiver.send_resolved or (delivery.resolved and not repeats)
 
     def _ends_quietly(self, delivery: Delivery) -> bool:
@@ -219,23 +222,21 @@ class Outbox:
         return True
 
     def _may_come_along(self, delivery: Delivery) -> bool:
-        wait = self._waits.get(delivery.notice.id)
-        return delivery.has_news and not (wait and wait.delay_seconds)
+        return delivery.has_news and not self._waits.get(delivery.notice.id, _NO_WAIT).delay_seconds
 
     def _seconds_until(self, delivery: Delivery, now: float, wall_time: float) -> float:
-        wait = self._waits.get(delivery.notice.id)
-        kind = KINDS[self.receiver.kind]
-        acts = kind.acts and not delivery.next_notice.is_over
+        wait = self._waits.get(delivery.notice.id, _NO_WAIT)
+        acts = self.kind.acts and not delivery.next_notice.is_over
         if acts and delivery.notice.id in self.muted | self.doubted:
             return math.inf
-        if wait and wait.delay_seconds:
+        if wait.delay_seconds:
             return wait.retry_at - now
         if delivery.told_wall_time is not None and not delivery.has_news:
-            muted = delivery.notice.id in self.muted and not kind.forgets
+            muted = delivery.notice.id in self.muted and not self.kind.forgets
             return math.inf if muted else self.receiver.remind_seconds - abs(wall_time - delivery.told_wall_time)
         if acts and (self.receiver.caution.delay_seconds or self.receiver.caution.cooldown_seconds):
             return self.cooldown.seconds_until(delivery.notice, self.receiver.caution, wall_time)
-        if wait is None or kind.acts or kind.forgets or delivery.notice.account:
+        if self.kind.acts or self.kind.forgets or delivery.notice.account:
             return 0
         more = self.more_may_fire if delivery.told_wall_time is None else self._same_trouble_fires(delivery)
         return wait.since + self.group_seconds - now if more else 0

@@ -73,22 +73,22 @@ class Receiver:
     @property
     def key(self) -> str:
         """What its outbox goes by."""
-        return self._digest(self.copy)
+        return self.name if self.is_named else self._digest(self.copy)
 
     @property
     def key_with_filter(self) -> str:
         """What its outbox went by in format 1."""
-        return self._digest(self.match.patterns)
+        return self.name if self.is_named else self._digest(self.match.patterns)
 
     @property
     def address(self) -> str:
         """The same in any settings that send to the same place."""
-        return hashlib.sha256(repr(self.target).encode()).hexdigest()[:16]
+        return self._digest()
 
     @property
     def mark(self) -> str:
         """The same in any settings that send the same alerts to the same place, and too short to give a secret away."""
-        return hashlib.sha256(repr((*self.target, self.match.patterns)).encode()).hexdigest()[:8]
+        return self._digest(self.match.patterns)[:8]
 
     def takes(self, labels: Mapping[str, str], wall_time: float) -> bool:
         """A command may harm a job, so it gets a guess only if its `severities` ask for warnings."""
@@ -102,8 +102,8 @@ class Receiver:
         of_jobs = {label: patterns for label, patterns in self.match.patterns.items() if label in ("run", "user")}
         return self.accounts and Match(of_jobs).fits(labels, 0)
 
-    def _digest(self, more: object) -> str:
-        return self.name if self.is_named else hashlib.sha256(repr((*self.target, more)).encode()).hexdigest()[:16]
+    def _digest(self, *more: object) -> str:
+        return hashlib.sha256(repr(self.target + more).encode()).hexdigest()[:16]
 
     def redact(self, text: str) -> str:
         """A receiver's answer may quote what it was sent."""

@@ -52,12 +52,11 @@ def _ask(url: str, seconds: float, **message: str) -> dict[str, Any]:
     # It is no argument, since all can see those.
     request = json.dumps({"url": _apprise_url(url), "seconds": seconds, **message})
     try:
-        status, output = command.run([sys.executable, "-P", script], request, START_SECONDS + seconds, os.environ)
+        status, last = command.run([sys.executable, "-P", script], request, START_SECONDS + seconds, os.environ)
     except OSError as error:
         return {"said": f"cannot start Python: {error.strerror}"}
     if status is None:
         return {"said": "it took too long"}
-    last = output.strip().rpartition("\n")[2]
     return dict(json.loads(last)) if status == 0 else {"said": last}
 
 

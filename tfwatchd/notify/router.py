@@ -21,11 +21,11 @@ class Standing(NamedTuple):
     """What bears on the alerts that fire, by their ids."""
 
     causes: Mapping[str, str]  # as they are now; a label keeps the first
-    unsure: frozenset[str] = frozenset()  # not to be sent anew, nor acted on
-    old: frozenset[str] = frozenset()  # not to be sent anew, but a command that awaits its delay still runs
-    silenced: frozenset[str] = frozenset()
-    recovering: frozenset[str] = frozenset()
-    more_may_fire: bool = False  # for other jobs
+    unsure: set[str]  # not to be sent anew, nor acted on
+    old: set[str]  # not to be sent anew, but a command that awaits its delay still runs
+    silenced: set[str]
+    recovering: set[str]
+    more_may_fire: bool  # for other jobs
 
 
 def _stored_deliveries(writer: StateWriter, receivers: Sequence[Receiver]) -> dict[str, list[Delivery]]:

@@ -51,7 +51,7 @@ def _entry(called: str, verdict: Verdict) -> dict[str, Any]:
         "phase": verdict.phase.value,
         "phase_seconds": verdict.seconds,
         "alert": verdict.alert and verdict.alert.value,
-        "alert_after_seconds": None if math.isinf(seconds) else seconds,
+        "alert_after_seconds": _finite(seconds),
         "reason": reason,
         "sentence": f"{doing}. {outlook}.",
         "checks": list(map(_check, verdict.checks.values())),

@@ -3,9 +3,9 @@
 import math
 from array import array
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfwatchd.core.frame import Role
 from tfwatchd.core.frame.missing import known
@@ -90,54 +90,52 @@ def _loss(run: RunView) -> float | None:
     return value if math.isfinite(value) else None
 
 
-class _Points(NamedTuple):
-    times: "array[float]"
-    rows: "array[float]"  # for each time, one value of each of FIGURES
+_Series = Mapping[str, "array[float]"]  # "time", and as many values of each of FIGURES
+_EMPTY: _Series = {"time": array("d"), **dict.fromkeys(FIGURES, array("f"))}
 
 
-_NO_POINTS = _Points(array("d"), array("f"))
-
-
-def _extended(points: _Points, subject: Subject, wall_time: float) -> _Points:
+def _extended(series: _Series, subject: Subject, wall_time: float) -> _Series:
     now = moment(subject, wall_time)
-    row = array("f", (math.nan if now[name] is None else now[name] for name in FIGURES))
-    times = points.times[1 - MAX_POINTS :] + array("d", [wall_time])
-    rows = points.rows[(1 - MAX_POINTS) * len(FIGURES) :] + row
+    longer = {}
+    for name, values in series.items():
+        longer[name] = values[1 - MAX_POINTS :]
+        longer[name].append(math.nan if now[name] is None else now[name])
+    times = longer["time"]
     first_stopped = bisect_right(times, stopped_at(subject, wall_time))
     for index in range(first_stopped, len(times))[-LATE_POINTS:]:
-        for column in map(FIGURES.index, corrections(now)):
-            rows[index * len(FIGURES) + column] = row[column]
-    return _Points(times, rows)
+        for name in corrections(now):
+            longer[name][index] = longer[name][-1]
+    return longer
+
+
+def _rounded(values: Iterable[float]) -> list[float | None]:
+    return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
 
 
 class History:
     """One thread adds and others read, so a subject's arrays are replaced, never changed."""
 
     def __init__(self) -> None:
-        self._kept: Mapping[str, _Points] = {}
+        self._kept: Mapping[str, _Series] = {}
 
     def add(self, snapshot: Snapshot) -> None:
-        kept: dict[str, _Points] = {}
+        kept: dict[str, _Series] = {}
         for subject in sorted(subjects(snapshot), key=lambda subject: subject.job is None):
             if len(kept) >= MAX_SUBJECTS:
                 break
             if subject.state not in OVER:
-                kept[subject.key] = _extended(
-                    self._kept.get(subject.key, _NO_POINTS), subject, snapshot.frame.wall_time
-                )
+                kept[subject.key] = _extended(self._kept.get(subject.key, _EMPTY), subject, snapshot.frame.wall_time)
             elif subject.key in self._kept:
                 kept[subject.key] = self._kept[subject.key]
         self._kept = kept
 
-    def of(
-        self, key: str, points: int = MAX_POINTS, figures: tuple[str, ...] = FIGURES
-    ) -> dict[str, list[float | None]]:
-        times, rows = self._kept.get(key, _NO_POINTS)
-        found: dict[str, list[float | None]] = {"time": [round(time, 1) for time in times[-points:]]}
-        for name in figures:
-            values = rows[FIGURES.index(name) :: len(FIGURES)][-points:]
-            found[name] = [float(f"{value:.4g}") if math.isfinite(value) else None for value in values]
-        return found
+    def times(self, key: str) -> Sequence[float]:
+        return self._kept.get(key, _EMPTY)["time"]
+
+    def of(self, key: str, points: int = MAX_POINTS) -> dict[str, list[float | None]]:
+        series = self._kept.get(key, _EMPTY)
+        figures = {name: _rounded(series[name][-points:]) for name in FIGURES}
+        return {"time": [round(time, 1) for time in series["time"][-points:]], **figures}
 
     def between(self, key: str, start: float, end: float) -> dict[str, list[float | None]]:
         found = self.of(key)
@@ -145,4 +143,4 @@ class History:
         return {name: list(compress(values, is_inside)) for name, values in found.items()}
 
     def rates(self, points: int) -> dict[str, list[float | None]]:
-        return {key: self.of(key, points, ("steps_per_second",))["steps_per_second"] for key in self._kept}
+        return {key: _rounded(series["steps_per_second"][-points:]) for key, series in self._kept.items()}

@@ -76,8 +76,7 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
 def lines(incident: Mapping[str, Any]) -> Iterator[str]:
     ending = "not resolved" if incident["ended"] is None else f"resolved after {_lasted(incident)}"
     yield f"{incident['id']} on {incident['host']}: {clock(incident['started'], _WITH_ZONE)}, {ending}"
-    yield from alert_lines(incident["alert"], incident["summary"], incident["evidence"], incident["advice"])
-    yield from (f"  Done: {action}" for action in incident["actions"])
+    yield from alert_lines(incident["alert"], incident)
 
 
 def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) -> Table:

@@ -9,10 +9,11 @@ from typing import Any
 from prometheus_client.metrics_core import Metric
 
 from tfwatchd import __version__, bugs
-from tfwatchd.core.frame import GpuReading, HostReading, Role, Wait
+from tfwatchd.core.frame import GpuReading, Role, Wait
 from tfwatchd.core.frame.missing import Missing, Reading, known
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views.catalog import HELP
+from tfwatchd.views.verdicts import is_silenced
 
 MAX_SCALARS = 50
 MAX_QUEUES = 20
@@ -64,13 +65,15 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
     for gpu in frame.known_gpus:
         yield from _gpu(gpu)
     if host := known(frame.host):
-        yield from _host(host)
+        yield from _series("host_cpu_seconds_total", {}, "mode", host.cpu_seconds_total)
+        yield from _series("host_pressure_seconds_total", {}, "resource", host.pressure_seconds_total)
+        yield from _fields("host_", host, {})
     for incident in snapshot.incidents:
         finding = incident.finding
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
         labels["severity"] = finding.severity
         yield "alert_active", labels, 1
-        yield "alert_silenced", labels, any(silence.covers(finding) for silence in outputs.silences) or None
+        yield "alert_silenced", labels, is_silenced(incident, outputs.silences) or None
     for alert, cause, user, seconds in snapshot.lost:
         yield "gpu_lost_seconds_total", {"alert": alert, "cause": cause, "user": user}, seconds
     for source in frame.sources:
@@ -82,10 +85,10 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
     yield "dropped_total", {"what": "log_lines"}, outputs.dropped_log_lines
     yield "internal_errors_total", {}, outputs.internal_errors
     for receiver in outputs.receivers:
-        yield "receiver_up", {"receiver": receiver.name}, not receiver.problem
-        yield "receiver_waiting_alerts", {"receiver": receiver.name}, receiver.waiting
-        for outcome, count in receiver.outcomes.items():
-            yield "receiver_messages_total", {"receiver": receiver.name, "outcome": outcome}, count
+        labels = {"receiver": receiver.name}
+        yield "receiver_up", labels, not receiver.problem
+        yield "receiver_waiting_alerts", labels, receiver.waiting
+        yield from _series("receiver_messages_total", labels, "outcome", receiver.outcomes)
     yield "state_up", {}, not outputs.state_problem
     yield "config_last_reload_successful", {}, not outputs.reload_problem
     yield "events_read_total", {}, frame.totals.events
@@ -103,18 +106,13 @@ def chosen_scalars(run: RunView, patterns: Sequence[str]) -> dict[str, float]:
 
 
 def _run(run: RunView, labels: Mapping[str, str], patterns: Sequence[str]) -> Iterator[Sample]:
-    yield "run_step", labels, run.step
-    yield "run_steps_per_second", labels, run.steps_per_second
-    yield "run_usual_steps_per_second", labels, run.usual_steps_per_second
+    yield from _fields("run_", run, labels)
     yield "run_last_step_timestamp_seconds", labels, run.advanced_wall_time
-    yield "run_input_wait_ratio", labels, run.input_wait_ratio
     yield from _states(labels, run.group, run.state)
     queues = list(run.queue_fill_ratios.items())
     scalars = list(chosen_scalars(run, patterns).items())
-    for queue, fill in queues[:MAX_QUEUES]:
-        yield "run_queue_fill_ratio", {**labels, "queue": queue}, fill
-    for tag, value in scalars[:MAX_SCALARS]:
-        yield "run_scalar", {**labels, "tag": tag}, value
+    yield from _series("run_queue_fill_ratio", labels, "queue", dict(queues[:MAX_QUEUES]))
+    yield from _series("run_scalar", labels, "tag", dict(scalars[:MAX_SCALARS]))
     yield "run_omitted_tags", labels, len(queues[MAX_QUEUES:]) + len(scalars[MAX_SCALARS:])
 
 
@@ -147,8 +145,7 @@ def _job(view: JobView) -> Iterator[Sample]:
         yield "job_gpu_info", {**labels, "gpu": str(index)}, 1
     if cgroup:
         yield from _fields("job_cgroup_", cgroup, labels)
-        for resource, seconds in cgroup.pressure_seconds_total.items():
-            yield "job_cgroup_pressure_seconds_total", {**labels, "resource": resource}, seconds
+        yield from _series("job_cgroup_pressure_seconds_total", labels, "resource", cgroup.pressure_seconds_total)
 
 
 def _gpu(gpu: GpuReading) -> Iterator[Sample]:
@@ -156,11 +153,9 @@ def _gpu(gpu: GpuReading) -> Iterator[Sample]:
     yield "gpu_info", {**labels, "name": gpu.name}, 1
     yield "gpu_up", labels, gpu.answered
     yield "gpu_processes", labels, None if isinstance(gpu.processes, Missing) else len(gpu.processes)
-    for reason, active in gpu.throttled.items():
-        yield "gpu_throttled", {**labels, "reason": reason}, active
+    yield from _series("gpu_throttled", labels, "reason", gpu.throttled)
     yield "gpu_reset_due", labels, bool(gpu.reset_reason) if gpu.reset_reason or gpu.remapped_rows_total else None
-    for kind, count in gpu.remapped_rows_total.items():
-        yield "gpu_remapped_rows_total", {**labels, "errors": kind}, count
+    yield from _series("gpu_remapped_rows_total", labels, "errors", gpu.remapped_rows_total)
     for part, work in gpu.work.items():
         own = {**labels, "mig": part} if part else labels
         yield "gpu_sm_activity_ratio", own, work.cores_ratio
@@ -172,12 +167,10 @@ def _gpu(gpu: GpuReading) -> Iterator[Sample]:
     yield from _fields("gpu_", gpu, labels)
 
 
-def _host(host: HostReading) -> Iterator[Sample]:
-    for mode, seconds in host.cpu_seconds_total.items():
-        yield "host_cpu_seconds_total", {"mode": mode}, seconds
-    for resource, seconds in host.pressure_seconds_total.items():
-        yield "host_pressure_seconds_total", {"resource": resource}, seconds
-    yield from _fields("host_", host, {})
+def _series(name: str, labels: Mapping[str, str], label: str, values: Mapping[str, Reading]) -> Iterator[Sample]:
+    """One for each key, which becomes the value of `label`."""
+    for key, value in values.items():
+        yield name, {**labels, label: key}, value
 
 
 @cache

@@ -4,10 +4,10 @@ import base64
 import contextlib
 import hashlib
 import json
-import os
 import time
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tfwatchd.views import reports, totals_text
@@ -41,8 +41,7 @@ _REPORT = """<!doctype html>
 
 @cache
 def read(name: str) -> str:
-    with open(os.path.join(os.path.dirname(__file__), "page", name), encoding="utf-8") as file:
-        return file.read()
+    return (Path(__file__).parent / "page" / name).read_text("utf-8")
 
 
 def _digest(text: str) -> str:
@@ -71,7 +70,6 @@ def report(document: Mapping[str, Any]) -> str:
             "verdict": reports.verdict(run),
             "facts": list(reports.facts(run)),
             "zones": _zones(run),
-            "unit": run["step_unit"],
         }
         for run in document["runs"]
     ]

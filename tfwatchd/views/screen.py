@@ -147,7 +147,7 @@ def _sentences(status: Document, verdict: Document) -> Iterator[Styled]:
     if verdict["silenced_until"]:
         yield Styled(f"Its alerts are {terminal.silenced(status, verdict)}.", "dim")
     if alerts := [alert for alert in status["alerts"] if alert["id"] in verdict["incidents"]]:
-        *where, evidence, remedy = terminal.explained(alerts[0]["evidence"], alerts[0]["advice"])
+        *where, evidence, remedy = terminal.explained(alerts[0])
         yield from (Styled(line, "") for line in (*where, remedy, evidence))
     for advice in status["advice"]:
         if verdict["key"] in (advice["run"], advice["job_key"]):

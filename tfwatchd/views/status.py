@@ -1,11 +1,11 @@
 """The snapshot as the document of /api/v1/status. Its field names are public."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from tfwatchd import __version__
-from tfwatchd.core.frame import GpuReading, HostReading
+from tfwatchd.core.frame import HostReading
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.core.text import clean
@@ -26,12 +26,9 @@ def document(
     snapshot: Snapshot,
     scalars: Sequence[str],
     outputs: Outputs,
-    details: Mapping[str, str] | None = None,
-    actions_of: Callable[[Incident], Sequence[str]] = lambda _: (),
+    describe: Callable[[Incident], dict[str, Any]] = incidents.document,
 ) -> dict[str, Any]:
-    """`details` are by the id of the incident."""
     frame = snapshot.frame
-    details = details or {}
     order = list(RunState)
     runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
     by_path = {run.path: run for run in runs}
@@ -40,8 +37,7 @@ def document(
         "hostname": frame.hostname,
         "time": frame.wall_time,
         "alerts": [
-            incidents.document(incident, details.get(incident.id, ""), actions_of(incident))
-            | {"silenced": any(silence.covers(incident.finding) for silence in outputs.silences)}
+            describe(incident) | {"silenced": verdicts.is_silenced(incident, outputs.silences)}
             for incident in snapshot.incidents
         ],
         "verdicts": verdicts.all_of(snapshot, outputs.silences),
@@ -52,7 +48,7 @@ def document(
         "discover": outputs.discovers,
         "older_files": frame.totals.older_files,
         "jobs": [_job(job, job.progress or by_path.get(job.run), scalars) for job in snapshot.jobs],
-        "gpus": [_gpu(gpu) for gpu in frame.known_gpus],
+        "gpus": [{**_pick(gpu, _GPU_FIELDS), "up": gpu.answered} for gpu in frame.known_gpus],
         "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
         "sources": [
             {"name": source.name, "up": not source.problem, "problem": source.problem} for source in frame.sources
@@ -102,7 +98,3 @@ def _job(job: JobView, run: RunView | None, scalars: Sequence[str]) -> dict[str,
         "cpu_cores": job.activity.cpu_cores,
         "major_faults_per_second": job.activity.major_faults_per_second,
     }
-
-
-def _gpu(gpu: GpuReading) -> dict[str, Any]:
-    return {**_pick(gpu, _GPU_FIELDS), "up": gpu.answered}

@@ -12,15 +12,17 @@ _SCHEDULERS = {"slurm_job": "Slurm job", "pod": "pod", "container": "container",
 _LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
-def alert_lines(name: str, summary: str, evidence: str, remedy: str) -> list[str]:
-    return [f"{name}: {summary}", *(f"  {line}" for line in explained(evidence, remedy))]
+def alert_lines(name: str, alert: Document) -> list[str]:
+    done = [f"Done: {action}" for action in alert.get("actions", ())]
+    return [f"{name}: {alert['summary']}", *(f"  {line}" for line in explained(alert) + done)]
 
 
-def explained(evidence: str, remedy: str) -> list[str]:
-    figures, has_place, place = evidence.partition(f". {WHERE}")
+def explained(alert: Document) -> list[str]:
+    figures, has_place, place = alert["evidence"].partition(f". {WHERE}")
+    remedy = f"Try: {alert['advice']}"
     if has_place:
-        return [WHERE + place, f"Evidence: {figures}.", f"Try: {remedy}"]
-    return [f"Evidence: {evidence}", f"Try: {remedy}"]
+        return [WHERE + place, f"Evidence: {figures}.", remedy]
+    return [f"Evidence: {figures}", remedy]
 
 
 def render(status: Document) -> str:
@@ -102,11 +104,9 @@ def _alert(status: Document, alert: Document) -> Iterator[Block]:
     name = f"{alert['alert']} for {_since(status, alert['started'])}"
     if alert["silenced"]:
         name += " (silenced)"
-    first, *rest = alert_lines(name, alert["summary"], alert["evidence"], alert["advice"])
+    first, *rest = alert_lines(name, alert)
     yield Styled(first, alert["severity"])
     yield from rest
-    for action in alert["actions"]:
-        yield f"  Done: {action}"
 
 
 def _gpu(gpu: Document) -> str:

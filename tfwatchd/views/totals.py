@@ -3,7 +3,7 @@
 import heapq
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -97,3 +97,7 @@ def of(
     }
     jobs.sort(key=itemgetter(0, 1), reverse=True)
     return document, [body for *_, body in jobs[:limit]]
+
+
+def with_the_worst(document: Mapping[str, Any], jobs: Sequence[str]) -> dict[str, Any]:
+    return {**document, "jobs": list(map(json.loads, jobs[:LISTED]))}

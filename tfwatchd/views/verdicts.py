@@ -44,7 +44,11 @@ def key_of(incident: Incident) -> str:
     return incident.finding.run or incident.finding.subject
 
 
-def all_of(snapshot: Snapshot, silences: Sequence[Silence] = ()) -> list[dict[str, Any]]:
+def is_silenced(incident: Incident, silences: Sequence[Silence]) -> bool:
+    return any(silence.covers(incident.finding) for silence in silences)
+
+
+def all_of(snapshot: Snapshot, silences: Sequence[Silence]) -> list[dict[str, Any]]:
     """Worst first."""
     by_key: dict[str, list[Incident]] = {}
     for incident in sorted(snapshot.incidents, key=lambda incident: LEVELS.index(incident.finding.severity)):

@@ -24,7 +24,7 @@ from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
 from tfwatchd.sources.jobs import crash_reason, identities, outputs, receipts, wrappers
 from tfwatchd.sources.linux.access import DIRECT
-from tfwatchd.views import accounts, terminal
+from tfwatchd.views import accounts, incidents, terminal
 from tfwatchd.wrapper import ancestor
 from tfwatchd.wrapper.restarts import Restarts
 from tfwatchd.wrapper.stops import Stop
@@ -153,12 +153,11 @@ class Watcher:
             self._restarts.observe(snapshot)
             self._pids.update(pid for job in snapshot.jobs for pid in job.reading.pids)
             for incident in transitions:
-                finding = incident.finding
+                alert = incidents.document(incident, details.get(incident.id, ""))
                 if incident.status == "resolved":
-                    _say(f"{finding.alert} is over.")
-                    continue
-                evidence = f"{finding.evidence} {details.get(incident.id, '')}".rstrip()
-                _say(*terminal.alert_lines(finding.alert, finding.summary, evidence, finding.remedy))
+                    _say(f"{alert['alert']} is over.")
+                else:
+                    _say(*terminal.alert_lines(alert["alert"], alert))
             self._death = next(filter(self._is_this_attempts_death, snapshot.incidents), None)
             return snapshot
         return None

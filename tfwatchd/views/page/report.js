@@ -7,7 +7,7 @@ if (notes.length) page.append(h("section", { class: "card" }, h("h2", {}, "Advic
 for (const run of report.runs) {
   const [level, sentence] = run.verdict, box = chartBox(run.run);
   page.append(h("section", { class: `card ${level}` }, h("h2", {}, run.run), h("p", { class: "sentence" }, sentence), box, h("p", { class: "facts" }, run.facts.join("\n"))));
-  drawCharts(box, linesOf(run), shadesOf(run), { byStep: !run.clock, zones: run.zones, unit: run.unit });
+  drawCharts(box, linesOf(run), shadesOf(run), { byStep: !run.clock, zones: run.zones, unit: run.step_unit });
 }
 
 function linesOf({ series, clock, restarts }) {
