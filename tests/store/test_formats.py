@@ -1,5 +1,6 @@
 """Every format that was ever written still opens. To add a format's files, run this file."""
 
+import copy
 import dataclasses
 import gzip
 import json
@@ -21,9 +22,6 @@ from tfwatchd.store.writer import StateWriter
 
 VERSIONS = range(1, states.FORMAT + 1)
 SCHEMA = FORMATS / f"schema-{states.FORMAT}.txt"
-
-# The rules have no use for it, and it is skipped as it is read.
-RETIRED = "header.state.jobs.busy_seconds"
 
 
 def opened(version, folder):
@@ -81,6 +79,39 @@ def test_each_field_of_format_1_has_its_value_in_todays_state(tmp_path):
     kept, new = (dict(leaves(json.loads(codec.encode(each)))) for each in (old, state))
     assert len(kept) == 4641
     assert {path: new.get(path, "lost") for path in kept} == kept
+
+
+def format_2(tmp_path):
+    old = json.loads(zlib.decompress(opened(2, tmp_path).kept.state))["state"]
+    return old, old["jobs"]["100-0"], old["runs"][RUN]
+
+
+def test_each_field_of_format_2_has_its_value_in_todays_state(tmp_path):
+    old, job, _ = format_2(tmp_path)
+    state = states.of_format(2, copy.deepcopy(old))
+    assert state.jobs["100-0"].log == state.runs[RUN]
+    del job["busy_seconds"], job["has_stepped"]
+    kept, new = (dict(leaves(json.loads(codec.encode(each)))) for each in (old, state))
+    assert {path: new.get(path, "lost") for path in kept} == kept
+
+
+def test_a_console_of_format_2_moves_into_its_job(tmp_path):
+    old, job, run = format_2(tmp_path)
+    old["runs"] = {"100-0": run | {"path": ""}}
+    job.update(run="", has_stepped=True)
+    job["reading"].update(open_runs=[], has_steps=True)
+    state = states.of_format(2, old)
+    assert (state.runs, state.jobs["100-0"].has_log) == ({}, True)
+    assert state.jobs["100-0"].log.baseline.steps_per_second == pytest.approx(6)
+
+
+def test_a_trainers_part_of_a_shared_run_of_format_2_moves_into_its_job(tmp_path):
+    old, _, run = format_2(tmp_path)
+    old["runs"][f"100-0:{RUN}"] = run | {"baseline": run["baseline"] | {"steps_per_second": 2}}
+    state = states.of_format(2, old)
+    job = state.jobs["100-0"]
+    assert (job.shares_run, job.log.baseline.steps_per_second) == (True, 2)
+    assert {path: run.baseline.steps_per_second for path, run in state.runs.items()} == {RUN: pytest.approx(6)}
 
 
 def test_a_habit_of_format_1_is_kept_and_decays(tmp_path):
@@ -141,7 +172,7 @@ def schema():
 
 
 def test_nothing_that_is_stored_changes_its_name_or_its_place_within_a_format():
-    assert set(SCHEMA.read_text().splitlines()) - schema() == {RETIRED}
+    assert set(SCHEMA.read_text().splitlines()) - schema() == set()
 
 
 def test_each_format_has_its_migration_of_the_database():

@@ -107,8 +107,8 @@ def test_a_reboot_resolves_what_was_open():
         (lambda data: b"\x89PNG", "is no recording"),
         (lambda data: gzip.compress(b"{}\n"), "is no recording"),
         (
-            lambda data: gzip.compress(b'{"tfwatchd_recording":3,"new":1}\n'),
-            "has format 3, and this release reads up to 2",
+            lambda data: gzip.compress(b'{"tfwatchd_recording":4,"new":1}\n'),
+            "has format 4, and this release reads up to 3",
         ),
         (lambda data: data + gzip.compress(b'{"wall_time":"noon"}\n'), "expected float, not str"),
     ],

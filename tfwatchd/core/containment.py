@@ -71,9 +71,9 @@ def _parts(state: State, frame: Frame, name: str) -> Iterator[_Part]:
     readings = {key: job.reading for key, job in state.jobs.items()} | {job.key: job for job in frame.known_jobs}
     others = {*state.runs, *(run.key for run in frame.runs), *state.deaths}
     for key, job in readings.items():
-        keys = {key, *job.open_runs, *job.closed_runs, *(f"{key}:{path}" for path in job.open_runs)}
+        keys = {key, *job.open_runs, *job.closed_runs}
         if key in state.jobs:
-            keys.add(state.jobs[key].run)
+            keys.update(state.jobs[key].runs)
         others -= keys
         yield _Part(frozenset(keys), Error.of_job(SOURCE, name, job))
     for key in sorted(others):

@@ -56,7 +56,7 @@ def _judge_all(state: State, frame: Frame, thresholds: Thresholds) -> list[_Judg
     all_judged = []
     troubled_pids: set[int] = set()
     all_jobs = [*state.jobs.values(), *jobs.out_of_sight(state.jobs.values(), state.runs, frame)]
-    for case in cases.of_all(all_jobs, state.runs, state.verdicts, frame, thresholds):
+    for case in cases.of_all(all_jobs, state.verdicts, frame, thresholds):
         # A driver that waits for the job that it started has no trouble of its own.
         judged = _judge(case, state, child_has_alert=not troubled_pids.isdisjoint(case.job.reading.pids))
         all_judged.append(judged)
@@ -89,7 +89,7 @@ def _judge(case: Case, state: State, child_has_alert: bool) -> _Judged:
         found += [
             blinded,
             checkpoint_overdue.detect(case, bool(alert), fires(Alert.OVERDUE)),
-            not_finite.detect(case, state.runs, state.incidents),
+            not_finite.detect(case, state.incidents),
         ]
         found += running_out.detect(case, state.incidents)
     found.append(gpu_idle.detect(case, bool(alert) or child_has_alert, fires(Alert.GPU_IDLE)))

@@ -1,12 +1,12 @@
 """Makes a stored state fit for a daemon that has just started."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from tfwatchd.core.frame import Frame, JobReading
 from tfwatchd.core.frame.missing import UNREAD, Missing, known
 from tfwatchd.core.history import activity
-from tfwatchd.core.history.jobs import Job, own_key, run_keys
+from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.state import State
@@ -22,16 +22,19 @@ def after_a_reboot(state: State) -> State:
             replace(job.reading, monotonic_seconds=0),
             UNREAD,
             job.run,
+            _steps_only(job.runs),
             closed_seconds=job.closed_seconds,
             gpu_level=job.gpu_level,
             idle_seconds_by_gpu=job.idle_seconds_by_gpu,
-            has_stepped=job.has_stepped,
         )
         for key, job in state.jobs.items()
     }
-    theirs = {job.run or key for key, job in jobs.items()}
-    runs = {key: Run(run.path, 0, run.progress) for key, run in state.runs.items() if key in theirs}
+    runs = {path: run for job in jobs.values() for path, run in job.runs.items() if path}
     return State(runs, jobs, incidents=state.incidents, deaths=state.deaths, lost_gpu_seconds=state.lost_gpu_seconds)
+
+
+def _steps_only(runs: Mapping[str, Run]) -> dict[str, Run]:
+    return {path: Run(path, 0, run.progress) for path, run in runs.items()}
 
 
 def resume(
@@ -42,13 +45,14 @@ def resume(
     is_watched: Callable[[str], bool],
 ) -> State:
     """A job that has ended is kept too, until the sources say how."""
-    jobs = {key: job for key, job in state.jobs.items() if not job.run or is_watched(job.run)}
-    abandoned = {job.run for job in state.jobs.values()} - {job.run for job in jobs.values() if lives(job.reading)}
-    runs = {
-        path: replace(run, resumed=True, seen_advancing=run.seen_advancing and path not in abandoned)
-        for path, run in state.runs.items()
-        if (run.path and is_watched(run.path)) or (not run.path and path in jobs)
-    }
+    kept = {key: job for key, job in state.jobs.items() if not job.run or is_watched(job.run)}
+    abandoned = {job.run for job in state.jobs.values()} - {job.run for job in kept.values() if lives(job.reading)}
+
+    def resumed(run: Run) -> Run:
+        return replace(run, resumed=True, seen_advancing=run.seen_advancing and run.path not in abandoned)
+
+    runs = {path: resumed(run) for path, run in state.runs.items() if is_watched(path)}
+    jobs = {key: replace(job, runs={path: resumed(run) for path, run in job.runs.items()}) for key, job in kept.items()}
     stored = {incident.id for incident in state.incidents.values()}
     incidents = {incident.finding.key: incident for incident in still_open if incident.id not in stored}
     incidents |= state.incidents
@@ -70,13 +74,12 @@ def without_those_found(state: State, frame: Frame) -> State:
     """Takes the jobs and runs that the frame has out of those that are unseen since the restart."""
     if not state.unseen_since_restart:
         return state
-    found = {run.key for run in frame.runs} | {ended.job_key for ended in frame.exits}
+    found = {run.path for run in frame.runs} | {ended.job_key for ended in frame.exits}
     for reading in frame.known_jobs:
-        if job := state.jobs.get(reading.key):
-            found.update(own_key(reading, path) for path in reading.open_runs)
-            # A job can be seen on its GPU before its log is linked.
-            if run_keys(reading) or not run_keys(job.reading):
-                found.add(reading.key)
+        job = state.jobs.get(reading.key)
+        # A job can be seen on its GPU before its log is linked.
+        if reading.has_steps or reading.open_runs or not (job and job.open_paths):
+            found.add(reading.key)
     unseen = state.unseen_since_restart - found
     if frame.monotonic_seconds >= state.unseen_until_monotonic_seconds:
         unseen &= _kept_waiting(state, frame)

@@ -12,7 +12,8 @@ from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import input_pipeline, tags
 from tfwatchd.core.history.activity import Activity, gpus_of, held_gpus
-from tfwatchd.core.history.runs import Run
+from tfwatchd.core.history.jobs import UNNAMED
+from tfwatchd.core.history.runs import NO_RUN, Run
 from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.judge import excuses
@@ -124,41 +125,40 @@ class Outputs:
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:
-    evaluators_first = sorted(cases, key=lambda case: case.kind is not Purpose.EVALUATOR)
-    jobs = [_job_view(case) for case in evaluators_first if case.job.is_visible]
-    unseen = {case.subject: case.verdict for case in cases if not case.job.is_visible}
-    views = _run_views(frame, runs, jobs, unseen)
-    jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
-    calm = (case for case in cases if not case.verdict.alert)
-    more_may_fire = any(
-        case.verdict.timeout.seconds - case.verdict.seconds <= case.thresholds.stall_seconds / 2 for case in calm
-    )
-    return Snapshot(frame, tuple(views), tuple(jobs), more_may_fire=more_may_fire, run_verdicts=unseen)
-
-
-def _run_views(
-    frame: Frame, runs: Mapping[str, Run], jobs: Sequence[JobView], unseen: Mapping[str, Verdict]
-) -> list[RunView]:
     # Of a run's writers the worst off counts, and a trainer before its evaluator.
-    worst_last = sorted(jobs, key=lambda job: job.verdict.alert is not None)
-    writers = {path: job for job in worst_last for path in job.reading.open_runs}
-    writers |= {job.run: job for job in jobs if job.verdict.alert and job.run}
-    closed = {path for job in jobs for path in job.reading.closed_runs}
-    views = []
-    for path, run in sorted((path, run) for path, run in runs.items() if run.path == path):
-        job = writers.get(path)
-        if job and _is_past_trial(run, runs.get(job.run)):
-            job = None
-            state = RunState.ENDED
-        elif job and job.state:
-            state = RunState.STARTING if job.state is RunState.RUNNING and not run.progress.pace else job.state
-        elif path not in closed and run.is_fresh(frame):
-            alert = unseen[path].alert if path in unseen else None
-            state = _STATES.get(alert, RunState.RUNNING)
-        else:
-            state = _how_it_ended(run)
-        views.append(_view(run, state, job))
-    return views
+    worst_last = sorted(cases, key=lambda case: (bool(case.verdict.alert), case.kind is not Purpose.EVALUATOR))
+    jobs = []
+    writers: dict[str, JobView] = {}
+    unseen = {}
+    for case in worst_last:
+        if not case.job.is_visible:
+            unseen[case.subject] = case.verdict
+            continue
+        job = _job_view(case)
+        jobs.append(job)
+        writers |= dict.fromkeys(job.reading.open_runs, job)
+        if case.verdict.alert:
+            writers[job.run] = job
+    views = tuple(_run_view(runs[path], writers.get(path), unseen.get(path), runs) for path in sorted(runs))
+    jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
+    return Snapshot(frame, views, tuple(jobs), more_may_fire=any(map(_may_fire_soon, cases)), run_verdicts=unseen)
+
+
+def _may_fire_soon(case: Case) -> bool:
+    verdict = case.verdict
+    return not verdict.alert and verdict.timeout.seconds - verdict.seconds <= case.thresholds.stall_seconds / 2
+
+
+def _run_view(run: Run, job: JobView | None, unseen: Verdict | None, runs: Mapping[str, Run]) -> RunView:
+    """`unseen` is the verdict on its writer, if that is not visible."""
+    if job and _is_past_trial(run, runs.get(job.run, NO_RUN)):
+        return _view(run, RunState.ENDED, None)
+    if job and job.state:
+        has_no_step = job.state is RunState.RUNNING and not run.progress.pace
+        return _view(run, RunState.STARTING if has_no_step else job.state, job)
+    if unseen:
+        return _view(run, _STATES.get(unseen.alert, RunState.RUNNING), None)
+    return _view(run, _how_it_ended(run), job)
 
 
 def _job_view(case: Case) -> JobView:
@@ -166,12 +166,8 @@ def _job_view(case: Case) -> JobView:
     verdict = case.verdict
     since = None
     in_collective = False
-    state = _STATES.get(verdict.alert)
+    state = _job_state(case)
     waits_for = "" if verdict.alert else verdict.timeout.waits_for
-    if state is None and case.trains:
-        state = RunState.WAITING if verdict.phase in IDLE else RunState.RUNNING
-    elif state is None and (case.run.progress.is_finished or (job.has_stepped and not job.run)):
-        state = RunState.FINISHED
     gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame))
     if waits_for == excuses.OTHER_HOSTS or (
         state is RunState.STALLED and job.reading.owner.group and verdict.idle_seconds
@@ -195,6 +191,14 @@ def _job_view(case: Case) -> JobView:
     return replace(view, progress=_view(case.run, state, view)) if state and case.job.has_log and not job.run else view
 
 
+def _job_state(case: Case) -> RunState | None:
+    if case.verdict.alert:
+        return _STATES[case.verdict.alert]
+    if case.trains:
+        return RunState.WAITING if case.verdict.phase in IDLE else RunState.RUNNING
+    return RunState.FINISHED if case.run.progress.is_finished or UNNAMED in case.job.runs else None
+
+
 def _sampled_wait(case: Case) -> Reading:
     stacks = case.job.stacks
     # One from a slowdown says nothing once that is over.
@@ -203,11 +207,11 @@ def _sampled_wait(case: Case) -> Reading:
     return stacks.last_profile.input_wait_ratio
 
 
-def _is_past_trial(run: Run, speaking: Run | None) -> bool:
+def _is_past_trial(run: Run, present: Run) -> bool:
     """Not every writer shows that it has closed a run, but in a sweep the next begins after its last step."""
     own = run.progress.lead
-    lead = speaking.progress.lead if speaking else None
-    if own is None or lead is None or own.meaning.evaluation or speaking is run:
+    lead = present.progress.lead
+    if own is None or lead is None or own.meaning.evaluation or present is run:
         return False
     return own.last.wall_time < lead.first_wall_time
 

@@ -15,7 +15,7 @@ from tfwatchd.core.judge.verdict import Verdict
 
 @dataclass(frozen=True, slots=True)
 class State:
-    runs: Mapping[str, Run] = field(default_factory=dict)
+    runs: Mapping[str, Run] = field(default_factory=dict)  # by path, with all that any job has logged there
     jobs: Mapping[str, Job] = field(default_factory=dict)
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by job key; one with no processes has its run's
     gpus: Mapping[str, GpuHealth] = field(default_factory=dict)

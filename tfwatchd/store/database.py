@@ -32,6 +32,7 @@ MIGRATIONS = (
     CREATE INDEX accounts_by_time ON accounts (seen);
     CREATE TABLE notes (key TEXT PRIMARY KEY, kind TEXT NOT NULL, body TEXT NOT NULL);
     """,
+    "",  # only the state's JSON changed
 )
 
 # An account keeps its row, so that a report that is under way sees it once. A daemon may watch the same job as `exec`,
@@ -57,10 +58,6 @@ class Record:
         return key in (self.incident.finding.run, self.incident.finding.subject)
 
 
-def is_damage(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
 def _connect(folder: str, mode: str) -> tuple[sqlite3.Connection, int]:
     path = os.path.join(folder, NAME)
     uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
@@ -80,9 +77,9 @@ def open_to_write(folder: str) -> sqlite3.Connection:
     try:
         return _open_checked(folder)
     except sqlite3.DatabaseError as error:
-        if not is_damage(error):
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise
-        set_aside(folder, error)
+        _set_aside(folder, error)
     return _open_checked(folder)
 
 
@@ -114,7 +111,7 @@ def _open_checked(folder: str) -> sqlite3.Connection:
     return connection
 
 
-def set_aside(folder: str, error: Exception) -> None:
+def _set_aside(folder: str, error: Exception) -> None:
     path = os.path.join(folder, NAME)
     aside = f"{path}.damaged-{time.time_ns()}"
     os.rename(path, aside)

@@ -66,11 +66,9 @@ class Chunk:
         earlier = self._jobs
         jobs = frame.known_jobs
         self._jobs = {job.key: job for job in jobs}
-        if not any(earlier.get(job.key) is job for job in jobs):
-            self._write([codec.encode(frame).encode()])
-            return
         fresh = tuple(job for job in jobs if earlier.get(job.key) is not job)
-        self._write([codec.encode(_Repeating(tuple(self._jobs), replace(frame, jobs=fresh))).encode()])
+        line = frame if len(fresh) == len(jobs) else _Repeating(tuple(self._jobs), replace(frame, jobs=fresh))
+        self._write([codec.encode(line).encode()])
 
     def _write(self, line: Iterable[bytes]) -> None:
         self._data += b"".join(map(self._packer.compress, chain(line, [b"\n"])))
@@ -109,11 +107,10 @@ def read(file: IO[bytes], name: str, only: Excerpt | None = None) -> Iterator[He
 def _frame(line: bytes, before: Header | Frame | None, only: Excerpt | None) -> Frame:
     plain = codec.parse(line)
     repeats = line.startswith(b'{"job_keys"')
-    if _OLD_ERRORS.search(line):
-        with contextlib.suppress(LookupError, TypeError, AttributeError):  # building it will say what is wrong
-            upgrade.errors_of_1(plain["frame"] if repeats else plain)
-    if only:
-        with contextlib.suppress(LookupError, TypeError, AttributeError):
+    with contextlib.suppress(LookupError, TypeError, AttributeError):  # building it will say what is wrong
+        if _OLD_ERRORS.search(line):
+            upgrade.errors_of_1(plain.get("frame", plain))
+        if only:
             only.of_frame(plain)
     return codec.build(_Repeating, plain).whole(before) if repeats else codec.build(Frame, plain)
 

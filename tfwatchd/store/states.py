@@ -1,6 +1,7 @@
 """The engine's state as it is stored, in the database and in the headers of recordings."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,9 +44,14 @@ def of_format(version: int, plain: Any) -> State:
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise Unreadable(f"it does not hold a state of format {version}: {str(error)[:100]}") from None
     state = codec.build(State, plain)
-    return replace(state, runs={key: run for key, run in state.runs.items() if _has_real_steps(run)})
+    jobs = {key: replace(job, runs=_with_real_steps(job.runs)) for key, job in state.jobs.items()}
+    return replace(state, runs=_with_real_steps(state.runs), jobs=jobs)
 
 
-def _has_real_steps(run: Run) -> bool:
-    """If not, its rates are nonsense too, and its log teaches them anew."""
-    return all(track.last.step < codec.MAX_INTEGER for track in run.progress.tracks.values())
+def _with_real_steps(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """The rates of any other are nonsense too, and its log teaches them anew."""
+    return {
+        path: run
+        for path, run in runs.items()
+        if all(track.last.step < codec.MAX_INTEGER for track in run.progress.tracks.values())
+    }

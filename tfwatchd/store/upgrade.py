@@ -51,6 +51,25 @@ def _timers_of_1(job: Json) -> Json:
     }
 
 
+def from_2(state: Json) -> Json:
+    """Format 2 kept all runs apart from their jobs: by path, by the job's key if unnamed, and by both if shared."""
+    runs = state.get("runs", {})
+    for key, job in state.get("jobs", {}).items():
+        reading = job["reading"]
+        path = job["run"]
+        paths = () if reading.get("has_steps") else reading["open_runs"]
+        job["runs"] = {}
+        for name in (*paths, path):
+            part = runs.get(f"{key}:{name}")
+            if part and part["progress"]["pace"]:
+                job["shares_run"] = True
+                job["runs"][name] = part
+            elif run := runs.get(name or key):
+                job["runs"][name] = run
+    state["runs"] = {key: run for key, run in runs.items() if key == run["path"]}
+    return state
+
+
 def errors_of_1(frame: Json) -> Json:
     """Format 1 held the driver's own numbers, of which these were a GPU's fault."""
     for gpu in frame["gpus"]:
@@ -60,4 +79,4 @@ def errors_of_1(frame: Json) -> Json:
 
 
 # The function at position N turns format N + 1 into N + 2. One that was released is never changed.
-STEPS = (from_1,)
+STEPS = (from_1, from_2)

@@ -122,7 +122,7 @@ def test_a_newer_database_is_refused_and_left_alone(rig, state):
     for arguments in (["run", rig.logs, "--listen", "127.0.0.1:0"], ["incidents"]):
         done = rig.tfwatchd(*arguments)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-        assert "has format 99, and this release reads up to 2; upgrade tfwatchd" in done.stderr
+        assert "has format 99, and this release reads up to 3; upgrade tfwatchd" in done.stderr
     assert (state / "state.db").read_bytes() == before
 
 

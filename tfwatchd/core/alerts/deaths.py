@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Frame
-from tfwatchd.core.history.jobs import Job, own_key
+from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.runs import NO_RUN, Run
 from tfwatchd.core.incidents import Finding
-from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.thresholds import Thresholds
 
@@ -43,8 +42,8 @@ def _command(job: Job) -> str:
     return f"{job.reading.owner.user}/{job.reading.command_digest or job.reading.key}"
 
 
-def _step(job: Job, run: Run) -> int | None:
-    return run.progress.step_since(job.reading.started_wall_time)
+def _step(job: Job) -> int | None:
+    return job.log.progress.step_since(job.reading.started_wall_time)
 
 
 def _passes(step: int | None, death: Death) -> bool:
@@ -53,7 +52,7 @@ def _passes(step: int | None, death: Death) -> bool:
 
 def note(before: Death | None, case: Case, finding: Finding) -> Death:
     assert case.exit
-    step = _step(case.job, case.run)
+    step = _step(case.job)
     unseen = case.run.progress.unseen_steps
     failures = 1
     if before and not _passes(step, before):
@@ -90,12 +89,11 @@ def review(
     forgotten_early = set(newest[MAX_DEATHS:])
     for subject, death in deaths.items():
         age = frame.wall_time - death.wall_time
-        heirs = [(job, _own_run(job, runs)) for job in jobs if _is_restart(job, subject, death, runs)]
-        training = [(job, run) for job, run in heirs if _has_advanced(run, death)]
+        training = [job for job in jobs if _is_restart(job, subject, death) and _has_advanced(job.log, death)]
         # Where no step is logged, all that shows progress is that it lasts.
         memory_seconds = thresholds.hold_seconds if death.step is None else MEMORY_SECONDS
         forgotten = age >= memory_seconds
-        if forgotten or subject in forgotten_early or any(_passes(_step(job, run), death) for job, run in training):
+        if forgotten or subject in forgotten_early or any(_passes(_step(job), death) for job in training):
             continue
         # A scheduler may start it again on another host, and then only its run shows that.
         run = runs.get(death.run, NO_RUN)
@@ -105,22 +103,17 @@ def review(
     return kept
 
 
-def _is_restart(job: Job, subject: str, death: Death, runs: Mapping[str, Run]) -> bool:
+def _is_restart(job: Job, subject: str, death: Death) -> bool:
     """Whether it is the dead job, started again. A sweep's next trial has another run, or another command."""
     reading = job.reading
     if reading.started_wall_time < death.alive_wall_time - START_SLACK_SECONDS:
         return False
     has_same_command = death.command == _command(job)
     if death.run and job.run == death.run:
-        return has_same_command or not kinds.only_evaluates(reading, runs)
+        return has_same_command or not job.only_evaluates
     # A launcher or `exec` may restart it into a new folder, as Lightning numbers them.
     is_under_same_exec = death.wrapper_key == reading.wrapper_key != ""
     return subject_of(job) == subject or (has_same_command and (is_under_same_exec or not death.run))
-
-
-def _own_run(job: Job, runs: Mapping[str, Run]) -> Run:
-    """Without the steps of other trainers that log into the same folder."""
-    return runs.get(own_key(job.reading, job.run)) or runs.get(job.run or job.reading.key, NO_RUN)
 
 
 def _has_advanced(run: Run, death: Death) -> bool:

@@ -11,7 +11,7 @@ def with_job_labels(finding: Finding, case: Case) -> Finding:
         return finding
     reading = case.job.reading
     labels = dict(finding.labels)
-    if case.shares_run or not finding.run:
+    if case.job.shares_run or not finding.run:
         labels["pid"] = str(reading.pid)
     if reading.name:
         labels["name"] = reading.name

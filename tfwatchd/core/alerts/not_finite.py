@@ -1,13 +1,12 @@
 """A loss or the gradient norm is NaN or infinite, and stays so."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import replace
 
 from tfwatchd.core.frame import Role
 from tfwatchd.core.history import saves
-from tfwatchd.core.history.jobs import own_key, run_keys
-from tfwatchd.core.history.runs import NO_RUN, Run
+from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track, tag_of, unit_of
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
@@ -18,11 +17,11 @@ MIN_POINTS = 3
 MIN_GRADIENT_STEPS = 50
 
 
-def detect(case: Case, runs: Mapping[str, Run], firing: Container[str]) -> Finding | None:
+def detect(case: Case, firing: Container[str]) -> Finding | None:
     """In any of the job's runs."""
-    for path in run_keys(case.job.reading):
-        key = own_key(case.job.reading, path) if case.shares_run else path
-        if finding := _in_run(case, key, runs.get(key, NO_RUN), f"{Alert.NOT_FINITE}/{key}" in firing):
+    for path, run in case.job.runs.items():
+        key = f"{case.subject}:{path}" if case.job.shares_run else path or case.subject
+        if finding := _in_run(case, key, run, f"{Alert.NOT_FINITE}/{key}" in firing):
             return finding
     return None
 

@@ -60,6 +60,10 @@ class Series:
     source: str = ""  # its file's format, unless that is an event file
     axis: int = 0  # it changes when the tag begins to count something else
 
+    @property
+    def last(self) -> Point:
+        return self.points[-1]
+
 
 @dataclass(frozen=True, slots=True)
 class Space:

@@ -269,7 +269,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading, fra
     threads = _threads_between(before, after, mains)
     main_was_read = any(thread.tid == after.pid for thread in before.threads)
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
-    held = all_known([before.anonymous_bytes, after.anonymous_bytes])
+    held = before.anonymous_bytes, after.anonymous_bytes
     only_main_ran = bool(threads.cores) and threads.cores.keys() <= mains
     transfer_ratio, trickled_bytes = _transfer(before.traffic, after.traffic, seconds, only_main_ran)
     return Activity(
@@ -296,7 +296,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading, fra
         main_lock_ratio=UNREAD if after.hidden else float(after.awaited is MainWait.LOCK),
         thread_cpu_cores=_busiest(threads.cores),
         file_refault_bytes_per_second=cgroup_or_host_rate("file_refault_bytes_total"),
-        memory_change_bytes_per_second=per_second(*sorted(held)) if len(held) == 2 else UNREAD,
+        memory_change_bytes_per_second=first_known(per_second(*held), per_second(*reversed(held))),
         loader_demand_ratio=_loader_demand(after, threads.demand, frame),
         transfer_ratio=transfer_ratio,
         trickled_bytes_per_second=ratio(trickled_bytes, seconds),

@@ -1,8 +1,8 @@
-"""What is remembered of each job: its recent activity, and which run speaks for it."""
+"""What is remembered of each job: its recent activity, and the runs that it writes."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import tuning
@@ -27,13 +27,16 @@ RUN_SILENCE_SECONDS = 60
 AWAY_SECONDS = 10
 CHECKPOINT_BYTES = 8 << 20
 BETWEEN_CELLS = "between cells"
+UNNAMED = ""  # the path of a log that names no run, such as a console
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
     reading: JobReading
     host: HostReading | Missing  # at the same time
-    run: str = ""  # the one that speaks for it
+    run: str = UNNAMED  # the one that gives its step
+    runs: Mapping[str, Run] = field(default_factory=dict)  # by path: those that it has open, or else the last one
+    shares_run: bool = False  # with another trainer, so it has only what its own files hold
     samples: tuple[Activity, ...] = ()
     rank_samples: Mapping[int, tuple[Activity, ...]] = field(default_factory=dict)  # by the rank's pid
     gpu_looks: tuple[Activity, ...] = ()  # since its processes were last read
@@ -50,8 +53,7 @@ class Job:
     peer: Neighbour | None = None  # one that was busy a moment ago
     peer_monotonic_seconds: float = -math.inf
     monotonic_seconds_by_wait: Mapping[str, float] = field(default_factory=dict)  # when a main thread was last in it
-    has_stepped: bool = False  # by a log that names no run
-    outlived_log: bool = False  # that log has finished, but it keeps its GPU busy, so it is judged as one with none
+    outlived_log: bool = False  # its unnamed log is over, but it keeps its GPU busy, so it is judged as one with none
     stacks: Stacks = field(default_factory=Stacks)
 
     @property
@@ -73,8 +75,40 @@ class Job:
         return known(self.host) or HostReading(self.reading.monotonic_seconds)
 
     @property
+    def open_paths(self) -> tuple[str, ...]:
+        return (UNNAMED,) if self.reading.has_steps else self.reading.open_runs
+
+    @property
+    def log_files(self) -> tuple[str, ...]:
+        return *self.reading.files, *self.reading.other_files
+
+    @property
     def has_log(self) -> bool:
-        return bool(self.run) or (self.has_stepped and not self.outlived_log)
+        return bool(self.run) or (UNNAMED in self.runs and not self.outlived_log)
+
+    @property
+    def log(self) -> Run:
+        """The run that it is judged by. A finished bar beside an open event file may have been only the preparation."""
+        if not self.has_log:
+            return NO_RUN
+        run = self.runs.get(self.run) or Run(self.run, 0, has_events=False)
+        return replace(run, baseline=Baseline()) if self.reading.files and run.progress.is_finished else run
+
+    @property
+    def has_finished(self) -> bool:
+        """It has closed its logs, or made its last step."""
+        made_last_step = self.log.progress.is_finished and not self.reading.files
+        return made_last_step or (self.has_log and not self.open_paths)
+
+    @property
+    def only_evaluates(self) -> bool:
+        """By its own event files: Keras's evaluator logs into the trainer's run."""
+        reading = self.reading
+        if not reading.files:
+            return reading.purpose is Purpose.EVALUATOR and not reading.other_files
+        tracks = (track for run in self.runs.values() for track in run.progress.tracks.values())
+        own = [track.meaning.evaluation for track in tracks if track.file in reading.files]
+        return all(own) if own else reading.purpose is Purpose.EVALUATOR
 
     @property
     def gpu_idle_seconds(self) -> float:
@@ -88,9 +122,7 @@ class Job:
 def out_of_sight(jobs: Iterable[Job], runs: Mapping[str, Run], frame: Frame) -> list[Job]:
     """A log that grows with no visible writer is a job with no processes."""
     linked = {path for job in jobs for path in (*job.reading.open_runs, *job.reading.closed_runs)}
-    return [
-        _writer_of(run, frame) for key, run in runs.items() if key == run.path not in linked and run.is_fresh(frame)
-    ]
+    return [_writer_of(run, frame) for path, run in runs.items() if path not in linked and run.is_fresh(frame)]
 
 
 def _writer_of(run: Run, frame: Frame) -> Job:
@@ -107,25 +139,26 @@ def _writer_of(run: Run, frame: Frame) -> Job:
         cpu_seconds_total=0,
         major_faults_total=0,
     )
-    return Job(reading, UNREAD, run.path, watched_seconds=frame.monotonic_seconds - run.found_monotonic_seconds)
+    watched_seconds = frame.monotonic_seconds - run.found_monotonic_seconds
+    return Job(reading, UNREAD, run.path, {run.path: run}, watched_seconds=watched_seconds)
 
 
 def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thresholds) -> Job:
     if job is None:
-        return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading), has_stepped=reading.has_steps)
-    if frame.dumps or frame.profiles:
-        job = replace(job, stacks=job.stacks.with_answers(reading.key, (*frame.profiles, *frame.dumps)))
-    if (noted := exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame)) is not job.exits:
-        job = replace(job, exits=noted)
-    if reading.has_steps and not job.has_stepped:
-        job = replace(job, has_stepped=True)
-    gpu_looks = (*job.gpu_looks, activity.on_gpus(reading, frame))
+        return Job(reading, frame.host, monotonic_seconds_by_wait=_waits(reading))
+    job = replace(
+        job,
+        stacks=job.stacks.with_answers(reading.key, (*frame.profiles, *frame.dumps)),
+        exits=exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame),
+        gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:],
+    )
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
-        return replace(job, gpu_looks=gpu_looks[-MAX_LOOKS:])
+        return job
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm
         reading = replace(reading, shared_memory=job.reading.shared_memory)
     before = job
-    sample = activity.with_gpus(activity.between(job.reading, reading, job.known_host, frame), activity.mean(gpu_looks))
+    sample = activity.between(job.reading, reading, job.known_host, frame)
+    sample = activity.with_gpus(sample, activity.mean(job.gpu_looks))
     job = replace(
         job,
         reading=reading,
@@ -202,46 +235,27 @@ def _idle_gpus(job: Job, frame: Frame, seconds: float) -> Mapping[int, float]:
     return found
 
 
-def own_key(job: JobReading, path: str) -> str:
-    """Of a job's own part of a run that several trainers write."""
-    return f"{job.key}:{path}"
+def with_runs(job: Job, own: Mapping[str, Run], whole: Mapping[str, Run]) -> Job:
+    """`own` are those that are kept for this job alone."""
+    found = {**whole, **own}
+    runs = {path: found[path] for path in job.open_paths if path in found}
+    outlived = job.outlived_log and all(run.progress.is_finished for run in runs.values())
+    if runs:
+        path = _leading_run(runs.values(), job.run).path
+    else:
+        path = job.run or next(iter(job.reading.closed_runs), UNNAMED)
+        runs = {path: found[path]} if path in found else {}
+    shares_run = path != UNNAMED and path in own
+    return replace(job, run=path, runs=runs, shares_run=shares_run, outlived_log=outlived)
 
 
-def own_part(job: Job, path: str, runs: Mapping[str, Run]) -> Run | None:
-    """A writer that has made no steps of its own may be a helper of the one that does."""
-    run = runs.get(own_key(job.reading, path))
-    return run if run and run.progress.has_stepped else None
-
-
-def run_keys(job: JobReading) -> tuple[str, ...]:
-    return (job.key,) if job.has_steps else job.open_runs
-
-
-def open_runs(job: Job, runs: Mapping[str, Run]) -> list[Run]:
-    found = [own_part(job, key, runs) or runs[key] for key in run_keys(job.reading) if key in runs]
-    return [run for run in found if run.path or not (job.outlived_log and run.progress.is_finished)]
-
-
-def has_finished(job: Job, run: Run) -> bool:
-    """A bar may be only the preparation, so an open event file overrules it."""
-    return run.progress.is_finished and not job.reading.files
-
-
-def as_judged(run: Run, job: Job) -> Run:
-    return replace(run, baseline=Baseline()) if job.reading.files and run.progress.is_finished else run
-
-
-def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds) -> Job:
-    """Call once for each new sample, after the runs have taken the frame's points."""
-    own = open_runs(job, runs)
-    run = as_judged(_speaking_run(own, job.run), job) if own else NO_RUN
+def measure(job: Job, frame: Frame, thresholds: Thresholds) -> Job:
+    """Call once for each new sample, after its runs have taken the frame's points."""
+    run = job.log
     limits = thresholds.of(run.path, job.reading.name)
     tick = job.latest.seconds
-    if has_finished(job, run):
-        return _after_its_log(job, run.path, tick, limits)
-    last_path = job.run or next(iter(job.reading.closed_runs), "")
-    if not own and (last_path or job.has_log):
-        return _after_its_log(job, last_path, tick, limits)
+    if job.has_finished:
+        return _after_its_log(job, tick, limits)
     saved = run.saves[-1].wall_time if run.saves else None
     unsaved_seconds = job.unsaved_seconds + tick
     if saved != job.saved_wall_time:
@@ -249,9 +263,7 @@ def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresho
     has_begun = bool(run.baseline.rates or (job.gpu_level and not run.has_events))
     return replace(
         job,
-        run=run.path,
         closed_seconds=0,
-        outlived_log=job.outlived_log and not own,
         unsaved_seconds=unsaved_seconds,
         saved_wall_time=saved,
         trends=capacity.extend(job.trends, job.reading, run, has_begun, frame, tick, limits.horizon_seconds),
@@ -259,13 +271,13 @@ def measure(job: Job, runs: Mapping[str, Run], frame: Frame, thresholds: Thresho
     )
 
 
-def _after_its_log(job: Job, path: str, tick: float, thresholds: Thresholds) -> Job:
+def _after_its_log(job: Job, tick: float, thresholds: Thresholds) -> Job:
     seconds = job.closed_seconds + tick
     outlived = False
-    if not path and seconds > thresholds.stall_seconds:
+    if job.run == UNNAMED and seconds > thresholds.stall_seconds:
         recent = activity.mean(activity.latest(job.samples, thresholds.stall_seconds))
         outlived = recent.busiest_gpu_ratio >= tuning.UNDERUSED_GPU_RATIO
-    return replace(job, run=path, closed_seconds=seconds, outlived_log=outlived)
+    return replace(job, closed_seconds=seconds, outlived_log=outlived)
 
 
 def _gpu_level(job: Job, thresholds: Thresholds) -> Activity | None:
@@ -282,7 +294,7 @@ def _gpu_level(job: Job, thresholds: Thresholds) -> Activity | None:
     return activity.mean(busy) if sum(sample.seconds for sample in busy) >= thresholds.stall_seconds else level
 
 
-def _speaking_run(own: list[Run], current: str) -> Run:
+def _leading_run(own: Collection[Run], current: str) -> Run:
     """The run that last advanced: training before evaluation, and the same one for as long as it keeps up."""
     newest = max(run.advanced_monotonic_seconds for run in own)
 

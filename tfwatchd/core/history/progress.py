@@ -139,8 +139,6 @@ def extend(
     wall_time: float = math.inf,
 ) -> tuple[Progress, list[Segment]]:
     """Also returns the segments that the new points closed. Another source may take the lead only while `steady`."""
-    if not gained:
-        return progress, []
     known = {tag: track for tag, track in progress.tracks.items() if track.file in files}
     taken: dict[str, Series] = {}
     arrived = set()
@@ -153,8 +151,6 @@ def extend(
             if before is None or before.advanced_wall_time != track.advanced_wall_time:
                 arrived.add(_step_source(key, track))
     arrivals = Counter(progress.arrivals) + Counter(filter(None, arrived))
-    if not known:
-        return progress, []
     current = progress.pace.tag if progress.pace else None
     tag = _choose_among_sources(known, arrivals, current, steady)
     if tag is None:
@@ -182,7 +178,7 @@ def _shows_progress(key: str, track: Track) -> bool:
 
 
 def _placed(series: Series, pace: Pace | None) -> Series:
-    if pace is None or series.points[-1].step != NO_STEP or not series.source:
+    if pace is None or series.last.step != NO_STEP or not series.source:
         return series
     return replace(series, points=tuple(point._replace(step=pace.last.step) for point in series.points))
 

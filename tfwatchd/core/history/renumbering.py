@@ -17,6 +17,7 @@ def _all(samples: tuple[Activity, ...], indexes: Indexes) -> tuple[Activity, ...
 def of_job(job: Job, indexes: Indexes) -> Job:
     return replace(
         job,
+        runs=of_runs(job.runs, indexes),
         samples=_all(job.samples, indexes),
         rank_samples={pid: _all(samples, indexes) for pid, samples in job.rank_samples.items()},
         gpu_looks=_all(job.gpu_looks, indexes),
@@ -25,7 +26,11 @@ def of_job(job: Job, indexes: Indexes) -> Job:
     )
 
 
-def of_run(run: Run, indexes: Indexes) -> Run:
+def of_runs(runs: Mapping[str, Run], indexes: Indexes) -> dict[str, Run]:
+    return {path: _of_run(run, indexes) for path, run in runs.items()}
+
+
+def _of_run(run: Run, indexes: Indexes) -> Run:
     usual = run.baseline
     level = usual.level and renumbered(usual.level, indexes)
     return replace(run, baseline=replace(usual, levels=_all(usual.levels, indexes), level=level))

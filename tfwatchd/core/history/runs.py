@@ -19,6 +19,7 @@ from tfwatchd.core.thresholds import Thresholds
 MAX_ARRIVALS = 32
 # Writers hold records back for two minutes, and network file systems for one more.
 FRESH_SECONDS = 300
+DELETED = Missing("its logs are gone")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +99,7 @@ def update(run: Run | None, reading: RunReading, frame: Frame, gate: LearningGat
     now = frame.monotonic_seconds
     run = run or Run(reading.path, now)
     if isinstance(reading.series, Missing):
-        return replace(run, readable=False)
+        return replace(run, readable=False, deleted=reading.series is DELETED)
     run = _with_facts(run, reading)
     if raised := [series for series in reading.series if series.meaning.role in probe_state.ROLES]:
         run = replace(run, signals=probe_state.extend(run.signals, raised))
@@ -156,13 +157,6 @@ def _with_arrival(run: Run, before: Run, gained: Sequence[Series], frame: Frame,
         arrival_gaps_seconds=gaps,
         longest_wait_seconds=longest,
     )
-
-
-def move(unnamed: Run, run: Run | None, path: str) -> Run:
-    """A job's console is often found before the folder that names its run."""
-    tracks = dict(run.progress.tracks) if run else {}
-    tracks.update(unnamed.progress.tracks)
-    return replace(unnamed, path=path, progress=replace(unnamed.progress, tracks=tracks))
 
 
 def _unseen(series: Series, run: Run) -> Series | None:

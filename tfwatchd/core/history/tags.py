@@ -76,7 +76,7 @@ def _thinned(points: tuple[Point, ...]) -> tuple[Point, ...]:
 def extend(track: Track | None, series: Series, history_seconds: float, wall_time: float) -> Track | None:
     """None if the series is from another file than the one that this tag is following."""
     first = series.points[0]
-    last = series.points[-1]
+    last = series.last
     if track and track.file != series.file:
         is_newer = first.wall_time >= track.last.wall_time and series.file > track.file
         if not is_newer and last.wall_time < track.last.wall_time + FILE_SILENCE_SECONDS:

@@ -14,7 +14,7 @@ from tfwatchd.core.frame.missing import UNREAD, known
 from tfwatchd.core.frame.stacks import NO_PROFILE, Dump, Profile
 from tfwatchd.core.history import activity, exits, probe_state
 from tfwatchd.core.history.activity import Activity
-from tfwatchd.core.history.jobs import Job, has_finished, run_keys
+from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.history.probe_state import Signal
 from tfwatchd.core.history.progress import Segment, seconds_of
 from tfwatchd.core.history.runs import Run
@@ -47,7 +47,6 @@ class Case:
     last_verdict: Verdict  # the last tick's
     verdict: Verdict  # the same, until `with_verdict` gives this tick's
     kind: Purpose
-    shares_run: bool = False
     beside_a_trainer: bool = False
     exit: Exit | None = None  # if the job has just ended
     rank: Usage | None = None  # if the case is of only one
@@ -72,9 +71,7 @@ class Case:
     @property
     def trains(self) -> bool:
         """Not once it has closed its logs or made its last step, nor if it has none and may not be inspected."""
-        if run_keys(self.job.reading):
-            return not has_finished(self.job, self.run)
-        return not (self.job.has_log or self.job.reading.hidden)
+        return not self.job.has_finished and bool(self.job.open_paths or not self.job.reading.hidden)
 
     @property
     def holds_a_gpu(self) -> bool:

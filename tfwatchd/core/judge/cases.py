@@ -1,11 +1,10 @@
-"""Which jobs and runs are judged in a tick, each with the run that speaks for it."""
+"""Makes the case of each job that is judged in a tick."""
 
 import math
 from collections.abc import Iterable, Mapping
 
 from tfwatchd.core.frame import Frame, Purpose
-from tfwatchd.core.history.jobs import Job, as_judged, open_runs, own_part
-from tfwatchd.core.history.runs import Run
+from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Verdict
@@ -14,27 +13,23 @@ from tfwatchd.core.thresholds import Thresholds
 Verdicts = Mapping[str, Verdict]
 
 
-def of_job(job: Job, runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds) -> Case:
-    key = job.reading.key
-    own = own_part(job, job.run, runs)
-    unnamed_key = "" if job.outlived_log else key
-    run = as_judged(own or runs.get(job.run or unnamed_key) or Run(job.run, 0, has_events=False), job)
-    silence = frame.monotonic_seconds - max(log.advanced_monotonic_seconds for log in open_runs(job, runs) or [run])
+def of_job(job: Job, verdicts: Verdicts, frame: Frame, thresholds: Thresholds) -> Case:
+    run = job.log
+    logs = [run] if job.outlived_log else [run, *job.runs.values()]
+    silence = frame.monotonic_seconds - max(log.advanced_monotonic_seconds for log in logs)
     limits = thresholds.of(run.path, job.reading.name)
-    kind = Purpose(limits.kind or kinds.guess(job, run, runs))
+    kind = Purpose(limits.kind or kinds.guess(job, run))
     if kind is Purpose.EVALUATOR and job.reading.files:  # the run's steps may be its trainer's
         logged = (track.advanced_wall_time for track in run.progress.tracks.values() if track.file in job.reading.files)
         silence = max(silence, frame.wall_time - max(logged, default=-math.inf))
-    verdict = verdicts.get(key, Verdict())
-    return Case(job, run, frame, limits, silence, verdict, verdict, kind, shares_run=own is not None)
+    verdict = verdicts.get(job.reading.key, Verdict())
+    return Case(job, run, frame, limits, silence, verdict, verdict, kind)
 
 
-def of_all(
-    jobs: Iterable[Job], runs: Mapping[str, Run], verdicts: Verdicts, frame: Frame, thresholds: Thresholds
-) -> list[Case]:
+def of_all(jobs: Iterable[Job], verdicts: Verdicts, frame: Frame, thresholds: Thresholds) -> list[Case]:
     """A job comes after those that run inside it."""
     inner_first = sorted(jobs, key=lambda job: len(job.reading.pids))
-    cases = [of_job(job, runs, verdicts, frame, thresholds) for job in inner_first]
+    cases = [of_job(job, verdicts, frame, thresholds) for job in inner_first]
     for case in cases:
         if case.kind is Purpose.EVALUATOR:
             trainers = (other for other in cases if other.kind is not Purpose.EVALUATOR and other.trains)
