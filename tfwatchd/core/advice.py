@@ -39,7 +39,7 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
 
 
 def _unused_gpus(case: Case) -> str:
-    if case.job.reading.ranks or case.job.gpu_idle_seconds:
+    if case.job.reading.ranks:
         return ""
     idle = case.job.idle_seconds_by_gpu
     unused = [str(index) for index in idle if idle[index] >= UNUSED_WINDOWS * case.thresholds.stall_seconds]

@@ -1,7 +1,14 @@
 """Mistakes in how a job was set up, which show in its first minute. Each gives its advice, or nothing."""
 
+import math
+
 from tfwatchd.core.frame import JobReading
-from tfwatchd.core.frame.missing import all_known, at_least, known
+from tfwatchd.core.frame.missing import (
+    all_known,
+    at_least,
+    known,
+    known_or,
+)
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
 
@@ -13,14 +20,15 @@ CROWDED_FACTOR = 3
 RECENT_SECONDS = 60
 
 
-def _cores(job: JobReading) -> float | None:
-    """What the job may use, if that is known. Ranks that are pinned apart each have their own."""
-    return min(all_known([job.worker_cpus, job.known_cgroup.cpu_quota_cores]), default=None)
+def _cores(job: JobReading) -> float:
+    """What the job may use, with no limit where none is known. Ranks that are pinned apart each have their own."""
+    return min(all_known([job.worker_cpus, job.known_cgroup.cpu_quota_cores]), default=math.inf)
 
 
 def too_many_workers(case: Case) -> str:
     for part in case.job.reading.parts:
-        if (cores := _cores(part)) and len(part.loader_pids) > max(2, cores):
+        cores = _cores(part)
+        if len(part.loader_pids) > max(2, cores):
             return (
                 f"{case.name} has {len(part.loader_pids)} loader workers on {cores:g} cores."
                 " Unless they wait for storage, lower num_workers or ask for more cores."
@@ -41,8 +49,9 @@ def small_shm(case: Case) -> str:
 
 
 def crowded_threads(case: Case) -> str:
-    if (cores := _cores(case.job.reading)) is None or too_many_workers(case):
+    if too_many_workers(case):
         return ""
+    cores = _cores(case.job.reading)
     age = min(RECENT_SECONDS, case.frame.wall_time - case.job.reading.started_wall_time)
     threads = sum(thread.cpu_seconds_total >= POOL_THREAD_CORES * age for thread in case.job.reading.threads)
     now = case.usage.now
@@ -56,9 +65,9 @@ def crowded_threads(case: Case) -> str:
 
 def memory_near_limit(case: Case) -> str:
     cgroup = case.job.reading.known_cgroup
-    held = known(cgroup.held_bytes)
-    limit = known(cgroup.memory_limit_bytes)
-    if held is None or not limit or held < NEAR_RATIO * limit:
+    held = known_or(cgroup.held_bytes, 0)
+    limit = known_or(cgroup.memory_limit_bytes, math.inf)
+    if held <= NEAR_RATIO * limit:
         return ""
     return (
         f"{case.name} is near its memory limit: {size(held)} of {size(limit)} is in use, without the page cache."

@@ -2,7 +2,13 @@
 
 from tfwatchd.core import tuning
 from tfwatchd.core.causes import disk_full
-from tfwatchd.core.frame.missing import at_least, first_known, known, within
+from tfwatchd.core.frame.missing import (
+    at_least,
+    first_known,
+    known,
+    known_or,
+    within,
+)
 from tfwatchd.core.history import activity
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding
@@ -19,7 +25,7 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
     verdict = case.verdict
     patience = case.thresholds.blind_seconds
     if not run.deleted:
-        patience = max(patience, tuning.OVERDUE_GAPS * (known(run.wait_seconds) or 0))
+        patience = max(patience, tuning.OVERDUE_GAPS * known_or(run.wait_seconds, 0))
     if not job.is_visible or case.kind in kinds.INTERACTIVE or verdict.silent_seconds < patience:
         return None
     if not was_firing and (verdict.idle_seconds or (run.deleted and _may_be_dying(job, case))):

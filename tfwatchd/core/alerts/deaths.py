@@ -99,7 +99,7 @@ def review(
         run = runs.get(death.run, NO_RUN)
         goes_on_unseen = not run.ending and death.run not in written and _has_advanced(run, death)
         over = age >= thresholds.hold_seconds or ((training or goes_on_unseen) and death.failures == 1)
-        kept[subject] = replace(death, finding=None) if over and death.finding else death
+        kept[subject] = replace(death, finding=None) if over else death
     return kept
 
 

@@ -30,7 +30,8 @@ class _Failure(NamedTuple):
 
 
 def detect(case: Case) -> Finding | None:
-    if case.exit is None or not _was_training(case):
+    assert case.exit
+    if not _was_training(case):
         return None
     if case.wait_status is None:
         failure = _by_its_output(case, case.exit)
@@ -86,13 +87,15 @@ def _last_step(case: Case) -> str:
 
 def _by_its_status(case: Case, ended: Exit, job: JobReading, status: int) -> _Failure | None:
     how = exits.describe(status)
-    if (ended.asked_to_stop or exits.is_failure(status)) and (out_of_memory := oom_kill.explain(case)):
+    if not (ended.asked_to_stop or exits.is_failure(status)):
+        return None
+    if out_of_memory := oom_kill.explain(case):
         return _Failure(out_of_memory, how)
     # A scheduler follows its SIGTERM with SIGKILL, and what a job exits with in between is its answer to that.
-    explanation = causes.first(causes.OF_DEATHS, case) if exits.is_failure(status) else None
     is_scheduled_kill = job.scheduled and exits.signal_of(status) == Signals.SIGKILL
-    if explanation is None or ended.asked_to_stop or (is_scheduled_kill and job.survives_sigterm is None):
+    if ended.asked_to_stop or (is_scheduled_kill and job.survives_sigterm is None):
         return None
+    explanation = causes.explain(causes.OF_DEATHS, case)
     failure = _Failure(explanation, how, headline=how if "killed" in how else "crashed")
     # A container's SIGTERM goes to its first process only, and leaves no trace.
     if is_scheduled_kill and not job.wrapper_key and (job.survives_sigterm or not job.owner.slurm_job):

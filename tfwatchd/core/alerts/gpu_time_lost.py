@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.alerts import gpu_idle
-from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.missing import (
+    first_known,
+    known_or,
+)
 from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Phase
@@ -36,9 +39,11 @@ def add(
         if finding is None or not gpus:
             continue
         seconds = case.job.latest.seconds
-        if finding.key not in firing and not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
+        cause = finding.cause
+        if incident := firing.get(finding.key):
+            cause = incident.finding.cause
+        elif not any(f"{alert}/{case.subject}" in firing for alert in _COSTLY):
             seconds = max(seconds, _seconds_before(case, finding.alert))
-        cause = firing[finding.key].finding.cause if finding.key in firing else finding.cause
         key = (finding.alert.value, cause, case.job.reading.owner.user)
         if key not in lost and len(lost) >= MAX_SERIES:
             key = (finding.alert.value, cause, "")
@@ -56,8 +61,7 @@ def _seconds_before(case: Case, alert: Alert) -> float:
 
 def slowed_ratio(case: Case) -> float:
     """The share of its usual pace that a slow job lacks."""
-    kept = known(case.run.pace_ratio(case.slow_segments[-3:]))
     usage = case.focus.usage
-    if kept is None:  # where it was never well, all idle time counts
-        kept = known(usage.load) if case.verdict.load_fell else usage.gpu_ratio
-    return 0 if kept is None else max(0.0, 1 - kept)
+    load = usage.load if case.verdict.load_fell else usage.gpu_ratio  # where it was never well, all idle time counts
+    kept = first_known(case.run.pace_ratio(case.slow_segments[-3:]), load)
+    return max(0.0, 1 - known_or(kept, 1))

@@ -3,7 +3,9 @@
 from collections.abc import Container, Iterator, Mapping
 
 from tfwatchd.core.causes import disk_full
-from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.missing import (
+    known,
+)
 from tfwatchd.core.history import saves
 from tfwatchd.core.history.capacity import Pool
 from tfwatchd.core.history.jobs import Job
@@ -33,8 +35,8 @@ def detect(case: Case, firing: Container[str]) -> Iterator[Finding]:
     job = case.job
     if not job.is_visible or case.kind in kinds.SERVING:
         return
-    forecasts = {pool: trend.forecast for pool, trend in job.trends.items() if trend.forecast}
-    soonest_first = {pool: forecasts[pool] for pool in sorted(forecasts, key=lambda pool: forecasts[pool].seconds_left)}
+    forecasts = [(pool, trend.forecast) for pool, trend in job.trends.items() if trend.forecast]
+    soonest_first = dict(sorted(forecasts, key=lambda pair: pair[1].seconds_left))
     yield from filter(None, [_of_memory(case, job, soonest_first, firing), _of_disk(case, job, soonest_first, firing)])
 
 

@@ -68,9 +68,5 @@ _ALL = (*OF_STALLS, *OF_STARVATION, *OF_SLOWNESS, *OF_DEATHS, unknown.explain)
 NAMES = sorted({cause.__module__.rpartition(".")[2] for cause in _ALL})
 
 
-def first(causes: Causes, case: Case) -> Explanation | None:
-    return next(filter(None, (cause(case) for cause in causes)), None)
-
-
 def explain(causes: Causes, case: Case) -> Explanation:
-    return first(causes, case) or unknown.explain(case)
+    return next(filter(None, (cause(case) for cause in causes)), None) or unknown.explain(case)

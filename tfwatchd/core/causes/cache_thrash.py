@@ -2,7 +2,10 @@
 
 from tfwatchd.core.causes import swapping
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import known, ratio
+from tfwatchd.core.frame.missing import (
+    known_or,
+    ratio,
+)
 from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import size
@@ -13,9 +16,9 @@ MIN_REFAULT_RATIO = 0.5
 
 def explain(case: Case) -> Explanation | None:
     now = case.usage.now
-    read = known(now.disk_read_bytes_per_second)
-    share = known(ratio(now.file_refault_bytes_per_second, now.disk_read_bytes_per_second))
-    if not (read and share and share >= MIN_REFAULT_RATIO and bottlenecks.waits_for_storage(case.usage)):
+    read = known_or(now.disk_read_bytes_per_second, 0)
+    share = known_or(ratio(now.file_refault_bytes_per_second, read), 0)
+    if share < MIN_REFAULT_RATIO or not bottlenecks.waits_for_storage(case.usage):
         return None
     bound, more = swapping.memory_bound(case)
     return Explanation(

@@ -1,7 +1,11 @@
 """The job's workers are pinned to fewer CPUs than they need."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.frame.missing import (
+    at_least,
+    known,
+    known_or,
+)
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
@@ -12,11 +16,11 @@ def explain(case: Case) -> Explanation | None:
     now = case.usage.now
     host = case.frame.known_host
     cpus = known(case.usage.reading.worker_cpus)
-    queued = known(now.run_queue_cores)
+    queued = known_or(now.run_queue_cores, 0)
     if cpus is None or cpus > MAX_PINNED_CPUS or not at_least(host.cpu_count, 2 * cpus):
         return None
     # It fills those CPUs itself. If others do, they are the cause.
-    if queued is None or queued < 0.9 * cpus or not at_least(now.cpu_cores, 0.55 * cpus):
+    if queued < 0.9 * cpus or not at_least(now.cpu_cores, 0.55 * cpus):
         return None
     free = case.fitting("taskset", pytorch="os.sched_setaffinity in worker_init_fn")
     return Explanation(

@@ -36,9 +36,7 @@ def by_status_and_output(status: int, printed: Reason | None) -> Reason:
     return printed or Reason.EXCEPTION
 
 
-def explain(case: Case) -> Explanation | None:
-    if case.exit is None:
-        return None
+def explain(case: Case) -> Explanation:
     because = ""
     remedy = "Read the end of the job's output, then resume from its last checkpoint."
     if (found := reason(case)) is Reason.GPU_OOM:
@@ -52,7 +50,7 @@ def explain(case: Case) -> Explanation | None:
         because = "it waited too long for another rank"
         remedy = "Find the rank that hung or died first, which may be on another host."
         remedy += " If one rank has long work of its own, raise the timeout of the process group."
-    elif exits.signal_of(case.wait_status or 0) == Signals.SIGKILL:
+    elif case.exit_signal == Signals.SIGKILL:
         remedy = "If nobody killed it, look for a scheduler's time limit, systemd-oomd or earlyoom."
     elif found is Reason.SIGNAL:
         remedy = "Native code failed. Read the end of its output, or run it with PYTHONFAULTHANDLER=1 to see the line."

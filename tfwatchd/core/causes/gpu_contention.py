@@ -2,7 +2,10 @@
 
 from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import GpuProcess
-from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.missing import (
+    known,
+    known_or,
+)
 from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
 
@@ -10,7 +13,7 @@ from tfwatchd.core.judge.case import Case
 def explain(case: Case) -> Explanation | None:
     if (gpu := bottlenecks.taken_gpu(case)) is None:
         return None
-    others = sorted(bottlenecks.rivals(case, gpu), key=lambda process: -(known(process.utilization_ratio) or 0))
+    others = sorted(bottlenecks.rivals(case, gpu), key=lambda process: -known_or(process.utilization_ratio, 0))
     return Explanation(
         "gpu_contention",
         because=f"another job uses GPU {gpu.index}",

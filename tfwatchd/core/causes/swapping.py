@@ -1,7 +1,11 @@
 """The job reads its own memory back from swap."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import at_least, known
+from tfwatchd.core.frame.missing import (
+    at_least,
+    known,
+    known_or,
+)
 from tfwatchd.core.history import queues
 from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
@@ -14,13 +18,13 @@ def explain(case: Case) -> Explanation | None:
         return None
     job = usage.reading
     now = usage.now
-    faults = known(now.major_faults_per_second) or 0
-    swap_in = known(now.swap_in_bytes_per_second) or 0
-    swapped = known(job.swap_bytes) or 0
+    faults = known_or(now.major_faults_per_second, 0)
+    swap_in = known_or(now.swap_in_bytes_per_second, 0)
+    swapped = known_or(job.swap_bytes, 0)
     bound, more = memory_bound(case)
     figures = f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
     figures += f" ({size(swapped)} out{bound})"
-    if queue := queues.largest(case.run.progress, swapped + (known(job.anonymous_bytes) or 0)):
+    if queue := queues.largest(case.run.progress, swapped + known_or(job.anonymous_bytes, 0)):
         figures += f"; {queue}"
     return Explanation("swapping", "it is swapping", figures, remedy(case, more))
 

@@ -1,7 +1,9 @@
 """No cause fits. What was seen is still worth saying."""
 
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.missing import (
+    known_or,
+)
 from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
@@ -15,11 +17,11 @@ def explain(case: Case) -> Explanation:
         return Explanation("unknown", "", "its processes are not visible", remedy)
     now = case.usage.now
     seen = []
-    if (waiting := known(now.storage_wait_ratio) or 0) >= 0.3:
+    if (waiting := known_or(now.storage_wait_ratio, 0)) >= 0.3:
         seen.append(f"a thread was waiting for storage in {waiting:.0%} of samples")
-    if (throttled := known(now.throttled_ratio) or 0) >= 0.3:
+    if (throttled := known_or(now.throttled_ratio, 0)) >= 0.3:
         seen.append(f"its CPU quota throttled it in {throttled:.0%} of periods")
-    if (queued := known(now.run_queue_cores) or 0) >= 0.5:
+    if (queued := known_or(now.run_queue_cores, 0)) >= 0.5:
         seen.append(f"on average {number(queued)} threads were waiting for a CPU")
     remedy = f"See where its time goes with tfwatchd stacks {case.usage.reading.pid}."
     if case.profile.keeps_compiling:

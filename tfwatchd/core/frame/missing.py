@@ -22,6 +22,11 @@ def known(value: T | Missing) -> T | None:
     return None if isinstance(value, Missing) else value
 
 
+def known_or(value: Reading, default: float) -> float:
+    """For a term of a sum or of a limit. The caller says which value is no evidence."""
+    return default if isinstance(value, Missing) else value
+
+
 def at_least(value: Reading, threshold: float) -> bool:
     """A missing reading is no evidence, so it is neither at least nor at most anything."""
     return not isinstance(value, Missing) and value >= threshold

@@ -4,7 +4,13 @@ import math
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import GpuProcess, GpuReading, Wait
-from tfwatchd.core.frame.missing import at_least, at_most, known, ratio
+from tfwatchd.core.frame.missing import (
+    at_least,
+    at_most,
+    first_known,
+    known,
+    known_or,
+)
 from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.usage import Usage
@@ -13,11 +19,11 @@ from tfwatchd.core.judge.usage import Usage
 def swaps(usage: Usage) -> bool:
     """Mapped files fault too, the swap-in may be a neighbour's, and occupied swap costs nothing."""
     now = usage.now
+    least = max(tuning.SWAP_IN_BYTES_PER_SECOND, tuning.BYTES_PER_FAULT * known_or(now.major_faults_per_second, 0))
     return (
         at_least(usage.reading.swap_bytes, tuning.SWAPPED_BYTES)
         and usage.checks.test(check.FAULTS, now.major_faults_per_second, tuning.SWAP_FAULTS_PER_SECOND)
-        and at_least(now.swap_in_bytes_per_second, tuning.SWAP_IN_BYTES_PER_SECOND)
-        and at_least(ratio(now.swap_in_bytes_per_second, now.major_faults_per_second), tuning.BYTES_PER_FAULT)
+        and at_least(now.swap_in_bytes_per_second, least)
     )
 
 
@@ -25,7 +31,7 @@ def waits_for_storage(usage: Usage) -> bool:
     """With no bytes moving the storage has hung, and with more written than read it is a checkpoint."""
     now = usage.now
     limit = tuning.OWN_STORAGE_RATIO if at_least(now.io_pressure_ratio, tuning.STORAGE_RATIO) else tuning.STORAGE_RATIO
-    is_reading = now.any_read_bytes_per_second > (known(now.written_bytes_per_second) or 0)
+    is_reading = now.any_read_bytes_per_second > known_or(now.written_bytes_per_second, 0)
     return usage.checks.test(check.STORAGE, now.storage_wait_ratio, limit) and is_reading
 
 
@@ -48,14 +54,14 @@ def is_throttled(usage: Usage) -> bool:
 
 def neighbour_cores(case: Case) -> float:
     """What other programs use."""
-    return (known(case.usage.now.neighbour_cpu_ratio) or 0) * (known(case.frame.known_host.cpu_count) or 0)
+    return known_or(case.usage.now.neighbour_cpu_ratio, 0) * known_or(case.frame.known_host.cpu_count, 0)
 
 
 def cpu_shortfall(case: Case) -> float:
     """How many times more CPU time it asks for than it gets; 1 unless other programs take half of it."""
     now = case.usage.now
-    cores = known(now.cpu_cores) or 0
-    queued = known(now.run_queue_cores) or 0
+    cores = known_or(now.cpu_cores, 0)
+    queued = known_or(now.run_queue_cores, 0)
     others = neighbour_cores(case)
     is_taken = queued >= max(tuning.QUEUED_CORES, cores) and others >= max(tuning.NEIGHBOUR_CORES, cores)
     return (cores + queued) / cores if is_taken and cores and not at_least(now.throttled_ratio, 0.3) else 1
@@ -64,16 +70,15 @@ def cpu_shortfall(case: Case) -> float:
 def is_crowded_out(case: Case) -> bool:
     """That shortfall explains more of the lost pace than would be left with free cores."""
     usage = case.usage
-    shortfall = cpu_shortfall(case)
-    kept = known(case.run.pace_ratio(case.slow_segments)) or known(usage.load) or usage.gpu_ratio or 1
-    return shortfall > 1 and shortfall >= 1 / math.sqrt(kept)
+    kept = first_known(case.run.pace_ratio(case.slow_segments), usage.load, usage.gpu_ratio)
+    return cpu_shortfall(case) * math.sqrt(min(1, known_or(kept, 1))) > 1
 
 
 def loading_cores(case: Case) -> float:
     """What its loaders use if they are flat out, or else 0. One that is ready to run counts, if it also gets to."""
     usage = case.usage
     now = usage.now
-    cores = known(usage.now.cpu_cores) or 0
+    cores = known_or(usage.now.cpu_cores, 0)
     training = 0.0
     # Loading may share its thread with the step, which takes at most the rest of the time.
     waited = sampled.value if (sampled := case.checks.met(check.SAMPLED_WAIT)) else None
@@ -81,14 +86,14 @@ def loading_cores(case: Case) -> float:
         return cores - (1 - waited)
     # Without a GPU, training takes its own share of the cores, and that shrinks with the rate.
     if usage.reading.loader_pids:
-        training = cores - (known(now.child_cpu_cores) or 0)
-    elif usage.has_usual and usage.gpu_load is None and not usage.gpu_ratio:
-        training = (known(usage.usual.cpu_cores) or 0) * min(0.5, known(usage.load) or 0)
+        training = cores - known_or(now.child_cpu_cores, 0)
+    elif usage.has_usual and not (usage.works_on_a_gpu or now.busiest_gpu_ratio):
+        training = known_or(usage.usual.cpu_cores, 0) * min(0.5, known_or(usage.load, 0))
     elif not usage.has_usual and not now.gpu_utilization_ratio:
         training = sum(used for used in now.thread_cpu_cores.values() if used < tuning.FLAT_OUT_CORES / 3)
     loading = cores - training
     runs = loading * cpu_shortfall(case) >= tuning.FLAT_OUT_CORES / 2
-    return loading if runs and loading * (1 + (known(now.run_queue_cores) or 0) / cores) >= tuning.FLAT_OUT_CORES else 0
+    return loading if runs and loading * (1 + known_or(now.run_queue_cores, 0) / cores) >= tuning.FLAT_OUT_CORES else 0
 
 
 def slowed_gpu(case: Case) -> GpuReading | None:

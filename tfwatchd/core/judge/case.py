@@ -10,7 +10,13 @@ from operator import attrgetter
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import ChildExit, Exit, Frame, Framework, JobReading, Purpose, Role
-from tfwatchd.core.frame.missing import UNREAD, known
+from tfwatchd.core.frame.missing import (
+    UNREAD,
+    Missing,
+    Reading,
+    known,
+    known_or,
+)
 from tfwatchd.core.frame.stacks import NO_PROFILE, Dump, Profile
 from tfwatchd.core.history import activity, exits, probe_state
 from tfwatchd.core.history.activity import Activity
@@ -101,10 +107,11 @@ class Case:
             return f"its probe declared its {declared.name}"
         return "nothing shows that it trains" if self.kind in (Purpose.SERVER, Purpose.OTHER) else ""
 
-    def stall_timeout(self, factor: float = 1, why: str = "") -> Timeout:
-        setting = "stall_seconds" if factor == 1 else f"{factor:g} times stall_seconds"
-        reason = f"{setting}, since {why}" if why else setting
-        return Timeout(factor * self.thresholds.stall_seconds, reason)
+    def stall_timeout(self) -> Timeout:
+        return Timeout(self.thresholds.stall_seconds, "stall_seconds")
+
+    def longer_timeout(self, factor: float, why: str) -> Timeout:
+        return Timeout(factor * self.thresholds.stall_seconds, f"{factor:g} times stall_seconds, since {why}")
 
     def wait_timeout(self, waits_for: str) -> Timeout:
         return Timeout(self.thresholds.wait_seconds, "wait_seconds", waits_for, f"it may be waiting for {waits_for}")
@@ -155,24 +162,24 @@ class Case:
         if wait is None:
             longest = tuning.OVERDUE_GAPS * self.run.longest_wait_seconds
             return max(tuning.BUFFERED_SECONDS, tuning.BUFFERED_GAPS * lead.gap_seconds, longest)
-        kept = known(self.run.pace_ratio(self.slow_segments[1:])) or 1
+        kept = known_or(self.run.pace_ratio(self.slow_segments[1:]), 1)
         return max(self.shortest_seconds, tuning.OVERDUE_GAPS * wait / kept)
 
     @property
     def is_overdue(self) -> bool:
         return self.silence_seconds > self.overdue_seconds
 
-    @property
-    def held_seconds(self) -> float:
-        """For how long its writer holds a step back. Part of each wait for the log was our own."""
+    def is_overdue_at(self, load: Reading) -> bool:
+        """If that load came from steps, the log would come as much later as the load is lower."""
         lead = self.run.progress.lead
+        if lead is None or not self.is_overdue:
+            return False
+        if isinstance(self.run.wait_seconds, Missing):
+            return True
+        # Part of each wait for the log was our own tick, which does not grow.
         own = self.job.tick_seconds / self.job.reading.ticks
-        return max(self.overdue_seconds / tuning.OVERDUE_GAPS - own, lead.gap_seconds) if lead else math.inf
-
-    def may_be_stepping(self, usage: Usage) -> bool:
-        """If its load came from steps, the log would come as much later as the load is lower."""
-        load = min(1, known(usage.load) or 1) if self.run.arrival_gaps_seconds[1:] else 1
-        return not self.is_overdue or self.silence_seconds <= tuning.OVERDUE_GAPS * self.held_seconds / load
+        held_seconds = max(self.overdue_seconds / tuning.OVERDUE_GAPS - own, lead.gap_seconds)
+        return self.silence_seconds * min(1, known_or(load, 1)) > tuning.OVERDUE_GAPS * held_seconds
 
     @property
     def has_just_stepped(self) -> bool:
@@ -233,9 +240,9 @@ class Case:
         """Of the rank that the others wait for, if one stands out."""
         if len(self.ranks) < 2:
             return self
-        by_stacks = [rank for rank in self.ranks if rank.reading.pid == self.chain.top.pid]
         candidates = ranks.awaited(self.ranks)
         if self.chain.has_odd_rank and not self.job.is_stopped:
+            by_stacks = [rank for rank in self.ranks if rank.reading.pid == self.chain.top.pid]
             candidates = itertools.chain(by_stacks, candidates)
         rank = next(candidates, None)
         return replace(self, rank=replace(rank, checks=self.checks)) if rank else self
@@ -294,6 +301,11 @@ class Case:
         return known(self.exit.wait_status) if self.exit else None
 
     @property
+    def exit_signal(self) -> int:
+        """0 unless a signal is known to have ended it."""
+        return exits.signal_of(self.wait_status or 0)
+
+    @property
     def lost_worker(self) -> ChildExit | None:
         """One that failed around the time of the last step. The others' batches keep a job going for a while."""
         stopped = self.frame.monotonic_seconds
@@ -304,15 +316,15 @@ class Case:
 
     def got_signal(self, signal: int) -> bool:
         """Whether that signal ended it, or its lost worker."""
-        statuses = [self.wait_status]
-        if worker := self.lost_worker:
-            statuses.append(worker.wait_status)
-        return any(status and exits.signal_of(status) == signal for status in statuses)
+        if (worker := self.lost_worker) and exits.signal_of(worker.wait_status) == signal:
+            return True
+        return self.exit_signal == signal
 
-    def fitting(self, otherwise: str, *, tf1: str = "", tensorflow: str = "", pytorch: str = "") -> str:
-        """The wording for the framework in use."""
+    def fitting(self, otherwise: str, **by_framework: str) -> str:
+        """The wording for the framework in use: `tf1`, `tensorflow` or `pytorch`."""
+        framework = self.run.framework.value
         if self.run.progress.graph or self.run.progress.with_role(Role.QUEUE_FILL):
-            return tf1 or otherwise
-        if self.run.framework is Framework.PYTORCH or self.job.reading.loader_pids:
-            return pytorch or otherwise
-        return tensorflow if tensorflow and self.run.framework is Framework.TENSORFLOW else otherwise
+            framework = "tf1"
+        elif self.job.reading.loader_pids:
+            framework = Framework.PYTORCH.value
+        return by_framework.get(framework, otherwise)

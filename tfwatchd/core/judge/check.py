@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
-from tfwatchd.core.frame.missing import Reading, at_least, at_most, known
+from tfwatchd.core.frame.missing import (
+    Reading,
+    at_least,
+    at_most,
+    known,
+)
 
 
 class Measure(NamedTuple):
@@ -41,7 +46,6 @@ LAST_STEP = Measure("time since the last step", "seconds", ">=", "overdue", "not
 RATE = Measure("steps", "per_second", "<=", "slow", "not slow")
 CPU = Measure("CPU", "cores", "<=", "idle", "busy")
 MAIN = Measure("main thread", "cores", "<=", "asleep", "awake")
-HELPERS = Measure("other threads, against usual", "ratio", "<=", "asleep", "awake")
 GPU = Measure("GPU", "ratio", "<=", "idle", "busy")
 POWER = Measure("GPU power, against usual", "ratio", "<=", "spinning", "working")
 WORK = Measure("GPU memory and tensor activity", "ratio", "<=", "spinning", "working")

@@ -4,7 +4,10 @@ from itertools import takewhile
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import MainWait, Purpose, Wait
-from tfwatchd.core.frame.missing import at_most, known
+from tfwatchd.core.frame.missing import (
+    at_most,
+    known,
+)
 from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.history.jobs import BETWEEN_CELLS
 from tfwatchd.core.judge import bottlenecks, kinds
@@ -60,7 +63,8 @@ def by_a_guess(case: Case) -> Timeout | None:
         return max(timeout, timeout._replace(seconds=habit_seconds, reason=habit))
     if case.kind is Purpose.LEARNER and _is_connected(case):
         timeout = case.wait_timeout("rollouts")
-        seconds, reason, *_ = max(case.stall_timeout(tuning.SPIN_FACTOR), Timeout(habit_seconds, habit))
+        shortest = case.longer_timeout(tuning.SPIN_FACTOR, "its steps are uneven")
+        seconds, reason, *_ = max(shortest, Timeout(habit_seconds, habit))
         is_known = known(case.run.baseline.steps_per_second) is not None
         return min(timeout, timeout._replace(seconds=seconds, reason=reason)) if is_known else timeout
     return None
@@ -81,7 +85,7 @@ def _at_a_prompt(case: Case, waits_for: str) -> Timeout:
     """Each key wakes its main thread, which puts the alert off."""
     asleep = takewhile(lambda sample: at_most(sample.main_cpu_cores, 0), reversed(case.job.samples))
     in_use_seconds = max(0, case.verdict.idle_seconds - sum(sample.seconds for sample in asleep))
-    timeout = case.stall_timeout(tuning.LOOP_FACTOR, "it holds a GPU and no key is pressed")
+    timeout = case.longer_timeout(tuning.LOOP_FACTOR, "it holds a GPU and no key is pressed")
     return Timeout(timeout.seconds + in_use_seconds, timeout.reason, waits_for, "somebody may still answer")
 
 

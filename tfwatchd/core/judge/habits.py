@@ -22,12 +22,13 @@ def lengthen(timeout: Timeout, verdict: Verdict, now: float) -> Timeout:
 
 
 def note_pause(case: Case, verdict: Verdict) -> Verdict:
-    """`verdict` is the last of a pause that has just ended."""
-    seconds = verdict.seconds
+    """The case's own verdict is the last of a pause that has just ended."""
+    seconds = case.verdict.seconds
     if verdict.alert is None:
         verdict = replace(verdict, pause_in_step_seconds=max(verdict.pause_in_step_seconds, seconds))
     factor = tuning.HABIT_FACTOR
-    if verdict.pause_is_explained or not case.thresholds.stall_seconds / factor < seconds <= tuning.MAX_HABIT_SECONDS:
+    shortest = case.thresholds.stall_seconds / factor
+    if case.verdict.pause_is_explained or not shortest < seconds <= tuning.MAX_HABIT_SECONDS:
         return verdict
     now = case.frame.monotonic_seconds
     alike = [pause for pause in verdict.pauses if seconds / factor <= pause.seconds <= seconds * factor]

@@ -5,7 +5,12 @@ from statistics import median
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Wait
-from tfwatchd.core.frame.missing import all_known, at_least, at_most, known
+from tfwatchd.core.frame.missing import (
+    all_known,
+    at_least,
+    at_most,
+    known,
+)
 from tfwatchd.core.history import activity
 from tfwatchd.core.judge.usage import Usage
 
@@ -16,7 +21,7 @@ def awaited(ranks: Sequence[Usage]) -> Iterator[Usage]:
     if len(stopped) < len(ranks):
         yield from stopped
 
-    used = sorted((share, index) for index, rank in enumerate(ranks) if (share := rank.gpu_ratio) is not None)
+    used = sorted((share, index) for index, rank in enumerate(ranks) if (share := known(rank.gpu_ratio)) is not None)
     if used and used[-1][0] >= tuning.BUSY_GPU_RATIO and used[0][0] <= tuning.SLOWED_RATIO * used[-1][0]:
         yield ranks[used[0][1]]
 

@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import at_least, at_most
+from tfwatchd.core.frame.missing import (
+    at_least,
+    at_most,
+)
 from tfwatchd.core.judge import check, excuses, slowdowns, spinning
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.slowdowns import Slowdown
@@ -24,29 +27,45 @@ class Facts:
         return spinning.match(self.case)
 
     @cached_property
-    def slowdown(self) -> Slowdown | None:
+    def slowdown(self) -> Slowdown:
         return slowdowns.find(self.case)
 
-    @cached_property
-    def is_still(self) -> bool:
-        """It gets nothing done, whether or not it looks busy."""
-        return self.case.is_idle or self.case.job.is_stopped or self.spin is not None
+
+def _is_idle(facts: Facts) -> bool:
+    return facts.case.is_idle
 
 
-def _from_the_window(case: Case, timeout: Timeout) -> RuleMatch:
-    return RuleMatch(timeout, case.usage.now.seconds)
+def _is_stopped(facts: Facts) -> bool:
+    return facts.case.job.is_stopped
+
+
+def _is_still(facts: Facts) -> bool:
+    """It gets nothing done, whether or not it looks busy."""
+    return _is_idle(facts) or _is_stopped(facts) or facts.spin is not None
+
+
+def _is_starved(facts: Facts) -> bool:
+    return facts.slowdown.is_starved
+
+
+def _is_out_of_sight(facts: Facts) -> bool:
+    return not facts.case.job.is_visible
+
+
+def _always(_: Facts) -> bool:
+    return True
+
+
+def _from_the_window(case: Case, timeout: Timeout | None) -> RuleMatch | None:
+    return timeout and RuleMatch(timeout, case.usage.now.seconds)
 
 
 def _idle_by_a_fact(facts: Facts) -> RuleMatch | None:
-    case = facts.case
-    timeout = excuses.by_a_fact(case) if facts.is_still else None
-    return timeout and _from_the_window(case, timeout)
+    return _from_the_window(facts.case, excuses.by_a_fact(facts.case))
 
 
-def _suspended(facts: Facts) -> RuleMatch | None:
+def _suspended(facts: Facts) -> RuleMatch:
     case = facts.case
-    if not case.job.is_stopped:
-        return None
     timeout = case.stall_timeout()
     if case.job.reading.owner.slurm_job:
         timeout = case.wait_timeout("its scheduler to resume it")
@@ -54,26 +73,22 @@ def _suspended(facts: Facts) -> RuleMatch | None:
 
 
 def _seems_to_wait(facts: Facts) -> RuleMatch | None:
-    case = facts.case
-    timeout = excuses.by_a_guess(case) if facts.is_still else None
-    return timeout and _from_the_window(case, timeout)
+    return _from_the_window(facts.case, excuses.by_a_guess(facts.case))
 
 
 def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
     case = facts.case
-    if case.trains or not case.is_idle:
+    if case.trains:
         return None
     timeout = Timeout(case.thresholds.wait_seconds, "wait_seconds")
     if case.holds_a_gpu:
-        timeout = case.stall_timeout(tuning.LOOP_FACTOR, "it holds a GPU")
+        timeout = case.longer_timeout(tuning.LOOP_FACTOR, "it holds a GPU")
     return _from_the_window(case, timeout._replace(doubt="it seems to have finished training"))
 
 
 def _blocked(facts: Facts) -> RuleMatch | None:
     case = facts.case
     usage = case.usage
-    if not case.is_idle:
-        return None
     is_blocked = case.job.has_log and usage.main_sleeps and not usage.on_a_timer
     # If the hang began before we came, the overdue log stands in for the GPU's usual level.
     has_left_its_gpu = usage.gpu_load == 0 if usage.has_usual else usage.gpu_ratio == 0 and case.is_overdue
@@ -83,18 +98,16 @@ def _blocked(facts: Facts) -> RuleMatch | None:
 def _polling(facts: Facts) -> RuleMatch | None:
     case = facts.case
     usage = case.usage
-    if not case.is_idle:
-        return None
     longest = tuning.OVERDUE_GAPS * case.run.longest_wait_seconds
     timeout = max(
-        case.stall_timeout(tuning.UNKNOWN_FACTOR),
+        case.longer_timeout(tuning.UNKNOWN_FACTOR, "it may only be sleeping"),
         Timeout(longest, f"{tuning.OVERDUE_GAPS} times its longest gap between steps"),
     )
     # A main thread that wakes may be making light steps, until the log should have shown them.
-    # If the threads or the GPU that its steps use stir too, those steps may be as much slower as their load is lower.
-    others_stir = usage.helpers_sleep is False or bool(usage.gpu_load)
-    is_overdue = not case.may_be_stepping(usage) if others_stir else case.is_overdue
-    if not (usage.main_sleeps or is_overdue or (usage.helpers_sleep and not others_stir)):
+    # One that waits for a loader may just be very starved, so then nothing else may stir at all.
+    stirring = usage.load_beside_main
+    has_stopped = usage.main_sleeps or at_most(stirring, tuning.ASLEEP_RATIO if usage.on_a_timer else 0)
+    if not (has_stopped or case.is_overdue_at(stirring)):
         is_unproven = not usage.has_usual and at_most(usage.now.main_cpu_cores, tuning.STEPPING_CORES)
         if not (is_unproven and (case.run.progress.pace or usage.gpu_ratio == 0)):
             return None
@@ -107,23 +120,19 @@ def _spinning(facts: Facts) -> RuleMatch | None:
     return facts.spin
 
 
-def _input_bound(facts: Facts) -> RuleMatch | None:
-    return facts.slowdown.match if facts.slowdown and facts.slowdown.is_starved else None
+def _slowed(facts: Facts) -> RuleMatch | None:
+    return facts.slowdown.match
 
 
-def _slow(facts: Facts) -> RuleMatch | None:
-    return facts.slowdown.match if facts.slowdown else None
-
-
-def _out_of_sight(facts: Facts) -> RuleMatch | None:
-    return None if facts.case.job.is_visible else RuleMatch(never("its processes are not visible"))
+def _unjudged(_: Facts) -> RuleMatch:
+    return RuleMatch(never("its processes are not visible"))
 
 
 def _starting(facts: Facts) -> RuleMatch | None:
     case = facts.case
     if not case.job.samples:
         return RuleMatch(never("it has only just been found"))
-    if case.trains and case.run.progress.pace is None and not case.usage.has_usual and not case.pause:
+    if case.run.progress.pace is None and not case.usage.has_usual and not case.pause:
         return RuleMatch(never("it has logged no step"))
     return None
 
@@ -150,30 +159,31 @@ def _other_work(facts: Facts) -> RuleMatch | None:
 class Rule(NamedTuple):
     number: int | None  # in docs/explain.md
     phase: Phase
+    applies: Callable[[Facts], bool]
     match: Callable[[Facts], RuleMatch | None]
 
 
 RULES = (
-    Rule(1, Phase.WAITING, _idle_by_a_fact),
-    Rule(2, Phase.SUSPENDED, _suspended),
-    Rule(3, Phase.WAITING, _seems_to_wait),
-    Rule(4, Phase.EXITING, _seems_to_have_finished),
-    Rule(5, Phase.BLOCKED, _blocked),
-    Rule(6, Phase.POLLING, _polling),
-    Rule(7, Phase.SPINNING, _spinning),
-    Rule(8, Phase.INPUT_BOUND, _input_bound),
-    Rule(9, Phase.SLOW, _slow),
-    Rule(None, Phase.TRAINING, _out_of_sight),
-    Rule(10, Phase.STARTING, _starting),
-    Rule(10, Phase.OTHER_WORK, _other_work),
+    Rule(1, Phase.WAITING, _is_still, _idle_by_a_fact),
+    Rule(2, Phase.SUSPENDED, _is_stopped, _suspended),
+    Rule(3, Phase.WAITING, _is_still, _seems_to_wait),
+    Rule(4, Phase.EXITING, _is_idle, _seems_to_have_finished),
+    Rule(5, Phase.BLOCKED, _is_idle, _blocked),
+    Rule(6, Phase.POLLING, _is_idle, _polling),
+    Rule(7, Phase.SPINNING, _always, _spinning),
+    Rule(8, Phase.INPUT_BOUND, _is_starved, _slowed),
+    Rule(9, Phase.SLOW, _always, _slowed),
+    Rule(None, Phase.TRAINING, _is_out_of_sight, _unjudged),
+    Rule(10, Phase.STARTING, _always, _starting),
+    Rule(10, Phase.OTHER_WORK, _always, _other_work),
 )
-TRAINING = Rule(None, Phase.TRAINING, lambda _: None)
+TRAINING = Rule(None, Phase.TRAINING, _always, lambda _: None)
 
 
 def first_that_fits(case: Case) -> tuple[Rule, RuleMatch]:
     case.note_the_last_step()
     facts = Facts(case)
     for rule in RULES:
-        if match := rule.match(facts):
+        if rule.applies(facts) and (match := rule.match(facts)):
             return rule, match
     return TRAINING, RuleMatch(never("it trains"))

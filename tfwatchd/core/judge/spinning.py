@@ -1,7 +1,12 @@
 """A job that looks busy but gets nowhere: its GPU waits in a collective, or its input code loops."""
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import at_least, at_most, known
+from tfwatchd.core.frame.missing import (
+    at_least,
+    at_most,
+    known,
+    known_or,
+)
 from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import RuleMatch
@@ -17,9 +22,9 @@ def _gpu_spins(case: Case) -> RuleMatch | None:
     # A rank that waits in a collective burns a core too, but its GPU spins.
     if any(at_least(rank.now.cpu_cores, tuning.WORKING_CORES) and not rank.spinning_gpus for rank in case.ranks):
         return None
-    timeout = case.stall_timeout(tuning.SPIN_FACTOR)
+    timeout = case.longer_timeout(tuning.SPIN_FACTOR, "its GPU is busy")
     if not (case.usage.has_usual or case.is_overdue):
-        timeout = case.stall_timeout(tuning.UNKNOWN_FACTOR, "it has not been seen to train")
+        timeout = case.longer_timeout(tuning.UNKNOWN_FACTOR, "it has not been seen to train")
     return RuleMatch(timeout, case.usage.now.seconds)
 
 
@@ -32,7 +37,7 @@ def _input_code_loops(case: Case) -> RuleMatch | None:
     waited = known(case.focus.profile.input_wait_ratio)
     is_seen = waited is not None and case.checks.test(check.SAMPLED_WAIT, waited, tuning.LOOP_WAIT_RATIO)
     if at_most(long.now.main_cpu_cores, tuning.PULSE_CORES):
-        workers = (known(long.now.loader_demand_ratio) or 0) * len(long.reading.loader_pids)
+        workers = known_or(long.now.loader_demand_ratio, 0) * len(long.reading.loader_pids)
         is_feeding = bool(progress.graph) or (waited is None and workers >= tuning.WORKING_CORES)
         never_wakes = at_most(long.now.main_cpu_cores, tuning.WAKING_CORES)
         is_unfed = (
@@ -41,4 +46,4 @@ def _input_code_loops(case: Case) -> RuleMatch | None:
         loops = is_seen or (is_feeding and is_unfed)
     else:  # it loads in its main thread, as it may also do at length before its first step
         loops = is_seen and progress.has_stepped and case.is_overdue
-    return RuleMatch(case.stall_timeout(tuning.LOOP_FACTOR, "it uses the CPU"), long.now.seconds) if loops else None
+    return RuleMatch(case.longer_timeout(tuning.LOOP_FACTOR, "it uses the CPU"), long.now.seconds) if loops else None

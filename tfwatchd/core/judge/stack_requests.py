@@ -4,7 +4,10 @@ import math
 from dataclasses import replace
 
 from tfwatchd.core import tuning
-from tfwatchd.core.frame.missing import at_most, known
+from tfwatchd.core.frame.missing import (
+    at_most,
+    known,
+)
 from tfwatchd.core.frame.stacks import Request, Stacks
 from tfwatchd.core.history.progress import seconds_of
 from tfwatchd.core.judge import check, kinds
@@ -60,15 +63,14 @@ def _needs_a_dump(case: Case) -> bool:
 
 
 def _dump(case: Case) -> Request | None:
-    job = case.job
+    """One shortly before the alert. A job that seems to wait gets an early one too, which may show otherwise."""
     verdict = case.verdict
     lead = case.thresholds.stall_seconds / 2
-    times = [verdict.timeout.seconds - lead]
-    if verdict.phase is Phase.WAITING and math.isfinite(verdict.timeout.seconds):
-        times.append(lead)  # it may show that the job waits for nobody
-    since = verdict.seconds - max((due for due in times if due <= verdict.seconds), default=-math.inf)
-    is_due = verdict.alert is None and case.age_of(job.stacks.dump_asked) > since + job.tick_seconds
-    return Request(case.subject) if is_due and math.isfinite(since) else None
+    due = verdict.timeout.seconds - lead
+    if verdict.phase is Phase.WAITING and verdict.seconds < due < math.inf:
+        due = lead
+    unasked_seconds = case.age_of(case.job.stacks.dump_asked) - case.job.tick_seconds
+    return Request(case.subject) if verdict.alert is None and 0 <= verdict.seconds - due < unasked_seconds else None
 
 
 def _burst(case: Case) -> Request | None:

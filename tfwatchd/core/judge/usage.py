@@ -6,7 +6,19 @@ from functools import cached_property
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import JobReading
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, all_known, at_least, at_most, known, ratio, within
+from tfwatchd.core.frame.missing import (
+    UNREAD,
+    Missing,
+    Reading,
+    all_known,
+    at_least,
+    at_most,
+    first_known,
+    known,
+    known_or,
+    ratio,
+    within,
+)
 from tfwatchd.core.history import activity
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.judge import check
@@ -32,21 +44,27 @@ class Usage:
         return ratio(getattr(self.now, rate), getattr(self.usual, rate))
 
     @property
-    def gpu_ratio(self) -> float | None:
-        return activity.gpu_ratio(self.reading, self.now)
+    def gpu_ratio(self) -> Reading:
+        share = activity.gpu_ratio(self.reading, self.now)
+        return UNREAD if share is None else share
 
     @property
     def gpu_is_busy(self) -> bool:
         return self.now.idlest_gpu_ratio >= tuning.BUSY_GPU_RATIO
 
     @cached_property
-    def gpu_load(self) -> float | None:
+    def gpu_load(self) -> Reading:
         """Of the idlest GPU that it usually works on."""
         usual = self.usual.gpu_utilization_ratio
         now = self.now.gpu_utilization_ratio
         return min(
-            (now[gpu] / usual[gpu] for gpu in now if usual.get(gpu, 0) >= tuning.WORKING_GPU_RATIO), default=None
+            (now[gpu] / usual[gpu] for gpu in now if usual.get(gpu, 0) >= tuning.WORKING_GPU_RATIO), default=UNREAD
         )
+
+    @property
+    def works_on_a_gpu(self) -> bool:
+        """When it is well."""
+        return not isinstance(self.gpu_load, Missing)
 
     @property
     def power_ratio(self) -> Reading:
@@ -58,13 +76,19 @@ class Usage:
     @cached_property
     def load(self) -> Reading:
         """How busy what trains is, against its usual. Loaders are left out, since they rest through an evaluation."""
-        if self.gpu_load is not None:
+        if self.works_on_a_gpu:
             return self.gpu_load
         if self.reading.opens_gpu and not self.now.gpu_utilization_ratio:
             return Missing("the job's GPU cannot be read")
         return self._threads(
             {thread.tid for thread in self.reading.threads if thread.pid not in self.reading.loader_pids}
         )
+
+    @cached_property
+    def load_beside_main(self) -> Reading:
+        """Of its GPU, or of the threads that each step wakes. A main thread that polls does not stir these."""
+        tids = {thread.tid for thread in self.reading.threads} - {self.reading.pid}
+        return first_known(self.gpu_load, self._threads(tids, tuning.HELPERS_RATIO * known_or(self.usual.cpu_cores, 0)))
 
     def _threads(self, tids: set[int], at_least_cores: float = 0) -> Reading:
         """Each against itself, since loaders that go flat out hide the trainer in the total. A weighted median."""
@@ -94,7 +118,7 @@ class Usage:
     def is_quiet(self) -> bool:
         """Next to no work of any kind. A job that sleeps through most of each step is quiet when well, too."""
         usual = self.usual.cpu_cores
-        own = min(tuning.MAX_IDLE_CORES, tuning.IDLE_CPU_RATIO * (known(usual) or 0))
+        own = min(tuning.MAX_IDLE_CORES, tuning.IDLE_CPU_RATIO * known_or(usual, 0))
         limit = max(own, tuning.BACKGROUND_CORES * len(self.reading.parts))
         return self.checks.test(check.CPU, self.now.cpu_cores, limit, usual) & self.has_no_io_or_gpu
 
@@ -113,19 +137,10 @@ class Usage:
         tells = usual >= 2 * tuning.PULSE_CORES or at_most(self.share("cpu_cores"), tuning.IDLE_CPU_RATIO)
         return self.checks.test(check.MAIN, self.now.main_cpu_cores, limit, usual) and tells
 
-    @cached_property
-    def helpers_sleep(self) -> bool | None:
-        """The threads that each step used to wake. None if it has none."""
-        tids = {thread.tid for thread in self.reading.threads} - {self.reading.pid}
-        share = self._threads(tids, tuning.HELPERS_RATIO * (known(self.usual.cpu_cores) or 0))
-        # A main thread that waits for a loader may just be very starved, so then they must not stir at all.
-        limit = tuning.ASLEEP_RATIO if self.on_a_timer else 0
-        return None if isinstance(share, Missing) else self.checks.test(check.HELPERS, share, limit)
-
     @property
     def has_pulse(self) -> bool:
         """Not while a shuffle buffer fills, nor while the main thread scores or writes a checkpoint."""
-        saving = 2 * (known(self.usual.written_bytes_per_second) or 0) + tuning.SAVING_BYTES_PER_SECOND
+        saving = 2 * known_or(self.usual.written_bytes_per_second, 0) + tuning.SAVING_BYTES_PER_SECOND
         return (
             at_least(self.usual.main_cpu_cores, tuning.STEPPING_CORES)
             and within(self.now.main_cpu_cores, tuning.PULSE_CORES, tuning.FLAT_OUT_CORES)
@@ -135,11 +150,13 @@ class Usage:
     @cached_property
     def spinning_gpus(self) -> list[int]:
         gpus = activity.spinning_gpus(self.now, self.usual)
-        watts = self.now.gpu_power_watts
-        if gpus and (work := self.now.gpu_work_ratio.get(gpus[0])) is not None:
-            self.checks.test(check.WORK, work, tuning.GPU_WORK_RATIO, self.usual.gpu_work_ratio.get(gpus[0]))
-        elif gpus:
-            power = ratio(watts[gpus[0]], self.usual.gpu_power_watts.get(gpus[0], 0))
+        if not gpus:
+            return []
+        first = gpus[0]
+        if (work := self.now.gpu_work_ratio.get(first)) is not None:
+            self.checks.test(check.WORK, work, tuning.GPU_WORK_RATIO, self.usual.gpu_work_ratio.get(first))
+        else:
+            power = ratio(self.now.gpu_power_watts[first], self.usual.gpu_power_watts.get(first, 0))
             self.checks.test(check.POWER, power, tuning.SPIN_POWER_RATIO)
         return gpus if all(map(self._draws_flat_power, gpus)) else []
 
@@ -153,6 +170,7 @@ class Usage:
         if not self.checks.test(check.LOADERS, self.now.loader_demand_ratio, limit):
             return False
         main = self.now.main_cpu_cores
-        gpu = self.gpu_ratio
-        has_time = at_most(main, tuning.SPARE_CORES) if gpu is None else gpu <= tuning.UNDERUSED_GPU_RATIO
+        has_time = at_most(main, tuning.SPARE_CORES)
+        if self.now.gpu_utilization_ratio:
+            has_time = at_most(self.gpu_ratio, tuning.UNDERUSED_GPU_RATIO)
         return at_least(main, tuning.PULSE_CORES) and has_time

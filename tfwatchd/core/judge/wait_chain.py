@@ -71,22 +71,21 @@ def follow(places: Sequence[StackLocation], lead: int) -> Chain:
     if (top := odd or next((place for place in tops if place.pid == lead), None)) is None:
         return NO_CHAIN
     children = [place for place in places if place.top == top.pid != place.pid]
+    workers = [place for place in children if place.worker is not None]
+    if workers and top.doing is StackActivity.INPUT_WAIT:
+        children = workers
     busy = [place for place in children if place.blocker or place.doing not in RESTING]
-    if top.doing is StackActivity.INPUT_WAIT and any(place.worker is not None for place in children):
-        busy = [place for place in busy if place.worker is not None]
     end = _rarest(busy) if busy and top.doing in _WAITS_FOR_OTHERS and not top.blocker else top
     others = sum(odd is not None and place is not odd and place.doing in _IN_STEP for place in tops)
-    idle = sum(place.doing is StackActivity.IDLE and place.worker is not None for place in children)
+    idle = sum(place.doing is StackActivity.IDLE for place in workers)
     return Chain(top, end, odd is not None, others, idle)
 
 
 def _odd_rank(ranks: Sequence[StackLocation]) -> StackLocation | None:
-    in_step = [place for place in ranks if place.doing in _IN_STEP]
-    apart = [place for place in ranks if place not in in_step and place.doing is not StackActivity.UNKNOWN]
-    if apart and in_step:
-        return _rarest(apart)
+    in_step = any(place.doing in _IN_STEP for place in ranks)
+    apart = [place for place in ranks if place.doing not in (*_IN_STEP, StackActivity.UNKNOWN)]
     # Without stacks, a rank that the kernel has wait for something is the only sign.
-    if 0 < len(apart) < len(ranks) and any(place.blocker for place in apart):
+    if 0 < len(apart) < len(ranks) and (in_step or any(place.blocker for place in apart)):
         return _rarest(apart)
     counts = Counter(place.stack for place in ranks)
     common, most = counts.most_common(1)[0]
