@@ -10,7 +10,7 @@ from tfwatchd.core.frame.missing import (
 )
 from tfwatchd.core.frame.stacks import Request, Stacks
 from tfwatchd.core.history.progress import seconds_of
-from tfwatchd.core.judge import check, kinds
+from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Phase
 
@@ -74,7 +74,7 @@ def _dump(case: Case) -> Request | None:
 
 
 def _burst(case: Case) -> Request | None:
-    if not case.trains or case.kind in kinds.SERVING:
+    if case.pause:
         return None
     verdict = case.verdict
     slow_seconds = verdict.slow_seconds
