@@ -158,7 +158,7 @@ def process(data):
     texts = {"stat": stat, "cmdline": command, "environ": environment, "cgroup": path, "status": "Uid:\t0\n"}
     with mock.patch.object(kernel, "read", lambda file, *_: texts.get(os.path.basename(file), table)):
         assert processes.read_stat(os.getpid()).name == name[:15]
-        identities._read(os.getpid())
+        identities._read(processes.read_stat(os.getpid()))
         cgroups.Cgroups().read(os.getpid())
         mounts.translate(f"/{path}", mounts.read(), mounts.read())
         host.read()

@@ -112,7 +112,7 @@ def test_a_command_line_gives_a_purpose(command, expected):
 
 def test_a_process_whose_memory_is_locked_costs_only_its_own_identity(monkeypatch):
     unlocked, read = threading.Event(), identities._read
-    monkeypatch.setattr(identities, "_read", lambda pid: (pid == os.getppid() and unlocked.wait(), read(pid))[1])
+    monkeypatch.setattr(identities, "_read", lambda stat: (stat.pid == os.getppid() and unlocked.wait(), read(stat))[1])
     known, stuck, own = identities.Identities(), processes.read_stat(os.getppid()), processes.read_stat(os.getpid())
     threads = threading.active_count()
     assert [known.of(stuck), known.of(stuck), threading.active_count()] == [None, None, threads + 1]

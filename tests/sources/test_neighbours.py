@@ -1,6 +1,7 @@
 """Real processes on both ends of a connection. The clocks are ours, so that their rates do not depend on the load."""
 
 import os
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,7 @@ class Host:
         self.learner.run(f"import socket; link = socket.create_connection(('127.0.0.1', {port}))")
         self.actor.run("link = server.accept()")
         self._neighbours, self._last, numbered = neighbours.Neighbours(), {}, processes.numbered
+        self._peers = defaultdict(neighbours.Peers)
 
         def counted(path):
             self.scans += path == "/proc"
@@ -43,8 +45,7 @@ class Host:
             total = 2 * cores + (before.cpu_seconds_total if before else 0)
             job = SimpleNamespace(key=key, pid=self.learner.pid, pids=(), monotonic_seconds=self.now)
             job.cpu_seconds_total, self._last[key] = total, job
-            peers = self._neighbours.connected(job, before)
-        self._neighbours.keep(cores_by_job)
+            peers = self._peers[key].busy(job, before, self._neighbours)
         return [peer.pid for peer in peers]
 
 

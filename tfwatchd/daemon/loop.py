@@ -22,6 +22,7 @@ from tfwatchd.daemon.routes import Routes
 from tfwatchd.daemon.server import Server
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
+from tfwatchd.sources.sampler import NO_SNAPSHOT
 from tfwatchd.sources.scope import Scope
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class Daemon:
         self._routes.snapshot = snapshot
         for incident in transitions:
             _log_incident(incident, privacy.for_sending(details.get(incident.id, ""), incident, self._settings))
-        _log_changes(before, snapshot)
+        _log_changes(before or NO_SNAPSHOT, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
 
     def _silence(self, request: Mapping[str, Any], user: str, is_operator: bool) -> dict[str, Any]:
@@ -152,13 +153,13 @@ def _log_incident(incident: Incident, detail: str) -> None:
         log.info("%s is resolved: %s", finding.alert, finding.run or finding.subject)
 
 
-def _log_changes(before: Snapshot | None, after: Snapshot) -> None:
-    problems = {source.name: source.problem for source in before.frame.sources} if before else {}
+def _log_changes(before: Snapshot, after: Snapshot) -> None:
+    problems = {source.name: source.problem for source in before.frame.sources}
     for source in after.frame.sources:
         if source.problem != problems.get(source.name, ""):
             level = logging.WARNING if source.problem and problems.get(source.name) == "" else logging.INFO
             log.log(level, "%s: %s", source.name, source.problem or "works")
-    was_live = {run.path for run in before.runs if run.job_key} if before else set()
+    was_live = {run.path for run in before.runs if run.job_key}
     pids = {job.reading.key: job.reading.pid for job in after.jobs}
     for run in after.runs:
         if run.job_key in pids and run.path not in was_live:

@@ -35,7 +35,7 @@ def read(proc: str = "/proc") -> HostReading:
     return HostReading(
         monotonic_seconds=time.monotonic(),
         cpu_count=psutil.cpu_count() or UNREAD,
-        cpu_seconds_total={mode: getattr(times, mode) for mode in _MODES if hasattr(times, mode)},
+        cpu_seconds_total={mode: getattr(times, mode) for mode in _MODES},
         memory_total_bytes=memory.total,
         memory_available_bytes=memory.available,
         swap_total_bytes=kernel.pick(swap, "SwapTotal:", scale=1024),

@@ -8,9 +8,11 @@ import contextlib
 import ctypes
 import importlib.util
 import json
+import math
 import signal
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,8 +54,10 @@ def _attempt(name: str, *arguments: Any) -> Any:
 
 def _optional(names: str, *arguments: Any) -> Any:
     """The first of these that answers."""
-    answers = (_attempt(f"DeviceGet{name}", *arguments) for name in names.split())
-    return next((answer for answer in answers if answer is not None), None)
+    for name in names.split():
+        if (answer := _attempt(f"DeviceGet{name}", *arguments)) is not None:
+            return answer
+    return None
 
 
 def _is_mps_server(pid: int) -> bool:
@@ -66,19 +70,19 @@ class _Counters:
     """GPM for a GPU or one MIG instance. It is separate from the counters that DCGM and Nsight lock."""
 
     def __init__(self) -> None:
-        self._samples = [_attempt("GpmSampleAlloc") for _ in range(2)]
-        self._taken: float | None = None
+        self._samples = [_attempt("GpmSampleAlloc"), _attempt("GpmSampleAlloc")]
+        self._taken = -math.inf
 
     def read(self, handle: Any, instance: int | None) -> dict[str, float]:
         """Since the last call."""
         before = self._taken
         now = time.monotonic()
-        if not all(self._samples) or (before and now - before < _MIN_GPM_SECONDS):
+        if not all(self._samples) or now - before < _MIN_GPM_SECONDS:
             return {}
         self._samples.reverse()
         source = ("GpmSampleGet", handle) if instance is None else ("GpmMigSampleGet", handle, instance)
-        self._taken = now if _attempt(*source, self._samples[1]) else None
-        if not (before and self._taken):
+        self._taken = now if _attempt(*source, self._samples[1]) else -math.inf
+        if -math.inf in (before, self._taken):
             return {}
         query = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(_GPM_METRICS), *self._samples)
         for metric, number in zip(query.metrics, _GPM_METRICS.values(), strict=False):
@@ -95,7 +99,7 @@ class _Gpu:
         self.identity["minor"] = _optional("MinorNumber", handle)
         support = _attempt("GpmQueryDeviceSupport", handle)
         self._has_gpm = bool(support and support.isSupportedDevice)
-        self._counters: dict[int | None, _Counters] = {}
+        self._counters: dict[int | None, _Counters] = defaultdict(_Counters)
         self._seen: dict[int | None, int] = {}  # the time of the last sample of each kind; None is the processes'
         self._energy: tuple[float, int] | None = None
 
@@ -159,7 +163,6 @@ class _Gpu:
         found = {}
         parts: Sequence[int | None] = instances or (None,)
         for instance in parts:
-            self._counters[instance] = self._counters.get(instance) or _Counters()
             if work := self._counters[instance].read(self.handle, instance):
                 found["" if instance is None else str(instance)] = work
         return found or None

@@ -89,26 +89,31 @@ def _by_its_output(
     ended: Exit, texts: Sequence[Text], pids_by_rank: Mapping[int, int]
 ) -> tuple[Exit, CrashReason | None]:
     """All that is known of a job whose status is not."""
-    raised: list[tuple[CrashReason, Text, bool]] = []
+    raised: list[tuple[CrashReason, Text]] = []
     completions = []
     for text in texts:
         if text.is_rewritten:
             continue
         is_complete, count = last_steps.read(text.lines, text.seen)
-        completions += [] if is_complete is None else [is_complete]
-        own = [error for error in crash_reason.read(text.lines[:count]) if error.may_be_fatal]
+        errors = _fatal_errors(text.lines[:count])
         # What was taken for the next trial may have been its next epoch.
-        later = [] if own else [error for error in crash_reason.read(text.lines) if error.may_be_fatal]
-        raised += [(error, text, error.is_last) for error in own]
-        raised += [(error, text, False) for error in later]
-        completions += [False] if later else []
-    ended = replace(ended, made_last_step=all(completions) if completions else None)
+        if not errors and (later := _fatal_errors(text.lines)):
+            errors = [error._replace(is_last=False) for error in later]
+            is_complete = False
+        raised += [(error, text) for error in errors]
+        if is_complete is not None:
+            completions.append(is_complete)
+    ended = replace(ended, made_last_step=min(completions, default=None))
     if not raised:
         return ended, None
-    error, text, is_last = min(raised, key=lambda found: found[0].follows)
+    error, text = min(raised, key=lambda found: found[0].follows)
     if error.rank is not None and error.rank in pids_by_rank:
         ended = replace(ended, rank=error.rank, pid=pids_by_rank[error.rank])
-    return replace(ended, raised_wall_time=text.modified_wall_time, ends_in_traceback=is_last), error
+    return replace(ended, raised_wall_time=text.modified_wall_time, ends_in_traceback=error.is_last), error
+
+
+def _fatal_errors(lines: Sequence[str]) -> list[CrashReason]:
+    return [error for error in crash_reason.read(lines) if error.may_be_fatal]
 
 
 def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> tuple[ChildExit, CrashReason | None]:

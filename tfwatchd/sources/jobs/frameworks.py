@@ -16,7 +16,7 @@ STRIDE_KIB = 16 << 10
 class Frameworks:
     def __init__(self) -> None:
         self._maps = Guarded(
-            lambda pid: bool(_LIBRARY.search(kernel.read_or_empty(f"/proc/{pid}/maps", to_the_end=True)))
+            lambda stat: bool(_LIBRARY.search(kernel.read_or_empty(f"/proc/{stat.pid}/maps", to_the_end=True)))
         )
 
     def loaded_by(self, stat: Stat) -> bool | None:

@@ -62,7 +62,7 @@ def _script(arguments: Sequence[str]) -> int:
     """The position of Python's script or module among its arguments, or 0."""
     at = 1
     while at < len(arguments) and arguments[at].startswith("-"):
-        if re.match(r"-[a-zA-Z]*?c|-$", arguments[at]) and not arguments[at].startswith(("-m", "-W", "-X")):
+        if re.match(r"-(?![mWX])[a-zA-Z]*?c|-$", arguments[at]):
             return 0  # code, which may hold secrets
         at += 2 if arguments[at] in ("-W", "-X") else 1
     return at if at < len(arguments) else 0
@@ -72,15 +72,15 @@ def purpose_of(arguments: Sequence[str]) -> Purpose:
     script = _script(arguments)
     named = arguments[script : script + 2]
     # A debugger runs as a module or as a folder's script; of any other path only the last part tells.
-    path = named[0] if named else ""
+    path = named[0]
     if _DEBUGGER.search(path):
         return Purpose.DEBUGGER
     if _NOTEBOOK.search(path):
         return Purpose.NOTEBOOK
     # Ray's actors wait for each other, but those of Ray Train do not.
-    if arguments and arguments[0].startswith("ray::"):
+    if arguments[0].startswith("ray::"):
         return Purpose.TRAINER if "TrainWorker" in arguments[0] else Purpose.LEARNER
-    names = [*arguments[:1], *named[:1], *(word for word in named[1:] if word.isalpha())]
+    names = [arguments[0], path, *filter(str.isalpha, named[1:])]
     words = " ".join(re.findall(r"[a-z]+", " ".join(map(os.path.basename, names)).lower()))
     return next((purpose for purpose, pattern in _PURPOSES if re.search(rf"\b({pattern})\b", words)), Purpose.SCRIPT)
 
@@ -118,11 +118,11 @@ def _hostname(pid: int, environment: Mapping[str, str]) -> str:
     return "" if environment.get("HOSTNAME") == ours else environment.get("HOSTNAME", "")
 
 
-def _slurm_job(stat: Stat | None) -> str:
+def _slurm_job(stat: Stat) -> str:
     """From the title of the daemon that runs its step, which no user can give a process of root's."""
-    while stat and stat.pid > 1 and (stat := processes.read_stat(stat.parent)):
-        if stat.name == "slurmstepd" and owners.of_process(stat.pid) == 0:
-            title = re.match(r"slurmstepd: \[(\d+)\.", _arguments(stat.pid)[0])
+    for above in processes.ancestors(stat):
+        if above.name == "slurmstepd" and owners.of_process(above.pid) == 0:
+            title = re.match(r"slurmstepd: \[(\d+)\.", _arguments(above.pid)[0])
             return title[1] if title else ""
     return ""
 
@@ -134,11 +134,11 @@ def user_name(uid: int) -> str:
         return str(uid) if uid >= 0 else ""
 
 
-def _read(pid: int) -> Identity:
+def _read(stat: Stat) -> Identity:
+    pid = stat.pid
     uid = owners.of_process(pid)
     user = user_name(uid)
     arguments = _arguments(pid)
-    stat = processes.read_stat(pid)
     spawned = "--multiprocessing-fork" in arguments
     entries = kernel.read_or_empty(f"/proc/{pid}/environ").split("\0")
     environment = {name: value for name, _, value in (entry.partition("=") for entry in entries)}
@@ -148,7 +148,7 @@ def _read(pid: int) -> Identity:
         purpose = Purpose.OTHER
     socket = environment.get("TMUX", "").partition(",")[0]
     pane = environment.get("TMUX_PANE", "")
-    of_parent = _arguments(stat.parent) if stat else arguments
+    of_parent = _arguments(stat.parent)
     named = of_parent if spawned else arguments
     folder = kernel.link(f"/proc/{pid}/cwd")
     return Identity(
@@ -165,7 +165,7 @@ def _read(pid: int) -> Identity:
         granted_gpus=schedulers.granted_gpus(environment),
         hostname=_hostname(pid, environment),
         folders=_folders(arguments, environment),
-        name=name_of(named, stat.name if stat else "", folder),
+        name=name_of(named, stat.name, folder),
         tmux=(socket, pane) if socket.startswith("/") and re.fullmatch(r"%\d+", pane) else None,
     )
 

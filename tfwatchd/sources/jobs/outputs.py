@@ -65,8 +65,9 @@ def name_of(place: Output | Pane) -> str:
 def path_of(pid: int | None, identities: Identities) -> str:
     """Of the file that a live process prints to."""
     stat = processes.read_stat(pid) if pid else None
-    identity = identities.of(stat) if stat else None
-    places = of(stat, identity, identities, Outputs()).places if stat and identity else ()
+    if not (stat and (identity := identities.of(stat))):
+        return ""
+    places = of(stat, identity, identities, Outputs()).places
     return next(filter(None, map(name_of, reversed(places))), "")
 
 

@@ -33,6 +33,11 @@ def _python(pid: int) -> Stat | None:
     return stat if stat and stat.own_cpu_seconds >= MIN_CPU_SECONDS and stat.name != processes.LOADER_NAME else None
 
 
+def launcher(stat: Stat) -> Stat | None:
+    """The nearest Python above a rank that was started with restarts allowed."""
+    return next((above for above in processes.ancestors(stat) if processes.is_python(above.pid)), None)
+
+
 class Ranks:
     def __init__(self, table: ProcessTable, identities: Identities, dropped: Counter[str]) -> None:
         self._table = table
@@ -46,14 +51,6 @@ class Ranks:
         found = found if len(found) > 1 else self._by_threads(stat) or found
         self._dropped["ranks"] += max(0, len(found) - MAX_RANKS)
         return dict(sorted(found.items())[:MAX_RANKS])
-
-    def launcher(self, stat: Stat) -> Stat | None:
-        """The nearest Python above a rank that was started with restarts allowed."""
-        above: Stat | None = stat
-        while above and (above := processes.read_stat(above.parent)):
-            if processes.is_python(above.pid):
-                return above
-        return None
 
     def _identity(self, stat: Stat) -> Identity:
         return self._identities.of(stat) or Identity()

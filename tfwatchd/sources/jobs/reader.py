@@ -2,18 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import islice
 
 from tfwatchd.core.frame import ChildExit, JobReading, Purpose
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.text import clean
-from tfwatchd.sources.jobs import interrupts, outputs, schedulers, trees, wrappers
+from tfwatchd.sources.jobs import interrupts, outputs, ranks, schedulers, trees, wrappers
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.neighbours import Neighbours
 from tfwatchd.sources.jobs.outputs import Outputs
-from tfwatchd.sources.jobs.ranks import Ranks
 from tfwatchd.sources.jobs.watched import Watched
 from tfwatchd.sources.linux import kernel, processes, waits
 from tfwatchd.sources.linux.access import Access
@@ -34,18 +33,16 @@ class Reader:
         self._dropped = dropped
         self._access = access
         self._cgroups = Cgroups()
-        self._sockets = Sockets()
         self._neighbours = Neighbours()
         self._own_container = schedulers.owner("", kernel.read_or_empty("/proc/self/cgroup"), {}).container
-        self.begin_a_tick(ProcessTable(), (), ())
+        self.begin_a_tick(ProcessTable(), ())
 
-    def begin_a_tick(self, table: ProcessTable, job_keys: Collection[str], steady_jobs: Collection[str]) -> None:
+    def begin_a_tick(self, table: ProcessTable, steady_jobs: Collection[str]) -> None:
         self.table = table
-        self.ranks = Ranks(table, self._identities, self._dropped)
+        self.ranks = ranks.Ranks(table, self._identities, self._dropped)
         self._steady_jobs = steady_jobs
         self._cgroups.expire()
-        self._sockets.expire()
-        self._neighbours.keep(job_keys)
+        self._sockets = Sockets()
 
     def survey(self, job: Watched) -> None:
         """What changes seldom, and mostly while a job starts."""
@@ -63,7 +60,7 @@ class Reader:
             before = job.outputs.get(stat.pid, Outputs())
             job.outputs[stat.pid] = outputs.of(stat, job.identity, self._identities, before)
         if job.identity.restartable and job.launcher is None:
-            job.launcher = self.ranks.launcher(job.stat)
+            job.launcher = ranks.launcher(job.stat)
 
     def _find_ranks(self, job: Watched) -> None:
         place = job.identity.place
@@ -75,22 +72,19 @@ class Reader:
         job.group_ratio = min(1, len(places) / place.size) if place and places else 1
 
     def read(self, job: Watched) -> JobReading:
-        others = (rank for rank in job.ranks.values() if rank.pid != job.stat.pid)
-        tops = {stat.pid: stat for stat in (job.stat, *filter(None, map(processes.reread, others)))}
-        forest = [self.table.tree(top, tops, self._dropped) for top in tops.values()]
-        parts = [self._read_rank(job, tree) for tree in forest if not tree[0].ended]
+        other_ranks = (rank for rank in job.ranks.values() if rank.pid != job.stat.pid)
+        tops = {stat.pid: stat for stat in (job.stat, *filter(None, map(processes.reread, other_ranks)))}
+        present: dict[int, Stat] = {}
+        parts = []
+        for top in tops.values():
+            tree = self.table.tree(top, tops, self._dropped)
+            present |= {stat.pid: stat for stat in tree}
+            if not top.ended:
+                part = trees.read(tree, job.threads[top.pid], self._cgroups, self._dropped, self._access)
+                parts.append(replace(part, rank=job.rank_of(top.pid)))
+        del present[job.stat.pid]
         reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
-        present = {stat.pid: stat for tree in forest for stat in tree if stat is not job.stat}
-        reading = replace(self._with_what_is_known(reading, job), child_exits=self.failures(job, present))
-        # Listing its sockets costs as much as all the rest, and only tells why a job is idle.
-        before = None if job.stat.key in self._steady_jobs else job.cadence.last
-        return replace(
-            reading,
-            neighbours=self._neighbours.on_its_cpus(reading, job.cadence.last, forest),
-            peers=self._neighbours.connected(reading, before),
-            traffic=job.meter.read(reading, before, self._sockets),
-            connected=self._neighbours.has_connections(reading),
-        )
+        return self._with_what_is_known(reading, job, self.failures(job, present))
 
     def failures(self, job: Watched, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
         """Of its processes that have ended since the last look. `present` are all but its lead."""
@@ -104,12 +98,7 @@ class Reader:
         job.failed_ranks += [child for child in failed if child.rank is not None]
         return failed
 
-    def _read_rank(self, job: Watched, tree: Sequence[Stat]) -> JobReading:
-        pid = tree[0].pid
-        reading = trees.read(tree, job.threads[pid], self._cgroups, self._dropped, self._access)
-        return replace(reading, rank=job.rank_of(pid))
-
-    def _with_what_is_known(self, reading: JobReading, job: Watched) -> JobReading:
+    def _with_what_is_known(self, reading: JobReading, job: Watched, failures: tuple[ChildExit, ...]) -> JobReading:
         identity = job.identity
         owner = identity.owner
         if identity.place and job.group_ratio < 1:
@@ -118,8 +107,17 @@ class Reader:
         closed_runs = {link.file.run for link in job.links.values()} - open_runs - {""}
         event_files, other_files = job.open_files
         is_trainer = identity.purpose is Purpose.SCRIPT and (job.ranks or reading.loader_pids)
+        # Listing its sockets costs as much as all the rest, and only tells why a job is idle.
+        before = None if job.stat.key in self._steady_jobs else job.cadence.last
+        neighbours = self._neighbours.on_its_cpus(reading, job.cadence.last)
+        peers = job.peers.busy(reading, before, self._neighbours)
         return replace(
             reading,
+            child_exits=failures,
+            neighbours=neighbours,
+            peers=peers,
+            connected=bool(job.peers.far_ends),
+            traffic=job.meter.read(reading, before, self._sockets),
             open_runs=tuple(sorted(open_runs)),
             closed_runs=tuple(sorted(closed_runs)),
             files=event_files,

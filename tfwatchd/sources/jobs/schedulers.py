@@ -13,7 +13,7 @@ MAX_LABEL_LENGTH = 128
 # Through the host's first process, so that it needs no mount in a pod.
 POD_LOGS = "/proc/1/root/var/log/pods"
 # A cgroup's path as far as the first folder that is given to a user, a container or a job to name what lies below it.
-_GIVEN = re.compile(r".*?/(user@\d+\.service|[^/]*[0-9a-f]{64}(\.scope)?|job_\d+|step_\w+)(?=/)")
+_GIVEN = re.compile(r"(?m)^(.*?/(user@\d+\.service|[^/\n]*[0-9a-f]{64}(\.scope)?|job_\d+|step_\w+))/.*")
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?|0\.0\.0\.0):\d+")
 # For each launcher but PyTorch's and TensorFlow's: the variables of the rank, the number of ranks, and the job's name.
 _LAUNCHERS = (
@@ -46,14 +46,14 @@ def _label(text: str) -> str:
     return clean(text, MAX_LABEL_LENGTH)
 
 
-def _number(environment: Mapping[str, str], name: str) -> int | None:
+def _number(environment: Mapping[str, str], name: str, default: int) -> int:
     text = environment.get(name, "")
-    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else default
 
 
 def owner(user: str, cgroups: str, environment: Mapping[str, str], step_job: str = "") -> Owner:
     """`cgroups` is the text of /proc/PID/cgroup, and `step_job` the job of the Slurm daemon above the process."""
-    vouched = _named_by("\n".join(match[0] if (match := _GIVEN.match(line)) else line for line in cgroups.split("\n")))
+    vouched = _named_by(_GIVEN.sub(r"\1", cgroups))
     vouched["slurm_job"] = step_job or vouched["slurm_job"]
     vouched["pod"] = _pod(vouched["pod_uid"])
     # From Slurm 26.05 the cgroup has an opaque name.
@@ -88,23 +88,21 @@ def _pod(uid: str) -> str:
 
 def place(environment: Mapping[str, str]) -> Place | None:
     """The innermost launcher counts: srun often starts one torchrun a host."""
-    if found := _pytorch_place(environment) or _tensorflow_place(environment):
-        return found
-    for rank_name, size_name, group in _LAUNCHERS:
-        rank = _number(environment, rank_name)
-        size = _number(environment, size_name)
-        if rank is not None and size and size > 1 and set(re.findall(r"{(\w+)}", group)) <= environment.keys():
-            return Place(_label(group.format_map(environment)), rank, size)
+    others = (_launched_place(environment, *launcher) for launcher in _LAUNCHERS)
+    return next(filter(None, [_pytorch_place(environment), _tensorflow_place(environment), *others]), None)
+
+
+def _launched_place(environment: Mapping[str, str], rank_name: str, size_name: str, group: str) -> Place | None:
+    rank = _number(environment, rank_name, -1)
+    size = _number(environment, size_name, 0)
+    if rank >= 0 and size > 1 and set(re.findall(r"{(\w+)}", group)) <= environment.keys():
+        return Place(_label(group.format_map(environment)), rank, size)
     return None
 
 
 def _pytorch_place(environment: Mapping[str, str]) -> Place | None:
-    rank = _number(environment, "RANK")
-    size = _number(environment, "WORLD_SIZE")
-    if rank is None or not size or size < 2 or "MASTER_ADDR" not in environment:
-        return None
-    group = f"{environment['MASTER_ADDR']}:{environment.get('MASTER_PORT', '')}"
-    return Place(_label(group), rank, size, _label(environment.get("LOCAL_RANK", "")))
+    found = _launched_place({"MASTER_PORT": "", **environment}, "RANK", "WORLD_SIZE", "{MASTER_ADDR}:{MASTER_PORT}")
+    return found._replace(local_rank=_label(environment.get("LOCAL_RANK", ""))) if found else None
 
 
 def tensorflow_task(environment: Mapping[str, str]) -> tuple[str, int, list[str]]:
@@ -127,8 +125,8 @@ def _tensorflow_place(environment: Mapping[str, str]) -> Place | None:
 
 
 def will_be_restarted(environment: Mapping[str, str]) -> bool:
-    allowed = _number(environment, "TORCHELASTIC_MAX_RESTARTS") or 0
-    return allowed > (_number(environment, "TORCHELASTIC_RESTART_COUNT") or 0)
+    allowed = _number(environment, "TORCHELASTIC_MAX_RESTARTS", 0)
+    return allowed > _number(environment, "TORCHELASTIC_RESTART_COUNT", 0)
 
 
 def granted_gpus(environment: Mapping[str, str]) -> tuple[str, ...]:

@@ -87,7 +87,7 @@ class Jobs:
     ) -> JobsReport:
         """`max_sample_age` says by key how old a job's reading may get. Its end is looked for every time."""
         by_path = {file.path: file for file in files}
-        self._reader.begin_a_tick(table, self._jobs, steady_jobs)
+        self._reader.begin_a_tick(table, steady_jobs)
         linked = {path for job in self._jobs.values() for path in job.links}
         found = list(self._linker.find(by_path, linked, remembered, self._reader.ranks))
         self._errors = []
@@ -101,18 +101,7 @@ class Jobs:
             if writer := self._job_of_writer(stat):
                 writer.links[link.file.path] = link
         self._read_all(job for key, job in self._jobs.items() if job.is_due(max_sample_age.get(key, 0)))
-        # Parents first, so that their children are known by the time that their turn comes.
-        unknown = set(gpu_pids).difference(*((job.stat.pid, *job.others) for job in self._jobs.values()))
-        strangers = [stat for stat in map(processes.read_stat, unknown) if stat and not stat.ended]
-        if strangers:  # one may be the new child of a job that was passed over
-            self._read_all(job for job in self._jobs.values() if job.cadence.ticks)
-        for stat in sorted(strangers, key=lambda stat: stat.start_ticks):
-            if not any(job.has(stat.pid) for job in self._jobs.values()):
-                self._read_all(filter(None, [self._add(stat)]))
-        for key, job in list(self._jobs.items()):
-            job.on_gpu = job.on_gpu or any(pid in gpu_pids for pid in (job.stat.pid, *job.others))
-            if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
-                del self._jobs[key]
+        self._add_users_of_gpus(gpu_pids)
 
         jobs = self._jobs.values()
         self._dropped["exits"] += self._exits.watch(_by_importance([*jobs, *self._former.values()]))
@@ -161,6 +150,21 @@ class Jobs:
             name = type(error).__name__
             unread = Error("processes", name, job.stat.key, pid=job.stat.pid, labels=(("pid", str(job.stat.pid)),))
             self._errors.append(Error.of_job("processes", name, last) if last else unread)
+
+    def _add_users_of_gpus(self, gpu_pids: Collection[int]) -> None:
+        """Also drops the jobs that have neither a log nor a GPU."""
+        unknown = set(gpu_pids).difference(*(job.pids for job in self._jobs.values()))
+        strangers = [stat for stat in processes.read_stats(unknown) if not stat.ended]
+        if strangers:  # one may be the new child of a job that was passed over
+            self._read_all(job for job in self._jobs.values() if job.cadence.ticks)
+        # Parents first, so that their children are known by the time that their turn comes.
+        for stat in sorted(strangers, key=lambda stat: stat.start_ticks):
+            if not any(job.has(stat.pid) for job in self._jobs.values()):
+                self._read_all(filter(None, [self._add(stat)]))
+        for key, job in list(self._jobs.items()):
+            job.on_gpu |= not job.pids.isdisjoint(gpu_pids)
+            if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
+                del self._jobs[key]
 
     def _is_part_of_another(self, job: Watched) -> bool:
         """Of two with no log, the later is part of the earlier."""
@@ -211,10 +215,11 @@ class Jobs:
         # The status can follow the process's end by a moment, and so can the rank whose failure ended it.
         if first_look and (isinstance(status, Missing) or len(job.ranks) > 1):
             return None
-        launcher = job.launcher if job.launcher and processes.is_alive(job.launcher) else None
-        restarted = bool(launcher and self._has_new_child(launcher, job))
-        if launcher and not (restarted or was_stopped(job)) and now - job.gone_since < RESTART_SECONDS:
-            return None
+        restarted = False
+        if job.launcher and processes.is_alive(job.launcher):
+            restarted = self._has_new_child(job.launcher, job)
+            if not (restarted or was_stopped(job)) and now - job.gone_since < RESTART_SECONDS:
+                return None
         self._linker.release(job.links)
         del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
         workers = self._reader.failures(
@@ -231,7 +236,7 @@ class Jobs:
         )
 
     def _has_new_child(self, launcher: Stat, job: Watched) -> bool:
-        children = filter(None, map(processes.read_stat, self._reader.table.children(launcher.pid)))
+        children = processes.read_stats(self._reader.table.children(launcher.pid))
         newest = max(stat.start_ticks for stat in (job.stat, *job.ranks.values()))
         return any(child.start_ticks > newest and not job.has(child.pid) for child in children)
 

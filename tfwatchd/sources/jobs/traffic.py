@@ -1,5 +1,6 @@
 """Adds up what a job's sockets carry, while they come and go."""
 
+import math
 from collections.abc import Mapping
 
 from tfwatchd.core.frame import JobReading, Traffic
@@ -18,10 +19,10 @@ class Meter:
 
     def read(self, job: JobReading, before: JobReading | None, host: Sockets) -> Traffic | Missing:
         """After a reading that is missing, the counts have a jump in them."""
-        if before is None or _cores(before, job) > MAX_CORES * max(1, len(job.ranks)):
+        if cores_since(before, job) > MAX_CORES * max(1, len(job.ranks)):
             return UNREAD
         inodes = set().union(*map(sockets.held_by, job.pids))
-        all_counts = host.read() if inodes else {}
+        all_counts = host.by_inode if inodes else {}
         if isinstance(all_counts, Missing):
             return all_counts
         counts = {inode: all_counts[inode] for inode in inodes & all_counts.keys()}
@@ -43,5 +44,8 @@ class Meter:
         )
 
 
-def _cores(before: JobReading, after: JobReading) -> float:
+def cores_since(before: JobReading | None, after: JobReading) -> float:
+    """With no earlier reading, a job counts as busy."""
+    if before is None:
+        return math.inf
     return (after.cpu_seconds_total - before.cpu_seconds_total) / (after.monotonic_seconds - before.monotonic_seconds)

@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any
 
 from tfwatchd.core.frame import JobReading, Space
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, total
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts, owners, processes, waits
 from tfwatchd.sources.linux.access import Access
@@ -17,12 +19,17 @@ from tfwatchd.sources.linux.guarded import Attempts
 from tfwatchd.sources.linux.processes import Stat, Threads
 
 MAX_THREADS = 4096
+_JOINED = ("pids", "loader_pids", "threads")
+_SUMMED = (
+    *("cpu_seconds_total", "major_faults_total", "resident_bytes", "anonymous_bytes", "swap_bytes"),
+    *("read_bytes_total", "written_bytes_total", "disk_read_bytes_total"),
+)
 _attempts = Attempts()
 
 
-def worker_cpus(tree: Sequence[Stat]) -> set[int]:
-    loaders = [stat for stat in tree[1:] if stat.name == processes.LOADER_NAME]
-    return set().union(*(processes.allowed_cpus(stat.pid) for stat in loaders or tree[1:] or tree))
+def worker_cpus(pids: Sequence[int], loader_pids: Sequence[int]) -> set[int]:
+    """Those that a rank's loaders may run on, or else its children, or else itself."""
+    return set().union(*map(processes.allowed_cpus, loader_pids or pids[1:] or pids))
 
 
 def _shared_memory(stat: Stat) -> Space | Missing:
@@ -37,8 +44,9 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
     root = tree[0]
     now = time.monotonic()
     tasks = ((stat.pid, tid) for stat in tree for tid in processes.tids(stat))
-    if left_out := max(0, sum(stat.threads for stat in tree) - MAX_THREADS):
-        dropped["threads"] += left_out
+    dropped["threads"] += max(0, sum(stat.threads for stat in tree) - MAX_THREADS)
+    pids = tuple(stat.pid for stat in tree)
+    loader_pids = tuple(stat.pid for stat in tree[1:] if stat.name == processes.LOADER_NAME)
     resident, anonymous, swapped = processes.total(tree, "status", "VmRSS:", "RssAnon:", "VmSwap:", scale=1024)
     read, written, disk_read = processes.total(tree, "io", "rchar:", "wchar:", "read_bytes:")
     return JobReading(
@@ -49,7 +57,7 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
         monotonic_seconds=now,
         open_runs=(),
         closed_runs=(),
-        pids=tuple(stat.pid for stat in tree),
+        pids=pids,
         threads=threads.read(islice(tasks, MAX_THREADS), access),
         cpu_seconds_total=sum(map(processes.cpu_seconds, tree)),
         major_faults_total=sum(stat.major_faults for stat in tree),
@@ -60,8 +68,8 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
         disk_read_bytes_total=disk_read,
         cgroup=cgroups.read(root.pid),
         anonymous_bytes=anonymous,
-        loader_pids=tuple(stat.pid for stat in tree[1:] if stat.name == processes.LOADER_NAME),
-        worker_cpus=len(worker_cpus(tree)) or UNREAD,
+        loader_pids=loader_pids,
+        worker_cpus=len(worker_cpus(pids, loader_pids)) or UNREAD,
         shared_memory=_shared_memory(root),
         awaited=waits.awaited(root, access),
     )
@@ -69,24 +77,6 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
 
 def add_up(lead: JobReading, ranks: Sequence[JobReading]) -> JobReading:
     """The main thread, the cgroup and the limits stay the lead's."""
-
-    def total(counter: Callable[[JobReading], Reading]) -> Reading:
-        values = [value for rank in ranks if not isinstance(value := counter(rank), Missing)]
-        return sum(values) if len(values) == len(ranks) else Missing("a rank does not give it")
-
-    return replace(
-        lead,
-        rank=None,
-        ranks=tuple(ranks),
-        pids=tuple(pid for rank in ranks for pid in rank.pids),
-        loader_pids=tuple(pid for rank in ranks for pid in rank.loader_pids),
-        threads=tuple(thread for rank in ranks for thread in rank.threads),
-        cpu_seconds_total=sum(rank.cpu_seconds_total for rank in ranks),
-        major_faults_total=sum(rank.major_faults_total for rank in ranks),
-        resident_bytes=total(lambda rank: rank.resident_bytes),
-        anonymous_bytes=total(lambda rank: rank.anonymous_bytes),
-        swap_bytes=total(lambda rank: rank.swap_bytes),
-        read_bytes_total=total(lambda rank: rank.read_bytes_total),
-        written_bytes_total=total(lambda rank: rank.written_bytes_total),
-        disk_read_bytes_total=total(lambda rank: rank.disk_read_bytes_total),
-    )
+    parts: dict[str, Any] = {name: tuple(chain(*map(attrgetter(name), ranks))) for name in _JOINED}
+    parts |= {name: total(list(map(attrgetter(name), ranks))) for name in _SUMMED}
+    return replace(lead, rank=None, ranks=tuple(ranks), **parts)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tfwatchd.core.frame import ChildExit, JobReading, Output
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identity
+from tfwatchd.sources.jobs.neighbours import Peers
 from tfwatchd.sources.jobs.outputs import Outputs
 from tfwatchd.sources.jobs.traffic import Meter
 from tfwatchd.sources.linux import processes
@@ -69,6 +70,7 @@ class Watched:
     survey_delay_seconds: float = 1
     cadence: Cadence = field(default_factory=Cadence)
     meter: Meter = field(default_factory=Meter)
+    peers: Peers = field(default_factory=Peers)
     others: dict[int, Stat] = field(default_factory=dict)  # its processes but the lead, at the last look
     failed_ranks: list[ChildExit] = field(default_factory=list)
     parent_stopped: float = -math.inf
@@ -100,8 +102,12 @@ class Watched:
         places = (place for pid in self.outputs for place in self.places(pid))
         return tuple(dict.fromkeys(place for place in places if isinstance(place, Output)))
 
+    @property
+    def pids(self) -> set[int]:
+        return {self.stat.pid, *self.others}
+
     def has(self, pid: int) -> bool:
-        return pid == self.stat.pid or pid in self.others or self.rank_of(pid) is not None
+        return pid in self.pids or self.rank_of(pid) is not None
 
     def rank_of(self, pid: int) -> int | None:
         return next((rank for rank, stat in self.ranks.items() if stat.pid == pid), None)

@@ -6,6 +6,7 @@ It holds files in memory whose names say it all, and only its own user and the s
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.processes import Stat
@@ -35,10 +36,7 @@ def is_ours(stat: Stat) -> bool:
 
 
 def above(stat: Stat) -> int | None:
-    found: Stat | None = stat
-    for _ in range(MAX_DEPTH):
-        if not (found and (found := processes.read_stat(found.parent))):
-            break
+    for found in islice(processes.ancestors(stat), MAX_DEPTH):
         if found.name == NAME and owners.of_process(found.pid) == owners.of_process(stat.pid):
             return found.pid
     return None

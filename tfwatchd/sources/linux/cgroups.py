@@ -1,10 +1,12 @@
 """A process's cgroup, v1 or v2. A hybrid host has both, so the version is chosen for each controller."""
 
 import os
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfwatchd.core.frame import CgroupReading
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_most, first_known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.host import REFAULTS, SWAP_IN, SWAP_OUT, swapped_bytes
 from tfwatchd.sources.linux import kernel, mounts
@@ -15,10 +17,37 @@ _UNIFIED = ""
 _NO_LIMIT_BYTES = 1 << 60
 
 
+class _Files(NamedTuple):
+    """What one version of cgroups calls them."""
+
+    limits: tuple[str, ...]
+    usage: str
+    events: str
+    quota: tuple[str, ...]
+    freezer: str
+    anonymous: str  # in memory.stat
+    prefix: str  # of the other counters there that include its descendants
+
+
+_V1 = _Files(
+    limits=("memory.limit_in_bytes",),
+    usage="memory.usage_in_bytes",
+    events="memory.oom_control",
+    quota=("cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    freezer="freezer.state",
+    anonymous="total_rss",
+    prefix="total_",
+)
+_V2 = _Files(
+    ("memory.max", "memory.high"), "memory.current", "memory.events", ("cpu.max",), "cgroup.events", "anon", ""
+)
+_FILES_BY_MOUNT = {"cgroup": _V1, "cgroup2": _V2}
+
+
 class _Place(NamedTuple):
     path: str
     folders: list[str]  # its own, then each ancestor's: the limit that binds is often one of theirs
-    v2: bool
+    files: _Files
 
 
 class Cgroups:
@@ -39,71 +68,77 @@ class Cgroups:
         """Ranks and neighbours often share one, which is read once until it expires."""
         membership = kernel.read_or_empty(f"{self._proc}/{pid}/cgroup")
         if membership not in self._readings:
-            self._readings[membership] = self._read(self._places(membership))
+            self._readings[membership] = _read(self._places(membership))
         return self._readings[membership]
-
-    def _read(self, places: dict[str, _Place]) -> CgroupReading | Missing:
-        unified = places.get(_UNIFIED)
-        memory = places.get("memory", unified)
-        cpu = places.get("cpu", unified)
-        if memory is None:
-            return Missing("no memory cgroup is mounted where the daemon can see it")
-        # The root's figures are the whole host's.
-        own = _read_memory(memory) if memory.path != "/" else {}
-        quota = _read_quota(cpu) if cpu else {}
-        pressure = {}
-        if unified and unified.path != "/":
-            pressure = kernel.pressure(lambda resource: f"{unified.folders[0]}/{resource}.pressure")
-        frozen = _is_frozen(places.get("freezer"), unified)
-        return CgroupReading(clean(memory.path), **own, **quota, pressure_seconds_total=pressure, frozen=frozen)
 
     def _places(self, membership: str) -> dict[str, _Place]:
         places = {}
         for line in membership.splitlines():
             controllers, _, path = line.partition(":")[2].partition(":")
-            for controller in {"memory", "cpu", "freezer", _UNIFIED}.intersection(controllers.split(",")):
-                mount = self._mounts.get(controller)
+            for controller in self._mounts.keys() & controllers.split(","):
+                mount = self._mounts[controller]
                 # A path with ".." lies outside our cgroup namespace.
-                if mount and kernel.is_under(path, mount.root) and "/.." not in path:
-                    parts = [part for part in path[len(mount.root) :].split("/") if part]
+                if kernel.is_under(path, mount.root) and "/.." not in path:
+                    parts = re.findall("[^/]+", path[len(mount.root) :])
                     folders = [os.path.join(mount.point, *parts[:depth]) for depth in range(len(parts), -1, -1)]
-                    places[controller] = _Place(path, folders, controller == _UNIFIED)
+                    places[controller] = _Place(path, folders, _FILES_BY_MOUNT[mount.kind])
         return places
+
+
+def _read(places: Mapping[str, _Place]) -> CgroupReading | Missing:
+    unified = places.get(_UNIFIED)
+    memory = places.get("memory", unified)
+    cpu = places.get("cpu", unified)
+    if memory is None:
+        return Missing("no memory cgroup is mounted where the daemon can see it")
+    # The root's figures are the whole host's.
+    own = _read_memory(memory) if memory.path != "/" else {}
+    quota = _read_quota(cpu) if cpu else {}
+    pressure = {}
+    if unified and unified.path != "/":
+        pressure = kernel.pressure(lambda resource: f"{unified.folders[0]}/{resource}.pressure")
+    frozen = any(map(_is_frozen, filter(None, [places.get("freezer"), unified])))
+    return CgroupReading(clean(memory.path), **own, **quota, pressure_seconds_total=pressure, frozen=frozen)
 
 
 def _read_memory(place: _Place) -> dict[str, Reading]:
     own = place.folders[0]
-    limit_files = ("memory.max", "memory.high") if place.v2 else ("memory.limit_in_bytes",)
+    files = place.files
+    refaults = f"{files.prefix}workingset_refault_anon"
+    file_refaults = [files.prefix + name for name in REFAULTS]
+    stat = kernel.table(f"{own}/memory.stat", *SWAP_IN, *SWAP_OUT, refaults, *file_refaults, "total_swap")
+    return _read_limit(place) | {
+        "memory_bytes": kernel.number(f"{own}/{files.usage}"),
+        "file_refault_bytes_total": kernel.pick(stat, *file_refaults, scale=PAGE_BYTES),
+        "swap_bytes": first_known(kernel.pick(stat, "total_swap"), kernel.number(f"{own}/memory.swap.current")),
+        "swap_in_bytes_total": first_known(swapped_bytes(stat, SWAP_IN), kernel.pick(stat, refaults, scale=PAGE_BYTES)),
+        "swap_out_bytes_total": swapped_bytes(stat, SWAP_OUT),
+        "oom_kills_total": kernel.pick(kernel.table(f"{own}/{files.events}", "oom_kill"), "oom_kill"),
+    }
+
+
+def _read_limit(place: _Place) -> dict[str, Reading]:
+    """What is held is counted in the cgroup that sets the lowest limit."""
     limits = [
         (limit, folder)
         for folder in place.folders
-        for name in limit_files
-        if (limit := known(kernel.number(f"{folder}/{name}"))) is not None and limit < _NO_LIMIT_BYTES
+        for name in place.files.limits
+        if at_most(limit := kernel.number(f"{folder}/{name}"), _NO_LIMIT_BYTES)
     ]
-    prefix = "" if place.v2 else "total_"
-    refaults = f"{prefix}workingset_refault_anon"
-    file_refaults = [prefix + name for name in REFAULTS]
-    stat = kernel.table(f"{own}/memory.stat", *SWAP_IN, *SWAP_OUT, refaults, *file_refaults, "total_swap")
-    held = {}
-    if limits:
-        held = kernel.table(f"{min(limits)[1]}/memory.stat", "anon" if place.v2 else "total_rss", f"{prefix}shmem")
-    swap_in = swapped_bytes(stat, SWAP_IN)
-    events = kernel.table(f"{own}/memory.events" if place.v2 else f"{own}/memory.oom_control", "oom_kill")
-    return {
-        "memory_bytes": kernel.number(f"{own}/memory.current" if place.v2 else f"{own}/memory.usage_in_bytes"),
-        "memory_limit_bytes": min(limits)[0] if limits else Missing("no memory limit"),
-        "held_bytes": sum(held.values()) if held else UNREAD,
-        "file_refault_bytes_total": kernel.pick(stat, *file_refaults, scale=PAGE_BYTES),
-        "swap_bytes": kernel.number(f"{own}/memory.swap.current") if place.v2 else kernel.pick(stat, "total_swap"),
-        "swap_in_bytes_total": kernel.pick(stat, refaults, scale=PAGE_BYTES) if known(swap_in) is None else swap_in,
-        "swap_out_bytes_total": swapped_bytes(stat, SWAP_OUT),
-        "oom_kills_total": kernel.pick(events, "oom_kill"),
-    }
+    if not limits:
+        return {"memory_limit_bytes": Missing("no memory limit")}
+    limit, folder = min(limits)
+    held = kernel.table(f"{folder}/memory.stat", place.files.anonymous, f"{place.files.prefix}shmem")
+    return {"memory_limit_bytes": limit, "held_bytes": sum(held.values()) if held else UNREAD}
 
 
 def _read_quota(place: _Place) -> dict[str, Reading]:
     """Throttling is counted in the cgroup that sets the tightest quota."""
-    quotas = [(cores, folder) for folder in place.folders if (cores := known(_quota_cores(folder, place.v2)))]
+    quotas = []
+    for folder in place.folders:
+        text = "".join(kernel.read_or_empty(f"{folder}/{name}") for name in place.files.quota)
+        if match := re.match(r"([1-9][0-9]{0,19})\s([1-9][0-9]{0,19})", text):
+            quotas.append((int(match[1]) / int(match[2]), folder))
     if not quotas:
         return {}
     cores, folder = min(quotas)
@@ -115,15 +150,5 @@ def _read_quota(place: _Place) -> dict[str, Reading]:
     }
 
 
-def _quota_cores(folder: str, v2: bool) -> Reading:
-    names = ["cpu.max"] if v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-    words = [word for name in names for word in kernel.read_or_empty(f"{folder}/{name}").split()]
-    if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
-        return int(words[0]) / int(words[1])
-    return UNREAD
-
-
-def _is_frozen(freezer: _Place | None, unified: _Place | None) -> bool:
-    if freezer and kernel.read_or_empty(f"{freezer.folders[0]}/freezer.state").startswith("FROZEN"):
-        return True
-    return bool(unified and kernel.table(f"{unified.folders[0]}/cgroup.events", "frozen").get("frozen"))
+def _is_frozen(place: _Place) -> bool:
+    return bool(re.search("FROZEN|frozen 1", kernel.read_or_empty(f"{place.folders[0]}/{place.files.freezer}")))

@@ -86,7 +86,7 @@ class Connector:
                 if error.errno == errno.ENOBUFS:
                     continue
                 return statuses
-            if sender == 0 and len(message) >= _EXIT_CODE + 4:  # only the kernel's word counts
+            if sender == 0:  # only the kernel's word counts
                 pid, _, status = struct.unpack_from("=iiI", message, _PID)
                 statuses[pid] = status
 
@@ -109,7 +109,8 @@ def pidfd_status(pidfd: int) -> int | None:
 
 class Exits:
     def __init__(self) -> None:
-        self._pidfds: dict[int, int | None] = {}
+        self._watched: set[int] = set()
+        self._pidfds: dict[int, int] = {}
         self._heard: dict[int, int] = {}
         self._connector: Connector | None = None
         with contextlib.suppress(OSError):
@@ -119,38 +120,34 @@ class Exits:
         """Replaces the watched set, and says how many were left out. So those that matter most come first."""
         distinct = list(dict.fromkeys(pids))
         wanted = distinct[:MAX_WATCHED]
-        if set(wanted) != self._pidfds.keys():
+        if set(wanted) != self._watched:
             self._replace(wanted)
         return len(distinct) - len(wanted)
 
     def _replace(self, wanted: list[int]) -> None:
         self._drain()
-        self._heard = {pid: status for pid, status in self._heard.items() if pid in wanted}
+        self._watched = set(wanted)
+        self._heard = {pid: status for pid, status in self._heard.items() if pid in self._watched}
         room = max(MIN_PIDFDS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS)
         first = set(wanted[:room])
-        before = self._pidfds
-        self._pidfds = dict.fromkeys(wanted)
-        for pid, pidfd in before.items():
-            if pid in first:
-                self._pidfds[pid] = pidfd
-            elif pidfd is not None:
-                os.close(pidfd)
-        for pid in first:
+        for pid in self._pidfds.keys() - first:
+            os.close(self._pidfds.pop(pid))
+        for pid in first - self._pidfds.keys():
             with contextlib.suppress(OSError, AttributeError):  # an old kernel, or a Python that was built on one
-                self._pidfds[pid] = self._pidfds[pid] or os.pidfd_open(pid)
+                self._pidfds[pid] = os.pidfd_open(pid)
         if self._connector:
             with contextlib.suppress(OSError):  # with no room for the filter, every exit on the host is heard
                 self._connector.watch(wanted)
 
     def _drain(self) -> None:
         if self._connector:
-            self._heard.update((pid, status) for pid, status in self._connector.drain().items() if pid in self._pidfds)
+            self._heard.update((pid, status) for pid, status in self._connector.drain().items() if pid in self._watched)
 
     def status(self, pid: int, zombie: Stat | None) -> int | Missing:
         self._drain()
         if pid in self._heard:
             return self._heard[pid]
-        if (pidfd := self._pidfds.get(pid)) is not None and (status := pidfd_status(pidfd)) is not None:
+        if pid in self._pidfds and (status := pidfd_status(self._pidfds[pid])) is not None:
             return status
         # Without ptrace access a zombie's status reads 0, so 0 proves nothing.
         if zombie and zombie.wait_status:

@@ -35,7 +35,7 @@ class Attempts:
 class Guarded(Generic[T]):
     """Keeps what was read of each process, even if it came late."""
 
-    def __init__(self, read: Callable[[int], T]) -> None:
+    def __init__(self, read: Callable[[Stat], T]) -> None:
         self._read = read
         self._attempts = Attempts()
         self._known: dict[str, tuple[Stat, Hashable, T]] = {}
@@ -55,5 +55,5 @@ class Guarded(Generic[T]):
         return stat.key not in self._known or self._known[stat.key][1] != version
 
     def _learn(self, stat: Stat, version: Hashable) -> None:
-        found = self._read(stat.pid)
+        found = self._read(stat)
         self._known[stat.key] = stat, version, found

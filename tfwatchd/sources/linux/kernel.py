@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 
 from tfwatchd.core.frame import Space
 from tfwatchd.core.frame.missing import Missing, Reading
@@ -60,14 +61,13 @@ def number(path: str) -> Reading:
 
 def table(path: str, *names: str, to_the_end: bool = False) -> dict[str, int]:
     """Those of `names` that a file of "name number" lines has."""
-    text = "\n" + read_or_empty(path, to_the_end)
-    found = {}
-    for name in names:
-        if (start := text.find("\n" + name + ("" if name.endswith(":") else " "))) >= 0:
-            value = text[start + len(name) + 1 : start + len(name) + 40].split()[:1]
-            if value and value[0].isdecimal():
-                found[name] = int(value[0])
-    return found
+    rows = _rows_named(names).findall("\n" + read_or_empty(path, to_the_end))
+    return {name: int(value) for name, value in rows}
+
+
+@cache
+def _rows_named(names: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(rf"\n({'|'.join(names)})[ \t]+([0-9]{{1,20}})\b")
 
 
 def pick(values: Mapping[str, int], *names: str, scale: float = 1) -> Reading:

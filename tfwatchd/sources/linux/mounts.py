@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tfwatchd.sources.linux import kernel
 
 _SHARED = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|panfs|9p|virtiofs|fuse\b")
+# A line of mountinfo, as in proc(5).
+_LINE = re.compile(r"^\d+ \d+ (\S+) ([^ \n]+) ([^ \n]+) .*? - (\S+) [^ \n]* (.*)", re.MULTILINE)
 
 
 class Mount(NamedTuple):
@@ -29,12 +31,10 @@ class Reached(NamedTuple):
 
 
 def read(process: str = "/proc/self") -> list[Mount]:
-    found = []
-    for line in kernel.lines(f"{process}/mountinfo"):
-        before, _, after = (part.split(" ") for part in line.partition(" - "))
-        if len(before) >= 5 and len(after) >= 3:
-            found.append(Mount(before[2], _unescape(before[3]), _unescape(before[4]), after[0], after[2]))
-    return found
+    rows = _LINE.findall(kernel.read_or_empty(f"{process}/mountinfo", to_the_end=True))
+    return [
+        Mount(device, _unescape(root), _unescape(point), kind, options) for device, root, point, kind, options in rows
+    ]
 
 
 def _unescape(path: str) -> str:

@@ -4,6 +4,7 @@ psutil reads some of those for the same figures, and has no wait channels or run
 """
 
 import os
+import re
 import signal
 import time
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from stat import S_IWUSR
 from typing import NamedTuple
 
 from tfwatchd.core.frame import ThreadReading, Wait
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
+from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.access import Access
 
@@ -20,15 +21,15 @@ TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PF_KTHREAD = 0x200000
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
-_STORAGE_CHANNELS = (
-    *("fuse", "request_wait_answer", "nfs", "rpc_wait", "folio_wait", "io_schedule", "ceph"),
-    *("lustre", "ptlrpc", "cl_sync_io", "ldlm_", "osc_"),
+_STORAGE_CHANNEL = re.compile(
+    r"fuse|request_wait_answer|nfs|rpc_wait|folio_wait|io_schedule|ceph|lustre|ptlrpc|cl_sync_io|ldlm_|osc_"
 )
 # The numbers of read, and of the calls that select is made with.
 READ, SELECTS = {"x86_64": ("0", ("23", "270")), "aarch64": ("63", ("72",))}.get(os.uname().machine, ("", ()))
 # A driver's or a freezer's uninterruptible wait has nothing to do with storage.
-_OTHER_UNINTERRUPTIBLE = ("refrigerator", "os_acquire", "nv_", "uvm_", "vfork", "kernel_clone", "futex", "nanosleep")
-_PLAIN_CHANNELS = ("futex", "nanosleep", "poll_schedule", "ep_poll", "do_select", "do_sys_poll", "pipe_read")
+_OTHER_UNINTERRUPTIBLE = re.compile(r"refrigerator|os_acquire|nv_|uvm_|vfork|kernel_clone|futex|nanosleep")
+_PLAIN_CHANNEL = re.compile(r"futex|nanosleep|poll_schedule|ep_poll|do_select|do_sys_poll|pipe_read")
+_WAIT_BY_STATE = {"R": Wait.RUNNING, "T": Wait.STOPPED, "t": Wait.TRACED}
 
 
 class Stat(NamedTuple):
@@ -60,12 +61,21 @@ class Stat(NamedTuple):
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start_ticks / TICKS_PER_SECOND
 
 
-def read_stat(pid: int, folder: str = "") -> Stat | None:
-    head, _, tail = kernel.read_or_empty(f"{folder or f'/proc/{pid}'}/stat").rpartition(")")
+def read_stat(pid: int) -> Stat | None:
+    return _parse_stat(pid, kernel.read_or_empty(f"/proc/{pid}/stat"))
+
+
+def read_stats(pids: Iterable[int]) -> list[Stat]:
+    """Of those that exist."""
+    return list(filter(None, map(read_stat, pids)))
+
+
+def _parse_stat(pid: int, text: str) -> Stat | None:
+    head, _, tail = text.rpartition(")")
     fields = ["", "", "", *tail.split()]  # numbered as in proc(5)
-    if len(fields) < 23:
+    if len(fields) <= 52:
         return None
-    blocked_ignored_or_caught = fields[32:35]
+    blocked_ignored_or_caught = int(fields[32]) | int(fields[33]) | int(fields[34])
     return Stat(
         pid=pid,
         name=head.partition("(")[2],
@@ -76,9 +86,9 @@ def read_stat(pid: int, folder: str = "") -> Stat | None:
         own_cpu_seconds=(int(fields[14]) + int(fields[15])) / TICKS_PER_SECOND,
         children_cpu_seconds=(int(fields[16]) + int(fields[17])) / TICKS_PER_SECOND,
         major_faults=int(fields[12]) + int(fields[13]),
-        wait_status=int(fields[52]) if len(fields) > 52 else 0,
+        wait_status=int(fields[52]),
         in_foreground=fields[5] == fields[8],
-        survives_sigterm=any(int(mask) >> (signal.SIGTERM - 1) & 1 for mask in blocked_ignored_or_caught),
+        survives_sigterm=bool(blocked_ignored_or_caught >> (signal.SIGTERM - 1) & 1),
         is_kernel_thread=bool(int(fields[9]) & _PF_KTHREAD),
     )
 
@@ -94,14 +104,21 @@ def is_alive(stat: Stat) -> bool:
     return now is not None and not now.ended
 
 
+def ancestors(stat: Stat) -> Iterator[Stat]:
+    """Its parent comes first."""
+    while parent := read_stat(stat.parent):
+        yield parent
+        stat = parent
+
+
 def is_python(pid: int) -> bool:
     return os.path.basename(kernel.link(f"/proc/{pid}/exe")).startswith(("python", "pypy"))
 
 
 def inner_pid(pid: int) -> int:
     """As the process itself knows it."""
-    line = kernel.read_or_empty(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0]
-    return int(line.split()[-1]) if line.strip() else pid
+    match = re.search(r"\nNSpid:.*\t(\d+)", kernel.read_or_empty(f"/proc/{pid}/status"))
+    return int(match[1]) if match else pid
 
 
 def targets(pid: int) -> Iterator[tuple[int, str]]:
@@ -163,55 +180,66 @@ class Threads:
     """Reads one job's threads. One that has not run since the last look still waits for the same thing."""
 
     def __init__(self) -> None:
-        self._last: dict[int, tuple[str, ThreadReading]] = {}
+        self._asleep: dict[tuple[int, str], ThreadReading] = {}  # by id and schedstat
 
     def read(self, threads: Iterable[tuple[int, int]], access: Access) -> tuple[ThreadReading, ...]:
-        last = self._last
-        self._last = {}
+        before = self._asleep
+        self._asleep = {}
+        found = []
         for pid, tid in threads:
-            folder = f"/proc/{pid}/task/{tid}"
-            schedule = kernel.read_or_empty(f"{folder}/schedstat")
-            counted = bool(schedule) and not schedule.startswith("0 ")
-            if counted and tid in last and last[tid][0] == schedule and last[tid][1].wait is not Wait.RUNNING:
-                self._last[tid] = last[tid]
-                continue
-            channel = kernel.read_or_empty(f"{folder}/wchan")
-            wait = _plain_wait(channel) if counted else None
-            if wait is None:
-                if (stat := read_stat(tid, folder)) is None or stat.state in "ZX":
-                    continue
-                wait = wait_of(stat.state, channel)
-                if not counted:
-                    self._last[tid] = (schedule, ThreadReading(tid, pid, wait, stat.own_cpu_seconds, UNREAD))
-                    continue
-            if tid == pid and wait is Wait.LOCK and selects_nothing(folder, channel, access):
-                wait = Wait.TIMER
-            running, queued, *_ = schedule.split()
-            self._last[tid] = (schedule, ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9))
-        return tuple(reading for _, reading in self._last.values())
+            schedule = kernel.read_or_empty(f"/proc/{pid}/task/{tid}/schedstat")
+            if schedule[:1] in ("", "0"):  # this kernel does not count
+                found.append(_uncounted_thread(pid, tid))
+            elif reading := before.get((tid, schedule)) or _counted_thread(pid, tid, schedule, access):
+                found.append(reading)
+                if reading.wait is not Wait.RUNNING:
+                    self._asleep[tid, schedule] = reading
+        return tuple(filter(None, found))
+
+
+def _uncounted_thread(pid: int, tid: int) -> ThreadReading | None:
+    folder = f"/proc/{pid}/task/{tid}"
+    if (stat := live_thread(tid, folder)) is None:
+        return None
+    return ThreadReading(tid, pid, wait_of(stat.state, kernel.read_or_empty(f"{folder}/wchan")), stat.own_cpu_seconds)
+
+
+def _counted_thread(pid: int, tid: int, schedule: str, access: Access) -> ThreadReading | None:
+    folder = f"/proc/{pid}/task/{tid}"
+    channel = kernel.read_or_empty(f"{folder}/wchan")
+    if _PLAIN_CHANNEL.search(channel):  # most threads sleep in one of these, and then their state need not be read
+        wait = wait_of("S", channel)
+    elif stat := live_thread(tid, folder):
+        wait = wait_of(stat.state, channel)
+    else:
+        return None
+    if tid == pid and wait is Wait.LOCK and selects_nothing(folder, channel, access):
+        wait = Wait.TIMER
+    running, queued, *_ = schedule.split()
+    return ThreadReading(tid, pid, wait, int(running) / 1e9, int(queued) / 1e9)
+
+
+def live_thread(tid: int, folder: str) -> Stat | None:
+    stat = _parse_stat(tid, kernel.read_or_empty(f"{folder}/stat"))
+    return stat if stat and stat.state not in "ZX" else None
 
 
 def selects_nothing(folder: str, channel: str, access: Access) -> bool:
     """That is how time.sleep waits before Python 3.11. Python's waits for descriptors use poll instead."""
-    if "select" not in channel and "poll_schedule" not in channel:
+    if not re.search("select|poll_schedule", channel):
         return False
     call = access.system_call(folder)
     return call[0] in SELECTS and call[1] == "0x0" if call[1:] else "select" in channel
 
 
 @lru_cache(256)
-def _plain_wait(channel: str) -> Wait | None:
-    """Most threads sleep in one of a few calls, and then their state need not be read."""
-    return wait_of("S", channel) if any(part in channel for part in _PLAIN_CHANNELS) else None
-
-
 def wait_of(state: str, channel: str) -> Wait:
-    if state in "RTt":
-        return {"R": Wait.RUNNING, "T": Wait.STOPPED, "t": Wait.TRACED}[state]
-    if any(part in channel for part in _STORAGE_CHANNELS):
+    if state in _WAIT_BY_STATE:
+        return _WAIT_BY_STATE[state]
+    if _STORAGE_CHANNEL.search(channel):
         return Wait.STORAGE
     if state in "DI":  # Lustre waits as idle, so that it adds nothing to the load average
-        return Wait.UNKNOWN if any(part in channel for part in _OTHER_UNINTERRUPTIBLE) else Wait.STORAGE
+        return Wait.UNKNOWN if _OTHER_UNINTERRUPTIBLE.search(channel) else Wait.STORAGE
     if channel in ("", "0"):
         return Wait.UNKNOWN  # another user's process reads 0 rather than fail
     return Wait.TIMER if "nanosleep" in channel else Wait.LOCK

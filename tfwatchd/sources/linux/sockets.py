@@ -3,6 +3,7 @@
 import socket
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from tfwatchd.core.frame.missing import Missing
@@ -34,6 +35,22 @@ class Counts(NamedTuple):
     unsent_bytes: int = 0
 
 
+class Connection(NamedTuple):
+    """A row of /proc/net/tcp. Its addresses, ports and state are in hexadecimal."""
+
+    near: str
+    far: str
+    state: str
+    uid: str
+    inode: str
+
+
+def connections(pid: int) -> list[Connection]:
+    """All of a process's network namespace."""
+    lines = kernel.lines(f"/proc/{pid}/net/tcp") + kernel.lines(f"/proc/{pid}/net/tcp6")
+    return [Connection(row[1], row[2], row[3], row[7], row[9]) for row in map(str.split, lines) if row[9:]]
+
+
 def held_by(pid: int) -> set[str]:
     """Their inodes."""
     return {target[8:-1] for _, target in processes.targets(pid) if target.startswith("socket:[")}
@@ -43,12 +60,10 @@ def far_ends(pid: int) -> set[str]:
     """The inodes of the sockets that a process has TCP connections to. One on another host is empty."""
     if not (own := held_by(pid)):
         return set()
-    rows = [
-        row for name in ("tcp", "tcp6") for row in map(str.split, kernel.lines(f"/proc/{pid}/net/{name}")) if row[9:]
-    ]
-    listening = {row[1][-4:] for row in rows if row[3] == f"{_LISTEN:02X}"}
+    rows = connections(pid)
+    listening = {row.near[-4:] for row in rows if row.state == f"{_LISTEN:02X}"}
     # The last four bytes of the address and the port, since one end may see IPv4 mapped into IPv6.
-    ends = {(row[1][-13:], row[2][-13:]): (row[9], row[7]) for row in rows if row[3] == f"{_ESTABLISHED:02X}"}
+    ends = {(row.near[-13:], row.far[-13:]): (row.inode, row.uid) for row in rows if row.state == f"{_ESTABLISHED:02X}"}
     found = set()
     for (near, far), (inode, uid) in ends.items():
         far_inode, far_uid = ends.get((far, near), ("", uid))
@@ -59,21 +74,14 @@ def far_ends(pid: int) -> set[str]:
 
 
 class Sockets:
-    """Those of our own network namespace, read at most once a tick."""
+    """Those of our own network namespace in one tick."""
 
-    def __init__(self) -> None:
-        self._by_inode: Mapping[str, Counts] | Missing | None = None
-
-    def expire(self) -> None:
-        self._by_inode = None
-
-    def read(self) -> Mapping[str, Counts] | Missing:
-        if self._by_inode is None:
-            try:
-                self._by_inode = dict(_dump(socket.AF_INET)) | dict(_dump(socket.AF_INET6))
-            except OSError as error:
-                self._by_inode = Missing(f"the kernel does not list sockets: {error.strerror}")
-        return self._by_inode
+    @cached_property
+    def by_inode(self) -> Mapping[str, Counts] | Missing:
+        try:
+            return dict(_dump(socket.AF_INET)) | dict(_dump(socket.AF_INET6))
+        except OSError as error:
+            return Missing(f"the kernel does not list sockets: {error.strerror}")
 
 
 def ask(request: bytes, flags: int) -> Iterator[bytes]:

@@ -53,7 +53,7 @@ class ProcessTable:
             pids = self.children(member.pid)
             room = MAX_PROCESSES - len(found)
             dropped["processes"] += len(pids[room:])
-            children = filter(None, map(processes.read_stat, pids[:room]))
+            children = processes.read_stats(pids[:room])
             found.extend(child for child in children if child.parent == member.pid and child.pid not in without)
         return found
 

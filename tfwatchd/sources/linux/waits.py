@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import termios
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.guarded import Attempts
 from tfwatchd.sources.linux.processes import READ, SELECTS, Stat
 
-_NETWORK_CHANNELS = ("epoll", "ep_poll", "accept", "sk_wait", "skb_wait", "wait_woken", "unix_stream")
+_NETWORK_CHANNEL = re.compile(r"epoll|ep_poll|accept|sk_wait|skb_wait|wait_woken|unix_stream")
 _attempts = Attempts()
 
 
@@ -23,7 +24,7 @@ def awaited(stat: Stat, access: Access) -> MainWait:
     is_on_terminal = channel and kernel.link(f"/proc/{stat.pid}/fd/0").startswith(("/dev/pts/", "/dev/tty"))
     if is_on_terminal and _reads_its_terminal(stat, channel, access):
         return MainWait.TERMINAL
-    return MainWait.NETWORK if any(part in channel for part in _NETWORK_CHANNELS) else MainWait.OTHER
+    return MainWait.NETWORK if _NETWORK_CHANNEL.search(channel) else MainWait.OTHER
 
 
 def _reads_its_terminal(stat: Stat, channel: str, access: Access) -> bool:
@@ -32,10 +33,10 @@ def _reads_its_terminal(stat: Stat, channel: str, access: Access) -> bool:
     if len(call) > 1 and READ:
         if call[:2] == [READ, "0x0"] or (call[0] in SELECTS and call[1] == "0x1"):
             return True
-    elif "tty_read" in channel or "wait_woken" in channel:
+    elif re.search("tty_read|wait_woken", channel):
         return _ask_its_terminal(stat, _has_a_reader)
-    is_polling = stat.in_foreground and ("poll" in channel or "select" in channel)
-    return is_polling and _ask_its_terminal(stat, _is_editing_a_line)
+    is_polling = bool(re.search("poll|select", channel))
+    return stat.in_foreground and is_polling and _ask_its_terminal(stat, _is_editing_a_line)
 
 
 def _ask_its_terminal(stat: Stat, question: Callable[[int], bool]) -> bool:
@@ -69,4 +70,4 @@ def _is_editing_a_line(fd: int) -> bool:
 def is_outside_its_event_loop(stat: Stat) -> bool:
     """Between its cells, a Jupyter kernel sleeps in epoll. Where the kernel does not say, that is assumed."""
     channel = kernel.read_or_empty(f"/proc/{stat.pid}/wchan")
-    return stat.state != "S" or not (channel in ("", "0") or "epoll" in channel or "ep_poll" in channel)
+    return stat.state != "S" or not re.search("^0?$|epoll|ep_poll", channel)

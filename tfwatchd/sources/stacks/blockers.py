@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tfwatchd.core.frame import Wait
 from tfwatchd.core.frame.stacks import Blocker
 from tfwatchd.core.text import clean
-from tfwatchd.sources.linux import kernel, mounts, processes
+from tfwatchd.sources.linux import kernel, mounts, processes, sockets
 from tfwatchd.sources.linux.access import Access
 
 # The numbers of system calls: those whose first argument is a descriptor, openat, and poll.
@@ -34,7 +34,7 @@ class Blocked(NamedTuple):
 def of(pid: int, tid: int, reads_memory: bool, access: Access) -> Blocked:
     """Its system call and its memory need the right to attach. Without that, the wait channel still tells much."""
     folder = f"/proc/{pid}/task/{tid}"
-    stat = processes.read_stat(tid, folder)
+    stat = processes.live_thread(tid, folder)
     channel = kernel.read_or_empty(f"{folder}/wchan")
     wait = processes.wait_of(stat.state, channel) if stat else Wait.UNKNOWN
     if wait not in (Wait.LOCK, Wait.STORAGE) or "futex" in channel:
@@ -77,13 +77,12 @@ def _target(pid: int, number: int, arguments: list[int], reads_memory: bool) -> 
 
 def _peer(pid: int, target: str) -> str:
     """Empty unless it is a TCP socket: processes also talk to their workers through sockets."""
-    for table in ("tcp", "tcp6"):
-        for fields in map(str.split, kernel.lines(f"/proc/{pid}/net/{table}")):
-            if len(fields) > 9 and target == f"socket:[{fields[9]}]":
-                host, port = fields[2].split(":")
-                words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
-                address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
-                return f"to {address} port {int(port, 16)}" if int(port, 16) else "that listens"
+    for connection in sockets.connections(pid):
+        if target == f"socket:[{connection.inode}]":
+            host, port = connection.far.split(":")
+            words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
+            address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
+            return f"to {address} port {int(port, 16)}" if int(port, 16) else "that listens"
     return ""
 
 

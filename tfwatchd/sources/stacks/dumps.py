@@ -46,8 +46,7 @@ class Seen(NamedTuple):
 
 
 def describe(stack: Sequence[Call]) -> str:
-    """The job's own innermost lines, or the library's if it has none."""
-    calls = [call for call in stack if call.is_own][:OWN_CALLS] or stack[:1]
+    calls = marks.shown_calls(stack)[:OWN_CALLS]
     return ", called from ".join(f"{call.function} ({os.path.basename(call.file)}:{call.line})" for call in calls)
 
 
@@ -74,7 +73,7 @@ def _look(place: StackLocation, deadline: float, access: Access) -> Seen:
     problem = ""
     samples: list[list[Thread]] = []
     try:
-        while reads and len(samples) < MAX_SAMPLES and not (len(samples) > 1 and _agrees(samples, 0)):
+        while reads and len(samples) < MAX_SAMPLES and not _agrees(samples, 0):
             samples.append(py_spy.dump(place.pid))
     except Unreadable as error:
         problem = str(error)
@@ -114,7 +113,7 @@ def _awaited_thread(
 
 def _agrees(samples: Sequence[list[Thread]], at: int) -> bool:
     """A thread that runs on while it is read can give a stack that never was."""
-    return any(samples[-1][at] in earlier for earlier in samples[:-1]) if len(samples[-1]) > at else False
+    return any(thread in earlier for earlier in samples[:-1] for thread in samples[-1][at : at + 1])
 
 
 def _tids(pid: int) -> dict[int | None, int]:

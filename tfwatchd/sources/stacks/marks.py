@@ -20,6 +20,7 @@ class Call(NamedTuple):
         return not _LIBRARY.search(self.file)
 
 
+Stack = tuple[Call, ...]
 OWN = "own"  # in place of a file: any that is not a library's
 _BATCH = r"(?:\w+_)?(?:batch(?:es)?|data|samples?|examples?|shards?|records?|items?|images?|rows?)"
 # The file, the function, and the activity. A file matches by any part of its path, and a function by its whole name.
@@ -75,7 +76,12 @@ def _mark(file: str, function: str) -> StackActivity | None:
     return None
 
 
-def own_part(stack: Sequence[Call]) -> Sequence[Call]:
+def shown_calls(stack: Sequence[Call]) -> Sequence[Call]:
+    """The job's own, or the library's innermost if it has none."""
+    return [call for call in stack if call.is_own] or stack[:1]
+
+
+def own_part(stack: Stack) -> Stack:
     """A forked worker's stack ends in the frames that its parent had."""
     starts = (at for at, call in enumerate(stack) if call.function == "_bootstrap" and "multiprocess" in call.file)
     return stack[: next(starts, len(stack))]

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 
 from tfwatchd.core.frame.missing import Missing, Reading, at_least
 from tfwatchd.core.frame.stacks import Profile, StackActivity
 from tfwatchd.formats.opening import open_for
 from tfwatchd.sources.linux import kernel, owners
 from tfwatchd.sources.stacks import dumps, marks, py_spy
-from tfwatchd.sources.stacks.marks import Call
+from tfwatchd.sources.stacks.marks import Stack
 from tfwatchd.sources.stacks.py_spy import Unreadable
 
-Stack = tuple[Call, ...]
 MIN_SAMPLES = 50
 MAX_WORKERS = 2
 MAX_SOURCE_BYTES = 1 << 20
@@ -25,8 +25,6 @@ MAX_SOURCE_BYTES = 1 << 20
 UNSURE_RATIO = 0.2
 WORKERS_RATIO = 0.3
 SEEN_RATIO = 0.05
-_INPUT = (StackActivity.INPUT_WAIT, StackActivity.LOADING)
-_APART = (StackActivity.EVALUATING, StackActivity.SAVING)
 _ITERATES = re.compile(rb"\s*(?:for\b.*\bin\b.*:\s*(?:#.*)?$|[^#]*\bnext\()")
 
 
@@ -38,21 +36,20 @@ def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -
             threads = py_spy.record(profile.pid, seconds, samples)
         except Unreadable as error:
             return replace(profile, problem=str(error)), ""
-    counted = Counter(max(threads, key=_trains) if threads else [])
-    if counted.total() < MIN_SAMPLES:
+    stacks = max(threads, key=_trains, default=[])
+    if len(stacks) < MIN_SAMPLES:
         return profile, ""
     lines = cache(partial(_lines, profile.pid))
-    works = {stack: marks.work_of(marks.activities(stack, _iterates_at(stack, lines))) for stack in counted}
-    by_work: Counter[StackActivity] = Counter()
-    for stack, count in counted.items():
-        by_work[works[stack]] += count
-    waited = _input_wait_ratio(counted, works, by_work)
-    busy = Counter(stack for stacks in of_workers for stack in stacks)
-    in_workers = at_least(waited, WORKERS_RATIO) and busy.total() >= MIN_SAMPLES
-    hot, share = _hottest(busy if in_workers else counted)
+    work_of = cache(lambda stack: marks.work_of(marks.activities(stack, _iterates_at(stack, lines))))
+    by_work = Counter(map(work_of, stacks))
+    opaque = Counter(map(work_of, filter(marks.is_opaque, stacks)))[StackActivity.TRAINING]
+    waited = _input_wait_ratio(by_work, opaque)
+    busy = list(chain.from_iterable(of_workers))
+    in_workers = at_least(waited, WORKERS_RATIO) and len(busy) >= MIN_SAMPLES
+    hot, share = _hottest(busy if in_workers else stacks)
     profile = replace(
         profile,
-        shares={work: count / counted.total() for work, count in by_work.items()},
+        shares={work: count / len(stacks) for work, count in by_work.items()},
         input_wait_ratio=waited,
         hot_key=f"{profile.pid}:hot:{dumps.digest(hot)}",  # not a dump's key, whose words say more of the same line
         hot_ratio=share,
@@ -63,7 +60,7 @@ def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -
 
 def _busy_samples(pid: int, seconds: int, samples: int) -> list[Stack]:
     with contextlib.suppress(Unreadable):  # it may have ended with its epoch
-        stacks = [tuple(marks.own_part(stack)) for thread in py_spy.record(pid, seconds, samples) for stack in thread]
+        stacks = map(marks.own_part, chain.from_iterable(py_spy.record(pid, seconds, samples)))
         return [stack for stack in stacks if StackActivity.LOADING in marks.activities(stack)]
     return []
 
@@ -72,7 +69,7 @@ def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
     """That is the main thread, unless it only waits for the thread that does."""
     stacks = set(samples)
     is_main = any(stack[-1].function in marks.SCRIPTS for stack in stacks if stack)
-    found = {doing for stack in stacks for doing in marks.activities(stack)}
+    found = set().union(*map(marks.activities, stacks))
     is_parked = len(stacks) < 2 and all(map(marks.waits_for_a_task, stacks)) and StackActivity.INPUT_WAIT not in found
     return is_main and not is_parked, StackActivity.TRAINING in found, len(samples)
 
@@ -93,31 +90,25 @@ def _iterates_at(stack: Stack, lines: Callable[[str], list[bytes]]) -> int | Non
     return None
 
 
-def _input_wait_ratio(
-    counted: Counter[Stack], works: dict[Stack, StackActivity], by_work: Counter[StackActivity]
-) -> Reading:
-    total = counted.total() - sum(by_work[work] for work in _APART)
+def _input_wait_ratio(by_work: Counter[StackActivity], opaque: int) -> Reading:
+    """`opaque` counts the samples of training in which a graph may have waited for its input."""
+    total = by_work.total() - by_work[StackActivity.EVALUATING] - by_work[StackActivity.SAVING]
     if total < MIN_SAMPLES:
         return Missing("the job was not training while it was sampled")
-    waited = sum(by_work[work] for work in _INPUT)
-    opaque = sum(
-        count for stack, count in counted.items() if marks.is_opaque(stack) and works[stack] is StackActivity.TRAINING
-    )
+    waited = by_work[StackActivity.INPUT_WAIT] + by_work[StackActivity.LOADING]
     # If Python is seen to fetch the batches, the graph does not.
     if by_work[StackActivity.NETWORK] + (0 if waited > SEEN_RATIO * total else opaque) > UNSURE_RATIO * total:
         return Missing("the job's stacks do not show whether it waits for input")
     return waited / total
 
 
-def _hottest(counted: Counter[Stack]) -> tuple[Stack, float]:
+def _hottest(stacks: Sequence[Stack]) -> tuple[Stack, float]:
     """The most common stack in the job's own function that takes most of the time, and that function's share."""
 
-    def function(stack: Stack) -> tuple[str, str]:
-        call = next((call for call in stack if call.is_own), stack[0] if stack else Call("", 0, ""))
-        return call.file, call.function
+    @cache
+    def function(stack: Stack) -> tuple[tuple[str, str], ...]:
+        return tuple((call.file, call.function) for call in marks.shown_calls(stack)[:1])
 
-    by_function: Counter[tuple[str, str]] = Counter()
-    for stack, count in counted.items():
-        by_function[function(stack)] += count
-    hottest, count = by_function.most_common(1)[0]
-    return next(stack for stack, _ in counted.most_common() if function(stack) == hottest), count / counted.total()
+    ((hottest, count),) = Counter(map(function, stacks)).most_common(1)
+    ((common, _),) = Counter(stack for stack in stacks if function(stack) == hottest).most_common(1)
+    return common, count / len(stacks)

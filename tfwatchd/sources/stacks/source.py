@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -46,7 +47,6 @@ class Stacks:
         self._turns = [threading.Semaphore(count) for count in (DUMPS_AT_ONCE, BURSTS_AT_ONCE, ROUTINES_AT_ONCE)]
         self._paid_until: dict[str, float] = {}
         self._words: dict[tuple[str, type], dict[str, str]] = {}
-        self._all_words: Mapping[str, str] = {}
         self._seconds: Reading = UNREAD
 
     def ask(self, requests: Sequence[Request], readings: Sequence[JobReading]) -> None:
@@ -67,13 +67,11 @@ class Stacks:
 
     def take(self) -> StacksReport:
         answers = [self._answers.get() for _ in range(self._answers.qsize())]
-        if answers:
-            self._words |= {(answer.job_key, type(answer)): words for answer, words in answers}
-            self._all_words = {key: text for words in self._words.values() for key, text in words.items()}
+        self._words |= {(answer.job_key, type(answer)): words for answer, words in answers}
         return StacksReport(
             dumps=tuple(answer for answer, _ in answers if isinstance(answer, Dump)),
             profiles=tuple(answer for answer, _ in answers if isinstance(answer, Profile)),
-            words=self._all_words,
+            words=ChainMap(*reversed(self._words.values())),
         )
 
     def health(self) -> SourceHealth:
