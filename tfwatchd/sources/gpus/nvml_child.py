@@ -111,7 +111,7 @@ class _Gpu:
         memory = _optional("MemoryInfo", handle, pynvml.nvmlMemory_v2) or _optional("MemoryInfo", handle)
         energy = _optional("TotalEnergyConsumption", handle)
         action = _optional("FieldValues", handle, [_RECOVERY_ACTION_FIELD])
-        return {
+        readings = {
             "utilization": rates and self._mean(_UTILIZATION_SAMPLES, rates.gpu),
             "memory_utilization": rates and self._mean(_MEMORY_SAMPLES, rates.memory),
             "memory_used": memory and memory.used,
@@ -129,9 +129,11 @@ class _Gpu:
             "rows": _optional("RemappedRows", handle),
             "action": action[0].value.uiVal if action and not action[0].nvmlReturn else None,
             "instances": instances,
-            "work": self._work(instances),
             "processes": self._processes(),
         }
+        if all(value is None for value in readings.values()):
+            return {"error": "every query failed"}
+        return self.identity | readings | {"work": self._work(instances)}
 
     def _mean(self, kind: int, latest: int) -> float:
         """Of the driver's own samples since the last call. One reading covers a second at most."""
@@ -157,15 +159,15 @@ class _Gpu:
         devices = filter(None, (_optional("MigDeviceHandleByIndex", self.handle, at) for at in range(count)))
         return sorted({_optional("GpuInstanceId", device) for device in devices} - {None})
 
-    def _work(self, instances: list[int] | None) -> dict[str, dict[str, float]] | None:
+    def _work(self, instances: list[int] | None) -> dict[str, dict[str, float]]:
         if not self._has_gpm:
-            return None
+            return {}
         found = {}
         parts: Sequence[int | None] = instances or (None,)
         for instance in parts:
             if work := self._counters[instance].read(self.handle, instance):
                 found["" if instance is None else str(instance)] = work
-        return found or None
+        return found
 
     def _processes(self) -> list[list[int | None]] | None:
         """Each one's pid, memory, utilization and MIG instance."""
@@ -220,12 +222,9 @@ class _Driver:
     def read(self, index: int) -> dict[str, Any]:
         try:
             gpu = self._gpus.get(index) or self._open(index)
-            readings = gpu.read()
+            return gpu.read()
         except pynvml.NVMLError as error:
             return {"fault": _FAULTS[error.value]} if error.value in _FAULTS else {"error": str(error)}
-        if all(value is None for value in readings.values()):
-            return {"error": "every query failed"}
-        return gpu.identity | readings
 
     def _open(self, index: int) -> _Gpu:
         gpu = _Gpu(index)

@@ -88,7 +88,7 @@ def _processes(answer: Answer) -> tuple[GpuProcess, ...]:
     for pid, used, share, instance in answer["processes"]:
         part = "" if answer["instances"] is None else str(instance)
         # MIG gives no utilization, but the counters of an instance tell that of its only process.
-        own = (answer["work"] or {}).get(part, {}).get("any") if part and counts[instance] == 1 else share
+        own = answer["work"].get(part, {}).get("any") if part and counts[instance] == 1 else share
         found.append(GpuProcess(pid, _scaled(used), _scaled(own, divisor=100), part))
     return tuple(found)
 
@@ -115,7 +115,7 @@ def of(index: int, answer: Answer, has_usual_index: bool) -> GpuReading:
         uncorrected_ecc_errors_total=_scaled(answer["ecc"]),
         throttled={} if reasons is None else {name: bool(reasons & bit) for name, bit in _REASONS.items()},
         processes=_UNSUPPORTED if answer["processes"] is None else _processes(answer),
-        work={part: _work(values) for part, values in (answer["work"] or {}).items()},
+        work={part: _work(values) for part, values in answer["work"].items()},
         energy_joules_total=_scaled(answer["energy"], divisor=1000),
         remapped_rows_total=dict(zip(("correctable", "uncorrectable"), rows, strict=False)),
         reset_reason="bad memory is remapped only at a reset" if is_pending else due,

@@ -153,18 +153,16 @@ class Gpus:
         gpus = {
             answer["uuid"]: readings.of(at, answer, is_usual) for at, answer in enumerate(answers) if "uuid" in answer
         }
-        self._known.update({uuid: GpuReading(gpu.index, uuid, gpu.name) for uuid, gpu in gpus.items()})
-        silent = [gpu for uuid, gpu in self._known.items() if uuid not in gpus]
+        self._known |= gpus
+        silent = [GpuReading(gpu.index, uuid, gpu.name) for uuid, gpu in self._known.items() if uuid not in gpus]
+        silent_by_index = {gpu.index: gpu for gpu in reversed(silent)}
         problems = []
         for index, answer in enumerate(answers):
             if "uuid" not in answer:
-                gpu = next(
-                    (candidate for candidate in silent if candidate.index == index),
-                    GpuReading(index, f"unknown-{index}"),
-                )
+                gpu = silent_by_index.get(index, GpuReading(index, f"unknown-{index}"))
                 gpus[gpu.uuid] = replace(gpu, answered=False, fault=answer.get("fault", ""))
                 # One that never answered is not ours to see, as under another job's device cgroup.
-                if "error" in answer and (gpu.uuid in self._known or index in self._hanging):
+                if "error" in answer and index in {*silent_by_index, *self._hanging}:
                     problems.append(f"GPU {index}: {answer['error']}")
         for gpu in silent:
             gpus.setdefault(gpu.uuid, replace(gpu, answered=False, fault="it is no longer listed"))

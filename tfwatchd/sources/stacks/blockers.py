@@ -44,20 +44,22 @@ def of(pid: int, tid: int, reads_memory: bool, access: Access) -> Blocked:
     if processes.selects_nothing(folder, channel, access):
         return Blocked(wait=Wait.TIMER)
     target = _target(pid, number, arguments, reads_memory)
+    blocked = Blocked()
     if "pipe_write" in channel or (number == -1 and "pipe_wait" in channel):
-        return _full_pipe(pid, target)._replace(wait=wait)
-    if _LOCK_CHANNEL.search(channel):
-        return _file_lock(pid, target)._replace(wait=wait)
-    if target.startswith("socket:") and (peer := _peer(pid, target)):
-        return Blocked(Blocker.SOCKET, f"waiting on a socket {peer}", wait=wait)
-    if not call and _SOCKET_CHANNEL.search(channel):
-        return Blocked(Blocker.SOCKET, "waiting on a socket", wait=wait)
-    is_file = target.startswith("/") and not target.startswith("/dev/")
-    if is_file or wait is Wait.STORAGE or _FIFO_CHANNEL.search(channel):
-        mount = mounts.holding(target, mounts.read(f"/proc/{pid}")) if is_file else None
-        words = f"waiting for the file {target}" if is_file else "waiting for a file"
-        return Blocked(Blocker.FILE, clean(words + (f" on {mount.point} ({mount.kind})" if mount else "")), wait=wait)
-    return Blocked(wait=wait)
+        blocked = _full_pipe(pid, target)
+    elif _LOCK_CHANNEL.search(channel):
+        blocked = _file_lock(pid, target)
+    elif target.startswith("socket:") and (peer := _peer(pid, target)):
+        blocked = Blocked(Blocker.SOCKET, f"waiting on a socket {peer}")
+    elif not call and _SOCKET_CHANNEL.search(channel):
+        blocked = Blocked(Blocker.SOCKET, "waiting on a socket")
+    elif re.match("/(?!dev/)", target):
+        mount = mounts.holding(target, mounts.read(f"/proc/{pid}"))
+        where = f" on {mount.point} ({mount.kind})" if mount else ""
+        blocked = Blocked(Blocker.FILE, clean(f"waiting for the file {target}{where}"))
+    elif wait is Wait.STORAGE or _FIFO_CHANNEL.search(channel):
+        blocked = Blocked(Blocker.FILE, "waiting for a file")
+    return blocked._replace(wait=wait)
 
 
 def _target(pid: int, number: int, arguments: list[int], reads_memory: bool) -> str:
@@ -87,31 +89,28 @@ def _peer(pid: int, target: str) -> str:
 
 
 def _file_lock(pid: int, target: str) -> Blocked:
+    # A line with an arrow is a process that waits for the lock with the same number.
+    locks = kernel.read_or_empty("/proc/locks", to_the_end=True)
     holder = None
-    waited = ""
-    # A line with an arrow is a process that waits for the lock on the line above.
-    for line in kernel.lines("/proc/locks"):
-        if match := re.match(r"\d+: +(-> )?\w+ +\w+ +\w+ +(-?\d+) \w+:\w+:(\d+)", line):
-            if not match[1]:
-                holder = int(match[2])
-            elif int(match[2]) == pid:
-                waited = match[3]
-                break
-    inodes = (
-        (path, kernel.table(f"/proc/{pid}/fdinfo/{fd}", "ino:").get("ino:")) for fd, path in processes.targets(pid)
-    )
-    path = target or next((path for path, inode in inodes if str(inode) == waited), "a file")
-    return Blocked(
-        Blocker.FILE_LOCK, clean(f"waiting for a lock on {path}"), holder if waited and holder != -1 else None
-    )
+    if waiter := re.search(rf"(?m)^(?P<number>\d+): +-> (\w+ +){{3}}{pid} \w+:\w+:(?P<inode>\d+)", locks):
+        holder = re.search(rf"(?m)^{waiter['number']}: +(\w+ +){{3}}(?P<pid>\d+) ", locks)
+        target = target or _held_path(pid, int(waiter["inode"]))
+    words = clean(f"waiting for a lock on {target or 'a file'}")
+    return Blocked(Blocker.FILE_LOCK, words, int(holder["pid"]) if holder else None)
+
+
+def _held_path(pid: int, inode: int) -> str:
+    for fd, path in processes.targets(pid):
+        if kernel.table(f"/proc/{pid}/fdinfo/{fd}", "ino:").get("ino:") == inode:
+            return path
+    return ""
 
 
 def _full_pipe(pid: int, target: str) -> Blocked:
-    outputs = {kernel.link(f"/proc/{pid}/fd/{fd}"): name for fd, name in ((1, "stdout"), (2, "stderr"))}
+    outputs = {kernel.link(f"/proc/{pid}/fd/1"): "stdout", kernel.link(f"/proc/{pid}/fd/2"): "stderr"}
     pipes = [target] if target else [output for output in outputs if output.startswith("pipe:")]
-    readers = list(_readers(pipes))
     which = f"its {outputs[target]}, " if target and target in outputs else ""
-    reader = min(readers, key=lambda candidate: (candidate == pid, candidate), default=None)
+    reader = min(_readers(pipes), key=lambda candidate: (candidate == pid, candidate), default=None)
     return Blocked(Blocker.FULL_PIPE, f"writing to {which}a full pipe", reader)
 
 
