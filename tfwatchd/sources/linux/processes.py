@@ -106,7 +106,7 @@ def is_alive(stat: Stat) -> bool:
 
 def ancestors(stat: Stat) -> Iterator[Stat]:
     """Its parent comes first."""
-    while parent := read_stat(stat.parent):
+    while stat.pid > 1 and (parent := read_stat(stat.parent)):
         yield parent
         stat = parent
 
