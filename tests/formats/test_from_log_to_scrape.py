@@ -19,7 +19,7 @@ from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.frame import RunReading
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.formats import tables
-from tfwatchd.formats.console import grammar
+from tfwatchd.formats.console import shapes
 from tfwatchd.formats.console import log as console
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.gains import Gains
@@ -165,8 +165,8 @@ def test_no_log_of_one_job_breaks_the_scrape_the_json_or_the_store(log):
     ],
 )
 def test_a_list_of_ids_is_no_step_but_a_number_with_commas_is(line, step):
-    found = grammar.parse(line)
-    assert (found.number if found.kind else None) == step
+    found = shapes.parse(line)
+    assert (found.counts[0].number if found.is_progress else None) == step
 
 
 def test_a_state_that_holds_an_impossible_step_opens_and_costs_only_that_runs_history():

@@ -1,36 +1,31 @@
-"""Printed tables, whose rows are reworded as the lines that the grammar knows."""
+"""Printed tables, whose rows are reworded so that each number follows its column's name."""
 
 import re
 
-from tfwatchd.formats.console.grammar import ESCAPE
+from tfwatchd.formats.console.shapes import ESCAPE
 
-_GAP = re.compile(r" *[|\t][ |\t]*| {2,}")
-_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)")
-# The finest first.
-_COUNTERS = {"step": "step", "#": "step", "iter": "iter", "iteration": "iter", "epoch": "epoch"}
-_BOXED = re.compile(r"\| +(total_timesteps|loss) +\| (\S+) +\|")  # a row for each figure, as in Stable-Baselines3
+_GAP = re.compile(r" *[|\t│][ |\t│]*| {2,}")
+_CELL = re.compile(r"[-+]?(?:\d|nan|inf)")
+_COUNTS = {"step", "#", "iter", "iteration", "epoch"}
 _ROUND = re.compile(r"(?<!\S)\[(\d{1,9})\]\t(?=\S[^\t:]{0,60}: ?[-\dn])")  # of XGBoost and LightGBM
 
 
 class Columns:
     def __init__(self) -> None:
-        self.names: list[str] = []  # of the last header with a counter and a loss
+        self._names: list[str] = []  # of the last header with a count and a loss
 
-    def reword(self, text: str) -> tuple[str, ...]:
-        if boxed := _BOXED.search(text):
-            return (f"{'loss' if boxed[1] == 'loss' else 'step'} {boxed[2]}",)
+    def reword(self, text: str) -> str:
         if boosted := _ROUND.search(text):
-            # Apart, since a round counts even if all of its figures are an evaluation's.
-            return f"iteration {boosted[1]}", text[boosted.end() :]
-        plain = ESCAPE.sub("", text).lower().strip(" |\t")
-        if self.names and all(map(_NUMBER.fullmatch, cells := plain.replace("|", " ").replace("+ ", " ").split())):
+            return f"round {boosted[1]}, {text[boosted.end() :]}"
+        plain = ESCAPE.sub("", text).lower().strip(" |\t│")
+        if self._names and _CELL.match(plain):
+            cells = re.sub(r"[|│]|\+ ", " ", plain).split()
             # A column of marks, such as for a checkpoint, is often blank.
-            row = dict(zip(self.names, cells, strict=False))
-            if len(cells) >= len(self.names) - 1 and (counter := next(filter(row.get, _COUNTERS), None)):
-                losses = (f"{'_'.join(name.split())}: {value}" for name, value in row.items() if "loss" in name)
-                return (f"{_COUNTERS[counter]} {row[counter]} | {' | '.join(losses)}",)
+            if len(cells) >= len(self._names) - 1 and all(map(_CELL.match, cells[: len(self._names) - 1])):
+                named = ", ".join(f"{name} {cell}" for name, cell in zip(self._names, cells, strict=False))
+                return " ".join([named, *plain.split(maxsplit=len(self._names))[len(self._names) :]])
         elif "loss" in plain and ":" not in plain:
             names = _GAP.split(plain)
-            if _COUNTERS.keys() & names and not any(map(_NUMBER.fullmatch, plain.split())):
-                self.names = names
-        return (text,)
+            if _COUNTS.intersection(names) and not any(map(_CELL.match, plain.split())):
+                self._names = ["step" if name == "#" else name for name in names]
+        return text

@@ -33,6 +33,7 @@ class ConsoleReader(TextReader):
 
     def __init__(self, options: Options) -> None:
         self._stream = Stream(options.pattern)
+        self.progress = self._stream.progress
         self._live = False
 
     def restart(self, fd: int, start: int) -> None:
@@ -40,20 +41,27 @@ class ConsoleReader(TextReader):
             # Only the first epoch shows whether epochs count from 0 or from 1, and a table has one header.
             head = Stream()
             head.feed(self.unwrap(os.pread(fd, HEAD_BYTES, start)))
-            self._stream.first_epoch = head.first_epoch
-            self._stream.columns = head.columns
+            self.progress.first_epochs = head.progress.first_epochs
+            self.progress.columns = head.progress.columns
         self._stream.restart(mid_line=self.offset > start)
 
     def parse(self, data: bytes) -> Iterator[Batch]:
         self._stream.feed(self.unwrap(data), self._live)
-        return iter(self._stream.take())
+        return iter(self.progress.take())
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
         super().attach(fd, size, start)
         self._live = True
 
+    def rewind(self) -> None:
+        """Having read the file once, it knows which lines are the training's."""
+        self.offset = 0
+        self.at_end = False
+        self.progress.settle()
+
     def unwrap(self, data: bytes) -> bytes:
-        return data
+        """UTF-16, as PowerShell writes it, has a NUL beside each letter and digit."""
+        return data.replace(b"\0", b"")
 
 
 def reader(options: Options) -> Reader:

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 
 from tfwatchd.formats.console import log
-from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
+from tfwatchd.formats.console.progress import Progress
+from tfwatchd.formats.console.stream import MAX_LINE_BYTES
 from tfwatchd.formats.format import Batch, Options, Reader
 
 NAME = "screen"
 SCREEN_BYTES = 16 << 10
 SCREEN_LINES = 100
-_RUNNING_BAR = re.compile(r"(?<!100)%\|")
 
 run_of = log.run_of
 
@@ -23,17 +23,17 @@ def matches(name: str) -> bool:
 
 class Screen:
     def __init__(self, pattern: re.Pattern[str] | None) -> None:
-        self._stream = Stream(pattern)
+        self._progress = Progress(pattern)
         self._lines: frozenset[str] | None = None
 
     def show(self, data: bytes) -> list[Batch]:
         """Only the lines that have changed count, since the first screen may show an earlier job."""
         lines = [line[:MAX_LINE_BYTES] for line in data.decode(errors="replace").rstrip().splitlines()[-SCREEN_LINES:]]
-        for above, line in zip(["", *lines], lines, strict=False):
+        for line in lines:
             if self._lines is not None and line not in self._lines:
-                self._stream.line(line, nested=bool(_RUNNING_BAR.search(above)))
+                self._progress.read(line)
         self._lines = frozenset(lines)
-        return self._stream.take()
+        return self._progress.take()
 
 
 class ScreenReader(Reader):

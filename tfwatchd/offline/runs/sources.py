@@ -6,11 +6,8 @@ from contextlib import contextmanager
 
 from tfwatchd.core.text import clean
 from tfwatchd.formats import trainer_state
-from tfwatchd.formats.console import container
-from tfwatchd.formats.console import log as console
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.offline import lfs
-from tfwatchd.offline.runs import counters
 from tfwatchd.offline.runs.logs import Log, format_by_content, format_by_name, rank
 from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.survey import Survey
@@ -55,7 +52,7 @@ class Sources:
             if log is newest or log.format not in (events, trainer_state):
                 is_guess = not (log.format or is_named)
                 with self._reading(log, is_guess):
-                    yield from self._read(log, is_guess)
+                    yield self._read(log, is_guess)
 
     @contextmanager
     def _reading(self, log: Log, is_guess: bool) -> Iterator[None]:
@@ -65,15 +62,13 @@ class Sources:
             if not is_guess:
                 self.problems.append(clean(f"{log.path}: {error.strerror}"))
 
-    def _read(self, log: Log, is_guess: bool) -> list[Survey]:
-        scan = Scan(log.path, log.format or format_by_content(log.path), self._advance)
-        if scan.format in (console, container):
-            return counters.surveys(scan, is_guess)
+    def _read(self, log: Log, is_guess: bool) -> Survey:
+        scan = Scan(log.path, log.format or format_by_content(log.path), self._advance, is_guess)
         survey = Survey()
         survey.scan(scan)
         if scan.problem:
             self.refusals.append(clean(f"{log.path} is {scan.problem}"))
-        return [survey]
+        return survey
 
 
 def _best(surveys: list[Survey]) -> Survey:

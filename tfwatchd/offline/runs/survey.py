@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from tfwatchd.core.frame import Point, Role
@@ -12,7 +13,7 @@ from tfwatchd.core.text import clean
 from tfwatchd.formats.console import container
 from tfwatchd.formats.console import log as console
 from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
-from tfwatchd.formats.tags import LINE, meaning_of
+from tfwatchd.formats.tags import LINE, WORK, meaning_of
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents import names
 from tfwatchd.offline.runs.buckets import Buckets
@@ -63,6 +64,8 @@ class Survey:
         self.counts: Counter[str] = Counter()
         self.checkpoints: list[dict[str, Any]] = []
         self.steps: dict[int, list[int]] = {}  # the lowest and the highest, by kind; the lowest kind counts
+        self.run_count = 0  # in a console
+        self.last_run: tuple[int, int] | None = None  # its first and its last step
         self.times: list[float] = []
         self.times_by_step = Buckets()  # places the loss of a log that has no times
         self.dated = True  # if not, its times are seconds from an unknown start
@@ -78,11 +81,17 @@ class Survey:
         return bool(self.times) and (self.dated or self.seconds > 0)
 
     @property
+    def is_console(self) -> bool:
+        return self.format in (console, container)
+
+    @property
     def seconds(self) -> float:
         return self.times[1] - self.times[0] if self.times else 0
 
     @property
     def step_range(self) -> Sequence[int | None]:
+        if self.last_run:
+            return self.steps[_SCALAR_STEPS][0], self.last_run[1]
         return self.steps[min(self.steps)] if self.steps else (None, None)
 
     @property
@@ -105,26 +114,13 @@ class Survey:
         """One more file. Raises OSError."""
         batches = iter(scan)
         first = next(batches, Batch())  # a file that cannot be opened is none of ours
-        self.open(scan, prefix)
-        self.take(first)
-        for batch in batches:
-            self.take(batch)
-        self.close(scan)
-
-    def open(self, scan: Scan, prefix: str = "") -> None:
         self.format = scan.format
-        self.files.append(File(scan.path, prefix, PROBE if names.is_probe(scan.path) else prefix))
-        # A printed value has the time of the bar before it, and not its own.
-        self.evaluations.setdefault(self.files[-1].axis, Evaluations(by_step=scan.format in (console, container)))
-
-    def count_by(self, name: str) -> None:
-        file = self.files[-1]
-        file.lead = self._admit("", name)
-        file.counts_steps = True
-        file.sample.clear()
-
-    def close(self, scan: Scan) -> None:
-        file = self.files[-1]
+        file = File(scan.path, prefix, PROBE if names.is_probe(scan.path) else prefix)
+        self.files.append(file)
+        # A printed value has the time of the count before it, and not its own.
+        self.evaluations.setdefault(file.axis, Evaluations(by_step=self.is_console))
+        for batch in chain([first], batches):
+            self._take(batch)
         self._settle(file)
         self._extend(file, self._spacing.flush())
         file.size_bytes = scan.size_bytes
@@ -132,7 +128,7 @@ class Survey:
         file.events += scan.options.counts["oversized_records"]
         self.counts["unfinished_bytes"] += scan.size_bytes - scan.done_bytes
 
-    def take(self, batch: Batch) -> None:
+    def _take(self, batch: Batch) -> None:
         file = self.files[-1]
         file.events += batch.events
         self.counts["damaged_records"] += batch.damaged
@@ -147,6 +143,7 @@ class Survey:
                 self._span(_OTHER_STEPS, wall_times, steps)
             elif not batch.scalars:  # some tables hold steps and times alone
                 batch.scalars[LINE] = Column(wall_times, steps, sizes)
+        batch.scalars.pop(WORK, None)
         for name, column in batch.scalars.items():
             self.evaluations[file.axis].note(name, column)
         for name, column in batch.scalars.items():
@@ -220,6 +217,7 @@ class Survey:
             seldom = counts[tag] < most / 2
             is_loss = tag.meaning.role is Role.LOSS
             return (
+                self.is_console and tag.meaning.role is not Role.STEP,
                 not _trains(tag),
                 tag is not earlier,
                 seldom,
@@ -241,12 +239,23 @@ class Survey:
     def _step(self, file: File, column: Column) -> None:
         if not (file.counts_steps and file.lead):
             return
+        if self.is_console:
+            self._count_runs(column.steps)
         if self.format is not events:
             self._extend(file, self._spacing.take(timed(column)))
             return
         file.first = file.first or Point(column.wall_times[0], column.steps[0], 0)
         file.last = Point(column.wall_times[-1], column.steps[-1], 0)
         self._rhythm(file).extend(column.wall_times, column.steps, file.path, file.lead.name)
+
+    def _count_runs(self, steps: Sequence[int]) -> None:
+        """By the steps alone, since a console may have no times."""
+        for step in steps:
+            first, last = self.last_run or (math.inf, math.inf)
+            if step < last and step <= first:
+                self.run_count += 1
+                first = step
+            self.last_run = (int(first), step)
 
     def _rhythm(self, file: File) -> Rhythm:
         return self.rhythms.setdefault(file.axis, Rhythm(self.evaluations[file.axis]))

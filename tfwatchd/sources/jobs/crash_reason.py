@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.text import clean
-from tfwatchd.formats.console import grammar
+from tfwatchd.formats.console import shapes
 from tfwatchd.sources.jobs import tracebacks
 from tfwatchd.sources.jobs.redaction import without_secrets
 
@@ -90,7 +90,7 @@ def read(lines: Sequence[str]) -> list[CrashReason]:
 
 
 def _has_steps(lines: Sequence[str]) -> bool:
-    steps = (line for line in lines if grammar.parse(line[:MAX_LINE], None).kind)
+    steps = (line for line in lines if shapes.parse(line[:MAX_LINE]).is_progress)
     return any(islice(steps, MAX_STEPS_AFTER, None))
 
 

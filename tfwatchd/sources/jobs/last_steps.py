@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tfwatchd.formats.console.counters import Counter
+from tfwatchd.formats.console.counter import Counter
 from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
 
 EARLIER_LINES = 300
@@ -24,8 +24,8 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
     reached = (0, 0)
     for position in range(max(0, seen - EARLIER_LINES, len(lines) - MAX_LINES), len(lines)):
         stream.feed(f"{lines[position][:MAX_LINE_BYTES]}\n".encode())
-        lead = stream.lead
-        now = (lead.last.epoch or 0, lead.last.number) if lead else (0, 0)
+        lead = stream.progress.lead
+        now = (lead.epoch.number if lead.epoch else 0, lead.last.number) if lead else (0, 0)
         if position >= seen and now < reached:
             return is_complete, position
         stops_early = (stops_early and now == reached) or bool(_STOPS_EARLY.search(lines[position]))
@@ -42,7 +42,7 @@ def _is_complete(counter: Counter) -> bool | None:
     if not counter.is_due(has_loss=True):
         return True
     # Epochs may count from 0.
-    if last.epoch is not None and last.epochs and last.epoch + 1 < last.epochs:
+    if counter.epoch and counter.epoch.number + 1 < (counter.epoch.total or 0):
         return False
     if last.total and not counter.is_complete and last.number < FULL_RATIO * last.total:
         return False

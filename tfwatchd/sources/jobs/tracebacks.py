@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.text import clean
-from tfwatchd.formats.console.grammar import ESCAPE
+from tfwatchd.formats.console.shapes import ESCAPE
 
 MAX_NAME_LENGTH = 100
 _HEADING = "Traceback (most recent call last):"

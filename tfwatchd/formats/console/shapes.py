@@ -1,0 +1,228 @@
+"""Splits a line into its shape and its numbers. A log repeats a few shapes, so each is studied only once."""
+
+import contextlib
+import math
+import re
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from tfwatchd.formats.console import names
+from tfwatchd.formats.console.names import Form
+
+VALUES = ("loss", "grad_norm", "data_time", "step_time")
+GROUPS = ("step", "total", "epoch", *VALUES)  # of a user's own pattern
+MAX_SHAPES = 256
+MAX_NUMBERS = 100  # of a line
+MAX_COUNTS = 6  # of a line
+MAX_DIGITS = 12
+BAR = "bar"
+
+ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_GRAPHIC = re.compile(r"(?<=%)\|[^|]{0,300}+\||\[[=>.]{3,}+\]|[━╸╺─█-]{3,}+")
+_CLOCK = re.compile(r"(?<![\d:])((?:\d{4}[-/]\d\d[-/]\d\d[ t_,-]{1,3})?(?:\d{1,4}:)?\d\d?:\d\d(?:[.,]\d{1,9})?)(?!\d)")
+_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3}(?!\d))++")
+_NUMBER = re.compile(
+    r"(?:(?<![\w.@])|(?<=epoch)|(?<=step)|(?<=iter))"
+    r"([-+]?(?:\d++(?:\.\d++)?(?:e[-+]?\d{1,3})?|\.\d++|(?:nan|inf|infinity)\b))(?![.]\d)"
+)
+# In a shape, # stands for a number, ¤ for a time, and ━ for the drawing of a bar. The match ends at the bar's count.
+_BAR = re.compile(
+    r"(?=#[kmgt]?(?:/[#?][kmgt]?| ?[a-z]{1,20}) \[¤[<,])"  # tqdm
+    r"|━[^/]{0,16}?(?=#/[#?-].{0,24}¤)"  # Rich and Ultralytics
+    r"|(?=#/(?:#|unknown)(?: ━(?! #/)|[- ]+#s[- ]|\] #%━))"  # Keras and Ignite
+)
+_NO_STEPS = re.compile(r"#[kmgt]/|b/s| examples/s")  # a bar of bytes, or a pass over a data set
+_OF = re.compile(r"\]? ?(?:/|of|out of) ?\[? ?")
+_UNIT = re.compile(r"[a-z%]|,$")  # or the next item of a list
+_NESTED = re.compile(r"\]?[ :]*\[ ?|, ")
+
+
+class Count(NamedTuple):
+    key: str  # the same in each line that continues this count
+    form: Form
+    number: int
+    total: int | None = None
+
+
+class Line(NamedTuple):
+    counts: tuple[Count, ...] = ()  # the likeliest step first
+    epoch: Count | None = None
+    values: tuple[tuple[str, float], ...] = ()
+    loss_name: str = ""
+    is_work: bool = False  # it counts something else, such as an evaluation or a download
+    clock: str = ""  # a bar's elapsed time, or else the time at which it was printed
+    says_finished: bool = False
+
+    @property
+    def is_progress(self) -> bool:
+        """Other rising numbers may come from a timer, which goes on through a hang."""
+        return any(count.form or count.key == BAR or (count.total and self.values) for count in self.counts)
+
+
+class _Place(NamedTuple):
+    """Of a count among the numbers of a line."""
+
+    at: int
+    key: str
+    form: Form
+    has_total: bool
+
+    def read(self, numbers: list[str]) -> Count:
+        total = int(numbers[self.at + 1]) if self.has_total else 0
+        number = float(numbers[self.at])  # an epoch may have a fraction, and a bar of bytes shows 12.3M
+        return Count(self.key, self.form, int(number) if 0 <= number < 10**MAX_DIGITS else 0, total or None)
+
+
+class Shape:
+    def __init__(self, text: str, is_whole: tuple[bool, ...]) -> None:
+        self._text = text
+        self._gaps = text.split("#")
+        self._is_whole = (*is_whole, False)
+        self.values: dict[str, tuple[int, float]] = {}  # by tag: its position, and its unit
+        self.loss_name = ""
+        self._find_values()
+        self.places = [self._place(at) for at in range(len(is_whole)) if self._may_count(at)]
+        if bar := _BAR.search(text):
+            self._take_bar(bar.end())
+        self.epoch = self._find_epoch()
+        self.places.sort(key=lambda place: (place.key != BAR, -place.form, not place.has_total))
+        del self.places[MAX_COUNTS:]
+        start = self._start(self.places[0].at) if self.places else text
+        self.is_work = not self.loss_name and self._is_work(start, bool(bar))
+        # An "eta" before the count is no clock.
+        self.clock = start.count("¤") if bar else 0
+        self.has_clock = "¤" in text[len(start) :] if bar else "¤" in start.partition("eta")[0]
+        self.says_finished = bool(names.FINISHED.search(text))
+
+    def _start(self, at: int) -> str:
+        return "#".join(self._gaps[: at + 1])
+
+    def _name(self, at: int) -> str:
+        """As in "loss 0.5", or else "loss at step 3: 0.5", or else "0.5 loss,"."""
+        before = re.split("[,;] ", self._gaps[at])[-1]
+        if names.words_of(before):
+            return before
+        if self._is_whole[at - 1] and not self._is_whole[at] and re.fullmatch(r" ?(?::|=|is) ?", before):
+            return self._gaps[at - 1]
+        after = re.match(r" ([a-z ]+),", self._gaps[at + 1])
+        return after[1] if after else before
+
+    def _find_values(self) -> None:
+        losses = []
+        for at in range(len(self._gaps) - 1):
+            name = self._name(at)
+            after = self._gaps[at + 1]
+            tag = names.tag_of(name, self._is_whole[at])
+            if tag in ("loss", "error") and names.evaluates(self._start(at)):
+                tag = "eval/loss" if tag == "loss" else ""
+            if tag not in ("loss", "error"):
+                self.values.setdefault(tag, (at, 1000 if re.match(r" ?ms\b", after) or "(ms)" in name else 1))
+            elif not re.match(r"%| ?(?:m?s|sec|seconds|min)\b(?![:=])", after):
+                losses.append((tag == "error", not names.is_main_loss(name), self._is_whole[at], at, name))
+        if losses:
+            is_error, *_, at, name = min(losses)
+            self.values["error" if is_error else "loss"] = (at, 1)
+            self.loss_name = name
+        self.values.pop("", None)
+        if "data_time" not in self.values:  # alone, "time" is as often the time since the start
+            self.values.pop("step_time", None)
+
+    def _may_count(self, at: int) -> bool:
+        if at and _OF.fullmatch(self._gaps[at]):
+            return False  # a total
+        is_epoch = names.form_of(self._gaps[at]) is Form.EPOCH
+        return (self._is_whole[at] or is_epoch) and not _UNIT.match(self._gaps[at + 1])
+
+    def _place(self, at: int) -> _Place:
+        has_total = self._is_whole[at + 1] and bool(_OF.fullmatch(self._gaps[at + 1]))
+        # The words on both sides tell "step 5 loss" from "best step 5" and from "step 5 saved".
+        before = names.words_of(self._start(at))[-2:] if self._gaps[at].strip() else []
+        after = names.words_of(self._gaps[at + 1 + has_total])[:1]
+        key = " ".join([*(names.words_of(self._gaps[at])[-2:] or [*before, self._gaps[at].strip()]), "#", *after])
+        return _Place(at, key, names.form_of(self._name(at)), has_total)
+
+    def _take_bar(self, position: int) -> None:
+        """Its other numbers only describe it."""
+        at = self._text.count("#", 0, position)
+        self.places = [place for place in self.places if place.at < at and (place.form is Form.EPOCH or place.has_total)]
+        has_total = self._is_whole[at + 1] and self._gaps[at + 1] == "/"
+        self.places.append(_Place(at, BAR, names.form_of_bar(self._text[:position]), has_total))
+
+    def _find_epoch(self) -> _Place | None:
+        """By its name, or as the outer of two counts: [3][40/500], [3, 40], or 3/10 before a bar."""
+        outer = next((place for place in self.places if place.form is Form.EPOCH and self._is_whole[place.at]), None)
+        if outer is None:
+            pairs = zip(self.places, self.places[1:], strict=False)
+            outer = next((first for first, second in pairs if not first.form and self._nests(first, second)), None)
+        if outer is None:
+            return None
+        epoch = outer._replace(form=Form.EPOCH)
+        for position, place in enumerate(self.places):
+            if place is outer:
+                self.places[position] = epoch
+            elif self._nests(outer, place):
+                self.places[position] = place._replace(form=max(place.form, Form.BATCH))
+        return epoch
+
+    def _nests(self, outer: _Place, inner: _Place) -> bool:
+        if inner.key == BAR:
+            return True
+        is_next = inner.at == outer.at + 1 + outer.has_total and _NESTED.fullmatch(self._gaps[inner.at])
+        return bool(is_next and (inner.has_total or self._gaps[inner.at + 1].startswith("]")))
+
+    def _is_work(self, start: str, is_bar: bool) -> bool:
+        if is_bar:
+            return names.evaluates(start) or names.prepares(start) or bool(_NO_STEPS.search(self._text))
+        return names.evaluates(start) or ("eval/loss" in self.values and "round #" not in self._text)
+
+
+_shape_of = lru_cache(MAX_SHAPES)(Shape)
+
+
+def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
+    text = ESCAPE.sub("", text)
+    if pattern and (own := pattern.search(text)):
+        return _own(own.groupdict())
+    text = " ".join(_GRAPHIC.sub("━", text.lower().replace("#", " ").replace("¤", " ")).split())
+    timed = _CLOCK.split(text)
+    text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), "¤".join(timed[::2]))
+    parts = _NUMBER.split(text, MAX_NUMBERS)
+    numbers = parts[1::2]
+    shape = _shape_of("#".join(parts[::2]), tuple(map(_is_whole, numbers)))
+    return Line(
+        tuple(place.read(numbers) for place in shape.places),
+        shape.epoch.read(numbers) if shape.epoch else None,
+        tuple((tag, float(numbers[at]) / unit) for tag, (at, unit) in shape.values.items()),
+        shape.loss_name,
+        shape.is_work,
+        timed[1 + 2 * shape.clock] if shape.has_clock else "",
+        shape.says_finished,
+    )
+
+
+def _is_whole(number: str) -> bool:
+    return number.isdecimal() and len(number) <= MAX_DIGITS
+
+
+def seconds_of(clock: str) -> float:
+    """Since 1970 if it has a date, which is taken to be in this host's time zone. NaN if it is no time."""
+    parts = re.findall(r"[\d.]+", clock.replace(",", "."))
+    with contextlib.suppress(ValueError, OverflowError):
+        if is_dated(clock):
+            return datetime(*map(int, parts[:5])).timestamp() + sum(map(float, parts[5:]))  # type: ignore[arg-type]
+        return sum(float(part) * 60**power for power, part in enumerate(reversed(parts))) if parts else math.nan
+    return math.nan
+
+
+def is_dated(clock: str) -> bool:
+    return clock[4:5] in ("-", "/")
+
+
+def _own(groups: dict[str, str | None]) -> Line:
+    numbers = {name: text.replace(",", "").lower() for name, text in groups.items() if text}
+    whole = {name: int(text) for name, text in numbers.items() if _is_whole(text)}
+    values = tuple((tag, float(numbers[tag])) for tag in VALUES if _NUMBER.fullmatch(numbers.get(tag, "")))
+    counts = (Count("own", Form.OWN, whole["step"], whole.get("total")),) if "step" in whole else ()
+    epoch = Count("own epoch", Form.EPOCH, whole["epoch"]) if "epoch" in whole else None
+    return Line(counts, epoch, values, "own")
