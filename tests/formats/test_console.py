@@ -381,5 +381,5 @@ def test_a_table_is_read_though_its_header_is_far_before_where_the_daemon_joins(
 def test_a_full_bar_is_no_end_while_what_follows_it_says_that_more_is_to_come(then, is_due):
     stream = Stream()
     stream.feed(f"{bars(range(401), 400, 'Training: ', ', loss=0.1')}\n{then}".encode())
-    (batch,) = stream.progress.take()
+    (batch,) = stream.progress.points.take()
     assert bool(batch.scalars[BAR][2][-1]) is is_due

@@ -71,7 +71,7 @@ class Restarts:
         stream.feed("".join(f"{line}\n" for line in lines).encode())
         counter = stream.progress.finished_counter
         # A bar with no loss and no label may be only the preparation. One that is behind has lost count of its epochs.
-        if counter and (stream.progress.is_sure or self._step == self._counted_step):
+        if counter and (not stream.progress.is_guess or self._step == self._counted_step):
             self._has_finished |= counter.step >= self._counted_step
 
     def overdue_stall(self, snapshot: Snapshot, grace_seconds: float) -> Incident | None:

@@ -7,7 +7,7 @@ from tfwatchd.formats.console.shapes import ESCAPE
 _GAP = re.compile(r" *[|\t│][ |\t│]*| {2,}")
 _CELL = re.compile(r"[-+]?(?:\d|nan|inf)")
 _COUNTS = {"step", "#", "iter", "iteration", "epoch"}
-_ROUND = re.compile(r"(?<!\S)\[(\d{1,9})\]\t(?=\S[^\t:]{0,60}: ?[-\dn])")  # of XGBoost and LightGBM
+_ROUND = re.compile(r"(?<!\S)(?<![a-z] )\[(\d{1,9})\]\t(?=\S[^\t:]{0,60}: ?[-\dn])")  # of XGBoost and LightGBM
 
 
 class Columns:

@@ -1,7 +1,8 @@
 """One count of a console, followed from line to line: how far it has come over all its epochs, and how evenly."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfwatchd.formats.console.names import Form
 from tfwatchd.formats.console.shapes import BAR, Count
@@ -12,13 +13,33 @@ LATE_LINES = 4
 DAY_SECONDS = 86400
 
 
-@dataclass(eq=False)
+class Epoch(NamedTuple):
+    count: Count
+    is_sure: bool  # it changes just when the count begins anew
+    done: int | None  # the epochs before it, if that shows
+
+
+@dataclass(slots=True)
+class Tally:
+    """What speaks for a counter as the training step."""
+
+    born: int = 0  # the turn of its first advance
+    turn: int = 0  # of its last
+    advances: int = 0
+    losses: int = 0  # the lines with a loss that followed an advance
+    is_lead: bool = False
+
+
+@dataclass(eq=False, slots=True)
 class Counter:
     last: Count
     form: Form  # the best that its lines had
     axis: int
+    tally: Tally = field(default_factory=Tally)
     has_begun: bool = False
-    epoch: Count | None = None  # its line's own, or else the last that was printed
+    has_led: bool = False
+    has_own_loss: bool = False
+    epoch: Count | None = None
     base: int = 0  # the steps of earlier epochs
     length: int = 0  # of an epoch, once the count has begun anew
     stride: int = 0
@@ -31,7 +52,7 @@ class Counter:
     told_of_more: bool = False  # epochs, by a line after it
     _anchor: tuple[Count | None, int] = (None, 0)  # the last epoch that it began, and its base then
     _first: int = 0  # the first number of this epoch
-    _behind: int | None = None  # where the lines that lag began
+    _behind: float = math.inf  # where the lines that lag began
     _late_lines: int = 0
     _clock: float = math.nan
 
@@ -58,83 +79,42 @@ class Counter:
         more_epochs = epoch.number < (epoch.total or math.inf) if epoch else bool(self.length) and has_loss
         return not self.told_finished and (more_epochs or self.told_of_more or not self.is_complete)
 
-    def begin(self, count: Count, epoch: Count | None, epochs_before: int) -> None:
-        """At its first line. A count with a name, such as "step", as often runs through all epochs."""
-        may_restart = (self.is_bar or self.form <= Form.BATCH) and not self.spans_epochs
-        length = (count.total or self.length) if self.length or may_restart else 0
-        self.base = epochs_before * length
-        self.last = count
-        self.epoch = epoch
-        self._anchor = (epoch, self.base)
-        self._first = count.number
-        self.has_begun = True
-        self.told_finished = False
+    def is_continued_by(self, count: Count) -> bool:
+        """In a line of another shape, such as that of an evaluation after its last step."""
+        is_next = 0 < count.number - self.last.number < self.stride and count.total == self.last.total
+        return is_next and count.form >= Form.STEP and count.key.partition("#")[0] == self.last.key.partition("#")[0]
 
-    def follow(self, count: Count, epoch: Count | None, is_own_epoch: bool) -> int:
+    def follow(self, count: Count, epoch: Epoch | None) -> int:
         """Takes its next line, and returns the steps that it has gained or lost."""
-        last = self.last
-        epochs = _epochs_between(self._anchor[0], epoch)
+        if not (self.has_begun and (self.step or count.number)):
+            self._begin(count, epoch)
+            return 0
+        epochs = self._epochs_until(epoch)
+        is_sure = bool(epoch and epoch.is_sure)
+        if self.is_bar and is_sure and not (epochs or count.number):
+            return 0  # Lightning empties its bar before it names the next epoch
         # Some logs show only one line of each epoch, and the daemon may skip whole epochs.
-        is_next_epoch = count.number == last.number == self._first > 0 or (is_own_epoch and self.length)
-        begins_anew = count.number < last.number or (epochs and is_next_epoch)
-        length = self._length(epochs)
-        base = self._next_base(count, epochs, length) if begins_anew else self.base
+        is_next_epoch = count.number == self.last.number == self._first > 0 or (is_sure and self.length)
+        begins_anew = count.number < self.last.number or bool(epochs and is_next_epoch)
+        base = self._next_base(count, epoch, epochs) if begins_anew else self.base
         gain = base + count.number - self.step
         self.closed = False
-        if self._is_late(count, gain):
+        if self._is_late(gain):
             return 0
         if base > self.base:
-            self.length = length
-            self._late_lines = LATE_LINES if epoch is None and length > 2 * LATE_LINES * self.stride else 0
-        if begins_anew:
-            self._first = count.number
-        if epochs and (begins_anew or not self.length):
-            self._anchor = (epoch, base)
-        self.spans_epochs = not self.length and (self.spans_epochs or bool(epochs and is_own_epoch and last.number))
-        self.base = base
-        self.last = count
-        self.epoch = epoch
-        self.form = max(self.form, count.form)
+            self.length = self._length(epochs)
+            self._late_lines = LATE_LINES if not epoch and self.length > 2 * LATE_LINES * self.stride else 0
+        if epoch and epochs and (begins_anew or not self.length):
+            self._anchor = (epoch.count, base)
+            self.spans_epochs |= is_sure and not begins_anew
+        self._first = count.number if begins_anew else self._first
+        self._move(count, epoch, base)
         self.told_finished &= not gain
         if gain > 0:
             self.advances += 1
             self.even_advances += gain == self.stride
             self.stride = gain
         return gain
-
-    def _length(self, epochs: int) -> int:
-        """A loop may break early, and then its total says nothing."""
-        number = self.last.number + (self._first == 0 < self.last.number and not self.is_bar)
-        total = self.last.total or 0
-        return max(number, total) if epochs or 2 * number > total else number
-
-    def _next_base(self, count: Count, epochs: int, length: int) -> int:
-        if self.last.form is Form.EPOCH or self.told_finished:
-            return 0
-        if epochs:
-            # An epoch that was cut short does not show their length.
-            return max(0, self._anchor[1] + epochs * max(length, self.length))
-        if 2 * count.number > self.last.number or self.last.number <= LATE_LINES < (count.total or 0):
-            return self.base
-        is_near_end = self.closed or self.may_end_within(1)
-        if is_near_end and (self.is_bar or self.form <= Form.BATCH):
-            return self.base + length
-        return self._anchor[1]
-
-    def _is_late(self, count: Count, gain: int) -> bool:
-        """Whether the line is from a rank that lags."""
-        self._late_lines = max(0, self._late_lines - 1)
-        if self._late_lines and 2 * gain > self.length:
-            return True  # it is still at the end of the last epoch
-        if gain >= 0:
-            self._behind = None if gain else self._behind
-            return False
-        step = self.step + gain
-        if 2 * step <= self.step and (self.step > LATE_LINES or self.is_complete):
-            return False
-        if self._behind is None or step < self._behind:
-            self._behind = step
-        return step <= self._behind + LATE_LINES * self.stride
 
     def time(self, clock: float) -> None:
         """A bar's clock begins anew with each epoch, and a time of day at midnight."""
@@ -147,15 +127,63 @@ class Counter:
             self.seconds = clock if math.isnan(passed) else self.seconds + passed
             self._clock = clock
 
-    def rewind(self) -> None:
-        """Forgets where it is, and keeps what it has learned."""
-        self.has_begun = False
-        self._clock = math.nan
-        self._behind = None
+    def _begin(self, count: Count, epoch: Epoch | None) -> None:
+        """A count with a name, such as "step", as often runs through all epochs."""
+        may_begin_anew = self.length or (self.form <= Form.BATCH and not self.spans_epochs)
+        epochs_before = epoch.done if epoch and may_begin_anew else 0
+        self._move(count, epoch, (epochs_before or 0) * (count.total or self.length))
+        self._anchor = (self.epoch, self.base)
+        self._first = count.number
+        self._clock = self._clock if self.has_begun else math.nan
+        self.has_begun = True
+        self.told_finished = False
 
+    def _move(self, count: Count, epoch: Epoch | None, base: int) -> None:
+        self.last = count
+        self.form = max(self.form, count.form)
+        self.epoch = epoch.count if epoch else None
+        self.base = base
 
-def _epochs_between(earlier: Count | None, later: Count | None) -> int:
-    """Lines of two shapes may number the epochs differently, so a change of shape counts as one."""
-    if later is None:
-        return 0
-    return later.number - earlier.number if earlier and earlier.key == later.key else 1
+    def _epochs_until(self, epoch: Epoch | None) -> int:
+        earlier = self._anchor[0]
+        if epoch is None:
+            return 0
+        return epoch.count.number - earlier.number if earlier and earlier.key == epoch.count.key else 1
+
+    def _length(self, epochs: int) -> int:
+        """Of the epoch that has just ended. A loop may break early, and then its total says nothing."""
+        number = self.last.number + (self._first == 0 < self.last.number and not self.is_bar)
+        total = self.last.total or 0
+        return max(number, total) if epochs or 2 * number > total else number
+
+    def _next_base(self, count: Count, epoch: Epoch | None, epochs: int) -> int:
+        """A count that begins anew is in its next epoch, or in a run that has gone back."""
+        if self.form is Form.EPOCH or self.told_finished:
+            return 0
+        is_sure = epoch is not None and epoch.is_sure
+        fell_little = self.last.number > count.number > max(self._first, self.last.number / 2)
+        if fell_little and not (is_sure and epochs and self.length):
+            return self.base
+        if epoch and epochs < 0 and epoch.done is not None:
+            return epoch.done * self.length
+        length = self._length(epochs)
+        if is_sure or epochs < 0:
+            # An epoch that was cut short does not show their length.
+            return max(0, self._anchor[1] + epochs * max(length, self.length))
+        is_near_end = self.closed or (self.may_end_within(1) and 2 * count.number <= self.last.number)
+        if epochs or (is_near_end and self.form <= Form.BATCH):
+            return self.base + length
+        return self.base if self.last.number <= LATE_LINES else 0
+
+    def _is_late(self, gain: int) -> bool:
+        """Whether a line is from a rank that lags."""
+        self._late_lines = max(0, self._late_lines - 1)
+        if self._late_lines and 2 * gain > self.length:
+            return True  # it is still at the end of the last epoch
+        step = self.step + gain
+        starts_over = 2 * step <= self.step and (self.step > LATE_LINES or self.is_complete)
+        if gain >= 0 or starts_over:
+            self._behind = math.inf if gain else self._behind
+            return False
+        self._behind = min(self._behind, step)
+        return step <= self._behind + LATE_LINES * self.stride

@@ -11,6 +11,7 @@ from tfwatchd.formats.lines import TextReader
 NAME = "console"
 TICK_BYTES = 64 << 10
 HEAD_BYTES = 16 << 10
+DATED_SECONDS = 1e9  # no elapsed time is as long
 _KNOWN = re.compile(r"slurm-[\w.-]+\.out|nohup\.out|(output|stdout|stderr)\.log")
 
 
@@ -35,19 +36,24 @@ class ConsoleReader(TextReader):
         self._stream = Stream(options.pattern)
         self.progress = self._stream.progress
         self._live = False
+        self._is_settled = False
 
     def restart(self, fd: int, start: int) -> None:
         if not self._live and self.offset > start:
             # Only the first epoch shows whether epochs count from 0 or from 1, and a table has one header.
             head = Stream()
             head.feed(self.unwrap(os.pread(fd, HEAD_BYTES, start)))
-            self.progress.first_epochs = head.progress.first_epochs
+            self.progress.counters.first_epochs = head.progress.counters.first_epochs
             self.progress.columns = head.progress.columns
         self._stream.restart(mid_line=self.offset > start)
 
     def parse(self, data: bytes) -> Iterator[Batch]:
         self._stream.feed(self.unwrap(data), self._live)
-        return iter(self.progress.take())
+        lead = self.progress.lead
+        for batch in self.progress.points.take():
+            # The daemon times lines by their arrival, since a container may have another time zone.
+            batch.dated = self._is_settled and lead is not None and lead.seconds > DATED_SECONDS
+            yield batch
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
         super().attach(fd, size, start)
@@ -58,6 +64,7 @@ class ConsoleReader(TextReader):
         self.offset = 0
         self.at_end = False
         self.progress.settle()
+        self._is_settled = True
 
     def unwrap(self, data: bytes) -> bytes:
         """UTF-16, as PowerShell writes it, has a NUL beside each letter and digit."""

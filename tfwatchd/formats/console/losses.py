@@ -1,45 +1,75 @@
-"""Which of a console's losses is the training's: the one that is printed again and again as the steps go by."""
+"""Which of a console's losses is the training's: the one that is printed most often as the steps go by."""
 
 from dataclasses import dataclass
 
 from tfwatchd.formats.console.counter import Counter
+from tfwatchd.formats.console.names import Loss
+from tfwatchd.formats.console.shapes import Line
 
 MAX_SOURCES = 64
+FIRST_VALUES = 3
 
 
 @dataclass(slots=True, eq=False)
 class Source:
+    """One loss in one shape of line."""
+
+    loss: Loss
     counter: Counter | None  # the first of its line
-    first: float
     last: float
-    news: int = 0  # its lines that had another value, or came after a step
-    has_fallen: bool = False
+    turn: int = 0  # of its last line
+    news: int = 0  # its lines that followed a step
+    streak: int = 0  # those since the chosen source's last line
+    lowest_at_first: float = float("inf")
+    total: float = 0
+
+    @property
+    def has_fallen(self) -> bool:
+        return self.total < self.news * self.lowest_at_first and self.news > FIRST_VALUES
+
+    def add(self, value: float) -> None:
+        self.news += 1
+        self.streak += 1
+        self.total += value
+        if self.news <= FIRST_VALUES:
+            self.lowest_at_first = min(self.lowest_at_first, value)
 
 
 class Losses:
     def __init__(self) -> None:
+        self.chosen: Source | None = None
         self.is_settled = False
         self._sources: dict[tuple[str, Counter | None], Source] = {}
-        self.chosen: Source | None = None
 
-    def take(self, name: str, counter: Counter | None, value: float, has_stepped: bool, must_fall: bool) -> bool:
-        """Whether this value is the training's loss. One with no such name, as `rmse`, shows it by falling."""
-        key = (name, counter)
+    def take(self, line: Line, counter: Counter | None, value: float, turn: int) -> bool:
+        """Whether this value is the training's loss. `turn` rises with each step, and is 0 before the first."""
+        if line.loss is None or line.is_work:
+            return False
+        key = (line.loss.name, counter)
+        source = self._sources.get(key) or Source(line.loss, counter, value)
         if self.is_settled:
-            return self.chosen is not None and self._sources.get(key) is self.chosen
-        source = self._sources.pop(key, None) or Source(counter, value, value)
+            return source is self.chosen
         self._sources[key] = source
         if len(self._sources) > MAX_SOURCES:
             del self._sources[min(self._sources, key=lambda key: self._sources[key].news)]
-        source.news += has_stepped or value != source.last
-        source.has_fallen |= value < source.first
+        # With no step to go by, a loss must change, or stand beside a count. One in a listing of settings does not.
+        if turn > source.turn or (not turn and (line.is_progress or value != source.last)):
+            source.add(value)
+        source.turn = turn
         source.last = value
-        rival_news = self.chosen.news if self.chosen else 0
-        if source.news > 2 * rival_news and (source.has_fallen or not must_fall):
+        if self._wins(source):
             self.chosen = source
+        if source is self.chosen:
+            for other in self._sources.values():
+                other.streak = 0
         return source is self.chosen
 
-    def begin_anew(self) -> None:
-        """Another counter leads, and its loss may be another."""
-        for source in self._sources.values():
-            source.news = min(source.news, 1)
+    def _wins(self, source: Source) -> bool:
+        if not (source.news and (source.loss.is_named or source.has_fallen)):
+            return False
+        chosen = self.chosen
+        if chosen is None:
+            return True
+        is_better_named = source.loss.rank > chosen.loss.rank and 2 * source.news > chosen.news
+        # One that is merely printed twice as often must not take turns with the main loss.
+        return is_better_named or source.streak >= (2 if source.loss.rank >= chosen.loss.rank else FIRST_VALUES + 1)

@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from typing import NamedTuple
 
 from tfwatchd.core.frame import Role
 from tfwatchd.formats.tags import meaning_of
@@ -17,6 +18,15 @@ class Form(IntEnum):
     STEP = 4
     GLOBAL = 5
     OWN = 6  # the user's pattern found it
+
+
+class Loss(NamedTuple):
+    rank: int  # 2 for the main loss, 1 for another, and 0 for a value that is the loss only if it falls
+    name: str
+
+    @property
+    def is_named(self) -> bool:
+        return self.rank > 0
 
 
 _END = r"(?:[ _]?(?:idx|id|num|number|no|count))?[\W_]*$"
@@ -39,13 +49,14 @@ _PREPARES = re.compile(r"(?:load|generat|sampl|tokeni[sz]|scann|cach|sav|writ)in
 _WORD = re.compile(r"[a-z][\w/.'-]*")
 _FILLERS = {"is", "was", "ms", "s", "tensor", "tf.tensor", "array", "np.float32", "np.float64"}
 _MAIN_LOSS = re.compile(r"(?:^|[^\w/. ]|\b(?:train|training|total|lm)[/_ ]) *loss\W*$")
-_ERROR = re.compile(r"(?<![a-z])(?:r?mse|mae|l[12]|err|error|ce|xent|obj|objective|elbo|bpc|train|learn)$")
+_ERROR = re.compile(r"(?<![a-z])(?:r?mse|mae|l[12]|err|error|ce|xent|obj|objective|elbo|bpc|train|learn|total)$")
 _TAGS = {
     Role.LOSS: "loss",
     Role.GRADIENT_NORM: "grad_norm",
     Role.DATA_SECONDS: "data_time",
     Role.STEP_SECONDS: "step_time",
 }
+TRAINING = re.compile(r"\b(?:trainer|training|backward|train (?:dataset|split)|gradient.checkpointing)\b")
 FINISHED = re.compile(
     r"fit` stopped|train_runtime|: early stopping|finished training|training (?:is |has )?(?:completed?|finished|done)"
 )
@@ -57,6 +68,8 @@ def form_of(name: str) -> Form:
 
 def form_of_bar(label: str) -> Form:
     label = _PREFIX.sub("", label)
+    if words_of(label)[-1:] in (["epoch"], ["epochs"]) and label.count("#") == 1:  # its percentage
+        return Form.EPOCH
     if _TRAINS.search(label):
         return Form.BATCH
     return Form.PLAIN if _WORD.search(label) else Form.BARE
@@ -98,5 +111,6 @@ def tag_of(name: str, is_whole: bool) -> str:
     return "" if meaning.role is Role.LOSS else _TAGS.get(meaning.role, "")
 
 
-def is_main_loss(name: str) -> bool:
-    return bool(_MAIN_LOSS.search(name))
+def loss_of(name: str, tag: str) -> Loss:
+    rank = 0 if tag == "error" else 1 + bool(_MAIN_LOSS.search(name))
+    return Loss(rank, "".join(words_of(name)[-1:]))

@@ -33,7 +33,7 @@ class Screen:
             if self._lines is not None and line not in self._lines:
                 self._progress.read(line)
         self._lines = frozenset(lines)
-        return self._progress.take()
+        return self._progress.points.take()
 
 
 class ScreenReader(Reader):

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tfwatchd.formats.console import names
-from tfwatchd.formats.console.names import Form
+from tfwatchd.formats.console.names import Form, Loss
 
 VALUES = ("loss", "grad_norm", "data_time", "step_time")
 GROUPS = ("step", "total", "epoch", *VALUES)  # of a user's own pattern
@@ -34,7 +34,7 @@ _BAR = re.compile(
 )
 _NO_STEPS = re.compile(r"#[kmgt]/|b/s| examples/s")  # a bar of bytes, or a pass over a data set
 _OF = re.compile(r"\]? ?(?:/|of|out of) ?\[? ?")
-_UNIT = re.compile(r"[a-z%]|,$")  # or the next item of a list
+_UNIT = re.compile(r"[a-z%]")
 _NESTED = re.compile(r"\]?[ :]*\[ ?|, ")
 
 
@@ -49,10 +49,15 @@ class Line(NamedTuple):
     counts: tuple[Count, ...] = ()  # the likeliest step first
     epoch: Count | None = None
     values: tuple[tuple[str, float], ...] = ()
-    loss_name: str = ""
+    loss: Loss | None = None  # its value has the tag "loss"
     is_work: bool = False  # it counts something else, such as an evaluation or a download
     clock: str = ""  # a bar's elapsed time, or else the time at which it was printed
     says_finished: bool = False
+    speaks_of_training: bool = False
+
+    @property
+    def is_bar(self) -> bool:
+        return bool(self.counts) and self.counts[0].key == BAR
 
     @property
     def is_progress(self) -> bool:
@@ -80,7 +85,7 @@ class Shape:
         self._gaps = text.split("#")
         self._is_whole = (*is_whole, False)
         self.values: dict[str, tuple[int, float]] = {}  # by tag: its position, and its unit
-        self.loss_name = ""
+        self.loss: Loss | None = None
         self._find_values()
         self.places = [self._place(at) for at in range(len(is_whole)) if self._may_count(at)]
         if bar := _BAR.search(text):
@@ -89,11 +94,12 @@ class Shape:
         self.places.sort(key=lambda place: (place.key != BAR, -place.form, not place.has_total))
         del self.places[MAX_COUNTS:]
         start = self._start(self.places[0].at) if self.places else text
-        self.is_work = not self.loss_name and self._is_work(start, bool(bar))
+        self.is_work = not self.loss and self._is_work(start, bool(bar))
         # An "eta" before the count is no clock.
         self.clock = start.count("¤") if bar else 0
         self.has_clock = "¤" in text[len(start) :] if bar else "¤" in start.partition("eta")[0]
         self.says_finished = bool(names.FINISHED.search(text))
+        self.speaks_of_training = bool(names.TRAINING.search(text))
 
     def _start(self, at: int) -> str:
         return "#".join(self._gaps[: at + 1])
@@ -114,16 +120,17 @@ class Shape:
             name = self._name(at)
             after = self._gaps[at + 1]
             tag = names.tag_of(name, self._is_whole[at])
+            if at == 1 and not (self._is_whole[1] or names.words_of(self._start(1))) and self._is_whole[0]:
+                tag = tag or "error"  # as in "120: 0.53"
             if tag in ("loss", "error") and names.evaluates(self._start(at)):
                 tag = "eval/loss" if tag == "loss" else ""
             if tag not in ("loss", "error"):
                 self.values.setdefault(tag, (at, 1000 if re.match(r" ?ms\b", after) or "(ms)" in name else 1))
             elif not re.match(r"%| ?(?:m?s|sec|seconds|min)\b(?![:=])", after):
-                losses.append((tag == "error", not names.is_main_loss(name), self._is_whole[at], at, name))
+                losses.append((names.loss_of(name, tag), at))
         if losses:
-            is_error, *_, at, name = min(losses)
-            self.values["error" if is_error else "loss"] = (at, 1)
-            self.loss_name = name
+            self.loss, at = max(losses, key=lambda found: (found[0].rank, not self._is_whole[found[1]]))
+            self.values["loss"] = (at, 1)
         self.values.pop("", None)
         if "data_time" not in self.values:  # alone, "time" is as often the time since the start
             self.values.pop("step_time", None)
@@ -131,6 +138,8 @@ class Shape:
     def _may_count(self, at: int) -> bool:
         if at and _OF.fullmatch(self._gaps[at]):
             return False  # a total
+        if self._gaps[at + 1 : at + 3] == [",", ","]:
+            return False  # a list
         is_epoch = names.form_of(self._gaps[at]) is Form.EPOCH
         return (self._is_whole[at] or is_epoch) and not _UNIT.match(self._gaps[at + 1])
 
@@ -145,9 +154,12 @@ class Shape:
     def _take_bar(self, position: int) -> None:
         """Its other numbers only describe it."""
         at = self._text.count("#", 0, position)
-        self.places = [place for place in self.places if place.at < at and (place.form is Form.EPOCH or place.has_total)]
+        self.places = [
+            place for place in self.places if place.at < at and (place.form is Form.EPOCH or place.has_total)
+        ]
         has_total = self._is_whole[at + 1] and self._gaps[at + 1] == "/"
-        self.places.append(_Place(at, BAR, names.form_of_bar(self._text[:position]), has_total))
+        form = names.form_of_bar(self._text[:position])
+        self.places.append(_Place(at, "epoch bar" if form is Form.EPOCH else BAR, form, has_total))
 
     def _find_epoch(self) -> _Place | None:
         """By its name, or as the outer of two counts: [3][40/500], [3, 40], or 3/10 before a bar."""
@@ -169,7 +181,8 @@ class Shape:
         if inner.key == BAR:
             return True
         is_next = inner.at == outer.at + 1 + outer.has_total and _NESTED.fullmatch(self._gaps[inner.at])
-        return bool(is_next and (inner.has_total or self._gaps[inner.at + 1].startswith("]")))
+        is_pair = self._gaps[outer.at].rstrip().endswith("[") and self._gaps[inner.at + 1].startswith("]")
+        return bool(is_next and (inner.has_total or is_pair))
 
     def _is_work(self, start: str, is_bar: bool) -> bool:
         if is_bar:
@@ -194,10 +207,11 @@ def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
         tuple(place.read(numbers) for place in shape.places),
         shape.epoch.read(numbers) if shape.epoch else None,
         tuple((tag, float(numbers[at]) / unit) for tag, (at, unit) in shape.values.items()),
-        shape.loss_name,
+        shape.loss,
         shape.is_work,
         timed[1 + 2 * shape.clock] if shape.has_clock else "",
         shape.says_finished,
+        shape.speaks_of_training,
     )
 
 
@@ -225,4 +239,4 @@ def _own(groups: dict[str, str | None]) -> Line:
     values = tuple((tag, float(numbers[tag])) for tag in VALUES if _NUMBER.fullmatch(numbers.get(tag, "")))
     counts = (Count("own", Form.OWN, whole["step"], whole.get("total")),) if "step" in whole else ()
     epoch = Count("own epoch", Form.EPOCH, whole["epoch"]) if "epoch" in whole else None
-    return Line(counts, epoch, values, "own")
+    return Line(counts, epoch, values, Loss(2, "own") if "loss" in dict(values) else None)

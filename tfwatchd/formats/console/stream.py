@@ -16,18 +16,17 @@ _BACKSPACES = re.compile(rb"\x08+")
 _CHANGING = b"0123456789 .:#=>" + bytes(range(128, 256))
 # tqdm ends a bar only when it draws the next, which a hung job never does.
 _BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\]")
-_WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|it|batch|update|ep|round|loss|cost|norm|train|learn")
-_ROW = re.compile(rb"(?:[ |]|\x1b\[\d+m)*+\d++[ |\t]{2}")
+_WORTH_PARSING = re.compile(rb"\d ?[/\[\]]|\[\d|step|it|batch|update|ep|round|loss|cost|norm|train|learn|backward")
+_ROW = re.compile(rb"(?:[ |]|\x1b\[\d+m)*+\d++[:,]?[ |\t]")
 _BINARY = re.compile(rb"[\0-\6\x10-\x1a]")
-_NOT_FINITE = re.compile(rb"\b(nan|inf)\b", re.IGNORECASE)
 _OURS = OWN_LINE.encode()
 _WIPE = b" " * 20
 _CURSOR_UP = b"\x1b[A"
 
 
 def _ends(lines: list[bytes]) -> list[bytes]:
-    """The last two, which show the stride, and the first if it may be the first NaN."""
-    return lines[:-2][: bool(_NOT_FINITE.search(lines[0]))] + lines[-2:]
+    """The first may begin an epoch or be the first NaN, and the last two show the stride."""
+    return lines[:-2][:1] + lines[-2:]
 
 
 class Stream:
@@ -58,7 +57,7 @@ class Stream:
         """Of lines in a row that differ only in their numbers, the last say it all."""
         lead = self.progress.lead
         # Unless we have yet to find the counter, or must see it begin anew to count its epochs.
-        if lead and (lead.epoch or not lead.may_end_within(len(lines))):
+        if lead and not lead.may_end_within(len(lines)):
             groups = groupby(lines, lambda line: line.translate(None, _CHANGING))
             lines = [line for _, group in groups for line in _ends(list(group))]
         room = accumulate(len(line) + LINE_COST_BYTES for line in reversed(lines))

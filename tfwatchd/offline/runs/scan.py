@@ -24,6 +24,7 @@ class Scan:
     modified_wall_time: float = 0
     done_bytes: int = 0
     problem: str = ""
+    may_be_no_training: bool = False  # its steps are those of a bar with no label and no loss
     options: Options = field(default_factory=Options)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -55,6 +56,7 @@ class Scan:
                 return
         deque(reader.finish(), maxlen=0)
         reader.rewind()
+        self.may_be_no_training = reader.progress.is_guess and not reader.progress.speaks_of_training
 
     def _reach(self, offset: int) -> None:
         self.advance(offset - self.done_bytes)

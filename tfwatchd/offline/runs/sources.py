@@ -26,6 +26,8 @@ class Sources:
             found.append(survey)
             if survey.is_timed and survey.has_advanced and (survey.loss or survey.format is events):
                 break
+        if not any(survey.loss for survey in found):
+            found = [survey for survey in found if not survey.may_be_no_training]
         stepped = [survey for survey in found if survey.steps]
         kept = stepped or [survey for survey in found if survey.format is events or (is_named and survey.tags)]
         return list(dict.fromkeys([_best(kept), *found])) if kept else []

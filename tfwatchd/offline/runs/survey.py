@@ -70,6 +70,7 @@ class Survey:
         self.times_by_step = Buckets()  # places the loss of a log that has no times
         self.dated = True  # if not, its times are seconds from an unknown start
         self.modified_wall_time = 0.0
+        self.may_be_no_training = False
         self.exit_code: int | None = None
         self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
         self._charted = 0
@@ -123,6 +124,7 @@ class Survey:
             self._take(batch)
         self._settle(file)
         self._extend(file, self._spacing.flush())
+        self.may_be_no_training = scan.may_be_no_training
         file.size_bytes = scan.size_bytes
         self.modified_wall_time = scan.modified_wall_time
         file.events += scan.options.counts["oversized_records"]

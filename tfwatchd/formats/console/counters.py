@@ -1,0 +1,102 @@
+"""All the counts of a console, each with its own counter, and the epoch that they are in."""
+
+import math
+from typing import NamedTuple
+
+from tfwatchd.formats.console.counter import Counter, Epoch
+from tfwatchd.formats.console.names import Form
+from tfwatchd.formats.console.shapes import Count, Line, seconds_of
+
+MAX_COUNTERS = 128
+# Some samplers give each epoch a slightly different length.
+SAME_TOTAL_RATIO = 0.05
+
+
+class Move(NamedTuple):
+    counter: Counter
+    gain: int  # in steps
+    is_news: bool  # it has gained or lost steps, or this is its first line
+
+
+class _Key(NamedTuple):
+    words: str
+    total: int | None
+    is_work: bool
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.first_epochs: dict[str, int] = {}  # whether they count from 0 or from 1, by their words
+        self._counters: dict[_Key, Counter] = {}  # the most recent last
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Forgets where each count is, and keeps what has been learned of it."""
+        self.is_new_epoch = False  # no step has come since the header
+        self._header = Line()  # the last that told of a new epoch: Keras names it on a line of its own
+        self._rivals: set[str] = set()  # other lines that have told of one since
+        for counter in self.all:
+            counter.has_begun = False
+
+    @property
+    def all(self) -> list[Counter]:
+        return list(self._counters.values())
+
+    def follow(self, count: Count, line: Line, lead: Counter | None) -> Move:
+        is_epoch = count.form is Form.EPOCH
+        epoch = None if is_epoch else self._epoch_of(line)
+        if lead and lead.is_continued_by(count):
+            counter = lead
+        else:
+            counter = self._counter_of(count, line.is_work and not is_epoch, has_epochs=bool(epoch))
+        is_new = not counter.has_begun
+        gain = counter.follow(count, epoch)
+        if gain or is_new:
+            counter.time(seconds_of(line.clock))
+        # A setting, such as "epoch: 30", never advances.
+        if count == line.epoch and (counter.advances or count.total or count.number <= 1):
+            self._note_epoch(count, line, bool(gain or is_new))
+        return Move(counter, gain, bool(gain or is_new))
+
+    def _epoch_of(self, line: Line) -> Epoch | None:
+        if (count := line.epoch or self._header.epoch) is None:
+            return None
+        # tqdm draws on stderr, and a header on stdout can come many epochs late.
+        is_sure = bool(line.epoch) or not (line.is_bar and line.clock)
+        # A line with figures sums up the epoch before.
+        is_inside = line.epoch or (self.is_new_epoch and not self._header.values)
+        first = self.first_epochs.get(count.key, 1 if count.total else 0)
+        return Epoch(count, is_sure, max(0, count.number - first) if is_inside else None)
+
+    def _note_epoch(self, count: Count, line: Line, is_news: bool) -> None:
+        """Lines of two shapes may number the epochs differently, so the header keeps its shape while that goes on."""
+        if count.number <= 1 and len(self.first_epochs) < MAX_COUNTERS:
+            self.first_epochs.setdefault(count.key, count.number)
+        header = self._header.epoch
+        if header is None or header.key == count.key or (is_news and count.key in self._rivals):
+            self._header = line
+            self._rivals.clear()
+            self.is_new_epoch = True
+        elif is_news and len(self._rivals) < MAX_COUNTERS:
+            self._rivals.add(count.key)
+
+    def _counter_of(self, count: Count, is_work: bool, has_epochs: bool) -> Counter:
+        key = _Key(count.key, None if count.form is Form.EPOCH else count.total, is_work)
+        if key not in self._counters and key.total and has_epochs:
+            key = next((other for other in reversed(self._counters) if _is_alike(key, other)), key)
+        counter = self._counters.pop(key, None) or Counter(count, count.form, axis=count.total or 0)
+        self._counters[key] = counter
+        if len(self._counters) > MAX_COUNTERS:
+            self._forget()
+        return counter
+
+    def _forget(self) -> None:
+        """Keeps the most recent counters, and the likeliest to be the training."""
+        likeliest = sorted(self.all, key=lambda counter: (counter.tally.is_lead, counter.advances))
+        kept = {*self.all[-MAX_COUNTERS // 4 :], *likeliest[-MAX_COUNTERS // 4 :]}
+        self._counters = {key: counter for key, counter in self._counters.items() if counter in kept}
+
+
+def _is_alike(key: _Key, other: _Key) -> bool:
+    same_total = math.isclose(key.total or 0, other.total or 0, rel_tol=SAME_TOTAL_RATIO)
+    return same_total and other._replace(total=key.total) == key
