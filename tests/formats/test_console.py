@@ -1,4 +1,4 @@
-"""The console's grammar, on lines in the shape that each trainer prints."""
+"""The console's reader, on lines in the shape that each trainer prints."""
 
 import json
 import math
@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.support.readers import read
 from tfwatchd.core.frame import NO_STEP
 from tfwatchd.formats.console import container, log, screen
+from tfwatchd.formats.console.counters import MAX_COUNTERS
 from tfwatchd.formats.console.stream import Stream
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tags import BAR, LINE, WORK
@@ -312,7 +313,7 @@ def test_whether_more_steps_are_due(text, due):
     assert is_due(text) is due
 
 
-def test_a_users_own_pattern_comes_before_the_grammar():
+def test_a_users_own_pattern_comes_before_any_other_count():
     pattern = re.compile(r"#(?P<step>\d+) L=(?P<loss>\S+)")
     text = "".join(f"#{n} L=0.5\nstep {7 * n} loss 9\n" for n in range(20))
     assert read(log, text, options=Options(pattern=pattern)).points(LINE)[-1][1] == 19
@@ -383,3 +384,36 @@ def test_a_full_bar_is_no_end_while_what_follows_it_says_that_more_is_to_come(th
     stream.feed(f"{bars(range(401), 400, 'Training: ', ', loss=0.1')}\n{then}".encode())
     (batch,) = stream.progress.points.take()
     assert bool(batch.scalars[BAR][2][-1]) is is_due
+
+
+def test_the_best_step_so_far_is_no_progress():
+    text = "".join(f"step {n} loss {9 / n}\nbest step 50 loss 0.02\n" for n in range(10, 451, 10))
+    found = read(log, text, attach_at=0, cuts=range(0, len(text), 100))
+    assert found.points(LINE)[-1][1] == 450
+    assert found.points("loss")[-1][1:] == (450, 9 / 450)
+
+
+def test_a_rising_number_with_no_loss_is_no_sign_of_life():
+    text = "".join(f"step {n} loss 1\n" for n in range(9))
+    heartbeats = "".join(f"trainer alive, {n} pings\n" for n in range(50))
+    assert read(log, text + heartbeats).everything == read(log, text).everything
+
+
+def test_a_number_that_rises_and_falls_at_random_is_no_step():
+    lengths = random.Random(1).choices(range(20, 900), k=300)
+    text = "".join(f"episode {n}, steps {length}, reward 1.5\n" for n, length in enumerate(lengths))
+    assert steps(text, LINE)[-1] == 299
+
+
+def test_a_resumed_run_goes_back_and_a_lagging_rank_does_not():
+    lines = [f"step {n} loss 1\n" for n in range(100)]
+    assert steps("".join(lines + lines[97:99]), LINE)[-1] == 99
+    assert steps("".join(lines + lines[80:90]), LINE)[-1] == 89
+
+
+def test_endless_new_shapes_are_forgotten_and_the_step_is_not():
+    stream = Stream()
+    words = ["".join(random.Random(n).choices("abcdefgh", k=9)) for n in range(3000)]
+    stream.feed("".join(f"step {n} loss 1\ntrain {word} 5 loss 2\n" for n, word in enumerate(words)).encode())
+    assert stream.progress.lead.step == 2999
+    assert len(stream.progress.counters.all) <= MAX_COUNTERS

@@ -19,8 +19,8 @@ from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.frame import RunReading
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.formats import tables
-from tfwatchd.formats.console import shapes
 from tfwatchd.formats.console import log as console
+from tfwatchd.formats.console import shapes
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.gains import Gains
 from tfwatchd.formats.tfevents import log as events

@@ -14,6 +14,7 @@ SPARK_CELLS = 60
 # Less of a run than this is its evaluations and checkpoints.
 NOTABLE_RATIO = 0.05
 _UNITS = {"events": "event", "console": "progress line", "container": "progress line"}
+_CONSOLES = ("console", "container")
 _ENDS = {"TrainingStalled": "stalled", "TrainingDied": "died"}
 _CLOCKS = {
     "modified": "The log has no absolute times, so times are counted back from when the file was last changed.",
@@ -23,7 +24,7 @@ _CLOCKS = {
 
 def _last_run(run: Mapping[str, Any]) -> tuple[int, Mapping[str, Any]]:
     """How many runs the log holds, and the steps and times of the last."""
-    runs = 1 + sum(restart["starts_over"] for restart in run["restarts"] or ())
+    runs = run["separate_runs"]
     return runs, run["last_run"] if runs > 1 else run
 
 
@@ -100,6 +101,12 @@ def _short(path: str, run: str) -> str:
 
 def facts(run: Mapping[str, Any]) -> Iterator[str]:
     yield from _incidents(run["incidents"])
+    if run["step_is_guess"]:
+        yield "Its steps are a guess: they come from a bar with no label, and the log has no loss."
+    if run["last_epoch"]:
+        yield "Steps are added up over the epochs. The last was step {step:,} of epoch {epoch:,}.".format(
+            **run["last_epoch"]
+        )
     if run["usual_steps_per_second"]:
         counter = f", measured with the tag {run['step_tag']}" if run["step_tag"] else ""
         yield f"Usually {number(run['usual_steps_per_second'])} {run['step_unit']}s/s{counter}."
@@ -126,6 +133,8 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
         yield f"It has too many tags: {count(run['omitted_values'], 'value')} of the extra tags are left out."
     if run["clock"] in _CLOCKS:
         yield _CLOCKS[run["clock"]]
+    elif run["format"] in _CONSOLES:
+        yield "The log's times have no time zone, so they are shown as written."
     held = f"{run['events']:,} {_UNITS.get(run['format'], 'row')}s with {count(len(run['scalars']), 'scalar tag')}"
     where = count(run["files"], "file") if run["format"] == "events" else _short(run["source"], run["run"])
     ended = f", until {clock(run['last_time'])}" if run["last_time"] else ""

@@ -26,7 +26,9 @@ class Election:
             tally.turn = self._turn
             tally.advances += 1
         elif counter is self.lead:
-            self._start_again(counter)
+            self._start_again(counter, spared=(counter,))
+            tally.advances = min(tally.advances, MIN_ADVANCES)
+            tally.losses = min(tally.losses, MIN_LOSSES)
         else:
             # A number that rises and falls at random must gather no weight. With its epoch, it is another run.
             counter.tally = Tally(born=0 if counter.epoch else tally.born)
@@ -45,7 +47,7 @@ class Election:
         counter.tally.is_lead = True
         counter.has_led = True
 
-    def _start_again(self, lead: Counter, spared: tuple[Counter, ...] = ()) -> None:
+    def _start_again(self, lead: Counter, spared: tuple[Counter, ...]) -> None:
         for counter in self._counters.all:
             if counter.is_bar == lead.is_bar and counter not in spared:
                 counter.tally.advances = 0
@@ -103,5 +105,7 @@ def likelier(bar: Counter, printed: Counter) -> Counter:
     if abs(bar.step - printed.step) <= 0.1 * bar.step:
         return bar
     if printed.form is Form.EPOCH:
-        return bar if bar.form > Form.BARE or 2 * bar.tally.losses >= printed.tally.losses else printed
+        return (
+            bar if bar.form > Form.BARE or bar.has_own_loss or 2 * bar.tally.losses >= printed.tally.losses else printed
+        )
     return printed if 2 * printed.tally.losses > bar.tally.losses else bar

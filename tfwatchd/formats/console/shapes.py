@@ -182,7 +182,7 @@ class Shape:
             return True
         is_next = inner.at == outer.at + 1 + outer.has_total and _NESTED.fullmatch(self._gaps[inner.at])
         is_pair = self._gaps[outer.at].rstrip().endswith("[") and self._gaps[inner.at + 1].startswith("]")
-        return bool(is_next and (inner.has_total or is_pair))
+        return bool(is_next and (inner.has_total or (is_pair and self.loss)))
 
     def _is_work(self, start: str, is_bar: bool) -> bool:
         if is_bar:

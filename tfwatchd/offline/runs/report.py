@@ -55,6 +55,7 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[S
             found["exit_code"] = other["exit_code"]
         if (tag := other["loss_tag"]) and not found["loss_tag"]:
             found["loss_tag"] = tag
+            found["step_is_guess"] = False
             found["scalars"][tag] = other["scalars"][tag]
             found["series"] |= _loss_by_step(source, survey)
         # Buffered output shows a value many steps after a table does.
@@ -116,6 +117,14 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
         broken["time"] = None
     if not survey.is_timed:
         found |= dict.fromkeys(_NEED_TIMES)
+        if survey.last_run:
+            first_step, last_step = survey.last_run
+            found["last_run"] = {
+                "first_step": first_step,
+                "last_step": last_step,
+                "first_time": None,
+                "last_time": None,
+            }
         found["series"] = {name: [] for name in found["series"]} | _loss_by_step(survey, survey)
     elif not survey.dated:
         found["clock"] = "modified"
@@ -146,6 +155,12 @@ def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
         "first_time": first.wall_time,
         "last_time": last.wall_time,
     }
+
+
+def _last_epoch(survey: Survey) -> dict[str, int] | None:
+    """As a console printed it, where its count begins anew with each epoch."""
+    lead = survey.progress.lead if survey.progress else None
+    return {"epoch": lead.epoch.number, "step": lead.last.number} if lead and lead.epoch and lead.base else None
 
 
 def _unit(lead: Tag, steps: int) -> str:
@@ -192,6 +207,11 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "last_time": last_time,
         "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
         "step_unit": _unit(leads[-1], (last_step or 0) - (first_step or 0)) if leads else "step",
+        "step_is_guess": survey.is_guess,
+        "last_epoch": _last_epoch(survey),
+        "separate_runs": 1 + sum(restart["starts_over"] for restart in restarts)
+        if survey.is_timed
+        else max(1, survey.run_count),
         "loss_tag": loss.name if loss else None,
         "exit_code": survey.exit_code,
         "usual_steps_per_second": rhythm.usual,

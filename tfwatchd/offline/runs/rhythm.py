@@ -50,7 +50,9 @@ def _is_even(wall_times: Sequence[float], steps: Sequence[int]) -> bool:
 
 
 class Rhythm:
-    def __init__(self, evaluations: Evaluations) -> None:
+    def __init__(self, evaluations: Evaluations, has_hidden_steps: bool = False) -> None:
+        """A count with no total hides the steps between its last line and the end of the epoch."""
+        self._has_hidden_steps = has_hidden_steps
         self.restarts: list[dict[str, Any]] = []
         self.gaps: list[dict[str, Any]] = []
         self.slowdowns: list[dict[str, Any]] = []
@@ -114,6 +116,8 @@ class Rhythm:
                 self.restarts.append(restart)
         elif seconds >= CLOCK_TICK_SECONDS:
             self._interval_steps = self._interval_steps or steps
+            if self._has_hidden_steps:
+                steps = max(steps, self._interval_steps)
             self.rates.add(last.wall_time, point.wall_time, steps, seconds)
             if training_seconds >= CLOCK_TICK_SECONDS:
                 length = round(math.log(training_seconds / steps) * _BINS_PER_E)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tfwatchd.formats.console.log import ConsoleReader
+from tfwatchd.formats.console.progress import Progress
 from tfwatchd.formats.format import Batch, LogFormat, Options
 from tfwatchd.formats.opening import open_plain
 
@@ -24,7 +25,7 @@ class Scan:
     modified_wall_time: float = 0
     done_bytes: int = 0
     problem: str = ""
-    may_be_no_training: bool = False  # its steps are those of a bar with no label and no loss
+    progress: Progress | None = None  # of a console
     options: Options = field(default_factory=Options)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -56,7 +57,7 @@ class Scan:
                 return
         deque(reader.finish(), maxlen=0)
         reader.rewind()
-        self.may_be_no_training = reader.progress.is_guess and not reader.progress.speaks_of_training
+        self.progress = reader.progress
 
     def _reach(self, offset: int) -> None:
         self.advance(offset - self.done_bytes)

@@ -27,7 +27,7 @@ class Sources:
             if survey.is_timed and survey.has_advanced and (survey.loss or survey.format is events):
                 break
         if not any(survey.loss for survey in found):
-            found = [survey for survey in found if not survey.may_be_no_training]
+            found = [survey for survey in found if _may_be_training(survey)]
         stepped = [survey for survey in found if survey.steps]
         kept = stepped or [survey for survey in found if survey.format is events or (is_named and survey.tags)]
         return list(dict.fromkeys([_best(kept), *found])) if kept else []
@@ -71,6 +71,11 @@ class Sources:
         if scan.problem:
             self.refusals.append(clean(f"{log.path} is {scan.problem}"))
         return survey
+
+
+def _may_be_training(survey: Survey) -> bool:
+    """A bar with no label and no loss counts only in a log that speaks of training."""
+    return not (survey.progress and survey.is_guess) or survey.progress.speaks_of_training
 
 
 def _best(surveys: list[Survey]) -> Survey:

@@ -12,6 +12,7 @@ from tfwatchd.core.history import probe_state
 from tfwatchd.core.text import clean
 from tfwatchd.formats.console import container
 from tfwatchd.formats.console import log as console
+from tfwatchd.formats.console.progress import Progress
 from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
 from tfwatchd.formats.tags import LINE, WORK, meaning_of
 from tfwatchd.formats.tfevents import log as events
@@ -70,7 +71,7 @@ class Survey:
         self.times_by_step = Buckets()  # places the loss of a log that has no times
         self.dated = True  # if not, its times are seconds from an unknown start
         self.modified_wall_time = 0.0
-        self.may_be_no_training = False
+        self.progress: Progress | None = None  # of a console
         self.exit_code: int | None = None
         self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
         self._charted = 0
@@ -84,6 +85,10 @@ class Survey:
     @property
     def is_console(self) -> bool:
         return self.format in (console, container)
+
+    @property
+    def is_guess(self) -> bool:
+        return self.progress is not None and self.progress.is_guess
 
     @property
     def seconds(self) -> float:
@@ -116,6 +121,7 @@ class Survey:
         batches = iter(scan)
         first = next(batches, Batch())  # a file that cannot be opened is none of ours
         self.format = scan.format
+        self.progress = scan.progress
         file = File(scan.path, prefix, PROBE if names.is_probe(scan.path) else prefix)
         self.files.append(file)
         # A printed value has the time of the count before it, and not its own.
@@ -124,7 +130,6 @@ class Survey:
             self._take(batch)
         self._settle(file)
         self._extend(file, self._spacing.flush())
-        self.may_be_no_training = scan.may_be_no_training
         file.size_bytes = scan.size_bytes
         self.modified_wall_time = scan.modified_wall_time
         file.events += scan.options.counts["oversized_records"]
@@ -260,7 +265,9 @@ class Survey:
             self.last_run = (int(first), step)
 
     def _rhythm(self, file: File) -> Rhythm:
-        return self.rhythms.setdefault(file.axis, Rhythm(self.evaluations[file.axis]))
+        lead = self.progress.lead if self.progress else None
+        has_hidden_steps = bool(lead and lead.length and not (lead.last.total or lead.is_bar))
+        return self.rhythms.setdefault(file.axis, Rhythm(self.evaluations[file.axis], has_hidden_steps))
 
     def _extend(self, file: File, points: list[Point]) -> None:
         for wall_time, step, _ in points:

@@ -1,0 +1,105 @@
+"""`inspect` on made-up logs in the shapes of real trainers', each with a trap for a reader."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import tfwatchd
+
+LOGS = Path(__file__).parent.parent / "samples/logs"
+
+
+def run_of(path):
+    status, out, errors = tfwatchd("inspect", path, "--json")
+    assert (status, errors) == (0, "")
+    (run,) = json.loads(out)["runs"]
+    return run
+
+
+def loss_of(run):
+    return run["scalars"][run["loss_tag"]]["last"] if run["loss_tag"] else None
+
+
+ANSWERS = [
+    ("second-run-ignored.log", 100, 800, 1.6, 2),
+    ("second-run-added-up.log", 1, 6, 1.4, 2),
+    ("second-model-boosting.log", 1, 30, 2, 2),
+    ("global-counter-multiplied.log", 10, 1200, 0.8, 2),
+    ("two-epoch-numberings.log", 10, 1200, None, 1),
+    ("bar-labelled-late.log", 0, 72, 0.04, 1),
+    ("stray-loss-summary.log", 10, 200, 1, 1),
+    ("stray-loss-time-cost.log", 25, 1000, None, 1),
+    ("stray-loss-settings.log", 1, 30, None, 1),
+    ("keras-evaluate-bar.log", 40, 400, 0.6, 1),
+    ("fractional-update.log", 250, 5000, 4, 1),
+    ("batch-id.log", 0, 5 * 601 + 600, 0.54, 1),
+    ("missed-darknet.log", 1, 30, 3.1, 1),
+    ("missed-number-first.txt", 0, 29, 6.1, 1),
+    ("missed-ray-tune.log", 4000, 60000, None, 1),
+    ("missed-unnamed-epoch.log", 0, 11, 0.45, 1),
+    ("missed-no-counter.log", 1, 60, 1.8, 1),
+    ("missed-one-line.log", 300, 300, 2.4, 1),
+    ("nan-from-the-start.log", 1, 6, "NaN", 1),
+    ("utf-16.log", 1, 20, 1.8, 1),
+]
+
+
+@pytest.mark.parametrize(("name", "first_step", "last_step", "loss", "runs"), ANSWERS)
+def test_the_steps_the_loss_and_the_runs(name, first_step, last_step, loss, runs):
+    run = run_of(LOGS / name)
+    assert (run["first_step"], run["last_step"], loss_of(run)) == (first_step, last_step, loss)
+    assert (run["separate_runs"], run["last_run"]["last_step"]) == (runs, last_step)
+    assert not run["lost_seconds"]
+
+
+SAVED = {
+    "Windows line endings": lambda text: text.replace("\n", "\r\n"),
+    "upper case": str.upper,
+    "empty lines": lambda text: text.replace("\n", "\n\n"),
+    "a title": lambda text: f"\ufeffRun 7 of 12, with 3 seeds\n\n{text}",
+    "no last line break": str.rstrip,
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize(("name", "last_step", "loss"), [(name, last, loss) for name, _, last, loss, _ in ANSWERS[:-1]])
+def test_a_log_saved_in_another_way_reads_the_same(tmp_path, saved, name, last_step, loss):
+    (tmp_path / name).write_bytes(SAVED[saved]((LOGS / name).read_bytes().decode()).encode())
+    run = run_of(tmp_path / name)
+    assert (run["last_step"], loss_of(run)) == (last_step, loss)
+
+
+@pytest.mark.parametrize("name", ["evaluation", "server", "plain-bar"])
+def test_a_log_with_no_training_has_no_step(name):
+    status, _, errors = tfwatchd("inspect", LOGS / f"not-training-{name}.log")
+    assert (status, "shows no training step or loss" in errors) == (1, True)
+
+
+def test_a_bare_bar_in_a_log_that_speaks_of_training_is_called_a_guess(tmp_path):
+    (path := tmp_path / "job.err").write_bytes(
+        b"Running training\n" + (LOGS / "not-training-plain-bar.log").read_bytes()
+    )
+    assert (run_of(path)["last_step"], run_of(path)["step_is_guess"]) == (40, True)
+    assert "Its steps are a guess" in tfwatchd("inspect", path)[1]
+
+
+def test_a_logs_own_dates_are_kept():
+    run = run_of(LOGS / "dates-dropped.log")
+    (gap,) = run["gaps"]
+    assert (run["clock"], gap["step"], gap["seconds"]) == ("log", 600, 2 * 86400 + 60)
+    assert datetime.fromtimestamp(run["last_time"]) == datetime(2031, 5, 8, 9, 11)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("global-counter-multiplied.log", 1), ("missed-no-counter.log", 0.5)])
+def test_the_usual_rate(name, rate):
+    assert run_of(LOGS / name)["usual_steps_per_second"] == pytest.approx(rate)
+
+
+def test_a_count_that_is_added_up_also_shows_as_it_was_printed():
+    assert "The last was step 600 of epoch 5." in tfwatchd("inspect", LOGS / "batch-id.log")[1]
+
+
+def test_a_loss_that_is_nan_from_the_first_line():
+    assert run_of(LOGS / "nan-from-the-start.log")["first_not_finite"]["step"] == 1
