@@ -14,7 +14,7 @@ DAY_SECONDS = 86400
 
 
 class Epoch(NamedTuple):
-    count: Count
+    printed: Count
     is_sure: bool  # it changes just when the count begins anew
     done: int | None  # the epochs before it, if that shows
 
@@ -105,7 +105,7 @@ class Counter:
             self.length = self._length(epochs)
             self._late_lines = LATE_LINES if not epoch and self.length > 2 * LATE_LINES * self.stride else 0
         if epoch and epochs and (begins_anew or not self.length):
-            self._anchor = (epoch.count, base)
+            self._anchor = (epoch.printed, base)
             self.spans_epochs |= is_sure and not begins_anew
         self._first = count.number if begins_anew else self._first
         self._move(count, epoch, base)
@@ -141,14 +141,14 @@ class Counter:
     def _move(self, count: Count, epoch: Epoch | None, base: int) -> None:
         self.last = count
         self.form = max(self.form, count.form)
-        self.epoch = epoch.count if epoch else None
+        self.epoch = epoch.printed if epoch else None
         self.base = base
 
     def _epochs_until(self, epoch: Epoch | None) -> int:
         earlier = self._anchor[0]
         if epoch is None:
             return 0
-        return epoch.count.number - earlier.number if earlier and earlier.key == epoch.count.key else 1
+        return epoch.printed.number - earlier.number if earlier and earlier.key == epoch.printed.key else 1
 
     def _length(self, epochs: int) -> int:
         """Of the epoch that has just ended. A loop may break early, and then its total says nothing."""
