@@ -417,3 +417,39 @@ def test_endless_new_shapes_are_forgotten_and_the_step_is_not():
     stream.feed("".join(f"step {n} loss 1\ntrain {word} 5 loss 2\n" for n, word in enumerate(words)).encode())
     assert stream.progress.lead.step == 2999
     assert len(stream.progress.counters.all) <= MAX_COUNTERS
+
+
+@pytest.mark.parametrize(
+    ("text", "total"),
+    [
+        (bars(range(9)), 2000),
+        (bars(range(9), label="Epoch 1/3: "), 6000),
+        (bars(range(9), label="Epoch 0/2: "), 6000),
+        (bars(range(9), label="Epoch 0/10: "), 20000),
+        (bars(range(9), label="Epoch 0: "), None),
+        (bars(range(11), 10) + "\nloss 1\n" + bars(range(5), 10), None),
+        (bars(range(11), 10) + "\nEpoch 1/4 loss 1\n" + bars(range(5), 10), 40),
+        (bars(range(5)) + "\nepoch 0 loss 1\n" + bars(range(5, 9)), 2000),
+        ("".join(f"epoch {1 + n // 5}/4 step {n}/20 loss 1\n" for n in range(4)), None),
+        ("".join(f"epoch {1 + n // 5}/4 step {n}/20 loss 1\n" for n in range(7)), 20),
+        ("".join(f"epoch {1 + n // 5}/4 step {1 + n % 5}/5 loss 1\n" for n in range(7)), 20),
+        ("".join(f"step {n} loss 1\n" for n in range(7)), None),
+    ],
+)
+def test_the_total_covers_all_epochs_or_is_not_known(text, total):
+    stream = Stream()
+    stream.feed(text.encode())
+    assert stream.progress.lead.total_steps == total
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda n: f"elapsed {n // 60}m{n % 60:02}s | iter {n}/900 | nll loss: 1.5\n",
+        lambda n: f"INFO - 06/22/21 00:16:{n % 60:02} - iteration:{1 + n // 20} step:{n % 20}/20, loss: 1.5\n",
+        lambda n: f"step {n} loss 1.5\n" + f"sampling is slow: steps={7 * n}\n",
+        lambda n: f"step {n} loss 1.5\n" + "".join(f"step {n} accuracy 0.5\n" for n in range(9)) * (n == 99),
+    ],
+)
+def test_other_numbers_in_and_between_the_lines_do_not_disturb_the_step(line):
+    assert steps("".join(map(line, range(100))), LINE)[-1] == 99

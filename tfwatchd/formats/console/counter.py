@@ -17,6 +17,7 @@ class Epoch(NamedTuple):
     printed: Count
     is_sure: bool  # it changes just when the count begins anew
     done: int | None  # the epochs before it, if that shows
+    planned: int | None  # how many there are
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class Counter:
     has_led: bool = False
     has_own_loss: bool = False
     epoch: Count | None = None
+    planned_epochs: int | None = None
     base: int = 0  # the steps of earlier epochs
     length: int = 0  # of an epoch, once the count has begun anew
     stride: int = 0
@@ -69,6 +71,21 @@ class Counter:
         # Printed lines come every so many steps, often from 0, so the last falls short of the total.
         short = 0 if self.is_bar else self.stride
         return self.closed or self.last.number + short >= (self.last.total or math.inf)
+
+    @property
+    def total_steps(self) -> int | None:
+        """Over all its epochs. None while it may begin anew an unknown number of times."""
+        total = self.last.total
+        if not self.length and (self.epoch is None or self.spans_epochs or self.form is Form.GLOBAL):
+            return total
+        is_per_epoch = self.length or self.form <= Form.BATCH or self.planned_epochs == 1
+        if not (is_per_epoch and self.planned_epochs):
+            return None
+        return min(self.planned_epochs * (total or self.length), MAX_STEP) or None
+
+    @property
+    def epochs_done(self) -> int:
+        return self.base // self.length if self.length else 0
 
     def may_end_within(self, lines: int) -> bool:
         return self.last.number + 2 * lines * self.stride >= (self.last.total or math.inf)
@@ -106,7 +123,7 @@ class Counter:
             self._late_lines = LATE_LINES if not epoch and self.length > 2 * LATE_LINES * self.stride else 0
         if epoch and epochs and (begins_anew or not self.length):
             self._anchor = (epoch.printed, base)
-            self.spans_epochs |= is_sure and not begins_anew
+            self.spans_epochs |= not (begins_anew or self.is_complete)
         self._first = count.number if begins_anew else self._first
         self._move(count, epoch, base)
         self.told_finished &= not gain
@@ -142,6 +159,7 @@ class Counter:
         self.last = count
         self.form = max(self.form, count.form)
         self.epoch = epoch.printed if epoch else None
+        self.planned_epochs = epoch.planned if epoch else None
         self.base = base
 
     def _epochs_until(self, epoch: Epoch | None) -> int:
@@ -158,7 +176,7 @@ class Counter:
 
     def _next_base(self, count: Count, epoch: Epoch | None, epochs: int) -> int:
         """A count that begins anew is in its next epoch, or in a run that has gone back."""
-        if self.form is Form.EPOCH or self.told_finished:
+        if self.form in (Form.EPOCH, Form.GLOBAL) or self.told_finished:
             return 0
         is_sure = epoch is not None and epoch.is_sure
         fell_little = self.last.number > count.number > max(self._first, self.last.number / 2)

@@ -22,6 +22,7 @@ class _Key(NamedTuple):
     words: str
     total: int | None
     is_work: bool
+    has_loss: bool
 
 
 class Counters:
@@ -48,7 +49,7 @@ class Counters:
         if lead and lead.is_continued_by(count):
             counter = lead
         else:
-            counter = self._counter_of(count, line.is_work and not is_epoch, has_epochs=bool(epoch))
+            counter = self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch))
         is_new = not counter.has_begun
         gain = counter.follow(count, epoch)
         if gain or is_new:
@@ -66,7 +67,9 @@ class Counters:
         # A line with figures sums up the epoch before.
         is_inside = line.epoch or (self.is_new_epoch and not self._header.values)
         first = self.first_epochs.get(count.key, 1 if count.total else 0)
-        return Epoch(count, is_sure, max(0, count.number - first) if is_inside else None)
+        # "Epoch 0/9" is the first of ten, and so is "Epoch 0/10".
+        planned = count.total and count.total + (first == 0 and count.total % 5 != 0)
+        return Epoch(count, is_sure, max(0, count.number - first) if is_inside else None, planned)
 
     def _note_epoch(self, count: Count, line: Line, is_news: bool) -> None:
         """Lines of two shapes may number the epochs differently, so the header keeps its shape while that goes on."""
@@ -80,8 +83,7 @@ class Counters:
         elif is_news and len(self._rivals) < MAX_COUNTERS:
             self._rivals.add(count.key)
 
-    def _counter_of(self, count: Count, is_work: bool, has_epochs: bool) -> Counter:
-        key = _Key(count.key, None if count.form is Form.EPOCH else count.total, is_work)
+    def _counter_of(self, key: _Key, count: Count, has_epochs: bool) -> Counter:
         if key not in self._counters and key.total and has_epochs:
             key = next((other for other in reversed(self._counters) if _is_alike(key, other)), key)
         counter = self._counters.pop(key, None) or Counter(count, count.form, axis=count.total or 0)
@@ -95,6 +97,13 @@ class Counters:
         likeliest = sorted(self.all, key=lambda counter: (counter.tally.is_lead, counter.advances))
         kept = {*self.all[-MAX_COUNTERS // 4 :], *likeliest[-MAX_COUNTERS // 4 :]}
         self._counters = {key: counter for key, counter in self._counters.items() if counter in kept}
+
+
+def _key_of(count: Count, line: Line) -> _Key:
+    """An evaluation may print the same words as the training, with another total or with no loss."""
+    if count.form is Form.EPOCH:
+        return _Key(count.key, None, is_work=False, has_loss=False)
+    return _Key(count.key, count.total, line.is_work, has_loss=line.loss is not None and not line.is_bar)
 
 
 def _is_alike(key: _Key, other: _Key) -> bool:

@@ -37,6 +37,8 @@ class Election:
         lead = self.lead
         if counter is lead or not _is_believable(counter):
             return
+        if lead and lead.has_own_loss and lead.form is not Form.EPOCH and not counter.has_own_loss:
+            return
         if lead and _succeeds(counter, lead):
             self._start_again(counter, spared=(lead, counter))
         elif lead and not _beats(counter, lead):
@@ -64,7 +66,7 @@ def _is_believable(counter: Counter) -> bool:
     if counter.form is Form.PLAIN:
         is_even = 2 * counter.even_advances >= counter.advances
         return is_even and goes_with_loss and (counter.has_own_loss or bool(counter.last.total))
-    if goes_with_loss or counter.epoch or counter.form in (Form.EPOCH, Form.OWN):
+    if tally.losses or counter.epoch or counter.form in (Form.EPOCH, Form.OWN):
         return True
     return counter.form >= Form.STEP and tally.advances >= MIN_BARE_ADVANCES
 
@@ -104,7 +106,7 @@ def likelier(bar: Counter, printed: Counter) -> Counter:
         return printed
     if abs(bar.step - printed.step) <= 0.1 * bar.step:
         return bar
-    if printed.form is Form.EPOCH:
+    if printed.form is Form.EPOCH or printed.step <= bar.epochs_done + 1:
         return (
             bar if bar.form > Form.BARE or bar.has_own_loss or 2 * bar.tally.losses >= printed.tally.losses else printed
         )

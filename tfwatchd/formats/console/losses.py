@@ -17,6 +17,7 @@ class Source:
     loss: Loss
     counter: Counter | None  # the first of its line
     last: float
+    is_timed: bool
     turn: int = 0  # of its last line
     news: int = 0  # its lines that followed a step
     streak: int = 0  # those since the chosen source's last line
@@ -46,7 +47,7 @@ class Losses:
         if line.loss is None or line.is_work:
             return False
         key = (line.loss.name, counter)
-        source = self._sources.get(key) or Source(line.loss, counter, value)
+        source = self._sources.get(key) or Source(line.loss, counter, value, bool(line.clock))
         if self.is_settled:
             return source is self.chosen
         self._sources[key] = source

@@ -49,6 +49,7 @@ _PREPARES = re.compile(r"(?:load|generat|sampl|tokeni[sz]|scann|cach|sav|writ)in
 _WORD = re.compile(r"[a-z][\w/.'-]*")
 _FILLERS = {"is", "was", "ms", "s", "tensor", "tf.tensor", "array", "np.float32", "np.float64"}
 _MAIN_LOSS = re.compile(r"(?:^|[^\w/. ]|\b(?:train|training|total|lm)[/_ ]) *loss\W*$")
+_OF_LOSS = re.compile(r"loss (?:at|after|for|in|of|on|per|\w)\b|cross entropy")
 _ERROR = re.compile(r"(?<![a-z])(?:r?mse|mae|l[12]|err|error|ce|xent|obj|objective|elbo|bpc|train|learn|total)$")
 _TAGS = {
     Role.LOSS: "loss",
@@ -56,7 +57,7 @@ _TAGS = {
     Role.DATA_SECONDS: "data_time",
     Role.STEP_SECONDS: "step_time",
 }
-TRAINING = re.compile(r"\b(?:trainer|training|backward|train (?:dataset|split)|gradient.checkpointing)\b")
+TRAINING = re.compile(r"\b(?:trainer|training|backward|train (?:dataset|split|loader)|gradient.checkpointing)\b")
 FINISHED = re.compile(
     r"fit` stopped|train_runtime|: early stopping|finished training|training (?:is |has )?(?:completed?|finished|done)"
 )
@@ -99,7 +100,9 @@ def tag_of(name: str, is_whole: bool) -> str:
     if last.startswith("eval_") and last.endswith("_runtime"):  # Hugging Face times its evaluations
         return "eval/runtime"
     if meaning.role is Role.LOSS and "time" not in words[-2:]:
-        return "eval/loss" if meaning.evaluation else "loss"
+        if meaning.evaluation:
+            return "eval/loss"
+        return "loss" if meaning_of(last).role is Role.LOSS or _OF_LOSS.search(name) else "error"  # as "loss weight"
     if meaning.evaluation:
         return ""
     if meaning.role is Role.DATA_SECONDS or last == "data":

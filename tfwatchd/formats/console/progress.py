@@ -94,12 +94,14 @@ class Progress:
         return [lead for lead in (self._bars.lead, self._printed.lead) if lead]
 
     def _last_resort(self) -> Counter | None:
-        """A log too short for any count to advance, or one that prints a loss and no count at all."""
+        """A log too short for any count to lead, or one that prints a time, a loss and no count at all."""
         if (source := self._losses.chosen) is None:
             return None
+        if named := [counter for counter in self.counters.all if counter.advances and counter.form >= Form.EPOCH]:
+            return max(named, key=lambda counter: (counter.has_own_loss, counter.advances, counter.form))
         if source.counter and source.counter.form:
             return source.counter if source.news <= MIN_LOSSES else None
-        return self._loss_lines if source.news >= MIN_BARE_ADVANCES else None
+        return self._loss_lines if source.is_timed and source.news >= MIN_BARE_ADVANCES else None
 
     def _is_between_epochs(self, line: Line) -> bool:
         """Another bar, after this epoch's own has filled: Keras draws an evaluation just like its training."""

@@ -33,6 +33,7 @@ _BAR = re.compile(
     r"|(?=#/(?:#|unknown)(?: ━(?! #/)|[- ]+#s[- ]|\] #%━))"  # Keras and Ignite
 )
 _NO_STEPS = re.compile(r"#[kmgt]/|b/s| examples/s")  # a bar of bytes, or a pass over a data set
+_DIGITS = re.compile(r"\w*\d\w*")  # as in "E5" or "26m54s"
 _OF = re.compile(r"\]? ?(?:/|of|out of) ?\[? ?")
 _UNIT = re.compile(r"[a-z%]")
 _NESTED = re.compile(r"\]?[ :]*\[ ?|, ")
@@ -87,7 +88,8 @@ class Shape:
         self.values: dict[str, tuple[int, float]] = {}  # by tag: its position, and its unit
         self.loss: Loss | None = None
         self._find_values()
-        self.places = [self._place(at) for at in range(len(is_whole)) if self._may_count(at)]
+        taken = {at for at, _ in self.values.values()}
+        self.places = [self._place(at) for at in range(len(is_whole)) if at not in taken and self._may_count(at)]
         if bar := _BAR.search(text):
             self._take_bar(bar.end())
         self.epoch = self._find_epoch()
@@ -138,17 +140,20 @@ class Shape:
     def _may_count(self, at: int) -> bool:
         if at and _OF.fullmatch(self._gaps[at]):
             return False  # a total
-        if self._gaps[at + 1 : at + 3] == [",", ","]:
-            return False  # a list
+        if self._gaps[at + 1 : at + 3] in ([",", ","], ["/", "/"]) or self._is_day(at):
+            return False  # a list or a date
         is_epoch = names.form_of(self._gaps[at]) is Form.EPOCH
         return (self._is_whole[at] or is_epoch) and not _UNIT.match(self._gaps[at + 1])
+
+    def _is_day(self, at: int) -> bool:
+        return not names.form_of(self._gaps[at]) and "#".join(self._gaps[at + 1 : at + 3]).startswith("/# ¤")
 
     def _place(self, at: int) -> _Place:
         has_total = self._is_whole[at + 1] and bool(_OF.fullmatch(self._gaps[at + 1]))
         # The words on both sides tell "step 5 loss" from "best step 5" and from "step 5 saved".
-        before = names.words_of(self._start(at))[-2:] if self._gaps[at].strip() else []
-        after = names.words_of(self._gaps[at + 1 + has_total])[:1]
-        key = " ".join([*(names.words_of(self._gaps[at])[-2:] or [*before, self._gaps[at].strip()]), "#", *after])
+        before = names.words_of(_DIGITS.sub("", self._gaps[at]))[-2:] or [self._gaps[at].strip()]
+        after = names.words_of(_DIGITS.sub("", self._gaps[at + 1 + has_total]))[:1]
+        key = " ".join([*before, "#", *after])
         return _Place(at, key, names.form_of(self._name(at)), has_total)
 
     def _take_bar(self, position: int) -> None:
@@ -166,7 +171,7 @@ class Shape:
         outer = next((place for place in self.places if place.form is Form.EPOCH and self._is_whole[place.at]), None)
         if outer is None:
             pairs = zip(self.places, self.places[1:], strict=False)
-            outer = next((first for first, second in pairs if not first.form and self._nests(first, second)), None)
+            outer = next((first for first, second in pairs if self._is_outer(first, second)), None)
         if outer is None:
             return None
         epoch = outer._replace(form=Form.EPOCH)
@@ -176,6 +181,11 @@ class Shape:
             elif self._nests(outer, place):
                 self.places[position] = place._replace(form=max(place.form, Form.BATCH))
         return epoch
+
+    def _is_outer(self, first: _Place, second: _Place) -> bool:
+        if first.form:  # as in "iteration 3 step 40/500"
+            return first.form is second.form is Form.STEP and second.has_total and not first.has_total
+        return self._nests(first, second)
 
     def _nests(self, outer: _Place, inner: _Place) -> bool:
         if inner.key == BAR:

@@ -75,7 +75,7 @@ class Sources:
 
 def _may_be_training(survey: Survey) -> bool:
     """A bar with no label and no loss counts only in a log that speaks of training."""
-    return not (survey.progress and survey.is_guess) or survey.progress.speaks_of_training
+    return not (survey.progress and survey.is_guess) or (survey.progress.speaks_of_training and survey.is_timed)
 
 
 def _best(surveys: list[Survey]) -> Survey:
