@@ -103,3 +103,9 @@ def test_a_count_that_is_added_up_also_shows_as_it_was_printed():
 
 def test_a_loss_that_is_nan_from_the_first_line():
     assert run_of(LOGS / "nan-from-the-start.log")["first_not_finite"]["step"] == 1
+
+
+def test_lines_with_the_same_number_of_words_are_no_table(tmp_path):
+    lines = (f"epoch {n // 3}, last step {n}, loss 0.5\nepoch {n // 3}, top 1 acc 0.25\n" for n in range(30))
+    (path := tmp_path / "train.log").write_text("".join(lines))
+    assert (run_of(path)["format"], run_of(path)["last_step"]) == ("console", 29)

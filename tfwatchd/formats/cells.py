@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfwatchd.formats.rows import Columns, columns_of
+from tfwatchd.formats.rows import Columns, columns_of, number
 
 _WRAPPERS = ("data", "metrics", "logs")
 _SETTINGS = ("config", "args", "hparams", "params")
@@ -63,8 +63,9 @@ def header(line: str, separators: str = "") -> Header | None:
     after_epoch = line[5:6] if line.startswith("epoch") else ""
     for separator in separators or f",;\t|{after_epoch} ":
         if separator in line and separator not in '"_' and not separator.isalnum():
-            columns = Columns(_split(line, separator))
-            if columns.steps and columns.count > 1:
+            columns = Columns(names := _split(line, separator))
+            is_sentence = separator == " " and any(number(name) is not None for name in names)  # as "step 1 loss 0.5"
+            if columns.steps and columns.count > 1 and not is_sentence:
                 return Header(columns, separator)
     return None
 
