@@ -175,7 +175,7 @@ def test_the_stream_gives_the_same_events_in_chunks_of_any_size(events, other, c
     text = json.dumps({"before": other, "traceEvents": events, "after": other})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_stream, "CHUNK_CHARACTERS", chunk)
-        assert list(json_stream.events(io.StringIO(text))) == events
+        assert list(json_stream.events(io.StringIO(text).read)) == events
 
 
 def step(number, start, length):

@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfwatchd.formats.tfevents import schema, steps
+from tfwatchd.formats.tfevents import steps
 from tfwatchd.formats.tfevents.events import Event
 from tfwatchd.formats.tfevents.records import RecordReader
 from tfwatchd.formats.tfevents.steps import Place
-from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline, in_order
+from tfwatchd.offline.traces.timeline import Kind, Lane, Op, Timeline
 
 MAX_RECORD_BYTES = 256 << 20
 _WAITS = re.compile(r"QueueDequeue\w*|IteratorGetNext\w*|MultiDeviceIteratorGetNextFromShard|\w*Unstage\w*")
@@ -50,11 +50,14 @@ def add(timeline: Timeline, run_metadata: bytes, step: int) -> None:
     timeline.add_step(start, end, step)
 
 
-def _traces(event: Any) -> Iterator[bytes]:
-    yield steps.Tagged.FromString(event.tagged_run_metadata).run_metadata
+def _add_event(timeline: Timeline, event: Any) -> None:
+    tagged = steps.Tagged.FromString(event.tagged_run_metadata)
+    # `add_run_metadata` is mostly given the step only in its tag.
+    step = event.step or int([b"0", *re.findall(rb"[0-9]{1,18}", tagged.tag)][-1])
+    add(timeline, tagged.run_metadata, step)
     for value in event.summary.value:
         if value.metadata.plugin_data.plugin_name == b"graph_run_metadata":  # as Keras did in TensorFlow 2.0
-            yield from value.tensor.string_val
+            add(timeline, b"".join(value.tensor.string_val), step)
 
 
 def add_logged(timeline: Timeline, fd: int, size: int, advance: Callable[[int], None]) -> bool:
@@ -67,9 +70,7 @@ def add_logged(timeline: Timeline, fd: int, size: int, advance: Callable[[int], 
             # Every trace names a device, and few other records do.
             if b"/job:" in data or b"/device:" in data:
                 try:
-                    event = Event.FromString(data)
-                    for trace in _traces(event):
-                        add(timeline, trace, _step_of(event))
+                    _add_event(timeline, Event.FromString(data))
                 except DecodeError:
                     whole = False
         advance(reader.offset - done)
@@ -77,26 +78,23 @@ def add_logged(timeline: Timeline, fd: int, size: int, advance: Callable[[int], 
     return whole and not (reader.damaged or reader.oversized or reader.offset < size)
 
 
-def _step_of(event: Any) -> int:
-    """`add_run_metadata` is mostly given the step only in its tag."""
-    tag = schema.text(steps.Tagged.FromString(event.tagged_run_metadata).tag)
-    numbers = ["0", *re.findall(r"[0-9]{1,18}", tag)]
-    return event.step or int(numbers[-1])
-
-
 def find_steps(timeline: Timeline) -> None:
     """In timelines that were merged. A step begins with a _SOURCE on each device, while nothing else runs."""
-    lanes = list(timeline.lanes.values())
     start = math.inf
     end = -math.inf
     begun = set[str]()
-    for at, length, op, lane in in_order(lanes):
-        if timeline.ops[op].name == "_SOURCE":
-            if lanes[lane].device in begun and at > end:
+    spans = [
+        (span.start, span.length, span.op.name, lane.device)
+        for lane in timeline.lanes.values()
+        for span in lane.spans()
+    ]
+    for at, length, name, device in sorted(spans):
+        if name == "_SOURCE":
+            if device in begun and at > end:
                 timeline.add_step(start, end, len(timeline.steps))
                 start = at
                 begun = set()
-            begun.add(lanes[lane].device)
+            begun.add(device)
         start = min(start, at)
         end = max(end, at + length)
     timeline.add_step(start, end, len(timeline.steps))

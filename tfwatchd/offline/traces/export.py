@@ -1,46 +1,52 @@
 """Writes a timeline as a Chrome trace, which Perfetto opens."""
 
 import heapq
+import itertools
 import json
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, Any
 
 from tfwatchd.core.text import clean
 from tfwatchd.offline.traces.timeline import Kind, Timeline
 
 
 def write(timeline: Timeline, file: IO[str]) -> None:
-    """Spans on one thread must nest, so those that only overlap are dealt out to several."""
-    origin = min(min(lane.starts) for lane in timeline.lanes.values() if lane.starts)
-    names = [json.dumps({"name": clean(op.name), "cat": clean(op.type or "scope")})[:-1] for op in timeline.ops]
-    processes: dict[str, int] = {}
-    threads: dict[tuple[object, int], int] = {}
     file.write('{"displayTimeUnit": "ms", "traceEvents": [\n')
+    file.writelines(f"{json.dumps(event)},\n" for event in _events(timeline))
+    file.write('{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "Steps"}}\n]}\n')
 
-    def name(what: str, pid: int, tid: int, text: str) -> None:
-        file.write(json.dumps({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": clean(text)}}) + ",\n")
 
-    def place(device: str, lane: tuple[object, int], thread: str) -> str:
-        if device not in processes:
-            name("process_name", processes.setdefault(device, len(processes) + 1), 0, device)
-        if lane not in threads:
-            name("thread_name", processes[device], threads.setdefault(lane, 1_000_000 + len(threads)), thread)
-        return f'"ph": "X", "pid": {processes[device]}, "tid": {threads[lane]}'
+def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    """Spans on one thread must nest, so those that only overlap are dealt out to several."""
+    lanes = [lane for lane in timeline.lanes.values() if lane.ops]
+    origin = min(min(lane.starts) for lane in lanes)
 
-    for lane in timeline.lanes.values():
-        rows: list[tuple[float, int]] = []  # when each is free again
-        for at in lane.order():
-            start = lane.starts[at] - origin
-            length = lane.lengths[at]
-            row = 0
-            if not lane.nests:
-                row = heapq.heappop(rows)[1] if rows and rows[0][0] <= start else len(rows)
-                heapq.heappush(rows, (start + length, row))
-            if timeline.ops[lane.ops[at]].kind is not Kind.ALLOCATION:
-                sized = f', "args": {{"bytes": {lane.sizes[at]:.0f}}}' if lane.sizes[at] else ""
-                where = place(lane.device, (lane, row), lane.name)
-                file.write(f'{names[lane.ops[at]]}, {where}, "ts": {start:.3f}, "dur": {length:.3f}{sized}}},\n')
-    for began, end, number in sorted(timeline.steps):
-        where = place("Steps", ("", 0), "steps")
+    def span(name: str, pid: int, tid: int, start: float, length: float) -> dict[str, Any]:
+        return {
+            "ph": "X",
+            "name": name,
+            "pid": pid,
+            "tid": tid,
+            "ts": round(start - origin, 3),
+            "dur": round(length, 3),
+        }
+
+    for began, end, number in timeline.steps:
         start = max(began, origin)
-        file.write(f'{{"name": "step {number}", {where}, "ts": {start - origin:.3f}, "dur": {end - start:.3f}}},\n')
-    file.write('{"ph": "M", "name": "process_sort_index", "pid": 1, "args": {"sort_index": 0}}\n]}\n')
+        yield span(f"step {number}", 1, 1, start, end - start)
+    processes: dict[str, int] = {}
+    threads = itertools.count(1_000_000)
+    for lane in lanes:
+        pid = processes.setdefault(lane.device, len(processes) + 2)
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": clean(lane.device)}}
+        free_at: list[tuple[float, int]] = []  # each thread
+        for at, op, start, length, _ in lane.spans():
+            if free_at and (lane.nests or free_at[0][0] <= start):
+                _, tid = heapq.heappop(free_at)
+            else:
+                tid = next(threads)
+                yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": clean(lane.name)}}
+            heapq.heappush(free_at, (start + length, tid))
+            if op.kind is not Kind.ALLOCATION:
+                sized = {"args": {"bytes": round(lane.sizes[at])}} if lane.sizes[at] else {}
+                yield span(clean(op.name), pid, tid, start, length) | {"cat": clean(op.type or "scope"), **sized}

@@ -32,26 +32,7 @@ def may_hold_one(name: str) -> bool:
 def is_binary_trace(path: str) -> bool:
     """A frozen graph's name ends in .pb too."""
     with open(path, "rb") as file:
-        head = file.read(128)
-    return path.endswith(".xplane.pb") or bool(_PLANE.match(head) or _STEP_STATS.match(head))
-
-
-class _Counted(io.RawIOBase):
-    def __init__(self, inner: Any, advance: Callable[[int], None]) -> None:
-        self._inner = inner
-        self._advance = advance
-        self._bytes = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count: int = self._inner.readinto(buffer)
-        self._advance(count)
-        self._bytes += count
-        if self._bytes > MAX_FILE_BYTES:
-            raise Unreadable("is too large: it unpacks to over 8 GiB; trace fewer steps")
-        return count
+        return _is_protobuf(file.read(128))
 
 
 def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline:
@@ -60,33 +41,60 @@ def read(file: IO[bytes], name: str, advance: Callable[[int], None]) -> Timeline
     head = os.pread(file.fileno(), 128, 0)
     if head.startswith(lfs.START):
         raise Unreadable(lfs.PROBLEM)
+    if not size:
+        raise Unreadable("is empty")
+    if records.starts_a_record(head) or names.is_event_file(name):
+        timeline = Timeline("run_metadata")
+        if not executor.add_logged(timeline, file.fileno(), size, advance) and not timeline.steps:
+            raise Unreadable("is a log that is cut off or damaged, and holds no whole trace")
+        return timeline
+    _check_size(size)
     try:
-        if records.starts_a_record(head) or (head and names.is_event_file(name)):
-            timeline = Timeline("run_metadata")
-            if not executor.add_logged(timeline, file.fileno(), size, advance) and not timeline.steps:
-                raise Unreadable("is a log that is cut off or damaged, and holds no whole trace")
-            return timeline
-        if not size or size > MAX_FILE_BYTES:
-            raise Unreadable("is too large, at over 8 GiB; trace fewer steps" if size else "is empty")
-        if (is_packed := head.startswith(b"\x1f\x8b")) and packed.is_too_dense(file):
-            raise Unreadable(f"{packed.TOO_DENSE}; if you trust it, gunzip it first")
-        stream = io.BufferedReader(_Counted(file, advance), 1 << 20)
-        if is_packed:
-            stream = io.BufferedReader(_Counted(gzip.GzipFile(fileobj=stream), lambda _: None), 1 << 20)
-        head = stream.peek(128)[:128]
-        if _PLANE.match(head) or _STEP_STATS.match(head):
-            if not is_packed:
-                with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as mapped:
-                    return _protobuf(mapped, advance)
-            if len(data := stream.read(MAX_UNPACKED_PROTOBUF_BYTES + 1)) > MAX_UNPACKED_PROTOBUF_BYTES:
-                raise Unreadable("is too large to read while it is compressed; gunzip it first")
-            return _protobuf(data, lambda _: None)
-        encoding = json.detect_encoding(head)
-        if not head.decode(encoding, "ignore").lstrip().startswith(("{", "[")):
-            raise Unreadable("is neither a trace nor a model of a known kind")
-        return chrome.read(json_stream.events(io.TextIOWrapper(stream, encoding, errors="replace", newline="")))
+        if head.startswith(b"\x1f\x8b"):
+            return _gzipped(file, advance)
+        if _is_protobuf(head):
+            with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as mapped:
+                return _protobuf(mapped, advance)
+        return _json(file, file, head, advance)
     except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise Unreadable("is cut off or damaged") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Unreadable("is too large, at over 8 GiB unpacked; trace fewer steps")
+
+
+def _is_protobuf(head: bytes) -> bool:
+    return bool(_PLANE.match(head) or _STEP_STATS.match(head))
+
+
+def _gzipped(file: IO[bytes], advance: Callable[[int], None]) -> Timeline:
+    if packed.is_too_dense(file):
+        raise Unreadable(f"{packed.TOO_DENSE}; if you trust it, gunzip it first")
+    unpacked = gzip.GzipFile(fileobj=file)
+    head = unpacked.peek(128)[:128]
+    if not _is_protobuf(head):
+        return _json(file, unpacked, head, advance)
+    if len(data := unpacked.read(MAX_UNPACKED_PROTOBUF_BYTES + 1)) > MAX_UNPACKED_PROTOBUF_BYTES:
+        raise Unreadable("is too large to read while it is compressed; gunzip it first")
+    return _protobuf(data, lambda _: None)
+
+
+def _json(file: IO[bytes], unpacked: Any, head: bytes, advance: Callable[[int], None]) -> Timeline:
+    encoding = json.detect_encoding(head)
+    if not head.decode(encoding, "ignore").lstrip().startswith(("{", "[")):
+        raise Unreadable("is neither a trace nor a model of a known kind")
+    text = io.TextIOWrapper(unpacked, encoding, errors="replace", newline="")
+
+    def read(count: int) -> str:
+        before = file.tell()
+        chunk = text.read(count)
+        advance(file.tell() - before)
+        _check_size(unpacked.tell())
+        return chunk
+
+    return chrome.read(json_stream.events(read))
 
 
 def _protobuf(data: Any, advance: Callable[[int], None]) -> Timeline:

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tfwatchd.offline.traces.timeline import Unreadable
 
 CHUNK_CHARACTERS = 1 << 20
 MAX_VALUE_CHARACTERS = 32 << 20
+_LONGEST_NUMBER = 64
 _NEXT = re.compile(r"[\s,]*")
 # PyTorch does not escape the control characters in a name.
 _decode = json.JSONDecoder(strict=False).raw_decode
@@ -16,8 +17,8 @@ _DAMAGED = "is cut off or damaged: its JSON"
 
 
 class _Text:
-    def __init__(self, file: IO[str]) -> None:
-        self._file = file
+    def __init__(self, read: Callable[[int], str]) -> None:
+        self._read = read
         self._text = ""
         self._at = 0
         self._before = 0
@@ -26,9 +27,9 @@ class _Text:
         kept = self._text[self._at :]
         if len(kept) > MAX_VALUE_CHARACTERS:
             raise Unreadable(f"{_DAMAGED} has no whole value within 32 MiB of character {self._before + self._at:,}")
-        more = self._file.read(max(CHUNK_CHARACTERS, len(kept)))
+        more = self._read(max(CHUNK_CHARACTERS, len(kept)))
         self._text = kept + more
-        self._before = self._before + self._at
+        self._before += self._at
         self._at = 0
         return bool(more)
 
@@ -36,7 +37,8 @@ class _Text:
         """Past spaces and commas. Empty at the end."""
         while True:
             self._at = _NEXT.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._more():
+            # A number that a chunk cuts in two would parse all the same.
+            if self._at + _LONGEST_NUMBER < len(self._text) or not self._more():
                 return self._text[self._at : self._at + 1]
 
     def take(self, sign: str) -> bool:
@@ -48,23 +50,15 @@ class _Text:
         self.peek()
         while True:
             try:
-                value, end = _decode(self._text, self._at)
+                value, self._at = _decode(self._text, self._at)
+                return value
             except (ValueError, RecursionError):
                 if not self._more():
                     raise Unreadable(f"{_DAMAGED} breaks off after character {self._before:,}") from None
-                continue
-            # A number may go on in the next chunk.
-            if end + 32 < len(self._text) or not isinstance(value, int | float):
-                self._at = end
-                return value
-            length = end - self._at
-            if not self._more():
-                self._at = length
-                return value
 
 
-def events(file: IO[str]) -> Iterator[Any]:
-    text = _Text(file)
+def events(read: Callable[[int], str]) -> Iterator[Any]:
+    text = _Text(read)
     if text.take("["):  # a bare list need not be closed
         while text.peek() not in ("]", ""):
             yield text.value()

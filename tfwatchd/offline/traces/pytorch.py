@@ -66,50 +66,39 @@ class Reader:
             return
         elif op.kind is Kind.SCOPE and category == "user_annotation":
             timeline.add_caller(lane, op.name, "annotation", start, length)
-        timeline.add(lane, op, start, length, size)
-        link = arguments.get("External id") or arguments.get("external id") or 0
         links = self._links[lane]
-        links.extend([link] * (len(lane.starts) - len(links)))
-
-    def _runtime_links(self, lane: Lane, links: Sequence[int]) -> list[int]:
-        """Only of a thread that has ops too."""
-        kinds = [self._timeline.ops[op].kind for op in lane.ops]
-        if Kind.OP not in kinds:
-            return []
-        return [link for kind, link in zip(kinds, links, strict=False) if kind is Kind.RUNTIME]
+        # An event that is skipped leaves its number behind, for the next one to replace.
+        links[len(lane.ops) :] = array("q", [arguments.get("External id") or arguments.get("external id") or 0])
+        timeline.add(lane, op, start, length, size)
 
     def finish(self) -> None:
         """Gives each op the scope that it ran in, and each kernel the op that launched it."""
-        timeline = self._timeline
         streams = {lane: links for lane, links in self._links.items() if lane.runs_kernels}
-        launchers = {link: -1 for links in streams.values() for link in links if link}
-        # In some releases a kernel shares its number with its runtime call alone, and an op has that one by chance.
-        called = {link for lane, links in self._links.items() for link in self._runtime_links(lane, links)}
-
-        def launch(lane: Lane, at: int, link: int) -> None:
-            if link in launchers and (op := timeline.ops[lane.ops[at]]).kind in (Kind.OP, Kind.IDLE):
-                launchers[link] = timeline.number(op._replace(kind=Kind.OP))
-                lane.ops[at] = timeline.number(op._replace(kind=Kind.IDLE))
-
+        launchers: dict[int, tuple[Lane, int] | None] = {}
         for lane, links in self._links.items():
-            if lane.runs_kernels:
-                continue
-            paths: dict[int | None, str] = {None: ""}  # of the spans that are open
-            for at, parent in lane.nested():
-                while next(reversed(paths)) != parent:
-                    paths.popitem()
-                op = timeline.ops[lane.ops[at]]
-                scope = paths[parent]
-                if op.kind is Kind.SCOPE and scope.count("/") < _MAX_SCOPE_DEPTH:
-                    scope = f"{scope}/{op.name}".removeprefix("/")
-                elif op.kind is Kind.OP:
-                    lane.ops[at] = timeline.number(op._replace(scope=scope))
-                    if at < len(links) and links[at] not in called:
-                        launch(lane, at, links[at])
-                elif op.kind is Kind.RUNTIME and parent is not None and at < len(links):
-                    launch(lane, parent, links[at])
-                paths[at] = scope
-        for lane, links in streams.items():
-            for at, link in enumerate(links):
-                if timeline.ops[lane.ops[at]].type == "kernel" and launchers.get(link, -1) >= 0:
-                    lane.ops[at] = launchers[link]
+            if lane not in streams and any(op.kind is Kind.OP for op in lane.ops):
+                self._walk(lane, links, launchers)
+        shared = self._timeline.shared
+        for stream, links in streams.items():
+            for at, link in enumerate(links[: len(stream.ops)]):
+                if link and (launcher := launchers.get(link)):
+                    thread, place = launcher
+                    op = thread.ops[place] = shared(thread.ops[place]._replace(kind=Kind.IDLE))
+                    if stream.ops[at].type == "kernel":
+                        stream.ops[at] = shared(op._replace(kind=Kind.OP))
+
+    def _walk(self, lane: Lane, links: Sequence[int], launchers: dict[int, tuple[Lane, int] | None]) -> None:
+        stack: list[tuple[str, tuple[Lane, int] | None]] = [("", None)]  # the scope and the op that a span lies in
+        for at, op, _, _, depth in lane.spans():
+            del stack[depth + 1 :]
+            scope, around = stack[-1]
+            if op.kind is Kind.SCOPE and scope.count("/") < _MAX_SCOPE_DEPTH:
+                scope = f"{scope}/{op.name}".removeprefix("/")
+            elif op.kind is Kind.OP:
+                lane.ops[at] = self._timeline.shared(op._replace(scope=scope))
+                around = lane, at
+                launchers.setdefault(links[at], around)
+            elif op.kind is Kind.RUNTIME:
+                # In some releases a kernel shares its number with its runtime call alone, and an op has it by chance.
+                launchers[links[at]] = around
+            stack.append((scope, around))

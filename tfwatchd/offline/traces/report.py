@@ -17,7 +17,7 @@ FED_BYTES = 1 << 20
 MANY_CALLS = 100
 _FED = re.compile(r"_(arg|recv)_(.+?)(_\d+){1,2}(/_\d+)?$")
 Row = dict[str, Any]
-Sums = Iterable[tuple[tuple[Op, str], Sum]]  # by op and device
+Sums = Iterable[tuple[Op, Sum]]
 
 
 def _scopes(op: Op) -> list[str]:
@@ -26,26 +26,23 @@ def _scopes(op: Op) -> list[str]:
 
 
 def untraced() -> dict[str, Any]:
-    tables = ("steps", "ops", "types", "scopes", "devices", "input_stages", "outside_ops", "runtime_calls", "advice")
-    unknown = dict.fromkeys(("step_seconds", "input_wait_ratio", "outside_ops_seconds"))
-    return {"warm_up_steps": 0, **unknown, **{name: [] for name in tables}}
+    return document(Tally([], 0, 0, 0, {}, {}, 0, {}, {})) | {"step_seconds": None, "outside_ops_seconds": None}
 
 
 def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
     count = len(tally.steps) or 1
 
     def of_kind(*kinds: Kind) -> Sums:
-        return [((op, device), total) for (op, device), total in tally.ops.items() if op.kind in kinds]
+        return [(op, total) for op, total in tally.ops.items() if op.kind in kinds]
 
     work = of_kind(*set(Kind) - {Kind.STAGE})
-    has_memory = any(total.size_bytes for (op, _), total in work if op.kind is not Kind.COPY)
+    has_memory = any(total.size_bytes for op, total in work if op.kind is not Kind.COPY)
 
     def table(sums: Sums, *columns: str) -> list[Row]:
         """Adds up what is the same in these columns."""
         groups: dict[tuple[str, ...], Sum] = defaultdict(Sum)
-        for (op, device), part in sums:
-            labels = op._asdict() | {"device": device}
-            total = groups[tuple(labels[column] for column in columns)]
+        for op, part in sums:
+            total = groups[tuple(getattr(op, column) for column in columns)]
             total.micros += max(0, part.micros)
             total.calls += part.calls
             total.size_bytes += part.size_bytes
@@ -61,7 +58,7 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
         ]
 
     devices = {row["device"]: row for row in table(work, "device")}
-    scopes = (((op._replace(scope=scope), device), total) for (op, device), total in work for scope in _scopes(op))
+    scopes = ((op._replace(scope=scope), total) for op, total in work for scope in _scopes(op))
     waits = of_kind(Kind.WAIT)
     found = {
         "steps": [step.number for step in tally.steps],
@@ -81,9 +78,9 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
         "outside_ops": table(tally.callers.items(), "name", "type"),
         "runtime_calls": table(tally.runtime_calls.items(), "name"),
     }
-    fed = {match[2]: total.size_bytes / count for (op, _), total in work if (match := _FED.match(op.name))}
+    fed = {match[2]: total.size_bytes / count for op, total in work if (match := _FED.match(op.name))}
     advice = [
-        *_input(found, table(waits, "name")),
+        *_input(found, table(waits, "name", "type")),
         *_transposes(found),
         *_copies(found, table(of_kind(Kind.COPY), "name"), {} if is_model else fed),
         *_runtime(found),
@@ -109,7 +106,7 @@ def _input(found: Row, waits: list[Row]) -> Advice:
     if _is_notable(seconds := (found["input_wait_ratio"] or 0) * found["step_seconds"], found):
         name = waits[0]["name"]
         remedy = "Map with num_parallel_calls=AUTOTUNE, then prefetch"
-        kind = next(op["type"] for op in found["ops"] if op["name"] == name)
+        kind = waits[0]["type"]
         if kind == "DataLoader":
             remedy = "Raise num_workers"
         elif not kind.startswith(("Iterator", "MultiDevice")):

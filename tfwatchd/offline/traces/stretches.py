@@ -1,6 +1,7 @@
-"""Sets of time: when any of some spans ran, and what is left of the steps without them."""
+"""Sets of time: when any of some spans ran, and how much of that lies between two times."""
 
 import heapq
+import math
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -22,12 +23,18 @@ class Stretches:
             self._starts.append(start)
             self._ends.append(end)
 
+    def cut(self, start: float, end: float) -> None:
+        """Takes a span out of the last stretch, if it begins there."""
+        if self._ends and self._starts[-1] <= start < (last := self._ends[-1]):
+            self._ends[-1] = start
+            self.add(min(end, last), last)
+
     def __iter__(self) -> Iterator[tuple[float, float]]:
         return zip(self._starts, self._ends, strict=True)
 
     @property
     def micros(self) -> float:
-        return self._before[-1] + (self._ends[-1] - self._starts[-1]) if self._ends else 0
+        return self._until(math.inf)
 
     def _until(self, time: float) -> float:
         at = bisect_right(self._starts, time) - 1
@@ -41,21 +48,4 @@ def union(several: Iterable[Iterable[tuple[float, float]]]) -> Stretches:
     found = Stretches()
     for start, end in heapq.merge(*several):
         found.add(start, end)
-    return found
-
-
-def without(whole: Iterable[tuple[float, float]], taken: Stretches) -> Stretches:
-    found = Stretches()
-    parts = iter(taken)
-    part = next(parts, None)
-    for start, end in whole:
-        free = start
-        while part and part[0] < end:
-            if part[0] > free:
-                found.add(free, part[0])
-            if (free := max(free, part[1])) > end:
-                break
-            part = next(parts, None)
-        if free < end:
-            found.add(free, end)
     return found

@@ -1,11 +1,10 @@
 """What every format is read into: spans of time on lanes. They are kept in arrays, since a trace can have millions."""
 
-import heapq
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from enum import IntEnum
-from itertools import starmap
 from typing import NamedTuple
 
 MAX_SPANS = 20_000_000
@@ -14,7 +13,6 @@ MAX_NAME_LENGTH = 512
 MAX_LANES = MAX_STEPS = 100_000
 # Microseconds: some thirty thousand years. Sums of such times stay finite.
 MAX_MICROS = 1e18
-_SORTED_AT_ONCE = 200_000
 # Most Python calls are shorter, and count as their caller's time.
 MIN_CALL_MICROS = 100
 
@@ -45,6 +43,7 @@ class Op(NamedTuple):
     type: str
     kind: Kind = Kind.OP
     scope: str = ""
+    device: str = ""  # known only once it is added up
 
 
 class Step(NamedTuple):
@@ -53,10 +52,18 @@ class Step(NamedTuple):
     number: int
 
 
+class Span(NamedTuple):
+    at: int  # its place in the lane's arrays
+    op: Op
+    start: float
+    length: float
+    depth: int  # how many spans it lies in
+
+
 class Lane:
     """A host's thread, until its reader knows better. Times are in microseconds."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str = "") -> None:
         self.name = name
         self.device = "CPU"
         self.nests = True
@@ -64,7 +71,7 @@ class Lane:
         self.starts = array("d")
         self.lengths = array("d")
         self.sizes = array("d")
-        self.ops = array("I")
+        self.ops: list[Op] = []
         self.marks_steps = False
 
     def move_to(self, device: str, runs_kernels: bool = True) -> None:
@@ -72,28 +79,20 @@ class Lane:
         self.nests = False
         self.runs_kernels = runs_kernels
 
-    def order(self) -> Sequence[int]:
+    def spans(self) -> Iterator[Span]:
         """By start, and the outer span first."""
-
-        def key(at: int) -> tuple[float, float]:
-            return self.starts[at], -self.lengths[at]
-
-        spans = range(len(self.starts))
-        parts = [array("I", sorted(spans[at : at + _SORTED_AT_ONCE], key=key)) for at in spans[::_SORTED_AT_ONCE]]
-        return array("I", heapq.merge(*parts, key=key))
-
-    def nested(self) -> Iterator[tuple[int, int | None]]:
-        """Each span in order, with the one that it lies in."""
-        open_spans: list[tuple[float, int]] = []
-        for at in self.order():
+        order = sorted(range(len(self.ops)), key=self.lengths.__getitem__, reverse=True)
+        order.sort(key=self.starts.__getitem__)
+        open_until: list[float] = []
+        for at in order:
             start = self.starts[at]
             length = self.lengths[at]
             # By its middle, since rounding can put its end past its parent's.
-            while open_spans and open_spans[-1][0] <= start + length / 2:
-                open_spans.pop()
-            yield at, open_spans[-1][1] if open_spans else None
-            if self.nests and length:
-                open_spans.append((start + length, at))
+            while open_until and open_until[-1] <= start + length / 2:
+                open_until.pop()
+            yield Span(at, self.ops[at], start, length, len(open_until))
+            if self.nests:
+                open_until.append(start + length)
 
 
 class Timeline:
@@ -101,68 +100,50 @@ class Timeline:
         self.format = format
         self.framework: str | None = None  # where the format does not tell it
         # By thread and type. They have lanes of their own, since they do not nest with the ops.
-        self.callers: dict[tuple[Lane, str], Lane] = {}
-        self.ops: list[Op] = []
+        self.callers: dict[tuple[Lane, str], Lane] = defaultdict(Lane)
         self.lanes: dict[tuple[object, object], Lane] = {}
         self.steps: list[Step] = []
         self.steps_adjoin = False  # the trace runs on from one step to the next
         self.devices: set[str] = set()  # that the job had, used or not
-        self._numbers: dict[Op, int] = {}
+        self._ops: dict[Op, Op] = {}
         self.skipped_events = 0
         self._spans = 0
 
-    def number(self, op: Op) -> int:
-        if (number := self._numbers.get(op)) is None:
-            if max(len(op.name), len(op.type), len(op.scope)) > MAX_NAME_LENGTH:
-                return self.number(
-                    Op(op.name[:MAX_NAME_LENGTH], op.type[:MAX_NAME_LENGTH], op.kind, op.scope[:MAX_NAME_LENGTH])
-                )
-            _check(len(self.ops), MAX_NAMES, "distinct ops")
-            number = self._numbers[op] = len(self.ops)
-            self.ops.append(op)
-        return number
+    def shared(self, op: Op) -> Op:
+        """One object for all the spans of an op."""
+        op = Op(op.name[:MAX_NAME_LENGTH], op.type[:MAX_NAME_LENGTH], op.kind, op.scope[:MAX_NAME_LENGTH])
+        check_limit(len(self._ops), MAX_NAMES, "distinct ops")
+        return self._ops.setdefault(op, op)
 
     def lane(self, device: object, name: object) -> Lane:
         if (lane := self.lanes.get((device, name))) is None:
-            _check(len(self.lanes), MAX_LANES, "threads")
+            check_limit(len(self.lanes), MAX_LANES, "threads")
             lane = self.lanes[device, name] = Lane(str(name)[:MAX_NAME_LENGTH])
         return lane
 
     def add(self, lane: Lane, op: Op, start: float, length: float, size_bytes: float = 0) -> None:
-        number = self.number(op)
         if not (-MAX_MICROS < start < MAX_MICROS and 0 <= length < MAX_MICROS and 0 <= size_bytes < MAX_MICROS):
             self.skipped_events += 1
             return
-        _check(self._spans, MAX_SPANS, "events")
+        check_limit(self._spans, MAX_SPANS, "events")
         self._spans += 1
+        lane.ops.append(self.shared(op))
         lane.starts.append(start)
         lane.lengths.append(length)
         lane.sizes.append(size_bytes)
-        lane.ops.append(number)
 
     def add_caller(self, thread: Lane, name: str, type: str, start: float, length: float) -> None:
         if length >= MIN_CALL_MICROS:
-            if (thread, type) not in self.callers:
-                self.callers[thread, type] = Lane(thread.name)
             self.add(self.callers[thread, type], Op(name, type, Kind.CALLER), start, length)
 
     def add_step(self, start: float, end: float, number: int) -> None:
-        _check(len(self.steps), MAX_STEPS, "steps")
+        check_limit(len(self.steps), MAX_STEPS, "steps")
         if -MAX_MICROS < start < end < MAX_MICROS:
             self.steps.append(Step(start, end, number))
         elif math.isnan(end):
             self.skipped_events += 1
 
 
-def in_order(lanes: Sequence[Lane]) -> Iterator[tuple[float, float, int, int]]:
-    """The start, the length, the op and the lane's position of every span."""
-
-    def spans(position: int, lane: Lane) -> Iterator[tuple[float, float, int, int]]:
-        return ((lane.starts[at], lane.lengths[at], lane.ops[at], position) for at in lane.order())
-
-    return heapq.merge(*starmap(spans, enumerate(lanes)))
-
-
-def _check(count: int, most: int, what: str) -> None:
+def check_limit(count: int, most: int, what: str) -> None:
     if count >= most:
         raise Unreadable(f"is too large, with over {most:,} {what}; trace fewer steps")
