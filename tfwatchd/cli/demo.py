@@ -3,18 +3,15 @@
 import importlib.util
 import json
 import os
-import queue
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import textwrap
-import threading
 import time
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
@@ -44,7 +41,8 @@ def main(_: Namespace) -> None:
 class _Demo:
     def __init__(self, stack: ExitStack, folder: Path) -> None:
         self._started = time.monotonic()
-        self._alerts: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._alerts: list[Any] = []
+        self._webhook = stack.enter_context(_receiver(self._alerts))
         self._address = _free_address()
         self._switch = folder / "switch"
         self._switch.write_text("well")
@@ -52,10 +50,10 @@ class _Demo:
         (folder / "tfwatchd.toml").write_text(SETTINGS)
         daemon = ["-m", "tfwatchd", "run", folder / "logs", "--config", folder / "tfwatchd.toml"]
         daemon += ["--state-dir", folder / "state"]
-        daemon += ["--listen", str(self._address), "--webhook", stack.enter_context(_receiver(self._alerts))]
+        daemon += ["--listen", str(self._address), "--webhook", f"http://127.0.0.1:{self._webhook.server_port}/"]
         job = ["-m", "tfwatchd.cli.demo_job", folder / "logs" / "demo", self._switch]
         self._children = {
-            log: stack.enter_context(_python(arguments, log))
+            log: _python(stack, arguments, log)
             for log, arguments in ((folder / "daemon.log", daemon), (folder / "job.log", job))
         }
 
@@ -102,9 +100,10 @@ class _Demo:
 
     def _expect(self, name: str, state: str) -> None:
         while True:
-            while self._alerts.empty():
+            while not self._alerts:
                 self._pause(0.2, f"{name} ({state})")
-            alert = self._alerts.get()
+                self._webhook.handle_request()
+            alert = self._alerts.pop(0)
             labels = alert["labels"]
             notes = alert["annotations"]
             self._say(f"The webhook receives {labels['alertname']} ({alert['status']}, cause {labels['cause']}).")
@@ -125,34 +124,26 @@ def _free_address() -> Address:
         return usual._replace(port=probe.getsockname()[1])
 
 
-@contextmanager
-def _python(arguments: list[Any], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _python(stack: ExitStack, arguments: list[Any], log: Path) -> subprocess.Popen[bytes]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
     environment["CUDA_VISIBLE_DEVICES"] = ""  # a demo must not take the memory of a GPU that is in use
     with log.open("wb") as output:
         child = subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=output, env=environment)
-    try:
-        yield child
-    finally:
-        child.kill()
-        child.wait()
+    stack.enter_context(child)
+    stack.callback(child.kill)
+    return child
 
 
-@contextmanager
-def _receiver(alerts: queue.SimpleQueue[Any]) -> Iterator[str]:
+def _receiver(alerts: list[Any]) -> HTTPServer:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            for alert in json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]:
-                alerts.put(alert)
+            alerts.extend(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"])
             self.send_response(204)
             self.end_headers()
 
         def log_message(self, format: str, *args: Any) -> None:
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/"
-        finally:
-            server.shutdown()
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.timeout = 0
+    return server

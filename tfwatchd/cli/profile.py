@@ -12,7 +12,9 @@ from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import is_event_file
 from tfwatchd.formats.walk import walk
-from tfwatchd.offline import models, profiles
+from tfwatchd.offline import profiles
+from tfwatchd.offline.models import parent
+from tfwatchd.offline.models.files import kind_of
 from tfwatchd.offline.profiles import Profile
 from tfwatchd.offline.traces import export, files
 from tfwatchd.offline.traces.timeline import Unreadable, Untraced
@@ -56,44 +58,35 @@ def _newest(folder: str, step: int | None) -> Profile | None:
     return None
 
 
-def _trace_under(folder: str, kind: str | None, step: int | None) -> Profile | None:
-    os.scandir(folder).close()
-    if kind == "saved_model":
-        return None
-    found = _newest(folder, step)
-    if found is None and not kind:
-        raise Failed(f"there is no trace under {folder}, and it is not a model; {_HOW}")
-    return found
-
-
 def _trace(path: str, step: int | None) -> Profile | None:
     """None for a model."""
-    kind = models.kind_of(path)
+    kind = kind_of(path)
     try:
         mode = os.stat(path).st_mode
-        if stat.S_ISDIR(mode):
-            return _trace_under(path, kind, step)
-        if not stat.S_ISREG(mode):
+        if stat.S_ISREG(mode):
+            return None if kind and not files.is_binary_trace(path) else _read(path, step)
+        if not stat.S_ISDIR(mode):
             raise BadSettings(f"cannot profile {path}: it is neither a folder nor a plain file")
-        return None if kind and not files.is_binary_trace(path) else _read(path, step)
+        os.scandir(path).close()
     except OSError as error:
         if kind:
             return None  # a checkpoint goes by its files' common start
         raise BadSettings(f"cannot profile {path}: {error.strerror}") from None
     except Unreadable as error:
         raise _failure(path, error) from None
+    found = None if kind == "saved_model" else _newest(path, step)
+    if not (found or kind):
+        raise Failed(f"there is no trace under {path}, and it is not a model; {_HOW}")
+    return found
 
 
 def _measure(paths: list[str], options: Namespace) -> tuple[list[Profile], list[dict[str, Any]]]:
     if options.step is not None:
         raise BadSettings(f"--step is for traces, and {paths[0]} is a model")
-    request = models.Request(options.input or (), options.output or (), options.runs, options.logdir or "")
-    models.check(request, *paths)
+    asked = parent.requests(paths, options.input or (), options.output or (), options.runs, options.logdir)
     print(f"Loading {clean(' and '.join(paths))}. A model can run any code: load only what you trust.", file=sys.stderr)
-    if len(paths) == 1:
-        return [profiles.of_model(models.measure(paths[0], request))], []
-    first, second, outputs = models.compare(paths[0], paths[1], request)
-    return [profiles.of_model(first), profiles.of_model(second)], outputs
+    answer = parent.measure(asked)
+    return list(map(profiles.of_model, answer.models)), answer.differences
 
 
 def _export(profile: Profile, target: str) -> None:
@@ -107,7 +100,7 @@ def _spare_inputs(target: str | None, paths: list[str]) -> None:
     if not target or not os.path.isfile(target):
         return
     is_read = any(os.path.exists(path) and os.path.samefile(path, target) for path in paths)
-    if is_read or is_event_file(os.path.basename(target)) or models.kind_of(target) or target.endswith(".xplane.pb"):
+    if is_read or is_event_file(os.path.basename(target)) or kind_of(target) or target.endswith(".xplane.pb"):
         raise BadSettings(f"--chrome-trace would overwrite {target}; name another file")
 
 

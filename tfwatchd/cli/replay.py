@@ -2,7 +2,9 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from tfwatchd import packed
@@ -18,19 +20,16 @@ from tfwatchd.store.codec import Unreadable
 from tfwatchd.views import explanations, incidents, strict_json
 from tfwatchd.views.text import clock, count
 
+_verdict = itemgetter("phase", "alert")
 
-class _Changes:
-    def __init__(self) -> None:
-        self.found: list[dict[str, Any]] = []
-        self.last: dict[str, dict[str, Any]] = {}
 
-    def add(self, snapshot: Snapshot) -> None:
-        for job in explanations.document(snapshot)["jobs"]:
-            key = job["job_key"] or job["run"]
-            before = self.last.get(key)
-            if not before or (before["phase"], before["alert"]) != (job["phase"], job["alert"]):
-                self.found.append({"time": snapshot.frame.wall_time, **job})
-            self.last[key] = job
+def _changes(snapshot: Snapshot, jobs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Brings `jobs` up to date, and yields those that have a new phase or alert."""
+    for job in explanations.document(snapshot)["jobs"]:
+        key = job["job_key"] or job["run"]
+        if key not in jobs or _verdict(jobs[key]) != _verdict(job):
+            yield {"time": snapshot.frame.wall_time, **job}
+        jobs[key] = job
 
 
 def main(options: Namespace) -> None:
@@ -38,7 +37,8 @@ def main(options: Namespace) -> None:
     found: dict[str, Incident] = {}
     times = []
     damage = None
-    changes = _Changes()
+    jobs: dict[str, Any] = {}
+    changes: list[dict[str, Any]] = []
     try:
         with open(options.file, "rb") as file:
             if packed.is_too_dense(file):
@@ -47,7 +47,7 @@ def main(options: Namespace) -> None:
                 times.append(snapshot.frame.wall_time)
                 found |= {incident.id: incident for incident in (*snapshot.incidents, *transitions)}
                 if options.explain:
-                    changes.add(snapshot)
+                    changes += _changes(snapshot, jobs)
     except OSError as error:
         damage = f"cannot read {options.file}: {error.strerror}"
     except Unreadable as error:
@@ -56,13 +56,13 @@ def main(options: Namespace) -> None:
         raise Failed(damage or f"{options.file} holds no frames")
     documents = [incidents.document(replace(incident, latest=None)) for incident in found.values()]
     if options.json:
-        explained = {"jobs": list(changes.last.values()), "changes": changes.found} if options.explain else {}
+        explained = {"jobs": list(jobs.values()), "changes": changes} if options.explain else {}
         print(strict_json.pretty({"frames": len(times), "incidents": documents[::-1], **explained}))
     else:
         using = f"the thresholds of {options.config}" if other else "the recorded thresholds"
         lasted = duration(max(0, times[-1] - times[0]))
         lines = [f"{len(times)} frames over {lasted}, with {using}: {count(len(found), 'incident')}."]
-        for change in changes.found:
+        for change in changes:
             title = f"{clock(change['time'], '%H:%M:%S')} {change['title']}"
             lines += ["", *explanations.lines([change | {"title": title}])]
         for document in documents:

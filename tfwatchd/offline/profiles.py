@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from tfwatchd.core.text import clean
-from tfwatchd.offline.models import Measured
+from tfwatchd.offline.models.request import Measured
 from tfwatchd.offline.traces import executor, report, tally
 from tfwatchd.offline.traces.timeline import Timeline, Untraced
 

@@ -26,7 +26,7 @@ _STATES = ("phase/", "empty_queue/", "stopped_runner/")
 
 _lock = threading.RLock()  # never held over I/O
 _logs: dict[str, Log] = {}
-monitors: weakref.WeakSet[Any] = weakref.WeakSet()  # of TF1 sessions: each has stop() and a thread
+workers: weakref.WeakSet[Any] = weakref.WeakSet()  # logs and TF1's monitors: each has stop() and a thread
 phases: list[tuple[str, float]] = []
 _pause: tuple[float, float | None] = (0.0, None)  # the time spent in phases, and where the clock stopped
 
@@ -62,6 +62,7 @@ class Log:
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._run, name="tfwatchd-probe", daemon=True)
         self.thread.start()
+        workers.add(self)
 
     def join(self, probe: object, times_fetches: bool = True) -> None:
         self.probes[id(probe)] = weakref.ref(probe)
@@ -91,6 +92,11 @@ class Log:
 
     def announce_phases(self) -> None:
         self.post(self._edge, self.totals, time.time(), dict(phases))
+
+    @guarded
+    def write_large(self, step: int, content: bytes) -> None:
+        """A task, for a graph or a trace."""
+        self.file.append(events.large_record(events.event(time.time(), step, content)))
 
     def stop(self) -> None:
         self._tasks.put(None)
@@ -129,8 +135,7 @@ class Log:
         self._write(totals, time.time(), readings)
 
     def _readings(self) -> dict[str, float] | None:
-        referents = [reference() for reference in self.probes.copy().values()]
-        probes = [probe for probe in referents if probe is not None]
+        probes = list(filter(None, (reference() for reference in self.probes.copy().values())))
         values: dict[str, float] = {}
         for probe in probes:
             for tag, value in (probe.readings() or {}).items():
@@ -193,13 +198,11 @@ def _register_handlers() -> None:
 @guarded
 def _at_exit() -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
-    # Monitors first, since they hand their last trace to a log.
-    groups: list[list[Any]] = [list(monitors), list(_logs.values())]
-    for workers in groups:
-        for worker in workers:
-            worker.stop()
-        for worker in workers:
-            worker.thread.join(max(0.1, deadline - time.monotonic()))
+    running = list(workers)
+    for worker in running:
+        worker.stop()
+    for worker in running:
+        worker.thread.join(deadline - time.monotonic())
 
 
 def _after_fork() -> None:
@@ -208,7 +211,7 @@ def _after_fork() -> None:
     for log in _logs.values():
         log.file.close()
     _logs.clear()
-    monitors.clear()
+    workers.clear()
 
 
 @contextlib.contextmanager

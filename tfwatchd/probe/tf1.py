@@ -6,13 +6,12 @@ import importlib
 import operator
 import os
 import threading
-import time
 import weakref
 from typing import Any, Callable, Iterable, Iterator, NamedTuple, cast
 
 from . import events
 from .guard import checked_number, guarded, logger
-from .log import READ_SECONDS, Log, monitors, open_log, phases, training_seconds
+from .log import READ_SECONDS, Log, open_log, phases, training_seconds, workers
 from .mixins import new_mixed
 
 _POLL_SECONDS = 1.0
@@ -155,14 +154,14 @@ class _Monitor:
         self.log = log
         self._hang_seconds = hang_seconds
         self.run: _Run | None = None  # under way
-        self.large_events: list[bytes] = []
         self._session = weakref.ref(session)
         self._fills: dict[str, float] = {}
         self._hang: tuple[_Run, str, str | None] | None = None
         self._stopped = threading.Event()
         self.thread = threading.Thread(target=self._watch, name="tfwatchd-queues", daemon=True)
-        monitors.add(self)
         log.join(self, times_fetches=False)
+        self.thread.start()
+        workers.add(self)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -171,15 +170,8 @@ class _Monitor:
         # A hook is not told when its session ends with an error.
         while not self._stopped.is_set() and not getattr(self._session(), "_closed", True):
             self._look()
-            self._hand_over()
             self._stopped.wait(_POLL_SECONDS)
         self.log.leave(self)
-        self._hand_over()
-
-    @guarded
-    def _hand_over(self) -> None:
-        while self.large_events:
-            self.log.post(self.log.file.append, events.large_record(self.large_events.pop(0)))
 
     @guarded
     def _look(self) -> None:
@@ -279,15 +271,10 @@ class SessionHook:
         if step is not None and graph.increments:
             log.totals = log.totals._replace(step=step)  # a restored checkpoint can take it back
         self._monitor = _Monitor(graph, session, log, self._hang_seconds)
-        try:
-            if not self._graph_is_logged:
-                self._graph_is_logged = True
-                definition = graph.graph.as_graph_def(add_shapes=True).SerializeToString()
-                self._monitor.large_events.append(
-                    events.event(time.time(), log.totals.step, events.field(4, definition))
-                )
-        finally:
-            self._monitor.thread.start()
+        if not self._graph_is_logged:
+            self._graph_is_logged = True
+            definition = graph.graph.as_graph_def(add_shapes=True).SerializeToString()
+            log.post(log.write_large, log.totals.step, events.field(4, definition))
 
     @guarded
     def _global_step(self, graph: _Graph, session: Any) -> int | None:
@@ -325,7 +312,7 @@ class SessionHook:
         monitor.run = None
         seconds = now - (began_at if self._ended_at is None else self._ended_at)
         self._ended_at = now
-        self._runs = self._runs + 1
+        self._runs += 1
         log = monitor.log
         steps = plan.steps
         waits = run_values.results
@@ -348,7 +335,7 @@ class SessionHook:
             options.trace_level = self._last_options[1]
         step = log.totals.step
         trace = events.field(1, f"step_{step}".encode()) + events.field(2, run_values.run_metadata.SerializeToString())
-        monitor.large_events.append(events.event(time.time(), step, events.field(8, trace)))
+        log.post(log.write_large, step, events.field(8, trace))
 
     @guarded
     def end(self, session: Any) -> None:

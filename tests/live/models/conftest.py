@@ -20,18 +20,15 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def worker():
+def worker(tmp_path_factory):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))
+            pool.submit(int).result()  # starts it
         yield pool
 
 
 @pytest.fixture
 def warm(worker, monkeypatch):
     """One child for all models, since each import of TensorFlow takes seconds."""
-
-    def ask(task):
-        if isinstance(answer := worker.submit(child._answer, task).result(), Exception):
-            raise answer
-        return answer
-
-    monkeypatch.setattr(parent, "_ask", ask)
+    monkeypatch.setattr(parent, "_ask", lambda asked, _: worker.submit(child._answer, asked).result())

@@ -10,13 +10,13 @@ import pytest
 
 from tests.support.waiting import wait_for
 from tfwatchd.core.errors import Failed
-from tfwatchd.offline.models import Request, measure
+from tfwatchd.offline.models.parent import measure, requests
 from tfwatchd.sources.linux import processes
 
 CALL = """
 import json, sys
-from tfwatchd.offline.models import Request, compare
-first, second, entries = compare(sys.argv[1], sys.argv[2], Request(runs=2))
+from tfwatchd.offline.models.parent import measure, requests
+(first, second), entries = measure(requests(sys.argv[1:], runs=2))
 print(json.dumps([first.document, second.document, entries, sorted({"numpy", "tensorflow"} & set(sys.modules))]))
 """
 
@@ -46,7 +46,14 @@ def test_a_crash_is_one_line(models, tmp_path, monkeypatch):
     stand_in(tmp_path, monkeypatch, "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()")
 
     with pytest.raises(Failed, match=r"TensorFlow crashed on .*frozen.pb \(Aborted\)"):
-        measure(str(models / "frozen.pb"), Request())
+        measure(requests([str(models / "frozen.pb")]))
+
+
+def test_without_tensorflow_the_extra_is_named(models, tmp_path, monkeypatch):
+    stand_in(tmp_path, monkeypatch, "raise ModuleNotFoundError('No module named tensorflow')")
+
+    with pytest.raises(Failed, match="install tfwatchd with its `tensorflow` extra"):
+        measure(requests([str(models / "frozen.pb")]))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

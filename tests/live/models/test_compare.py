@@ -2,13 +2,13 @@
 
 import pytest
 
-from tfwatchd.offline.models import Request, compare
+from tfwatchd.offline.models.parent import measure, requests
 
 pytestmark = pytest.mark.usefixtures("warm")
 
 
 def compared(models, name, other, **asked):
-    first, second, entries = compare(str(models / name), str(models / other), Request(runs=1, **asked))
+    (first, second), entries = measure(requests([str(models / name), str(models / other)], runs=1, **asked))
     assert (first.document["path"], second.document["path"]) == (str(models / name), str(models / other))
     return entries
 
@@ -54,7 +54,7 @@ def test_unrelated_models_are_measured_but_not_compared(models):
 
 
 def test_agreement_on_a_constant_output_comes_with_a_warning(models):
-    first, _, (entry,) = compare(str(models / "constant.pb"), str(models / "constant.pb"), Request(runs=1))
+    (first, _), (entry,) = measure(requests([str(models / "constant.pb")] * 2, runs=1))
 
     assert entry["max_relative_difference"] == 0
     assert "agreement on it says little" in first.document["notes"][-1]

@@ -2,19 +2,18 @@
 
 import os
 import shutil
-import sys
 
 import pytest
 
 from tfwatchd.core.errors import BadSettings, Failed
-from tfwatchd.offline.models import Request, measure
+from tfwatchd.offline.models.parent import measure, requests
 
 pytestmark = pytest.mark.usefixtures("warm")
 
 
 def line(path, kind=Failed, **asked):
     with pytest.raises(Failed) as caught:
-        measure(str(path), Request(runs=1, **asked))
+        measure(requests([str(path)], runs=1, **asked))
     assert caught.type is kind
     assert "\n" not in str(caught.value) and "\\n" not in str(caught.value)
     return str(caught.value)
@@ -62,7 +61,9 @@ def test_wrong_empty_and_oversized_files(models, tmp_path):
 def test_a_checkpoint_without_its_data(models, tmp_path):
     shutil.copytree(models / "queue", tmp_path / "queue", ignore=shutil.ignore_patterns("*.data-*"))
 
-    assert "model.ckpt-7.data-* is missing" in line(tmp_path / "queue")
+    message = line(tmp_path / "queue")
+
+    assert "model.ckpt-7.data-00000-of-00001" in message and "a file is missing" in message
 
 
 def test_code_that_we_lack_or_will_not_run(models, tmp_path):
@@ -97,9 +98,3 @@ def test_a_wrong_flag(models, asked, words):
 
 def test_a_logdir_that_is_a_file(models):
     assert "pass another --logdir" in line(models / "frozen.pb", logdir=str(models / "frozen.pb"))
-
-
-def test_without_tensorflow_the_extra_is_named(models, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
-
-    assert "install tfwatchd with its `tensorflow` extra" in line(models / "frozen.pb")

@@ -6,13 +6,14 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.compat.proto.config_pb2 import RunMetadata
 
-from tfwatchd.offline.models import Request, kind_of, measure
+from tfwatchd.offline.models.files import kind_of
+from tfwatchd.offline.models.parent import measure, requests
 
 pytestmark = pytest.mark.usefixtures("warm")
 
 
 def described(path, **asked):
-    return measure(str(path), Request(runs=3, **asked)).document
+    return measure(requests([str(path)], runs=3, **asked)).models[0].document
 
 
 def ends(document):
@@ -40,7 +41,7 @@ def traced(metadata):
     ],
 )
 def test_every_format_of_one_model_has_the_same_parameters_and_ends(models, name, kind, output, op):
-    measured = measure(str(models / name), Request(runs=7))
+    (measured,) = measure(requests([str(models / name)], runs=7)).models
 
     document = measured.document
     assert (document["kind"], document["parameters"], document["runs"]) == (kind, 1562, 7)
@@ -108,7 +109,7 @@ def test_strings_are_words_for_a_table_and_a_picture_for_a_decoder(models):
 
 @pytest.mark.parametrize(("name", "label"), [("slow.pb", "planted = MatrixInverse("), ("transpose.pb", "= Transpose(")])
 def test_a_planted_op_is_in_the_trace(models, name, label):
-    trace = RunMetadata.FromString(measure(str(models / name), Request(runs=1)).traces[0])
+    trace = RunMetadata.FromString(measure(requests([str(models / name)], runs=1)).models[0].traces[0])
 
     assert any(label in label_of(node) and node.all_end_rel_micros for node in traced(trace))
 

@@ -1,108 +1,112 @@
-"""Loads one model, warms it up, and times and traces it."""
+"""Loads each model, warms it up, and times and traces it."""
 
-import pickle
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from tfwatchd.offline.models import board, differences, files, graphs, keras_files, lite, samples, sessions
-from tfwatchd.offline.models.model import Arrays, Model, Port, Wanted, failing, listed
-from tfwatchd.offline.models.parent import Answer, Task
-from tfwatchd.offline.models.request import Measured, shapes, short
+from tfwatchd.offline.models import board, differences, files, graphs, keras_files, lite, samples
+from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, failing
+from tfwatchd.offline.models.request import Answer, Measured, Request, listed
 
 MAX_COMPARED_BYTES = 128 << 20
+_LOADERS = {
+    "frozen_graph": graphs.frozen_graph,
+    "checkpoint": graphs.checkpoint,
+    "saved_model": graphs.saved_model,
+    "keras": keras_files.load,
+    "tflite": lite.load,
+}
+_REMEDY = "pass --input NAME=SHAPE with another shape or a later tensor, or --output with an earlier one"
 
 
 def _rounds(least: int, most: int, seconds: float) -> Iterator[int]:
     """At least so many, and at most so many or for so many seconds."""
     deadline = time.monotonic() + seconds
-    for number in range(most):
+    for number in range(max(least, most)):
         if number >= least and time.monotonic() > deadline:
             return
         yield number
 
 
-def _load(located: files.Located, wanted: Wanted, scratch: str) -> Model:
-    if located.kind == "keras":
-        return keras_files.load(located.file, wanted, scratch)
-    if located.kind == "tflite":
-        return lite.load(located.file, wanted)
-    readers = {"frozen_graph": graphs.frozen_graph, "checkpoint": graphs.checkpoint, "saved_model": graphs.saved_model}
-    return sessions.start(readers[located.kind](located.file), wanted)
+class _Bench:
+    """One model, and its results on numbered samples."""
+
+    def __init__(self, request: Request, given: Arrays) -> None:
+        """`given` is the leader's first sample, if this model follows one."""
+        self._request = request
+        with failing(f"cannot load {request.path}", EXPORT_AGAIN):
+            self._model = model = _LOADERS[request.located.kind](request.located.file, request)
+        self._shared = _shared(model, given)
+        own = [port for port in model.inputs if port.name not in self._shared]
+        self._shapes = {port: samples.shape_of(port, model, request) for port in own}
+        self.unmatched = {port.name for port in own if not port.is_switch} | given.keys() - self._shared.values()
+        self.results: list[Arrays] = []
+        self.sample = self.run(given)
+
+    def _failing(self) -> AbstractContextManager[None]:
+        return failing(f"cannot run {self._request.path} on generated inputs", _REMEDY)
+
+    def run(self, given: Arrays) -> Arrays:
+        """Adds the next result, and returns the data that it came from."""
+        model = self._model
+        with self._failing():
+            self._values = samples.make(model, self._shapes, seed=len(self.results))
+            self._values |= {name: given[other] for name, other in self._shared.items()}
+            raw = model.run(samples.encoded(model, self._values))
+            self.results.append({port.name: samples.real(port, raw[port.name]) for port in model.outputs})
+        return {port.name: self._values[port.name] for port in model.inputs if not port.is_switch}
+
+    def measured(self) -> Measured:
+        model = self._model
+        request = self._request
+        with self._failing():
+            seconds, traces = _time(model, samples.encoded(model, self._values), request.runs)
+        step_stats = [type(trace)(step_stats=trace.step_stats) for trace in traces]
+        if request.logdir:
+            board.write(
+                request.logdir, traces[0].partition_graphs if model.graph is None else [model.graph], step_stats
+            )
+        percentiles = np.percentile(seconds, [0, 50, 90, 99, 100]).tolist()
+        document = {
+            "path": request.path,
+            "kind": request.located.kind,
+            "bytes": files.bytes_on_disk(request.located),
+            "parameters": int(model.parameters),
+            "inputs": [_described(port, self._values) for port in model.inputs],
+            "outputs": [_described(port, self.results[0]) for port in model.outputs],
+            "runs": len(seconds),
+            "latency_seconds": dict(zip(("min", "p50", "p90", "p99", "max"), percentiles, strict=True)),
+            "op_counts": model.op_counts,
+            "training_nodes": model.training_nodes,
+            "notes": [*model.notes, *_notes(model, request, self._values, self.results)],
+        }
+        return Measured(document, [stats.SerializeToString() for stats in step_stats])
 
 
-def perform(task: Task) -> Answer:
-    request = task.request
-    located = files.checked(task.path)
-    handover = Path(task.scratch, "samples")
-    wanted = Wanted(task.path, shapes(request), list(map(short, request.outputs)), task.role == "follower")
-    model = _load(located, wanted, task.scratch)
-    given: list[Arrays] = [{}]
-    expected: list[Arrays] = []
-    if wanted.follows:
-        given, expected = pickle.loads(handover.read_bytes())
-    shared = _shared(model, given[0])
-    own = {port.name: samples.shape_of(port, model, wanted) for port in model.inputs if port.name not in shared}
-
-    def sample(number: int) -> Arrays:
-        return samples.make(model, own, number) | {name: given[number][other] for name, other in shared.items()}
-
-    def result(values: Arrays) -> Arrays:
-        raw = model.run(samples.encoded(model, values))
-        return {port.name: samples.real(port, raw[port.name]) for port in model.outputs}
-
-    remedy = "pass --input NAME=SHAPE with another shape or a later tensor, or --output with an earlier one"
-    with failing(f"cannot run {task.path} on generated inputs", remedy):
-        values = sample(0)
-        first = result(values)
-        seconds, traces = _time(model, samples.encoded(model, values), request.runs)
-        inputs = [values]
-        results = [first]
-        if task.role == "leader":
-            sample_bytes = sum(array.nbytes for array in (*values.values(), *first.values()))
-            count = max(3, min(100, MAX_COMPARED_BYTES // max(1, sample_bytes)))
-            for number in _rounds(least=3, most=count - 1, seconds=2):
-                inputs.append(sample(number + 1))
-                results.append(result(inputs[-1]))
-        results += [result(sample(number)) for number in range(1, len(expected))]
-    if task.role == "leader":
-        data = [port.name for port in model.inputs if not samples.is_switch(port)]
-        with failing(f"cannot write {handover}", "free some space, or set TMPDIR"):
-            handover.write_bytes(pickle.dumps(([{name: arrays[name] for name in data} for arrays in inputs], results)))
-    step_stats = [type(trace)(step_stats=trace.step_stats).SerializeToString() for trace in traces]
-    if request.logdir:
-        board.write(request.logdir, traces[0].partition_graphs if model.graph is None else [model.graph], step_stats)
-    document = {
-        "path": task.path,
-        "kind": located.kind,
-        "bytes": files.bytes_on_disk(located),
-        "parameters": int(model.parameters),
-        "inputs": [_described(port, values) for port in model.inputs],
-        "outputs": [_described(port, first) for port in model.outputs],
-        "runs": len(seconds),
-        "latency_seconds": {
-            name: float(np.percentile(seconds, rank))
-            for name, rank in (("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100))
-        },
-        "op_counts": dict(model.op_counts),
-        "training_nodes": dict(model.training_nodes),
-        "notes": [*model.notes, *_notes(model, wanted, values, results)],
-    }
-    measured = Measured(document, step_stats)
-    if not wanted.follows:
-        return measured, []
-    apart = [port.name for port in model.inputs if port.name in own and not samples.is_switch(port)]
-    apart += [name for name in given[0] if name not in shared.values() and name not in apart]
-    problem = f"The models' inputs do not match in shape or type ({listed(apart)}); --input may fix that."
-    return measured, differences.of(expected, results, problem if apart else "")
+def perform(asked: list[Request]) -> Answer:
+    if len(asked) == 1:
+        return Answer([_Bench(asked[0], {}).measured()], [])
+    leading, following = sorted(asked, key=attrgetter("follows"))
+    leader = _Bench(leading, {})
+    follower = _Bench(following, leader.sample)
+    result_bytes = sum(array.nbytes for array in leader.results[0].values())
+    for _ in _rounds(least=2, most=min(99, MAX_COMPARED_BYTES // max(1, result_bytes)), seconds=4):
+        follower.run(leader.run({}))
+    problem = ""
+    if follower.unmatched:
+        names = listed(sorted(follower.unmatched))
+        problem = f"The models' inputs do not match in shape or type ({names}); --input may fix that."
+    first, second = (follower, leader) if asked[0].follows else (leader, follower)
+    return Answer([first.measured(), second.measured()], differences.of(first.results, second.results, problem))
 
 
 def _shared(model: Model, given: Arrays) -> dict[str, str]:
     """For each input, the leader's that it is fed."""
-    ports = {port.name: port for port in model.inputs if not samples.is_switch(port)}
+    ports = {port.name: port for port in model.inputs if not port.is_switch}
 
     def suits(name: str, other: str) -> bool:
         port = ports[name]
@@ -130,14 +134,14 @@ def _described(port: Port, values: Arrays) -> dict[str, Any]:
     return {"name": port.name, "shape": list(values[port.name].shape), "dtype": port.dtype}
 
 
-def _notes(model: Model, wanted: Wanted, values: Arrays, results: list[Arrays]) -> Iterator[str]:
+def _notes(model: Model, request: Request, values: Arrays, results: list[Arrays]) -> Iterator[str]:
     if not model.inputs:
         yield "The graph has no inputs, so TensorFlow may have worked out the result beforehand; name one with --input."
-    if lacking := [name for name in wanted.outputs if name not in results[0]]:
+    if lacking := [name for name in request.outputs if name not in results[0]]:
         yield f"This model has no {listed(lacking)}, so --output did not apply to it."
     encoded = samples.encoded(model, values)
     for port in model.inputs:
-        if samples.is_switch(port):
+        if port.is_switch:
             yield f"{port.name} was set to {encoded[port.name]}, as for inference."
         elif port.dtype == "string":
             yield f"{port.name} was given generated text, an empty Example or a JPEG; real data may take longer."

@@ -1,4 +1,4 @@
-"""The process that loads one model: a task on standard input, and the answer in the file that is named."""
+"""The process that loads the models: the requests on standard input, and the answer in the file that is named."""
 
 import ctypes
 import importlib
@@ -11,19 +11,19 @@ from pathlib import Path
 
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.text import clean
-from tfwatchd.offline.models.parent import Answer, Task
+from tfwatchd.offline.models.request import Answer, Request
 
 _PR_SET_PDEATHSIG = 1
 
 
-def _answer(task: Task) -> Answer | Exception:
+def _answer(asked: list[Request]) -> Answer | Exception:
     try:
         importlib.import_module("tensorflow")
     except Exception as error:
         why = clean(str(error).strip().partition("\n")[0], 200)
-        return Failed(f"cannot import TensorFlow for {task.path} ({why}); install tfwatchd with its `tensorflow` extra")
+        return Failed(f"cannot import TensorFlow ({why}); install tfwatchd with its `tensorflow` extra")
     try:
-        answer: Answer = importlib.import_module("tfwatchd.offline.models.bench").perform(task)
+        answer: Answer = importlib.import_module("tfwatchd.offline.models.bench").perform(asked)
     except Failed as error:
         return type(error)(clean(str(error), 2000))
     except Exception:

@@ -7,6 +7,8 @@ import numpy as np
 
 from tfwatchd.offline.models.model import Arrays, spelled
 
+_ALONE = {"problem": "Only one of the models has this output."}
+
 
 def pair(names: Sequence[str], others: Sequence[str], suits: Callable[[str, str], bool]) -> dict[str, str]:
     """By name, and the rest in order among those whose shapes suit."""
@@ -22,21 +24,20 @@ def of(results: Sequence[Arrays], others: Sequence[Arrays], problem: str = "") -
     first = results[0]
     second = others[0]
     pairs = pair(list(first), list(second), lambda name, other: _sizes(first[name]) == _sizes(second[other]))
-    only_first = [name for name in first if name not in pairs]
-    only_second = [name for name in second if name not in pairs.values()]
-    if len(only_first) == len(only_second) == 1:
-        pairs[only_first.pop()] = only_second.pop()
-    entries: list[dict[str, Any]] = []
-    for name in first:
-        if name in pairs:
-            values = [result[name] for result in results]
-            other_values = [result[pairs[name]] for result in others]
-            outcome = {"problem": problem} if problem else _gap(values, other_values)
-            entries.append({"name": name, "other_name": pairs[name]} | outcome)
-    alone = {"name": None, "other_name": None, "problem": "Only one of the models has this output."}
-    entries += [alone | {"name": name} for name in only_first]
-    entries += [alone | {"other_name": name} for name in only_second]
-    return entries
+    unpaired = [name for name in second if name not in pairs.values()]
+    if len(first) == len(second) == len(pairs) + 1:  # the last two belong together, whatever their shapes
+        (last,) = first.keys() - pairs.keys()
+        pairs[last] = unpaired.pop()
+
+    def outcome(name: str) -> dict[str, Any]:
+        if name not in pairs:
+            return _ALONE
+        if problem:
+            return {"problem": problem}
+        return _gap([result[name] for result in results], [result[pairs[name]] for result in others])
+
+    entries = [{"name": name, "other_name": pairs.get(name), **outcome(name)} for name in first]
+    return entries + [{"name": None, "other_name": name, **_ALONE} for name in unpaired]
 
 
 def _sizes(value: Any) -> tuple[int, ...]:
@@ -68,14 +69,12 @@ def _gap(values: list[Any], others: list[Any]) -> dict[str, Any]:
     finite = np.isfinite(a) & np.isfinite(b)
     if (a[~finite] != b[~finite]).any():
         return {"problem": "One of the models gives infinity where the other does not."}
-    a = a[finite]
-    b = b[finite]
-    gap = float(np.abs(a - b).max(initial=0))
-    largest = float(max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)))
+    gap = float(np.abs(a[finite] - b[finite]).max(initial=0))
+    largest = float(np.abs([a[finite], b[finite]]).max(initial=0))
     agreement = None
-    if values[0].dtype.kind == "f" and values[0].ndim and values[0].shape[-1] > 1:
+    if values[0].dtype.kind == "f" and values[0].ndim and values[0].shape[-1] > 1 and finite.any():
         same = [x.argmax(-1) == y.reshape(x.shape).argmax(-1) for x, y in zip(values, others, strict=True) if x.size]
-        agreement = float(np.concatenate(same, axis=None).mean()) if a.size else None
+        agreement = float(np.concatenate(same, axis=None).mean())
     return {
         "max_abs_difference": gap,
         "max_relative_difference": gap / largest if largest else 0.0,

@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.text import size
@@ -15,8 +16,7 @@ _KINDS = {".pb": "frozen_graph", ".pbtxt": "frozen_graph", ".tflite": "tflite"}
 _KINDS |= dict.fromkeys((".keras", ".h5", ".hdf5"), "keras")
 
 
-@dataclass(frozen=True)
-class Located:
+class Located(NamedTuple):
     kind: str
     file: str  # the one that holds the graph
 
@@ -74,22 +74,16 @@ def checked(path: str) -> Located:
             f"{located.file} is {size(count)}, over the 2 GiB that protobuf can read; "
             "export a SavedModel that keeps its weights in variables"
         )
-    if located.kind == "checkpoint":
-        prefix = located.file.removesuffix(".meta")
-        for part in (".index", ".data-*"):
-            # The oldest format keeps everything in one file, named as the prefix.
-            if not os.path.isfile(prefix) and not glob.glob(glob.escape(prefix) + part):
-                raise Failed(f"the checkpoint has no weights: {prefix}{part} is missing; copy it beside the .meta")
     return located
 
 
 def bytes_on_disk(located: Located) -> int:
-    files = [located.file]
+    file = Path(located.file)
+    patterns = []
     if located.kind == "checkpoint":
-        prefix = located.file.removesuffix(".meta")
-        files += [prefix, f"{prefix}.index", *glob.glob(glob.escape(prefix) + ".data-*")]
+        # The oldest format keeps the weights in one file, named as the prefix.
+        patterns = [glob.escape(file.stem) + end for end in ("", ".index", ".data-*")]
     elif located.kind == "saved_model":
-        for part in ("variables", "assets", "fingerprint.pb"):
-            top = os.path.join(os.path.dirname(located.file), part)
-            files += [top, *(os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)]
-    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+        patterns = ["variables/**/*", "assets/**/*", "fingerprint.pb"]
+    parts = [part for pattern in patterns for part in file.parent.glob(pattern)]
+    return sum(part.stat().st_size for part in filter(Path.is_file, [file, *parts]))

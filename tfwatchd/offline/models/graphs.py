@@ -5,7 +5,6 @@ import importlib
 import os
 import re
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +12,18 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from tfwatchd.core.errors import Failed
-from tfwatchd.offline.models.model import EXPORT_AGAIN, failing, listed
+from tfwatchd.offline.models.model import EXPORT_AGAIN, Model
 from tfwatchd.offline.models.nodes import VARIABLES, node_of
-from tfwatchd.offline.models.request import short
-from tfwatchd.offline.models.sessions import Stored
+from tfwatchd.offline.models.request import Request, listed, short
+from tfwatchd.offline.models.sessions import Stored, start
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 
 
 def _read(file: str, message: Any) -> Any:
-    with failing(f"cannot read {file} as a {type(message).__name__}", EXPORT_AGAIN):
-        if file.endswith(".pbtxt"):
-            return text_format.Parse(Path(file).read_bytes(), message)
-        return message.FromString(Path(file).read_bytes())
+    if file.endswith(".pbtxt"):
+        return text_format.Parse(Path(file).read_bytes(), message)
+    return message.FromString(Path(file).read_bytes())
 
 
 def _whole(file: str, definition: Any) -> Any:
@@ -35,35 +33,34 @@ def _whole(file: str, definition: Any) -> Any:
     return definition
 
 
-def frozen_graph(file: str) -> Stored:
+def frozen_graph(file: str, request: Request) -> Model:
     definition = _whole(file, _read(file, tf.compat.v1.GraphDef()))
     if any(node.op in VARIABLES for node in definition.node):
         raise Failed(f"{file} is not frozen: its variables have no values; pass the checkpoint or the SavedModel")
-    return Stored(definition, setup=tuple(node.name for node in definition.node if node.name == "init_all_tables"))
+    return start(Stored(definition, [node.name for node in definition.node if node.name == "init_all_tables"]), request)
 
 
-def checkpoint(file: str) -> Stored:
+def checkpoint(file: str, request: Request) -> Model:
     meta = _read(file, tf.compat.v1.MetaGraphDef())
-    _whole(file, meta.graph_def)
-    return _stored(file, meta, file.removesuffix(".meta"))
+    return start(_stored(file, meta, file.removesuffix(".meta")), request)
 
 
-def saved_model(file: str) -> Stored:
+def saved_model(file: str, request: Request) -> Model:
     metas = _read(file, importlib.import_module("tensorflow.core.protobuf.saved_model_pb2").SavedModel()).meta_graphs
     meta = min(
         metas,
         key=lambda candidate: list(candidate.meta_info_def.tags) != ["serve"],
         default=tf.compat.v1.MetaGraphDef(),
     )
-    _whole(file, meta.graph_def)
     if meta.HasField("object_graph_def") and not _signatures(meta):
         raise Failed(f"{file} has no signature to call; save it with signatures=, or with model.export()")
     folder = os.path.dirname(file)
     stored = _stored(file, meta, os.path.join(folder, "variables", "variables"))
     packed = meta.collection_def["saved_model_assets"].any_list.value
     assets = meta.asset_file_def or [type(meta.asset_file_def.add()).FromString(asset.value) for asset in packed]
-    paths = {asset.tensor_info.name: os.path.join(folder, "assets", asset.filename) for asset in assets}
-    return replace(stored, files={**stored.files, **paths}, needs_savers=True)
+    stored.files |= {asset.tensor_info.name: os.path.join(folder, "assets", asset.filename) for asset in assets}
+    stored.needs_savers = True
+    return start(stored, request)
 
 
 def _signatures(meta: Any) -> list[str]:
@@ -71,7 +68,9 @@ def _signatures(meta: Any) -> list[str]:
     return sorted(names, key=lambda name: (name != "serving_default", name))
 
 
-def _tensor_names(tensors: Any) -> dict[str, str]:
+def _tensor_names(file: str, tensors: Any) -> dict[str, str]:
+    if composite := [name for name in tensors if not tensors[name].name]:
+        raise Failed(f"cannot run {file}: {listed(composite)} is sparse or ragged; export a signature of dense tensors")
     return {name: short(tensors[name].name) for name in sorted(tensors)}
 
 
@@ -86,24 +85,18 @@ def _literal(prefix: str) -> str:
 
 
 def _stored(file: str, meta: Any, prefix: str) -> Stored:
-    saver = meta.saver_def
-    collections = meta.collection_def
-    restore = [saver.restore_op_name] if saver.restore_op_name else []
     starts = [output.name for output in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
     for key in ("saved_model_main_op", "legacy_init_op", "table_initializer"):
-        starts = starts or list(collections[key].node_list.value)
-    stored = Stored(
-        meta.graph_def,
-        setup=tuple(map(node_of, restore + starts)),
-        files={saver.filename_tensor_name: _literal(prefix)} if restore else {},
-    )
+        starts = starts or meta.collection_def[key].node_list.value
+    stored = Stored(_whole(file, meta.graph_def), list(map(node_of, starts)))
+    if restore := meta.saver_def.restore_op_name:
+        stored.setup.insert(0, node_of(restore))
+        stored.files[meta.saver_def.filename_tensor_name] = _literal(prefix)
     if not (names := _signatures(meta)):
         return stored
     signature = meta.signature_def[names[0]]
-    inputs = _tensor_names(signature.inputs)
-    outputs = _tensor_names(signature.outputs)
-    if composite := [name for name, tensor in (*inputs.items(), *outputs.items()) if not tensor]:
-        raise Failed(f"cannot run {file}: {listed(composite)} is sparse or ragged; export a signature of dense tensors")
-    others = [name for name in names if meta.signature_def[name] != signature and name != "serve"]
-    notes = (f"Ran the signature {names[0]}, and not {listed(others)}.",) if others else ()
-    return replace(stored, inputs=inputs, outputs=outputs, notes=notes)
+    stored.inputs = _tensor_names(file, signature.inputs)
+    stored.outputs = _tensor_names(file, signature.outputs)
+    if others := [name for name in names if meta.signature_def[name] != signature and name != "serve"]:
+        stored.notes.append(f"Ran the signature {names[0]}, and not {listed(others)}.")
+    return stored

@@ -3,30 +3,32 @@
 import os
 import tempfile
 import zipfile
-from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from tfwatchd.core.errors import Failed
-from tfwatchd.offline.models import graphs, sessions
-from tfwatchd.offline.models.model import EXPORT_AGAIN, Model, Wanted, failing
+from tfwatchd.offline.models import graphs
+from tfwatchd.offline.models.model import EXPORT_AGAIN, Model, failing
+from tfwatchd.offline.models.request import Request
 
 
-def load(file: str, wanted: Wanted, scratch: str) -> Model:
+def load(file: str, request: Request) -> Model:
     # Keras would say that the file is not found.
     if file.endswith(".keras") and not zipfile.is_zipfile(file):
         raise Failed(f"{file} is not a complete Keras archive; {EXPORT_AGAIN}")
     with failing(f"cannot load {file}", "save the whole model with Keras 3, or export it as a SavedModel"):
         # An absolute path is never taken for a URL.
         model = tf.keras.models.load_model(os.path.abspath(file), compile=False, safe_mode=True)
-    folder = tempfile.mkdtemp(dir=scratch)
+    folder = tempfile.mkdtemp()  # in the parent's scratch folder
     with failing(f"cannot trace {file}", "profile the SavedModel from model.export()"):
         names = _export(model, _specs(model, file), folder)
-    stored = graphs.saved_model(os.path.join(folder, "saved_model.pb"))
-    # A signature forgets the order, by which another model's tensors may have to be matched.
-    stored = replace(stored, outputs={name: stored.outputs[name] for name in names})
-    return replace(sessions.start(stored, wanted), parameters=model.count_params())
+    loaded = graphs.saved_model(os.path.join(folder, "saved_model.pb"), request)
+    if not request.outputs:
+        # A signature forgets the order, by which another model's tensors may have to be matched.
+        loaded.outputs.sort(key=lambda port: names.index(port.name))
+    loaded.parameters = model.count_params()
+    return loaded
 
 
 def _specs(model: Any, file: str) -> Any:

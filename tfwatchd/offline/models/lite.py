@@ -1,53 +1,40 @@
 """Runs a .tflite file. Its interpreter gives no time for each op."""
 
 import importlib
-import importlib.util
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfwatchd.core.errors import Failed
-from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, Wanted, failing
-from tfwatchd.offline.models.request import short
+from tfwatchd.offline.models.model import Arrays, Model, Port
+from tfwatchd.offline.models.request import Request, short
 
 _FLOAT_TYPES = {0, 1, 10, 18}  # the schema's FLOAT32, FLOAT16, FLOAT64 and BFLOAT16
 _TABLE_INPUTS = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}  # which of the op's inputs is the embedding
 
 
-def _runtime() -> tuple[Any, Any]:
-    """The interpreter and the file's schema. TensorFlow's own are deprecated, so LiteRT's come first."""
-    if importlib.util.find_spec("ai_edge_litert"):
-        package = "ai_edge_litert"
-    elif hasattr(getattr(tf, "lite", None), "Interpreter"):
-        package = "tensorflow.lite.python"
-    else:
-        raise Failed("this TensorFlow cannot run .tflite files; install ai-edge-litert")
-    interpreter = importlib.import_module(f"{package}.interpreter")
-    return interpreter.Interpreter, importlib.import_module(f"{package}.schema_py_generated")
+def load(file: str, request: Request) -> Model:
+    schema = importlib.import_module("tensorflow.lite.python.schema_py_generated")
+    content = Path(file).read_bytes()
+    interpreter = tf.lite.Interpreter(model_content=content)
+    inputs, outputs = _details(interpreter)
+    flat = schema.ModelT.InitFromPackedBuf(content, 0)
+    request.known("input", inputs.__contains__, inputs)
+    outputs = {name: outputs[name] for name in request.known("output", outputs.__contains__, outputs)} or outputs
 
-
-def load(file: str, wanted: Wanted) -> Model:
-    interpreter_type, schema = _runtime()
-    with failing(f"cannot load {file}", EXPORT_AGAIN):
-        content = Path(file).read_bytes()
-        interpreter = interpreter_type(model_content=content)
-        inputs, outputs = _details(interpreter)
-        flat = schema.ModelT.InitFromPackedBuf(content, 0)
-    wanted.known("input", inputs.__contains__, inputs)
-    outputs = {name: outputs[name] for name in wanted.known("output", outputs.__contains__, outputs)} or outputs
-    allocated: dict[str, Any] = {}
+    @cache  # every sample has the same shapes
+    def allocate(**shapes: tuple[int, ...]) -> None:
+        for name, shape in shapes.items():
+            interpreter.resize_tensor_input(inputs[name]["index"], shape)
+        interpreter.allocate_tensors()
 
     def run(values: Arrays) -> Arrays:
-        if (shapes := {name: value.shape for name, value in values.items()}) != allocated or not shapes:
-            for name, shape in shapes.items():
-                interpreter.resize_tensor_input(inputs[name]["index"], shape)
-            interpreter.allocate_tensors()
-            allocated.update(shapes)
+        allocate(**{name: value.shape for name, value in values.items()})
         for name, value in values.items():
             interpreter.set_tensor(inputs[name]["index"], value)
         interpreter.invoke()
@@ -56,10 +43,10 @@ def load(file: str, wanted: Wanted) -> Model:
     ops = list(_ops(flat, schema))
     tables = [used[_TABLE_INPUTS[kind]] for kind, used, _ in ops if kind in _TABLE_INPUTS]
     drawn = tf.compat.v1.GraphDef()
-    makers = {id(tensor): f"{kind}_{index}" for index, (kind, _, made) in enumerate(ops) for tensor in made}
-    for index, (kind, used, _) in enumerate(ops):
-        sources = [makers[id(tensor)] for tensor in used if id(tensor) in makers]
-        drawn.node.add(name=f"{kind}_{index}", op=kind, input=sources)
+    makers: dict[Any, str] = {}
+    for index, (kind, used, made) in enumerate(ops):  # in the order in which they run
+        node = drawn.node.add(name=f"{kind}_{index}", op=kind, input=filter(None, map(makers.get, used)))
+        makers |= dict.fromkeys(made, node.name)
     return Model(
         inputs=[_port(name, details) for name, details in inputs.items()],
         outputs=[_port(name, details) for name, details in outputs.items()],

@@ -1,15 +1,14 @@
 """What every kind of model looks like once loaded, and how its failures are worded."""
 
-import difflib
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.core.errors import Failed
+from tfwatchd.offline.models.ends import SWITCHES
 
-MAX_LISTED = 12
 EXPORT_AGAIN = "it is cut off, damaged or of another kind, so copy or export it again"
 Shape = tuple[int | None, ...] | None
 Arrays = dict[str, Any]
@@ -24,6 +23,11 @@ class Port:
     zero_point: int = 0
     setting: float | None = None  # the value that turns dropout off
 
+    @property
+    def is_switch(self) -> bool:
+        """Whether it chooses between training and inference, and is no data."""
+        return not self.shape and (self.dtype == "bool" or self.setting is not None or bool(SWITCHES.search(self.name)))
+
 
 @dataclass
 class Model:
@@ -36,30 +40,7 @@ class Model:
     op_counts: Mapping[str, int]
     training_nodes: Mapping[str, int]
     index_limit: int  # integers below it are rows of every embedding
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The flags. They name the leader's tensors, so a follower skips those that it lacks."""
-
-    path: str
-    shapes: Mapping[str, tuple[int, ...]]
-    outputs: Sequence[str]
-    follows: bool
-
-    def known(self, flag: str, exists: Callable[[str], bool], usual: Collection[str], *more: str) -> list[str]:
-        names = self.shapes if flag == "input" else self.outputs
-        for name in names:
-            if not exists(name) and not self.follows:
-                close = "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(name, more, 1))
-                raise BadSettings(f"--{flag} {name!r} is not in {self.path}, whose {flag}s are {listed(usual)}{close}")
-        return [name for name in dict.fromkeys(names) if exists(name)]
-
-
-def listed(names: Collection[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(list(names)[:MAX_LISTED]) + more or "none"
+    notes: list[str]
 
 
 def spelled(shape: Sequence[int | None]) -> str:

@@ -1,94 +1,70 @@
-"""Gives each model a process of its own, which keeps TensorFlow's noise and crashes away from the user."""
+"""Runs the models in a process of their own, which keeps TensorFlow's noise and crashes away from the user."""
 
-import importlib.util
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
 
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import clean
 from tfwatchd.offline.models import files
-from tfwatchd.offline.models.request import Measured, Request, shapes
-
-Answer = tuple[Measured, list[dict[str, Any]]]
+from tfwatchd.offline.models.request import Answer, Request, shapes, short
 
 
-@dataclass(frozen=True)
-class Task:
-    path: str
-    request: Request
-    scratch: str
-    # Of two models, the leader leaves its inputs and outputs in `scratch`, and the follower repeats them.
-    role: Literal["alone", "leader", "follower"] = "alone"
-
-
-def measure(path: str, request: Request) -> Measured:
-    check(request, path)
-    with tempfile.TemporaryDirectory(prefix="tfwatchd-") as scratch:
-        return _ask(Task(path, request, scratch))[0]
-
-
-def compare(path: str, other: str, request: Request) -> tuple[Measured, Measured, list[dict[str, Any]]]:
-    check(request, path, other)
+def requests(
+    paths: Sequence[str],
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    runs: int | None = None,
+    logdir: str | None = None,
+) -> list[Request]:
+    """Checks the flags and the files, of one model or of two to compare."""
+    located = list(map(files.checked, paths))
+    first = Request(paths[0], located[0], shapes(inputs), list(map(short, outputs)), runs, logdir)
+    if runs is not None and runs < 1:
+        raise BadSettings(f"--runs must be at least 1, not {runs}")
+    if len(paths) == 1:
+        return [first]
     # Only a quantized model knows the range of its inputs, so it leads, unless the flags name the other's tensors.
-    other_leads = files.kind_of(other) == "tflite" != files.kind_of(path) and not (request.inputs or request.outputs)
+    second_leads = located[1].kind == "tflite" != located[0].kind and not (inputs or outputs)
+    return [
+        first._replace(logdir=logdir and os.path.join(logdir, "model"), follows=second_leads),
+        first._replace(
+            path=paths[1],
+            located=located[1],
+            logdir=logdir and os.path.join(logdir, "against"),
+            follows=not second_leads,
+        ),
+    ]
+
+
+def measure(asked: list[Request]) -> Answer:
     with tempfile.TemporaryDirectory(prefix="tfwatchd-") as scratch:
-        first = Task(path, _logging_to(request, "model"), scratch)
-        second = Task(other, _logging_to(request, "against"), scratch)
-        if not other_leads:
-            return _ask_both(first, second)
-        leader, follower, entries = _ask_both(second, first)
-    return follower, leader, [entry | {"name": entry["other_name"], "other_name": entry["name"]} for entry in entries]
+        answer = _ask(asked, scratch)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
-def _logging_to(request: Request, run: str) -> Request:
-    return replace(request, logdir=request.logdir and os.path.join(request.logdir, run))
-
-
-def _ask_both(leader: Task, follower: Task) -> tuple[Measured, Measured, list[dict[str, Any]]]:
-    led, _ = _ask(replace(leader, role="leader"))
-    followed, entries = _ask(replace(follower, role="follower"))
-    return led, followed, entries
-
-
-def check(request: Request, *paths: str) -> None:
-    shapes(request)
-    if request.runs is not None and request.runs < 1:
-        raise BadSettings(f"--runs must be at least 1, not {request.runs}")
-    for path in paths:
-        files.checked(path)
-    if not importlib.util.find_spec("tensorflow"):
-        raise Failed(f"cannot load {paths[0]} without TensorFlow; install tfwatchd with its `tensorflow` extra")
-
-
-def _ask(task: Task) -> Answer:
-    answer_file = Path(task.scratch, f"{task.role}.answer")
-    log = Path(task.scratch, f"{task.role}.log")
-    settings = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": task.scratch, "TMPDIR": task.scratch}
+def _ask(asked: list[Request], scratch: str) -> Answer | Exception:
+    answer_file = Path(scratch, "answer")
+    settings = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": scratch, "TMPDIR": scratch}
     settings["TF_USE_LEGACY_KERAS"] = "0"  # Keras 2 has no safe mode for .h5
-    with log.open("wb") as noise:
-        status = subprocess.run(
-            # -P keeps the current directory off the module path.
-            [sys.executable, "-P", "-m", "tfwatchd.offline.models.child", answer_file],
-            input=pickle.dumps(task),
-            stdout=noise,
-            stderr=noise,
-            env=os.environ | settings,
-            check=False,
-        ).returncode
-    if status == 0 and answer_file.exists():
+    # -P keeps the current directory off the module path.
+    command = [sys.executable, "-P", "-m", "tfwatchd.offline.models.child", str(answer_file)]
+    child = subprocess.run(
+        command, input=pickle.dumps(asked), capture_output=True, env=os.environ | settings, check=False
+    )
+    if child.returncode == 0 and answer_file.exists():
         answer: Answer | Exception = pickle.loads(answer_file.read_bytes())
-        if isinstance(answer, Exception):
-            raise answer
         return answer
-    if status == -signal.SIGKILL:
-        raise Failed(f"TensorFlow was killed while it ran {task.path}, likely for memory; pass a smaller --input")
-    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    how = signal.strsignal(-status) if status < 0 else clean(last_line, 200)
-    raise Failed(f"TensorFlow crashed on {task.path} ({how}); the file may be damaged, so copy or export it again")
+    paths = " or ".join(request.path for request in asked)
+    if child.returncode == -signal.SIGKILL:
+        return Failed(f"TensorFlow was killed while it ran {paths}, likely for memory; pass a smaller --input")
+    last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    how = signal.strsignal(-child.returncode) if child.returncode < 0 else clean(last_line, 200)
+    return Failed(f"TensorFlow crashed on {paths} ({how}); the file may be damaged, so copy or export it again")

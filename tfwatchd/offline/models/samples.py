@@ -10,17 +10,12 @@ import tensorflow as tf
 
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.text import size
-from tfwatchd.offline.models.ends import SWITCHES
-from tfwatchd.offline.models.model import Arrays, Model, Port, Shape, Wanted, spelled
+from tfwatchd.offline.models.model import Arrays, Model, Port, Shape, spelled
+from tfwatchd.offline.models.request import Request
 
 MAX_INPUT_BYTES = 1 << 30
 PICTURE_SHAPE = (224, 224, 3)
 _ONES = re.compile(r"keep_?prob|keep_rate|mask|(^|[/_])len(gths?|s)?($|_)", re.IGNORECASE)
-
-
-def is_switch(port: Port) -> bool:
-    """Whether it chooses between training and inference, and is no data."""
-    return not port.shape and (port.dtype == "bool" or port.setting is not None or bool(SWITCHES.search(port.name)))
 
 
 def fits(declared: Shape, shape: tuple[int, ...]) -> bool:
@@ -31,33 +26,33 @@ def fits(declared: Shape, shape: tuple[int, ...]) -> bool:
     )
 
 
-def shape_of(port: Port, model: Model, wanted: Wanted) -> tuple[int, ...]:
-    if (shape := wanted.shapes.get(port.name)) is not None:
+def shape_of(port: Port, model: Model, request: Request) -> tuple[int, ...]:
+    if (shape := request.shapes.get(port.name)) is not None:
         if not fits(port.shape, shape):
             takes = spelled(port.shape or ()) or "a scalar"
-            raise BadSettings(f"--input {port.name}={spelled(shape)} does not fit {wanted.path}, which takes {takes}")
-    elif is_switch(port):
+            raise BadSettings(f"--input {port.name}={spelled(shape)} does not fit {request.path}, which takes {takes}")
+    elif port.is_switch:
         shape = ()
     elif port.shape is None or None in port.shape[1:]:
         form = "SHAPE" if port.shape is None else f"{spelled((port.shape[0] or 1, *port.shape[1:]))} with sizes for ?"
-        raise Failed(f"{wanted.path} leaves the shape of input {port.name!r} open; pass --input {port.name}={form}")
+        raise Failed(f"{request.path} leaves the shape of input {port.name!r} open; pass --input {port.name}={form}")
     else:
-        given = (wanted.shapes.get(other.name) for other in model.inputs if other.shape and other.shape[0] is None)
+        given = (request.shapes.get(other.name) for other in model.inputs if other.shape and other.shape[0] is None)
         batch = next((sizes[0] for sizes in given if sizes), 1)
         shape = tuple(batch if length is None else length for length in port.shape)
         if shape != port.shape:
             model.notes.append(f"The batch size of {port.name} is open, and was taken as {batch}.")
     if (count := math.prod(shape) * max(4, tf.as_dtype(port.dtype).size)) > MAX_INPUT_BYTES:
         raise BadSettings(
-            f"input {port.name}={spelled(shape)} of {wanted.path} would take {size(count)}, "
+            f"input {port.name}={spelled(shape)} of {request.path} would take {size(count)}, "
             f"over the limit of {size(MAX_INPUT_BYTES)}; pass a smaller --input"
         )
     return shape
 
 
-def make(model: Model, shapes: Mapping[str, tuple[int, ...]], seed: int) -> Arrays:
+def make(model: Model, shapes: Mapping[Port, tuple[int, ...]], seed: int) -> Arrays:
     random = np.random.default_rng(seed)
-    return {port.name: _values(model, port, shapes[port.name], random) for port in model.inputs if port.name in shapes}
+    return {port.name: _values(model, port, shape, random) for port, shape in shapes.items()}
 
 
 def _values(model: Model, port: Port, shape: tuple[int, ...], random: np.random.Generator) -> Any:
@@ -70,7 +65,7 @@ def _values(model: Model, port: Port, shape: tuple[int, ...], random: np.random.
         return np.full(shape, port.setting, np.float32)
     if _ONES.search(port.name):
         return np.ones(shape, np.float32)
-    if is_switch(port) or port.dtype == "bool":
+    if port.is_switch or port.dtype == "bool":
         return np.zeros(shape, np.float32)
     if port.dtype == "uint8" and len(shape) >= 3:
         return random.integers(0, 256, shape, np.uint8)

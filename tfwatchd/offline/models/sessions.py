@@ -9,33 +9,31 @@ import tensorflow as tf
 
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.offline.models import ends, nodes
-from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, Wanted, failing, listed
+from tfwatchd.offline.models.model import Arrays, Model, Port, failing
 from tfwatchd.offline.models.nodes import Graph, node_of
-from tfwatchd.offline.models.request import short
+from tfwatchd.offline.models.request import Request, listed, short
 
 RUN_TIMEOUT_SECONDS = 120
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stored:
     definition: Any
+    # Ops that restore weights and fill tables, in order, and the file names that they are fed.
+    setup: list[str]
+    files: dict[str, str] = field(default_factory=dict)
     inputs: Mapping[str, str] = field(default_factory=dict)  # a signature's names, and their tensors
     outputs: Mapping[str, str] = field(default_factory=dict)
-    # Ops that restore weights and fill tables, in order, and the file names that they are fed.
-    setup: tuple[str, ...] = ()
-    files: Mapping[str, str] = field(default_factory=dict)
     needs_savers: bool = False
-    notes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
 
 
-def start(stored: Stored, wanted: Wanted) -> Model:
+def start(stored: Stored, request: Request) -> Model:
     graph = Graph(stored.definition)
-    if lacking := {node_of(tensor) for node in graph.nodes.values() for tensor in node.input} - set(graph.nodes):
-        raise Failed(f"{wanted.path} lacks nodes that it uses ({listed(sorted(lacking))}); {EXPORT_AGAIN}")
-    feeds, fetches, used = _ends(graph, stored, wanted)
-    session = _session(graph, [*feeds.values(), *fetches.values()], stored, wanted.path)
-    fed = {name: _tensor(session, tensor, wanted.path) for name, tensor in feeds.items()}
-    fetched = {name: _tensor(session, tensor, wanted.path) for name, tensor in fetches.items()}
+    feeds, fetches, used = _ends(graph, stored, request)
+    session = _session(graph, [*feeds.values(), *fetches.values()], stored, request.path)
+    fed = _tensors(session, feeds, request.path)
+    fetched = _tensors(session, fetches, request.path)
 
     def run(values: Arrays, **options: Any) -> Arrays:
         return dict(session.run(fetched, {fed[name]: value for name, value in values.items()}, **options))
@@ -49,12 +47,11 @@ def start(stored: Stored, wanted: Wanted) -> Model:
     top = [node for name, node in graph.nodes.items() if name in used]
     needed = list(graph.inlined(top))
     unused = (node for name, node in graph.nodes.items() if name not in used)
-    notes = [*stored.notes]
     if any(node.op == "XlaCallModule" for node in needed) or any(
         "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
         for function in graph.functions.values()
     ):
-        notes.append("XLA compiles part of the model, and the trace shows that part as one op.")
+        stored.notes.append("XLA compiles part of the model, and the trace shows that part as one op.")
     return Model(
         inputs=[_port(name, tensor, ends.without_dropout(graph, tensor.op.name)) for name, tensor in fed.items()],
         outputs=[_port(name, tensor) for name, tensor in fetched.items()],
@@ -66,12 +63,14 @@ def start(stored: Stored, wanted: Wanted) -> Model:
         op_counts=Counter(node.op for node in needed),
         training_nodes=nodes.training([*needed, *unused], savers=not stored.needs_savers),
         index_limit=nodes.index_limit(needed),
-        notes=notes,
+        notes=stored.notes,
     )
 
 
-def _ends(graph: Graph, stored: Stored, wanted: Wanted) -> tuple[dict[str, str], dict[str, str], set[str]]:
+def _ends(graph: Graph, stored: Stored, request: Request) -> tuple[dict[str, str], dict[str, str], set[str]]:
     """The tensors to feed and to fetch, by the names that we show, and the nodes between them."""
+
+    order = {name: index for index, name in enumerate(graph.nodes)}
 
     def within(declared: Mapping[str, str]) -> Callable[[str], bool]:
         return lambda name: node_of(declared.get(name, name)) in graph.nodes
@@ -81,21 +80,20 @@ def _ends(graph: Graph, stored: Stored, wanted: Wanted) -> tuple[dict[str, str],
             return tensor in cuts or graph.is_source(node_of(tensor)) or _is_switch(graph.nodes[node_of(tensor)])
 
         tensors = graph.before(fetches.values(), stops)
-        order = {name: index for index, name in enumerate(graph.nodes)}
         found = sorted(filter(stops, tensors), key=lambda tensor: (order[node_of(tensor)], tensor))
         return list(dict.fromkeys(tensor.lstrip("^") for tensor in found)), set(map(node_of, tensors))
 
     usual = dict(stored.outputs) or {name: name for name in ends.outputs(graph)}
-    chosen = wanted.known("output", within(usual), usual, *graph.nodes)
+    chosen = request.known("output", within(usual), usual, *graph.nodes)
     if not (fetches := {name: usual.get(name, name) for name in chosen} or usual):
-        raise Failed(f"cannot find the outputs of {wanted.path}; name them with --output")
+        raise Failed(f"cannot find the outputs of {request.path}; name them with --output")
     names = {tensor: name for name, tensor in stored.inputs.items()}
     usual_inputs = [names.get(tensor, tensor) for tensor in walk(set())[0]]
-    given = wanted.known("input", within(stored.inputs), usual_inputs, *graph.nodes)
+    given = request.known("input", within(stored.inputs), usual_inputs, *graph.nodes)
     cuts = {stored.inputs.get(name, name) for name in given}
     found, used = walk(cuts | set(names))
-    if (idle := cuts - set(found)) and not wanted.follows:
-        raise BadSettings(f"--input {min(idle)!r} does not lead to {listed(fetches)} in {wanted.path}; leave it out")
+    if (idle := cuts - set(found)) and not request.follows:
+        raise BadSettings(f"--input {min(idle)!r} does not lead to {listed(fetches)} in {request.path}; leave it out")
     return {names.get(tensor, tensor): tensor for tensor in found}, fetches, used
 
 
@@ -107,7 +105,7 @@ def _is_switch(node: Any) -> bool:
 def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) -> Any:
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=int(RUN_TIMEOUT_SECONDS * 1e3))
     config.gpu_options.allow_growth = True
-    with failing(f"cannot load {path}", EXPORT_AGAIN), tf.Graph().as_default():
+    with tf.Graph().as_default():
         # Only what will run is imported: the rest may need ops that we lack, such as Horovod's.
         kept = graph.nodes_before([*tensors, *stored.setup, *stored.files])
         pruned = tf.compat.v1.GraphDef(versions=graph.definition.versions, library=graph.definition.library)
@@ -123,11 +121,14 @@ def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) ->
     return session
 
 
-def _tensor(session: Any, name: str, path: str) -> Any:
-    tensors = {short(tensor.name): tensor for tensor in session.graph.get_operation_by_name(node_of(name)).outputs}
-    if name not in tensors or tensors[name].dtype in (tf.resource, tf.variant):
-        raise BadSettings(f"{name!r} in {path} is not a tensor of values; pass another with --input or --output")
-    return tensors[name]
+def _tensors(session: Any, names: Mapping[str, str], path: str) -> dict[str, Any]:
+    found = {}
+    for shown, name in names.items():
+        made = {short(tensor.name): tensor for tensor in session.graph.get_operation_by_name(node_of(name)).outputs}
+        if name not in made or made[name].dtype in (tf.resource, tf.variant):
+            raise BadSettings(f"{name!r} in {path} is not a tensor of values; pass another with --input or --output")
+        found[shown] = made[name]
+    return found
 
 
 def _port(name: str, tensor: Any, setting: float | None = None) -> Port:
