@@ -103,6 +103,7 @@ class _Counter:
         self.busy: dict[Lane, Stretches] = defaultdict(Stretches)
         self.waits: dict[Lane, Stretches] = defaultdict(Stretches)
         self.in_ops: dict[Lane, Stretches] = defaultdict(Stretches)  # also in launches and runtime calls
+        self.runtime_lanes: set[Lane] = set()
         self.first = math.inf
         self.last = -math.inf
         self._starts = [step.start for step in steps]
@@ -153,6 +154,7 @@ class _Counter:
                 stack[-1] = outer._replace(is_timed=False)
                 self.in_ops[lane].add(start, end)
                 self.busy[lane].cut(start, end)
+                self.runtime_lanes.add(lane)
                 continue
             own, is_timed = place(op, lane, outer.in_pipeline)
             stack[-1] = _Enclosing(own, is_timed, op.kind, outer.in_pipeline or op.kind is Kind.WAIT, length)
@@ -219,5 +221,7 @@ def of(timeline: Timeline, step: int | None = None) -> Tally:
         busy_micros={device: union(several).micros for device, several in by_device.items()},
         outside_micros=whole.micros - in_ops.micros,
         callers=_own_times(_main_callers(timeline), Kind.CALLER, whole, in_ops),
-        runtime_calls=_own_times(lanes, Kind.RUNTIME, whole, kernels),
+        runtime_calls=_own_times(
+            [lane for lane in lanes if lane in counter.runtime_lanes], Kind.RUNTIME, whole, kernels
+        ),
     )

@@ -111,6 +111,8 @@ class Timeline:
 
     def shared(self, op: Op) -> Op:
         """One object for all the spans of an op."""
+        if known := self._ops.get(op):
+            return known
         op = Op(op.name[:MAX_NAME_LENGTH], op.type[:MAX_NAME_LENGTH], op.kind, op.scope[:MAX_NAME_LENGTH])
         check_limit(len(self._ops), MAX_NAMES, "distinct ops")
         return self._ops.setdefault(op, op)
