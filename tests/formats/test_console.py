@@ -129,6 +129,7 @@ TRAINERS = {
         620,
         {"grad_norm": 0.913},
     ),
+    "epoch with no total": (lambda n: f"\rEpoch 0: {n}it [05:10,  2.00it/s]", 620, {}),
     "bar with no total": (lambda n: f"\r{n}it [05:10,  2.00it/s]", 620, {}),
     "slow bar": (lambda n: f"\r 31%|###       | {n}/2000 [1:02:00<2:18:00,  6.00s/it]", 620, {}),
     "pipes": (lambda n: f"step {n} | loss 1.482\r\n", 620, LOSS),

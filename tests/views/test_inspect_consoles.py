@@ -109,3 +109,35 @@ def test_lines_with_the_same_number_of_words_are_no_table(tmp_path):
     lines = (f"epoch {n // 3}, last step {n}, loss 0.5\nepoch {n // 3}, top 1 acc 0.25\n" for n in range(30))
     (path := tmp_path / "train.log").write_text("".join(lines))
     assert (run_of(path)["format"], run_of(path)["last_step"]) == ("console", 29)
+
+
+def bar(number, total, clock, label=""):
+    return f"{label} 50%|#####     | {number}/{total} [{clock}<00:00, 2.00it/s]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "last_step", "loss"),
+    [
+        pytest.param(
+            "".join(f"{{'loss': {9 - n}.5, 'epoch': {n}.25}}\n" for n in range(6))
+            + bar(600, 600, "05:00")
+            + bar(9, 9, "00:01"),
+            600,
+            4.5,
+            id="only the last draw of each bar",
+        ),
+        pytest.param(
+            "".join(bar(n, 5, "00:01", "Epoch 1:") for n in range(6)) + "Epoch 1: 7it [00:02, 2.00it/s]\n",
+            7,
+            None,
+            id="a bar that passes its total",
+        ),
+        pytest.param(
+            "".join(f"Loss after {n} epochs: 0.{9 - n}\n" for n in range(1, 8)), 7, 0.2, id="a name that follows"
+        ),
+        pytest.param("".join(f"Fold {n}/9\nEpoch 30: loss 0.{n}\n" for n in range(1, 3)), 30, 0.2, id="folds"),
+    ],
+)
+def test_other_ways_to_print_a_step(tmp_path, text, last_step, loss):
+    (path := tmp_path / "output.log").write_text(text)
+    assert (run_of(path)["last_step"], loss_of(run_of(path))) == (last_step, loss)

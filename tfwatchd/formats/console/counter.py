@@ -98,6 +98,8 @@ class Counter:
 
     def is_continued_by(self, count: Count) -> bool:
         """In a line of another shape, such as that of an evaluation after its last step."""
+        if self.is_bar:  # tqdm drops a total that it has passed
+            return count.key == BAR and not count.total and 0 < self.axis <= self.last.number <= count.number
         is_next = 0 < count.number - self.last.number < self.stride and count.total == self.last.total
         return is_next and count.form >= Form.STEP and count.key.partition("#")[0] == self.last.key.partition("#")[0]
 
@@ -166,7 +168,11 @@ class Counter:
         earlier = self._anchor[0]
         if epoch is None:
             return 0
-        return epoch.printed.number - earlier.number if earlier and earlier.key == epoch.printed.key else 1
+        if earlier is None:
+            return 1
+        epochs = epoch.printed.number - earlier.number
+        # Lines of two shapes may number the epochs differently.
+        return epochs if earlier.key == epoch.printed.key else int(epochs != 0)
 
     def _length(self, epochs: int) -> int:
         """Of the epoch that has just ended. A loop may break early, and then its total says nothing."""

@@ -43,13 +43,11 @@ class Counters:
     def all(self) -> list[Counter]:
         return list(self._counters.values())
 
-    def follow(self, count: Count, line: Line, lead: Counter | None) -> Move:
+    def follow(self, count: Count, line: Line, leads: list[Counter]) -> Move:
         is_epoch = count.form is Form.EPOCH
         epoch = None if is_epoch else self._epoch_of(line)
-        if lead and lead.is_continued_by(count):
-            counter = lead
-        else:
-            counter = self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch))
+        counter = next((lead for lead in leads if lead.is_continued_by(count)), None)
+        counter = counter or self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch))
         is_new = not counter.has_begun
         gain = counter.follow(count, epoch)
         if gain or is_new:

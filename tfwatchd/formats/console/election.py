@@ -3,6 +3,7 @@
 from tfwatchd.formats.console.counter import Counter, Tally
 from tfwatchd.formats.console.counters import Counters
 from tfwatchd.formats.console.names import Form
+from tfwatchd.formats.console.shapes import FRACTION
 
 MIN_ADVANCES = 2
 MIN_LOSSES = 2
@@ -104,10 +105,17 @@ def likelier(bar: Counter, printed: Counter) -> Counter:
     """To be the training step. If they agree, the bar is drawn more often, and has a clock."""
     if printed.form is Form.OWN:
         return printed
-    if abs(bar.step - printed.step) <= 0.1 * bar.step:
+    if printed.last.key == FRACTION or abs(bar.step - printed.step) <= 0.1 * bar.step:
         return bar
     if printed.form is Form.EPOCH or printed.step <= bar.epochs_done + 1:
-        return (
-            bar if bar.form > Form.BARE or bar.has_own_loss or 2 * bar.tally.losses >= printed.tally.losses else printed
-        )
-    return printed if 2 * printed.tally.losses > bar.tally.losses else bar
+        goes_with_loss = bar.has_own_loss or 2 * bar.tally.losses >= max(1, printed.tally.losses)
+        return bar if goes_with_loss or bar.form > Form.BARE else printed
+    is_weak = not bar.has_led or (bar.form is Form.BARE and not bar.tally.losses)
+    return printed if is_weak or 2 * printed.tally.losses > bar.tally.losses else bar
+
+
+def longest(counters: list[Counter]) -> Counter | None:
+    """With no loss to go by, the training is the last bar that took long. W&B keeps only a bar's last draw."""
+    bars = [counter for counter in counters if counter.is_bar and counter.form and counter.seconds > 0]
+    most_seconds = max((bar.seconds for bar in bars), default=0)
+    return next((bar for bar in reversed(bars) if bar.last.number and 4 * bar.seconds >= most_seconds), None)

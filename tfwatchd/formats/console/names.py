@@ -37,6 +37,7 @@ _FORMS = (
     (Form.BATCH, re.compile(rf"(?<![\w/])(?:mini|train_)?batch{_END}")),
     (Form.EPOCH, re.compile(rf"(?<![\w/])(?:(?:train|current|cur)[_/])?(?:epoch|ep)(?:\(\w+\))?{_END}")),
 )
+_RUNS = re.compile(rf"\b(?:fold|trial|run|seed|task){_END}")
 # A logger's name and a path say nothing about the line.
 _PREFIX = re.compile(r"^.*\b(?:info|debug|warning)\b|(?<!\S)(?:\S*\.py|\.{0,2}/\w)\S*")
 # In `val_acc` the word speaks for one value, and in `val:` or `val_step` for the rest of the line.
@@ -69,11 +70,15 @@ def form_of(name: str) -> Form:
 
 def form_of_bar(label: str) -> Form:
     label = _PREFIX.sub("", label)
-    if words_of(label)[-1:] in (["epoch"], ["epochs"]) and label.count("#") == 1:  # its percentage
+    if re.search(r"\bepochs?:? #%\W*$", label):
         return Form.EPOCH
     if _TRAINS.search(label):
         return Form.BATCH
     return Form.PLAIN if _WORD.search(label) else Form.BARE
+
+
+def counts_runs(name: str) -> bool:
+    return bool(_RUNS.search(name))
 
 
 def evaluates(start: str) -> bool:

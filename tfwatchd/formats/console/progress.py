@@ -55,10 +55,8 @@ class Progress:
     def settle(self) -> None:
         """The log has been read to its end. When it is read again, only its training counts, from its first step."""
         bar = self._bars.lead
-        if bar and bar.form is Form.BARE and bar.is_complete and bar.tally.losses < MIN_LOSSES:
-            # With no loss to go by, the training is the bar that took longest.
-            bare = (other for other in self.counters.all if other.has_led and other.form is Form.BARE)
-            self._bars.lead = max(bare, key=lambda other: other.seconds, default=bar)
+        if bar is None or (bar.form is Form.BARE and bar.is_complete and bar.tally.losses < MIN_LOSSES):
+            self._bars.lead = election.longest(self.counters.all) or bar
         lead = self.lead or self._last_resort()
         self._bars.lead = lead if lead and lead.is_bar else None
         self._printed.lead = None if self._bars.lead else lead
@@ -78,7 +76,7 @@ class Progress:
         line = shapes.parse(text if is_custom else self.columns.reword(text), self._pattern)
         if self._is_between_epochs(line):
             line = line._replace(is_work=True)
-        moves = [self.counters.follow(count, line, self._printed.lead) for count in line.counts]
+        moves = [self.counters.follow(count, line, self._leads) for count in line.counts]
         counters = [move.counter for move in moves]
         if not self._losses.is_settled:
             self._elect(line, moves)

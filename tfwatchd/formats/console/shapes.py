@@ -17,6 +17,7 @@ MAX_NUMBERS = 100  # of a line
 MAX_COUNTS = 6  # of a line
 MAX_DIGITS = 12
 BAR = "bar"
+FRACTION = "fraction"  # of an epoch, as Hugging Face prints it
 
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _GRAPHIC = re.compile(r"(?<=%)\|[^|]{0,300}+\||\[[=>.]{3,}+\]|[━╸╺─█-]{3,}+")
@@ -34,6 +35,7 @@ _BAR = re.compile(
 )
 _NO_STEPS = re.compile(r"#[kmgt]/|b/s| examples/s")  # a bar of bytes, or a pass over a data set
 _DIGITS = re.compile(r"\w*\d\w*")  # as in "E5" or "26m54s"
+_AFTER = re.compile(r"after # ([a-z]+?)e?s\b")  # "after 3 epochs" reads as "after epoch 3"
 _OF = re.compile(r"\]? ?(?:/|of|out of) ?\[? ?")
 _UNIT = re.compile(r"[a-z%]")
 _NESTED = re.compile(r"\]?[ :]*\[ ?|, ")
@@ -82,7 +84,7 @@ class _Place(NamedTuple):
 
 class Shape:
     def __init__(self, text: str, is_whole: tuple[bool, ...]) -> None:
-        self._text = text
+        self._text = text = _AFTER.sub(r"after \1 #", text)
         self._gaps = text.split("#")
         self._is_whole = (*is_whole, False)
         self.values: dict[str, tuple[int, float]] = {}  # by tag: its position, and its unit
@@ -97,6 +99,8 @@ class Shape:
         del self.places[MAX_COUNTS:]
         start = self._start(self.places[0].at) if self.places else text
         self.is_work = not self.loss and self._is_work(start, bool(bar))
+        if self.is_work and bar:
+            self.places[0] = self.places[0]._replace(form=Form.PLAIN)
         # An "eta" before the count is no clock.
         self.clock = start.count("¤") if bar else 0
         self.has_clock = "¤" in text[len(start) :] if bar else "¤" in start.partition("eta")[0]
@@ -142,6 +146,8 @@ class Shape:
             return False  # a total
         if self._gaps[at + 1 : at + 3] in ([",", ","], ["/", "/"]) or self._is_day(at):
             return False  # a list or a date
+        if names.counts_runs(self._gaps[at]):
+            return False
         is_epoch = names.form_of(self._gaps[at]) is Form.EPOCH
         return (self._is_whole[at] or is_epoch) and not _UNIT.match(self._gaps[at + 1])
 
@@ -153,7 +159,7 @@ class Shape:
         # The words on both sides tell "step 5 loss" from "best step 5" and from "step 5 saved".
         before = names.words_of(_DIGITS.sub("", self._gaps[at]))[-2:] or [self._gaps[at].strip()]
         after = names.words_of(_DIGITS.sub("", self._gaps[at + 1 + has_total]))[:1]
-        key = " ".join([*before, "#", *after])
+        key = " ".join([*before, "#", *after]) if self._is_whole[at] else FRACTION
         return _Place(at, key, names.form_of(self._name(at)), has_total)
 
     def _take_bar(self, position: int) -> None:
