@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Role
@@ -94,6 +95,7 @@ def words_of(text: str) -> list[str]:
     return [word.rstrip("'.-") for word in _WORD.findall(text) if word not in _FILLERS]
 
 
+@lru_cache(1024)
 def tag_of(name: str, is_whole: bool) -> str:
     """Empty if the value is of no use. "error" stands for a value that is the loss if it falls."""
     words = words_of(name)
