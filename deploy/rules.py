@@ -12,6 +12,7 @@ _SUMMARIES = {
     Alert.SLOW: f"{_WHO} has slowed down",
     Alert.DIED: f"{_WHO} has died",
     Alert.NOT_FINITE: f"{_WHO} has diverged",
+    Alert.DIVERGED: f"{_WHO} has a loss that stays far above its best",
     Alert.MEMORY: f"{_WHO} will soon run out of memory",
     Alert.DISK: f"{_WHO} will soon fill its disk",
     Alert.OVERDUE: f"{_WHO} has stopped saving",

@@ -128,6 +128,14 @@ spec:
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has diverged{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossnotfinite{{ end }}'
+    - alert: LossDiverged
+      expr: max without (alert) ((tfwatchd_alert_active{alert="LossDiverged"} or (last_over_time(tfwatchd_alert_active{alert="LossDiverged"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
+      for: 0s
+      labels:
+        severity: '{{ or $labels.severity "warning" }}'
+      annotations:
+        summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has a loss that stays far above its best{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
+        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossdiverged{{ end }}'
     - alert: OutOfMemorySoon
       expr: max without (alert) ((tfwatchd_alert_active{alert="OutOfMemorySoon"} or (last_over_time(tfwatchd_alert_active{alert="OutOfMemorySoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s

@@ -9,6 +9,7 @@ from tfwatchd.core.alerts import (
     blind,
     checkpoint_overdue,
     dead_log,
+    diverged,
     gpu_idle,
     gpu_time_lost,
     not_finite,
@@ -90,6 +91,7 @@ def _judge(case: Case, state: State, child_has_alert: bool) -> _Judged:
             blinded,
             checkpoint_overdue.detect(case, bool(alert), fires(Alert.OVERDUE)),
             not_finite.detect(case, state.incidents),
+            diverged.detect(case),
         ]
         found += running_out.detect(case, state.incidents)
     found.append(gpu_idle.detect(case, bool(alert) or child_has_alert, fires(Alert.GPU_IDLE)))

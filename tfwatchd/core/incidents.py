@@ -21,6 +21,7 @@ class Alert(StrEnum):
     SLOW = "TrainingSlow"
     DIED = "TrainingDied"
     NOT_FINITE = "LossNotFinite"
+    DIVERGED = "LossDiverged"
     MEMORY = "OutOfMemorySoon"
     DISK = "DiskFullSoon"
     OVERDUE = "CheckpointOverdue"

@@ -35,6 +35,7 @@ class Batch:
     scalars: dict[str, Column] = field(default_factory=dict)
     axes: dict[str, int] = field(default_factory=dict)  # by tag; it changes when the tag begins to count something else
     by_epoch: set[str] = field(default_factory=set)  # the tags whose steps are epochs
+    moving_target: bool = False  # as in `Meaning`, by other words than those of its tags
     others: list[tuple[float, int, int]] = field(default_factory=list)  # summaries with no scalar: time, step, bytes
     checkpoints: list[tuple[int, Checkpoint]] = field(default_factory=list)  # with their steps
     exit_code: int | None = None

@@ -78,7 +78,8 @@ class Gains:
             if tag in self._tags or self._admit(tag):
                 name, meaning = self._tags[tag]
                 if meaning.counts_epochs != (tag in batch.by_epoch):
-                    self._tags[tag] = name, replace(meaning, counts_epochs=tag in batch.by_epoch)
+                    meaning = replace(meaning, counts_epochs=tag in batch.by_epoch)
+                self._tags[tag] = name, replace(meaning, moving_target=True) if batch.moving_target else meaning
                 (self._dated[tag] if batch.dated else self._undated[tag]).extend(column)
                 self.has_steps |= column.steps[-1] != NO_STEP and meaning.role is not Role.WORK
             else:

@@ -14,6 +14,11 @@ _REINFORCEMENT = re.compile(
 )
 # Preference tuning and reward models log rewards too, and wait for no rollouts.
 _PREFERENCES = re.compile(r"rewards? (chosen|rejected|accurac|margin)")
+# In the lower-case words of a tag or of a printed line.
+MOVING_TARGET = re.compile(
+    r"(?<![a-z])(gan|discriminator|critic|actor|policy|adv|adversarial|episodes?|rewards?(?!.(chosen|rejected|acc|marg))"
+    r"|(d|g|q|td|dis|disc|gen|generator|value)[ _]?loss|(loss|err)[ _/]?(d|g|dis|disc|gen|generator))(?![a-z])"
+)
 _ROLES = (
     (Role.STEP_RATE, r"(^| )(global step sec|steps per sec(ond)?)$"),
     (Role.DATA_SECONDS, r"(^| )(data (load(ing)? )?time|time data|data loading( s)?|batch generator time)$"),
@@ -57,7 +62,9 @@ def meaning_of(tag: str) -> Meaning:
     if role is Role.OTHER and _MONITOR.search(words):
         return Meaning(Role.MONITOR)
     reinforcement = bool(_REINFORCEMENT.search(words)) and not _PREFERENCES.search(words)
-    return Meaning(role, evaluation, bool(_COUNTS_SAMPLES.search(words)), reinforcement=reinforcement)
+    counts_samples = bool(_COUNTS_SAMPLES.search(words))
+    moving_target = bool(MOVING_TARGET.search(words))
+    return Meaning(role, evaluation, counts_samples, reinforcement=reinforcement, moving_target=moving_target)
 
 
 def _queue_rank(tag: str) -> int:

@@ -1,9 +1,11 @@
 """What each job is doing, the checks behind that, and when an alert would fire. The field names are public."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from tfwatchd.core.incidents import Finding
 from tfwatchd.core.judge.case import title
 from tfwatchd.core.judge.check import Check
 from tfwatchd.core.judge.verdict import Verdict
@@ -22,27 +24,31 @@ _SHOWN: Mapping[str, Callable[[float], str]] = {
 
 
 def document(snapshot: Snapshot) -> dict[str, Any]:
+    firing: dict[str, list[Finding]] = defaultdict(list)
+    for incident in snapshot.incidents:
+        firing[incident.finding.about.job_key or incident.finding.run].append(incident.current)
     jobs = [
         {"pid": job.reading.pid, "run": job.run, "name": job.reading.name, "job_key": job.reading.key}
-        | _entry(title(job.reading, job.run), job.verdict)
+        | _entry(title(job.reading, job.run), job.verdict, firing[job.reading.key])
         for job in snapshot.jobs
     ]
     jobs += [
-        {"pid": None, "run": path, "name": "", "job_key": None} | _entry(path, verdict)
+        {"pid": None, "run": path, "name": "", "job_key": None} | _entry(path, verdict, firing[path])
         for path, verdict in snapshot.run_verdicts.items()
     ]
     return dict(strict({"time": snapshot.frame.wall_time, "jobs": jobs}))
 
 
-def _entry(called: str, verdict: Verdict) -> dict[str, Any]:
+def _entry(called: str, verdict: Verdict, firing: Iterable[Finding]) -> dict[str, Any]:
     seconds, reason, waits_for, doubt = verdict.timeout
     doing = f"{verdict.phase.value.replace('_', ' ')} for {duration(verdict.seconds)}"
     doing += f", by rule {verdict.rule}" if verdict.rule else ""
     doing += f", and may be waiting for {waits_for}" if waits_for else ""
+    others = "".join(f" {other.alert} fires: {other.evidence}" for other in firing if other.alert is not verdict.alert)
     if verdict.alert:
         outlook = f"{verdict.alert} fires until it trains as usual again"
     elif math.isinf(seconds):
-        outlook = f"No alert is due: {reason}"
+        outlook = f"No alert {'about its pace ' if others else ''}is due: {reason}"
     else:
         outlook = f"{verdict.next_alert} at {duration(seconds)} ({reason}){', as a warning' if doubt else ''}"
     return {
@@ -53,7 +59,7 @@ def _entry(called: str, verdict: Verdict) -> dict[str, Any]:
         "alert": verdict.alert and verdict.alert.value,
         "alert_after_seconds": _finite(seconds),
         "reason": reason,
-        "sentence": f"{doing}. {outlook}.",
+        "sentence": f"{doing}. {outlook}.{others}",
         "checks": list(map(_check, verdict.checks.values())),
     }
 

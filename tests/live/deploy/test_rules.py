@@ -143,6 +143,7 @@ CASES = {
             "TrainingSlow": "/r on a has slowed down",
             "TrainingDied": "/r on a has died",
             "LossNotFinite": "/r on a has diverged",
+            "LossDiverged": "/r on a has a loss that stays far above its best",
             "OutOfMemorySoon": "/r on a will soon run out of memory",
             "DiskFullSoon": "/r on a will soon fill its disk",
             "CheckpointOverdue": "/r on a has stopped saving",

@@ -36,6 +36,7 @@ class Meaning:
     queue_rank: int = 0  # higher is nearer the model; 0 says nothing about the model's input
     reinforcement: bool = False  # only reinforcement learning logs it
     counts_epochs: bool = False  # its log gives an epoch in place of a step
+    moving_target: bool = False  # it is from a GAN or from reinforcement learning, whose losses rise by design
 
 
 # The step of a value whose line names none, such as Hugging Face's dict. It belongs to the job's current step.

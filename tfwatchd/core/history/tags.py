@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tfwatchd.core.frame import Meaning, Point, Role, Series
+from tfwatchd.core.history import curves
+from tfwatchd.core.history.curves import Curve
 
 _KEEPS_HISTORY = (Role.QUEUE_FILL, Role.DATA_SECONDS, Role.STEP_SECONDS, Role.INPUT_WAIT_PERCENT, Role.INPUT_WAIT_RATIO)
 MIN_POINTS = 3
@@ -27,6 +29,7 @@ class Track:
     best: Point | None = None  # its lowest if it is a loss, else its highest
     source: str = ""
     axis: int = 0
+    curve: Curve | None = None  # of a training loss
 
     @property
     def last(self) -> Point:
@@ -124,6 +127,7 @@ def _with_points(
         not_finite_since=since,
         not_finite_points=not_finite_points,
         best=best,
+        curve=curves.extend(track.curve, series.points) if curves.is_training_loss(series.meaning) else None,
     )
 
 

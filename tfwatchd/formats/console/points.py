@@ -11,6 +11,7 @@ from tfwatchd.formats.format import NO_STEP, Batch
 class Points:
     def __init__(self) -> None:
         self.new_runs = 0
+        self.moving_target = False
         self._batches = [Batch(dated=False)]  # a new one begins with each new axis
         self._told: dict[str, tuple[int, int, bool]] = {}  # the last point of each counter's tag
         self._work_done = 0
@@ -22,6 +23,7 @@ class Points:
 
     def add_value(self, tag: str, at: Counter | None, value: float) -> None:
         batch = self._batches[-1]
+        batch.moving_target = self.moving_target
         if at is None or not at.has_begun:
             batch.add(tag, math.nan, NO_STEP, value)
             return

@@ -143,6 +143,8 @@ class Progress:
 
     def _note_words(self, line: Line, counters: list[Counter]) -> None:
         self.speaks_of_training |= line.speaks_of_training
+        if line.loss or line.is_progress:  # a listing of settings may name anything
+            self.points.moving_target |= line.moving_target
         for lead in self._leads:
             lead.told_finished |= line.says_finished and lead not in counters
         # A bar with no epoch of its own may be followed by a line such as "Epoch 1/10: loss 0.2".

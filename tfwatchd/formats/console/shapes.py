@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tfwatchd.formats.console import names
 from tfwatchd.formats.console.names import Form, Loss
+from tfwatchd.formats.tags import MOVING_TARGET
 
 VALUES = ("loss", "grad_norm", "data_time", "step_time")
 GROUPS = ("step", "total", "epoch", *VALUES)  # of a user's own pattern
@@ -57,6 +58,7 @@ class Line(NamedTuple):
     clock: str = ""  # a bar's elapsed time, or else the time at which it was printed
     says_finished: bool = False
     speaks_of_training: bool = False
+    moving_target: bool = False  # it has the words of a GAN or of reinforcement learning
 
     @property
     def is_bar(self) -> bool:
@@ -106,6 +108,7 @@ class Shape:
         self.has_clock = "¤" in text[len(start) :] if bar else "¤" in start.partition("eta")[0]
         self.says_finished = bool(names.FINISHED.search(text))
         self.speaks_of_training = bool(names.TRAINING.search(text))
+        self.moving_target = bool(MOVING_TARGET.search(text))
 
     def _start(self, at: int) -> str:
         return "#".join(self._gaps[: at + 1])
@@ -228,6 +231,7 @@ def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
         timed[1 + 2 * shape.clock] if shape.has_clock else "",
         shape.says_finished,
         shape.speaks_of_training,
+        shape.moving_target,
     )
 
 
