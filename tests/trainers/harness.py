@@ -2,6 +2,7 @@
 
 A plan is a JSON file. Its keys, all optional but `logdir`:
   step_seconds   how long a step holds the GPU, or with no GPU just waits, beyond its real computation
+  eval_seconds   the same of an evaluation's batch
   log_every      steps between summaries
   loader         "heavy" burns and "sleepy" sleeps `loader_seconds` a batch; until the plan changes, "hang" blocks,
                  "retry" burns, and "refill" burns and keeps memory
@@ -189,7 +190,7 @@ class Steps:
     def evaluate(self):
         """The rest of an evaluation batch, which is no step."""
         with self.gpu.busy(effort=0.7):
-            wait(plan().get("step_seconds", 0.04) / 3)
+            wait(plan().get("eval_seconds", plan().get("step_seconds", 0.04) / 3))
 
     def _pause(self, now):
         pause = now.get("step")

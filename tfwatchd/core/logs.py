@@ -1,18 +1,19 @@
 """Adds what the logs gained to the history, and gives each job the runs that it writes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tfwatchd.core.frame import Frame, Role, RunReading, Series
 from tfwatchd.core.frame.missing import UNREAD, Missing, known
-from tfwatchd.core.history import jobs, runs
+from tfwatchd.core.history import jobs, plans, runs
 from tfwatchd.core.history.jobs import UNNAMED, Job
 from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.core.history.runs import NO_RUN, LearningGate, Run
 from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert
-from tfwatchd.core.judge.verdict import Verdict
+from tfwatchd.core.judge.verdict import IDLE, Verdict
 from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 
@@ -101,6 +102,10 @@ def _update(
         samples, verdict.updates_baseline, verdict.accepts_slower_rate, verdict.unwell_monotonic_seconds
     )
     after = runs.update(before, reading, frame, gate, thresholds.of(reading.path, name))
+    if reading.series:
+        started = job.reading.started_wall_time if job else -math.inf
+        has_stalled = verdict.alert is Alert.STALLED or verdict.phase in IDLE
+        after = replace(after, plan=plans.follow(after.plan, after.progress, started, has_stalled))
     if before and verdict.alert is Alert.STALLED and _is_read_again(before, reading, state, frame):
         return replace(after, advanced_monotonic_seconds=before.advanced_monotonic_seconds)
     return after

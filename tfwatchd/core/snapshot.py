@@ -7,7 +7,7 @@ from enum import StrEnum
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.alerts.gpu_time_lost import Loss, slowed_ratio
 from tfwatchd.core.causes import collective_hang
-from tfwatchd.core.frame import Frame, JobReading, Purpose, Role
+from tfwatchd.core.frame import Frame, JobReading, Meaning, Purpose, Role
 from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import input_pipeline, tags
@@ -62,6 +62,18 @@ class RunView:
     last_queue_fill_ratio: float | None
     unit: str = "step"
     unseen_steps: int = 0
+    total_steps: int | None = None
+    seconds_left: float | None = None  # only while it goes on
+
+    @property
+    def loss(self) -> float | None:
+        """The last of training. Of several, the shortest name is the total."""
+        losses = [(len(tag), tag) for tag, track in self.tracks.items() if _is_training_loss(track.meaning)]
+        return self.tracks[min(losses)[1]].last.value if losses else None
+
+
+def _is_training_loss(meaning: Meaning) -> bool:
+    return meaning.role is Role.LOSS and not meaning.evaluation
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +151,7 @@ def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapsh
         writers |= dict.fromkeys(job.reading.open_runs, job)
         if case.verdict.alert:
             writers[job.run] = job
-    views = tuple(_run_view(runs[path], writers.get(path), unseen.get(path), runs) for path in sorted(runs))
+    views = tuple(_run_view(runs[path], writers.get(path), unseen.get(path), runs, frame) for path in sorted(runs))
     jobs = [] if isinstance(frame.jobs, Missing) else sorted(jobs, key=lambda job: job.reading.pid)
     return Snapshot(frame, views, tuple(jobs), more_may_fire=any(map(_may_fire_soon, cases)), run_verdicts=unseen)
 
@@ -149,16 +161,16 @@ def _may_fire_soon(case: Case) -> bool:
     return not verdict.alert and verdict.timeout.seconds - verdict.seconds <= case.thresholds.stall_seconds / 2
 
 
-def _run_view(run: Run, job: JobView | None, unseen: Verdict | None, runs: Mapping[str, Run]) -> RunView:
+def _run_view(run: Run, job: JobView | None, unseen: Verdict | None, runs: Mapping[str, Run], frame: Frame) -> RunView:
     """`unseen` is the verdict on its writer, if that is not visible."""
     if job and _is_past_trial(run, runs.get(job.run, NO_RUN)):
-        return _view(run, RunState.ENDED, None)
+        return _view(run, RunState.ENDED, None, frame)
     if job and job.state:
         has_no_step = job.state is RunState.RUNNING and not run.progress.pace
-        return _view(run, RunState.STARTING if has_no_step else job.state, job)
+        return _view(run, RunState.STARTING if has_no_step else job.state, job, frame)
     if unseen:
-        return _view(run, _STATES.get(unseen.alert, RunState.RUNNING), None)
-    return _view(run, _how_it_ended(run), job)
+        return _view(run, _STATES.get(unseen.alert, RunState.RUNNING), None, frame)
+    return _view(run, _how_it_ended(run), job, frame)
 
 
 def _job_view(case: Case) -> JobView:
@@ -188,7 +200,9 @@ def _job_view(case: Case) -> JobView:
         held_gpus=tuple(gpu.uuid for gpu in held_gpus(job.reading, case.frame)),
         slowed_ratio=slowed_ratio(case) if verdict.slow_seconds else 0,
     )
-    return replace(view, progress=_view(case.run, state, view)) if state and case.job.has_log and not job.run else view
+    if state and job.has_log and not job.run:
+        return replace(view, progress=_view(case.run, state, view, case.frame))
+    return view
 
 
 def _job_state(case: Case) -> RunState | None:
@@ -222,7 +236,7 @@ def _how_it_ended(run: Run) -> RunState:
     return RunState.FINISHED if run.ending and run.ending.finished else RunState.ENDED
 
 
-def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
+def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunView:
     progress = run.progress
     gone = Missing("the run is over, or cannot be read")
     live = run.readable and state not in _OVER
@@ -230,7 +244,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
     if isinstance(waited, Missing) and job and job.run == run.path:
         waited = job.sampled_input_wait_ratio
     is_at_other_work = live and job is not None and job.verdict.phase is Phase.OTHER_WORK and progress.has_stepped
-    has_paused = is_at_other_work or state in (RunState.STALLED, RunState.WAITING)
+    has_stopped = state in (RunState.STALLED, RunState.WAITING)
     rate = progress.steps_per_second if live else gone
     queue = input_pipeline.emptiest(progress) if live else None
     return RunView(
@@ -238,7 +252,7 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
         state=state,
         step=progress.step,
         advanced_wall_time=progress.advanced_wall_time,
-        steps_per_second=0.0 if has_paused else rate,
+        steps_per_second=0.0 if has_stopped or is_at_other_work else rate,
         usual_steps_per_second=run.baseline.steps_per_second,
         input_wait_ratio=waited if live else gone,
         queue_fill_ratios={
@@ -252,4 +266,6 @@ def _view(run: Run, state: RunState, job: JobView | None) -> RunView:
         group=job.reading.owner.group if job else "",
         unit=progress.unit,
         unseen_steps=progress.unseen_steps,
+        total_steps=run.total_steps,
+        seconds_left=run.seconds_left(frame.wall_time) if live and not has_stopped else None,
     )

@@ -15,6 +15,19 @@ NO_STEP = frame.NO_STEP
 MAX_STEP = 2**53
 
 
+# As Hugging Face's Trainer writes it, in its arguments and in its state. It is -1 in the arguments if epochs are given.
+_MAX_STEPS = re.compile(rb'\n  "max_steps": (\d{1,12}),')
+
+
+def total_of(count: float | None) -> int | None:
+    return int(count) if count and 0 < count < MAX_STEP else None
+
+
+def max_steps_in(text: bytes) -> int | None:
+    found = _MAX_STEPS.search(text)
+    return total_of(int(found[1])) if found else None
+
+
 class Column(NamedTuple):
     """One tag's values, in the order of the file."""
 
@@ -34,6 +47,8 @@ class Batch:
     last_wall_time: float | None = None  # only if dated
     scalars: dict[str, Column] = field(default_factory=dict)
     axes: dict[str, int] = field(default_factory=dict)  # by tag; it changes when the tag begins to count something else
+    total_steps: int | None = None  # that the job is to make, if the file tells it here
+    totals: dict[str, int | None] = field(default_factory=dict)  # the same for a tag that has a count of its own
     by_epoch: set[str] = field(default_factory=set)  # the tags whose steps are epochs
     moving_target: bool = False  # as in `Meaning`, by other words than those of its tags
     others: list[tuple[float, int, int]] = field(default_factory=list)  # summaries with no scalar: time, step, bytes

@@ -61,6 +61,8 @@ class Gains:
         self._tags: dict[str, tuple[str, Meaning]] = {}
         self._tag_counts: Counter[Role] = Counter()
         self._axes: dict[str, int] = {}
+        self._total_steps: int | None = None
+        self._totals: dict[str, int | None] = {}
         self._dated: dict[str, Thinned] = defaultdict(Thinned)
         self._undated: dict[str, _Burst] = defaultdict(_Burst)
         self._last: dict[str, Point] = {}  # of the undated
@@ -74,6 +76,8 @@ class Gains:
             wall_times, steps, _ = zip(*batch.others, strict=True)
             batch.scalars[ANY_SUMMARY] = Column(wall_times, steps, [0.0] * len(steps))
         self._axes.update(batch.axes)
+        self._total_steps = batch.total_steps or self._total_steps
+        self._totals.update(batch.totals)
         for tag, column in batch.scalars.items():
             if tag in self._tags or self._admit(tag):
                 name, meaning = self._tags[tag]
@@ -102,7 +106,8 @@ class Gains:
 
     def _series(self, tag: str, points: tuple[Point, ...], steps_logged: int) -> Series:
         name, meaning = self._tags[tag]
-        return Series(name, self._label, meaning, points, steps_logged, self._source, self._axes.get(tag, 0))
+        total = self._totals.get(tag, self._total_steps)
+        return Series(name, self._label, meaning, points, steps_logged, self._source, self._axes.get(tag, 0), total)
 
     def _admit(self, tag: str) -> bool:
         if len(tag) > MAX_TAG_LENGTH:

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 
 from tfwatchd.core.frame import Role
-from tfwatchd.formats.format import MAX_STEP, Batch
+from tfwatchd.formats.format import MAX_STEP, Batch, total_of
 from tfwatchd.formats.tags import meaning_of
 
 _MAX_TAGS = 4096
@@ -87,6 +87,8 @@ class Columns:
         self._at = {name: at for at, name in reversed(list(enumerate(plain)))}
         self.steps = [(name, self._at[name]) for name in _STEPS if name in self._at]
         self.epochs = self._find(_EPOCHS)
+        # Beside any other step, as in reinforcement learning, it is as often the count so far.
+        self.totals = self._find(["total_steps"]) if "current_steps" in self._at else []
         self.clocks = self._find(_CLOCKS)
         self.phases = self._find(_PHASES)
         # "time" is the time since the start for Ultralytics, a step's time for mmengine, and anybody's guess elsewhere.
@@ -203,6 +205,8 @@ class Rows:
         values = {prefix + name: value for name, at in columns.metrics if (value := number(cells[at])) is not None}
         if columns.epochs and not evaluating:
             self._count_across_epochs(counters, number(cells[columns.epochs[0]]))
+        for at in columns.totals:
+            batch.total_steps = total_of(number(cells[at]))
         batch.events += 1
         self._axes.add(batch, wall_time, counters, values, size)
         return True

@@ -6,7 +6,7 @@ The document can be large or half-written, so rows are found by their indentatio
 from collections.abc import Iterator
 
 from tfwatchd.formats import cells
-from tfwatchd.formats.format import Batch, Options, Reader
+from tfwatchd.formats.format import Batch, Options, Reader, max_steps_in
 from tfwatchd.formats.lines import TextReader
 from tfwatchd.formats.rows import Rows
 
@@ -57,7 +57,9 @@ class StateReader(TextReader):
                 row = cells.json_row(f"{{{body.decode(errors='replace')}}}")
                 if not (row and self._rows.add(*row, len(body))):
                     self._rows.add_damaged()
-        yield from self._rows.take()
+        for batch in self._rows.take():
+            batch.total_steps = max_steps_in(rest)
+            yield batch
 
 
 def reader(options: Options) -> Reader:

@@ -2,6 +2,8 @@
 
 HELP = {
     "run_step": "The last logged step, from the run's most frequent log and tag.",
+    "run_total_steps": "The steps that the run is to make over all its epochs, if its logs tell.",
+    "run_expected_end_timestamp_seconds": "When it will make its last step, at its pace with evaluations and saves.",
     "run_steps_per_second": "The rate over the last logged steps, by time or arrival. 0 while stalled or waiting.",
     "run_usual_steps_per_second": "The rate that the run has when it is well.",
     "run_last_step_timestamp_seconds": "When the last logged step was made.",

@@ -44,8 +44,8 @@ def _of_run(run: RunView, has_stopped: bool) -> dict[str, Any]:
     figures: dict[str, Any] = {"step": run.step, "steps_per_second": known(run.steps_per_second)}
     if run.state in OVER:
         return figures
-    if not has_stopped:
-        figures["loss"] = _loss(run)
+    if not has_stopped and run.loss is not None and math.isfinite(run.loss):
+        figures["loss"] = run.loss
     if not has_stopped or _reports_its_input(run):
         figures["queue_fill_ratio"] = run.last_queue_fill_ratio
         figures["input_wait_ratio"] = known(run.input_wait_ratio)
@@ -79,15 +79,6 @@ def _reports_its_input(run: RunView) -> bool:
     """A probe goes on logging while no step is made."""
     since = run.advanced_wall_time or 0
     return any(track.meaning.role in _OF_INPUT and track.last.wall_time > since + 1 for track in run.tracks.values())
-
-
-def _loss(run: RunView) -> float | None:
-    """Of several, the shortest name is the total."""
-    tags = [
-        tag for tag, track in run.tracks.items() if track.meaning.role is Role.LOSS and not track.meaning.evaluation
-    ]
-    value = run.tracks[min(tags, key=lambda tag: (len(tag), tag))].last.value if tags else math.nan
-    return value if math.isfinite(value) else None
 
 
 _Series = Mapping[str, "array[float]"]  # "time", and as many values of each of FIGURES

@@ -56,12 +56,12 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
     frame = snapshot.frame
     for run in snapshot.runs:
         with bugs.contained("the metrics"):
-            yield from _run(run, {"run": run.path}, scalars)
+            yield from _run(run, {"run": run.path}, scalars, frame.wall_time)
     for job in snapshot.jobs:
         with bugs.contained("the metrics"):
             yield from _job(job)
             if job.progress:
-                yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars)
+                yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars, frame.wall_time)
     for gpu in frame.known_gpus:
         yield from _gpu(gpu)
     if host := known(frame.host):
@@ -105,8 +105,10 @@ def chosen_scalars(run: RunView, patterns: Sequence[str]) -> dict[str, float]:
     return {tag: run.tracks[tag].last.value for tag in sorted(named) + sorted(usual, key=lambda tag: (len(tag), tag))}
 
 
-def _run(run: RunView, labels: Mapping[str, str], patterns: Sequence[str]) -> Iterator[Sample]:
+def _run(run: RunView, labels: Mapping[str, str], patterns: Sequence[str], wall_time: float) -> Iterator[Sample]:
     yield from _fields("run_", run, labels)
+    if run.seconds_left is not None:
+        yield "run_expected_end_timestamp_seconds", labels, wall_time + run.seconds_left
     yield "run_last_step_timestamp_seconds", labels, run.advanced_wall_time
     yield from _states(labels, run.group, run.state)
     queues = list(run.queue_fill_ratios.items())

@@ -60,6 +60,7 @@ class Series:
     steps_logged: int  # changes of step between the first and the last point, before thinning
     source: str = ""  # its file's format, unless that is an event file
     axis: int = 0  # it changes when the tag begins to count something else
+    total_steps: int | None = None  # over all epochs, if its log tells
 
     @property
     def last(self) -> Point:

@@ -12,6 +12,7 @@ from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known, ratio
 from tfwatchd.core.history import baseline, probe_state, progress, saves, tags
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.baseline import Baseline
+from tfwatchd.core.history.plans import Plan
 from tfwatchd.core.history.probe_state import Signal
 from tfwatchd.core.history.progress import Progress, Segment, rate_of
 from tfwatchd.core.thresholds import Thresholds
@@ -53,6 +54,17 @@ class Run:
     ending: Ending | None = None
     resumed: bool = False  # the daemon has restarted, and reads the end of its log again
     has_events: bool = True
+    plan: Plan | None = None
+
+    @property
+    def total_steps(self) -> int | None:
+        """Over all epochs, and of the same steps as `progress.step`."""
+        lead = self.progress.lead
+        return self.plan.total_steps if self.plan and lead and self.plan.counts_the_steps_of(lead) else None
+
+    def seconds_left(self, wall_time: float) -> float | None:
+        """If it goes on as it has, with its evaluations and saves."""
+        return self.plan.seconds_left(wall_time) if self.plan and self.total_steps else None
 
     def is_fresh(self, frame: Frame) -> bool:
         """Whether the log alone says that it is being written. A copy has old wall times."""

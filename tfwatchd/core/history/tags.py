@@ -30,6 +30,7 @@ class Track:
     source: str = ""
     axis: int = 0
     curve: Curve | None = None  # of a training loss
+    total_steps: int | None = None
 
     @property
     def last(self) -> Point:
@@ -120,6 +121,7 @@ def _with_points(
     return replace(
         track,
         meaning=series.meaning,
+        total_steps=series.total_steps,
         recent=_thinned(trailing(earlier + series.points, history_seconds)) if keeps_history else series.points[-1:],
         advanced_wall_time=advanced,
         gap_seconds=_gap_seconds(track, series, advanced),

@@ -46,5 +46,6 @@ class Points:
         if self._batches[-1].axes.get(tag, axis) != axis:
             self._batches.append(Batch(dated=False))
         self._batches[-1].axes[tag] = axis
+        self._batches[-1].totals[tag] = lead.total_steps
         self._batches[-1].events += 1
         self.add_value(tag, lead, float(is_due))

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from tfwatchd.core.frame import Checkpoint
 from tfwatchd.core.text import clean
-from tfwatchd.formats.format import Batch, Column
+from tfwatchd.formats.format import Batch, Column, max_steps_in
 from tfwatchd.formats.tfevents import schema
 from tfwatchd.formats.tfevents.events import Decoded, Holds, are_times, decode
 from tfwatchd.formats.tfevents.records import Extent, RecordReader
@@ -38,6 +38,7 @@ _Merged = schema.build(
 )
 # An event with one empty tag. Put after each record, it shows where that record's tags end.
 _SEPARATOR = b"\x2a\x04\x0a\x02\x0a\x00"
+_ARGUMENTS = b"args/text_summary"  # the tag of those of Hugging Face's Trainer
 _VARINT = rb"([\x80-\xff]{0,9}[\x00-\x7f])"
 _HEAD = re.compile(rb"\x09(.{8})(?:\x10%s)?([\x22\x2a\x42\x4a])%s" % (_VARINT, _VARINT), re.DOTALL)
 _HOLDS = {b"\x22": Holds.GRAPH, b"\x2a": Holds.SUMMARY, b"\x42": Holds.TRACE, b"\x4a": Holds.OTHER}
@@ -144,8 +145,10 @@ class _Rows:
         self._values: list[float] = []
 
     def add(self, records: list[bytes]) -> None:
-        if max(map(len, records), default=0) > SCALAR_RECORD_BYTES:  # noqa: SIM102
-            if self._add_others([record for record in records if len(record) > SCALAR_RECORD_BYTES]):
+        if max(map(len, records), default=0) > SCALAR_RECORD_BYTES:
+            long = [record for record in records if len(record) > SCALAR_RECORD_BYTES]
+            self.batch.total_steps = max_steps_in(b"".join(record for record in long if _ARGUMENTS in record[:64]))
+            if self._add_others(long):
                 records = [record for record in records if len(record) <= SCALAR_RECORD_BYTES]
         if len(records) > PIECE_RECORDS and self._add_scalars(records):
             return
