@@ -54,6 +54,12 @@ def test_with_no_total_over_all_epochs_nothing_is_made_up(line):
     assert Moment(story.snapshot, []).metric("tfwatchd_run_expected_end_timestamp_seconds") is None
 
 
+@pytest.mark.parametrize(("epochs", "total_steps"), [("0/0", 1000), ("0/5", 6000), ("2/9", 10000), ("0/-2", None)])
+def test_lightnings_rich_bar_names_its_last_epoch(epochs, total_steps):
+    line = f"Epoch {epochs} ━━━╸━━━━━━ {{step}}/{{total}} 0:00:10 • 0:03:10 5.00it/s v_num: 0.000"
+    assert shown(Printing(printed(line=line)).trains(seconds=15))["total_steps"] == total_steps
+
+
 def test_the_evaluations_that_are_still_to_come_are_counted():
     assert max(errors(printed(pauses=lambda step: 20 * (step % 200 == 0)), 250, 990)) < 0.08
 

@@ -64,9 +64,9 @@ class Counters:
         is_sure = bool(line.epoch) or not (line.is_bar and line.clock)
         # A line with figures sums up the epoch before.
         is_inside = line.epoch or (self.is_new_epoch and not self._header.values)
-        first = self.first_epochs.get(count.key, 1 if count.total else 0)
+        first = self.first_epochs.get(count.key, 1 if count.total and not line.planned_epochs else 0)
         # "Epoch 0/9" is the first of ten, and so is "Epoch 0/10".
-        planned = count.total and count.total + (first == 0 and count.total % 5 != 0)
+        planned = line.planned_epochs or (count.total and count.total + (first == 0 and count.total % 5 != 0))
         return Epoch(count, is_sure, max(0, count.number - first) if is_inside else None, planned)
 
     def _note_epoch(self, count: Count, line: Line, is_news: bool) -> None:

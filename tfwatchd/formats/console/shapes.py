@@ -59,6 +59,7 @@ class Line(NamedTuple):
     says_finished: bool = False
     speaks_of_training: bool = False
     moving_target: bool = False  # it has the words of a GAN or of reinforcement learning
+    planned_epochs: int | None = None  # if its writer is known to count them from 0, up to the number that it shows
 
     @property
     def is_bar(self) -> bool:
@@ -106,6 +107,8 @@ class Shape:
         # An "eta" before the count is no clock.
         self.clock = start.count("¤") if bar else 0
         self.has_clock = "¤" in text[len(start) :] if bar else "¤" in start.partition("eta")[0]
+        # Lightning's Rich bar calls the first of six epochs "Epoch 0/5".
+        self.last_epoch_at = self.epoch.at + 1 if self.epoch and self.epoch.has_total and "v_num" in text else 0
         self.says_finished = bool(names.FINISHED.search(text))
         self.speaks_of_training = bool(names.TRAINING.search(text))
         self.moving_target = bool(MOVING_TARGET.search(text))
@@ -232,6 +235,7 @@ def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
         shape.says_finished,
         shape.speaks_of_training,
         shape.moving_target,
+        int(numbers[shape.last_epoch_at]) + 1 if shape.last_epoch_at else None,
     )
 
 
