@@ -1,8 +1,10 @@
 """Where a job's time went, on planted stories."""
 
+from dataclasses import replace
+
 import pytest
 
-from tests.support.story import Story
+from tests.support.story import RUN, Story
 from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.frame import Owner
 
@@ -12,6 +14,10 @@ class Accounted(Story):
         super().__init__(**{"job_fields": (("name", "train.py in a"), ("owner", Owner("ada"))), **scene})
         self.ledger, self.ended = Ledger(), []
         self.started += 3
+
+    def runs(self, **fields):
+        self.scene = replace(self.scene, job_fields=(*self.scene.job_fields, *fields.items()))
+        return self
 
     def _step(self, frame):
         found = super()._step(frame)
@@ -58,3 +64,41 @@ def test_a_new_experiment_after_a_finish_repeats_nothing():
 def test_a_job_that_ends_unseen_is_closed_with_no_outcome():
     (account,) = Accounted().trains(minutes=5).rests(minutes=3, linked=False).ended
     assert (account.outcome, round(account.gpu_seconds / 60)) == ("unknown", 5)
+
+
+@pytest.mark.parametrize(
+    ("step", "path", "fields", "minutes"),
+    [
+        pytest.param(0, "/runs/other", {"command_digest": "lr2"}, 0, id="another trial"),
+        pytest.param(0, RUN, {"command_digest": "lr2"}, 0, id="another trial in the same folder"),
+        pytest.param(0, RUN, {"command_digest": "lr2", "wrapper_key": "7"}, 0, id="another trial under one exec"),
+        pytest.param(720, "/runs/other", {"command_digest": "lr2"}, 0, id="another trial from a checkpoint"),
+        pytest.param(0, RUN, {"wrapper_key": "8"}, 0, id="a script that may have been edited"),
+        pytest.param(0, "/runs/other", {"wrapper_key": "7"}, 3, id="a restart by exec with no checkpoint"),
+        pytest.param(720, RUN, {"command_digest": "resume"}, 1, id="resumed with a flag"),
+        pytest.param(720, "/runs/version_1", {"wrapper_key": "8"}, 1, id="resumed into a new folder"),
+    ],
+)
+def test_steps_are_repeated_only_if_the_same_run_goes_on(step, path, fields, minutes):
+    story = Accounted().runs(command_digest="lr1", wrapper_key="7").trains(minutes=3).exits(1 << 8)
+    story.restarts(step, path).runs(**fields).trains(minutes=4).exits(0)
+    assert sum(story.ended[1].lost_seconds.values()) == pytest.approx(60 * minutes, rel=0.2)
+
+
+@pytest.mark.parametrize("gpu", [None, 0.1])
+def test_the_time_of_a_job_with_no_readable_log_is_not_known(gpu):
+    (account,) = Accounted(logs=False, gpu=gpu).trains(minutes=4).exits(0).ended
+    assert account.seconds_by_share.keys() == {"unknown"}
+
+
+def test_a_job_with_no_gpu_loses_a_hang_from_its_start():
+    (account,) = Accounted(gpu=None).trains(minutes=3).rests(minutes=3).exits(9).ended
+    assert (account.lost_seconds, account.lost_gpu_seconds) == (pytest.approx({"deadlock": 180}, rel=0.05), {})
+
+
+@pytest.mark.parametrize(("gpu", "share"), [(None, "unknown"), (0.95, "idle")])
+def test_a_wait_for_other_hosts_is_lost_only_if_a_gpu_is_idle(gpu, share):
+    story = Accounted(gpu=gpu).runs(owner=Owner("ada", group="10.0.0.1:29500")).trains(minutes=3).rests(minutes=3)
+    (account,) = story.ledger.running
+    assert account.seconds_by_share[share] == pytest.approx(180, rel=0.05)
+    assert account.lost_seconds.keys() == {share} - {"unknown"}

@@ -145,7 +145,7 @@ def test_no_log_of_one_job_breaks_the_scrape_the_json_or_the_store(log):
             ledger.add(story.snapshot, 10)
     assert list(text_string_to_metric_families(scrape))
     assert parsed(history.of(ODD))["time"]
-    report, jobs = totals.of(map(codec.encode, ledger.running), 0, 1.8e9, "job", 0, None)
+    report, jobs = totals.of(map(codec.encode, ledger.running), 0, 1.8e9, "job", 0, 20)
     assert len(parsed(totals_text.for_a_page(report | {"jobs": list(map(json.loads, jobs))}))["tables"]["job"]) > 1
     assert states.unpack(states.pack(story.state)).runs.keys() == {RUN, ODD}
 

@@ -26,7 +26,7 @@ def account(number, name="train.py in sft", user="ada", days_ago=1, **lost_hours
         ended,
         Outcome.FINISHED,
     )
-    return Account(*facts, "", 9000, 36000.0, lost, shares, shares)
+    return Account(*facts, "", 9000, 36000.0, lost, shares, shares, lost_seconds=lost)
 
 
 def store(folder, accounts):

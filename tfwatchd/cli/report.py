@@ -25,18 +25,16 @@ def main(options: Namespace) -> None:
     gc.disable()  # it makes no cycles, and looking for them takes a third of the time
     with stored.reading(folder):
         bodies = database.accounts(folder, now - seconds) if stored.has_database(folder) else ()
-        limit = None if options.json or options.csv else totals.LISTED
-        document, jobs = totals.of(bodies, now - seconds, now, options.by, loaded.gpu_hour_price, limit)
-    shown = totals.with_the_worst(document, jobs)
+        document, jobs = totals.of(bodies, now - seconds, now, options.by, loaded.gpu_hour_price, database.MAX_ACCOUNTS)
     if options.html:
-        _write(options.html, pages.totals(shown), folder)
-    if options.json:  # one job a line, as each was stored
+        _write(options.html, pages.totals(totals.with_jobs(document, jobs)), folder)
+    if options.json:  # one job a line
         print(json.dumps(document, indent=2)[:-2] + ',\n  "jobs": [\n    ' + ",\n    ".join(jobs) + "\n  ]\n}")
     elif options.csv:
         totals_text.write_csv(document, map(json.loads, jobs), sys.stdout)
     else:
         wrote = ["", f"Wrote {options.html}."] if options.html else []
-        output.show([*totals_text.lines(shown), *wrote])
+        output.show([*totals_text.lines(totals.with_jobs(document, jobs[: totals.LISTED])), *wrote])
 
 
 def _write(path: str, page: str, folder: str) -> None:

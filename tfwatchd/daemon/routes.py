@@ -137,12 +137,14 @@ class Routes:
             since = now - values.seconds(request.query.get("since", "7d"))
         except ValueError:
             raise Refused("since must be a time, such as 7d", HTTPStatus.BAD_REQUEST) from None
+        limit = _count(request, "limit", totals.LISTED, MAX_PAGE_SIZE)
+        last = limit * _count(request, "page", 1, database.MAX_ACCOUNTS)
         try:
             bodies = database.accounts(self._journal.writer.folder, since)
-            document, jobs = totals.of(bodies, since, now, "job", self.settings.gpu_hour_price, totals.LISTED)
+            document, jobs = totals.of(bodies, since, now, "job", self.settings.gpu_hour_price, last)
         except (sqlite3.Error, Unreadable):
             raise Refused("the state directory cannot be read") from None
-        return _json(request, totals_text.for_a_page(totals.with_the_worst(document, jobs)))
+        return _json(request, totals_text.for_a_page(totals.with_jobs(document, jobs[last - limit :])))
 
     def _history(self, request: Request) -> Reply:
         points = _count(request, "points", MAX_POINTS, MAX_POINTS)

@@ -17,7 +17,7 @@ SHARES: Mapping[str, str] = {
     Share.IDLE: "idle",
     Share.DIVERGED: "diverged",
     Share.REPEATED: "making steps again",
-    Share.UNKNOWN: "not seen",
+    Share.UNKNOWN: "not known",
 }
 _OUTCOMES = {
     Outcome.FINISHED: "finished",

@@ -77,7 +77,7 @@ def report(document: Mapping[str, Any]) -> str:
 
 
 def totals(document: Mapping[str, Any]) -> str:
-    return _alone(totals_text.for_a_page(document), "totals.js")
+    return _alone(totals_text.for_a_page(document) | {"jobs": []}, "totals.js")  # its table has them
 
 
 def _alone(document: Mapping[str, Any], *scripts: str) -> str:

@@ -209,10 +209,10 @@ def test_each_error_says_what_happened(stage, page):
     page.locator("#offline").wait_for(state="hidden")
 
 
-def test_the_footer_leads_to_the_report_for_each_period(stage, page):
+def test_the_header_leads_to_the_report_for_each_period(stage, page):
     page.goto(stage().trains(2).url)
     for name, since in (("Where GPU time went", "7d"), ("Last 24 hours", "24h"), ("Last 30 days", "30d")):
-        with page.expect_response(f"**/report?since={since}") as asked:
+        with page.expect_response(f"**/report?*&since={since}") as asked:
             page.get_by_role("link", name=name).click()
         shows(page, asked.value.json()["sentences"][0], ".sentence")
     assert page.locator("[aria-current]").inner_text() == "Last 30 days"

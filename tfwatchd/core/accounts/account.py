@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Share(StrEnum):
@@ -30,6 +31,19 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Sums(NamedTuple):
+    """Of a part of a job's time."""
+
+    seconds_by_share: Mapping[str, float]
+    gpu_seconds_by_share: Mapping[str, float]
+    lost_seconds: Mapping[str, float]
+    lost_gpu_seconds: Mapping[str, float]
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.seconds_by_share.values())
+
+
 @dataclass(frozen=True, slots=True)
 class Account:
     id: str
@@ -45,6 +59,10 @@ class Account:
     step: int | None = None
     gpu_seconds: float = 0
     lost_gpu_seconds: Mapping[str, float] = field(default_factory=dict)  # by cause; with none, by share
+    lost_seconds: Mapping[str, float] = field(default_factory=dict, kw_only=True)  # the same, on the clock
+    parts: tuple[Sums, ...] = field(default=(), kw_only=True)  # oldest first
+    command_digest: str = field(default="", kw_only=True)
+    restarter_key: str = field(default="", kw_only=True)  # of the `exec` or launcher that may start it again
     gpu_seconds_by_share: Mapping[str, float] = field(default_factory=dict)
     seconds_by_share: Mapping[str, float] = field(default_factory=dict)
     kept_by_exec: bool = False

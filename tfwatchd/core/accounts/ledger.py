@@ -1,16 +1,17 @@
 """Keeps an account of every job, from the engine's snapshots."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from tfwatchd.core import tuning
 from tfwatchd.core.accounts.account import Account, Outcome, Share
-from tfwatchd.core.accounts.timeline import Timeline, Use
+from tfwatchd.core.accounts.timeline import UNSEEN, Timeline, Use
 from tfwatchd.core.frame import Exit, Frame
-from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.core.frame.missing import UNREAD, Missing, known, known_or
 from tfwatchd.core.history import exits
-from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.verdict import IDLE, Phase
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
 
@@ -18,19 +19,23 @@ from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
 GONE_SECONDS = 90
 MAX_ENDED = 200
 RESTART_SECONDS = 86400
-_BY_ALERT = {Alert.NOT_FINITE: Share.DIVERGED, Alert.GPU_IDLE: Share.IDLE}
+# A job has resumed if its step is this many times what it could have made since it started.
+RESUMED_FACTOR = 2
+_UNEXPLAINED_REST = Use(Share.UNKNOWN, "rest")
+_NO_LOG = RunView("", RunState.STARTING, None, None, UNREAD, UNREAD, UNREAD, {}, {}, None, "", None)
 
 
 @dataclass
 class _Open:
     account: Account
     timeline: Timeline
-    redone_until_step: int | None = None  # that the job before it had reached
+    is_new: bool = False  # until its pace is known, and with that whether it has resumed
+    redone_until_step: int = 0  # that the job before it had reached
     is_stalled: bool = False
     has_finished: bool = False
 
     def add(self, job: JobView, use: Use, step: int | None, gpus: float, now: float) -> None:
-        is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use.share is not Share.UNKNOWN
+        is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use != UNSEEN
         lasted_seconds = job.verdict.seconds if is_late else 0
         self.timeline.add(use, max(0, now - self.account.seen), gpus, lasted_seconds)
         self.account = replace(self.account, seen=now, run=job.run, step=step or self.account.step)
@@ -61,23 +66,23 @@ class Ledger:
         prefix = f"{frame.boot_id[:8]}-"
         holders = Counter(uuid for job in snapshot.jobs for uuid in job.held_gpus)
         runs = {run.path: run for run in snapshot.runs}
-        findings: dict[str, list[Finding]] = {}
+        causes: dict[str, dict[Alert | None, str]] = defaultdict(dict)
         for incident in snapshot.incidents:
-            findings.setdefault(incident.finding.about.job_key, []).append(incident.finding)
+            finding = incident.finding
+            causes[finding.about.job_key][finding.alert] = finding.cause
         for job in snapshot.jobs:
-            run = job.progress or runs.get(job.run)
+            run = job.progress or runs.get(job.run, _NO_LOG)
             gpus = sum(1 / holders[uuid] for uuid in job.held_gpus)
             key = prefix + job.reading.key
             if key not in self._open:
                 self._open[key] = self._begin(key, job, gpus, now)
             entry = self._open[key]
-            step = run.step if run else None
-            use = _use(job, run, findings.get(job.reading.key, ()))
+            use = _use(job, run, causes[job.reading.key], entry.redone_until_step)
             if now - entry.account.seen > longest_tick_seconds:
-                use = Use(Share.UNKNOWN)
-            elif job.verdict.phase is Phase.TRAINING and step is not None and step <= (entry.redone_until_step or -1):
-                use = Use(Share.REPEATED)
-            entry.add(job, use, step, gpus, now)
+                use = UNSEEN
+            entry.add(job, use, run.step, gpus, now)
+            if entry.is_new:
+                self._find_the_job_before(entry, run)
         return self._end_those_gone(frame, prefix)
 
     def _end_those_gone(self, frame: Frame, prefix: str) -> list[Account]:
@@ -95,23 +100,26 @@ class Ledger:
         name = reading.name or reading.program
         owner = reading.owner
         account = Account(key, name, job.run, owner.user, reading.pid, started, now, slurm_job=owner.slurm_job)
+        restarter_key = reading.wrapper_key or reading.launcher_key
+        account = replace(account, command_digest=reading.command_digest, restarter_key=restarter_key)
         # Had we been watching, we would have found it as soon as it opened a GPU or made steps.
         was_watched = started >= self._began_wall_time - 1
         timeline = Timeline(account)
         held = 0 if was_watched and not reading.granted_gpus else gpus
         share = Share.STARTUP if was_watched else Share.UNKNOWN
         timeline.add(Use(share), now - started, held)
-        return _Open(account, timeline, self._step_before(account))
+        return _Open(account, timeline, is_new=True)
 
-    def _step_before(self, account: Account) -> int | None:
-        """A script that is started again after Ctrl-C, with another log, is more often a new experiment."""
-        for earlier in reversed(self._ended.values()):
-            if (earlier.user, earlier.name) == (account.user, account.name) and earlier.ended is not None:
-                is_restart = earlier.outcome in (Outcome.DIED, Outcome.STALLED) or (
-                    earlier.outcome is not Outcome.FINISHED and earlier.run == account.run != ""
-                )
-                return earlier.step if is_restart and -5 <= account.started - earlier.ended <= RESTART_SECONDS else None
-        return None
+    def _find_the_job_before(self, entry: _Open, run: RunView) -> None:
+        account = entry.account
+        possible_steps = known_or(run.steps_per_second, 0) * ((run.advanced_wall_time or 0) - account.started)
+        if run.step is None or possible_steps <= 0:
+            return
+        entry.is_new = False
+        has_resumed = run.step > RESUMED_FACTOR * possible_steps
+        for earlier in self._ended.values():
+            if _continues(account, earlier, has_resumed):
+                entry.redone_until_step = 0 if earlier.outcome is Outcome.FINISHED else earlier.step or 0
 
     def _end(self, key: str, how: Exit | None) -> Account:
         entry = self._open.pop(key)
@@ -135,29 +143,41 @@ class Ledger:
         return [self._end(key, None) for key in list(self._open)]
 
 
-def _use(job: JobView, run: RunView | None, findings: Sequence[Finding]) -> Use:
+def _continues(account: Account, earlier: Account, has_resumed: bool) -> bool:
+    """A person who starts a command again from its first step may have edited the script, so that is a new run."""
+    follows = -5 <= account.started - earlier.seen <= RESTART_SECONDS
+    if not follows or (earlier.user, earlier.name) != (account.user, account.name):
+        return False
+    same_command = earlier.command_digest == account.command_digest != ""
+    if has_resumed:
+        return same_command or earlier.run == account.run != ""
+    return same_command and earlier.restarter_key == account.restarter_key != ""
+
+
+def _use(job: JobView, run: RunView, causes: Mapping[Alert | None, str], redone_until_step: int) -> Use:
+    """`causes` are those of its open alerts. Time is lost only where something shows why."""
     verdict = job.verdict
-    has_steps = run is not None and run.step is not None
-    cause = next(
-        (finding.cause for finding in findings if finding.alert is verdict.alert and finding.cause != "unknown"), ""
-    )
+    cause = causes.get(verdict.alert, "unknown")
+    busy = job.activity.busiest_gpu_ratio
+    if verdict.phase is Phase.TRAINING and 0 < (run.step or 0) <= redone_until_step:
+        return Use(Share.REPEATED)
     if verdict.alert is Alert.STALLED and verdict.phase is not Phase.TRAINING and not verdict.timeout.doubt:
         return Use(Share.STALLED, cause)
     if job.reading.hidden and job.state is None:
-        return Use(Share.UNKNOWN)
+        return UNSEEN
     if verdict.phase in IDLE:
+        return Use(Share.IDLE) if job.held_gpus and busy <= tuning.IDLE_GPU_RATIO else _UNEXPLAINED_REST
+    if Alert.NOT_FINITE in causes:
+        return Use(Share.DIVERGED)
+    if Alert.GPU_IDLE in causes:
         return Use(Share.IDLE)
-    if share := next((_BY_ALERT[finding.alert] for finding in findings if finding.alert in _BY_ALERT), None):
-        return Use(share)
     if verdict.slow_seconds and (verdict.alert or math.isfinite(verdict.timeout.seconds)):
         share = Share.INPUT_WAIT if verdict.phase is Phase.INPUT_BOUND else Share.SLOWED
         return Use(share, cause, round(job.slowed_ratio, 2))
     if verdict.phase is Phase.OTHER_WORK:
-        return Use(Share.OTHER_WORK)
-    if verdict.phase is Phase.STARTING and not has_steps:
-        return Use(Share.STARTUP) if run or verdict.seconds < 600 else Use(Share.UNKNOWN)
+        return UNSEEN if run.step is None else Use(Share.OTHER_WORK)
+    if verdict.phase is Phase.STARTING and run.step is None:
+        return Use(Share.STARTUP) if run is not _NO_LOG or verdict.seconds < 600 else UNSEEN
     # The host may wait for its input while the GPU still has work.
-    busy = job.activity.busiest_gpu_ratio
-    logged = known(run.input_wait_ratio) if run else None
-    waited = round(min(logged or 0, 1 - busy), 1)
-    return Use(Share.INPUT_WAIT, "", waited) if waited > 0 else Use(Share.TRAINING)
+    waited = round(min(known_or(run.input_wait_ratio, 0), 1 - busy), 1)
+    return Use(Share.INPUT_WAIT, ratio=waited) if waited > 0 else Use(Share.TRAINING)

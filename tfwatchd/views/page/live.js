@@ -182,7 +182,7 @@ function incidentView(id) {
 }
 
 function reportView(since) {
-  const report = ask(everyMinute(), "report", { since }, REPLAY_TIMEOUT_MS);
+  const report = ask(everyMinute(), "report", { limit: JOBS_PER_PAGE, page: reportPage(), since }, REPLAY_TIMEOUT_MS);
   const choices = Object.entries(PERIODS).map(([value, name]) => h("a", { href: link("report", value), ...(value === since && { "aria-current": "true" }) }, name));
   const cards = report.value ? totalsCards(report.value) : card("totals", "", heading("Where GPU time went"), pending(report, "the report"));
   return { nodes: [h("nav", { class: "choices", "data-key": "periods", "aria-label": "Period" }, choices), cards] };
