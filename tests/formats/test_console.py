@@ -72,6 +72,13 @@ TRAINERS = {
         6620,
         {},
     ),
+    "ultralytics, in seconds": (
+        lambda n: f"\r  4/100   6.2G   1.482   640: 31% ━━━╸──── {n}/2000 9.0it/s 45.4s<9.2s",
+        6620,
+        {},
+    ),
+    "a name with an aside": (lambda n: tqdm(n, after=", loss (batch)=1.482"), 620, LOSS),
+    "epoch and step": (lambda n: f"[0:{n}]  loss_total=1.482  loss_kld=0.2\n", 620, LOSS),
     "torchtitan": (
         lambda n: (
             f"[rank0]:[titan] 2026-05-04 09:15:02,117 - root - INFO - \x1b[31mstep: {n}  \x1b[32mloss:  1.48200"
@@ -454,3 +461,8 @@ def test_the_total_covers_all_epochs_or_is_not_known(text, total):
 )
 def test_other_numbers_in_and_between_the_lines_do_not_disturb_the_step(line):
     assert steps("".join(map(line, range(100))), LINE)[-1] == 99
+
+
+@pytest.mark.parametrize("trainer", ["keras", "keras 2"])
+def test_a_bars_time_left_is_not_its_clock(trainer):
+    assert all(math.isnan(seconds) for seconds, _, _ in read(log, output_of(trainer)).points(BAR))

@@ -31,9 +31,9 @@ class Loss(NamedTuple):
 
 
 _END = r"(?:[ _]?(?:idx|id|num|number|no|count))?[\W_]*$"
-_STEP = r"(?:(?:time)?step|iter|iteration|itr|update|episode|round)s?"
+_STEP = r"(?:(?:time)?step|iter|iteration|itr|update|episode|round|tick)s?"
 _FORMS = (
-    (Form.GLOBAL, re.compile(rf"\b(?:(?:global|total|num)[_ ]?{_STEP}|timesteps_total){_END}")),
+    (Form.GLOBAL, re.compile(rf"\b(?:(?:global|total|num|acc)[_ ]?{_STEP}|timesteps_total){_END}")),
     (Form.STEP, re.compile(rf"(?<![\w/])(?:(?:train|training|current|cur|n|env)[_/])?(?:{_STEP}|it){_END}")),
     (Form.BATCH, re.compile(rf"(?<![\w/])(?:mini|train_)?batch{_END}")),
     (Form.EPOCH, re.compile(rf"(?<![\w/])(?:(?:train|current|cur)[_/])?(?:epoch|ep)(?:\(\w+\))?{_END}")),
@@ -49,9 +49,11 @@ _PHASE = re.compile(
 _TRAINS = re.compile(r"train|epoch|\b(?:step|iter|episode|fit|optimi|learn|progress)|tun(?:e|ing)")
 _PREPARES = re.compile(r"(?:load|generat|sampl|tokeni[sz]|scann|cach|sav|writ)ing|\bmap\b|split|dataset")
 _WORD = re.compile(r"[a-z][\w/.'-]*")
+_ASIDE = re.compile(r"\(\w+\)")  # as in "loss (batch)"
 _FILLERS = {"is", "was", "ms", "s", "tensor", "tf.tensor", "array", "np.float32", "np.float64"}
 _MAIN_LOSS = re.compile(r"(?:^|[^\w/. ]|\b(?:train|training|total|lm)[/_ ]) *loss\W*$")
 _OF_LOSS = re.compile(r"loss (?:at|after|for|in|of|on|per|\w)\b|cross entropy")
+_BONUS = re.compile(r"(?<!cross_)entropy_loss")  # of reinforcement learning
 _ERROR = re.compile(r"(?<![a-z])(?:r?mse|mae|l[12]|err|error|ce|xent|obj|objective|elbo|bpc|train|learn|total)$")
 _TAGS = {
     Role.LOSS: "loss",
@@ -92,7 +94,7 @@ def prepares(start: str) -> bool:
 
 
 def words_of(text: str) -> list[str]:
-    return [word.rstrip("'.-") for word in _WORD.findall(text) if word not in _FILLERS]
+    return [word.rstrip("'.-") for word in _WORD.findall(_ASIDE.sub("", text)) if word not in _FILLERS]
 
 
 @lru_cache(1024)
@@ -109,7 +111,8 @@ def tag_of(name: str, is_whole: bool) -> str:
     if meaning.role is Role.LOSS and "time" not in words[-2:]:
         if meaning.evaluation:
             return "eval/loss"
-        return "loss" if meaning_of(last).role is Role.LOSS or _OF_LOSS.search(name) else "error"  # as "loss weight"
+        is_loss = meaning_of(last).role is Role.LOSS or _OF_LOSS.search(name)
+        return "loss" if is_loss and not _BONUS.search(last) else "error"  # such as "loss weight"
     if meaning.evaluation:
         return ""
     if meaning.role is Role.DATA_SECONDS or last == "data":

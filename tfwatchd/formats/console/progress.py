@@ -99,7 +99,9 @@ class Progress:
             return max(named, key=lambda counter: (counter.has_own_loss, counter.advances, counter.form))
         if source.counter and source.counter.form:
             return source.counter if source.news <= MIN_LOSSES else None
-        return self._loss_lines if source.is_timed and source.news >= MIN_BARE_ADVANCES else None
+        return (
+            self._loss_lines if source.is_timed and source.loss.is_named and source.news >= MIN_BARE_ADVANCES else None
+        )
 
     def _is_between_epochs(self, line: Line) -> bool:
         """Another bar, after this epoch's own has filled: Keras draws an evaluation just like its training."""

@@ -31,15 +31,16 @@ _NUMBER = re.compile(
 # In a shape, # stands for a number, ¤ for a time, and ━ for the drawing of a bar. The match ends at the bar's count.
 _BAR = re.compile(
     r"(?=#[kmgt]?(?:/[#?][kmgt]?| ?[a-z]{1,20}) \[¤[<,])"  # tqdm
-    r"|━[^/]{0,16}?(?=#/[#?-].{0,24}¤)"  # Rich and Ultralytics
+    r"|━[^/]{0,16}?(?=#/[#?-].{0,24}¤)|% ━ (?=#/#)"  # Rich and Ultralytics
     r"|(?=#/(?:#|unknown)(?: ━(?! #/)|[- ]+#s[- ]|\] #%━))"  # Keras and Ignite
 )
+_ELAPSED = re.compile(r"[^¤]*(?<!<)¤(?:[<,\]]| •)")  # Keras shows only the time left
 _NO_STEPS = re.compile(r"#[kmgt]/|b/s| examples/s")  # a bar of bytes, or a pass over a data set
 _DIGITS = re.compile(r"\w*\d\w*")  # as in "E5" or "26m54s"
 _AFTER = re.compile(r"after # ([a-z]+?)e?s\b")  # "after 3 epochs" reads as "after epoch 3"
 _OF = re.compile(r"\]? ?(?:/|of|out of) ?\[? ?")
 _UNIT = re.compile(r"[a-z%]")
-_NESTED = re.compile(r"\]?[ :]*\[ ?|, ")
+_NESTED = re.compile(r"\]?[ :]*\[ ?|, |:")
 
 
 class Count(NamedTuple):
@@ -106,9 +107,9 @@ class Shape:
             self.places[0] = self.places[0]._replace(form=Form.PLAIN)
         # An "eta" before the count is no clock.
         self.clock = start.count("¤") if bar else 0
-        self.has_clock = "¤" in text[len(start) :] if bar else "¤" in start.partition("eta")[0]
         # Lightning's Rich bar calls the first of six epochs "Epoch 0/5".
         self.last_epoch_at = self.epoch.at + 1 if self.epoch and self.epoch.has_total and "v_num" in text else 0
+        self.has_clock = bool(_ELAPSED.match(text, len(start))) if bar else "¤" in start.partition("eta")[0]
         self.says_finished = bool(names.FINISHED.search(text))
         self.speaks_of_training = bool(names.TRAINING.search(text))
         self.moving_target = bool(MOVING_TARGET.search(text))
@@ -132,7 +133,7 @@ class Shape:
             name = self._name(at)
             after = self._gaps[at + 1]
             tag = names.tag_of(name, self._is_whole[at])
-            if at == 1 and not (self._is_whole[1] or names.words_of(self._start(1))) and self._is_whole[0]:
+            if at == 1 and self._is_whole[:2] == (True, False) and re.match(r"[^\w#]*#[^\w#%]*#", self._text):
                 tag = tag or "error"  # as in "120: 0.53"
             if tag in ("loss", "error") and names.evaluates(self._start(at)):
                 tag = "eval/loss" if tag == "loss" else ""
@@ -175,6 +176,7 @@ class Shape:
             place for place in self.places if place.at < at and (place.form is Form.EPOCH or place.has_total)
         ]
         has_total = self._is_whole[at + 1] and self._gaps[at + 1] == "/"
+        self.places = [place._replace(key=f"{place.key} {BAR}") for place in self.places]
         form = names.form_of_bar(self._text[:position])
         self.places.append(_Place(at, "epoch bar" if form is Form.EPOCH else BAR, form, has_total))
 

@@ -17,7 +17,7 @@ _CHANGING = b"0123456789 .:#=>" + bytes(range(128, 256))
 # tqdm ends a bar only when it draws the next, which a hung job never does.
 _BAR_END = re.compile(rb" \[\d+:\d\d[<,:][^\]]{0,1000}+\]")
 _WORTH_PARSING = re.compile(
-    rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|episode|round|(?:it|itr|ep)\W+\d"
+    rb"\d ?[/\[\]]|\[\d|step|iter|batch|update|epoch|episode|round|tick|(?:it|itr|ep)\W+\d"
     rb"|loss|cost|norm|train|learn|backward"
 )
 _ROW = re.compile(rb"(?:[ |]|\x1b\[\d+m)*+\d++[:,]?[ |\t]")

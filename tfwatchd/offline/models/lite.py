@@ -1,6 +1,6 @@
 """Runs a .tflite file. Its interpreter gives no time for each op."""
 
-import importlib
+import importlib.util
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -19,9 +19,11 @@ _TABLE_INPUTS = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}  # which of the op's inputs
 
 
 def load(file: str, request: Request) -> Model:
-    schema = importlib.import_module("tensorflow.lite.python.schema_py_generated")
+    # TensorFlow's own interpreter is deprecated, so LiteRT's comes first.
+    package = "ai_edge_litert" if importlib.util.find_spec("ai_edge_litert") else "tensorflow.lite.python"
+    schema = importlib.import_module(f"{package}.schema_py_generated")
     content = Path(file).read_bytes()
-    interpreter = tf.lite.Interpreter(model_content=content)
+    interpreter = importlib.import_module(f"{package}.interpreter").Interpreter(model_content=content)
     inputs, outputs = _details(interpreter)
     flat = schema.ModelT.InitFromPackedBuf(content, 0)
     request.known("input", inputs.__contains__, inputs)
