@@ -466,3 +466,7 @@ def test_other_numbers_in_and_between_the_lines_do_not_disturb_the_step(line):
 @pytest.mark.parametrize("trainer", ["keras", "keras 2"])
 def test_a_bars_time_left_is_not_its_clock(trainer):
     assert all(math.isnan(seconds) for seconds, _, _ in read(log, output_of(trainer)).points(BAR))
+
+
+def test_the_first_epoch_has_none_before_it_whichever_number_it_has():
+    assert [steps(bars(range(5), label=f"Epoch {epoch}: "))[-1] for epoch in (0, 1)] == [4, 4]

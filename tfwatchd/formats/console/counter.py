@@ -99,7 +99,8 @@ class Counter:
     def is_continued_by(self, count: Count) -> bool:
         """In a line of another shape, such as that of an evaluation after its last step."""
         if self.is_bar:  # tqdm drops a total that it has passed
-            return count.key == BAR and not count.total and 0 < self.axis <= self.last.number <= count.number
+            is_past_total = count.total is None and 0 < self.axis <= self.last.number <= count.number
+            return is_past_total and count.key == BAR and count.form is self.last.form
         is_next = 0 < count.number - self.last.number < self.stride and count.total == self.last.total
         return is_next and count.form >= Form.STEP and count.key.partition("#")[0] == self.last.key.partition("#")[0]
 

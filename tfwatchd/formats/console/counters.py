@@ -46,7 +46,7 @@ class Counters:
     def follow(self, count: Count, line: Line, leads: list[Counter]) -> Move:
         is_epoch = count.form is Form.EPOCH
         epoch = None if is_epoch else self._epoch_of(line)
-        counter = next((lead for lead in leads if lead.is_continued_by(count)), None)
+        counter = next((lead for lead in leads if lead.has_begun and lead.is_continued_by(count)), None)
         counter = counter or self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch))
         is_new = not counter.has_begun
         gain = counter.follow(count, epoch)
@@ -64,6 +64,8 @@ class Counters:
         is_sure = bool(line.epoch) or not (line.is_bar and line.clock)
         # A line with figures sums up the epoch before.
         is_inside = line.epoch or (self.is_new_epoch and not self._header.values)
+        if count.number <= 1 and len(self.first_epochs) < MAX_COUNTERS and not line.planned_epochs:
+            self.first_epochs.setdefault(count.key, count.number)
         first = self.first_epochs.get(count.key, 1 if count.total and not line.planned_epochs else 0)
         # "Epoch 0/9" is the first of ten, and so is "Epoch 0/10".
         planned = line.planned_epochs or (count.total and count.total + (first == 0 and count.total % 5 != 0))
@@ -71,8 +73,6 @@ class Counters:
 
     def _note_epoch(self, count: Count, line: Line, is_news: bool) -> None:
         """Lines of two shapes may number the epochs differently, so the header keeps its shape while that goes on."""
-        if count.number <= 1 and len(self.first_epochs) < MAX_COUNTERS:
-            self.first_epochs.setdefault(count.key, count.number)
         header = self._header.epoch
         if header is None or header.key == count.key or (is_news and count.key in self._rivals):
             self._header = line

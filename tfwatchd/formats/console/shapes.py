@@ -107,9 +107,9 @@ class Shape:
             self.places[0] = self.places[0]._replace(form=Form.PLAIN)
         # An "eta" before the count is no clock.
         self.clock = start.count("¤") if bar else 0
+        self.has_clock = bool(_ELAPSED.match(text, len(start))) if bar else "¤" in start.partition("eta")[0]
         # Lightning's Rich bar calls the first of six epochs "Epoch 0/5".
         self.last_epoch_at = self.epoch.at + 1 if self.epoch and self.epoch.has_total and "v_num" in text else 0
-        self.has_clock = bool(_ELAPSED.match(text, len(start))) if bar else "¤" in start.partition("eta")[0]
         self.says_finished = bool(names.FINISHED.search(text))
         self.speaks_of_training = bool(names.TRAINING.search(text))
         self.moving_target = bool(MOVING_TARGET.search(text))
