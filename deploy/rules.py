@@ -15,6 +15,7 @@ _SUMMARIES = {
     Alert.DIVERGED: f"{_WHO} has a loss that stays far above its best",
     Alert.MEMORY: f"{_WHO} will soon run out of memory",
     Alert.DISK: f"{_WHO} will soon fill its disk",
+    Alert.TIME_LIMIT: f"{_WHO} is running out of time under Slurm",
     Alert.OVERDUE: f"{_WHO} has stopped saving",
     Alert.GPU_FAULT: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has failed",
     Alert.GPU_IDLE: f"{_WHO} holds a GPU that it does not use",

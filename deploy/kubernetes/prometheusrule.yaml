@@ -152,6 +152,14 @@ spec:
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon fill its disk{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
         runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}diskfullsoon{{ end }}'
+    - alert: TimeLimitSoon
+      expr: max without (alert) ((tfwatchd_alert_active{alert="TimeLimitSoon"} or (last_over_time(tfwatchd_alert_active{alert="TimeLimitSoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
+      for: 0s
+      labels:
+        severity: '{{ or $labels.severity "warning" }}'
+      annotations:
+        summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} is running out of time under Slurm{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
+        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}timelimitsoon{{ end }}'
     - alert: CheckpointOverdue
       expr: max without (alert) ((tfwatchd_alert_active{alert="CheckpointOverdue"} or (last_over_time(tfwatchd_alert_active{alert="CheckpointOverdue"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s

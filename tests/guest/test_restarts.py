@@ -1,6 +1,7 @@
 """exec under Yama, and the recipes under real Slurm and systemd, in the guest."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.rig import REPOSITORY, TFWATCHD
 
 JOB = REPOSITORY / "tests/trainers/resuming.py"
 PREAMBLE = f"""
-export PYTHONDONTWRITEBYTECODE=1
+export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH={REPOSITORY}
 as_ada() {{ setpriv --reuid=ada --regid=ada --clear-groups env HOME=/tmp/ada "$@"; }}
 until_true() {{ for _ in $(seq 900); do eval "$1" && return; sleep 2; done; exit 1; }}
 watch() {{
@@ -37,6 +38,11 @@ def rank():
         if step == 200:
             (worker := multiprocessing.Process(target=read_shard)).start(), worker.join()
 (first := multiprocessing.Process(target=rank)).start(), first.join()
+"""
+TOO_LONG = """
+import time
+for step in range(1, 20_001):
+    sum(range(20_000)), time.sleep(0.2), print(f"step {step}/20000 loss 1.5", flush=True)
 """
 
 
@@ -79,6 +85,29 @@ def test_slurm_requeues_a_hung_job_which_resumes_and_keeps_its_first_output(tmp_
     assert incidents(tmp_path) == [
         ("TrainingStalled", ["The command slurm-requeue was run: exit status 0: requeued job 1."])
     ]
+
+
+def test_a_job_is_warned_of_slurms_time_limit_and_then_ends_by_it(tmp_path):
+    slurm.prepare()
+    (tmp_path / "job.py").write_text(TOO_LONG)
+    # Debian 12's Slurm does not set the job's end, so the script has the line that the manual gives.
+    (export,) = re.findall(r"export SLURM_JOB_END_TIME=.*", (REPOSITORY / "docs/deployment.md").read_text())
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n{export}\nsrun {sys.executable} job.py\n")
+    script = f"""
+    {slurm.START}{HOME}cp {guest.OUT}/job.* .; watch '["/bin/true"]'
+    as_ada sbatch --time=3 job.sh
+    until_true 'scontrol show job 1 | grep -qE "JobState=(TIMEOUT|COMPLETED|FAILED)"'
+    scontrol show job 1
+    tell
+    {TFWATCHD} inspect --json slurm-1.out > {guest.OUT}/inspected
+    {TFWATCHD} report --json --state-dir /run/state > {guest.OUT}/report
+    """
+    status, output = guest.run(PREAMBLE + script, tmp_path)
+    assert (status, "JobState=TIMEOUT" in output) == (0, True), output
+    assert incidents(tmp_path) == [("TimeLimitSoon", [])]
+    assert "will not finish before Slurm's time limit" in (tmp_path / "incidents").read_text()
+    (run,) = json.loads((tmp_path / "inspected").read_text())["runs"]
+    assert (run["ending"]["how"], run["ending"]["reason"]) == ("stopped", "time_limit")
 
 
 def test_systemd_restarts_a_hung_service(tmp_path):

@@ -15,6 +15,7 @@ from tfwatchd.core.alerts import (
     not_finite,
     progress,
     running_out,
+    time_limit,
 )
 from tfwatchd.core.alerts.labels import with_job_labels
 from tfwatchd.core.frame import Frame
@@ -94,6 +95,7 @@ def _judge(case: Case, state: State, child_has_alert: bool) -> _Judged:
             diverged.detect(case),
         ]
         found += running_out.detect(case, state.incidents)
+    found.append(time_limit.detect(case, fires(Alert.TIME_LIMIT)))
     found.append(gpu_idle.detect(case, bool(alert) or child_has_alert, fires(Alert.GPU_IDLE)))
     return _Judged(case, [with_job_labels(finding, case) for finding in filter(None, found)], request)
 

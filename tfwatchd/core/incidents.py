@@ -24,6 +24,7 @@ class Alert(StrEnum):
     DIVERGED = "LossDiverged"
     MEMORY = "OutOfMemorySoon"
     DISK = "DiskFullSoon"
+    TIME_LIMIT = "TimeLimitSoon"
     OVERDUE = "CheckpointOverdue"
     GPU_FAULT = "GpuFault"
     GPU_IDLE = "GpuIdle"

@@ -146,6 +146,7 @@ CASES = {
             "LossDiverged": "/r on a has a loss that stays far above its best",
             "OutOfMemorySoon": "/r on a will soon run out of memory",
             "DiskFullSoon": "/r on a will soon fill its disk",
+            "TimeLimitSoon": "/r on a is running out of time under Slurm",
             "CheckpointOverdue": "/r on a has stopped saving",
             "GpuFault": "GPU 3 on a has failed",
             "GpuIdle": "/r on a holds a GPU that it does not use",

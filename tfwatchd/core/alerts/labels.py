@@ -17,8 +17,7 @@ def with_job_labels(finding: Finding, case: Case) -> Finding:
         labels["name"] = reading.name
     labels.update(reading.owner.labels)
     process = next((rank for rank in reading.ranks if rank.pid == finding.pid), reading)
-    leads = not reading.owner.group or any(part.rank == 0 for part in reading.parts)
     about = About(
-        reading.key, process.key, process.started_wall_time, leads, reading.exec_receivers, reading.wrapper_key
+        reading.key, process.key, process.started_wall_time, reading.leads, reading.exec_receivers, reading.wrapper_key
     )
     return replace(finding, labels=tuple(labels.items()), pid=finding.pid or reading.pid, about=about)

@@ -172,6 +172,13 @@ class JobReading:
     wrapper_key: str = ""  # of that process
     runs_a_cell: bool = False  # it is a Jupyter kernel whose main thread is outside its event loop
     traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU
+    limit_wall_time: float | None = None  # when Slurm will end it, as was known at its start
+    was_requeued: bool = False
+
+    @property
+    def leads(self) -> bool:
+        """This host has its first rank."""
+        return not self.owner.group or any(part.rank == 0 for part in self.parts)
 
     @property
     def parts(self) -> tuple["JobReading", ...]:

@@ -44,6 +44,7 @@ class Run:
     framework: Framework = Framework.UNKNOWN
     disk: Space | Missing = UNREAD
     saves: tuple[Checkpoint, ...] = ()
+    first_saved_wall_time: float = math.inf  # of the oldest that was ever seen
     step_at_save: int = 0
     steps_per_save: int | None = None
     advanced_monotonic_seconds: float = -math.inf  # when the last step was made
@@ -198,6 +199,7 @@ def _with_facts(run: Run, reading: RunReading) -> Run:
     made = saves.merge(run.saves, reading.checkpoints, looked=not isinstance(reading.disk, Missing))
     if made is run.saves:
         return run
+    run = replace(run, first_saved_wall_time=min(run.first_saved_wall_time, made[0].wall_time))
     if run.saves and made[-1].wall_time == run.saves[-1].wall_time:
         return replace(run, saves=made)  # one was deleted
     step = run.progress.step or 0

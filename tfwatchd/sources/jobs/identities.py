@@ -51,6 +51,8 @@ class Identity:
     is_worker: bool = False  # another process gives it its work, so its command line says nothing of that
     spawned: bool = False  # by multiprocessing
     restartable: bool = False
+    limit_wall_time: float | None = None
+    was_requeued: bool = False
     granted_gpus: tuple[str, ...] = ()
     hostname: str = ""  # where a container has one of its own, and it is written down
     folders: tuple[str, ...] = ()  # absolute paths that it was given
@@ -162,6 +164,8 @@ def _read(stat: Stat) -> Identity:
         is_worker=named == of_parent or bool(re.search(r"^ray::|\bpopen_loky", " ".join(arguments[:3]))),
         spawned=spawned,
         restartable=schedulers.will_be_restarted(environment),
+        limit_wall_time=schedulers.limit_wall_time(environment),
+        was_requeued=schedulers.was_requeued(environment),
         granted_gpus=schedulers.granted_gpus(environment),
         hostname=_hostname(pid, environment),
         folders=_folders(arguments, environment),

@@ -137,6 +137,8 @@ class Reader:
             exec_receivers=job.exec_receivers,
             wrapper_key=job.wrapper_key,
             granted_gpus=identity.granted_gpus,
+            limit_wall_time=identity.limit_wall_time,
+            was_requeued=identity.was_requeued,
             launcher_key=job.launcher.key if job.launcher else "",
             scheduled=bool(owner.slurm_job) or owner.container not in ("", self._own_container),
             asked_to_stop=job.parent_was_stopped,

@@ -48,7 +48,7 @@ def _label(text: str) -> str:
 
 def _number(environment: Mapping[str, str], name: str, default: int) -> int:
     text = environment.get(name, "")
-    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else default
+    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else default
 
 
 def owner(user: str, cgroups: str, environment: Mapping[str, str], step_job: str = "") -> Owner:
@@ -127,6 +127,15 @@ def _tensorflow_place(environment: Mapping[str, str]) -> Place | None:
 def will_be_restarted(environment: Mapping[str, str]) -> bool:
     allowed = _number(environment, "TORCHELASTIC_MAX_RESTARTS", 0)
     return allowed > _number(environment, "TORCHELASTIC_RESTART_COUNT", 0)
+
+
+def limit_wall_time(environment: Mapping[str, str]) -> float | None:
+    """Slurm sets it from 23.02."""
+    return _number(environment, "SLURM_JOB_END_TIME", 0) or None
+
+
+def was_requeued(environment: Mapping[str, str]) -> bool:
+    return _number(environment, "SLURM_RESTART_COUNT", 0) > 0
 
 
 def granted_gpus(environment: Mapping[str, str]) -> tuple[str, ...]:
