@@ -36,6 +36,7 @@ DIVERGING = {
     "to chance": COLLAPSES,
     "explodes": [0.6] * 400 + [2.4e7] * 300,
     "explodes and settles at chance": LEARNS + falling(40, 1e6, 1e3) + [2.3] * 300,
+    "explodes and drifts down": LEARNS + falling(2000, 1000, 300),
     "a language model": falling(400, 11, 2.5) + [7] * 300,
     "after a spike that healed": falling(200) + [500] * 10 + [0.3] * 190 + [2.3] * 300,
     "with overflows between": LEARNS + [1e30, math.inf] * 150,
@@ -43,6 +44,7 @@ DIVERGING = {
 HEALTHY = {
     "a spike": LEARNS + [1e4] * 40 + [0.3] * 300,
     "a spike that heals slowly": LEARNS + falling(1000, 9),
+    "a far spike that heals": LEARNS + falling(150, 1000, 0) + falling(100, 7),
     "a long spike in a long run": falling(5000) + [2.3] * 300 + [0.3] * 100,
     "a warm-up": [0.5 + at / 200 for at in range(400)] + [2.5] * 200 + LEARNS,
     "restarts of the schedule": LEARNS + falling(3000, 0.9) * 2,

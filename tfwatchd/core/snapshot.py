@@ -7,10 +7,10 @@ from enum import StrEnum
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.alerts.gpu_time_lost import Loss, slowed_ratio
 from tfwatchd.core.causes import collective_hang
-from tfwatchd.core.frame import Frame, JobReading, Meaning, Purpose, Role
+from tfwatchd.core.frame import Frame, JobReading, Purpose, Role
 from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.core.frame.stacks import Request
-from tfwatchd.core.history import input_pipeline, tags
+from tfwatchd.core.history import curves, input_pipeline, tags
 from tfwatchd.core.history.activity import Activity, gpus_of, held_gpus
 from tfwatchd.core.history.jobs import UNNAMED
 from tfwatchd.core.history.runs import NO_RUN, Run
@@ -68,12 +68,8 @@ class RunView:
     @property
     def loss(self) -> float | None:
         """The last of training. Of several, the shortest name is the total."""
-        losses = [(len(tag), tag) for tag, track in self.tracks.items() if _is_training_loss(track.meaning)]
+        losses = [(len(tag), tag) for tag, track in self.tracks.items() if curves.is_training_loss(track.meaning)]
         return self.tracks[min(losses)[1]].last.value if losses else None
-
-
-def _is_training_loss(meaning: Meaning) -> bool:
-    return meaning.role is Role.LOSS and not meaning.evaluation
 
 
 @dataclass(frozen=True, slots=True)

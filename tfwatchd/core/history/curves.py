@@ -24,7 +24,9 @@ MAX_STAY_BLOCKS = 200
 FAR_FACTOR = 10
 FAR_BLOCKS = 3
 FAR_STEPS = 200
+# What it must fall to, from the first half of its time away to the second. From afar, a slow drift never gets back.
 HEALING_RATIO = 0.97
+FAR_HEALING_RATIO = 0.5
 _MAIN = re.compile(r"(?i)(?:(?:train(?:ing)?|total|batch|step|iter|epoch|lm|avg|mean|loss(?:es)?)[\W_]*)+")
 
 
@@ -106,12 +108,14 @@ def _with_block(curve: Curve, block: Sequence[Point]) -> Curve:
 
 def _stays(curve: Curve, steps: int) -> bool:
     blocks = min(max(MIN_STAY_BLOCKS, int(STAY_RATIO * curve.blocks)), MAX_STAY_BLOCKS)
+    healing_ratio = HEALING_RATIO
     if min(curve.rise[-FAR_BLOCKS:]) > curve.far:
         blocks = FAR_BLOCKS if steps >= FAR_STEPS else MIN_STAY_BLOCKS
+        healing_ratio = FAR_HEALING_RATIO
     if len(curve.rise) < blocks:
         return False
     half = len(curve.rise) // 2
-    heals = median(curve.rise[-half:]) < HEALING_RATIO * median(curve.rise[:half])
+    heals = median(curve.rise[-half:]) < healing_ratio * median(curve.rise[:half])
     last = list(curve.rise[-blocks:])
     # Many scripts print the sum of an epoch's losses so far, which climbs with every step, but slowly.
     is_a_sum = last == sorted(set(last)) and last[-1] < FAR_FACTOR * last[0]
