@@ -62,6 +62,7 @@ class RunView:
     last_queue_fill_ratio: float | None
     unit: str = "step"
     unseen_steps: int = 0
+    step_source: str | None = None
     total_steps: int | None = None
     seconds_left: float | None = None  # only while it goes on
 
@@ -87,6 +88,7 @@ class JobView:
     progress: RunView | None = None  # if its logs name no run
     held_gpus: tuple[str, ...] = ()  # UUIDs, with those that it was granted
     slowed_ratio: float = 0
+    step_source: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +197,7 @@ def _job_view(case: Case) -> JobView:
         verdict,
         held_gpus=tuple(gpu.uuid for gpu in held_gpus(job.reading, case.frame)),
         slowed_ratio=slowed_ratio(case) if verdict.slow_seconds else 0,
+        step_source=case.run.progress.source,
     )
     if state and job.has_log and not job.run:
         return replace(view, progress=_view(case.run, state, view, case.frame))
@@ -262,6 +265,7 @@ def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunVi
         group=job.reading.owner.group if job else "",
         unit=progress.unit,
         unseen_steps=progress.unseen_steps,
+        step_source=progress.source,
         total_steps=run.total_steps,
         seconds_left=run.seconds_left(frame.wall_time) if live and not has_stopped else None,
     )

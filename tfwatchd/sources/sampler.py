@@ -29,6 +29,7 @@ from tfwatchd.sources.runs.logs import Logs
 from tfwatchd.sources.runs.panes import Panes
 from tfwatchd.sources.runs.saves import Saves
 from tfwatchd.sources.scope import Scope
+from tfwatchd.sources.stacks.loops import Loops
 from tfwatchd.sources.stacks.source import Stacks
 from tfwatchd.sources.worker import Worker
 
@@ -87,6 +88,7 @@ class Sampler:
         self._discovery = Discovery(scope.discover, scope.below)
         self._logs = Logs(scope, self._wake)
         self._panes = Panes(scope.progress_pattern)
+        self._loops = Loops(scope.stacks)
         self._host = Worker[HostReading]("host")
         self._gpus = GpuSource(scope.gpu_jobs)
         self._saves = Saves()
@@ -98,7 +100,8 @@ class Sampler:
 
     @property
     def _sources(self) -> Sequence[Source]:
-        return self._discovery, self._logs, self._panes, self._jobs, self._host, self._gpus, self._saves, self._stacks
+        of_progress = self._discovery, self._logs, self._panes, self._loops
+        return *of_progress, self._jobs, self._host, self._gpus, self._saves, self._stacks
 
     @property
     def words(self) -> Mapping[str, str]:
@@ -133,8 +136,9 @@ class Sampler:
         with _contained(self._logs, errors):
             self._logs.ask([*findings.files, *last.trainer_states], last.processes.open_names)
         self._panes.ask(findings.suspects)
+        self._loops.ask(findings.suspects, last_jobs)
         deadline = time.monotonic() + DEADLINE_SECONDS
-        logs = [*self._logs.take(deadline), self._panes.take(deadline)]
+        logs = [*self._logs.take(deadline), self._panes.take(deadline), self._loops.take(deadline)]
 
         files = [file for report in logs for file in report.files]
         self._jobs.ask(self._table, files, last.gpu_pids, snapshot, self._remembered)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from tfwatchd.core.history.progress import STACK
 from tfwatchd.core.incidents import Finding
 from tfwatchd.core.judge.case import title
 from tfwatchd.core.judge.check import Check
@@ -29,17 +30,17 @@ def document(snapshot: Snapshot) -> dict[str, Any]:
         firing[incident.finding.about.job_key or incident.finding.run].append(incident.current)
     jobs = [
         {"pid": job.reading.pid, "run": job.run, "name": job.reading.name, "job_key": job.reading.key}
-        | _entry(title(job.reading, job.run), job.verdict, firing[job.reading.key])
+        | _entry(title(job.reading, job.run), job.verdict, firing[job.reading.key], job.step_source)
         for job in snapshot.jobs
     ]
     jobs += [
-        {"pid": None, "run": path, "name": "", "job_key": None} | _entry(path, verdict, firing[path])
+        {"pid": None, "run": path, "name": "", "job_key": None} | _entry(path, verdict, firing[path], None)
         for path, verdict in snapshot.run_verdicts.items()
     ]
     return dict(strict({"time": snapshot.frame.wall_time, "jobs": jobs}))
 
 
-def _entry(called: str, verdict: Verdict, firing: Iterable[Finding]) -> dict[str, Any]:
+def _entry(called: str, verdict: Verdict, firing: Iterable[Finding], step_source: str | None) -> dict[str, Any]:
     seconds, reason, waits_for, doubt = verdict.timeout
     doing = f"{verdict.phase.value.replace('_', ' ')} for {duration(verdict.seconds)}"
     doing += f", by rule {verdict.rule}" if verdict.rule else ""
@@ -53,6 +54,7 @@ def _entry(called: str, verdict: Verdict, firing: Iterable[Finding]) -> dict[str
         outlook = f"{verdict.next_alert} at {duration(seconds)} ({reason}){', as a warning' if doubt else ''}"
     return {
         "title": called,
+        "step_source": step_source,
         "rule": verdict.rule,
         "phase": verdict.phase.value,
         "phase_seconds": verdict.seconds,
@@ -81,6 +83,8 @@ def lines(jobs: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         if position:
             yield ""
         yield f"{job['title']}: {job['sentence']}"
+        if job["step_source"] == STACK:
+            yield "  It has no log, so its step is the counter of its training loop, sampled from its stack."
         if rows := [[check["name"], *check["shown"], check["result"]] for check in job["checks"]]:
             for line in table([["check", "now", "usual", "limit", "result"], *rows], range(4)):
                 yield f"  {line}"

@@ -19,7 +19,7 @@ _GPU_FIELDS = (
 )
 _HOST_FIELDS = ("memory_total_bytes", "memory_available_bytes", "swap_total_bytes", "swap_used_bytes")
 _PROGRESS_FIELDS = (
-    *("step", "total_steps", "seconds_left", "loss"),
+    *("step", "step_source", "total_steps", "seconds_left", "loss"),
     *("steps_per_second", "usual_steps_per_second", "input_wait_ratio"),
 )
 _JOB_FIELDS = ("key", "pid", "name", "program", "resident_bytes", "swap_bytes")

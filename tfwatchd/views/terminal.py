@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfwatchd.core.history.progress import STACK
 from tfwatchd.core.incidents import WHERE
 from tfwatchd.core.text import duration, number, size
 from tfwatchd.views.text import Block, Styled, Table, count, percent, plain, show
@@ -162,6 +163,8 @@ def _job_cells(job: Document | None) -> list[str]:
 def _notes(status: Document, verdict: Document, job: Document | None, run: Document | None) -> Iterator[str]:
     if run is None:
         yield "no log"
+    elif run["step_source"] == STACK:
+        yield "no log, step from its stack"
     if job:
         yield from (f"{name} {job[key]}" for key, name in _SCHEDULERS.items() if job[key])
         if job["ranks"]:

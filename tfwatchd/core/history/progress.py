@@ -17,8 +17,9 @@ MAX_SEGMENTS = 64
 LEAD_SILENCE_SECONDS = 120
 FINISHED_SECONDS = 30
 EVENTS = "events"
+STACK = "stack"  # the counter of a loop, for a job with no log
 # Their values only borrow the step of a counter.
-CONSOLES = ("console", "container", "screen")
+CONSOLES = ("console", "container", "screen", STACK)
 
 
 class Segment(NamedTuple):
@@ -95,11 +96,15 @@ class Progress:
         return tags.unit_of(self.pace.tag, self.lead) if self.pace and self.lead else "step"
 
     @property
+    def source(self) -> str | None:
+        """Where its step came from."""
+        return (self.lead.source or EVENTS) if self.lead else None
+
+    @property
     def unseen_steps(self) -> int:
         """How much further it may have got, if it has died: a console is read through its process."""
-        is_console = self.lead is not None and self.lead.source in CONSOLES
         # The smaller, since a job that resumes makes one jump.
-        return max(0, min(self.pace.gains) - 1) if self.pace and is_console else 0
+        return max(0, min(self.pace.gains) - 1) if self.pace and self.source in CONSOLES else 0
 
     def with_role(self, role: Role) -> dict[str, Track]:
         """Training's tags in that role."""

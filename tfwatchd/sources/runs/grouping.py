@@ -84,7 +84,13 @@ def _home(job: JobReading, files: list[LogFile]) -> str:
 
     def standing(file: LogFile) -> tuple[bool, bool, int, float, str]:
         is_closed = file.run not in job.open_runs
-        return not file.run, is_closed, _PREFERENCE[file.format], -(file.origin.wall_time or 0), file.path
+        return (
+            not file.run,
+            is_closed,
+            _PREFERENCE.get(file.format, len(FORMATS)),
+            -(file.origin.wall_time or 0),
+            file.path,
+        )
 
     if events := [file for file in files if file.is_event_file]:
         # An evaluator often logs into its trainer's run, and its own progress must not pass for the trainer's.

@@ -39,7 +39,7 @@ def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -
     stacks = max(threads, key=_trains, default=[])
     if len(stacks) < MIN_SAMPLES:
         return profile, ""
-    lines = cache(partial(_lines, profile.pid))
+    lines = cache(partial(source_lines, profile.pid))
     work_of = cache(lambda stack: marks.work_of(marks.activities(stack, _iterates_at(stack, lines))))
     by_work = Counter(map(work_of, stacks))
     opaque = Counter(map(work_of, filter(marks.is_opaque, stacks)))[StackActivity.TRAINING]
@@ -74,7 +74,7 @@ def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
     return is_main and not is_parked, StackActivity.TRAINING in found, len(samples)
 
 
-def _lines(pid: int, file: str) -> list[bytes]:
+def source_lines(pid: int, file: str) -> list[bytes]:
     path = f"/proc/{pid}/root" + os.path.join(kernel.link(f"/proc/{pid}/cwd"), file)
     with contextlib.suppress(OSError), open_for(owners.of_process(pid), path) as source:
         return source.read(MAX_SOURCE_BYTES).splitlines()

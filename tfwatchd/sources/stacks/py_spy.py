@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ OUTPUT_BYTES = 4 << 20
 CPU_SECONDS = 20
 MAX_THREADS = 256
 NOBODY = 65534
+_WHOLE = re.compile(r"[0-9]{1,9}")  # a string is given in quotes
 _NEEDED = {"dac_read_search": 2, "sys_ptrace": 19}
 _TO_SWITCH = (6, 7, 8)  # CAP_SETGID, CAP_SETUID and CAP_SETPCAP
 
@@ -101,32 +103,51 @@ def _call(file: object, line: object, function: object) -> Call:
     return Call(clean(str(file)), line if isinstance(line, int) else 0, clean(str(function).rpartition(".")[2], 100))
 
 
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError):
+        raise Unreadable("py-spy gave no stacks") from None
+
+
+def _threads(pid: int, *options: str) -> list[Any]:
+    # Without a pause it may not learn the names, but the interpreter lists its oldest thread last.
+    found = _run(["dump", "--json", *options], pid, ANSWER_SECONDS)[::-1]
+    return sorted(found, key=lambda thread: thread["thread_name"] != "MainThread")
+
+
 def dump(pid: int) -> list[Thread]:
     """The main thread comes first."""
-    try:
-        # Without a pause it may not learn the names, but the interpreter lists its oldest thread last.
-        found = _run(["dump", "--json"], pid, ANSWER_SECONDS)[::-1]
-        found.sort(key=lambda thread: thread["thread_name"] != "MainThread")
+    with _parsing():
         return [
             Thread(
                 thread["os_thread_id"],
                 tuple(_call(frame["filename"], frame["line"], frame["name"]) for frame in thread["frames"][:MAX_DEPTH]),
             )
-            for thread in found[:MAX_THREADS]
+            for thread in _threads(pid)[:MAX_THREADS]
         ]
-    except (LookupError, TypeError, AttributeError):
-        raise Unreadable("py-spy gave no stacks") from None
+
+
+def numbers(pid: int) -> list[tuple[Call, dict[str, int]]]:
+    """The main thread's calls, each with its variables that hold a whole number. Any other value may be a secret."""
+    with _parsing():
+        return [
+            (
+                _call(frame["filename"], frame["line"], frame["name"]),
+                {local["name"]: int(local["repr"]) for local in frame["locals"] if _WHOLE.fullmatch(local["repr"])},
+            )
+            for frame in _threads(pid, "--locals")[0]["frames"][:MAX_DEPTH]
+        ]
 
 
 def record(pid: int, seconds: int, samples: int) -> list[list[tuple[Call, ...]]]:
     """The samples of each thread, busy or not."""
     burst = ["--duration", str(seconds), "--rate", str(samples // seconds), "--idle", "--format", "speedscope"]
-    try:
+    with _parsing():
         found = _run(["record", *burst], pid, seconds + ANSWER_SECONDS)
         calls = [_call(frame["file"], frame["line"], frame["name"]) for frame in found["shared"]["frames"]]
         return [
             [tuple(calls[at] for at in sample[::-1][:MAX_DEPTH]) for sample in thread["samples"]]
             for thread in found["profiles"][:MAX_THREADS]
         ]
-    except (LookupError, TypeError):
-        raise Unreadable("py-spy gave no stacks") from None

@@ -15,7 +15,9 @@ MAX_UNREAD = 20
 _TRAINING = (Purpose.SCRIPT, Purpose.TRAINER, Purpose.LEARNER)
 
 
-def find(suspects: Sequence[Suspect], jobs: Sequence[JobReading] | Missing) -> tuple[Unread, ...]:
+def find(
+    suspects: Sequence[Suspect], jobs: Sequence[JobReading] | Missing, cpu_seconds: float = MIN_CPU_SECONDS
+) -> tuple[Unread, ...]:
     leads: set[int] = set()
     members: set[int] = set()
     read: set[int] = set()
@@ -31,7 +33,7 @@ def find(suspects: Sequence[Suspect], jobs: Sequence[JobReading] | Missing) -> t
         if not (has_framework and console and identity.purpose in _TRAINING) or stat.pid in read:
             continue
         stands_alone = stat.pid not in members | launchers and stat.parent not in parents
-        is_busy = stat.pid in leads or (stands_alone and stat.own_cpu_seconds >= MIN_CPU_SECONDS)
+        is_busy = stat.pid in leads or (stands_alone and stat.own_cpu_seconds >= cpu_seconds)
         if is_busy and time.time() - stat.started_wall_time >= MIN_AGE_SECONDS:
             found.append(Unread(stat.pid, identity.name, console.unreadable))
     return tuple(found[:MAX_UNREAD])
