@@ -51,7 +51,7 @@ class Unlogged(Story):
         found = self.variables(int(self.step))
         if self.random.random() < self.garbled_ratio:
             found = dict.fromkeys(found, self.random.randrange(10**8))
-        return [(self.inside, {"i": self.dumps}), (Call(self.script, 3, self.function), found)]
+        return {self.inside: {"i": self.dumps}, Call(self.script, 3, self.function): found}
 
     def _step(self, frame):
         if self.sampled.due <= self.now:
@@ -188,11 +188,20 @@ def test_samples_that_fail_for_good_are_no_silence(unlogged):
 def test_a_job_that_rests_after_its_loop_has_finished(unlogged):
     story = unlogged(plain).trains(3)
     story.function = "serve"
-    story.inside = FORWARD
+    story.inside = Call("/usr/lib/python3.11/socket.py", 1, "accept")
 
     story.rests(3)
 
     assert (story.alerts, story.progress.state) == ([], "finished")
+
+
+def test_a_hang_in_an_evaluation_between_two_epochs_pages(unlogged):
+    story = unlogged(plain).trains(3)
+    story.function, story.inside = "evaluate", FORWARD
+
+    story.trains(1, rate=0).rests(1)
+
+    assert [(told.alert, told.severity) for told in story.told] == [("TrainingStalled", "critical")]
 
 
 def test_only_whole_numbers_are_taken_from_a_dump(monkeypatch):
@@ -200,7 +209,7 @@ def test_only_whole_numbers_are_taken_from_a_dump(monkeypatch):
     frame = {"filename": "a.py", "line": 1, "name": "f", "locals": [{"name": k, "repr": v} for k, v in values.items()]}
     monkeypatch.setattr(py_spy, "_run", lambda *_: [{"thread_name": None, "frames": [frame]}])
 
-    assert py_spy.numbers(1) == [(Call("a.py", 1, "f"), {"n": 12})]
+    assert py_spy.numbers(1) == {Call("a.py", 1, "f"): {"n": 12}}
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ class Counters:
 
     def follow(self, sample: Sample) -> Step | None:
         """None unless this sample shows the step."""
-        if sample != self._window[-1]:
+        if sample.keys() - {NO_EPOCH} and sample != self._window[-1]:
             self._window.append(sample)
             self._elect()
         lead = self._lead

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from tfwatchd.core.frame import JobReading, Meaning, Point, Role, Series, SourceHealth
 from tfwatchd.core.frame.missing import Missing
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.history.progress import STACK
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux import processes
@@ -15,8 +16,10 @@ from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs.files import LogFile, LogsReport
 from tfwatchd.sources.runs.finding import unread
 from tfwatchd.sources.runs.finding.finder import Suspect
+from tfwatchd.sources.stacks import marks
 from tfwatchd.sources.stacks.counters import Counters, Step
-from tfwatchd.sources.stacks.variables import Variables
+from tfwatchd.sources.stacks.marks import Call
+from tfwatchd.sources.stacks.variables import Variables, place_of
 from tfwatchd.sources.worker import Worker
 
 LABEL = "the counter of its loop"
@@ -29,11 +32,18 @@ STEPPING_REST_SECONDS = 10  # a hang is dated by the first sample after it, so i
 MAX_REST_SECONDS = 60
 # It makes the log unreadable, so that no rule takes it for silence.
 UNSEEN = Missing("the last sample did not show its loop's counter")
+_NO_WORK = {StackActivity.NETWORK, StackActivity.LOCK, StackActivity.EXITING}
 
 
 def _series(step: Step, is_due: bool) -> Series:
     meaning = Meaning(Role.STEP, counts_epochs=step.counts_epochs)
     return Series("step", LABEL, meaning, (Point(time.time(), step.number, float(is_due)),), 0, STACK, step.axis)
+
+
+def _has_finished(step: Step, calls: Sequence[Call]) -> bool:
+    """Its function has returned. One that runs a single epoch does too, but then the job evaluates or saves."""
+    works = set(marks.activities(calls)) - _NO_WORK
+    return bool(calls) and not works and step.place not in map(place_of, calls)
 
 
 class Sampled:
@@ -46,12 +56,12 @@ class Sampled:
         self._news: tuple[Series, ...] | Missing = UNSEEN
 
     def sample(self) -> None:
-        values, places = self._variables.sample()
+        values, calls = self._variables.sample()
         self._news = UNSEEN
         if step := self._counters.follow(values):
             self._step = step
             self._news = (_series(step, is_due=True),)
-        elif self._step and places and self._step.place not in places:  # its function has returned
+        elif self._step and _has_finished(self._step, calls):
             self._news = (_series(self._step, is_due=False),)
         now = time.monotonic()
         longest = STEPPING_REST_SECONDS if self._step else MAX_REST_SECONDS

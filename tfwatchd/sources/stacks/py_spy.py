@@ -129,16 +129,15 @@ def dump(pid: int) -> list[Thread]:
         ]
 
 
-def numbers(pid: int) -> list[tuple[Call, dict[str, int]]]:
+def numbers(pid: int) -> dict[Call, dict[str, int]]:
     """The main thread's calls, each with its variables that hold a whole number. Any other value may be a secret."""
     with _parsing():
-        return [
-            (
-                _call(frame["filename"], frame["line"], frame["name"]),
-                {local["name"]: int(local["repr"]) for local in frame["locals"] if _WHOLE.fullmatch(local["repr"])},
-            )
+        return {
+            _call(frame["filename"], frame["line"], frame["name"]): {
+                local["name"]: int(local["repr"]) for local in frame["locals"] if _WHOLE.fullmatch(local["repr"])
+            }
             for frame in _threads(pid, "--locals")[0]["frames"][:MAX_DEPTH]
-        ]
+        }
 
 
 def record(pid: int, seconds: int, samples: int) -> list[list[tuple[Call, ...]]]:

@@ -2,11 +2,14 @@
 
 import contextlib
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import filterfalse
+from operator import attrgetter
 
 from tfwatchd.sources.stacks import profiles, py_spy
 from tfwatchd.sources.stacks.counters import NO_EPOCH, Sample, Variable
+from tfwatchd.sources.stacks.marks import Call
 
 MAX_DUMPS = 6
 MAX_VARIABLES = 32
@@ -14,8 +17,8 @@ MAX_FILES = 64
 # How far a counter may get between two dumps.
 NEAR_STEPS = 100
 _TRAINS = re.compile(
-    r":(backward|_engine_run_backward|apply_gradients|train_on_batch)$|/torch/optim/.*:step$|/eager/backprop\.py:gradient$",
-    re.MULTILINE,
+    r":(backward|_engine_run_backward|apply_gradients|train_on_batch)$"
+    r"|/torch/optim/.*:step$|/eager/backprop\.py:gradient$",
 )
 # Sums of tokens or of right answers rise too, so the code must be seen to count by ones.
 _COUNTED = re.compile(r"^[ \t]*(?:for \(?|(?=\w+ ?\+= ?1 *(?:#|$)))(\w+)", re.MULTILINE)
@@ -25,40 +28,42 @@ _STRIDED = re.compile(rf"\bfor (\w+) in [\w.(]{{0,20}}range\({_ARGUMENT},{_ARGUM
 _REPEATS = re.compile(r"(?i)seed|fold|trial|attempt|retr|tries|restart|^runs?(_|$)|^rep")
 
 
+def place_of(call: Call) -> str:
+    return f"{call.file}:{call.function}"
+
+
 class Variables:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._counted_in = lru_cache(MAX_FILES)(self._read_counted)
         self._of_training = {NO_EPOCH}  # those that were seen around a backward pass or an optimizer's step
 
-    def sample(self) -> tuple[Sample, set[str]]:
-        """The counters of the loops that train, and the places on the stack. Both are empty if it cannot be read.
+    def sample(self) -> tuple[Sample, list[Call]]:
+        """The counters of the loops that train, and the calls that were seen. Both are empty if nothing can be read.
 
         The job runs on while it is read, and a number that it has just freed can read as any other. So a value
         counts only if two dumps nearly agree.
         """
         seen: dict[Variable, int] = {}
         agreed: dict[Variable, int] = {}
-        places: set[str] = set()
+        calls: list[Call] = []
         for _ in range(MAX_DUMPS):
             with contextlib.suppress(py_spy.Unreadable):
-                now = self._dump(places)
+                stack = py_spy.numbers(self._pid)
+                calls += stack
+                now = self._counters(stack)
                 agreed |= {key: now[key] for key in now.keys() & seen if 0 <= now[key] - seen[key] <= NEAR_STEPS}
                 seen |= now
                 if agreed.keys() == seen.keys():
                     break
-        return agreed, places
+        return agreed, calls
 
-    def _dump(self, places: set[str]) -> dict[Variable, int]:
+    def _counters(self, stack: Mapping[Call, Mapping[str, int]]) -> dict[Variable, int]:
         found = {NO_EPOCH: 0}
-        stack = []
-        for call, numbers in py_spy.numbers(self._pid):
-            place = f"{call.file}:{call.function}"
-            stack.append(place)
-            if call.is_own:
-                found |= {Variable(place, name): numbers[name] for name in self._counted_in(call.file) & numbers.keys()}
-        places.update(stack)
-        if len(self._of_training) < MAX_VARIABLES and _TRAINS.search("\n".join(stack)):
+        for call in filter(attrgetter("is_own"), stack):
+            names = self._counted_in(call.file) & stack[call].keys()
+            found |= {Variable(place_of(call), name): stack[call][name] for name in names}
+        if len(self._of_training) < MAX_VARIABLES and any(map(_TRAINS.search, map(place_of, stack))):
             self._of_training.update(list(found)[:MAX_VARIABLES])
         return {key: found[key] for key in self._of_training & found.keys()}
 
