@@ -470,3 +470,17 @@ def test_a_bars_time_left_is_not_its_clock(trainer):
 
 def test_the_first_epoch_has_none_before_it_whichever_number_it_has():
     assert [steps(bars(range(5), label=f"Epoch {epoch}: "))[-1] for epoch in (0, 1)] == [4, 4]
+
+
+def test_an_epoch_that_is_called_complete_is_not_the_end():
+    text = "".join(f"{bars(range(11), 10)}\nEpoch {epoch} training complete, loss 1\n" for epoch in range(3))
+    assert (steps(text)[-1], is_due(text)) == (30, True)
+
+
+@pytest.mark.parametrize("epoch", ["{n}.5", "'{n}'"])
+def test_hugging_faces_summary_ends_its_bar_and_its_epochs(epoch):
+    dicts = [f"{{'loss': 1.5, 'epoch': {epoch.format(n=n)}}}" for n in range(1, 6)]
+    text = "".join(f"{bars(range(10 * n, 10 * n + 11), 50)}\n{line}\n" for n, line in enumerate(dicts))
+    stream = Stream()
+    stream.feed(f"{text}{{'train_runtime': 9.5, 'train_loss': 1.7, 'epoch': {epoch.format(n=5)}}}\n".encode())
+    assert stream.progress.finished_counter.step == 50

@@ -183,7 +183,7 @@ class Counter:
 
     def _next_base(self, count: Count, epoch: Epoch | None, epochs: int) -> int:
         """A count that begins anew is in its next epoch, or in a run that has gone back."""
-        if self.form in (Form.EPOCH, Form.GLOBAL) or self.told_finished:
+        if self.form in (Form.EPOCH, Form.GLOBAL) or (self.told_finished and epochs <= 0):
             return 0
         is_sure = epoch is not None and epoch.is_sure
         fell_little = self.last.number > count.number > max(self._first, self.last.number / 2)

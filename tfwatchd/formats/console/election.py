@@ -60,7 +60,8 @@ class Election:
 def _is_believable(counter: Counter) -> bool:
     tally = counter.tally
     goes_with_loss = tally.losses >= MIN_LOSSES
-    if tally.advances < MIN_ADVANCES:
+    # Where Hugging Face prints a fraction of an epoch, it draws its steps too, though perhaps in another file.
+    if tally.advances < MIN_ADVANCES or counter.last.key == FRACTION:
         return False
     if counter.is_bar:
         return counter.form > Form.PLAIN or goes_with_loss
@@ -105,7 +106,7 @@ def likelier(bar: Counter, printed: Counter) -> Counter:
     """To be the training step. If they agree, the bar is drawn more often, and has a clock."""
     if printed.form is Form.OWN:
         return printed
-    if printed.last.key == FRACTION or abs(bar.step - printed.step) <= 0.1 * bar.step:
+    if abs(bar.step - printed.step) <= 0.1 * bar.step:
         return bar
     if printed.form is Form.EPOCH or printed.step <= bar.epochs_done + 1:
         goes_with_loss = bar.has_own_loss or 2 * bar.tally.losses >= max(1, printed.tally.losses)

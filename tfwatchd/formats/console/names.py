@@ -62,9 +62,9 @@ _TAGS = {
     Role.STEP_SECONDS: "step_time",
 }
 TRAINING = re.compile(r"\b(?:trainer|training|backward|train (?:dataset|split|loader)|gradient.checkpointing)\b")
-FINISHED = re.compile(
-    r"fit` stopped|train_runtime|: early stopping|finished training|training (?:is |has )?(?:completed?|finished|done)"
-)
+FINISHED = re.compile(r"fit` stopped|train_runtime|: early stopping")  # in a framework's words
+# Beside an epoch's number, these speak only of that epoch.
+MAY_BE_FINISHED = re.compile(r"finished training|training (?:is |has )?(?:completed?|finished|done)")
 
 
 def form_of(name: str) -> Form:

@@ -81,7 +81,7 @@ class Progress:
         if not self._losses.is_settled:
             self._elect(line, moves)
         is_news = self._note_moves(line, moves)
-        self._note_words(line, counters)
+        self._note_words(line)
         self._add_steps()
         if is_news or not line.is_bar or repr(line.values) != self._last_values:  # else it is only redrawn
             self._last_values = repr(line.values)
@@ -143,12 +143,12 @@ class Progress:
             self.counters.is_new_epoch &= self._last_bar is not self._bars.lead
         return bool(moved)
 
-    def _note_words(self, line: Line, counters: list[Counter]) -> None:
+    def _note_words(self, line: Line) -> None:
         self.speaks_of_training |= line.speaks_of_training
         if line.loss or line.is_progress:  # a listing of settings may name anything
             self.points.moving_target |= line.moving_target
         for lead in self._leads:
-            lead.told_finished |= line.says_finished and lead not in counters
+            lead.told_finished |= line.says_finished
         # A bar with no epoch of its own may be followed by a line such as "Epoch 1/10: loss 0.2".
         bar = self._bars.lead
         if bar and not bar.epoch and line.epoch and line.epoch.total:

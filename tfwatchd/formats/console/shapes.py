@@ -110,7 +110,9 @@ class Shape:
         self.has_clock = bool(_ELAPSED.match(text, len(start))) if bar else "¤" in start.partition("eta")[0]
         # Lightning's Rich bar calls the first of six epochs "Epoch 0/5".
         self.last_epoch_at = self.epoch.at + 1 if self.epoch and self.epoch.has_total and "v_num" in text else 0
-        self.says_finished = bool(names.FINISHED.search(text))
+        self.says_finished = bool(
+            names.FINISHED.search(text) or (names.MAY_BE_FINISHED.search(text) and not self.epoch)
+        )
         self.speaks_of_training = bool(names.TRAINING.search(text))
         self.moving_target = bool(MOVING_TARGET.search(text))
 
