@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.story import PID, RUN, Story, once
 from tfwatchd.core.frame import NO_STEP, Checkpoint, Point, Purpose, Series
-from tfwatchd.formats.tags import BAR, WORK, meaning_of
+from tfwatchd.core.thresholds import Thresholds
+from tfwatchd.formats.tags import BAR, LINE, WORK, meaning_of
 from tfwatchd.wrapper.restarts import Restarts
 
 
@@ -185,3 +186,36 @@ def test_nor_does_the_daemon_when_a_launcher_restarts_the_job(further, alerts):
     for count in range(3):
         attempt(story, 300 + further * count).exits(256, restarted=True)
     assert story.alerts == alerts
+
+
+@pytest.mark.parametrize("earlier", [WORK, LINE])
+def test_a_clock_that_is_set_back_hides_no_step_and_no_hang(earlier):
+    story = Console(thresholds=Thresholds(busy_stall_seconds=40))
+    story.prints(**{earlier: 1}).trains(seconds=39).wall_offset -= 600
+    assert story.trains(minutes=3).alerts == []
+    assert (story.shown.step, story.shown.steps_per_second) == (story.step, pytest.approx(6))
+    assert story.mark().rests(minutes=10, sparse=True).alerts == [("firing", "TrainingStalled", "deadlock")]
+    assert story.told[0].seconds <= 45
+
+
+def diverges_in_its_last_block(**scene):
+    story = Console(**scene).prints(loss=0.5).trains(seconds=30)
+    return story.prints(loss=math.nan).trains(seconds=3)
+
+
+def test_a_nan_in_the_last_block_is_reported_and_held():
+    story = diverges_in_its_last_block().exits(0).rests(10, sparse=True)
+    assert story.alerts == [("firing", "LossNotFinite", "unknown")]
+    assert story.told[0].evidence.endswith("and the job has ended.")
+    assert story.rests(6, sparse=True).alerts == once("LossNotFinite")
+
+
+def test_a_nan_is_reported_once_if_the_job_ends_a_while_after_its_last_step():
+    story = diverges_in_its_last_block().trains(seconds=30)
+    story.due = False
+    assert story.trains(seconds=9).exits(0).rests(1).alerts == once("LossNotFinite")
+
+
+@pytest.mark.parametrize(("purpose", "status"), [(Purpose.TRAINER, 2), (Purpose.TRAINER, 15), (Purpose.NOTEBOOK, 0)])
+def test_whoever_stops_a_job_at_its_first_nan_is_not_told_of_it(purpose, status):
+    assert diverges_in_its_last_block(job_fields=(("purpose", purpose),)).exits(status).rests(1).alerts == []

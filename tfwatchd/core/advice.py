@@ -93,9 +93,14 @@ def _no_stacks(cases: Sequence[Case]) -> Iterator[Advice]:
 
 def _no_progress(process: Unread) -> str:
     start = f"No progress can be read from {process.name} (pid {process.pid})"
+    if process.is_silent:
+        return f"{start}, since its output file is still empty. Python may be holding it back: start it with python -u."
     if process.output:
         return f"{start}, since its output goes to {process.output}. Start it with: python -u ... 2>&1 | tee train.log"
-    return f'{start}. If it trains, let it print a line such as "step 120 loss 2.31", or set progress_pattern.'
+    return (
+        f"{start}. If it trains, start it with python -u,"
+        ' and let it print a line such as "step 120 loss 2.31" or set progress_pattern.'
+    )
 
 
 def _out_of_sight(frame: Frame) -> str:

@@ -24,7 +24,7 @@ from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import jobs
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding, Incident
-from tfwatchd.core.judge import cases, sampling, stack_requests, timers
+from tfwatchd.core.judge import cases, kinds, sampling, stack_requests, timers
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.state import State
@@ -91,11 +91,12 @@ def _judge(case: Case, state: State, child_has_alert: bool) -> _Judged:
         found += [
             blinded,
             checkpoint_overdue.detect(case, bool(alert), fires(Alert.OVERDUE)),
-            not_finite.detect(case, state.incidents),
             diverged.detect(case),
         ]
         found += running_out.detect(case, state.incidents)
     found.append(time_limit.detect(case, fires(Alert.TIME_LIMIT)))
+    if case.trains or case.kind not in kinds.INTERACTIVE:  # a last step does not mend a loss
+        found.append(not_finite.detect(case, state.incidents))
     found.append(gpu_idle.detect(case, bool(alert) or child_has_alert, fires(Alert.GPU_IDLE)))
     return _Judged(case, [with_job_labels(finding, case) for finding in filter(None, found)], request)
 

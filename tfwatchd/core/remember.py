@@ -9,6 +9,7 @@ from tfwatchd.core.alerts import (
     deaths,
     died,
     gpu_fault,
+    not_finite,
 )
 from tfwatchd.core.alerts.deaths import Death
 from tfwatchd.core.alerts.gpu_fault import GpuHealth
@@ -87,6 +88,8 @@ def _note_exits(
             subject = deaths.subject_of(job)
             all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, with_job_labels(finding, case))
             has_died = finding.is_certain and all_deaths[subject].finding is not None
+        if finding := not_finite.at_its_end(case, ended, state.incidents):
+            all_deaths[finding.key] = deaths.hold(case, with_job_labels(finding, case))
         endings |= dict.fromkeys(job.runs, Ending(frame.wall_time, ended.wait_status == 0, has_died))
     for failure in frame.failed_commands:
         finding = died.of_command(failure)

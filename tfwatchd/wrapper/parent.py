@@ -88,6 +88,7 @@ class Parent:
     def _start(self) -> None:
         with open("/proc/self/environ", "rb") as given:  # Python may have added a locale to its own
             environment = dict(entry.split(b"=", 1) for entry in given.read().split(b"\0") if b"=" in entry[1:])
+        environment.setdefault(b"PYTHONUNBUFFERED", b"1")  # else its steps would reach a file or a pipe in blocks
         inlets = {fd: output.inlet for output in self._relays for fd in output.targets}
         try:
             job = subprocess.Popen(

@@ -31,8 +31,8 @@ from tfwatchd.wrapper.stops import Stop
 
 log = logging.getLogger(__name__)
 
-# A job's end takes the tracker up to two looks.
-LAST_LOOKS = 3
+# A job's end takes the tracker up to three looks.
+LAST_LOOKS = 4
 LOOK_SECONDS = 0.05
 FREEING_SECONDS = 60
 # As timeout(1) has it.

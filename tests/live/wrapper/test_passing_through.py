@@ -50,6 +50,7 @@ def test_a_terminal_shows_the_same_bytes(rig):
 
 def test_input_variables_and_both_streams_stay_as_they_are(rig):
     rig.environment = {"PATH": os.environ["PATH"], "XDG_STATE_HOME": rig.environment["XDG_STATE_HOME"]}
+    rig.environment["PYTHONUNBUFFERED"] = ""  # exec sets it unless the user has
     job = [
         "sh",
         "-c",

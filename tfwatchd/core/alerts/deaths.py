@@ -79,6 +79,11 @@ def note(before: Death | None, case: Case, finding: Finding) -> Death:
     )
 
 
+def hold(case: Case, finding: Finding) -> Death:
+    """Another trouble that a job has ended with is held as its death would be."""
+    return replace(note(None, case, finding), finding=finding)
+
+
 def review(
     deaths: Mapping[str, Death], jobs: Iterable[Job], runs: Mapping[str, Run], frame: Frame, thresholds: Thresholds
 ) -> dict[str, Death]:

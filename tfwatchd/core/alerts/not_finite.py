@@ -4,11 +4,13 @@ import math
 from collections.abc import Container
 from dataclasses import replace
 
-from tfwatchd.core.frame import Role
-from tfwatchd.core.history import saves
+from tfwatchd.core.frame import Exit, Role
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history import exits, saves
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track, tag_of, unit_of
 from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
 
@@ -26,8 +28,18 @@ def detect(case: Case, firing: Container[str]) -> Finding | None:
     return None
 
 
+def at_its_end(case: Case, ended: Exit, firing: Container[str]) -> Finding | None:
+    """One that came too late to be reported while the job ran. Whoever stopped a job has seen its loss."""
+    status = known(ended.wait_status)
+    was_stopped = ended.asked_to_stop or (status and not exits.is_failure(status))
+    if was_stopped or ended.was_missed or case.kind in kinds.INTERACTIVE:
+        return None
+    finding = detect(case, firing)
+    return finding if finding and finding.key not in firing else None
+
+
 def _in_run(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | None:
-    if not (case.job.is_visible or run.seen_advancing):
+    if not (case.job.is_visible or run.seen_advancing or case.exit):
         return None
     if not any(track.not_finite_since for track in run.progress.tracks.values()):
         return None
@@ -64,15 +76,19 @@ def _finding(case: Case, subject: str, key: str, track: Track, other_tags: int) 
     value = "NaN" if math.isnan(last.value) else "infinite"
     good = saves.last_before(run.saves, since.wall_time)
     resume = good.path if good else f"before {start}"
+    lasted = f", for {duration(until - since.wall_time)}"
+    stop = "Stop it before it rotates its good checkpoints away. "
+    if case.exit:  # a block's arrival does not say when its steps were made
+        lasted = ", and the job has ended"
+        stop = ""
     return Finding(
         Alert.NOT_FINITE,
         subject,
         "unknown",
         run.path,
         summary=f"{case.name} has diverged: {tag} is {value}.",
-        evidence=f"{tag} has not been finite {steps}, for {duration(until - since.wall_time)}{others}.",
-        remedy=f"Stop it before it rotates its good checkpoints away. Resume from {resume}"
-        " with a lower learning rate or gradient clipping.",
+        evidence=f"{tag} has not been finite {steps}{lasted}{others}.",
+        remedy=f"{stop}Resume from {resume} with a lower learning rate or gradient clipping.",
     )
 
 
@@ -88,6 +104,8 @@ def _stays(track: Track, case: Case, was_firing: bool) -> bool:
     # Default logging is so sparse that a second value may be hours away, and the good checkpoints gone by then.
     is_sparse = track.gap_seconds > patience / MIN_POINTS
     is_told_at_once = is_sparse or bool(track.source)  # an event file's writer may hold a finite value back
+    if case.exit:  # no finite value can follow
+        patience = 0
     is_brief = track.meaning.role is Role.GRADIENT_NORM and track.last.step - since.step < MIN_GRADIENT_STEPS
     if is_brief and (not is_told_at_once or _may_overflow(track, case)):
         return False

@@ -47,6 +47,8 @@ def _of_a_stall(case: Case) -> Iterator[str]:
     if pace and (pace.last.step or case.run.progress.has_stepped):
         yield f"{case.run.progress.unit} {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
         yield evidence.unsaved(case)
+    elif any(process.is_silent and process.pid in case.job.reading.pids for process in case.frame.unread):
+        yield "its output file is still empty, as it can be without python -u"
     else:
         yield "no step was logged yet" if case.job.has_log else "it writes no log that was found"
     for signal in case.raised(Role.BLOCKED_SECONDS):

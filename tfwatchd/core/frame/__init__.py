@@ -61,6 +61,7 @@ class Unread(NamedTuple):
     pid: int
     name: str
     output: str  # where it goes, if that cannot be read
+    is_silent: bool = False  # its standard output is a file, to which it has written nothing
 
 
 class Error(NamedTuple):

@@ -144,7 +144,7 @@ def extend(
     wall_time: float = math.inf,
 ) -> tuple[Progress, list[Segment]]:
     """Also returns the segments that the new points closed. Another source may take the lead only while `steady`."""
-    known = {tag: track for tag, track in progress.tracks.items() if track.file in files}
+    known = {tag: tags.not_after(track, wall_time) for tag, track in progress.tracks.items() if track.file in files}
     taken: dict[str, Series] = {}
     arrived = set()
     for series in gained:

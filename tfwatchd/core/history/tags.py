@@ -67,6 +67,13 @@ def trailing(points: tuple[Point, ...], seconds: float) -> tuple[Point, ...]:
     return points[start:]
 
 
+def not_after(track: Track, wall_time: float) -> Track:
+    """After our clock is set back, a tag that is logged no more must not stay the newest."""
+    if track.advanced_wall_time <= wall_time:
+        return track
+    return replace(track, advanced_wall_time=wall_time, recent=(track.last._replace(wall_time=wall_time),))
+
+
 def _thinned(points: tuple[Point, ...]) -> tuple[Point, ...]:
     """Evenly in time, so that they still span the window."""
     if len(points) <= MAX_POINTS:

@@ -50,6 +50,7 @@ class Identity:
     command_digest: str = ""  # the same for a job that is started again, and another for a sweep's next trial
     is_worker: bool = False  # another process gives it its work, so its command line says nothing of that
     spawned: bool = False  # by multiprocessing
+    is_kernel: bool = False  # an ipykernel, which shows whether a cell runs
     restartable: bool = False
     limit_wall_time: float | None = None
     was_requeued: bool = False
@@ -90,7 +91,16 @@ def purpose_of(arguments: Sequence[str]) -> Purpose:
 def name_of(arguments: Sequence[str], program: str, folder: str) -> str:
     """Such as "train.py in llama-sft". No other argument is used, since any may be a secret."""
     script = _script(arguments) if os.path.basename(arguments[0]).startswith(("python", "pypy")) else 0
-    name = os.path.basename(arguments[script].rstrip("/")) if script else program
+    return _in_folder(os.path.basename(arguments[script].rstrip("/")) if script else program, folder)
+
+
+def kernel_name(environment: Mapping[str, str], folder: str) -> str:
+    """Jupyter tells a kernel its notebook's path. VS Code adds an id to that, or tells none if it starts the kernel."""
+    notebook = re.sub(r"-jvsc-[0-9a-f-]+", "", os.path.basename(environment.get("JPY_SESSION_NAME", "")))
+    return _in_folder(notebook if notebook.endswith(".ipynb") else "notebook", folder)
+
+
+def _in_folder(name: str, folder: str) -> str:
     place = os.path.basename(folder.removesuffix(" (deleted)"))
     return " in ".join(clean(part, MAX_NAME_LENGTH) for part in (name, place) if part)
 
@@ -153,6 +163,8 @@ def _read(stat: Stat) -> Identity:
     of_parent = _arguments(stat.parent)
     named = of_parent if spawned else arguments
     folder = kernel.link(f"/proc/{pid}/cwd")
+    name = name_of(named, stat.name, folder)
+    is_kernel = name.startswith("ipykernel")
     return Identity(
         uid=uid,
         owner=schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment, _slurm_job(stat)),
@@ -169,7 +181,8 @@ def _read(stat: Stat) -> Identity:
         granted_gpus=schedulers.granted_gpus(environment),
         hostname=_hostname(pid, environment),
         folders=_folders(arguments, environment),
-        name=name_of(named, stat.name, folder),
+        is_kernel=is_kernel,
+        name=kernel_name(environment, folder) if is_kernel else name,
         tmux=(socket, pane) if socket.startswith("/") and re.fullmatch(r"%\d+", pane) else None,
     )
 

@@ -26,6 +26,13 @@ from tfwatchd.sources.runs import writers
 MAX_SURVEY_DELAY_SECONDS = 60
 
 
+def _find_wrapper(job: Watched) -> None:
+    job.wrapper = wrappers.above(job.stat) or job.wrapper
+    job.wrapper_key = job.wrapper_key or wrappers.key_of(job.wrapper)
+    receivers = islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32)
+    job.exec_receivers = tuple(clean(mark, 16) for _, mark in receivers)
+
+
 class Reader:
     def __init__(self, identities: Identities, heard: Exits, dropped: Counter[str], access: Access) -> None:
         self._identities = identities
@@ -51,10 +58,7 @@ class Reader:
         job.opens_gpu = job.opens_gpu or writers.opens_gpu(job.stat.pid)
         job.identity = self._identities.of(job.stat) or job.identity
         job.readers = interrupts.readers(job.stat, self.table) or job.readers
-        job.wrapper = wrappers.above(job.stat) or job.wrapper
-        job.wrapper_key = job.wrapper_key or wrappers.key_of(job.wrapper)
-        receivers = islice(wrappers.notes(job.wrapper, wrappers.RECEIVER), 32)
-        job.exec_receivers = tuple(clean(mark, 16) for _, mark in receivers)
+        _find_wrapper(job)
         self._find_ranks(job)
         for stat in (job.stat, *job.ranks.values()):
             before = job.outputs.get(stat.pid, Outputs())
@@ -85,6 +89,24 @@ class Reader:
         del present[job.stat.pid]
         reading = trees.add_up(parts[0], sorted(parts, key=lambda part: part.rank or 0)) if parts[1:] else parts[0]
         return self._with_what_is_known(reading, job, self.failures(job, present))
+
+    def without_processes(self, job: Watched) -> JobReading:
+        """Of one that had ended by the time that it was found."""
+        _find_wrapper(job)
+        reading = JobReading(
+            key=job.stat.key,
+            pid=job.stat.pid,
+            program=clean(job.stat.name),
+            started_wall_time=job.stat.started_wall_time,
+            monotonic_seconds=time.monotonic(),
+            open_runs=(),
+            closed_runs=(),
+            pids=(),
+            threads=(),
+            cpu_seconds_total=job.stat.own_cpu_seconds,
+            major_faults_total=0,
+        )
+        return self._with_what_is_known(reading, job, ())
 
     def failures(self, job: Watched, present: Mapping[int, Stat]) -> tuple[ChildExit, ...]:
         """Of its processes that have ended since the last look. `present` are all but its lead."""
@@ -133,7 +155,7 @@ class Reader:
             outputs=job.output_files,
             on_terminal=job.wrapper is None and any(printed.on_terminal for printed in job.outputs.values()),
             survives_sigterm=job.stat.survives_sigterm,
-            runs_a_cell=identity.name.startswith("ipykernel") and waits.is_outside_its_event_loop(job.stat),
+            runs_a_cell=identity.is_kernel and waits.is_outside_its_event_loop(job.stat),
             exec_receivers=job.exec_receivers,
             wrapper_key=job.wrapper_key,
             granted_gpus=identity.granted_gpus,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tfwatchd import bugs
 from tfwatchd.core.fairness import in_turns
-from tfwatchd.core.frame import Error, Exit, JobReading
+from tfwatchd.core.frame import Error, Exit, JobReading, Output
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
 from tfwatchd.sources.jobs import wrappers
@@ -27,12 +27,14 @@ from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs import links
-from tfwatchd.sources.runs.files import LogFile
+from tfwatchd.sources.runs.files import Found, LogFile
 from tfwatchd.sources.runs.links import Linker
 
 MAX_JOBS = 500
 # A launcher gives the other ranks 30 s to go, and then meets the other hosts again.
 RESTART_SECONDS = 120
+# A job can end just after its console was read, so what it flushed then comes with the second look.
+LAST_READINGS = 2
 
 
 class JobsReport(NamedTuple):
@@ -92,6 +94,9 @@ class Jobs:
         found = list(self._linker.find(by_path, linked, remembered, self._reader.ranks))
         self._errors = []
         self._crashes = {}
+        for file in by_path.values():
+            if file.last_claim:
+                self._add_late(file, file.last_claim)
         exits = list(self._take_over())
         self._former = {key: job for key, job in self._former.items() if key not in self._jobs}
         for job in (*self._jobs.values(), *self._former.values()):
@@ -182,6 +187,19 @@ class Jobs:
         ranks = {rank.key for rank in self._reader.ranks.around(stat).values()}
         return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
+    def _add_late(self, file: LogFile, claim: Found) -> None:
+        """A process that held all of its output back shows only as it ends that it was a job."""
+        if not (claim.writers and claim.identity) or file.owner not in (None, 0, claim.identity.uid):
+            return
+        if job := self._job_of_writer(claim.writers[0]):
+            job.links[file.path] = links.Link(file, None)
+            if job.cadence.last is None:
+                job.uid = claim.identity.uid
+                job.identity = claim.identity
+                job.outputs[job.stat.pid] = Outputs(places=(Output(claim.inner_path, file.inode, job.uid),))
+                with self._contained(job):
+                    job.cadence.last = self._reader.without_processes(job)
+
     def _add(self, stat: Stat) -> Watched | None:
         uid = owners.of_process(stat.pid)
         if len(self._jobs) >= MAX_JOBS:
@@ -201,19 +219,21 @@ class Jobs:
             if status and not exits.is_failure(status):
                 job.parent_stopped = time.monotonic()
         if stat is None or stat.ended:
-            return self._end(job, stat)
+            return self._end(job, stat, files)
         job.stat = stat
         self._linker.check(job.links, files, [stat.pid, *(rank.pid for rank in job.ranks.values())])
         job.printed_bytes |= {link.file.inode: link.file.size for link in job.links.values()}
         return None
 
-    def _end(self, job: Watched, zombie: Stat | None) -> Exit | None:
+    def _end(self, job: Watched, zombie: Stat | None, files: Mapping[str, LogFile]) -> Exit | None:
         status = self._exits.status(job.stat.pid, zombie)
         now = time.monotonic()
-        first_look = job.gone_since is None
+        job.looks_gone += 1
         job.gone_since = job.gone_since or now
         # The status can follow the process's end by a moment, and so can the rank whose failure ended it.
-        if first_look and (isinstance(status, Missing) or len(job.ranks) > 1):
+        if job.looks_gone == 1 and (isinstance(status, Missing) or len(job.ranks) > 1):
+            return None
+        if job.looks_gone <= LAST_READINGS and files.keys() & job.consoles:
             return None
         restarted = False
         if job.launcher and processes.is_alive(job.launcher):

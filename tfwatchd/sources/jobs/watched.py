@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tfwatchd.core.frame import ChildExit, JobReading, Output
+from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.core.text import clean
 from tfwatchd.sources.jobs.identities import Identity
 from tfwatchd.sources.jobs.neighbours import Peers
@@ -75,6 +76,7 @@ class Watched:
     failed_ranks: list[ChildExit] = field(default_factory=list)
     parent_stopped: float = -math.inf
     gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
+    looks_gone: int = 0
 
     def is_due(self, seconds: float) -> bool:
         return self.cadence.is_due(time.monotonic(), processes.cpu_clock(self.stat.pid) or 0, self.open_files, seconds)
@@ -89,6 +91,10 @@ class Watched:
         files = sorted(link.file for link in self.links.values() if link.closed_size is None)
         events = tuple(clean(file.path) for file in files if file.is_event_file)
         return events, tuple(file.label for file in files if not file.is_event_file)
+
+    @property
+    def consoles(self) -> set[str]:
+        return {path for path, link in self.links.items() if link.file.format in CONSOLES}
 
     def places(self, pid: int) -> list[Output | Pane]:
         """Where its lead or a rank prints."""

@@ -8,6 +8,7 @@ from tfwatchd.core.frame import Checkpoint, Error, QueueFacts, Series, SlowestOp
 from tfwatchd.core.frame.missing import UNREAD, Missing
 from tfwatchd.core.text import clean
 from tfwatchd.formats.tfevents.names import Origin
+from tfwatchd.sources.jobs.identities import Identity
 from tfwatchd.sources.linux.processes import Stat
 
 
@@ -20,6 +21,7 @@ class Found(NamedTuple):
     # None for an event file, which tells its own writer. Several are ranks, or else unrelated jobs.
     writers: tuple[Stat, ...] | None = None
     needs_loss: bool = False  # its writer has loaded no framework, so a bar alone may be pip's
+    identity: Identity | None = None  # of its writer, if it has only one
 
     @property
     def label(self) -> str:
@@ -67,6 +69,7 @@ class LogFile(NamedTuple):
     series: tuple[Series, ...] | Missing = ()  # what it gained in this tick
     queues: tuple[QueueFacts, ...] = ()
     slowest_op: SlowestOp | None = None
+    last_claim: Found | None = None  # if its first steps came only as its writer let go of it
 
     @property
     def name(self) -> str:

@@ -104,6 +104,23 @@ class _File:
             slowest_op=tail.reader.slowest_op,
         )
 
+    def last_reading(self) -> LogFile | None:
+        """Of a console. A job flushes it as it ends, and then only its name leads to it."""
+        claim = self.claim
+        if not claim.is_descriptor:
+            return None
+        before = self.describe()
+        self.tail.gains.rewritten = True  # lower steps are those of the next job in the same file
+        for path in (self.tail.path, claim.inner_path):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                if (status.st_dev, status.st_ino) == self.tail.identity:
+                    self.tail.path = path
+                    series = tuple(self.tail.poll())
+                    after = self.describe()._replace(path=before.path, writers=None, series=series)
+                    return after._replace(last_claim=claim if after.shows_training != before.shows_training else None)
+        return None
+
 
 def _is_better_name(path: str, status: os.stat_result, followed: Tail) -> bool:
     """A second name of a file is a link, unless the first is gone, or is one that another user gave it."""
@@ -151,6 +168,7 @@ class LogDirs:
         self._retire_seconds = retire_seconds
         self._everywhere = everywhere
         self._files: dict[Identity, _File] = {}
+        self._dropped: list[_File] = []  # in this poll
         self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
         self._saved: dict[str, Saved] = {}  # by run
         self._saved_due = 0.0
@@ -165,13 +183,14 @@ class LogDirs:
             for root in self._roots:
                 root.walk_soon()
         self._open_names = open_names | {os.path.basename(file.path) for file in found if file.format == events.NAME}
+        self._dropped = []
         problems = self._find(found)
         errors = self._read()
         self._retire()
         read = [file for file in self._files.values() if file.polled]
         self._look_around(read)
         return LogsReport(
-            files=tuple(map(_File.describe, read)),
+            files=(*map(_File.describe, read), *filter(None, map(_File.last_reading, self._dropped))),
             counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
             older_files=max(0, sum(root.file_count for root in self._roots) - sum(file.walked for file in read)),
             problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
@@ -212,11 +231,16 @@ class LogDirs:
             if file and not file.is_event_file:
                 claims[file.tail.path] = candidate
         for identity, file in list(self._files.items()):
-            file.claim = claims.get(file.tail.path, _UNCLAIMED)
-            file.has_writer = bool(file.claim.writers) or file.name in self._open_names
-            if not file.run and file.claim is _UNCLAIMED:
-                del self._files[identity]
+            if file.run or file.tail.path in claims:
+                file.claim = claims.get(file.tail.path, _UNCLAIMED)
+                file.has_writer = bool(file.claim.writers) or file.name in self._open_names
+            else:
+                self._drop(identity)
         return problems
+
+    def _drop(self, identity: Identity) -> None:
+        if file := self._files.pop(identity, None):
+            self._dropped.append(file)
 
     def _add(self, found: Found, status: os.stat_result, root: Root | None) -> _File | None:
         identity = (status.st_dev, status.st_ino)
@@ -224,6 +248,7 @@ class LogDirs:
         if file and not _is_better_name(found.path, status, file.tail):
             return file
         if file := self._follow(found, status, root):
+            self._drop(identity)
             self._files[identity] = file
         return file
 
@@ -298,7 +323,7 @@ class LogDirs:
         kernel.raise_if_ours(error)
         file.problem = clean(f"cannot read {file.tail.label}: {error.strerror}")
         if error.errno in _GONE or not file.run:  # a process that ends loses its descriptors first
-            self._files.pop(identity, None)
+            self._drop(identity)
         elif not file.polled or error.strerror == symlinks.REFUSED:
             if not self._counts["unreadable_files"]:
                 log.warning("%s; further such files are only counted", file.problem)

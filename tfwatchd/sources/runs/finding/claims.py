@@ -63,7 +63,9 @@ class Claims:
         authors = self._authors.poll(claims, printed)
         for found, own in candidates.items():
             has_framework = any(suspect.has_framework for suspect in own)
-            logs.append(found._replace(writers=authors.get(found.path, (own[0].stat,)), needs_loss=not has_framework))
+            writers = authors.get(found.path, (own[0].stat,))
+            identity = own[0].identity if writers == (own[0].stat,) else None
+            logs.append(found._replace(writers=writers, needs_loss=not has_framework, identity=identity))
         return tuple(logs)
 
     def _held_by(self, suspect: Suspect, output: Console, known: _Known) -> list[Found]:

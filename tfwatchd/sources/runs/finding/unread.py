@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import JobReading, Purpose, Unread
 from tfwatchd.core.frame.missing import Missing, known
+from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.runs.finding.consoles import Console
 from tfwatchd.sources.runs.finding.finder import Suspect
 
 # More than it takes to import a framework.
@@ -13,6 +15,12 @@ MIN_CPU_SECONDS = 20
 MIN_AGE_SECONDS = 30
 MAX_UNREAD = 20
 _TRAINING = (Purpose.SCRIPT, Purpose.TRAINER, Purpose.LEARNER)
+
+
+def _is_silent(console: Console) -> bool:
+    """By its position in the file, since a look at the file itself can hang."""
+    stdout = next(iter(console.files), None)
+    return stdout is not None and kernel.table(f"/proc/{stdout.pid}/fdinfo/{stdout.fd}", "pos:").get("pos:") == 0
 
 
 def find(
@@ -35,5 +43,5 @@ def find(
         stands_alone = stat.pid not in members | launchers and stat.parent not in parents
         is_busy = stat.pid in leads or (stands_alone and stat.own_cpu_seconds >= cpu_seconds)
         if is_busy and time.time() - stat.started_wall_time >= MIN_AGE_SECONDS:
-            found.append(Unread(stat.pid, identity.name, console.unreadable))
+            found.append(Unread(stat.pid, identity.name, console.unreadable, _is_silent(console)))
     return tuple(found[:MAX_UNREAD])
