@@ -1,7 +1,7 @@
 """A loss or the gradient norm is NaN or infinite, and stays so."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from tfwatchd.core.frame import Exit, Role
@@ -9,7 +9,7 @@ from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import exits, saves
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track, tag_of, unit_of
-from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.incidents import Alert, Finding, Incident
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
@@ -28,18 +28,20 @@ def detect(case: Case, firing: Container[str]) -> Finding | None:
     return None
 
 
-def at_its_end(case: Case, ended: Exit, firing: Container[str]) -> Finding | None:
+def at_its_end(case: Case, ended: Exit, firing: Mapping[str, Incident]) -> Finding | None:
     """One that came too late to be reported while the job ran. Whoever stopped a job has seen its loss."""
     status = known(ended.wait_status)
     was_stopped = ended.asked_to_stop or (status and not exits.is_failure(status))
     if was_stopped or ended.was_missed or case.kind in kinds.INTERACTIVE:
         return None
     finding = detect(case, firing)
-    return finding if finding and finding.key not in firing else None
+    alive_wall_time = case.frame.wall_time - case.age_of(case.job.reading.monotonic_seconds)
+    known_before = {key for key, incident in firing.items() if incident.started_wall_time < alive_wall_time}
+    return finding if finding and finding.key not in known_before else None
 
 
 def _in_run(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | None:
-    if not (case.job.is_visible or run.seen_advancing or case.exit):
+    if not (case.job.is_visible or run.seen_advancing):
         return None
     if not any(track.not_finite_since for track in run.progress.tracks.values()):
         return None

@@ -101,7 +101,7 @@ class Reader:
             monotonic_seconds=time.monotonic(),
             open_runs=(),
             closed_runs=(),
-            pids=(),
+            pids=(job.stat.pid,),
             threads=(),
             cpu_seconds_total=job.stat.own_cpu_seconds,
             major_faults_total=0,
