@@ -219,3 +219,12 @@ def test_a_nan_is_reported_once_if_the_job_ends_a_while_after_its_last_step():
 @pytest.mark.parametrize(("purpose", "status"), [(Purpose.TRAINER, 2), (Purpose.TRAINER, 15), (Purpose.NOTEBOOK, 0)])
 def test_whoever_stops_a_job_at_its_first_nan_is_not_told_of_it(purpose, status):
     assert diverges_in_its_last_block(job_fields=(("purpose", purpose),)).exits(status).rests(1).alerts == []
+
+
+def test_the_arrival_of_a_block_is_no_change_of_rate():
+    story = Console()
+    for _ in range(6):
+        story.is_buffering = True
+        story.trains(seconds=57).is_buffering = False
+        story.trains(seconds=3)
+    assert (story.alerts, story.shown.steps_per_second) == ([], pytest.approx(6))

@@ -146,3 +146,16 @@ def test_the_ended_are_forgotten_and_the_living_are_not_read_again():
 
     assert known.of(own) is first
     assert sum(each() is not None for each in ended) < 50
+
+
+@pytest.mark.parametrize(
+    ("session", "name"),
+    [
+        ("/home/ada/sft/llama.ipynb", "llama.ipynb in sft"),
+        ("llama-jvsc-3f2a91c0-77aa-4c1e-b0de-5d1c.ipynb", "llama.ipynb in sft"),
+        ("sft/34361149-e3d8-4dbc", "notebook in sft"),
+        ("", "notebook in sft"),
+    ],
+)
+def test_a_kernel_is_named_after_its_notebook(session, name):
+    assert identities.kernel_name({"JPY_SESSION_NAME": session}, "/home/ada/sft") == name

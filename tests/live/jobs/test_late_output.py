@@ -45,8 +45,18 @@ def jobs(host):
         jobs[name] = start(host, name, command, JPY_SESSION_NAME=f"/home/ada/{name}.ipynb")
     for name, arguments in LOOPS.items():
         jobs[name] = start(host, name, [sys.executable, "train.py", *arguments.split()])
+    (host.folder / "exec.toml").write_text("interval = 0.5")
     for name, (arguments, setting) in WRAPPED.items():
-        command = [TFWATCHD, "exec", "--", sys.executable, "train.py", *arguments.split()]
+        command = [
+            TFWATCHD,
+            "exec",
+            "--config",
+            host.folder / "exec.toml",
+            "--",
+            sys.executable,
+            "train.py",
+            *arguments.split(),
+        ]
         state = str(host.folder / name)
         jobs[name] = start(host, name, command, "elsewhere", PYTHONUNBUFFERED=setting, XDG_STATE_HOME=state)
     start(host, "silent", [sys.executable, "-c", "import torch, signal; print('step 1 loss 2'); signal.pause()"])
@@ -57,6 +67,7 @@ def jobs(host):
     for name in ("last_block", "crash"):
         wait_for_job(host, name)
     host.wait(lambda: "step 495 " in host.output("unbuffered"))
+    host.ticks(8)  # for exec's watchers, which show nothing yet
     assert [host.output(name) for name in ("own_setting", "only_block", "early_crash")] == [""] * 3
     for name in jobs:
         parent = "elsewhere" if name in WRAPPED else "logs"
@@ -70,6 +81,8 @@ def test_a_nan_that_is_flushed_at_the_end_is_reported(host, jobs, name):
     alert = wait_for_alert(host, name)
     assert (alert["alertname"], alert["name"]) == ("LossNotFinite", f"train.py in {name}")
     assert "from step 520 to step 555" in str(alert)
+    host.ticks(4)
+    assert len(alerts_of(host, name)) == 1
 
 
 @pytest.mark.parametrize("name", ["crash", "early_crash"])
