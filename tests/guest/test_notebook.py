@@ -9,6 +9,7 @@ from tests.support.rig import REPOSITORY, TFWATCHD
 
 def test_a_cell_that_runs_out_of_memory_is_reported_under_its_notebooks_name(tmp_path):
     script = f"""
+    export PYTHONPATH={REPOSITORY}
     until_true() {{ for _ in $(seq 200); do eval "$1" && return; sleep 3; done; exit 1; }}
     echo +memory > /sys/fs/cgroup/cgroup.subtree_control
     mkdir -p /sys/fs/cgroup/lab /run/sft; cd /run/sft; touch fault; echo 400M > /sys/fs/cgroup/lab/memory.max
