@@ -60,7 +60,7 @@ def jobs(host):
         state = str(host.folder / name)
         jobs[name] = start(host, name, command, "elsewhere", PYTHONUNBUFFERED=setting, XDG_STATE_HOME=state)
     start(host, "silent", [sys.executable, "-c", "import torch, signal; print('step 1 loss 2'); signal.pause()"])
-    sooner = "import tfwatchd.sources.runs.finding.unread as u; u.MIN_CPU_SECONDS = u.MIN_AGE_SECONDS = 0"
+    sooner = "import tfwatchd.sources.runs.finding.unread as u; u.find.__defaults__ = (0,); u.MIN_AGE_SECONDS = 0"
     host.start_daemon(QUICK, program=patched(sooner))
     for name in CELLS:
         wait_for_pace(host, name)
