@@ -7,10 +7,12 @@ import time
 import urllib.request
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from tests.support import browser
+from tests.support.accounts import account, store
 from tests.support.browser import shows, update
 from tests.support.records import append, scalars
 from tests.support.staged import Staged
@@ -216,6 +218,18 @@ def test_the_header_leads_to_the_report_for_each_period(stage, page):
             page.get_by_role("link", name=name).click()
         shows(page, asked.value.json()["sentences"][0], ".sentence")
     assert page.locator("[aria-current]").inner_text() == "Last 30 days"
+
+
+@pytest.mark.parametrize("is_a_file", [False, True])
+def test_the_report_reaches_every_job(stage, page, tmp_path, is_a_file):
+    story = stage().trains(1)
+    folder = store(Path(story.journal.writer.folder), [account(at, deadlock=9 - at / 20) for at in range(130)])
+    assert main(["report", "--state-dir", str(folder), "--html", str(tmp_path / "week.html")]) == 0
+    page.goto((tmp_path / "week.html").as_uri() if is_a_file else f"{story.url}#report=7d")
+    shows(page, "trial-99)", "td")
+    page.get_by_role("link", name="Next").click()
+    shows(page, "trial-129)", "td")
+    assert page.locator("td", has_text="trial-").count() == 30
 
 
 def test_silences_and_actions_are_shown_as_text(stage, page, monkeypatch):
