@@ -91,6 +91,11 @@ def test_the_time_of_a_job_with_no_readable_log_is_not_known(gpu):
     assert account.seconds_by_share.keys() == {"unknown"}
 
 
+def test_a_job_whose_log_can_no_longer_be_read_is_not_said_to_evaluate():
+    (account,) = Accounted().trains(minutes=2).rests(minutes=2, main_cores=1, down=("logs",)).ledger.running
+    assert account.seconds_by_share.keys() == {"training", "unknown"}
+
+
 def test_a_job_with_no_gpu_loses_a_hang_from_its_start():
     (account,) = Accounted(gpu=None).trains(minutes=3).rests(minutes=3).exits(9).ended
     assert (account.lost_seconds, account.lost_gpu_seconds) == (pytest.approx({"deadlock": 180}, rel=0.05), {})

@@ -175,7 +175,8 @@ def _use(job: JobView, run: RunView, causes: Mapping[Alert | None, str], redone_
         share = Share.INPUT_WAIT if verdict.phase is Phase.INPUT_BOUND else Share.SLOWED
         return Use(share, cause, round(job.slowed_ratio, 2))
     if verdict.phase is Phase.OTHER_WORK:
-        return UNSEEN if run.step is None else Use(Share.OTHER_WORK)
+        is_unreadable = isinstance(run.steps_per_second, Missing) and job.state is RunState.RUNNING
+        return UNSEEN if run.step is None or is_unreadable else Use(Share.OTHER_WORK)
     if verdict.phase is Phase.STARTING and run.step is None:
         return Use(Share.STARTUP) if run is not _NO_LOG or verdict.seconds < 600 else UNSEEN
     # The host may wait for its input while the GPU still has work.

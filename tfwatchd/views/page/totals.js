@@ -16,7 +16,8 @@ function pageLinks(jobs) {
 
 // `tables.job` holds the jobs of one page.
 function totalsCards({ sentences: [first, ...others], tables, total, time, zone }) {
-  const line = (tag, cells) => h("tr", {}, cells.map(text => h(tag, {}, text)));
+  // The name goes first, so that a narrow screen shows it.
+  const line = (tag, cells) => h("tr", {}, [cells.at(-1), ...cells.slice(0, -1)].map(text => h(tag, {}, text)));
   const units = total.gpu_seconds ? "GPU-H means GPU-hours. " : "";
   return [
     h("section", { class: "card", "data-key": "totals" }, h("h2", { tabindex: -1 }, "Where GPU time went"),
