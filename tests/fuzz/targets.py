@@ -28,6 +28,7 @@ from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
 from tfwatchd.formats import tables, trainer_state, wandb
 from tfwatchd.formats.console import log as console_log
+from tfwatchd.formats.endings import crash_reason
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import graphs, names, steps
@@ -40,7 +41,7 @@ from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
 from tfwatchd.offline.traces.timeline import Timeline, Unreadable
 from tfwatchd.sources import host
-from tfwatchd.sources.jobs import crash_reason, identities, outputs
+from tfwatchd.sources.jobs import identities, outputs
 from tfwatchd.sources.linux import cgroups, kernel, mounts, processes
 from tfwatchd.sources.runs import writers
 from tfwatchd.store import codec, recordings

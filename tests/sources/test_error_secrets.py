@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from tfwatchd.sources.jobs import crash_reason
+from tfwatchd.formats.endings import crash_reason
 
 ALPHANUMERIC = string.ascii_letters + string.digits
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tfwatchd.sources.jobs import crash_reason
+from tfwatchd.formats.endings import crash_reason
 from tfwatchd.sources.jobs.outputs import Output, tail
 
 TRACE = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'

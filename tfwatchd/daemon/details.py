@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import LAST_ERROR, WHERE, Alert, Finding, Incident
 from tfwatchd.daemon.settings import Settings
-from tfwatchd.sources.jobs.crash_reason import Crash
+from tfwatchd.formats.endings.crash_reason import Crash
 
 
 def of(

@@ -121,7 +121,8 @@ class Journal:
     def has_ended(self, ended: Exit) -> bool:
         """Whether a command of ours did. One may only send a message, so a job that ran and then raised has crashed."""
         until, was_stalled = self._acted_on.get(ended.job_key, (0, False))
-        return time.monotonic() < until and ended.reason in (None, Reason.EXCEPTION if was_stalled else None)
+        has_crashed = ended.reason and not (was_stalled and ended.reason.label is Reason.EXCEPTION)
+        return time.monotonic() < until and not has_crashed
 
     @property
     def accounts(self) -> Sequence[Account]:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
-from tfwatchd.core.frame import Reason
+from tfwatchd.core.frame import REASON_LABELS
 from tfwatchd.core.incidents import Alert
 from tfwatchd.daemon import values
 from tfwatchd.daemon.values import Check
@@ -58,7 +58,7 @@ _FILTER_KEYS: dict[str, Check] = {
     "causes": values.several(_cause),
     "runs": values.several(values.pattern),
     "users": values.several(values.text),
-    "reasons": values.several(partial(values.one_of, list(Reason))),
+    "reasons": values.several(partial(values.one_of, REASON_LABELS)),
 }
 _CAUTION_KEYS: dict[str, Check] = {
     "delay_seconds": values.seconds_or_zero,

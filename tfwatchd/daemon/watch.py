@@ -10,8 +10,8 @@ from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import details
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
+from tfwatchd.formats.endings.crash_reason import Crash
 from tfwatchd.notify.receiver import Receiver
-from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.linux.access import DIRECT, Access
 from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
 

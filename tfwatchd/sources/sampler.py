@@ -12,9 +12,9 @@ from tfwatchd.core.frame import Error, Frame, HostReading, JobReading, ReaderTot
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import clean
+from tfwatchd.formats.endings.crash_reason import Crash
 from tfwatchd.sources import host
 from tfwatchd.sources.gpus.source import GpuSource
-from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.jobs.source import JobSource
 from tfwatchd.sources.jobs.tracker import JobsReport
 from tfwatchd.sources.linux import kernel

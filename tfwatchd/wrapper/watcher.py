@@ -22,7 +22,8 @@ from tfwatchd.daemon import logs, memory
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
-from tfwatchd.sources.jobs import crash_reason, identities, outputs, receipts, wrappers
+from tfwatchd.formats.endings import crash_reason
+from tfwatchd.sources.jobs import identities, outputs, receipts, wrappers
 from tfwatchd.sources.linux.access import DIRECT
 from tfwatchd.views import accounts, incidents, terminal
 from tfwatchd.wrapper import ancestor

@@ -43,11 +43,11 @@ def detect(case: Case) -> Finding | None:
     who = f"process {case.exit.pid or case.job.reading.pid}"
     labels = []
     if explanation is not _VANISHED:
-        labels.append(("reason", crashed.reason(case).value))
+        labels.append(("reason", crashed.reason(case).label.value))
     if case.exit.rank is not None:
         who = f"rank {case.exit.rank} ({who})"
         labels.append(("rank", str(case.exit.rank)))
-    headline = f"died because {explanation.because}" if explanation.because else failure.headline
+    headline = f"died: {explanation.because}" if explanation.because else failure.headline
     figures = [f"{who} {failure.how}", failure.doubt, explanation.figures, _last_step(case)]
     return Finding(
         Alert.DIED,
@@ -65,15 +65,17 @@ def detect(case: Case) -> Finding | None:
 
 def of_command(failure: FailedCommand) -> Finding:
     reason = crashed.by_status_and_output(failure.wait_status, failure.reason)
+    explanation = crashed.of_reason(reason, failure.wait_status)
+    headline = f"died: {explanation.because}" if explanation.because else "crashed"
     return Finding(
         Alert.DIED,
         f"exec {failure.wrapper_pid}",
         "crashed",
         "",
-        summary=f"{failure.name} crashed.",
+        summary=f"{failure.name} {headline}.",
         evidence=f"the command {exits.describe(failure.wait_status)} after {duration(failure.lasted_seconds)}.",
-        remedy="Read the end of its output.",
-        labels=(("reason", reason.value), ("name", failure.name), ("user", failure.user)),
+        remedy=explanation.remedy,
+        labels=(("reason", reason.label.value), ("name", failure.name), ("user", failure.user)),
         about=About(wrapper_key=failure.wrapper_key),
     )
 

@@ -7,6 +7,7 @@ from tfwatchd.core.causes.explanation import Explanation
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.history import exits
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.reasons import MEANINGS
 
 # The error shows at the job's next call to the GPU, and its exit takes a while more.
 GPU_ERROR_SECONDS = 60
@@ -31,27 +32,16 @@ def reason(case: Case) -> Reason:
 
 def by_status_and_output(status: int, printed: Reason | None) -> Reason:
     # An error in C++ ends in SIGABRT. Before any other signal, an exception in the output was probably caught.
-    if exits.signal_of(status) and printed in (None, Reason.EXCEPTION):
+    if exits.signal_of(status) and (printed is None or printed.label is Reason.EXCEPTION):
         return Reason.SIGNAL
     return printed or Reason.EXCEPTION
 
 
 def explain(case: Case) -> Explanation:
-    because = ""
-    remedy = "Read the end of the job's output, then resume from its last checkpoint."
-    if (found := reason(case)) is Reason.GPU_OOM:
-        because = "it ran out of GPU memory"
-        remedy = "Use a smaller batch, or gradient checkpointing. Look for other jobs on its GPU."
-    elif found is Reason.CUDA_ERROR:
-        because = "a call to its GPU failed"
-        remedy = "Look for a label or an index that is out of range. CUDA_LAUNCH_BLOCKING=1 shows the line."
-        remedy += " If it fails on only one GPU, suspect that GPU."
-    elif found is Reason.COLLECTIVE_TIMEOUT:
-        because = "it waited too long for another rank"
-        remedy = "Find the rank that hung or died first, which may be on another host."
-        remedy += " If one rank has long work of its own, raise the timeout of the process group."
-    elif case.exit_signal == Signals.SIGKILL:
-        remedy = "If nobody killed it, look for a scheduler's time limit, systemd-oomd or earlyoom."
-    elif found is Reason.SIGNAL:
-        remedy = "Native code failed. Read the end of its output, or run it with PYTHONFAULTHANDLER=1 to see the line."
-    return Explanation("crashed", because, gpu_error(case), remedy)
+    return of_reason(reason(case), case.wait_status or 0, gpu_error(case))
+
+
+def of_reason(found: Reason, status: int, figures: str = "") -> Explanation:
+    meaning = MEANINGS[Reason.KILLED if exits.signal_of(status) == Signals.SIGKILL else found]
+    is_plain = found in (Reason.EXCEPTION, Reason.SIGNAL)  # its status says as much
+    return Explanation("crashed", "" if is_plain else meaning.words, figures, meaning.advice or "")

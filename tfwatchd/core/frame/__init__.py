@@ -10,6 +10,7 @@ from tfwatchd.core.frame.hardware import GpuProcess as GpuProcess
 from tfwatchd.core.frame.hardware import GpuReading as GpuReading
 from tfwatchd.core.frame.hardware import GpuWork as GpuWork
 from tfwatchd.core.frame.hardware import HostReading as HostReading
+from tfwatchd.core.frame.jobs import REASON_LABELS as REASON_LABELS
 from tfwatchd.core.frame.jobs import CgroupReading as CgroupReading
 from tfwatchd.core.frame.jobs import ChildExit as ChildExit
 from tfwatchd.core.frame.jobs import Exit as Exit

@@ -192,13 +192,37 @@ class JobReading:
 
 
 class Reason(StrEnum):
-    """How a job failed. These names are public."""
+    """Why a job ended. These names are public."""
 
     GPU_OOM = "gpu_oom"
     CUDA_ERROR = "cuda_error"
     COLLECTIVE_TIMEOUT = "collective_timeout"
     EXCEPTION = "exception"
     SIGNAL = "signal"
+    NCCL_ERROR = "nccl_error"
+    HOST_OOM = "host_oom"
+    DISK_FULL = "disk_full"
+    LOADER_DIED = "loader_died"
+    MISSING_MODULE = "missing_module"
+    MISSING_FILE = "missing_file"
+    SEGFAULT = "segfault"
+    KILLED = "killed"
+    NODE_FAILURE = "node_failure"
+    TIME_LIMIT = "time_limit"
+    WALL_TIME = "wall_time"
+    PREEMPTED = "preempted"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    TERMINATED = "terminated"
+    EARLY_STOP = "early_stop"
+
+    @property
+    def label(self) -> "Reason":
+        """Of an error, in an alert. Receivers match on these few."""
+        return self if self in REASON_LABELS else Reason.EXCEPTION
+
+
+REASON_LABELS = (Reason.GPU_OOM, Reason.CUDA_ERROR, Reason.COLLECTIVE_TIMEOUT, Reason.EXCEPTION, Reason.SIGNAL)
 
 
 class FailedCommand(NamedTuple):

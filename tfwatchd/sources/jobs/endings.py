@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tfwatchd.core.frame import ChildExit, Exit, JobReading, Output
+from tfwatchd.core.frame import ChildExit, Exit, JobReading, Output, Reason
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
-from tfwatchd.sources.jobs import crash_reason, interrupts, last_steps, outputs, wrappers
-from tfwatchd.sources.jobs.crash_reason import Crash, CrashReason
+from tfwatchd.core.reasons import How
+from tfwatchd.formats.endings import crash_reason, ending, last_steps
+from tfwatchd.formats.endings.crash_reason import Crash, CrashReason
+from tfwatchd.sources.jobs import outputs, wrappers
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.outputs import Text
 from tfwatchd.sources.jobs.watched import Watched
@@ -72,11 +74,14 @@ class Endings:
 
 def _was_asked(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> bool:
     status = known(ended.wait_status)
+    told = [ending.read(text.lines, started_wall_time=started_wall_time) for text in texts]
+    stops = {found.reason for found in told if found.how is How.STOPPED}
+    # Lightning catches Ctrl-C and exits with 1, and submitit exits with 255 once it has requeued its job.
     has_exited = status is None or os.WIFEXITED(status)
-    if has_exited and (has_lost_reader or any(interrupts.is_told_by(text.lines) for text in texts)):
+    if has_exited and (has_lost_reader or stops & {Reason.INTERRUPTED, Reason.PREEMPTED}):
         return True
     may_be_killed = status is None or exits.signal_of(status) == signal.SIGKILL
-    return may_be_killed and any(interrupts.was_cancelled(text.lines, started_wall_time) for text in texts)
+    return may_be_killed and bool(stops - {Reason.INTERRUPTED})
 
 
 def _log_path(ended: Exit, texts: Sequence[Text]) -> str:

@@ -14,8 +14,8 @@ from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Error, Exit, JobReading, Output
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
+from tfwatchd.formats.endings.crash_reason import Crash
 from tfwatchd.sources.jobs import wrappers
-from tfwatchd.sources.jobs.crash_reason import Crash
 from tfwatchd.sources.jobs.endings import Endings, was_stopped
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.outputs import Outputs

@@ -10,7 +10,10 @@ EARLIER_LINES = 300
 MAX_LINES = 1500
 # A loop that breaks at its last step leaves its bar a little short.
 FULL_RATIO = 0.98
-_STOPS_EARLY = re.compile(r"early stop(?!ping counter)|stopp(ing|ed) early", re.IGNORECASE)
+STOPS_EARLY = re.compile(
+    r"early stop(?!(ping)?:? ?(count|patience|\d+ ?/))|stopp(ing|ed) (training )?early|signaling trainer to stop",
+    re.IGNORECASE,
+)
 
 
 def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
@@ -19,7 +22,7 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
     It was still alive after the first `seen`. If the count starts again after those, that is a sweep's next trial.
     """
     stream = Stream()
-    is_complete = None
+    has_ended = None
     stops_early = False
     reached = (0, 0)
     for position in range(max(0, seen - EARLIER_LINES, len(lines) - MAX_LINES), len(lines)):
@@ -27,14 +30,14 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
         lead = stream.progress.lead
         now = (lead.epoch.number if lead.epoch else 0, lead.last.number) if lead else (0, 0)
         if position >= seen and now < reached:
-            return is_complete, position
-        stops_early = (stops_early and now == reached) or bool(_STOPS_EARLY.search(lines[position]))
+            return has_ended, position
+        stops_early = (stops_early and now == reached) or bool(STOPS_EARLY.search(lines[position]))
         reached = now
-        is_complete = (stops_early or _is_complete(lead)) if lead else None
-    return is_complete, len(lines)
+        has_ended = (stops_early or is_complete(lead)) if lead else None
+    return has_ended, len(lines)
 
 
-def _is_complete(counter: Counter) -> bool | None:
+def is_complete(counter: Counter) -> bool | None:
     last = counter.last
     # An exception also wipes a bar that is not to be left on the screen.
     if counter.closed and last.number + 2 * counter.stride < (last.total or 0):

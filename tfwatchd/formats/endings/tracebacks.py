@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tfwatchd.core.text import clean
@@ -10,10 +11,10 @@ from tfwatchd.formats.console.shapes import ESCAPE
 MAX_NAME_LENGTH = 100
 _HEADING = "Traceback (most recent call last):"
 _FRAME = re.compile(r'  File "(?P<path>[^"]+)", line (?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?')
-_EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?::|\s*$)")
+_EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?:\(\w+\))?(?::|\s*$)")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen ")
 _OUTERMOST = ("<module>", "_run_module_as_main")
-_COLOURED = re.compile(r"\x1b\[(1;)?35m")
+_COLOURED = re.compile(r"^\x1b\[|\x1b\[(1;)?35m")
 
 
 class Traceback(NamedTuple):
@@ -24,13 +25,25 @@ class Traceback(NamedTuple):
 
 
 def without_colour(line: str) -> str:
-    """From 3.13, Python colours a traceback on a terminal."""
+    """IPython, W&B and, from 3.13, Python itself colour their lines on a terminal."""
     return ESCAPE.sub("", line) if _COLOURED.search(line) else line
 
 
 def is_heading(line: str) -> bool:
     """It can follow a bar on the same line. A loader's error quotes its worker's as the original."""
     return line.rstrip().endswith(_HEADING) and not line.startswith(("Original ", " +", "  +", "  |"))
+
+
+def without_margins(lines: Sequence[str]) -> Iterator[str]:
+    """A logger may put its own prefix before each line of a traceback."""
+    margin = 0
+    for line, following in zip_longest(lines, lines[1:], fillvalue=""):
+        column = line.find(_HEADING)
+        if column > 0 and following.startswith('  File "', column) and line[:column].strip():
+            margin = column
+        yield line[margin:]
+        if column < 0 and not line.startswith(" ", margin):
+            margin = 0
 
 
 def find(lines: Sequence[str]) -> Iterator[Traceback]:

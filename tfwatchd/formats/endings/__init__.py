@@ -1,0 +1,1 @@
+"""How a job ended, by the last lines of its output."""

@@ -1,0 +1,32 @@
+"""Tells what libraries and launchers print around a job's end from what shows that the job went on."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from tfwatchd.formats.console import shapes
+
+MAX_LINE = 2000
+# An error's message can have several lines, and a batch script prints a few more.
+FEW_LINES = 12
+# A bar is drawn once more as it closes.
+MAX_STEPS_AFTER = 2
+ERROR = re.compile(r"^(\[rank\d+\]: *)?[\w.]*(Error|Exception)\b|^F\d{4} |\b(FATAL|Fatal|[Ee]rror):|terminate called")
+CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+# These come by the hundred: W&B's spinner and summary, native frames, and NCCL's notes.
+NOISE = re.compile(r"wandb: |frame #\d| +@ +0x|\S+ \[\d+\] NCCL INFO ")
+_USUAL = re.compile(
+    r"^(\s|$|srun: |slurmstepd|\[?[WE]\d{4} |(Original )?Traceback|CUDA kernel errors|For debugging|Compile with)"
+    r"|Warning\b|it/s|s/it"
+    r"|torch\.distributed\.|\[launch\.py:|^([=-]{20}|\S+ FAILED|Failures:|Root Cause|\[\d+\]:$)"  # launchers
+)
+
+
+def own_lines(lines: Iterable[str]) -> int:
+    """How many of them the script itself may have printed."""
+    return sum(not (_USUAL.search(line) or ERROR.search(line)) for line in lines)
+
+
+def has_steps(lines: Iterable[str]) -> bool:
+    parsed = map(shapes.parse, lines)
+    return any(islice((line for line in parsed if line.is_progress), MAX_STEPS_AFTER, None))

@@ -1,0 +1,91 @@
+"""Weighs a log's last error, the notices after it and its last steps, and says how the job ended."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfwatchd.core.frame import Reason
+from tfwatchd.core.reasons import MEANINGS, How
+from tfwatchd.formats.console import names
+from tfwatchd.formats.console.counter import Counter
+from tfwatchd.formats.endings import crash_reason, last_steps, notices
+from tfwatchd.formats.endings.aftermath import CHAINED, FEW_LINES, has_steps, own_lines
+from tfwatchd.formats.endings.crash_reason import CrashReason
+from tfwatchd.formats.endings.notices import Notice
+
+# An evaluation and a summary can follow the line that says that training is over.
+CLOSING_LINES = 200
+_NEVER = "9999"
+_CLOSES = re.compile(rf"{names.FINISHED.pattern}|optimization done|process \d+ exits successfully")
+
+
+class Ending(NamedTuple):
+    how: How = How.UNKNOWN
+    reason: Reason | None = None
+    error: str | None = None  # the exception's type and place, with none of its text
+
+    @classmethod
+    def of(cls, reason: Reason, error: str | None = None) -> "Ending":
+        return cls(MEANINGS[reason].how, reason, error)
+
+
+def read(lines: Sequence[str], counter: Counter | None = None, started_wall_time: float | None = None) -> Ending:
+    """`counter` is the count of its training steps, if the log has been followed."""
+    texts = [text for _, text in crash_reason.by_rank(lines)]
+    started = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(started_wall_time)) if started_wall_time else _NEVER
+    notice = notices.last(texts, started)
+    errors = [error for error in crash_reason.read(lines) if _is_fatal(error, texts, notice)]
+    error = min(errors, key=lambda error: error.follows, default=None)
+    if error and not (notice and _says_more(notice, error, texts)):
+        return Ending.of(error.reason, error.where or error.exception or None)
+    finish = _finish(texts[-CLOSING_LINES:], counter)
+    # A script that has finished often ends a monitor or a server that it had started.
+    if notice and not (finish and notice.reason is Reason.TERMINATED and _CLOSES.search(_text_of(texts))):
+        return Ending.of(notice.reason)
+    return finish or Ending()
+
+
+def _text_of(lines: Sequence[str]) -> str:
+    return "\n".join(lines[-CLOSING_LINES:]).lower()
+
+
+def _is_fatal(error: CrashReason, lines: Sequence[str], notice: Notice | None) -> bool:
+    if error.may_be_fatal:
+        return True
+    if not error.is_raised:
+        return False
+    if notice and notice.position > error.position and notice.reason in (Reason.EXCEPTION, Reason.SIGNAL):
+        return not has_steps(lines[error.position + 1 : notice.position])
+    # Hydra and multiprocessing print only the inner part of a traceback, as does a script that catches an error.
+    after = lines[error.position + 1 :]
+    return error.is_recent and own_lines(after) <= FEW_LINES and not _CLOSES.search(_text_of(after))
+
+
+def _says_more(notice: Notice, error: CrashReason, lines: Sequence[str]) -> bool:
+    """Whether the error only came of what the notice tells, or was an earlier start's."""
+    first, last = sorted((notice.position, error.position))
+    between = lines[first + 1 : last]
+    is_near = own_lines(between) <= FEW_LINES
+    if notice.reason is Reason.INTERRUPTED and is_near and any(line.startswith(CHAINED) for line in between):
+        return True
+    is_echo = error.reason is Reason.LOADER_DIED or (error.follows and error.reason is not Reason.COLLECTIVE_TIMEOUT)
+    if notice.position < error.position:
+        return is_near and (is_echo or notice.reason in (Reason.TIME_LIMIT, Reason.PREEMPTED, Reason.CANCELLED))
+    if notice.reason in (Reason.EXCEPTION, Reason.SIGNAL):
+        return False
+    return not is_near or (is_echo and notice.reason in (Reason.HOST_OOM, Reason.KILLED, Reason.SEGFAULT))
+
+
+def _finish(lines: Sequence[str], counter: Counter | None) -> Ending | None:
+    if counter is None:
+        return None
+    if _says(last_steps.STOPS_EARLY, lines) and counter.step != counter.total_steps:
+        return Ending.of(Reason.EARLY_STOP)
+    return Ending(How.FINISHED) if last_steps.is_complete(counter) or _says(_CLOSES, lines) else None
+
+
+def _says(words: re.Pattern[str], lines: Sequence[str]) -> bool:
+    """With no more steps after it."""
+    said = [position for position, line in enumerate(lines) if words.search(line.lower())]
+    return bool(said) and not has_steps(lines[said[-1] + 1 :])
