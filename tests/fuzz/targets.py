@@ -28,14 +28,14 @@ from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.routes import Routes
 from tfwatchd.formats import tables, trainer_state, wandb
 from tfwatchd.formats.console import log as console_log
-from tfwatchd.formats.endings import crash_reason
+from tfwatchd.formats.endings import crash_reason, ending
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.tail import Tail
 from tfwatchd.formats.tfevents import graphs, names, steps
 from tfwatchd.formats.tfevents.records import RecordReader
 from tfwatchd.notify import relay
 from tfwatchd.offline import profiles, replay
-from tfwatchd.offline.runs import report
+from tfwatchd.offline.runs import endings, report
 from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.survey import Survey
 from tfwatchd.offline.traces import executor, export, files
@@ -89,7 +89,8 @@ def events(data):
         run = RunReading(RUN, (tail.label,), tuple(tail.poll(has_writer=True)), queues=tail.reader.queues)
         show(engine.step(story.state, replace(story.snapshot.frame, runs=(run,)), story.thresholds)[1])
         survey.scan(Scan(path, survey.format, lambda _: None))
-    found = strict_json.strict({"runs": [report.of(RUN, survey, ())], "advice": list(report.advice(RUN, survey))})
+    reported = report.of(RUN, survey, ()) | {"outputs": [], "ending": endings.document(ending.Ending(), None, None)}
+    found = strict_json.strict({"runs": [reported], "advice": list(report.advice(RUN, survey))})
     strict_json.pretty(found)
     plain(reports.lines(found | {"problems": []}, charts=True))
 
@@ -168,6 +169,7 @@ def process(data):
         file.write(os.fsencode(command))
         lines = outputs.tail(outputs.Output(file.name, os.fstat(file.fileno()).st_ino, 0))
         assert all(each.line.isprintable() for each in crash_reason.read(lines))
+        assert (ending.read(lines).error or "").isprintable()
 
 
 @cache

@@ -15,6 +15,13 @@ from urllib.request import urlretrieve
 from tests.support.commands import tfwatchd
 
 ANSWERS = Path(__file__).with_name("answers.jsonl")
+LABELS = {
+    "collective_timeout": ["nccl_error"],
+    "loader_died": ["loader_worker_died"],
+    "terminated": ["killed"],
+    "wall_time": ["time_limit", "killed"],
+    "exception": [None],
+}
 
 
 def run_of(path):
@@ -37,8 +44,21 @@ def has_right_loss(run, answer):
     )
 
 
+def has_right_reason(run, answer):
+    """The labels name a plain exception by its type, and have fewer names than we do."""
+    ending = run.get("ending", {})
+    reason = ending.get("reason")
+    if reason == "exception" and ending["error"]:
+        return answer["reason"] == "exception:" + ending["error"].split()[0].rpartition(".")[2]
+    return reason is not None and answer["reason"] in (reason, *LABELS.get(reason, ()))
+
+
 def checks(run, answer):
     yield "the last step and loss, or rightly none", has_right_step(run, answer) and has_right_loss(run, answer)
+    if answer["ending"] in ("died", "stopped"):
+        yield "the right reason", has_right_reason(run, answer)
+    elif answer["ending"] == "finished":
+        yield "not called dead", run.get("ending", {}).get("how") not in ("died", "stopped")
 
 
 def main(folder, part=None):

@@ -49,7 +49,7 @@ def of_rank(rank, text):
         ),
         (TIMEOUT + "terminate called after throwing an instance of 'c10::DistBackendError'\n", "collective_timeout"),
         (TRACE + "RuntimeError: [unbound_buffer.cc:81] Timed out waiting 5000ms for recv op\n", "collective_timeout"),
-        (TRACE + "MemoryError\n", "exception"),
+        (TRACE + "MemoryError\n", "host_oom"),
         (TRACE + OOM + STEPS + TRACE + "KeyError: 'label'\n", "exception"),
         ("UserWarning: on CUDA out of memory, lower the batch size\nKeyError: 'label'\n", "exception"),
         (TRACE + OOM + 200 * STEPS, None),

@@ -141,3 +141,13 @@ def bar(number, total, clock, label=""):
 def test_other_ways_to_print_a_step(tmp_path, text, last_step, loss):
     (path := tmp_path / "output.log").write_text(text)
     assert (run_of(path)["last_step"], loss_of(run_of(path))) == (last_step, loss)
+
+
+def test_a_table_that_only_times_its_steps_is_a_run():
+    run = run_of(LOGS / "missed-timing-only.jsonl")
+    assert (run["last_step"], run["usual_steps_per_second"]) == (19, pytest.approx(1 / 3, rel=0.03))
+
+
+def test_an_evaluation_with_a_row_of_its_own_is_not_lost_time():
+    run = run_of(LOGS / "evaluation-called-lost.jsonl")
+    assert (run["evaluation_seconds"], run["lost_seconds"]) == (720, 0)

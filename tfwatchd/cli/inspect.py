@@ -14,7 +14,8 @@ from tfwatchd.core.history import saves
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import settings
 from tfwatchd.formats.console import log as console
-from tfwatchd.offline.runs import logs, report
+from tfwatchd.formats.endings import ending
+from tfwatchd.offline.runs import endings, logs, report
 from tfwatchd.offline.runs.incidents import Stored
 from tfwatchd.offline.runs.logs import Log
 from tfwatchd.offline.runs.sources import Sources
@@ -78,12 +79,17 @@ def _document(top: str, found: list[Log], incidents: Stored, problems: list[str]
     with output.progress(sum(log.status.st_size for log in found)) as advance:
         sources = Sources(advance)
         for path, own in sorted(logs.by_run(found, folder).items()):
-            if surveys := sources.survey(own, is_file):
-                saved = saves.merge((), tuple(checkpoints.beside(path)))
-                run = report.of(clean(path), surveys[0], saved, surveys[1:])
-                run["incidents"] = incidents.of(run, (path, *(log.path for log in own)), surveys[0].modified_wall_time)
-                runs.append(run)
-                advice += report.advice(clean(path), surveys[0])
+            printed = endings.of_output(logs.last_outputs(own))
+            if not (surveys := sources.survey(own, is_file, has_failed=printed.has_failed)):
+                continue
+            saved = saves.merge((), tuple(checkpoints.beside(path)))
+            run = report.of(clean(path), surveys[0], saved, surveys[1:])
+            run["incidents"] = incidents.of(run, (path, *(log.path for log in own)), surveys[0].modified_wall_time)
+            run["outputs"] = [clean(log.path) for log in logs.outputs(own)]
+            printed = ending.with_steps(printed, surveys[0].counter)
+            run["ending"] = endings.document(printed, incidents.death(run["incidents"]), run["exit_code"])
+            runs.append(run)
+            advice += report.advice(clean(path), surveys[0])
     if not runs:
         raise Failed(_why_no_run(top, is_file, sources, problems))
     if is_file and runs[0]["format"] == "events" and runs[0]["bytes"] and not runs[0]["events"]:

@@ -26,6 +26,7 @@ _OF_SAMPLES = re.compile(
     r"(prompt|question|input|output|response|completion|answer|message|prediction|pred|label|target|gt|action)s?"
     r"|text|ground_truth|y_true|y_pred|obs|observation"
 )
+_STEP_TIME = re.compile(r"(step|iter)_time")
 _OPTIMIZING = {Role.LOSS, Role.GRADIENT_NORM, Role.LEARNING_RATE}
 _EVALUATING = {"val", "valid", "validation", "eval", "test", "dev"}
 _BLANK = (None, "", "NA", "N/A", "n/a", "None", "null", "-")
@@ -83,6 +84,7 @@ class Columns:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.count = len(names)
+        self._names = names
         plain = [_PUNCTUATION.sub("_", name.lower()).strip("_") for name in names]
         self._at = {name: at for at, name in reversed(list(enumerate(plain)))}
         self.steps = [(name, self._at[name]) for name in _STEPS if name in self._at]
@@ -122,7 +124,9 @@ class Columns:
         return {
             at: meaning.role
             for at, meaning in meanings
-            if meaning.reinforcement or meaning.role in {*_OPTIMIZING, Role.ACCURACY}
+            if meaning.reinforcement
+            or meaning.role in {*_OPTIMIZING, Role.ACCURACY}
+            or _STEP_TIME.match(self._names[at])
         }
 
     def objection(self, cells: Sequence[object]) -> str:

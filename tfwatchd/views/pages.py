@@ -73,7 +73,9 @@ def report(document: Mapping[str, Any]) -> str:
         }
         for run in document["runs"]
     ]
-    return _alone({**document, "runs": runs}, "charts.js", "report.js")
+    return _alone(
+        {**document, "runs": runs, "outcomes": reports.outcomes(document["runs"])._asdict()}, "charts.js", "report.js"
+    )
 
 
 def totals(document: Mapping[str, Any]) -> str:

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+from tfwatchd.core.frame import Reason
+from tfwatchd.core.reasons import MEANINGS
 from tfwatchd.core.text import duration, number, size
-from tfwatchd.views.text import Block, Styled, clock, count, sparkline
+from tfwatchd.views.text import Block, Styled, Table, clock, count, show, sparkline
 
 MAX_LISTED = 3
 SPARK_CELLS = 60
@@ -16,6 +18,7 @@ NOTABLE_RATIO = 0.05
 _UNITS = {"events": "event", "console": "progress line", "container": "progress line"}
 _CONSOLES = ("console", "container")
 _ENDS = {"TrainingStalled": "stalled", "TrainingDied": "died"}
+_LEVELS = {"died": "critical", "stopped": "warning"}
 _CLOCKS = {
     "modified": "The log has no absolute times, so times are counted back from when the file was last changed.",
     None: "The log has no times in seconds or as ISO 8601 dates, so its rate, gaps and slowdowns are not known.",
@@ -37,8 +40,35 @@ def _course(run: Mapping[str, Any], last: Mapping[str, Any]) -> str:
     return f"went from {run['step_unit']} {last['first_step']:,} to {last['last_step']:,}{lasted}"
 
 
-def verdict(run: Mapping[str, Any]) -> tuple[str, str]:
-    """A level and a sentence."""
+def _why(ending: Mapping[str, Any]) -> str:
+    if ending["reason"] == Reason.EXCEPTION and ending["error"]:
+        return f": {ending['error']}"
+    return f": {MEANINGS[ending['reason']].words}" if ending["reason"] else ""
+
+
+def _when(run: Mapping[str, Any]) -> str:
+    step = _last_run(run)[1]["last_step"]
+    total = run["total_steps"]
+    if step is None:
+        return "with no step logged"
+    of_total = f" of {total:,} ({100 * step // total}%)" if total else ""
+    return f"at {run['step_unit']} {step:,}{of_total}"
+
+
+def verdict(run: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """A level, and the sentences that have it: how the run ended, if that is known, and how it went."""
+    level, went = _how_it_went(run)
+    ending = run["ending"]
+    if ending["how"] == "unknown":
+        return level, [went]
+    if level != "critical":
+        level = _LEVELS.get(ending["how"], level)
+    ended = f"{ending['how'].capitalize()} {_when(run)}{_why(ending)}."
+    is_all = run["last_step"] is None and not run["broken_tag"]
+    return level, [ended] if is_all else [ended, went]
+
+
+def _how_it_went(run: Mapping[str, Any]) -> tuple[str, str]:
     runs, last = _last_run(run)
     course = _course(run, last)
     went = f"Holds {runs:,} separate runs. The last one {course}" if runs > 1 else course.capitalize()
@@ -100,6 +130,11 @@ def _short(path: str, run: str) -> str:
 
 
 def facts(run: Mapping[str, Any]) -> Iterator[str]:
+    ending = run["ending"]
+    if ending["error"] and ending["reason"] != Reason.EXCEPTION:
+        yield f"Where: {ending['error']}."
+    if ending["advice"]:
+        yield f"Try: {ending['advice']}"
     yield from _incidents(run["incidents"])
     if run["step_is_guess"]:
         yield "Its steps are a guess: they come from a bar with no label, and the log has no loss."
@@ -135,6 +170,9 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
         yield _CLOCKS[run["clock"]]
     elif run["format"] in _CONSOLES:
         yield "The log's times have no time zone, so they are shown as written."
+    if others := [_short(path, run["run"]) for path in run["outputs"] if path != run["source"]]:
+        more = f" and {len(others) - MAX_LISTED} more" if others[MAX_LISTED:] else ""
+        yield f"Saved output that is taken for this run's: {', '.join(others[:MAX_LISTED])}{more}."
     held = f"{run['events']:,} {_UNITS.get(run['format'], 'row')}s with {count(len(run['scalars']), 'scalar tag')}"
     where = count(run["files"], "file") if run["format"] == "events" else _short(run["source"], run["run"])
     ended = f", until {clock(run['last_time'])}" if run["last_time"] else ""
@@ -170,11 +208,40 @@ def _chart(run: Mapping[str, Any]) -> Iterator[str]:
         yield f"  loss    {sparkline(_losses(run), SPARK_CELLS)}"
 
 
+def _names(paths: Sequence[str]) -> list[str]:
+    """The parts in which they differ."""
+    split = [path.split("/") for path in paths]
+    shared = set(split[0]).intersection(*split)
+    return ["/".join(part for part in parts if part not in shared) or parts[-1] for parts in split]
+
+
+def _row(name: str, run: Mapping[str, Any]) -> list[str]:
+    step = _last_run(run)[1]["last_step"]
+    steps = show(step, "{:,}".format) + (f" / {run['total_steps']:,}" if run["total_steps"] else "")
+    loss = run["scalars"][run["loss_tag"]]["last"] if run["loss_tag"] else None
+    ending = run["ending"]
+    outcome = "not known" if ending["how"] == "unknown" else ending["how"] + _why(ending)
+    if tag := run["broken_tag"]:
+        outcome += f", and {tag} ends as {run['scalars'][tag]['last']}"
+    return [name, steps, show(loss, "{:.4g}".format), outcome]
+
+
+def outcomes(runs: Sequence[Mapping[str, Any]]) -> Table:
+    rows = list(map(_row, _names([run["run"] for run in runs]), runs))
+    return Table(("RUN", "STEP", "LOSS", "ENDING"), rows, left=(0,), row_styles=[verdict(run)[0] for run in runs])
+
+
 def lines(report: Mapping[str, Any], charts: bool) -> Iterator[Block]:
+    is_sweep = len(report["runs"]) > 1
+    if is_sweep:
+        yield outcomes(report["runs"])
+        yield ""
     for run in report["runs"]:
-        level, sentence = verdict(run)
+        level, sentences = verdict(run)
+        if is_sweep and level not in ("critical", "warning"):
+            continue
         yield Styled(run["run"], "bold")
-        yield Styled(f"  {sentence}", level)
+        yield from (Styled(f"  {sentence}", level) for sentence in sentences)
         if charts:
             yield from _chart(run)
         yield from (f"  {fact}" for fact in facts(run))

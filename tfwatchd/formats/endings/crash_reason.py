@@ -18,14 +18,19 @@ MAX_LINES_AFTER = 100
 ASIDE_LINES = 5
 # What srun --label and torchrun --tee put before a line, and then PyTorch itself.
 _PREFIX = re.compile(r"(?: *\d+: )?(?:\[(?!rank)[a-z]+\d+\]:)?(?:\[rank(\d{1,6})\]: ?)?")
-_NAMED = re.compile(r"\s*((?:[A-Za-z_][\w.]{0,99})?[a-zA-Z](?:Error|Exception))(?:[:(]|\s*$)|(Exception): ")
+# A metric such as "TestError: 0.25" is no exception.
+_NAMED = re.compile(r"((?:[A-Za-z_][\w.]{0,99}Error|[\w.]{0,99}Exception))(?::(?!\s*-?\d*\.\d)|\(|\s*$)")
+_REPEATED = re.compile(r"^(\w+?)\1+$")  # by ranks that print at once
+_WARNING = re.compile(r"(?i)\bwarn(ing)?\b.*error")
 _FATAL = re.compile(r"^F\d{4} |terminate called|\.py: error: ")
 # Threads and finalizers often fail in the wake of the error that ended the job.
 _ASIDE = ("Exception ignored", "Exception in thread", "Error in atexit", "--- Logging error")
 # A launcher raises this after its child's traceback, but a job can also raise it by itself.
 _OF_A_CHILD = "CalledProcessError"
 # A launcher's report on its ranks follows the error that matters.
-_LAUNCHER = re.compile(r"ChildFailedError|ProcessRaisedException|ProcessExitedException|api\.SignalException|^srun: ")
+_LAUNCHER = re.compile(
+    r"ChildFailedError|ProcessRaisedException|ProcessExitedException|api\.SignalException|^srun: |`Termination signal`"
+)
 _TIMEOUT = (
     r"collective operation timeout|ran for \d+ milliseconds before timing out|[Cc]ollective has timed out"
     r"|Timed out waiting \d+ms for (recv|send)|watchdog got stuck|Timed out after \d+ seconds waiting for clients"
@@ -35,8 +40,9 @@ _NCCL = r"NCCL (error|communicator was aborted)|nccl[A-Z]\w+Error"
 _SIGNS = (
     (
         Reason.GPU_OOM,
-        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError: (?!.*\b(CPU|node))|CU\w+_(STATUS_ALLOC_FAILED|OUT_OF_MEMORY)"
-        r"|OOM when allocating .*GPU|RESOURCE_EXHAUSTED: Out of memory|cudaErrorMemoryAllocation",
+        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError: (?!.*\b(CPU|node))"
+        r"|CU\w+_(STATUS_ALLOC_FAILED|OUT_OF_MEMORY)|OOM when allocating .*GPU"
+        r"|RESOURCE_EXHAUSTED: Out of memory|cudaErrorMemoryAllocation",
     ),
     (
         Reason.CUDA_ERROR,
@@ -49,7 +55,7 @@ _SIGNS = (
 _SIGNS_OF_ERRORS = (
     (
         Reason.DISK_FULL,
-        r"^(?!.*(shm|shared memory|</torch_)).*(No space left on device|[Qq]uota exceeded \(os|Disk quota exceeded)",
+        r"^(?!.*(shm|shared memory|</torch_)).*(No space left on device|(Disk q|Q)uota exceeded(?! for))",
     ),
     (
         Reason.HOST_OOM,
@@ -93,12 +99,16 @@ class Crash(NamedTuple):
 
 def by_rank(lines: Sequence[str]) -> Iterator[tuple[int | None, str]]:
     """Each line that is not noise, with its rank and without its prefixes."""
-    for line in tracebacks.without_margins([line[:MAX_LINE] for line in lines]):
+    ranks = []
+    texts = []
+    for line in lines:
         prefix = _PREFIX.match(line)
         assert prefix
-        text = tracebacks.without_colour(line[prefix.end() :])
+        text = tracebacks.without_colour(line[prefix.end() : MAX_LINE])
         if not NOISE.match(text) or tracebacks.is_heading(text):
-            yield int(prefix[1]) if prefix[1] else None, text
+            ranks.append(int(prefix[1]) if prefix[1] else None)
+            texts.append(text)
+    return zip(ranks, tracebacks.without_margins(texts), strict=True)
 
 
 def read(lines: Sequence[str]) -> list[CrashReason]:
@@ -118,25 +128,25 @@ def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> CrashReaso
     start, end = _span([line for _, line in lines])
     texts = [line for _, line in lines[start:end]]
     raised = [traceback for traceback in tracebacks.find(texts) if traceback.exception != "KeyboardInterrupt"]
-    errors = sorted({at for at, line in enumerate(texts) if ERROR.search(line)} | {one.end for one in raised})
+    worded = {at for at, line in enumerate(texts) if ERROR.search(line) and not _WARNING.search(line)}
+    errors = sorted(worded | {traceback.end for traceback in raised})
     if not (found := _decisive(texts, errors)):
         return None
     at, reason = found
     traceback = next((one for one in reversed(raised) if one.end <= at), None)
-    named = _NAMED.match(texts[at])
-    exception = traceback.exception if traceback else ""
-    if named:
-        exception = named[1] or named[2]
+    exception = _REPEATED.sub(r"\1", named[1]) if (named := _NAMED.match(texts[at])) else ""
+    if traceback:  # a later line of its message may look like a type, and must not be shown
+        exception = traceback.exception
+    is_plain = reason.label is Reason.EXCEPTION
     is_aside = any(line.startswith(_ASIDE) for _, line in lines[max(0, start - ASIDE_LINES) : start])
     return CrashReason(
         reason,
         _shown(texts[at]),
         rank,
-        follows=reason is Reason.COLLECTIVE_TIMEOUT
-        or (reason.label is Reason.EXCEPTION and bool(_FOLLOWS.search(texts[at]))),
+        follows=reason is Reason.COLLECTIVE_TIMEOUT or (is_plain and bool(_FOLLOWS.search(texts[at]))),
         position=lines[start + at][0],
         exception=exception,
-        is_raised=not is_aside and bool(exception or reason.label is not Reason.EXCEPTION or _FATAL.search(texts[at])),
+        is_raised=not is_aside and bool(exception or not is_plain or _FATAL.search(texts[at])),
         where=f"{exception} in {traceback.place}" if traceback else "",
         is_outermost=bool(raised) and raised[-1].is_outermost,
         is_last=not own_lines(texts[raised[-1].end + 1 :] if raised else texts),
@@ -171,15 +181,19 @@ def _span(lines: Sequence[str]) -> tuple[int, int]:
         between = lines[error_after(start) + 1 : at]
         return own_lines(between) <= FEW_LINES and not has_steps(between)
 
-    while starts:
+    def is_secondary() -> bool:
+        """Whether the last traceback only came of an earlier failure."""
         error = lines[error_after(starts[-1])]
+        if _LAUNCHER.search(error) or not starts[1:]:
+            return bool(_LAUNCHER.search(error))
+        if _OF_A_CHILD in error:
+            return _OF_A_CHILD not in lines[error_after(starts[-2])]
+        return bool(_ECHO.search(error)) and is_wake(starts[-2], starts[-1])
+
+    while starts:
         if starts[1:] and lines[starts[-1] - 1].startswith(_ASIDE):
             end = starts.pop() - 1
-        elif (
-            _LAUNCHER.search(error)
-            or (starts[1:] and _OF_A_CHILD in error)
-            or (starts[1:] and _ECHO.search(error) and is_wake(starts[-2], starts[-1]))
-        ):
+        elif is_secondary():
             end = starts.pop()
         else:
             break

@@ -25,13 +25,17 @@ class Ending(NamedTuple):
     reason: Reason | None = None
     error: str | None = None  # the exception's type and place, with none of its text
 
+    @property
+    def has_failed(self) -> bool:
+        return self.how in (How.DIED, How.STOPPED)
+
     @classmethod
     def of(cls, reason: Reason, error: str | None = None) -> "Ending":
         return cls(MEANINGS[reason].how, reason, error)
 
 
-def read(lines: Sequence[str], counter: Counter | None = None, started_wall_time: float | None = None) -> Ending:
-    """`counter` is the count of its training steps, if the log has been followed."""
+def read(lines: Sequence[str], started_wall_time: float | None = None) -> Ending:
+    """By what the lines say. A job that ends well often says nothing: see `with_steps`."""
     texts = [text for _, text in crash_reason.by_rank(lines)]
     started = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(started_wall_time)) if started_wall_time else _NEVER
     notice = notices.last(texts, started)
@@ -39,15 +43,20 @@ def read(lines: Sequence[str], counter: Counter | None = None, started_wall_time
     error = min(errors, key=lambda error: error.follows, default=None)
     if error and not (notice and _says_more(notice, error, texts)):
         return Ending.of(error.reason, error.where or error.exception or None)
-    finish = _finish(texts[-CLOSING_LINES:], counter)
+    finish = _finish(texts[-CLOSING_LINES:])
     # A script that has finished often ends a monitor or a server that it had started.
-    if notice and not (finish and notice.reason is Reason.TERMINATED and _CLOSES.search(_text_of(texts))):
+    if notice and not (finish and notice.reason is Reason.TERMINATED):
         return Ending.of(notice.reason)
     return finish or Ending()
 
 
-def _text_of(lines: Sequence[str]) -> str:
-    return "\n".join(lines[-CLOSING_LINES:]).lower()
+def with_steps(said: Ending, counter: Counter | None) -> Ending:
+    """`counter` is the count of the job's training steps."""
+    if counter is None or said.has_failed:
+        return said
+    if counter.step == counter.total_steps:
+        return Ending(How.FINISHED)
+    return Ending(How.FINISHED, said.reason) if last_steps.is_complete(counter) else said
 
 
 def _is_fatal(error: CrashReason, lines: Sequence[str], notice: Notice | None) -> bool:
@@ -59,7 +68,7 @@ def _is_fatal(error: CrashReason, lines: Sequence[str], notice: Notice | None) -
         return not has_steps(lines[error.position + 1 : notice.position])
     # Hydra and multiprocessing print only the inner part of a traceback, as does a script that catches an error.
     after = lines[error.position + 1 :]
-    return error.is_recent and own_lines(after) <= FEW_LINES and not _CLOSES.search(_text_of(after))
+    return error.is_recent and own_lines(after) <= FEW_LINES and not _finish(after)
 
 
 def _says_more(notice: Notice, error: CrashReason, lines: Sequence[str]) -> bool:
@@ -77,12 +86,10 @@ def _says_more(notice: Notice, error: CrashReason, lines: Sequence[str]) -> bool
     return not is_near or (is_echo and notice.reason in (Reason.HOST_OOM, Reason.KILLED, Reason.SEGFAULT))
 
 
-def _finish(lines: Sequence[str], counter: Counter | None) -> Ending | None:
-    if counter is None:
-        return None
-    if _says(last_steps.STOPS_EARLY, lines) and counter.step != counter.total_steps:
+def _finish(lines: Sequence[str]) -> Ending | None:
+    if _says(last_steps.STOPS_EARLY, lines):
         return Ending.of(Reason.EARLY_STOP)
-    return Ending(How.FINISHED) if last_steps.is_complete(counter) or _says(_CLOSES, lines) else None
+    return Ending(How.FINISHED) if _says(_CLOSES, lines) else None
 
 
 def _says(words: re.Pattern[str], lines: Sequence[str]) -> bool:

@@ -11,7 +11,8 @@ MAX_LINES = 1500
 # A loop that breaks at its last step leaves its bar a little short.
 FULL_RATIO = 0.98
 STOPS_EARLY = re.compile(
-    r"early stop(?!(ping)?:? ?(count|patience|\d+ ?/))|stopp(ing|ed) (training )?early|signaling trainer to stop",
+    r"early stop(?!(ping)?:? ?(count|patience|enabled|disabled|with|is|true|false|\d+ ?/))"
+    r"|stopp(ing|ed) (training )?early|signaling trainer to stop",
     re.IGNORECASE,
 )
 

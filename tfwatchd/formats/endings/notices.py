@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Reason
+from tfwatchd.core.reasons import MEANINGS, How
 from tfwatchd.formats.endings.aftermath import FEW_LINES, has_steps, own_lines
 
 # LSF follows its notice with a page of figures.
@@ -50,7 +51,10 @@ def last(lines: Sequence[str], started: str) -> Notice | None:
         return None
     while found[1:] and _are_apart(lines[found[0].position + 1 : end]):
         del found[0]
-    return min(found)
+    # Slurm and launchers also stop what is left of a job that has failed.
+    if MEANINGS[found[0].reason].how is How.DIED:
+        found = [notice for notice in found if MEANINGS[notice.reason].how is How.DIED]
+    return min(found, key=lambda notice: (notice.priority, -notice.position))
 
 
 def _of(line: str, position: int) -> Notice | None:

@@ -11,7 +11,7 @@ from tfwatchd.formats.console.shapes import ESCAPE
 MAX_NAME_LENGTH = 100
 _HEADING = "Traceback (most recent call last):"
 _FRAME = re.compile(r'  File "(?P<path>[^"]+)", line (?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?')
-_EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?:\(\w+\))?(?::|\s*$)")
+_EXCEPTION = re.compile(r"([A-Za-z_][\w.<>]*)(?:\((\w+)\))?(?::|\s*$)")  # Ray wraps it: RayTaskError(KeyError)
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen ")
 _OUTERMOST = ("<module>", "_run_module_as_main")
 _COLOURED = re.compile(r"^\x1b\[|\x1b\[(1;)?35m")
@@ -31,7 +31,7 @@ def without_colour(line: str) -> str:
 
 def is_heading(line: str) -> bool:
     """It can follow a bar on the same line. A loader's error quotes its worker's as the original."""
-    return line.rstrip().endswith(_HEADING) and not line.startswith(("Original ", " +", "  +", "  |"))
+    return line.rstrip().endswith(_HEADING) and not line.startswith(("Original ", "C++ ", " +", "  +", "  |"))
 
 
 def without_margins(lines: Sequence[str]) -> Iterator[str]:
@@ -55,7 +55,7 @@ def find(lines: Sequence[str]) -> Iterator[Traceback]:
             frames.append(frame)
         elif frames and not line.startswith(" "):
             if named := _EXCEPTION.match(line):
-                exception = clean(named[1], MAX_NAME_LENGTH)
+                exception = clean(named[2] or named[1], MAX_NAME_LENGTH)
                 yield Traceback(exception, _place(frames), frames[0]["function"] in _OUTERMOST, position)
             frames = None
 

@@ -3,6 +3,7 @@
 import heapq
 import math
 import re
+from collections.abc import Mapping
 
 from tfwatchd.core.frame import Point
 from tfwatchd.formats.format import Column
@@ -27,6 +28,15 @@ class Evaluations:
                 at = step + 0.5 if self._by_step else wall_time
                 if math.isfinite(at) and len(self._pending) < MAX_PENDING:
                     heapq.heappush(self._pending, (at, seconds))
+
+    def note_rows(self, scalars: Mapping[str, Column]) -> None:
+        """LLaMA-Factory times no evaluation, but gives it a row of its own after that of its step."""
+        if "eval_runtime" in scalars or not {"loss", "eval_loss"} <= scalars.keys():
+            return
+        begun = dict(zip(scalars["loss"].steps, scalars["loss"].wall_times, strict=True))
+        ends, steps, _ = scalars["eval_loss"]
+        seconds = [end - begun.get(step, end) for end, step in zip(ends, steps, strict=True)]
+        self.note("eval_runtime", Column(ends, steps, seconds))
 
     def take(self, last: Point, point: Point) -> float:
         """The seconds of those that ended between two points."""

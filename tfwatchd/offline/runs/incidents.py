@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfwatchd.core.incidents import Alert, Incident
+from tfwatchd.core.incidents import Alert, Finding, Incident
 
 # An incident further from the log's times is about another job that used the same folder.
 BEFORE_SECONDS = 60
@@ -18,8 +18,15 @@ SLACK_SECONDS = 5
 class Stored:
     def __init__(self, incidents: Iterable[Incident]) -> None:
         self._by_run = defaultdict(list)
+        self._findings: dict[str, Finding] = {}  # by id
         for incident in incidents:
+            self._findings[incident.id] = incident.finding
             self._by_run[incident.finding.run].append(incident)
+
+    def death(self, entries: Iterable[Mapping[str, Any]]) -> Finding | None:
+        """The certain one that ended a run, among what `of` has found."""
+        final = (self._findings[entry["id"]] for entry in entries if entry["is_final"])
+        return next((finding for finding in final if finding.alert is Alert.DIED and finding.is_certain), None)
 
     def of(self, run: Mapping[str, Any], paths: Iterable[str], modified_wall_time: float) -> list[dict[str, Any]]:
         """`paths` are the names that a daemon may have had for the run."""

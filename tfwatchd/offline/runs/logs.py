@@ -23,7 +23,7 @@ HEAD_BYTES = 64 << 10
 MAX_GUESSES = 500
 # A job's logs get their last lines about together.
 SAME_END_SECONDS = 120
-_INSTALLED = re.compile(r"/(\.|site-packages/|node_modules/)")
+_INSTALLED = re.compile(r"/(\.|site-packages/|node_modules/|logs/debug(-\w+)?\.log$)")  # the last are W&B's own
 _CONTAINER = re.compile(rb'\{"log":"|\d{4}-\d\d-\d\dT\S+ std(out|err) [FP]')
 _OUTPUT = re.compile(r"\.(out|err|log)$")
 # A run in such a folder may have other logs in the folder above.
@@ -68,14 +68,13 @@ def format_by_content(path: str) -> LogFormat:
 
 
 def under(top: str, counts: Counter[str]) -> list[Log]:
-    """Where there are event files, no file is tried on a guess: a data set beside them must cost nothing."""
-    found = _walk(top, counts, lambda name: format_by_name(name) is not None)
+    """Where there are event files, only saved output is tried on a guess: a data set beside them must cost little."""
+    walked = _walk(top, counts, lambda name: bool(format_by_name(name) or _OUTPUT.search(name)))
+    found = [log for log in walked if log.format]
     with_events = {os.path.dirname(log.path) for log in found if log.format is events}
     found = [log if os.path.dirname(log.path) in with_events else _checked(log) for log in found]
-    if with_events:
-        return found
     guesses = defaultdict(list)
-    for log in _walk(top, Counter(), may_be):
+    for log in walked if with_events else _walk(top, Counter(), may_be):
         if not (format_by_name(os.path.basename(log.path)) or _INSTALLED.search(log.path, len(top))):
             guesses[os.path.dirname(log.path), bool(_OUTPUT.search(log.path))].append(log)
     kept = (logs for (_, is_output), logs in guesses.items() if is_output or len(logs) <= MAX_GUESSES)
@@ -146,20 +145,41 @@ def _join_loose(runs: dict[str, list[Log]], loose: dict[str, list[Log]]) -> dict
             below[folder].append(run)
     jobs = Counter(os.path.dirname(job) for job, logs in loose.items() if _is_output(logs))
     ends = {run: _last_change(logs) for run, logs in runs.items()}
+    homes = {}
+    for job, logs in loose.items():
+        folder, name = os.path.split(job)
+        inside = below[folder] if _is_output(logs) else []
+        if namesakes := [run for run in inside if os.path.basename(run) == name]:
+            inside = namesakes
+        elif len(inside) > 1 or jobs[folder] > 1:
+            end = _last_change(logs)
+            inside = [run for run in inside if abs(ends[run] - end) < SAME_END_SECONDS]
+        homes[job] = inside[0] if len(inside) == 1 else ""
+    claims = Counter(homes.values())
     found = dict(runs)
     for job, logs in loose.items():
         folder = os.path.dirname(job)
-        inside = below[folder] if _is_output(logs) else []
-        if len(inside) > 1 or jobs[folder] > 1:
-            end = _last_change(logs)
-            inside = [run for run in inside if abs(ends[run] - end) < SAME_END_SECONDS]
         candidates = [folder, re.sub(r"/(files|logs)$", "", folder)]
-        if len(inside) == 1:
-            candidates += inside
+        # Of several jobs that ended together, no time tells which was that run's.
+        if claims[homes[job]] == 1 or os.path.basename(homes[job]) == os.path.basename(job):
+            candidates.append(homes[job])
         own = folder if job.endswith("/stdout") else logs[-1].path
         home = next((run for run in candidates if run in runs), own)
         found.setdefault(home, []).extend(logs)
     return found
+
+
+def outputs(logs: list[Log]) -> list[Log]:
+    return [log for log in logs if log.format in (console, container) or (not log.format and console.may_be(log.path))]
+
+
+def last_outputs(logs: list[Log]) -> list[Log]:
+    """Of the job that wrote last. A run that went on after all its saved output has none."""
+    texts = outputs(logs)
+    if not texts or _last_change(texts) < _last_change(logs) - SAME_END_SECONDS:
+        return []
+    newest = max(texts, key=lambda log: (log.status.st_mtime, log.path))
+    return [log for log in texts if _job_of(log.path) == _job_of(newest.path)]
 
 
 def _last_change(logs: list[Log]) -> float:

@@ -157,9 +157,14 @@ def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
     }
 
 
+def _total_steps(survey: Survey) -> int | None:
+    counter = survey.counter
+    return counter.total_steps if counter and counter.step <= (counter.total_steps or 0) else None
+
+
 def _last_epoch(survey: Survey) -> dict[str, int] | None:
     """As a console printed it, where its count begins anew with each epoch."""
-    lead = survey.progress.lead if survey.progress else None
+    lead = survey.counter
     return {"epoch": lead.epoch.number, "step": lead.last.number} if lead and lead.epoch and lead.base else None
 
 
@@ -208,6 +213,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
         "step_unit": _unit(leads[-1], (last_step or 0) - (first_step or 0)) if leads else "step",
         "step_is_guess": survey.is_guess,
+        "total_steps": _total_steps(survey),
         "last_epoch": _last_epoch(survey),
         "separate_runs": 1 + sum(restart["starts_over"] for restart in restarts)
         if survey.is_timed

@@ -19,17 +19,19 @@ class Sources:
         self.refusals: list[str] = []  # files that are no logs
         self._advance = advance
 
-    def survey(self, logs: Sequence[Log], is_named: bool) -> list[Survey]:
-        """The best comes first. Unless the user has named it, a log that shows no step is no run."""
+    def survey(self, logs: Sequence[Log], is_named: bool, has_failed: bool) -> list[Survey]:
+        """The best comes first. Unless the user has named it, a log that shows no step or failure is no run."""
         found: list[Survey] = []
         for survey in self._surveys([log for log in logs if self._is_here(log, is_named)], is_named):
             found.append(survey)
             if survey.is_timed and survey.has_advanced and (survey.loss or survey.format is events):
                 break
-        if not any(survey.loss for survey in found):
+        if not (has_failed or any(survey.loss for survey in found)):
             found = [survey for survey in found if _may_be_training(survey)]
         stepped = [survey for survey in found if survey.steps]
         kept = stepped or [survey for survey in found if survey.format is events or (is_named and survey.tags)]
+        if has_failed and not kept:
+            return found
         return list(dict.fromkeys([_best(kept), *found])) if kept else []
 
     def _is_here(self, log: Log, is_named: bool) -> bool:

@@ -10,8 +10,10 @@ from typing import Any
 from tfwatchd.core.frame import Point, Role
 from tfwatchd.core.history import probe_state
 from tfwatchd.core.text import clean
+from tfwatchd.formats import tables
 from tfwatchd.formats.console import container
 from tfwatchd.formats.console import log as console
+from tfwatchd.formats.console.counter import Counter as StepCounter
 from tfwatchd.formats.console.progress import Progress
 from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
 from tfwatchd.formats.tags import LINE, WORK, meaning_of
@@ -83,6 +85,10 @@ class Survey:
         return bool(self.times) and (self.dated or self.seconds > 0)
 
     @property
+    def counter(self) -> StepCounter | None:
+        return self.progress.lead if self.progress else None
+
+    @property
     def is_console(self) -> bool:
         return self.format in (console, container)
 
@@ -151,6 +157,8 @@ class Survey:
             elif not batch.scalars:  # some tables hold steps and times alone
                 batch.scalars[LINE] = Column(wall_times, steps, sizes)
         batch.scalars.pop(WORK, None)
+        if self.format is tables:
+            self.evaluations[file.axis].note_rows(batch.scalars)
         for name, column in batch.scalars.items():
             self.evaluations[file.axis].note(name, column)
         for name, column in batch.scalars.items():

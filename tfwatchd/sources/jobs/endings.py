@@ -74,7 +74,7 @@ class Endings:
 
 def _was_asked(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> bool:
     status = known(ended.wait_status)
-    told = [ending.read(text.lines, started_wall_time=started_wall_time) for text in texts]
+    told = [ending.read(text.lines, started_wall_time) for text in texts]
     stops = {found.reason for found in told if found.how is How.STOPPED}
     # Lightning catches Ctrl-C and exits with 1, and submitit exits with 255 once it has requeued its job.
     has_exited = status is None or os.WIFEXITED(status)

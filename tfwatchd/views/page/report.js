@@ -3,10 +3,14 @@
 const report = JSON.parse(document.getElementById("report").textContent);
 const notes = [...report.advice.map(each => each.summary), ...report.problems.map(each => `Not read: ${each}`)];
 const page = document.querySelector("main");
+if (report.runs.length > 1) {
+  const { headings, rows } = report.outcomes, line = (tag, cells) => h("tr", {}, cells.map(text => h(tag, {}, text)));
+  page.append(h("section", { class: "card checks" }, h("h2", {}, "Outcomes"), h("table", {}, h("tbody", {}, line("th", headings), rows.map(cells => line("td", cells))))));
+}
 if (notes.length) page.append(h("section", { class: "card" }, h("h2", {}, "Advice"), notes.map(text => h("p", {}, text))));
 for (const run of report.runs) {
-  const [level, sentence] = run.verdict, box = chartBox(run.run);
-  page.append(h("section", { class: `card ${level}` }, h("h2", {}, run.run), h("p", { class: "sentence" }, sentence), box, h("p", { class: "facts" }, run.facts.join("\n"))));
+  const [level, sentences] = run.verdict, box = chartBox(run.run);
+  page.append(h("section", { class: `card ${level}` }, h("h2", {}, run.run), h("p", { class: "sentence" }, sentences.join(" ")), box, h("p", { class: "facts" }, run.facts.join("\n"))));
   drawCharts(box, linesOf(run), shadesOf(run), { byStep: !run.clock, zones: run.zones, unit: run.step_unit });
 }
 

@@ -1,0 +1,61 @@
+"""How a run ended: by its saved output, or else by its stored incidents and W&B's exit code."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfwatchd.core.frame import Reason
+from tfwatchd.core.incidents import Finding
+from tfwatchd.core.reasons import MEANINGS, How
+from tfwatchd.formats.console import container
+from tfwatchd.formats.endings import ending
+from tfwatchd.formats.endings.ending import Ending
+from tfwatchd.formats.opening import open_plain
+from tfwatchd.offline.runs.logs import Log, format_by_content
+
+TAIL_BYTES = 1 << 20
+_WANDB_CTRL_C = 255
+_BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL}
+
+
+def of_output(logs: Sequence[Log]) -> Ending:
+    """Of one job's output and errors, or of its ranks'."""
+    found = [ending.read(_last_lines(log)) for log in logs]
+    order = (How.DIED, How.STOPPED, How.FINISHED, How.UNKNOWN)
+    echoes = (Reason.COLLECTIVE_TIMEOUT, Reason.NCCL_ERROR)
+    return min(found, key=lambda each: (order.index(each.how), each.reason in echoes), default=Ending())
+
+
+def _last_lines(log: Log) -> list[str]:
+    with (
+        contextlib.suppress(OSError),
+        open(open_plain(log.path), "rb") as file,
+    ):  # its survey says why it cannot be read
+        file.seek(max(0, log.status.st_size - TAIL_BYTES))
+        data = file.read(TAIL_BYTES)
+        if (log.format or format_by_content(log.path)) is container:
+            data = b"".join(map(container.text_of, data.splitlines()))
+        return data.replace(b"\0", b"").decode(errors="replace").splitlines()
+    return []
+
+
+def document(printed: Ending, death: Finding | None, exit_code: int | None) -> dict[str, Any]:
+    found = printed if printed.how is How.DIED else _by_status(death, exit_code, printed)
+    advice = MEANINGS[found.reason].advice if found.reason else None
+    return {
+        "how": found.how.value,
+        "reason": found.reason and found.reason.value,
+        "error": found.error,
+        "advice": advice,
+    }
+
+
+def _by_status(death: Finding | None, exit_code: int | None, printed: Ending) -> Ending:
+    if death:
+        label = dict(death.labels).get("reason", Reason.EXCEPTION)
+        return Ending.of(_BY_CAUSE.get(death.cause) or Reason(label))
+    if printed.how is How.STOPPED or exit_code is None:
+        return printed
+    if exit_code:
+        return Ending.of(Reason.INTERRUPTED if exit_code == _WANDB_CTRL_C else Reason.EXCEPTION)
+    return Ending(How.FINISHED, printed.reason)
