@@ -72,6 +72,7 @@ ENDS = {
     "time limit": (LIMIT + steps(91, 94), "stopped", "time_limit"),
     "pre-empted": (SLURM.format(" DUE TO PREEMPTION") + LOADER, "stopped", "preempted"),
     "cancelled": (SLURM.format("") + LAUNCHER.format(-15), "stopped", "cancelled"),
+    "an older cancel": (LIMIT + "Loading\n" + TRACE + KEY, "died", "exception"),
     "an older crash": (TRACE + KEY + steps(1, 20) + LIMIT, "stopped", "time_limit"),
     "Ctrl-C": (INNER + "queue.Empty\n" + CHAIN + TRACE + "KeyboardInterrupt\n", "stopped", "interrupted"),
     "a failed clean-up": (INNER + "KeyboardInterrupt\n" + CHAIN + TRACE + KEY, "stopped", "interrupted"),

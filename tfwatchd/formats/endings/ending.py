@@ -17,6 +17,7 @@ from tfwatchd.formats.endings.notices import Notice
 # An evaluation and a summary can follow the line that says that training is over.
 CLOSING_LINES = 200
 _NEVER = "9999"
+_SCHEDULED = (Reason.TIME_LIMIT, Reason.PREEMPTED, Reason.CANCELLED)
 _CLOSES = re.compile(rf"{names.FINISHED.pattern}|optimization done|process \d+ exits successfully")
 
 
@@ -80,7 +81,9 @@ def _says_more(notice: Notice, error: CrashReason, lines: Sequence[str]) -> bool
         return True
     is_echo = error.reason is Reason.LOADER_DIED or (error.follows and error.reason is not Reason.COLLECTIVE_TIMEOUT)
     if notice.position < error.position:
-        return is_near and (is_echo or notice.reason in (Reason.TIME_LIMIT, Reason.PREEMPTED, Reason.CANCELLED))
+        # A job may answer its scheduler's SIGTERM with an exception of its own.
+        is_answer = notice.reason in _SCHEDULED and error.reason is Reason.EXCEPTION and not own_lines(between)
+        return is_answer or (is_near and is_echo)
     if notice.reason in (Reason.EXCEPTION, Reason.SIGNAL):
         return False
     return not is_near or (is_echo and notice.reason in (Reason.HOST_OOM, Reason.KILLED, Reason.SEGFAULT))
