@@ -84,6 +84,7 @@ ENDS = {
     "a monitor": (steps(91, 200) + "Training done\na.sh: line 9: 55 Terminated  nvidia-smi\n", "finished", None),
     "early": ("Early stopping at epoch 3\n", "finished", "early_stop"),
     "patient": ("Early stopping counter: 2 of 5\n", "unknown", None),
+    "one epoch": ("Epoch 3: training complete\n", "unknown", None),
     "cut off": ("", "unknown", None),
 }
 

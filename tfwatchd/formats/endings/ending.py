@@ -18,7 +18,10 @@ from tfwatchd.formats.endings.notices import Notice
 CLOSING_LINES = 200
 _NEVER = "9999"
 _SCHEDULED = (Reason.TIME_LIMIT, Reason.PREEMPTED, Reason.CANCELLED)
-_CLOSES = re.compile(rf"{names.FINISHED.pattern}|optimization done|process \d+ exits successfully")
+_CLOSES = re.compile(
+    rf"{names.FINISHED.pattern}|optimization done|process \d+ exits successfully"
+    rf"|^(?!.*epoch\W*\d).*(?:{names.MAY_BE_FINISHED.pattern})"
+)
 
 
 class Ending(NamedTuple):
