@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tfwatchd.core.frame import Checkpoint, Role
+from tfwatchd.core.history import curves
 from tfwatchd.core.text import clean, number, size
 from tfwatchd.formats.format import NO_STEP
 from tfwatchd.formats.tags import meaning_of
@@ -57,6 +58,7 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[S
             found["loss_tag"] = tag
             found["step_is_guess"] = False
             found["scalars"][tag] = other["scalars"][tag]
+            found["diverged"] = other["diverged"]
             found["series"] |= _loss_by_step(source, survey)
         # Buffered output shows a value many steps after a table does.
         if (broken := other["first_not_finite"]) and _order(broken) < _order(found["first_not_finite"]):
@@ -183,6 +185,17 @@ def _first_not_finite(tags: list[Tag], is_timed: bool) -> dict[str, Any] | None:
     return {"tag": name, "time": point.wall_time, "step": point.step, "value": point.value}
 
 
+def _diverged(survey: Survey) -> dict[str, Any] | None:
+    """The main loss, if it ends so."""
+    tags = {tag.name: tag for tag in survey.tags.values() if not survey.moving_target}
+    for name in curves.judged({name: tag.meaning for name, tag in tags.items()}):
+        curve = tags[name].curve
+        if curve.has_diverged and curve.left:
+            step = None if curve.left.step == NO_STEP else curve.left.step
+            return {"tag": name, "step": step, "best": curve.best, "level": curve.level}
+    return None
+
+
 def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
     axis = min(survey.rhythms, key=lambda name: (name == "validation/", name == PROBE), default="")
     rhythm = survey.rhythms.get(axis, Rhythm(Evaluations()))
@@ -235,6 +248,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
             if dip.points > 1
         ],
         "first_not_finite": _first_not_finite(tags, survey.is_timed),
+        "diverged": _diverged(survey),
         "checkpoints": survey.checkpoints
         or [{"time": save.wall_time, "step": None, "path": save.path} for save in saves],
         "scalars": {tag.name: {"count": tag.count, "last": tag.last} for tag in tags},

@@ -76,6 +76,7 @@ class Survey:
         self.progress: Progress | None = None  # of a console
         self.exit_code: int | None = None
         self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
+        self.moving_target = False  # as in `Meaning`
         self._charted = 0
         self._elapsed: dict[str, Elapsed] = defaultdict(Elapsed)
         self._spacing = Spacing()
@@ -163,6 +164,7 @@ class Survey:
             self.evaluations[file.axis].note(name, column)
         for name, column in batch.scalars.items():
             self._add(file, name, column, batch.dated)
+        self.moving_target |= batch.moving_target
         for name in batch.by_epoch:
             if tag := self.tags.get((file.prefix, name)):
                 tag.by_epoch = True

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tfwatchd.core.frame import Meaning, Point
+from tfwatchd.core.history import curves
+from tfwatchd.core.history.curves import Curve
 from tfwatchd.formats.format import NO_STEP, Column
 from tfwatchd.offline.runs.buckets import Buckets
 from tfwatchd.offline.runs.clock import selected, timed
@@ -36,6 +38,7 @@ class Tag:
     last: float = math.nan
     highest: float = -math.inf
     not_finite: Point | None = None  # the first
+    curve: Curve = field(default_factory=Curve)  # of a training loss
     dips: list[Dip] = field(default_factory=list)
     in_dip: bool = False
     holes: Buckets = field(default_factory=Buckets)  # where a chart's values were not finite
@@ -51,6 +54,10 @@ class Tag:
             column = selected(column, finite)
         if not self.is_charted:
             return
+        if curves.is_training_loss(self.meaning):
+            kept = (at for at, _ in strides(len(column.values), seen))
+            points = (Point(column.wall_times[at], column.steps[at], column.values[at]) for at in kept)
+            self.curve = curves.extend(self.curve, points)
         if not self.always_has_times:
             _plot(self.by_step, column.steps, column.values, seen, skipped=NO_STEP)
             column = timed(column)
