@@ -157,6 +157,14 @@ def test_its_hang_is_reported_within_45_seconds_and_resolves(unlogged):
     assert story.told[0].seconds <= 45
 
 
+@pytest.mark.parametrize("seconds", [24, 27, 30, 33])
+def test_the_last_steps_before_a_hang_are_no_slowdown(unlogged, seconds):
+    story = unlogged(plain).trains(3).trains(seconds=seconds, rate=3).mark().rests(1)
+
+    assert [alert for _, alert, _ in story.alerts] == ["TrainingStalled"]
+    assert story.told[0].seconds <= 36
+
+
 def test_its_slowdown_is_reported(unlogged):
     story = unlogged(plain).trains(5).trains(2, rate=1)
 

@@ -1,6 +1,8 @@
 """The source for jobs with no log. It gives the counter of a job's training loop as a log of its own."""
 
+import math
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,16 +30,16 @@ MIN_CPU_SECONDS = 4
 # The wait for the next sample is this share of the time so far, within these limits.
 REST_RATIO = 0.1
 MIN_REST_SECONDS = 2
-STEPPING_REST_SECONDS = 10  # a hang is dated by the first sample after it, so its alert is that much later
+STEPPING_REST_SECONDS = 10
 MAX_REST_SECONDS = 60
 # It makes the log unreadable, so that no rule takes it for silence.
 UNSEEN = Missing("the last sample did not show its loop's counter")
 _NO_WORK = {StackActivity.NETWORK, StackActivity.LOCK, StackActivity.EXITING}
 
 
-def _series(step: Step, is_due: bool) -> Series:
+def _series(step: Step, wall_time: float, is_due: bool) -> Series:
     meaning = Meaning(Role.STEP, counts_epochs=step.counts_epochs)
-    return Series("step", LABEL, meaning, (Point(time.time(), step.number, float(is_due)),), 0, STACK, step.axis)
+    return Series("step", LABEL, meaning, (Point(wall_time, step.number, float(is_due)),), 0, STACK, step.axis)
 
 
 def _has_finished(step: Step, calls: Sequence[Call]) -> bool:
@@ -46,12 +48,30 @@ def _has_finished(step: Step, calls: Sequence[Call]) -> bool:
     return bool(calls) and not works and step.place not in map(place_of, calls)
 
 
+class _Dates:
+    """When a sampled step was made. Dated by their sample, the last few before a hang would look like a slowdown."""
+
+    def __init__(self) -> None:
+        self._last = Point(-math.inf, 0, 0)
+        self._rates = deque([0.0], 2)  # the lower counts, since a new axis brings a jump
+
+    def of(self, step: int) -> float:
+        before = self._last
+        self._last = Point(time.time(), step, 0)
+        gain = step - before.step
+        seconds = self._last.wall_time - before.wall_time
+        rate = min(self._rates)
+        self._rates.append(gain / max(seconds, MIN_REST_SECONDS))
+        return before.wall_time + gain / rate if 0 < gain < rate * seconds else self._last.wall_time
+
+
 class Sampled:
     def __init__(self, stat: Stat) -> None:
         self.stat = stat
         self.due = self._began = time.monotonic()
         self._variables = Variables(stat.pid)
         self._counters = Counters()
+        self._dates = _Dates()
         self._step: Step | None = None
         self._news: tuple[Series, ...] | Missing = UNSEEN
 
@@ -60,9 +80,9 @@ class Sampled:
         self._news = UNSEEN
         if step := self._counters.follow(values):
             self._step = step
-            self._news = (_series(step, is_due=True),)
+            self._news = (_series(step, self._dates.of(step.number), is_due=True),)
         elif self._step and _has_finished(self._step, calls):
-            self._news = (_series(self._step, is_due=False),)
+            self._news = (_series(self._step, time.time(), is_due=False),)
         now = time.monotonic()
         longest = STEPPING_REST_SECONDS if self._step else MAX_REST_SECONDS
         self.due = now + min(longest, max(MIN_REST_SECONDS, REST_RATIO * (now - self._began)))
