@@ -115,7 +115,7 @@ def test_it_warns_once_names_the_checkpoint_and_resolves_when_the_loss_is_back()
     assert "Resume from /runs/resnet/model-300.pt" in told.remedy
     (job,) = explanations.document(story.snapshot)["jobs"]
     assert job["sentence"].endswith(
-        "No alert about its pace is due: it trains. LossDiverged fires: loss has stayed above 5.5 since step 366."
+        "No alert about its pace is due: it trains. LossDiverged fires: loss has stayed above 5.5 since about step 366."
     )
     assert story.trains(seconds=30).alerts == once("LossDiverged")
 

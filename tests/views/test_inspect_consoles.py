@@ -109,7 +109,7 @@ def test_a_loss_that_exploded_and_stayed_is_told_unless_it_is_a_gans(tmp_path):
     lines = "".join(f"step {step} loss {0.6 if step <= 300 else 2.4e7}\n" for step in range(1, 600))
     (path := tmp_path / "train.log").write_text(lines)
     assert run_of(path)["diverged"] == {"tag": "loss", "step": 301, "best": 0.6, "level": 2.4e7}
-    assert "seems to have diverged at step 301: loss rose from 0.6 to 2.4e+07" in tfwatchd("inspect", path)[1]
+    assert "seems to have diverged near step 301: loss rose from 0.6 to 2.4e+07" in tfwatchd("inspect", path)[1]
     path.write_text(lines.replace("loss", "g_loss"))
     assert (run_of(path)["loss_tag"], run_of(path)["diverged"]) == ("loss", None)
 

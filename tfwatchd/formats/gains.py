@@ -81,9 +81,10 @@ class Gains:
         for tag, column in batch.scalars.items():
             if tag in self._tags or self._admit(tag):
                 name, meaning = self._tags[tag]
-                if meaning.counts_epochs != (tag in batch.by_epoch):
-                    meaning = replace(meaning, counts_epochs=tag in batch.by_epoch)
-                self._tags[tag] = name, replace(meaning, moving_target=True) if batch.moving_target else meaning
+                by_epoch = tag in batch.by_epoch
+                moving_target = meaning.moving_target or batch.moving_target
+                if (meaning.counts_epochs, meaning.moving_target) != (by_epoch, moving_target):
+                    self._tags[tag] = name, replace(meaning, counts_epochs=by_epoch, moving_target=moving_target)
                 (self._dated[tag] if batch.dated else self._undated[tag]).extend(column)
                 self.has_steps |= column.steps[-1] != NO_STEP and meaning.role is not Role.WORK
             else:

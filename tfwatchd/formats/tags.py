@@ -16,7 +16,8 @@ _REINFORCEMENT = re.compile(
 _PREFERENCES = re.compile(r"rewards? (chosen|rejected|accurac|margin)")
 # In the lower-case words of a tag or of a printed line.
 MOVING_TARGET = re.compile(
-    r"(?<![a-z])(gan|discriminator|critic|actor|policy|adv|adversarial|episodes?|rewards?(?!.(chosen|rejected|acc|marg))"
+    r"(?<![a-z])(gan|discriminator|critic|actor|policy|adv|adversarial|episod(es?|ic)|rollouts?|ep.(rew|returns?|len)"
+    r"|rewards?(?!.(chosen|rejected|acc|marg))"
     r"|(d|g|q|td|dis|disc|gen|generator|value)[ _]?loss|(loss|err)[ _/]?(d|g|dis|disc|gen|generator))(?![a-z])"
 )
 _ROLES = (

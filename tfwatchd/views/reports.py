@@ -79,7 +79,7 @@ def _how_it_went(run: Mapping[str, Any]) -> tuple[str, str]:
     if run["exit_code"]:
         return "critical", f"{went}, and then exited with status {run['exit_code']}."
     if risen := run["diverged"]:
-        since = "" if risen["step"] is None else f" at {run['step_unit']} {risen['step']:,}"
+        since = "" if risen["step"] is None else f" near {run['step_unit']} {risen['step']:,}"
         rose = f"{risen['tag']} rose from {risen['best']:.3g} to {risen['level']:.3g}"
         return "warning", f"{went}, but seems to have diverged{since}: {rose}."
     if run["clock"]:

@@ -14,7 +14,7 @@ def detect(case: Case) -> Finding | None:
     for tag in curves.judged({tag: track.meaning for tag, track in tracks.items()}):
         track = tracks[tag]
         curve = track.curve
-        if not (curve and curve.left and curve.has_diverged) or track.last.wall_time < case.started_wall_time:
+        if not (curve and curve.has_diverged) or track.last.wall_time < case.started_wall_time:
             continue
         start = f"{tags.unit_of(tag, track)} {curve.left.step:,}"
         good = saves.last_before(run.saves, curve.left.wall_time)
@@ -25,7 +25,7 @@ def detect(case: Case) -> Finding | None:
             "unknown",
             run.path,
             summary=f"{case.name} seems to have diverged: {tag} has risen from {curve.best:.3g} to {curve.level:.3g}.",
-            evidence=f"{tag} has stayed above {curve.limit:.3g} since {start}.",
+            evidence=f"{tag} has stayed above {curve.limit:.3g} since about {start}.",
             remedy="If its task or data did not change there, stop it before it rotates its good checkpoints away."
             f" Resume from {resume} with a lower learning rate or gradient clipping.",
         )

@@ -39,7 +39,7 @@ class Curve:
     first: float = math.inf
     best: float = math.inf  # its lowest level
     rise: tuple[float, ...] = ()  # the medians since it went away
-    left: Point | None = None  # where it did
+    left: Point = Point(0, 0, 0)  # the first of their points  # noqa: RUF009
     has_diverged: bool = False
 
     @property
@@ -62,7 +62,7 @@ class Curve:
 
 def judged(meanings: Mapping[str, Meaning]) -> list[str]:
     """The tags of a run's main loss. Its parts may rise while it falls, and so may all losses of a GAN or of RL."""
-    if any(meaning.reinforcement or meaning.moving_target for meaning in meanings.values()):
+    if any(meaning.moving_target for meaning in meanings.values()):
         return []
     losses = [tag for tag, meaning in meanings.items() if is_training_loss(meaning)]
     return list(filter(_MAIN.fullmatch, losses)) if losses[1:] else losses
@@ -90,18 +90,19 @@ def extend(curve: Curve | None, points: Iterable[Point]) -> Curve:
 
 
 def _with_block(curve: Curve, block: Sequence[Point]) -> Curve:
-    middle = median(point.value for point in block)
+    values = [point.value for point in block]
+    middle = median(values)
     medians = (*curve.medians, middle)[-LEVEL_BLOCKS:]
     level = median(medians)
     first = curve.first if curve.blocks else middle
     curve = replace(curve, blocks=curve.blocks + 1, medians=medians, first=first, best=min(curve.best, level))
     # A loss that swings widely, as with sorted data, still has points at its best level.
-    is_back = middle <= curve.limit or min(point.value for point in block) <= curve.best
+    is_back = middle <= curve.limit or min(values) <= curve.best
     if curve.has_diverged:  # an alert must not come and go with the noise
         is_back = level <= curve.limit
     if is_back:
-        return replace(curve, rise=(), left=None, has_diverged=False)
-    left = curve.left or next(point for point in block if point.value >= min(middle, curve.limit))
+        return replace(curve, rise=(), has_diverged=False)
+    left = curve.left if curve.rise else block[0]
     curve = replace(curve, rise=(*curve.rise, middle)[-MAX_STAY_BLOCKS:], left=left)
     return replace(curve, has_diverged=curve.has_diverged or _stays(curve, block[-1].step - left.step))
 

@@ -187,10 +187,12 @@ def _first_not_finite(tags: list[Tag], is_timed: bool) -> dict[str, Any] | None:
 
 def _diverged(survey: Survey) -> dict[str, Any] | None:
     """The main loss, if it ends so."""
-    tags = {tag.name: tag for tag in survey.tags.values() if not survey.moving_target}
+    if survey.moving_target:
+        return None
+    tags = {tag.name: tag for tag in survey.tags.values()}
     for name in curves.judged({name: tag.meaning for name, tag in tags.items()}):
         curve = tags[name].curve
-        if curve.has_diverged and curve.left:
+        if curve.has_diverged:
             step = None if curve.left.step == NO_STEP else curve.left.step
             return {"tag": name, "step": step, "best": curve.best, "level": curve.level}
     return None
