@@ -69,6 +69,7 @@ def test_the_default_body_is_alertmanagers_and_a_resolution_matches_its_alert():
     assert first["labels"] == notice(run="/runs/resnet", cause="deadlock").labels
     assert all(first["annotations"][name] for name in ("summary", "evidence", "advice"))
     assert (first["startsAt"], first["endsAt"]) == ("2027-01-15T08:01:33.000Z", "0001-01-01T00:00:00Z")
+    assert second["annotations"].pop("resolution") == "recovered"
     assert second == first | {"status": "resolved", "endsAt": "2027-01-15T08:02:03.000Z"}
 
 

@@ -48,6 +48,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "default": 0,
         "help": "after a stall or a crash, run the command again, at most N times",
     },
+    "--timeout": {"metavar": "TIME", "help": "give up after this long, such as 8h, and exit with 124"},
     "--for": {"metavar": "TIME", "help": "how long the silence lasts (default 2h)"},
     "--end": {"action": "store_true", "help": "end the job's silence"},
     "--since": {"metavar": "TIME", "default": "7d", "help": "how far back to go, such as 12h or 30d (default 7d)"},
@@ -90,6 +91,11 @@ _COMMANDS = {
         "run one job and watch it, without a daemon",
         "--restarts --webhook --config --state-dir words",
         ["-- python train.py", "--restarts 3 -- torchrun --nproc-per-node 8 train.py --resume"],
+    ),
+    "wait": (
+        "wait for a running job to end, and exit with 0 only if it finished",
+        "job --timeout --webhook --config --state-dir",
+        ["llama-sft && python eval.py", "12345 --timeout 8h"],
     ),
     "status": ("show what the running daemon sees", "--config --listen --json", ["", "--json | jq .alerts"]),
     "top": (

@@ -5,53 +5,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tfwatchd.cli import doctor, output
-from tfwatchd.cli.status import NoDaemon, fetch
-from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.cli import chosen, output
+from tfwatchd.core.errors import Failed
 from tfwatchd.core.frame import JobReading
-from tfwatchd.core.frame.missing import known
 from tfwatchd.core.judge import wait_chain
-from tfwatchd.core.snapshot import Outputs
-from tfwatchd.daemon import settings
-from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.access import DIRECT
-from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.stacks import dumps
 from tfwatchd.sources.stacks.dumps import Seen
-from tfwatchd.views import choice, stacks, status
+from tfwatchd.views import stacks
 
-MAX_PID = 1 << 22
 MAX_CHILDREN_TRIED = 16
 
 
-def _pid(options: Namespace) -> int:
-    if options.job.isascii() and options.job.isdecimal() and len(options.job) < 10:
-        return int(options.job)
-    loaded = settings.of_command(options, secrets=settings.CREDENTIALS)
-    try:
-        seen = fetch(loaded)
-    except NoDaemon:
-        seen = status.document(doctor.sample(loaded), (), Outputs())
-    return int(choice.job(seen["jobs"], options.job)["pid"])
-
-
-def _read(pid: int) -> JobReading | None:
-    jobs = Jobs()
-    try:
-        return next(iter(known(jobs.poll(ProcessTable(), [], [pid]).jobs) or ()), None)
-    finally:
-        jobs.close()
-
-
-def _job(pid: int) -> JobReading:
-    if not 0 < pid <= MAX_PID or (job := _read(pid)) is None:
-        raise BadSettings(f"there is no process {pid}")
+def _job(job: JobReading) -> JobReading:
     if job.ranks:
         return job
     # A launcher stands for its ranks.
     children = [child for child in job.pids[1:] if child not in job.loader_pids and processes.is_python(child)]
-    below = filter(None, map(_read, children[:MAX_CHILDREN_TRIED]))
+    below = filter(None, map(chosen.read, children[:MAX_CHILDREN_TRIED]))
     return next((child for child in below if child.ranks), job)
 
 
@@ -86,7 +58,7 @@ def _group(group: list[Seen]) -> dict[str, Any]:
 
 
 def main(options: Namespace) -> None:
-    job = _job(_pid(options))
+    job = _job(chosen.process(options))
     seen = dumps.take(job, reads_stacks=True, access=DIRECT)
     document = {"name": job.name, "pid": job.pid, "groups": _groups(seen, job.pid)}
     has_stacks = any(process.stack for process in seen)

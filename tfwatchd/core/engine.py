@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfwatchd.core import advice, incidents, remember, snapshot
+from tfwatchd.core import advice, incidents, remember, resolutions, snapshot
 from tfwatchd.core.alerts import (
     blind,
     checkpoint_overdue,
@@ -39,7 +39,8 @@ class _Judged(NamedTuple):
 
 def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]]:
     """Returns the new state, its snapshot, and the incidents that ended or opened."""
-    state, fresh = remember.add(state, frame, thresholds)
+    before = state
+    state, fresh, ends = remember.add(before, frame, thresholds)
     judged = _judge_all(state, frame, thresholds)
     all_jobs, requests = _ask_for_stacks(state.jobs, judged)
     still_open, transitions = incidents.reconcile(state.incidents, _findings(state, judged, frame, thresholds), frame)
@@ -51,7 +52,15 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
         incidents=still_open,
         lost_gpu_seconds=gpu_time_lost.add(state.lost_gpu_seconds, sampled, state.incidents),
     )
-    return state, _snapshot(state, judged, requests, frame), transitions
+    transitions = [_with_resolution(incident, before, state) for incident in transitions]
+    return state, replace(_snapshot(state, judged, requests, frame), ends=ends), transitions
+
+
+def _with_resolution(incident: Incident, before: State, after: State) -> Incident:
+    if incident.status == "firing":
+        return incident
+    latest = before.incidents.get(incident.finding.key, incident).current
+    return replace(incident, resolution=resolutions.of(latest, before, after))
 
 
 def _judge_all(state: State, frame: Frame, thresholds: Thresholds) -> list[_Judged]:

@@ -36,6 +36,18 @@ class Alert(StrEnum):
         return "critical" if self in (Alert.STALLED, Alert.DIED, Alert.NOT_FINITE, Alert.GPU_FAULT) else "warning"
 
 
+# No incident has this name, but receivers and silences take it as an alert's.
+JOB_ENDED = "JobEnded"
+
+
+class Resolution(StrEnum):
+    """Why an incident is over. These names are public."""
+
+    RECOVERED = "recovered"
+    JOB_ENDED = "job_ended"  # or that trial of it
+    UNKNOWN = "unknown"
+
+
 class About(NamedTuple):
     """The job that a finding is about, for those who act on it."""
 
@@ -83,10 +95,15 @@ class Incident:
     started_wall_time: float
     ended_wall_time: float | None = None
     latest: Finding | None = None  # while it fires; only its text counts
+    resolution: Resolution = Resolution.UNKNOWN
 
     @property
     def current(self) -> Finding:
         return self.latest or self.finding
+
+    @property
+    def user(self) -> str:
+        return dict(self.finding.labels).get("user", "")
 
     @property
     def status(self) -> Literal["firing", "resolved"]:

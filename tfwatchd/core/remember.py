@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tfwatchd.core import logs, restore
+from tfwatchd.core.accounts import ends
+from tfwatchd.core.accounts.account import Outcome
+from tfwatchd.core.accounts.ends import End
 from tfwatchd.core.alerts import (
     blind,
     deaths,
@@ -24,13 +27,13 @@ from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 
 
-def add(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, set[str]]:
-    """Also returns the keys of the jobs whose processes were read anew."""
+def add(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, set[str], dict[str, End]]:
+    """Also returns the keys of the jobs whose processes were read anew, and how those ended that just have."""
     state = _following_gpus(restore.without_those_found(state, frame), frame)
     living = _observe_jobs(state, frame, thresholds)
     # A job that has just ended still gets the last lines of its log.
     logged, all_runs = logs.add(state, {**state.jobs, **living}, frame, thresholds)
-    all_deaths, endings = _note_exits(state, logged, frame, thresholds)
+    all_deaths, endings, job_ends = _note_exits(state, logged, frame, thresholds)
     written = {path for job in living.values() for path in job.open_paths}
     for path in endings.keys() & all_runs.keys() - written:
         all_runs[path] = replace(all_runs[path], ending=endings[path])
@@ -45,7 +48,7 @@ def add(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, set[
         sources_worked=blind.remember(state.sources_worked, frame, thresholds),
         errors=blind.hold(state.errors, frame, thresholds),
     )
-    return state, fresh
+    return state, fresh, job_ends
 
 
 def _following_gpus(state: State, frame: Frame) -> State:
@@ -71,10 +74,11 @@ def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> dict[st
 
 def _note_exits(
     state: State, logged: Mapping[str, Job], frame: Frame, thresholds: Thresholds
-) -> tuple[dict[str, Death], dict[str, Ending]]:
-    """Returns all deaths, and how the writer of each run has just ended."""
+) -> tuple[dict[str, Death], dict[str, Ending], dict[str, End]]:
+    """Returns all deaths, how the writer of each run has just ended, and how each job has."""
     all_deaths = dict(state.deaths)
     endings: dict[str, Ending] = {}
+    job_ends: dict[str, End] = {}
     for ended in frame.exits:
         if (job := state.jobs.get(ended.job_key)) is None:
             continue
@@ -84,14 +88,18 @@ def _note_exits(
             job = replace(logged[ended.job_key], exits=exits.note(noted, ended.child_exits, job.known_host, frame))
         case = replace(cases.of_job(job, state.verdicts, frame, thresholds), exit=ended)
         has_died = False
-        if finding := died.detect(case):
+        finding = died.detect(case)
+        end = ends.of_job(case, finding, state.incidents)
+        job_ends[ended.job_key] = end
+        if finding:
             subject = deaths.subject_of(job)
             all_deaths[subject] = deaths.note(all_deaths.pop(subject, None), case, with_job_labels(finding, case))
             has_died = finding.is_certain and all_deaths[subject].finding is not None
         if finding := not_finite.at_its_end(case, ended, state.incidents):
             all_deaths[finding.key] = deaths.hold(case, with_job_labels(finding, case))
-        endings |= dict.fromkeys(job.runs, Ending(frame.wall_time, ended.wait_status == 0, has_died))
+        has_finished = ended.wait_status == 0 and end.outcome is Outcome.FINISHED
+        endings |= dict.fromkeys(job.runs, Ending(frame.wall_time, has_finished, has_died))
     for failure in frame.failed_commands:
         finding = died.of_command(failure)
         all_deaths[finding.subject] = Death(finding, "", frame.wall_time, None, 1)
-    return all_deaths, endings
+    return all_deaths, endings, job_ends

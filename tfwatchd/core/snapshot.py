@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from tfwatchd.core.accounts.ends import End
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.alerts.gpu_time_lost import Loss, slowed_ratio
 from tfwatchd.core.causes import collective_hang
@@ -105,6 +106,7 @@ class Snapshot:
     requests: tuple[Request, ...] = ()  # for stacks
     run_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # of the runs whose job is not visible
     exception: Exception | None = None  # that the rules raised for some job
+    ends: Mapping[str, End] = field(default_factory=dict)  # of the jobs that have just ended, by key
 
 
 @dataclass(frozen=True, slots=True)

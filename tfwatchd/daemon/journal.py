@@ -1,12 +1,12 @@
 """All that follows from a tick, off the loop: it is recorded and stored, and its alerts go to their receivers."""
 
 import logging
+import math
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,13 +15,14 @@ from tfwatchd.core import restore
 from tfwatchd.core.accounts.account import Account
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.frame import Exit, Reason
-from tfwatchd.core.incidents import About, Alert, Incident
+from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.core.state import State
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import privacy
 from tfwatchd.daemon.execs import Execs, lives
+from tfwatchd.daemon.last_messages import Ended, LastMessages, Message
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.silences import Silences
 from tfwatchd.notify import notice
@@ -36,7 +37,7 @@ from tfwatchd.store.accounts import AccountStore
 from tfwatchd.store.codec import TooNew, Unreadable
 from tfwatchd.store.recorder import Recorder
 from tfwatchd.store.writer import InUse, StateWriter
-from tfwatchd.views import accounts, verdicts
+from tfwatchd.views import verdicts
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class Tick(NamedTuple):
     snapshot: Snapshot
     transitions: list[Incident]
     settings: Settings
-    details: Mapping[str, str]  # of its new incidents, by their ids
+    details: Mapping[str, str]  # of its new incidents by their ids, and of the jobs that have ended by their keys
 
 
 class _Action(NamedTuple):
@@ -63,7 +64,7 @@ class _Action(NamedTuple):
 
 
 class Journal:
-    def __init__(self, settings: Settings, url: str, is_guest: bool = False) -> None:
+    def __init__(self, settings: Settings, url: str, is_guest: bool = False, stores_accounts: bool = True) -> None:
         if os.path.exists(settings.state_dir) and not os.path.isdir(settings.state_dir):
             raise BadSettings(f"cannot keep state in {settings.state_dir}: it is not a directory")
         try:
@@ -80,7 +81,8 @@ class Journal:
         self._recorder = Recorder(self.writer)
         self._heartbeat = Heartbeat()
         self.silences = Silences(self.writer)
-        self._accounts = AccountStore(self.writer)
+        self._accounts = AccountStore(self.writer, stores_accounts)
+        self._last_messages = LastMessages(clean(os.uname().nodename), is_guest)
         self._acted_on: dict[str, _Action] = {}  # by job key
         self._work: queue.Queue[Callable[[], None] | None] = queue.Queue(MAX_WAITING_TICKS)
         self._router = Router(self.writer, settings.receivers, self, self._exec_sends)
@@ -98,6 +100,11 @@ class Journal:
 
     def add(self, tick: Tick) -> None:
         self._work.put(partial(self._note, tick))
+
+    def add_account(self, account: Account, detail: str) -> None:
+        """Of a command that has ended, and that the rules did not know as a job."""
+        self._work.put(partial(self._accounts.add_ended, [account]))
+        self._work.put(partial(self._last_messages.add, Ended(account, detail)))
 
     def detail_of(self, incident: Incident) -> str:
         return self._recorder.detail_of(incident)
@@ -148,14 +155,11 @@ class Journal:
 
     def _close(self) -> None:
         self._recorder.close()
-        self._tell(self._accounts.close())
+        self._accounts.close()
+        for message in self._last_messages.take((), {}, math.inf):
+            self._router.tell(*message)
         if self.writer.is_guest:
             self._recorder.end_all(time.time())
-
-    def _tell(self, ended: Iterable[tuple[Account, tuple[str, ...]]]) -> None:
-        for account, exec_receivers in ended:
-            message = notice.of_account(account, clean(os.uname().nodename), *accounts.in_words([account]))
-            self._router.tell(replace(message, about=About(account.job_key, exec_receivers=exec_receivers)))
 
     def _stored_state(self) -> State:
         kept = self.writer.kept
@@ -183,19 +187,31 @@ class Journal:
         if not self.writer.is_guest:
             self._execs.follow(snapshot, [receiver.mark for receiver in settings.receivers])
         ended = [self._notice(incident, tick) for incident in tick.transitions if incident.status == "resolved"]
-        firing = [self._notice(incident, tick) for incident in snapshot.incidents]
+        firing = {incident.id: self._notice(incident, tick) for incident in snapshot.incidents}
         standing = self._standing(tick)
         with self.writer.transaction():
-            self._router.route(ended, firing, standing)
+            messages = []
+            with bugs.contained("the accounts"):
+                messages = self._end_accounts(tick, ended, firing)
+            firing |= {alert.id: alert for _, alert in messages if alert}
+            self._router.route(ended, list(firing.values()), standing)
+            for message in messages:
+                self._router.tell(*message)
             self._recorder.add(
                 tick.before, snapshot.frame, settings.thresholds, tick.after, tick.transitions, tick.details
             )
-            with bugs.contained("the accounts"):
-                self._tell(self._accounts.add(snapshot, settings.interval))
+
+    def _end_accounts(self, tick: Tick, ended: Sequence[Notice], firing: Mapping[str, Notice]) -> list[Message]:
+        for account, exec_receivers in self._accounts.add(tick.snapshot, tick.settings.interval):
+            detail = privacy.for_sending(tick.details.get(account.job_key, ""), account.user, tick.settings)
+            self._last_messages.add(Ended(account, detail, exec_receivers))
+        opened = [firing[incident.id] for incident in tick.transitions if incident.id in firing]
+        actions = {alert.about.job_key: alert.action for alert in ended}
+        return self._last_messages.take(opened, actions, tick.snapshot.frame.wall_time)
 
     def _notice(self, incident: Incident, tick: Tick) -> Notice:
         detail = tick.details.get(incident.id) or self.detail_of(incident)
-        shown = privacy.for_sending(detail, incident, tick.settings)
+        shown = privacy.for_sending(detail, incident.user, tick.settings)
         return notice.of(incident, tick.settings.external_url or self._url, shown, self.actions_of(incident))
 
     def _standing(self, tick: Tick) -> Standing:

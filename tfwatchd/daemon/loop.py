@@ -78,7 +78,7 @@ class Daemon:
         self._routes.details = details
         self._routes.snapshot = snapshot
         for incident in transitions:
-            _log_incident(incident, privacy.for_sending(details.get(incident.id, ""), incident, self._settings))
+            _log_incident(incident, privacy.for_sending(details.get(incident.id, ""), incident.user, self._settings))
         _log_changes(before or NO_SNAPSHOT, snapshot)
         systemd.notify("WATCHDOG=1" if before else "READY=1")
 
@@ -150,7 +150,7 @@ def _log_incident(incident: Incident, detail: str) -> None:
         summary = f"{finding.summary} {detail}".rstrip()
         log.warning("%s: %s Evidence: %s Try: %s", finding.alert, summary, finding.evidence, finding.remedy)
     else:
-        log.info("%s is resolved: %s", finding.alert, finding.run or finding.subject)
+        log.info("%s is resolved: %s (%s)", finding.alert, finding.run or finding.subject, incident.resolution)
 
 
 def _log_changes(before: Snapshot, after: Snapshot) -> None:

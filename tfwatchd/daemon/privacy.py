@@ -12,20 +12,20 @@ from tfwatchd.sources.jobs.identities import user_name
 
 def for_reader(detail: str, incident: Incident, uid: int | None, settings: Settings) -> str:
     """`uid` is None if the kernel cannot say who asks."""
-    if not detail or uid == 0 or _is_owner(uid, incident):
+    if not detail or uid == 0 or _is_owner(uid, incident.user):
         return detail
     return _for_anyone(detail, settings)
 
 
-def for_sending(detail: str, incident: Incident, settings: Settings) -> str:
+def for_sending(detail: str, owner: str, settings: Settings) -> str:
     """To receivers and to the log. Even root's have readers who are not root, so only our own jobs are an exception."""
-    if not detail or _is_owner(os.geteuid(), incident):
+    if not detail or _is_owner(os.geteuid(), owner):
         return detail
     return _for_anyone(detail, settings)
 
 
-def _is_owner(uid: int | None, incident: Incident) -> bool:
-    return uid is not None and ("user", user_name(uid)) in incident.finding.labels
+def _is_owner(uid: int | None, owner: str) -> bool:
+    return uid is not None and user_name(uid) == owner
 
 
 def _for_anyone(detail: str, settings: Settings) -> str:

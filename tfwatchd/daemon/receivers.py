@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from tfwatchd.core.frame import REASON_LABELS
-from tfwatchd.core.incidents import Alert
+from tfwatchd.core.incidents import JOB_ENDED, Alert
 from tfwatchd.daemon import values
 from tfwatchd.daemon.values import Check
 from tfwatchd.notify import kinds, pagerduty, relay
@@ -54,7 +54,7 @@ _LABELS = {
 }
 _FILTER_KEYS: dict[str, Check] = {
     "severities": values.several(partial(values.one_of, ("critical", "warning"))),
-    "alerts": values.several(partial(values.one_of, list(Alert))),
+    "alerts": values.several(partial(values.one_of, [*Alert, JOB_ENDED])),
     "causes": values.several(_cause),
     "runs": values.several(values.pattern),
     "users": values.several(values.text),
@@ -153,6 +153,8 @@ def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KE
     given.setdefault("timeout_seconds", usual.timeout_seconds)
     given.setdefault("remind_seconds", usual.remind_seconds)
     given.setdefault("send_resolved", not usual.acts)
+    if JOB_ENDED in match.patterns.get("alertname", ()):
+        given.setdefault("accounts", True)
     receiver = Receiver(kind, **given, is_named="name" in given, match=match, caution=Caution(**caution))
     if kind == "pagerduty":
         receiver = _with_its_key(receiver)
@@ -163,7 +165,7 @@ def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KE
     if caution and kind != "command":
         raise ValueError(f"{min(caution)} is only for a command")
     if receiver.accounts and kind in ("pagerduty", "alertmanager"):
-        raise ValueError(f"accounts: {kind} takes only alerts")
+        raise ValueError(f"accounts: {kind} takes only alerts, and no {JOB_ENDED}")
     return receiver
 
 

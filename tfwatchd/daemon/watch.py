@@ -1,11 +1,11 @@
 """One tick: a frame from the sources, through the rules, to the journal. The daemon and `exec` share it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tfwatchd import bugs
 from tfwatchd.core import containment
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import Frame, JobReading
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import details
 from tfwatchd.daemon.journal import Journal, Tick
@@ -17,13 +17,21 @@ from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
 
 
 class Watch:
-    def __init__(self, settings: Settings, journal: Journal, wake: Callable[[], None], access: Access = DIRECT) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        journal: Journal,
+        wake: Callable[[], None],
+        access: Access = DIRECT,
+        awaited: Sequence[JobReading] = (),
+    ) -> None:
+        """The frames tell how the `awaited` processes end, even if they are no jobs."""
         self.settings = settings
         self.journal = journal
         self.state = journal.state
         self.snapshot: Snapshot | None = None
-        self.crashes: dict[int, Crash] = {}  # that only `exec` saw; under 0, since their findings have no pid
-        self.sampler = Sampler(settings, wake, [job.reading for job in self.state.jobs.values()], access)
+        self.crashes: dict[int, Crash] = {}  # that no job had; under 0, since their findings have no pid
+        self.sampler = Sampler(settings, wake, [*awaited, *(job.reading for job in self.state.jobs.values())], access)
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
         before = self.state
@@ -39,6 +47,7 @@ class Watch:
         new_details = details.of(
             transitions, self.sampler.words, {**self.crashes, **self.sampler.crashes}, self.settings
         )
+        new_details |= details.of_ends(self.snapshot, self.sampler.crashes, self.settings)
         tick = Tick(before, self.state, self.snapshot, transitions, self.settings, new_details)
         self.journal.add(tick)
         return tick

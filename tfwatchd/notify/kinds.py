@@ -20,14 +20,15 @@ class Kind(NamedTuple):
     forgets: bool = False  # so resolutions are repeated too, and it groups alerts itself
     threads: bool = False  # what was sent as one is resolved as one
     acts: bool = False  # on one job at a time, and must not once the trouble is over
+    is_for_people: bool = False
 
 
 KINDS = {
     "webhook": Kind(webhook.send),
     "alertmanager": Kind(alertmanager.send, remind_seconds=60, forgets=True),
-    "slack": Kind(slack.send, spacing_seconds=1),
+    "slack": Kind(slack.send, spacing_seconds=1, is_for_people=True),
     "pagerduty": Kind(pagerduty.send, remind_seconds=math.inf, threads=True),
-    "apprise": Kind(relay.send, spacing_seconds=3),  # DingTalk and WeCom take 20 a minute
+    "apprise": Kind(relay.send, spacing_seconds=3, is_for_people=True),  # DingTalk and WeCom take 20 a minute
     "command": Kind(command.send, remind_seconds=math.inf, timeout_seconds=30, acts=True),
 }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tfwatchd.core.accounts.account import Account
-from tfwatchd.core.incidents import About, Incident
+from tfwatchd.core.incidents import JOB_ENDED, About, Incident, Resolution
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,8 @@ class Notice:
     about: About = About()  # noqa: RUF009
     action: str = ""  # what was done about it
     account: Account | None = None  # then it is no alert, and is sent once
+    last_message: str = ""  # what a person reads instead, if its job has ended
+    resolution: Resolution = Resolution.RECOVERED
 
     @property
     def status(self) -> str:
@@ -44,6 +46,8 @@ class Notice:
         found = {"summary": self.summary, "evidence": self.evidence, "advice": self.advice, "incident": self.id}
         if self.action:
             found["action"] = self.action
+        if self.ended_wall_time is not None:
+            found["resolution"] = self.resolution
         if self.pid:
             found["pid"] = str(self.pid)
         if self.is_reminder:
@@ -71,13 +75,13 @@ def of(incident: Incident, url: str, detail: str = "", actions: Sequence[str] = 
         finding.pid,
         about=finding.about,
         action=" ".join(actions),
+        resolution=incident.resolution,
     )
 
 
-def of_account(account: Account, host: str, summary: str, figures: str) -> Notice:
-    labels = {"alertname": "JobEnded", "severity": "info", "cause": account.outcome.value, "run": account.run}
+def of_account(account: Account, host: str, summary: str, figures: str, advice: str) -> Notice:
+    labels = {"alertname": JOB_ENDED, "severity": "info", "cause": account.outcome.value, "run": account.run}
     labels |= {"host": host, "pid": str(account.pid), "name": account.name, "user": account.user}
-    advice = "tfwatchd report adds up all jobs."
     return Notice(f"account-{account.id}", labels, summary, figures, advice, account.seen, account=account)
 
 

@@ -2,11 +2,12 @@
 
 import math
 import random
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfwatchd.core.incidents import Alert
+from tfwatchd.core.incidents import Alert, Resolution
 from tfwatchd.notify.cooldown import Cooldown
 from tfwatchd.notify.kinds import KINDS, Kind
 from tfwatchd.notify.notice import Notice
@@ -73,6 +74,7 @@ class Outbox:
         self._paused_until = 0.0
         self._max_retry_seconds = MAX_RETRY_SECONDS
         self.inherited: dict[str, Notice] = {}  # by id: what other processes left unsent, kept after it is delivered
+        self.owed_an_end = deque[str](maxlen=MAX_BATCH)  # the keys of jobs whose alerts got no resolution
 
     @property
     def kind(self) -> Kind:
@@ -113,9 +115,13 @@ class Outbox:
     def add(self, notice: Notice, now: float) -> int:
         """Takes an alert or its resolution. Returns how many older ones had to make room."""
         if before := self.deliveries.get(notice.id):
-            ended = before.amended(ended_wall_time=notice.ended_wall_time, action=notice.action)
+            ended = before.amended(
+                ended_wall_time=notice.ended_wall_time, action=notice.action, resolution=notice.resolution
+            )
+            if self.receiver.send_resolved and not self._wants_resolution(notice):
+                self.owed_an_end.append(notice.about.job_key)
             stale = before.told_wall_time is None and self.kind.acts
-            unwanted = before.told_wall_time is not None and not self.receiver.send_resolved
+            unwanted = before.told_wall_time is not None and not self._wants_resolution(notice)
             self._set(notice.id, None if stale or unwanted else ended)
         elif notice.ended_wall_time is None:
             # A resolution that is repeated would end this one too.
@@ -203,11 +209,17 @@ class Outbox:
 
     def _is_done(self, delivery: Delivery, wall_time: float) -> bool:
         if delivery.notice.id in self.inherited:
-            return not delivery.has_news
+            return not (delivery.has_news and self._wants_resolution(delivery.notice))
         if (ended := delivery.notice.ended_wall_time) is None:
             return delivery.notice.account is not None
         repeats = self.kind.forgets and 0 <= wall_time - ended < REPEAT_RESOLVED_SECONDS
-        return not self.receiver.send_resolved or (delivery.resolved and not repeats)
+        return not self._wants_resolution(delivery.notice) or (delivery.resolved and not repeats)
+
+    def _wants_resolution(self, notice: Notice) -> bool:
+        """To a person it means that the job trains again."""
+        return self.receiver.send_resolved and (
+            notice.resolution is Resolution.RECOVERED or not self.kind.is_for_people
+        )
 
     def _ends_quietly(self, delivery: Delivery) -> bool:
         """A page for several alerts is resolved with the last of them."""

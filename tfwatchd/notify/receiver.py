@@ -64,7 +64,7 @@ class Receiver:
     match: Match = field(default_factory=Match)
     copy: int = 0  # how many unnamed ones before it have the same target
     caution: Caution = field(default_factory=Caution)
-    accounts: bool = False
+    accounts: bool | None = None  # by default only for people, under `exec` and `wait`
 
     @property
     def target(self) -> tuple[object, ...]:
@@ -100,7 +100,7 @@ class Receiver:
     def takes_account(self, labels: Mapping[str, str]) -> bool:
         """Only the filters that choose jobs apply to one."""
         of_jobs = {label: patterns for label, patterns in self.match.patterns.items() if label in ("run", "user")}
-        return self.accounts and Match(of_jobs).fits(labels, 0)
+        return bool(self.accounts) and Match(of_jobs).fits(labels, 0)
 
     def _digest(self, *more: object) -> str:
         return hashlib.sha256(repr(self.target + more).encode()).hexdigest()[:16]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from tfwatchd.core.incidents import Resolution
 from tfwatchd.core.snapshot import Delivered
 from tfwatchd.notify.channel import Actions, Channel
 from tfwatchd.notify.notice import Notice
@@ -101,7 +102,11 @@ class Router:
                 outbox.muted = silenced
                 outbox.more_may_fire = standing.more_may_fire
                 # An incident that was lost with a damaged state must not stay open at its receiver.
-                lost = [Notice(key, {}, "", "", "", 0, wall_time) for key in outbox.open_ids if key not in known]
+                lost = [
+                    Notice(key, {}, "", "", "", 0, wall_time, resolution=Resolution.UNKNOWN)
+                    for key in outbox.open_ids
+                    if key not in known
+                ]
                 new = [
                     notice
                     for notice in firing
@@ -111,10 +116,15 @@ class Router:
                 for notice in (*lost, *ended, *new):
                     channel.outcomes["dropped"] += outbox.add(notice, now)
 
-    def tell(self, account: Notice) -> None:
+    def tell(self, account: Notice, alert: Notice | None) -> None:
+        """`alert` says the same to a person. Whoever has an alert that its job's end left open is told too."""
+        silences = [silence for silence in self._silences if silence.fits(account.labels, time.time())]
+        is_named = any("alertname" in silence.patterns for silence in silences)
         for channel in self._channels.values():
             with channel.outbox() as outbox:
-                if outbox.receiver.takes_account(account.labels) and self._is_owed(outbox, account):
+                is_wanted = outbox.receiver.takes_account(account.labels) or account.about.job_key in outbox.owed_an_end
+                is_spared = outbox.kind.is_for_people and (silences or (alert and outbox.has(alert)))
+                if is_wanted and not (is_named or is_spared) and self._is_owed(outbox, account):
                     channel.outcomes["dropped"] += outbox.add(account, time.monotonic())
 
     def _is_owed(self, outbox: Outbox, notice: Notice) -> bool:

@@ -28,7 +28,7 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     link = notices[0].link
     open_it = [{"type": "mrkdwn", "text": f"<{html.escape(link, quote=False)}|Open the incident>"}] if link else []
     message = {
-        "text": _escaped(f"{title}: {notices[0].summary}", MAX_SECTION),  # what a phone's notification shows
+        "text": _escaped(f"{title}: {sections[0]}", MAX_SECTION),  # what a phone's notification shows
         "mrkdwn": False,
         "unfurl_links": False,
         "blocks": [

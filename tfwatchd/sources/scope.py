@@ -11,5 +11,5 @@ class Scope:
     gpu_jobs: bool = True
     stacks: bool | None = None  # by default they are read, but a job's lines are shown only to its owner and root
     retire_seconds: float = 3600
-    below: int = 0  # for `exec`: only this process's descendants are watched
+    below: int = 0  # for `exec` and `wait`: only this process and its descendants are watched
     progress_pattern: re.Pattern[str] | None = None

@@ -14,7 +14,8 @@ Ended = list[tuple[Account, tuple[str, ...]]]  # each with the receivers that th
 
 
 class AccountStore:
-    def __init__(self, writer: StateWriter) -> None:
+    def __init__(self, writer: StateWriter, writes: bool = True) -> None:
+        self._writes = writes
         self.ended: list[Account] = []  # kept only by a guest
         self._writer = writer
         stored = codec.readable(Account, writer.kept.accounts)
@@ -26,7 +27,8 @@ class AccountStore:
     def add(self, snapshot: Snapshot, interval_seconds: float) -> Ended:
         now = snapshot.frame.monotonic_seconds
         before = self._exec_receivers
-        ended = self._store(self._ledger.add(snapshot, 3 * interval_seconds + 5))
+        ended = self._ledger.add(snapshot, 3 * interval_seconds + 5)
+        self.add_ended(ended)
         self._exec_receivers = {job.reading.pid: job.reading.exec_receivers for job in snapshot.jobs}
         has_new_jobs = self._exec_receivers.keys() - before.keys()
         if now - self._saved_monotonic_seconds >= SAVE_SECONDS or has_new_jobs:
@@ -34,16 +36,17 @@ class AccountStore:
             self._store(self._ledger.running)
         return [(account, before.get(account.pid, ())) for account in ended]
 
-    def close(self) -> Ended:
-        ended = self._store(self._ledger.close()) if self._writer.is_guest else []
-        self._store(self._ledger.running)
-        return [(account, ()) for account in ended]
+    def add_ended(self, accounts: list[Account]) -> None:
+        self._store(accounts)
+        if self._writer.is_guest:
+            self.ended += accounts
 
-    def _store(self, accounts: list[Account]) -> list[Account]:
+    def close(self) -> None:
+        self._store(self._ledger.close() if self._writer.is_guest else self._ledger.running)
+
+    def _store(self, accounts: list[Account]) -> None:
         for account in accounts:
             ended = account.ended and round(account.ended, 2)
             stored = replace(account, seen=round(account.seen, 2), ended=ended, kept_by_exec=self._writer.is_guest)
-            self._writer.put("accounts", account.id, (account.seen, codec.encode(stored)))
-            if account.ended and self._writer.is_guest:
-                self.ended.append(account)
-        return accounts
+            if self._writes:
+                self._writer.put("accounts", account.id, (account.seen, codec.encode(stored)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfwatchd import __version__
 from tfwatchd.core.frame import Frame
-from tfwatchd.core.incidents import Incident
+from tfwatchd.core.incidents import Incident, Resolution
 from tfwatchd.core.state import State
 from tfwatchd.core.thresholds import Thresholds
 from tfwatchd.store import codec, states
@@ -109,8 +109,10 @@ class Recorder:
 
     def end_all(self, wall_time: float) -> None:
         """For a watcher that ends with its job, and so would never see them resolve."""
+        resolution = Resolution.UNKNOWN if self._last and self._last.state.jobs else Resolution.JOB_ENDED
         for record in self._open.values():
-            self._put(replace(record, incident=replace(record.incident, ended_wall_time=wall_time)))
+            incident = replace(record.incident, ended_wall_time=wall_time, resolution=resolution)
+            self._put(replace(record, incident=incident))
 
     def _save_state(self) -> None:
         if self._last:

@@ -3,10 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tfwatchd.core.accounts.account import Account, Outcome, Share
+from tfwatchd.core.accounts.account import LOST, Account, Outcome, Share
+from tfwatchd.core.frame import Reason
+from tfwatchd.core.reasons import MEANINGS
 from tfwatchd.core.text import duration, number
-from tfwatchd.views.text import count
+from tfwatchd.views.text import count, percent
 
+# Any job rests for a moment as it starts and ends.
+MIN_LOST_SECONDS = 30
+MIN_LOST_RATIO = 0.02
 SHARES: Mapping[str, str] = {
     Share.TRAINING: "training",
     Share.STARTUP: "starting up",
@@ -21,6 +26,7 @@ SHARES: Mapping[str, str] = {
 }
 _OUTCOMES = {
     Outcome.FINISHED: "finished",
+    Outcome.DIVERGED: "ended with a NaN loss",
     Outcome.DIED: "died",
     Outcome.STALLED: "was ended while it was stalled",
     Outcome.STOPPED: "was stopped",
@@ -40,20 +46,67 @@ def gpu_time(seconds: float) -> str:
     return f"{number(seconds / 3600)} GPU-hours" if seconds >= 3600 else f"{number(seconds / 60)} GPU-minutes"
 
 
-def in_words(attempts: Sequence[Account], restarts: int = 0) -> tuple[str, str]:
-    """How a job ended, and where its time went."""
-    last = max(attempts, key=lambda attempt: attempt.seen)
+def headline(attempts: Sequence[Account], place: str = "", restarts: int = 0) -> str:
+    """How a job ended. `place` follows its name."""
+    last = attempts[-1]
     lasted = duration(last.seen - min(attempt.started for attempt in attempts))
     again = f" and {count(restarts, 'restart')}" if restarts else ""
-    # The steps since the last sample are not known, unless it made none.
-    step = f" at step {last.step:,}," if last.step and last.outcome is Outcome.STALLED else ""
-    summary = f"{last.name} {_OUTCOMES.get(last.outcome, 'ended')}{step} after {lasted}{again}."
-    seconds = Counter[str]()
-    held = 0.0
-    lost = 0.0
-    for attempt in attempts:
-        seconds.update(attempt.seconds_by_share)
-        held += attempt.gpu_seconds
-        lost += sum(attempt.lost_gpu_seconds.values())
-    cost = f" It lost {lost / held:.0%} of its {gpu_time(held)}." if held else ""
-    return summary, f"Its time: {shares_in_words(seconds) or 'too short to tell'}.{cost}"
+    how = _OUTCOMES.get(last.outcome, "ended")
+    why = ""
+    if last.reason is Reason.EARLY_STOP:
+        how = "stopped early"
+    elif last.reason:
+        why = f": {MEANINGS[last.reason].words}"
+    elif last.outcome is Outcome.UNKNOWN:
+        why = ", but how it ended could not be seen"
+    return f"{last.name}{place} {how}{_position(last)} after {lasted}{again}{why}."
+
+
+def _position(account: Account) -> str:
+    if not account.step:
+        return ""
+    total = account.total_steps
+    of_total = f" of {total:,} ({percent(account.step / total)})" if total else ""
+    return f" at {account.unit} {account.step:,}{of_total},"
+
+
+def figures(attempts: Sequence[Account]) -> str:
+    """Its last loss, its newest checkpoint, and the time that it lost."""
+    last = attempts[-1]
+    return " ".join(filter(None, [_loss(last), _checkpoint(last), _lost_time(attempts)]))
+
+
+def _loss(account: Account) -> str:
+    if account.not_finite_step is not None:
+        return f"The loss was not finite from {account.unit} {account.not_finite_step:,}."
+    return "" if account.loss is None else f"Last loss {account.loss:.4g}."
+
+
+def _checkpoint(account: Account) -> str:
+    if not account.checkpoint:
+        return ""
+    # A job that is not cut off may save as it goes, too late to be seen.
+    if account.outcome not in (Outcome.DIED, Outcome.STALLED) or account.unsaved_seconds < 1:
+        return f"The newest checkpoint that was seen is {account.checkpoint}."
+    lost = f"so {duration(account.unsaved_seconds)} of work is lost"
+    if account.checkpoint_step is None:
+        return f"The newest checkpoint is {account.checkpoint}, {lost}."
+    step = f"{account.unit} {account.checkpoint_step:,}"
+    return f"The newest checkpoint is from {step}, {lost}. It is {account.checkpoint}."
+
+
+def _lost_time(attempts: Sequence[Account]) -> str:
+    seconds = sum((Counter(attempt.seconds_by_share) for attempt in attempts), Counter[str]())
+    noticeable = max(MIN_LOST_SECONDS, MIN_LOST_RATIO * seconds.total())
+    lost = [
+        f"{duration(part)} {SHARES[name]}"
+        for name, part in seconds.most_common()
+        if name in LOST and part >= noticeable
+    ]
+    return f"Time lost: {', '.join(lost)}." if lost else ""
+
+
+def advice(account: Account) -> str:
+    if account.outcome is Outcome.DIVERGED:
+        return "Resume from before the NaN, with a lower learning rate or gradient clipping."
+    return (account.reason and MEANINGS[account.reason].advice) or ""

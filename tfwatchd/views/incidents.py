@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfwatchd.core.incidents import WHERE, Incident
+from tfwatchd.core.incidents import WHERE, Incident, Resolution
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number
 from tfwatchd.views import history, verdicts
@@ -29,6 +29,7 @@ def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) 
         "host": incident.host,
         "started": incident.started_wall_time,
         "ended": incident.ended_wall_time,
+        "resolution": None if incident.ended_wall_time is None else incident.resolution,
         "summary": current.summary,
         "evidence": f"{current.evidence} {detail}".rstrip(),
         "where": detail.removeprefix(WHERE) if detail.startswith(WHERE) else "",
@@ -58,6 +59,10 @@ def _lasted(incident: Mapping[str, Any]) -> str:
     return "firing" if incident["ended"] is None else duration(incident["ended"] - incident["started"])
 
 
+def _over(incident: Mapping[str, Any]) -> str:
+    return "ended with its job" if incident["resolution"] == Resolution.JOB_ENDED else "resolved"
+
+
 def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
     rows = [
         [
@@ -74,14 +79,14 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
 
 
 def lines(incident: Mapping[str, Any]) -> Iterator[str]:
-    ending = "not resolved" if incident["ended"] is None else f"resolved after {_lasted(incident)}"
+    ending = "not resolved" if incident["ended"] is None else f"{_over(incident)} after {_lasted(incident)}"
     yield f"{incident['id']} on {incident['host']}: {clock(incident['started'], _WITH_ZONE)}, {ending}"
     yield from alert_lines(incident["alert"], incident)
 
 
 def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) -> Table:
     """Evenly thinned, but closely around the alert and its resolution."""
-    notes = {incident["started"]: "<- alert", incident["ended"]: "<- resolved"}
+    notes = {incident["started"]: "<- alert", incident["ended"]: f"<- {_over(incident)}"}
     kept = {*range(0, len(moments), math.ceil(len(moments) / MAX_MOMENTS)), len(moments) - 1}
     for index, moment in enumerate(moments):
         if moment["time"] in notes:

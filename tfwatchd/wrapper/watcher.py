@@ -1,4 +1,4 @@
-"""The watcher of one job: the daemon's rules and receivers with no server, and the decision to restart."""
+"""The watcher beside `exec`: it hears from the job's parent, and decides whether to restart."""
 
 import contextlib
 import json
@@ -13,35 +13,24 @@ from dataclasses import replace
 from typing import Any
 
 from tfwatchd import bugs
-from tfwatchd.core.frame import FailedCommand, Frame, Reason
+from tfwatchd.core.frame import Exit, Frame
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.history import exits
-from tfwatchd.core.incidents import Alert, Incident
+from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Snapshot
-from tfwatchd.daemon import logs, memory
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
 from tfwatchd.formats.endings import crash_reason
 from tfwatchd.sources.jobs import identities, outputs, receipts, wrappers
 from tfwatchd.sources.linux.access import DIRECT
-from tfwatchd.views import accounts, incidents, terminal
-from tfwatchd.wrapper import ancestor
+from tfwatchd.views import accounts
+from tfwatchd.wrapper import ancestor, guest
+from tfwatchd.wrapper.guest import LAST_LOOKS, LOOK_SECONDS, Command, Guest
 from tfwatchd.wrapper.restarts import Restarts
 from tfwatchd.wrapper.stops import Stop
 
-log = logging.getLogger(__name__)
-
-# A job's end takes the tracker up to three looks.
-LAST_LOOKS = 4
-LOOK_SECONDS = 0.05
 FREEING_SECONDS = 60
-# As timeout(1) has it.
-STALLED_STATUS = 124
-
-
-def _say(*lines: str) -> None:
-    log.warning("%s", lines[0], extra={"lines": lines})
 
 
 class Watcher:
@@ -54,9 +43,7 @@ class Watcher:
         reads: socket.socket,
         receipt_fds: Mapping[str, int],
     ) -> None:
-        logs.set_up("debug" if settings.log_level == "debug" else "warning", in_a_job=True)
-        memory.keep_small()
-        settings = replace(settings, logdirs=(), discover=True, gpu_jobs=True, heartbeat="")
+        settings = guest.set_up(settings)
         journal = Journal(settings, "", is_guest=True)  # first, so that a receiver's command gets no filter
         journal.receipts = receipt_fds
         access = DIRECT
@@ -65,14 +52,12 @@ class Watcher:
         self._watch = Watch(settings, journal, lambda: None, access)
         self._channel = channel
         self._restarts = Restarts(restarts)
-        self._failures: tuple[FailedCommand, ...] = ()  # for the next frame
+        command = Command(settings.below, wrappers.key_of(settings.below), name, identities.user_name(os.getuid()))
+        self._guest = Guest(self._watch, command, time.time(), self._with_what_the_parent_knows)
         self._ended: dict[str, Any] | None = None  # the parent's word that this attempt has
-        self._began = time.time()
         self._pids: set[int] = set()
         self._stops: list[Stop] = []
         self._output_paths: list[str] = []
-        self._death: Incident | None = None
-        self._name = name
 
     def run(self) -> None:
         try:
@@ -83,8 +68,9 @@ class Watcher:
             return
         for receiver in self._watch.close():
             receipts.sign(self._watch.journal.receipts[receiver.mark], receipts.EVERYTHING)
-        if ended := self._watch.journal.accounts:
-            _say(" ".join(accounts.in_words(ended, self._restarts.made)))
+        ended = self._watch.journal.accounts
+        if ended and self._pids:  # nothing is added to the output of a command that was no job
+            guest.say(f"{accounts.headline(ended, restarts=self._restarts.made)} {accounts.figures(ended)}".rstrip())
         logging.shutdown()
         with contextlib.suppress(OSError):
             self._channel.send(json.dumps({"exit": status}).encode())
@@ -93,7 +79,7 @@ class Watcher:
         """Returns the status to exit with, unless that is the job's own."""
         while (stall := self._until_it_ends()) or self._has_failed():
             if not self._restart(stall):
-                return STALLED_STATUS if stall else None
+                return guest.TIMEOUT_STATUS if stall else None
         return None
 
     def _until_it_ends(self) -> Incident | None:
@@ -126,7 +112,7 @@ class Watcher:
 
     def _see_it_end(self) -> None:
         for _ in range(LAST_LOOKS):
-            if (snapshot := self._tick()) and not snapshot.jobs:
+            if self._tick() and not self._watch.state.jobs:
                 break
             time.sleep(LOOK_SECONDS)
 
@@ -149,26 +135,12 @@ class Watcher:
         return message["answer"]
 
     def _tick(self) -> Snapshot | None:
-        with bugs.contained("the watcher"):
-            _, _, snapshot, transitions, _, details = self._watch.tick(self._with_what_the_parent_knows)
-            self._restarts.observe(snapshot)
+        snapshot = self._guest.tick()
+        if snapshot:
+            with bugs.contained("the watcher"):
+                self._restarts.observe(snapshot)
             self._pids.update(pid for job in snapshot.jobs for pid in job.reading.pids)
-            for incident in transitions:
-                alert = incidents.document(incident, details.get(incident.id, ""))
-                if incident.status == "resolved":
-                    _say(f"{alert['alert']} is over.")
-                else:
-                    _say(*terminal.alert_lines(alert["alert"], alert))
-            self._death = next(filter(self._is_this_attempts_death, snapshot.incidents), None)
-            return snapshot
-        return None
-
-    def _is_this_attempts_death(self, incident: Incident) -> bool:
-        """One that is in doubt does not count, since the command's status may yet tell."""
-        finding = incident.finding
-        if finding.alert is not Alert.DIED or not finding.is_certain:
-            return False
-        return self._watch.state.deaths[finding.subject].wall_time >= self._began
+        return snapshot
 
     def _with_what_the_parent_knows(self, frame: Frame) -> Frame:
         """An old kernel tells an exit status only to the parent."""
@@ -180,24 +152,19 @@ class Watcher:
             replace(ended, wait_status=self._ended["ended"]) if isinstance(ended.wait_status, Missing) else ended
             for ended in frame.exits
         )
-        frame = replace(frame, exits=ends, failed_commands=self._failures)
-        self._failures = ()
-        return frame
+        return replace(frame, exits=ends)
 
     def _has_failed(self) -> bool:
         assert self._ended
         status = self._ended["ended"]
-        if self._stops or not exits.is_failure(status) or exits.signal_of(status) == signal.SIGPIPE:
-            return False
         texts = self._read_the_output()
         error = next((found for lines in texts for found in crash_reason.read(lines)), None)
-        if error and "BdbQuit" in error.line:  # somebody has quit the debugger
-            return False
-        if self._death is None:  # it failed before it was seen to train, or its launcher did
-            path = outputs.path_of(self._watch.settings.below, identities.Identities())
-            self._watch.crashes[0] = crash_reason.Crash(error, path)
-            self._report_the_command(status, error.reason if error else None)
-        return True
+        has_quit_debugger = error is not None and "BdbQuit" in error.line
+        is_asked = bool(self._stops) or exits.signal_of(status) == signal.SIGPIPE or has_quit_debugger
+        path = outputs.path_of(self._watch.settings.below, identities.Identities())
+        ended = Exit("", status, asked_to_stop=is_asked, reason=error and error.reason)
+        self._guest.end(ended, crash_reason.Crash(error, path), texts)
+        return exits.is_failure(status) and not is_asked
 
     def _read_the_output(self) -> list[list[str]]:
         """The last lines of each place that it goes to."""
@@ -206,22 +173,15 @@ class Watcher:
             self._restarts.read_output(lines)
         return texts
 
-    def _report_the_command(self, status: int, reason: Reason | None) -> None:
-        pid = self._watch.settings.below
-        user = identities.user_name(os.getuid())
-        lasted_seconds = time.time() - self._began
-        self._failures = (FailedCommand(pid, wrappers.key_of(pid), self._name, user, status, reason, lasted_seconds),)
-        self._tick()
-
     def _restart(self, stall: Incident | None) -> bool:
         if not self._restarts.allowed:
             return False
-        incident = stall or self._death
+        incident = stall or self._guest.death
         restarts = self._restarts
         if objection := restarts.objection(time.time()):  # what it left behind, such as an upload, may still be at work
             self._note(incident, f"exec did not start it again: {objection}.")
             return False
-        refusal = restarts.refusal(time.time() - self._began)
+        refusal = restarts.refusal(time.time() - self._guest.began)
         done = "exec ended the job" if stall else "exec cleaned up after the job"
         if refusal:
             done = f"{done}, and did not start it again: {refusal}."
@@ -235,8 +195,7 @@ class Watcher:
         if refusal or not self._are_gpus_free(survivors, incident):
             return False
         self._ended = None
-        self._death = None
-        self._began = time.time()
+        self._guest.begin(time.time())
         self._pids = set()
         return self._ask("start") is not None
 
@@ -252,6 +211,6 @@ class Watcher:
         return False
 
     def _note(self, incident: Incident | None, action: str) -> None:
-        _say(action)
+        guest.say(action)
         if incident:
             self._watch.journal.note_action(incident.id, action)

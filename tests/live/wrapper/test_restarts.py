@@ -47,7 +47,7 @@ def test_a_real_job_that_hangs_resumes_and_finishes(rig, framework, python):
     assert incident["actions"] == ["exec ended the job and started it again (restart 1 of 1)."]
     assert "in work (resuming.py:" in incident["where"]
     assert rig.receiver.alerts[1]["annotations"]["action"] == incident["actions"][0]
-    assert b"and 1 restart. Its time: " in terminal.shown.rpartition(b"tfwatchd: ")[2]
+    assert b"and 1 restart. " in terminal.shown.rpartition(b"tfwatchd: ")[2]
 
 
 def test_a_job_that_ignores_sigterm_and_its_orphan_are_ended_and_a_daemon_beside_it_sends_nothing_twice(rig, driver):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from tfwatchd.core.frame import Reason
+
 
 class Share(StrEnum):
     TRAINING = "training"
@@ -25,6 +27,7 @@ LOST = frozenset({Share.INPUT_WAIT, Share.SLOWED, Share.STALLED, Share.IDLE, Sha
 class Outcome(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
+    DIVERGED = "diverged"  # it ended by itself, with a loss that is not finite
     DIED = "died"
     STALLED = "stalled"  # it was ended while it hung
     STOPPED = "stopped"
@@ -66,6 +69,15 @@ class Account:
     gpu_seconds_by_share: Mapping[str, float] = field(default_factory=dict)
     seconds_by_share: Mapping[str, float] = field(default_factory=dict)
     kept_by_exec: bool = False
+    # Known once it has ended:
+    reason: Reason | None = None
+    total_steps: int | None = None
+    unit: str = "step"
+    loss: float | None = None  # the last, if it was finite
+    not_finite_step: int | None = None  # from which it was not
+    checkpoint: str = ""  # the newest that was seen
+    checkpoint_step: int | None = None
+    unsaved_seconds: float = 0
 
     @property
     def job_key(self) -> str:

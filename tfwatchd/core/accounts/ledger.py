@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 from tfwatchd.core import tuning
 from tfwatchd.core.accounts.account import Account, Outcome, Share
+from tfwatchd.core.accounts.ends import End
 from tfwatchd.core.accounts.timeline import UNSEEN, Timeline, Use
-from tfwatchd.core.frame import Exit, Frame
-from tfwatchd.core.frame.missing import UNREAD, Missing, known, known_or
-from tfwatchd.core.history import exits
+from tfwatchd.core.frame.missing import UNREAD, Missing, known_or
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.verdict import IDLE, Phase
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
@@ -21,6 +20,7 @@ MAX_ENDED = 200
 RESTART_SECONDS = 86400
 # A job has resumed if its step is this many times what it could have made since it started.
 RESUMED_FACTOR = 2
+_BY_STATE: dict[RunState | None, Outcome] = {RunState.STALLED: Outcome.STALLED, RunState.FINISHED: Outcome.FINISHED}
 _UNEXPLAINED_REST = Use(Share.UNKNOWN, "rest")
 _NO_LOG = RunView("", RunState.STARTING, None, None, UNREAD, UNREAD, UNREAD, {}, {}, None, "", None)
 
@@ -31,16 +31,14 @@ class _Open:
     timeline: Timeline
     is_new: bool = False  # until its pace is known, and with that whether it has resumed
     redone_until_step: int = 0  # that the job before it had reached
-    is_stalled: bool = False
-    has_finished: bool = False
+    outcome: Outcome = Outcome.UNKNOWN  # if it now ends unseen
 
     def add(self, job: JobView, use: Use, step: int | None, gpus: float, now: float) -> None:
         is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use != UNSEEN
         lasted_seconds = job.verdict.seconds if is_late else 0
         self.timeline.add(use, max(0, now - self.account.seen), gpus, lasted_seconds)
         self.account = replace(self.account, seen=now, run=job.run, step=step or self.account.step)
-        self.is_stalled = job.state is RunState.STALLED and not job.verdict.timeout.doubt
-        self.has_finished = job.state is RunState.FINISHED
+        self.outcome = _BY_STATE.get(job.state, Outcome.UNKNOWN)
 
 
 class Ledger:
@@ -83,11 +81,12 @@ class Ledger:
             entry.add(job, use, run.step, gpus, now)
             if entry.is_new:
                 self._find_the_job_before(entry, run)
-        return self._end_those_gone(frame, prefix)
+        return self._end_those_gone(snapshot, prefix)
 
-    def _end_those_gone(self, frame: Frame, prefix: str) -> list[Account]:
+    def _end_those_gone(self, snapshot: Snapshot, prefix: str) -> list[Account]:
+        frame = snapshot.frame
         now = frame.wall_time
-        ended: dict[str, Exit | None] = {prefix + gone.job_key: gone for gone in frame.exits}
+        ended: dict[str, End | None] = {prefix + key: end for key, end in snapshot.ends.items()}
         if now - self._began_wall_time > GONE_SECONDS and not isinstance(frame.jobs, Missing):
             ended = {key: None for key, entry in self._open.items() if now - entry.account.seen > GONE_SECONDS} | ended
         return [self._end(key, how) for key, how in ended.items() if key in self._open]
@@ -121,19 +120,11 @@ class Ledger:
             if _continues(account, earlier, has_resumed):
                 entry.redone_until_step = 0 if earlier.outcome is Outcome.FINISHED else earlier.step or 0
 
-    def _end(self, key: str, how: Exit | None) -> Account:
+    def _end(self, key: str, end: End | None) -> Account:
         entry = self._open.pop(key)
-        status = known(how.wait_status) if how else None
-        if entry.is_stalled:
-            outcome = Outcome.STALLED
-        elif status == 0 or (entry.has_finished and status is None):
-            outcome = Outcome.FINISHED
-        elif how is None or status is None:
-            outcome = Outcome.UNKNOWN
-        else:
-            outcome = Outcome.DIED if exits.is_failure(status) and not how.asked_to_stop else Outcome.STOPPED
+        end = end or End(entry.outcome, step=entry.account.step)
         self._ended.pop(key, None)
-        self._ended[key] = entry.timeline.fill(replace(entry.account, ended=entry.account.seen, outcome=outcome))
+        self._ended[key] = entry.timeline.fill(replace(entry.account, ended=entry.account.seen, **end._asdict()))
         for oldest in list(self._ended)[:-MAX_ENDED]:
             del self._ended[oldest]
         return self._ended[key]

@@ -1,6 +1,6 @@
 """Remembers failures beyond their jobs: a death is held for a while, and restarts that get nowhere are one death."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tfwatchd.core.fairness import in_turns
@@ -89,23 +89,30 @@ def review(
 ) -> dict[str, Death]:
     kept = {}
     jobs = list(jobs)
-    written = {job.run for job in jobs}
     newest = in_turns(reversed(list(deaths)), lambda subject: deaths[subject].command.partition("/")[0])
     forgotten_early = set(newest[MAX_DEATHS:])
     for subject, death in deaths.items():
         age = frame.wall_time - death.wall_time
-        training = [job for job in jobs if _is_restart(job, subject, death) and _has_advanced(job.log, death)]
+        training = _restarts_that_train(subject, death, jobs)
         # Where no step is logged, all that shows progress is that it lasts.
         memory_seconds = thresholds.hold_seconds if death.step is None else MEMORY_SECONDS
         forgotten = age >= memory_seconds
         if forgotten or subject in forgotten_early or any(_passes(_step(job), death) for job in training):
             continue
-        # A scheduler may start it again on another host, and then only its run shows that.
-        run = runs.get(death.run, NO_RUN)
-        goes_on_unseen = not run.ending and death.run not in written and _has_advanced(run, death)
-        over = age >= thresholds.hold_seconds or ((training or goes_on_unseen) and death.failures == 1)
+        over = age >= thresholds.hold_seconds or (death.failures == 1 and trains_again(subject, death, jobs, runs))
         kept[subject] = replace(death, finding=None) if over else death
     return kept
+
+
+def trains_again(subject: str, death: Death, jobs: Collection[Job], runs: Mapping[str, Run]) -> bool:
+    # A scheduler may start it again on another host, and then only its run shows that.
+    run = runs.get(death.run, NO_RUN)
+    goes_on_unseen = not run.ending and _has_advanced(run, death) and all(job.run != death.run for job in jobs)
+    return goes_on_unseen or bool(_restarts_that_train(subject, death, jobs))
+
+
+def _restarts_that_train(subject: str, death: Death, jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if _is_restart(job, subject, death) and _has_advanced(job.log, death)]
 
 
 def _is_restart(job: Job, subject: str, death: Death) -> bool:

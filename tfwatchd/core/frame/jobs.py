@@ -252,3 +252,4 @@ class Exit:
     made_last_step: bool | None = None
     raised_wall_time: float | None = None  # of a traceback that no more steps followed
     ends_in_traceback: bool = False  # nor did anything else of the job's
+    notice: Reason | None = None  # why it stopped without failing, if its output says so

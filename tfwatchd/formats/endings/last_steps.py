@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tfwatchd.formats.console.counter import Counter
 from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
+from tfwatchd.formats.format import Column
 
 EARLIER_LINES = 300
 MAX_LINES = 1500
@@ -36,6 +37,17 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
         reached = now
         has_ended = (stops_early or is_complete(lead)) if lead else None
     return has_ended, len(lines)
+
+
+def reached(lines: Sequence[str]) -> tuple[Counter, list[tuple[int, float]]] | None:
+    """The count of its training steps, and its losses with their steps."""
+    stream = Stream()
+    stream.feed("\n".join([*lines[-MAX_LINES:], ""]).encode())
+    progress = stream.progress
+    if progress.lead is None or progress.is_guess:
+        return None
+    losses = progress.points.take()[-1].scalars.get("loss", Column((), (), ()))
+    return progress.lead, list(zip(losses.steps, losses.values, strict=True))
 
 
 def is_complete(counter: Counter) -> bool | None:

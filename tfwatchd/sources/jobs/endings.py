@@ -35,13 +35,11 @@ class Endings:
         self._identities = identities
         self._attempts = Attempts(READ_SECONDS)
 
-    def of(self, job: Watched, status: int | Missing) -> tuple[Exit, Crash | None]:
+    def of(self, job: Watched, status: int | Missing) -> tuple[Exit, Crash]:
         lead = ChildExit(job.stat.pid, 0, known(status) or 0, job.rank_of(job.stat.pid))
         ended = Exit(job.stat.key, status, pid=lead.pid, rank=lead.rank)
         # The others fail, or are stopped, because of the first.
         failed = [child for child in (*job.failed_ranks, lead) if exits.is_failure(child.wait_status) and status != 0]
-        if not failed and known(status) is not None:
-            return ended, None
         started = job.stat.started_wall_time
         texts = self._texts(job.stat.key, job.uid, [(pid, job.places(pid)) for pid in job.outputs], started)
         if failed:
@@ -50,18 +48,21 @@ class Endings:
             ended = replace(ended, wait_status=culprit.wait_status, pid=culprit.pid, rank=culprit.rank)
         else:
             ended, error = _by_its_output(ended, texts, {rank: stat.pid for rank, stat in job.ranks.items()})
+            if known(status) is not None:  # any error was caught
+                ended = replace(ended, raised_wall_time=None, ends_in_traceback=False)
+                error = None
         has_lost_reader = signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
-        is_asked = _was_asked(ended, texts, started, has_lost_reader)
+        ended = _with_its_notice(ended, texts, started, has_lost_reader)
         path = _log_path(ended, texts) or outputs.path_of(job.wrapper, self._identities)
-        return replace(ended, asked_to_stop=is_asked, reason=error and error.reason), Crash(error, path)
+        return replace(ended, reason=error and error.reason), Crash(error, path)
 
     def of_missed(self, job: JobReading) -> tuple[Exit, Crash]:
         """Of one that ended while no daemon ran."""
         texts = self._texts(job.key, -1, [(job.pid, job.outputs)], job.started_wall_time)
         ended = Exit(job.key, Missing("tfwatchd was not running"), pid=job.pid, was_missed=True)
         ended, error = _by_its_output(ended, texts, {part.rank or 0: part.pid for part in job.ranks})
-        is_asked = job.asked_to_stop or _was_asked(ended, texts, job.started_wall_time, has_lost_reader=False)
-        ended = replace(ended, asked_to_stop=is_asked, reason=error and error.reason)
+        ended = _with_its_notice(ended, texts, job.started_wall_time, has_lost_reader=False)
+        ended = replace(ended, asked_to_stop=job.asked_to_stop or ended.asked_to_stop, reason=error and error.reason)
         return ended, Crash(error, _log_path(ended, texts))
 
     def _texts(
@@ -72,10 +73,14 @@ class Endings:
         return [text for text in texts if text.modified_wall_time >= started_wall_time - CLOCK_SLACK_SECONDS]
 
 
-def _was_asked(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> bool:
-    status = known(ended.wait_status)
+def _with_its_notice(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> Exit:
     told = [ending.read(text.lines, started_wall_time) for text in texts]
-    stops = {found.reason for found in told if found.how is How.STOPPED}
+    notices = [found.reason for found in told if found.reason and found.how is not How.DIED]
+    is_asked = _was_asked(known(ended.wait_status), set(notices) - {Reason.EARLY_STOP}, has_lost_reader)
+    return replace(ended, asked_to_stop=is_asked, notice=next(iter(notices), None))
+
+
+def _was_asked(status: int | None, stops: set[Reason], has_lost_reader: bool) -> bool:
     # Lightning catches Ctrl-C and exits with 1, and submitit exits with 255 once it has requeued its job.
     has_exited = status is None or os.WIFEXITED(status)
     if has_exited and (has_lost_reader or stops & {Reason.INTERRUPTED, Reason.PREEMPTED}):

@@ -14,7 +14,7 @@ from tfwatchd.sources.worker import Worker
 
 class JobSource:
     def __init__(self, inherited: Iterable[JobReading], below: int, access: Access) -> None:
-        """With `below`, only that process's descendants become jobs by using a GPU."""
+        """With `below`, only that process and its descendants become jobs by using a GPU."""
         self._jobs = Jobs(inherited, access)
         self._below = below
         self._worker = Worker[JobsReport]("processes")
@@ -39,7 +39,7 @@ class JobSource:
                 self._jobs.forget()
             watched = gpu_pids
             if self._below and gpu_pids:
-                watched = gpu_pids.intersection(table.descendants(self._below))
+                watched = gpu_pids.intersection([self._below, *table.descendants(self._below)])
             return self._jobs.poll(table, files, watched, snapshot.max_sample_age, remembered, snapshot.steady_jobs)
 
         self._worker.ask(poll)

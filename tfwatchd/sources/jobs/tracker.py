@@ -44,7 +44,7 @@ class JobsReport(NamedTuple):
     dropped: Mapping[str, int] = {}
     links: Mapping[str, str] = {}  # the key of each linked log's job, by the log's path
     errors: tuple[Error, ...] = ()
-    crashes: Mapping[int, Crash] = {}  # of the jobs that have just failed, by pid
+    crashes: Mapping[int, Crash] = {}  # of the jobs that have just ended, by pid
     unfound: tuple[str, ...] = ()  # the keys of an earlier daemon's jobs that live, and are not found again yet
 
     def late(self, why: Missing) -> "JobsReport":
@@ -246,8 +246,7 @@ class Jobs:
             job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)}
         )
         ended, crash = self._endings.of(job, status)
-        if crash:
-            self._crashes[ended.pid or job.stat.pid] = crash
+        self._crashes[ended.pid or job.stat.pid] = crash
         return replace(
             ended,
             child_exits=tuple(worker for worker in workers if worker.rank is None),

@@ -69,12 +69,13 @@ function row(key, href, level, state, name, aside, words) {
   return h("li", { "data-key": key }, h("a", { href, class: level }, cells));
 }
 
-const lasted = each => (each.ended ? `resolved after ${duration(each.ended - each.started)}` : `firing for ${duration(seen.status.time - each.started)}`);
+const over = each => (each.resolution === "job_ended" ? "job ended" : "resolved");
+const lasted = each => (each.ended ? `${over(each)} after ${duration(each.ended - each.started)}` : `firing for ${duration(seen.status.time - each.started)}`);
 
 function incidentRow(stored) {
   const each = firingOf(stored.id) ?? stored, name = each.cause === "unknown" ? each.alert : `${each.alert} (${each.cause})`;
   const aside = [clock(each.started, { day: true }), lasted(each), each.silenced && "silenced"].filter(Boolean).join(" · ");
-  return row(each.id, link("incident", each.id), each.ended ? "over" : each.severity, each.ended ? "resolved" : "firing", name, aside, each.summary);
+  return row(each.id, link("incident", each.id), each.ended ? "over" : each.severity, each.ended ? over(each) : "firing", name, aside, each.summary);
 }
 
 function explained(alert) {

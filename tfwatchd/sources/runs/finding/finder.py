@@ -62,7 +62,7 @@ class Finder:
     def __init__(self, everywhere: bool = True, below: int = 0) -> None:
         """Unless it looks `everywhere`, only jobs count, and Pythons that work or write under a log directory.
 
-        With `below`, all of that process's descendants count, and no others.
+        With `below`, that process and all of its descendants count, and no others.
         """
         self._everywhere = everywhere
         self._below = below
@@ -73,7 +73,7 @@ class Finder:
 
     def poll(self, table: ProcessTable, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
         started = time.monotonic()
-        pids = table.descendants(self._below) if self._below else table.pids
+        pids = [self._below, *table.descendants(self._below)] if self._below else table.pids
         self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
         self._held = {key: (fd, found) for key, (fd, found) in self._held.items() if fd.is_open()}
         joined = set(job_pids)

@@ -1,0 +1,109 @@
+"""How a job ended, and how far it had come."""
+
+import math
+import re
+from collections.abc import Container
+from signal import Signals
+from typing import NamedTuple
+
+from tfwatchd.core.accounts.account import Outcome
+from tfwatchd.core.alerts import not_finite
+from tfwatchd.core.causes import crashed
+from tfwatchd.core.frame import Exit, Reason, Role
+from tfwatchd.core.frame.missing import known
+from tfwatchd.core.history import exits, saves
+from tfwatchd.core.incidents import Alert, Finding
+from tfwatchd.core.judge.case import Case
+
+_BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL, "worker_died": Reason.LOADER_DIED}
+_BY_SIGNAL: dict[int, Reason] = {
+    Signals.SIGINT: Reason.INTERRUPTED,
+    Signals.SIGTERM: Reason.TERMINATED,
+    Signals.SIGHUP: Reason.TERMINATED,
+    Signals.SIGKILL: Reason.KILLED,
+    Signals.SIGSEGV: Reason.SEGFAULT,
+}
+
+
+class End(NamedTuple):
+    """Each is a field of the job's account."""
+
+    outcome: Outcome = Outcome.UNKNOWN
+    reason: Reason | None = None
+    step: int | None = None
+    total_steps: int | None = None
+    unit: str = "step"
+    loss: float | None = None
+    not_finite_step: int | None = None
+    checkpoint: str = ""
+    checkpoint_step: int | None = None
+    unsaved_seconds: float = 0
+
+
+def of_exit(ended: Exit) -> End:
+    """By its status and the end of its output alone."""
+    status = known(ended.wait_status)
+    by_signal = _BY_SIGNAL.get(exits.signal_of(status or 0))
+    is_early = ended.notice is Reason.EARLY_STOP
+    stop = None if is_early else ended.notice
+    # A job that is asked to stop may save and then exit with 0.
+    if (ended.asked_to_stop or stop) and not status and not ended.made_last_step:
+        return End(Outcome.STOPPED, stop)
+    if status and (ended.asked_to_stop or not exits.is_failure(status)):
+        return End(Outcome.STOPPED, stop or by_signal)
+    if status:
+        reason = crashed.by_status_and_output(status, ended.reason)
+        return End(Outcome.DIED, (by_signal or reason) if reason is Reason.SIGNAL else reason)
+    if ended.ends_in_traceback:
+        return End(Outcome.DIED, ended.reason)
+    if status == 0 or (ended.made_last_step and not ended.reason):
+        return End(Outcome.FINISHED, Reason.EARLY_STOP if is_early or ended.made_last_step is False else None)
+    return End()
+
+
+def of_job(case: Case, death: Finding | None, firing: Container[str]) -> End:
+    assert case.exit
+    progress = case.run.progress
+    step = progress.step_since(case.started_wall_time)
+    end = of_exit(case.exit)._replace(step=step, total_steps=case.run.total_steps, unit=progress.unit)
+    end = _with_checkpoint(_with_loss(end, case, firing), case)
+    if death and death.cause in _BY_CAUSE:
+        end = end._replace(outcome=Outcome.DIED, reason=_BY_CAUSE[death.cause])
+    if case.verdict.alert is Alert.STALLED and not case.verdict.timeout.doubt:
+        return end._replace(outcome=Outcome.STALLED, reason=end.reason if death else None)
+    if end.outcome is Outcome.UNKNOWN and progress.is_finished and not death:
+        end = end._replace(outcome=Outcome.FINISHED)
+    return unless_diverged(end)
+
+
+def unless_diverged(end: End) -> End:
+    if end.not_finite_step is not None and end.outcome in (Outcome.FINISHED, Outcome.UNKNOWN):
+        return end._replace(outcome=Outcome.DIVERGED, reason=None)
+    return end
+
+
+def _with_loss(end: End, case: Case, firing: Container[str]) -> End:
+    progress = case.run.progress
+    losses = progress.with_role(Role.LOSS)
+    loss = losses.get(min(losses, key=len, default=""))
+    if loss is None or loss.last.wall_time < case.started_wall_time:
+        return end
+    if math.isfinite(loss.last.value) and not not_finite.detect(case, firing):
+        return end._replace(loss=loss.last.value)
+    # Hugging Face logs 0 for a NaN loss, and then only the gradient's norm shows it.
+    starts = (track.not_finite_since.step for track in (loss, *progress.tracks.values()) if track.not_finite_since)
+    return end._replace(not_finite_step=next(starts, end.step))
+
+
+def _with_checkpoint(end: End, case: Case) -> End:
+    progress = case.run.progress
+    save = saves.newest(case.run.saves)
+    if save is None:
+        return end
+    seconds = max(0, (progress.advanced_wall_time or 0) - save.wall_time)
+    # A number in its name may count epochs or saves, so it is a step only if the job was about there at that time.
+    rate = known(progress.steps_per_second) or 0
+    expected = (progress.step or 0) - seconds * rate
+    numbers = map(int, re.findall("[0-9]{1,12}", save.path.rpartition("/")[2]))
+    step = next((number for number in numbers if abs(number - expected) < (1 + seconds / 4) * rate), None)
+    return end._replace(checkpoint=save.path, checkpoint_step=step, unsaved_seconds=round(seconds, 1))
