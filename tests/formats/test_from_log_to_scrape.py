@@ -20,7 +20,7 @@ from tfwatchd.core.frame import RunReading
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.formats import tables
 from tfwatchd.formats.console import log as console
-from tfwatchd.formats.console import shapes
+from tfwatchd.formats.console.line import parse
 from tfwatchd.formats.format import Options
 from tfwatchd.formats.gains import Gains
 from tfwatchd.formats.tfevents import log as events
@@ -165,7 +165,7 @@ def test_no_log_of_one_job_breaks_the_scrape_the_json_or_the_store(log):
     ],
 )
 def test_a_list_of_ids_is_no_step_but_a_number_with_commas_is(line, step):
-    found = shapes.parse(line)
+    found = parse(line)
     assert (found.counts[0].number if found.is_progress else None) == step
 
 

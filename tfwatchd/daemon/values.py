@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from tfwatchd.core.errors import BadSettings
-from tfwatchd.formats.console.shapes import GROUPS
+from tfwatchd.formats.console.line import GROUPS
 
 Check = Callable[[Any], Any]
 _UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

@@ -2,7 +2,7 @@
 
 import re
 
-from tfwatchd.formats.console.shapes import ESCAPE
+from tfwatchd.formats.console.line import ESCAPE
 
 _GAP = re.compile(r" *[|\t│][ |\t│]*| {2,}")
 _CELL = re.compile(r"[-+]?(?:\d|nan|inf)")

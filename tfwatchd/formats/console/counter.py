@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tfwatchd.formats.console.clock import Clock
 from tfwatchd.formats.console.names import Form
-from tfwatchd.formats.console.shapes import BAR, Count
+from tfwatchd.formats.console.shape import BAR, Count
 from tfwatchd.formats.format import MAX_STEP
 
 # Another rank lags by a few lines. A count that goes on from further back for longer has been resumed.
 LATE_LINES = 4
-DAY_SECONDS = 86400
 
 
 class Epoch(NamedTuple):
@@ -48,7 +48,7 @@ class Counter:
     advances: int = 0
     even_advances: int = 0  # as long as the one before
     spans_epochs: bool = False
-    seconds: float = math.nan
+    clock: Clock = field(default_factory=Clock)
     closed: bool = False  # its bar was wiped
     told_finished: bool = False
     told_of_more: bool = False  # epochs, by a line after it
@@ -56,7 +56,6 @@ class Counter:
     _first: int = 0  # the first number of this epoch
     _behind: float = math.inf  # where the lines that lag began
     _late_lines: int = 0
-    _clock: float = math.nan
 
     @property
     def is_bar(self) -> bool:
@@ -136,17 +135,6 @@ class Counter:
             self.stride = gain
         return gain
 
-    def time(self, clock: float) -> None:
-        """A bar's clock begins anew with each epoch, and a time of day at midnight."""
-        passed = clock - self._clock
-        if passed < 0 and self.is_bar:
-            passed = clock
-        elif -DAY_SECONDS < passed < -DAY_SECONDS / 2:
-            passed += DAY_SECONDS
-        if not math.isnan(clock):
-            self.seconds = clock if math.isnan(passed) else self.seconds + passed
-            self._clock = clock
-
     def _begin(self, count: Count, epoch: Epoch | None) -> None:
         """A count with a name, such as "step", as often runs through all epochs."""
         may_begin_anew = self.length or (self.form <= Form.BATCH and not self.spans_epochs)
@@ -154,7 +142,6 @@ class Counter:
         self._move(count, epoch, (epochs_before or 0) * (count.total or self.length))
         self._anchor = (self.epoch, self.base)
         self._first = count.number
-        self._clock = self._clock if self.has_begun else math.nan
         self.has_begun = True
         self.told_finished = False
 
@@ -177,7 +164,8 @@ class Counter:
 
     def _length(self, epochs: int) -> int:
         """Of the epoch that has just ended. A loop may break early, and then its total says nothing."""
-        number = self.last.number + (self._first == 0 < self.last.number and not self.is_bar)
+        counts_from_zero = self._first == 0 < self.last.number and not self.is_bar
+        number = self.last.number + int(counts_from_zero)
         total = self.last.total or 0
         return max(number, total) if epochs or 2 * number > total else number
 

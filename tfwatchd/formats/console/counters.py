@@ -3,9 +3,11 @@
 import math
 from typing import NamedTuple
 
+from tfwatchd.formats.console.clock import Clock
 from tfwatchd.formats.console.counter import Counter, Epoch
+from tfwatchd.formats.console.line import Line
 from tfwatchd.formats.console.names import Form
-from tfwatchd.formats.console.shapes import Count, Line, seconds_of
+from tfwatchd.formats.console.shape import Count
 
 MAX_COUNTERS = 128
 # Some samplers give each epoch a slightly different length.
@@ -38,6 +40,7 @@ class Counters:
         self._rivals: set[str] = set()  # other lines that have told of one since
         for counter in self.all:
             counter.has_begun = False
+            counter.clock = Clock()
 
     @property
     def all(self) -> list[Counter]:
@@ -50,12 +53,13 @@ class Counters:
         counter = counter or self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch))
         is_new = not counter.has_begun
         gain = counter.follow(count, epoch)
-        if gain or is_new:
-            counter.time(seconds_of(line.clock))
+        is_news = is_new or gain != 0
+        if is_news:
+            counter.clock.set(line.clock, counter.is_bar)
         # A setting, such as "epoch: 30", never advances.
         if count == line.epoch and (counter.advances or count.total or count.number <= 1):
-            self._note_epoch(count, line, bool(gain or is_new))
-        return Move(counter, gain, bool(gain or is_new))
+            self._note_epoch(count, line, is_news)
+        return Move(counter, gain, is_news)
 
     def _epoch_of(self, line: Line) -> Epoch | None:
         if (count := line.epoch or self._header.epoch) is None:
@@ -67,8 +71,10 @@ class Counters:
         if count.number <= 1 and len(self.first_epochs) < MAX_COUNTERS and not line.planned_epochs:
             self.first_epochs.setdefault(count.key, count.number)
         first = self.first_epochs.get(count.key, 1 if count.total and not line.planned_epochs else 0)
+        planned = line.planned_epochs or count.total
         # "Epoch 0/9" is the first of ten, and so is "Epoch 0/10".
-        planned = line.planned_epochs or (count.total and count.total + (first == 0 and count.total % 5 != 0))
+        if planned and planned == count.total and first == 0 and (planned % 5 or count.number == planned):
+            planned += 1
         return Epoch(count, is_sure, max(0, count.number - first) if is_inside else None, planned)
 
     def _note_epoch(self, count: Count, line: Line, is_news: bool) -> None:

@@ -3,7 +3,7 @@
 from tfwatchd.formats.console.counter import Counter, Tally
 from tfwatchd.formats.console.counters import Counters
 from tfwatchd.formats.console.names import Form
-from tfwatchd.formats.console.shapes import FRACTION
+from tfwatchd.formats.console.shape import FRACTION
 
 MIN_ADVANCES = 2
 MIN_LOSSES = 2
@@ -38,17 +38,23 @@ class Election:
         lead = self.lead
         if counter is lead or not _is_believable(counter):
             return
-        if lead and lead.has_own_loss and lead.form is not Form.EPOCH and not counter.has_own_loss:
-            return
-        if lead and _succeeds(counter, lead):
-            self._start_again(counter, spared=(lead, counter))
-        elif lead and not _beats(counter, lead):
-            return
         if lead:
+            if not self._deposes(counter, lead):
+                return
             lead.tally.is_lead = False
         self.lead = counter
         counter.tally.is_lead = True
         counter.has_led = True
+
+    def _deposes(self, counter: Counter, lead: Counter) -> bool:
+        if Form.OWN in (counter.form, lead.form):
+            return counter.form is Form.OWN
+        if lead.has_own_loss and lead.form is not Form.EPOCH and not counter.has_own_loss:
+            return False
+        if _succeeds(counter, lead):
+            self._start_again(counter, spared=(lead, counter))
+            return True
+        return _beats(counter, lead)
 
     def _start_again(self, lead: Counter, spared: tuple[Counter, ...]) -> None:
         for counter in self._counters.all:
@@ -75,7 +81,7 @@ def _is_believable(counter: Counter) -> bool:
 
 def _succeeds(counter: Counter, lead: Counter) -> bool:
     """It began after the lead's last step: as a second run, or as the training after its preparation."""
-    if counter.tally.born < lead.tally.turn or lead.form is Form.OWN:
+    if counter.tally.born < lead.tally.turn:
         return False
     if counter.tally.losses >= MIN_LOSSES:
         return True
@@ -86,8 +92,6 @@ def _succeeds(counter: Counter, lead: Counter) -> bool:
 def _beats(counter: Counter, lead: Counter) -> bool:
     mine = counter.tally
     theirs = lead.tally
-    if Form.OWN in (counter.form, lead.form):
-        return counter.form is Form.OWN
     if max(mine.losses, theirs.losses) > 2 * min(mine.losses, theirs.losses) + 1:
         return mine.losses > theirs.losses
     if counter.form != lead.form:
@@ -98,8 +102,9 @@ def _beats(counter: Counter, lead: Counter) -> bool:
 
 def _encloses(outer: Counter, inner: Counter) -> bool:
     """The inner one runs between only some of the outer's steps, as an evaluation does."""
-    runs = 1 + inner.step // (inner.length or inner.last.total or inner.step or 1)
-    return bool(outer.last.total) and not (outer.length or outer.is_complete) and outer.step > 2 * runs
+    return (
+        bool(outer.last.total) and not (outer.length or outer.is_complete) and outer.step > 2 * (1 + inner.epochs_done)
+    )
 
 
 def likelier(bar: Counter, printed: Counter) -> Counter:
@@ -117,6 +122,6 @@ def likelier(bar: Counter, printed: Counter) -> Counter:
 
 def longest(counters: list[Counter]) -> Counter | None:
     """With no loss to go by, the training is the last bar that took long. W&B keeps only a bar's last draw."""
-    bars = [counter for counter in counters if counter.is_bar and counter.form and counter.seconds > 0]
-    most_seconds = max((bar.seconds for bar in bars), default=0)
-    return next((bar for bar in reversed(bars) if bar.last.number and 4 * bar.seconds >= most_seconds), None)
+    bars = [counter for counter in counters if counter.is_bar and counter.form and counter.clock.seconds > 0]
+    most_seconds = max((bar.clock.seconds for bar in bars), default=0)
+    return next((bar for bar in reversed(bars) if bar.last.number and 4 * bar.clock.seconds >= most_seconds), None)

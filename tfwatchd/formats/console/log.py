@@ -52,7 +52,7 @@ class ConsoleReader(TextReader):
         lead = self.progress.lead
         for batch in self.progress.points.take():
             # The daemon times lines by their arrival, since a container may have another time zone.
-            batch.dated = self._is_settled and lead is not None and lead.seconds > DATED_SECONDS
+            batch.dated = self._is_settled and lead is not None and lead.clock.seconds > DATED_SECONDS
             yield batch
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:

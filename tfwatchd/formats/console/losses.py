@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tfwatchd.formats.console.counter import Counter
+from tfwatchd.formats.console.line import Line
 from tfwatchd.formats.console.names import Loss
-from tfwatchd.formats.console.shapes import Line
 
 MAX_SOURCES = 64
 FIRST_VALUES = 3

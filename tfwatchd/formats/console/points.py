@@ -27,7 +27,7 @@ class Points:
         if at is None or not at.has_begun:
             batch.add(tag, math.nan, NO_STEP, value)
             return
-        batch.add(tag, at.seconds, at.step, value)
+        batch.add(tag, at.clock.seconds, at.step, value)
         if at.form is Form.EPOCH:
             batch.by_epoch.add(tag)
 

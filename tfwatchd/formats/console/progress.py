@@ -2,15 +2,16 @@
 
 import re
 
-from tfwatchd.formats.console import election, shapes
+from tfwatchd.formats.console import election
 from tfwatchd.formats.console.columns import Columns
 from tfwatchd.formats.console.counter import Counter
 from tfwatchd.formats.console.counters import MAX_COUNTERS, Counters, Move
 from tfwatchd.formats.console.election import MIN_BARE_ADVANCES, MIN_LOSSES, Election
+from tfwatchd.formats.console.line import Line, parse
 from tfwatchd.formats.console.losses import Losses
 from tfwatchd.formats.console.names import Form
 from tfwatchd.formats.console.points import Points
-from tfwatchd.formats.console.shapes import Count, Line
+from tfwatchd.formats.console.shape import Count
 
 
 class Progress:
@@ -46,11 +47,8 @@ class Progress:
     def finished_counter(self) -> Counter | None:
         """The likeliest counter of training steps, if none of the leads has more to come."""
         has_loss = self._losses.chosen is not None
-        return (
-            None
-            if any(lead.is_due(has_loss) for lead in self._leads if lead.has_own_loss or lead is self.lead)
-            else self.lead
-        )
+        trains = (lead for lead in self._leads if lead.has_own_loss or lead is self.lead)
+        return None if any(lead.is_due(has_loss) for lead in trains) else self.lead
 
     def settle(self) -> None:
         """The log has been read to its end. When it is read again, only its training counts, from its first step."""
@@ -73,7 +71,7 @@ class Progress:
 
     def read(self, text: str) -> None:
         is_custom = self._pattern and self._pattern.search(text)
-        line = shapes.parse(text if is_custom else self.columns.reword(text), self._pattern)
+        line = parse(text if is_custom else self.columns.reword(text), self._pattern)
         if self._is_between_epochs(line):
             line = line._replace(is_work=True)
         moves = [self.counters.follow(count, line, self._leads) for count in line.counts]
@@ -99,9 +97,8 @@ class Progress:
             return max(named, key=lambda counter: (counter.has_own_loss, counter.advances, counter.form))
         if source.counter and source.counter.form:
             return source.counter if source.news <= MIN_LOSSES else None
-        return (
-            self._loss_lines if source.is_timed and source.loss.is_named and source.news >= MIN_BARE_ADVANCES else None
-        )
+        is_regular = source.is_timed and source.loss.is_named and source.news >= MIN_BARE_ADVANCES
+        return self._loss_lines if is_regular else None
 
     def _is_between_epochs(self, line: Line) -> bool:
         """Another bar, after this epoch's own has filled: Keras draws an evaluation just like its training."""
@@ -166,6 +163,6 @@ class Progress:
                 continue
             if tag == "loss" and lead and lead is self._loss_lines:
                 lead.follow(lead.last._replace(number=lead.step + 1), None)
-                lead.time(shapes.seconds_of(line.clock))
+                lead.clock.set(line.clock, is_bar=False)
                 self._add_steps()
             self.points.add_value(tag, lead, value)

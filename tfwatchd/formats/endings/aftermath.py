@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from tfwatchd.formats.console import shapes
+from tfwatchd.formats.console.line import parse
 
 MAX_LINE = 2000
 # An error's message can have several lines, and a batch script prints a few more.
@@ -28,5 +28,5 @@ def own_lines(lines: Iterable[str]) -> int:
 
 
 def has_steps(lines: Iterable[str]) -> bool:
-    parsed = map(shapes.parse, lines)
+    parsed = map(parse, lines)
     return any(islice((line for line in parsed if line.is_progress), MAX_STEPS_AFTER, None))

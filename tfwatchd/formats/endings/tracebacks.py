@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from tfwatchd.core.text import clean
-from tfwatchd.formats.console.shapes import ESCAPE
+from tfwatchd.formats.console.line import ESCAPE
 
 MAX_NAME_LENGTH = 100
 _HEADING = "Traceback (most recent call last):"

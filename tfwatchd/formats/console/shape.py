@@ -1,33 +1,17 @@
-"""Splits a line into its shape and its numbers. A log repeats a few shapes, so each is studied only once."""
+"""What the numbers in one shape of line stand for. A log repeats a few shapes, so each is studied only once."""
 
-import contextlib
-import math
 import re
-from datetime import datetime
-from functools import lru_cache
 from typing import NamedTuple
 
 from tfwatchd.formats.console import names
 from tfwatchd.formats.console.names import Form, Loss
 from tfwatchd.formats.tags import MOVING_TARGET
 
-VALUES = ("loss", "grad_norm", "data_time", "step_time")
-GROUPS = ("step", "total", "epoch", *VALUES)  # of a user's own pattern
-MAX_SHAPES = 256
-MAX_NUMBERS = 100  # of a line
 MAX_COUNTS = 6  # of a line
 MAX_DIGITS = 12
 BAR = "bar"
 FRACTION = "fraction"  # of an epoch, as Hugging Face prints it
 
-ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_GRAPHIC = re.compile(r"(?<=%)\|[^|]{0,300}+\||\[[=>.]{3,}+\]|[━╸╺─█-]{3,}+")
-_CLOCK = re.compile(r"(?<![\d:])((?:\d{4}[-/]\d\d[-/]\d\d[ t_,-]{1,3})?(?:\d{1,4}:)?\d\d?:\d\d(?:[.,]\d{1,9})?)(?!\d)")
-_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3}(?!\d))++")
-_NUMBER = re.compile(
-    r"(?:(?<![\w.@])|(?<=epoch)|(?<=step)|(?<=iter))"
-    r"([-+]?(?:\d++(?:\.\d++)?(?:e[-+]?\d{1,3})?|\.\d++|(?:nan|inf|infinity)\b))(?![.]\d)"
-)
 # In a shape, # stands for a number, ¤ for a time, and ━ for the drawing of a bar. The match ends at the bar's count.
 _BAR = re.compile(
     r"(?=#[kmgt]?(?:/[#?][kmgt]?| ?[a-z]{1,20}) \[¤[<,])"  # tqdm
@@ -48,28 +32,6 @@ class Count(NamedTuple):
     form: Form
     number: int
     total: int | None = None
-
-
-class Line(NamedTuple):
-    counts: tuple[Count, ...] = ()  # the likeliest step first
-    epoch: Count | None = None
-    values: tuple[tuple[str, float], ...] = ()
-    loss: Loss | None = None  # its value has the tag "loss"
-    is_work: bool = False  # it counts something else, such as an evaluation or a download
-    clock: str = ""  # a bar's elapsed time, or else the time at which it was printed
-    says_finished: bool = False
-    speaks_of_training: bool = False
-    moving_target: bool = False  # it has the words of a GAN or of reinforcement learning
-    planned_epochs: int | None = None  # if its writer is known to count them from 0, up to the number that it shows
-
-    @property
-    def is_bar(self) -> bool:
-        return bool(self.counts) and self.counts[0].key == BAR
-
-    @property
-    def is_progress(self) -> bool:
-        """Other rising numbers may come from a timer, which goes on through a hang."""
-        return any(count.form or count.key == BAR or (count.total and self.values) for count in self.counts)
 
 
 class _Place(NamedTuple):
@@ -110,9 +72,8 @@ class Shape:
         self.has_clock = bool(_ELAPSED.match(text, len(start))) if bar else "¤" in start.partition("eta")[0]
         # Lightning's Rich bar calls the first of six epochs "Epoch 0/5".
         self.last_epoch_at = self.epoch.at + 1 if self.epoch and self.epoch.has_total and "v_num" in text else 0
-        self.says_finished = bool(
-            names.FINISHED.search(text) or (names.MAY_BE_FINISHED.search(text) and not self.epoch)
-        )
+        may_be_finished = names.MAY_BE_FINISHED.search(text) and not self.epoch
+        self.says_finished = bool(may_be_finished or names.FINISHED.search(text))
         self.speaks_of_training = bool(names.TRAINING.search(text))
         self.moving_target = bool(MOVING_TARGET.search(text))
 
@@ -156,7 +117,7 @@ class Shape:
         if self._gaps[at + 1 : at + 3] in ([",", ","], ["/", "/"]) or self._is_day(at):
             return False  # a list or a date
         if names.counts_runs(self._gaps[at]):
-            return False
+            return False  # such as a fold
         is_epoch = names.form_of(self._gaps[at]) is Form.EPOCH
         return (self._is_whole[at] or is_epoch) and not _UNIT.match(self._gaps[at + 1])
 
@@ -174,11 +135,9 @@ class Shape:
     def _take_bar(self, position: int) -> None:
         """Its other numbers only describe it."""
         at = self._text.count("#", 0, position)
-        self.places = [
-            place for place in self.places if place.at < at and (place.form is Form.EPOCH or place.has_total)
-        ]
+        outer = (place for place in self.places if place.at < at and (place.form is Form.EPOCH or place.has_total))
+        self.places = [place._replace(key=f"{place.key} {BAR}") for place in outer]
         has_total = self._is_whole[at + 1] and self._gaps[at + 1] == "/"
-        self.places = [place._replace(key=f"{place.key} {BAR}") for place in self.places]
         form = names.form_of_bar(self._text[:position])
         self.places.append(_Place(at, "epoch bar" if form is Form.EPOCH else BAR, form, has_total))
 
@@ -214,57 +173,3 @@ class Shape:
         if is_bar:
             return names.evaluates(start) or names.prepares(start) or bool(_NO_STEPS.search(self._text))
         return names.evaluates(start) or ("eval/loss" in self.values and "round #" not in self._text)
-
-
-_shape_of = lru_cache(MAX_SHAPES)(Shape)
-
-
-def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
-    text = ESCAPE.sub("", text)
-    if pattern and (own := pattern.search(text)):
-        return _own(own.groupdict())
-    text = " ".join(_GRAPHIC.sub("━", text.lower().replace("#", " ").replace("¤", " ")).split())
-    timed = _CLOCK.split(text)
-    text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), "¤".join(timed[::2]))
-    parts = _NUMBER.split(text, MAX_NUMBERS)
-    numbers = parts[1::2]
-    shape = _shape_of("#".join(parts[::2]), tuple(map(_is_whole, numbers)))
-    return Line(
-        tuple(place.read(numbers) for place in shape.places),
-        shape.epoch.read(numbers) if shape.epoch else None,
-        tuple((tag, float(numbers[at]) / unit) for tag, (at, unit) in shape.values.items()),
-        shape.loss,
-        shape.is_work,
-        timed[1 + 2 * shape.clock] if shape.has_clock else "",
-        shape.says_finished,
-        shape.speaks_of_training,
-        shape.moving_target,
-        int(numbers[shape.last_epoch_at]) + 1 if shape.last_epoch_at else None,
-    )
-
-
-def _is_whole(number: str) -> bool:
-    return number.isdecimal() and len(number) <= MAX_DIGITS
-
-
-def seconds_of(clock: str) -> float:
-    """Since 1970 if it has a date, which is taken to be in this host's time zone. NaN if it is no time."""
-    parts = re.findall(r"[\d.]+", clock.replace(",", "."))
-    with contextlib.suppress(ValueError, OverflowError):
-        if is_dated(clock):
-            return datetime(*map(int, parts[:5])).timestamp() + sum(map(float, parts[5:]))  # type: ignore[arg-type]
-        return sum(float(part) * 60**power for power, part in enumerate(reversed(parts))) if parts else math.nan
-    return math.nan
-
-
-def is_dated(clock: str) -> bool:
-    return clock[4:5] in ("-", "/")
-
-
-def _own(groups: dict[str, str | None]) -> Line:
-    numbers = {name: text.replace(",", "").lower() for name, text in groups.items() if text}
-    whole = {name: int(text) for name, text in numbers.items() if _is_whole(text)}
-    values = tuple((tag, float(numbers[tag])) for tag in VALUES if _NUMBER.fullmatch(numbers.get(tag, "")))
-    counts = (Count("own", Form.OWN, whole["step"], whole.get("total")),) if "step" in whole else ()
-    epoch = Count("own epoch", Form.EPOCH, whole["epoch"]) if "epoch" in whole else None
-    return Line(counts, epoch, values, Loss(2, "own") if "loss" in dict(values) else None)
