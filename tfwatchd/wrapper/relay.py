@@ -26,6 +26,8 @@ CHUNK_BYTES = 1 << 16
 FEW_BYTES = 2048
 REST_SECONDS = 0.01
 DRAIN_SECONDS = 1
+# An unbuffered Python writes a line and its end apart, and another job's line must not get between them.
+LINE_MILLISECONDS = 250
 _PUNCH_A_HOLE = 3
 
 
@@ -44,6 +46,8 @@ class Relay:
         self._copy = wrappers.announce(wrappers.OUTPUT, os.readlink(f"/proc/self/fd/{self.inlet}"))
         self._size = 0
         self._is_open = True
+        self._joins_lines = not self.is_terminal
+        self._unfinished = b""
         self._turn = threading.Lock()
 
     @property
@@ -75,6 +79,7 @@ class Relay:
     def close(self) -> None:
         """A process that outlives the job still writes here, and goes on doing so after we have ended."""
         os.close(self.inlet)
+        self._joins_lines = False
         self.drain()
         with self._turn:
             was_open = self._is_open
@@ -88,25 +93,36 @@ class Relay:
     def _serve(self) -> None:
         waiting = select.poll()
         waiting.register(self._source, select.POLLIN)
-        while self._is_open and waiting.poll():
-            if self._move() < FEW_BYTES:
+        while self._is_open:
+            waiting.poll(LINE_MILLISECONDS if self._unfinished else None)
+            if self._move(may_hold=True) < FEW_BYTES:
                 time.sleep(REST_SECONDS)
 
-    def _move(self) -> int:
+    def _move(self, may_hold: bool = False) -> int:
         with self._turn:
-            try:
-                data = os.read(self._source, CHUNK_BYTES) if self._is_open else b""
-            except OSError:  # it is empty, or it is a terminal that nobody has open
+            if not self._is_open:
                 return 0
+            data = b""
+            with contextlib.suppress(OSError):  # it is empty, or it is a terminal that nobody has open
+                data = os.read(self._source, CHUNK_BYTES)
             self._keep(data)
             try:
-                self._write(data)
+                self._write(self._due(data, may_hold and self._joins_lines))
             except OSError as error:
                 # The job learns of a reader's end by SIGPIPE or EIO. A full disk must not kill it that way.
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     self._is_open = False
                     os.close(self._source)
             return len(data)
+
+    def _due(self, data: bytes, may_hold: bool) -> bytes:
+        """The start of a line is held back for one move at most."""
+        text = self._unfinished + data
+        end = text.rfind(b"\n") + 1
+        if not may_hold or (self._unfinished and not end):
+            end = len(text)
+        self._unfinished = text[end:]
+        return text[:end]
 
     def _write(self, data: bytes) -> None:
         while data:
