@@ -78,7 +78,7 @@ class Plan:
 def follow(plan: Plan | None, progress: Progress, started_wall_time: float, has_stalled: bool) -> Plan | None:
     """`started_wall_time` is its job's. Neither a stall nor the time between two jobs says how long the rest takes."""
     lead = progress.lead
-    planned = [track for track in progress.tracks.values() if track.last.step <= (track.total_steps or -1)]
+    planned = [track for track in progress.tracks.values() if 0 <= track.last.step <= (track.total_steps or -1)]
     track = max(planned, key=lambda track: (track is lead, track.advanced_wall_time), default=None)
     if track is None:
         return None
