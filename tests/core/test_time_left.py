@@ -64,6 +64,15 @@ def test_the_evaluations_that_are_still_to_come_are_counted():
     assert max(errors(printed(pauses=lambda step: 20 * (step % 200 == 0)), 250, 990)) < 0.08
 
 
+def test_a_first_evaluation_that_compiles_counts_only_until_the_second():
+    writes = printed(pauses=lambda step: 10 * (step % 150 == 100) + 50 * (step == 100))
+    assert max(errors(writes, 300, 990)) < 0.08
+
+
+def test_a_job_that_has_become_slower_for_good_is_given_more_time():
+    assert max(errors(printed(pauses=lambda step: 0.4 * (step > 200)), 550, 900)) < 0.15
+
+
 def test_a_slow_start_is_left_out():
     assert max(errors(printed(pauses=lambda step: 90 * (step == 1)), 100, 950)) < 0.05
 

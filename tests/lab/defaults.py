@@ -48,8 +48,7 @@ def figures(stage, seconds):
     while time.time() < began + seconds:
         truths.append(stage.job.truth())
         status = stage.rig.status()
-        entries = [*status["runs"], *(job for job in status["jobs"] if not job["run"])]
-        shown = next((each for each in entries if each.get("step")), {})
+        shown = next((each for each in status["runs"] if each.get("step")), {})
         if shown.get("step") != latest.get("step"):
             latest = shown | {"time": status["time"]}
         time.sleep(0.2)

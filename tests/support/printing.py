@@ -13,8 +13,9 @@ from tfwatchd.formats.gains import Gains
 class Printing(Story):
     """With `logs`, it also has an event file. `writes` are the seconds of each write, and its bytes."""
 
-    def __init__(self, writes, log_format=console, logs=False, **scene):
-        super().__init__(logs=logs, job_fields=(("name", "train.py in sft"), ("has_steps", not logs)), **scene)
+    def __init__(self, writes, log_format=console, logs=False, job_fields=(), **scene):
+        fields = (("name", "train.py in sft"), ("has_steps", not logs), *job_fields)
+        super().__init__(logs=logs, job_fields=fields, **scene)
         self._writes = list(writes)
         self._written = b""
         self._format = log_format

@@ -20,7 +20,7 @@ class Writing(Story):
 
 def test_a_gpus_index_does_not_read_as_its_load():
     heads, row = terminal.render(status.document(Story().trains(1).snapshot, (), Outputs())).splitlines()[2:4]
-    assert (heads.split()[-3:], row.split()[-2]) == (["GPU", "ID", "RUN"], "#0")
+    assert row[heads.index("GPU ID") : heads.index("STATE")].strip() == "#0"
 
 
 @pytest.mark.parametrize(("suffix", "is_keras"), [(".v2", True), (".0", False)])

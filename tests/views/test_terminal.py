@@ -56,7 +56,7 @@ def seen_with(*names):
     """A stalled job for each name, with that name wherever a user's text can be."""
     document = status.document(Story().trains(2).rests(1).snapshot, (), Outputs())
     [verdict] = document["verdicts"]
-    document["verdicts"] = [verdict | {"name": name, "job_name": "", "sentence": name} for name in names]
+    document["verdicts"] = [verdict | {"title": name, "sentence": name} for name in names]
     document["alerts"][0] |= {"evidence": names[0], "advice": names[0]}
     document |= {"hostname": names[0], "problems": [names[0]]}
     return Seen(document, {verdict["key"]: [6.0, 0.0]}, {"steps_per_second": [6.0, None, 0.0]})

@@ -21,6 +21,7 @@ from rich.screen import Screen
 from tfwatchd.cli.output import PlainConsole
 from tfwatchd.cli.status import NoDaemon, fetch
 from tfwatchd.core import containment
+from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
@@ -69,6 +70,7 @@ class _Local:
         self._settings = loaded
         self._state = State()
         self._history = History()
+        self._ledger = Ledger()
         self._sampler = Sampler(loaded)
         self._snapshot: Snapshot | None = None
         self._places: dict[str, str] = {}
@@ -82,8 +84,13 @@ class _Local:
         self._snapshot = snapshot
         self._places = {incident.id: places.get(incident.id, "") for incident in snapshot.incidents}
         self._history.add(snapshot)
-        missing = self._sampler.missing_logdirs
-        outputs = Outputs(logdirs=self._settings.logdirs, missing_logdirs=missing, discovers=self._settings.discover)
+        self._ledger.add(snapshot, 3 * self._settings.interval + 5)
+        outputs = Outputs(
+            logdirs=self._settings.logdirs,
+            missing_logdirs=self._sampler.missing_logdirs,
+            discovers=self._settings.discover,
+            ended=self._ledger.lately_ended(frame.wall_time),
+        )
         document = status.document(snapshot, (), outputs, self._describe)
         self.seen = Seen(document, self._history.rates(screen.SPARK_CELLS), {})
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from tfwatchd.core.accounts.account import Account
 from tfwatchd.core.accounts.ends import End
 from tfwatchd.core.advice import Advice
 from tfwatchd.core.alerts.gpu_time_lost import Loss, slowed_ratio
@@ -66,12 +67,7 @@ class RunView:
     step_source: str | None = None
     total_steps: int | None = None
     seconds_left: float | None = None  # only while it goes on
-
-    @property
-    def loss(self) -> float | None:
-        """The last of training. Of several, the shortest name is the total."""
-        losses = [(len(tag), tag) for tag, track in self.tracks.items() if curves.is_training_loss(track.meaning)]
-        return self.tracks[min(losses)[1]].last.value if losses else None
+    loss: float | None = None  # the last of training
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +130,7 @@ class Outputs:
     logdirs: tuple[str, ...] = ()
     missing_logdirs: tuple[str, ...] = ()
     discovers: bool = True
+    ended: tuple[Account, ...] = ()  # the jobs of the last day, oldest first
 
 
 def take(frame: Frame, runs: Mapping[str, Run], cases: Sequence[Case]) -> Snapshot:
@@ -248,6 +245,7 @@ def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunVi
     has_stopped = state in (RunState.STALLED, RunState.WAITING)
     rate = progress.steps_per_second if live else gone
     queue = input_pipeline.emptiest(progress) if live else None
+    shown = tags.shown(progress.tracks)
     return RunView(
         path=run.path,
         state=state,
@@ -262,7 +260,7 @@ def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunVi
             if track.meaning.role is Role.QUEUE_FILL
         },
         last_queue_fill_ratio=queue.fill_ratio if queue else None,
-        tracks=tags.shown(progress.tracks),
+        tracks=shown,
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",
         unit=progress.unit,
@@ -270,4 +268,11 @@ def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunVi
         step_source=progress.source,
         total_steps=run.total_steps,
         seconds_left=run.seconds_left(frame.wall_time) if live and not has_stopped else None,
+        loss=_loss(shown),
     )
+
+
+def _loss(tracks: Mapping[str, Track]) -> float | None:
+    """Of several, the shortest name is the total."""
+    names = [tag for tag, track in tracks.items() if curves.is_training_loss(track.meaning)]
+    return tracks[min(names, key=lambda tag: (len(tag), tag))].last.value if names else None

@@ -138,7 +138,12 @@ class Journal:
 
     def report(self) -> Outputs:
         heartbeat = [self._heartbeat.report()] if self._settings.heartbeat else []
-        return Outputs((*self._router.report(), *heartbeat), self.writer.problem, silences=self.silences.active())
+        return Outputs(
+            (*self._router.report(), *heartbeat),
+            self.writer.problem,
+            silences=self.silences.active(),
+            ended=self._accounts.lately_ended(time.time()),
+        )
 
     def close(self) -> list[Receiver]:
         """Returns the receivers that are owed nothing."""

@@ -24,6 +24,9 @@ class AccountStore:
         self._saved_monotonic_seconds = 0.0
         self._exec_receivers: dict[int, tuple[str, ...]] = {}  # by pid
 
+    def lately_ended(self, wall_time: float) -> tuple[Account, ...]:
+        return self._ledger.lately_ended(wall_time)
+
     def add(self, snapshot: Snapshot, interval_seconds: float) -> Ended:
         now = snapshot.frame.monotonic_seconds
         before = self._exec_receivers

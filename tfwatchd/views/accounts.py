@@ -51,15 +51,26 @@ def headline(attempts: Sequence[Account], place: str = "", restarts: int = 0) ->
     last = attempts[-1]
     lasted = duration(last.seen - min(attempt.started for attempt in attempts))
     again = f" and {count(restarts, 'restart')}" if restarts else ""
-    how = _OUTCOMES.get(last.outcome, "ended")
-    why = ""
-    if last.reason is Reason.EARLY_STOP:
-        how = "stopped early"
-    elif last.reason:
-        why = f": {MEANINGS[last.reason].words}"
-    elif last.outcome is Outcome.UNKNOWN:
-        why = ", but how it ended could not be seen"
+    how, why = _how_and_why(last)
     return f"{last.name}{place} {how}{_position(last)} after {lasted}{again}{why}."
+
+
+def ending(account: Account, wall_time: float) -> str:
+    """The same for a list, such as "died 2 h ago: out of GPU memory"."""
+    how, why = _how_and_why(account)
+    ago = f"{duration(max(0, wall_time - account.seen))} ago"
+    if account.outcome is Outcome.DIVERGED:
+        return f"ended {ago} with a NaN loss, from {account.unit} {account.not_finite_step:,}"
+    return f"{how} {ago}{why}"
+
+
+def _how_and_why(account: Account) -> tuple[str, str]:
+    how = _OUTCOMES.get(account.outcome, "ended")
+    if account.reason is Reason.EARLY_STOP:
+        return "stopped early", ""
+    if account.reason:
+        return how, f": {MEANINGS[account.reason].words}"
+    return how, ", but how it ended could not be seen" if account.outcome is Outcome.UNKNOWN else ""
 
 
 def _position(account: Account) -> str:

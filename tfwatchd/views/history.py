@@ -10,10 +10,11 @@ from typing import Any
 from tfwatchd.core.frame import Role
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.snapshot import JobView, RunView, Snapshot
-from tfwatchd.views.verdicts import OVER, Subject, subjects
+from tfwatchd.views.subjects import OVER, Subject, subjects
 
 MAX_POINTS = 1200
 MAX_SUBJECTS = 300
+ENDED_SECONDS = 3600  # for which a job keeps its charts
 LATE_POINTS = 30  # the most that the judge may be behind
 FIGURES = (
     *("steps_per_second", "queue_fill_ratio", "input_wait_ratio"),
@@ -64,7 +65,7 @@ def _of_job(job: JobView) -> dict[str, Any]:
 
 def stopped_at(subject: Subject, wall_time: float) -> float:
     """Infinite while it works. The judge needs a few samples to see that a job has stopped, and then knows when."""
-    _, run, job = subject
+    _, run, job, _ = subject
     if run and job and job.verdict.idle_seconds and run.steps_per_second == 0:
         return max(wall_time - job.verdict.idle_seconds, run.advanced_wall_time or 0)
     return math.inf
@@ -111,13 +112,13 @@ class History:
 
     def add(self, snapshot: Snapshot) -> None:
         kept: dict[str, _Series] = {}
-        for subject in sorted(subjects(snapshot), key=lambda subject: subject.job is None):
-            if len(kept) >= MAX_SUBJECTS:
-                break
-            if subject.state not in OVER:
-                kept[subject.key] = _extended(self._kept.get(subject.key, _EMPTY), subject, snapshot.frame.wall_time)
-            elif subject.key in self._kept:
-                kept[subject.key] = self._kept[subject.key]
+        now = snapshot.frame.wall_time
+        live = (subject for subject in subjects(snapshot).values() if subject.state not in OVER)
+        for subject in sorted(live, key=lambda subject: subject.job is None)[:MAX_SUBJECTS]:
+            kept[subject.key] = _extended(self._kept.get(subject.key, _EMPTY), subject, now)
+        for key, series in self._kept.items():
+            if len(kept) < MAX_SUBJECTS and now - series["time"][-1] < ENDED_SECONDS:
+                kept.setdefault(key, series)
         self._kept = kept
 
     def times(self, key: str) -> Sequence[float]:

@@ -8,6 +8,7 @@ from tfwatchd.core.incidents import WHERE, Incident, Resolution
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number
 from tfwatchd.views import history, verdicts
+from tfwatchd.views.subjects import Subject, subjects
 from tfwatchd.views.terminal import alert_lines
 from tfwatchd.views.text import Table, clock, percent, show
 
@@ -43,9 +44,7 @@ def moments(incident: Incident, snapshots: Iterable[Snapshot]) -> list[dict[str,
     key = verdicts.key_of(incident)
     found: list[dict[str, Any]] = []
     for snapshot in snapshots:
-        subject = next(
-            (subject for subject in verdicts.subjects(snapshot) if subject.key == key), verdicts.Subject(key)
-        )
+        subject = subjects(snapshot).get(key, Subject(key))
         now = history.moment(subject, snapshot.frame.wall_time)
         found.append(now)
         stopped = history.stopped_at(subject, now["time"])

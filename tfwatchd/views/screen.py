@@ -16,15 +16,18 @@ from tfwatchd.views.text import Styled, percent, printable, show, sparkline
 
 SPARK_CELLS = 12
 MIN_COLUMNS = 60
+WIDE_COLUMNS = 110  # from which the list also has each rate and user
 MIN_ROWS = 16
 MIN_LISTED = 4
 MAX_TROUBLES = 3
 MIN_NAME_CELLS = 20
 MIN_SENTENCE_CELLS = 24
 MAX_SENTENCE_CELLS = 60  # beyond these, the name has the first claim on the space
+_FIGURES = ("STEP", "LOSS", "LEFT")
 # Each has its name in the history, its label, its form, and the least that a full bar stands for.
 _CHARTS: Sequence[tuple[str, str, Callable[[float], str], float]] = (
     ("steps_per_second", "{unit}s/s", number, 0),
+    ("loss", "loss", "{:.4g}".format, 0),
     ("queue_fill_ratio", "queue", percent, 1),
     ("input_wait_ratio", "input wait", percent, 1),
     ("gpu_utilization_ratio", "GPU busy", percent, 1),
@@ -71,34 +74,36 @@ def _troubles(status: Document) -> list[Text]:
     return alerts + [_line(problem, "warning") for problem in status["problems"]]
 
 
-def _unit(status: Document, key: str) -> str:
-    return next((run["step_unit"] for run in status["runs"] if run["run"] == key), "step")
-
-
 def _list(seen: Seen, position: int, columns: int, rows: int) -> Table:
     verdicts = seen.status["verdicts"]
-    users = {job["key"]: job["user"] for job in seen.status["jobs"]}
+    runs = terminal.runs_by_key(seen.status)
     first = max(0, min(position - rows // 2, len(verdicts) - rows))
     shown = verdicts[first : first + rows]
-    free_cells = columns - SPARK_CELLS - 32  # what the columns of fixed width leave
+    figures = [terminal.progress_cells(runs[verdict["key"]]) for verdict in shown]
+    figure_widths = [2 + max(map(len, column)) for column in zip(_FIGURES, *figures, strict=True)]
+    extra_widths = [SPARK_CELLS + 2, 8, 10] if columns >= WIDE_COLUMNS else []
+    free_cells = max(MIN_NAME_CELLS, columns - 11 - sum(figure_widths) - sum(extra_widths))
     name_cells = _name_cells(shown, free_cells)
-    widths = (2, 9, name_cells, SPARK_CELLS + 1, 8, 10, free_cells - name_cells)
-    table = Table.grid(*(Column(width=width) for width in widths))
-    heading = f"RUN ({position + 1} of {len(verdicts)})" if len(shown) < len(verdicts) else "RUN"
-    table.add_row("", "STATE", _line(heading), "", " STEPS/S", "  USER", style="dim")
-    for index, verdict in enumerate(shown, first):
+    table = Table.grid(
+        *(Column(width=width) for width in (2, 9, name_cells)),
+        *(Column(width=width, justify="right", no_wrap=True) for width in figure_widths),
+        *(Column(width=width) for width in (*extra_widths, free_cells - name_cells)),
+    )
+    heading = f"JOB ({position + 1} of {len(verdicts)})" if len(shown) < len(verdicts) else "JOB"
+    table.add_row("", "STATE", _line(heading), *_FIGURES, *["", " STEPS/S", "  USER"][: len(extra_widths)], style="dim")
+    for index, (verdict, cells) in enumerate(zip(shown, figures, strict=True), first):
         is_chosen = index == position
-        rates = seen.rates.get(verdict["key"], ())
-        has_rate = rates and verdict["level"] != "over" and _unit(seen.status, verdict["key"]) != "epoch"
+        run = runs[verdict["key"]]
+        rate = None if run["step_unit"] == "epoch" else run["steps_per_second"]
+        spark = sparkline(seen.rates.get(verdict["key"], ()), SPARK_CELLS)
+        extras = [f"  {spark}", f" {show(rate, number):>7}", f"  {verdict['user'] or '-'}"]
         silenced = "Silenced. " if verdict["silenced_until"] else ""
-        sentence = f" {silenced}{verdict['sentence']}" if name_cells < free_cells else ""
+        sentence = f"  {silenced}{verdict['sentence']}" if name_cells < free_cells else ""
         table.add_row(
             _line(">" if is_chosen else "", "bold"),
             _line(verdict["state"], verdict["level"]),
             _line(_title(verdict, name_cells), "reverse" if is_chosen else ""),
-            _line(f" {sparkline(rates, SPARK_CELLS)}"),
-            _line(f" {show(rates[-1], number) if has_rate else '-':>7}"),
-            _line(f"  {users.get(verdict['job_key']) or '-'}"),
+            *map(_line, cells + extras[: len(extra_widths)]),
             _line(sentence, "" if verdict["incidents"] else "dim"),
         )
     return table
@@ -106,25 +111,15 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Table:
 
 def _name_cells(verdicts: Sequence[Document], free_cells: int) -> int:
     """The names share these cells with the sentences, unless too little of a sentence would show."""
-    longest = max(cell_len(printable(terminal.title(verdict))) for verdict in verdicts)
+    longest = max(cell_len(printable(verdict["title"])) for verdict in verdicts)
     most = max(free_cells // 2, free_cells - MAX_SENTENCE_CELLS)
     cells = max(MIN_NAME_CELLS, min(longest, most))
     return cells if free_cells - cells >= MIN_SENTENCE_CELLS else free_cells
 
 
 def _title(verdict: Document, cells: int) -> str:
-    """What does not fit is cut from the start of the run's path, since its end tells the trials apart."""
-    whole = printable(terminal.title(verdict))
-    if not verdict["job_name"]:
-        return _end_of(whole, cells)
-    if cell_len(whole) <= cells or verdict["name"].startswith(verdict["job_name"]):
-        return whole
-    name = _line(verdict["job_name"])
-    name.truncate(cells * 2 // 3)
-    return f"{name.plain} {_end_of(printable(verdict['name']), cells - name.cell_len - 1)}"
-
-
-def _end_of(text: str, cells: int) -> str:
+    """What does not fit is cut from the start, since the end tells the trials apart."""
+    text = printable(verdict["title"])
     if cell_len(text) <= cells:
         return text
     return "\u2026" + set_cell_size(text[::-1], cells - 1).rstrip()[::-1]
@@ -155,10 +150,12 @@ def _sentences(status: Document, verdict: Document) -> Iterator[Styled]:
 
 
 def _charts(seen: Seen, verdict: Document, columns: int) -> Iterator[Text]:
-    unit = _unit(seen.status, verdict["key"])
+    unit = terminal.runs_by_key(seen.status)[verdict["key"]]["step_unit"]
+    host = seen.status["host"]
+    hidden = "swap_in_bytes_per_second" if host and host["swap_total_bytes"] == 0 else ""
     for name, label, form, ceiling in _CHARTS:
         values = seen.history.get(name, ())
-        if any(value is not None for value in values):
+        if name != hidden and any(value is not None for value in values):
             bars = sparkline(values, columns - 24, ceiling)
             chart = _line(f"{label.format(unit=unit):10} {bars} {show(values[-1], form):>11}")
             chart.stylize("dim", end=10)

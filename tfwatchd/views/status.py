@@ -12,6 +12,7 @@ from tfwatchd.core.text import clean
 from tfwatchd.views import incidents, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
 from tfwatchd.views.strict_json import strict
+from tfwatchd.views.subjects import subjects
 
 _GPU_FIELDS = (
     *("index", "uuid", "name", "utilization_ratio", "memory_used_bytes", "memory_total_bytes"),
@@ -33,8 +34,9 @@ def document(
 ) -> dict[str, Any]:
     frame = snapshot.frame
     order = list(RunState)
-    runs = sorted(snapshot.runs, key=lambda run: order.index(run.state))
-    by_path = {run.path: run for run in runs}
+    listed = subjects(snapshot, outputs.ended)
+    runs = {key: run for key, (_, run, _, _) in listed.items() if run and (run.path or run.step is not None)}
+    by_path = {run.path: run for run in snapshot.runs}
     found = {
         "version": __version__,
         "hostname": frame.hostname,
@@ -43,10 +45,10 @@ def document(
             describe(incident) | {"silenced": verdicts.is_silenced(incident, outputs.silences)}
             for incident in snapshot.incidents
         ],
-        "verdicts": verdicts.all_of(snapshot, outputs.silences),
+        "verdicts": verdicts.all_of(snapshot, listed, outputs.silences),
         "silences": list(map(asdict, outputs.silences)),
         "advice": [_pick(advice, ("name", "summary", "run", "job_key")) for advice in snapshot.advice],
-        "runs": [_run(run, scalars) for run in runs],
+        "runs": [_run(key, runs[key], scalars) for key in sorted(runs, key=lambda key: order.index(runs[key].state))],
         "logdirs": [{"path": clean(path), "missing": path in outputs.missing_logdirs} for path in outputs.logdirs],
         "discover": outputs.discovers,
         "older_files": frame.totals.older_files,
@@ -66,8 +68,9 @@ def _pick(reading: object, names: Sequence[str]) -> dict[str, Any]:
     return {name: getattr(reading, name) for name in names}
 
 
-def _run(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
+def _run(key: str, run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
     return {
+        "key": key,
         "run": run.path,
         "state": run.state.value,
         "job_key": run.job_key,

@@ -1,5 +1,6 @@
 """The status document as text. The answer comes first, and the figures after it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,13 @@ from tfwatchd.views.text import Block, Styled, Table, count, percent, plain, sho
 
 Document = Mapping[str, Any]
 _SCHEDULERS = {"slurm_job": "Slurm job", "pod": "pod", "container": "container", "unit": "unit"}
+_NO_RUN: Document = {
+    **dict.fromkeys(
+        ("state", "step_source", "step", "total_steps", "loss", "seconds_left", "steps_per_second", "last_step_time")
+    ),
+    "run": "",
+    "step_unit": "step",
+}
 _LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
@@ -31,12 +39,10 @@ def render(status: Document) -> str:
 
 
 def headline(status: Document) -> str:
-    without_run = [job for job in status["jobs"] if not job["run"]]
-    stepping = [job for job in without_run if job["step"] is not None]
-    live = sum(run["state"] in _LIVE for run in (*status["runs"], *stepping))
+    live = sum(run["state"] in _LIVE for run in status["runs"])
     line = f"{status['hostname']}: {count(len(status['alerts']), 'alert')}, {count(live, 'live run')}"
-    if unlogged := len(without_run) - len(stepping):
-        line += f", {count(unlogged, 'job')} with no log"
+    if unlogged := sum(not job["run"] and job["step"] is None for job in status["jobs"]):
+        line += f", {count(unlogged, 'job')} whose steps cannot be read"
     return line
 
 
@@ -127,62 +133,66 @@ def _memory(host: Document) -> str:
 
 def _table(status: Document) -> Table:
     jobs = {job["key"]: job for job in status["jobs"]}
-    runs = {run["run"]: run for run in status["runs"]}
+    runs = runs_by_key(status)
     rows = []
     styles = []
     for verdict in status["verdicts"]:
         job = jobs.get(verdict["job_key"])
-        run = runs.get(verdict["key"])
-        if run is None and job and job["step"] is not None:
-            run = job  # its own output shows its steps
-        name = title(verdict)
-        if notes := ", ".join(_notes(status, verdict, job, run)):
-            name += f"  [{notes}]"
-        rows.append([verdict["state"], *_progress_cells(status, run), *_job_cells(job), name])
+        run = runs[verdict["key"]]
+        state = verdict["ending"] or ", ".join(_doing(status, verdict, run))
+        if notes := ", ".join(filter(None, _notes(status, verdict, job, run))):
+            state += f"  [{notes}]"
+        owner = [verdict["user"] or "-", show(verdict["pid"], str)]
+        rows.append([verdict["title"], *progress_cells(run), *owner, *_job_cells(job), state])
         styles.append("" if verdict["level"] == "ok" else verdict["level"])
-    headings = ["STATE", "STEP", "STEPS/S", "LOGGED", "USER", "PID", "CORES", "GPU ID", "RUN"]
+    headings = ["JOB", "STEP", "LOSS", "LEFT", "USER", "PID", "CORES", "GPU ID", "STATE"]
     return Table(headings, rows, left=(0, 4), row_styles=styles)
 
 
-def _progress_cells(status: Document, run: Document | None) -> list[str]:
-    if run is None:
-        return ["-"] * 3
-    logged = show(run["last_step_time"], lambda wall_time: f"{_since(status, wall_time)} ago")
-    if run["step_unit"] == "epoch":
-        return [show(run["step"], "epoch {:,}".format), "-", logged]
-    return [show(run["step"], "{:,}".format), show(run["steps_per_second"], number), logged]
+def runs_by_key(status: Document) -> Mapping[str, Document]:
+    """Each figure of a job with no step is missing."""
+    return defaultdict(lambda: _NO_RUN, {run["key"]: run for run in status["runs"]})
+
+
+def progress_cells(run: Document) -> list[str]:
+    """Its step of the total, its loss and its time left."""
+    step = show(run["step"], "epoch {:,}".format if run["step_unit"] == "epoch" else "{:,}".format)
+    if run["total_steps"]:
+        step += f" / {run['total_steps']:,}"
+    return [step, show(run["loss"], "{:.4g}".format), show(run["seconds_left"], duration)]
+
+
+def _doing(status: Document, verdict: Document, run: Document) -> Iterator[str]:
+    yield "training" if run["state"] == "running" else verdict["state"]
+    if isinstance(rate := run["steps_per_second"], float) and rate > 0:
+        is_slow_epoch = run["step_unit"] == "epoch" and rate <= 1
+        yield f"{duration(1 / rate)} per epoch" if is_slow_epoch else f"{number(rate)} {run['step_unit']}s/s"
+    if run["last_step_time"]:
+        yield f"logged {_since(status, run['last_step_time'])} ago"
 
 
 def _job_cells(job: Document | None) -> list[str]:
     if job is None:
-        return ["-"] * 4
-    gpus = ",".join(f"#{index}" for index in job["gpus"])
-    return [job["user"] or "-", str(job["pid"]), show(job["cpu_cores"], "{:.1f}".format), gpus or "-"]
+        return ["-"] * 2
+    return [show(job["cpu_cores"], "{:.1f}".format), ",".join(f"#{index}" for index in job["gpus"]) or "-"]
 
 
-def _notes(status: Document, verdict: Document, job: Document | None, run: Document | None) -> Iterator[str]:
-    if run is None:
-        yield "no log"
-    elif run["step_source"] == STACK:
+def _notes(status: Document, verdict: Document, job: Document | None, run: Document) -> Iterator[str]:
+    if run["run"] != verdict["title"]:
+        yield run["run"]
+    if run["step_source"] == STACK:
         yield "no log, step from its stack"
     if job:
+        if run is _NO_RUN:
+            yield "no log"
         yield from (f"{name} {job[key]}" for key, name in _SCHEDULERS.items() if job[key])
         if job["ranks"]:
             yield f"{len(job['ranks'])} ranks"
         if job["waits_for"]:
             yield f"waits for {job['waits_for']}"
-    if run and run["step_unit"] == "epoch":
-        rate = run["steps_per_second"]
-        if isinstance(rate, float) and 0 < rate <= 1:
-            yield f"{duration(1 / rate)} per epoch"
     if verdict["silenced_until"]:
         yield silenced(status, verdict)
 
 
 def silenced(status: Document, verdict: Document) -> str:
     return f"silenced for {duration(max(0, verdict['silenced_until'] - status['time']))}"
-
-
-def title(verdict: Document) -> str:
-    name: str = verdict["name"]
-    return name if name.startswith(verdict["job_name"]) else f"{verdict['job_name']} ({name})"

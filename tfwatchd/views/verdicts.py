@@ -1,7 +1,7 @@
 """For each run, and each job with none, the answer in one sentence: is it fine, and if not, why?"""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
@@ -10,34 +10,17 @@ from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.silences import Silence
 from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
 from tfwatchd.core.text import duration, number
+from tfwatchd.views import accounts, titles
+from tfwatchd.views.subjects import OVER, Subject
 
 LEVELS = ("critical", "warning", "ok", "unknown", "over")
 AS_USUAL_RATIO = 0.8
-OVER = (RunState.FINISHED, RunState.ENDED, RunState.DIED)
 _FIXED = {
     RunState.STARTING: "Has not logged a step yet.",
     RunState.FINISHED: "Has finished.",
     RunState.ENDED: "Has ended.",
     RunState.DIED: "Has died.",
 }
-
-
-class Subject(NamedTuple):
-    key: str  # a run's path, or a job's key
-    run: RunView | None = None
-    job: JobView | None = None
-
-    @property
-    def state(self) -> RunState | None:
-        if self.run:
-            return self.run.state
-        return self.job.state if self.job else None
-
-
-def subjects(snapshot: Snapshot) -> Iterator[Subject]:
-    jobs = {job.reading.key: job for job in snapshot.jobs}
-    yield from (Subject(run.path, run, jobs.get(run.job_key or "")) for run in snapshot.runs)
-    yield from (Subject(key, job.progress, job) for key, job in jobs.items() if not job.run)
 
 
 def key_of(incident: Incident) -> str:
@@ -48,34 +31,47 @@ def is_silenced(incident: Incident, silences: Sequence[Silence]) -> bool:
     return any(silence.covers(incident.finding) for silence in silences)
 
 
-def all_of(snapshot: Snapshot, silences: Sequence[Silence]) -> list[dict[str, Any]]:
+def all_of(snapshot: Snapshot, subjects: Mapping[str, Subject], silences: Sequence[Silence]) -> list[dict[str, Any]]:
     """Worst first."""
     by_key: dict[str, list[Incident]] = {}
     for incident in sorted(snapshot.incidents, key=lambda incident: LEVELS.index(incident.finding.severity)):
-        by_key.setdefault(key_of(incident), []).append(incident)
-    verdicts = [_verdict(subject, by_key.get(subject.key, []), silences) for subject in subjects(snapshot)]
-    return sorted(verdicts, key=lambda verdict: (LEVELS.index(verdict["level"]), verdict["name"]))
+        # The death of a job with no run may go by its launcher.
+        key = key_of(incident) if key_of(incident) in subjects else incident.finding.about.job_key
+        by_key.setdefault(key, []).append(incident)
+    all_titles = titles.of(subjects.values())
+    verdicts = [
+        {"title": all_titles[key], **_verdict(subject, by_key.get(key, []), silences, snapshot.frame.wall_time)}
+        for key, subject in subjects.items()
+    ]
+    return sorted(verdicts, key=lambda verdict: (LEVELS.index(verdict["level"]), verdict["title"]))
 
 
-def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Silence]) -> dict[str, Any]:
-    key, run, job = subject
+def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Silence], now: float) -> dict[str, Any]:
+    key, run, job, account = subject
     path = run.path if run else ""
     called = title(job.reading, path) if job else key
+    about: dict[str, Any] = {"job_name": "", "job_key": None, "user": "", "pid": None, "ending": ""}
+    if job:
+        reading = job.reading
+        about |= {"job_name": reading.name, "job_key": reading.key, "user": reading.owner.user, "pid": reading.pid}
+    elif account:
+        called = f"{account.name} ({account.run or f'pid {account.pid}'})"
+        about |= {"job_name": account.name, "job_key": account.job_key, "user": account.user, "pid": account.pid}
+        about["ending"] = accounts.ending(account, now)
     name = path or called
     if incidents:
         level: str = incidents[0].finding.severity
         sentence = _without_subject(incidents[0].current.summary, called, name)
     else:
         level = _calm_level(subject.state)
-        sentence = _calm_sentence(subject)
+        sentence = _capitalized(f"{about['ending']}.") if account else _calm_sentence(subject)
     return {
         "key": key,
         "name": name,
-        "job_name": job.reading.name if job else "",
+        **about,
         "state": subject.state.value if subject.state else "unknown",
         "level": level,
         "sentence": sentence,
-        "job_key": job.reading.key if job else None,
         "incidents": [incident.id for incident in incidents],
         "silenced_until": max((silence.until for silence in silences if _holds(silence, job, path)), default=None),
     }
@@ -89,7 +85,11 @@ def _holds(silence: Silence, job: JobView | None, path: str) -> bool:
 
 def _without_subject(summary: str, called: str, name: str) -> str:
     rest = summary.removeprefix(f"{called} ").removeprefix(f"{name} ")
-    return summary if rest == summary else rest[:1].upper() + rest[1:]
+    return summary if rest == summary else _capitalized(rest)
+
+
+def _capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _calm_level(state: RunState | None) -> str:
@@ -105,7 +105,7 @@ def _pace(run: RunView, rate: float) -> str:
 
 
 def _calm_sentence(subject: Subject) -> str:
-    _, run, job = subject
+    _, run, job, _ = subject
     if subject.state is None:
         return "Belongs to another user, so tfwatchd cannot check it."
     if subject.state in _FIXED:

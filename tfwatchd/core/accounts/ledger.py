@@ -18,6 +18,7 @@ from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
 GONE_SECONDS = 90
 MAX_ENDED = 200
 RESTART_SECONDS = 86400
+SHOWN_SECONDS = 86400
 # A job has resumed if its step is this many times what it could have made since it started.
 RESUMED_FACTOR = 2
 _BY_STATE: dict[RunState | None, Outcome] = {RunState.STALLED: Outcome.STALLED, RunState.FINISHED: Outcome.FINISHED}
@@ -37,7 +38,9 @@ class _Open:
         is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use != UNSEEN
         lasted_seconds = job.verdict.seconds if is_late else 0
         self.timeline.add(use, max(0, now - self.account.seen), gpus, lasted_seconds)
-        self.account = replace(self.account, seen=now, run=job.run, step=step or self.account.step)
+        self.account = replace(
+            self.account, seen=now, run=job.run, step=step or self.account.step, log_name=job.reading.log_name
+        )
         self.outcome = _BY_STATE.get(job.state, Outcome.UNKNOWN)
 
 
@@ -53,6 +56,11 @@ class Ledger:
     @property
     def running(self) -> list[Account]:
         return [entry.timeline.fill(entry.account) for entry in self._open.values()]
+
+    def lately_ended(self, wall_time: float) -> tuple[Account, ...]:
+        """Oldest first. Any thread may ask, since a dictionary is copied in one step."""
+        accounts = self._ended.copy().values()
+        return tuple(account for account in accounts if wall_time - SHOWN_SECONDS < (account.ended or 0))
 
     def add(self, snapshot: Snapshot, longest_tick_seconds: float) -> list[Account]:
         """Returns those that have just ended."""

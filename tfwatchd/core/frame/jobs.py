@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from os.path import splitext
 from typing import NamedTuple
 
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
 from tfwatchd.core.frame.runs import Space
+from tfwatchd.core.text import clean
 
 
 class Wait(StrEnum):
@@ -184,6 +186,12 @@ class JobReading:
     def parts(self) -> tuple["JobReading", ...]:
         """Its ranks, or else itself."""
         return self.ranks or (self,)
+
+    @property
+    def log_name(self) -> str:
+        """The last folder and the name of the file that it prints to. A whole path is only for its owner to see."""
+        path = next((output.path for output in self.outputs if not output.path.startswith("/proc/")), "")
+        return clean("/".join(splitext(path)[0].split("/")[-2:]))
 
     @property
     def known_cgroup(self) -> CgroupReading:

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import NamedTuple
 
 from tfwatchd.core.history.progress import Progress
 from tfwatchd.core.history.tags import Track
@@ -11,36 +13,15 @@ START_UP_ADVANCES = 2
 MIN_MEASURED_SECONDS = 5
 MIN_PAUSE_SECONDS = 1
 PAUSE_RATIO = 0.5  # of the time that the steps around it should have taken
+MAX_PAUSES = 32
 OVERDUE_PERIODS = 2  # after these with no pause, no more are expected
 # Another log counts the same steps if it is this close. Epochs, samples and accumulated batches differ by a factor.
 SAME_AXIS_RATIO = 0.25
 
 
-@dataclass(frozen=True, slots=True)
-class Pauses:
-    count: int = 0
-    seconds: float = 0
-    first_step: int = 0
-    last_step: int = 0
-    last_seconds: float = 0
-
-    @property
-    def mean_seconds(self) -> float:
-        return self.seconds / max(1, self.count)
-
-    def add(self, from_step: int, to_step: int, seconds: float) -> "Pauses":
-        if self.count and from_step == self.last_step:  # one pause can lengthen two gaps
-            return replace(self, seconds=self.seconds + seconds, last_seconds=self.last_seconds + seconds)
-        return Pauses(self.count + 1, self.seconds + seconds, self.first_step or to_step, to_step, seconds)
-
-    def seconds_to_come(self, first_step: int, step: int, total_steps: int) -> float:
-        """They come every so many steps. Two that were close by chance must not make that number small."""
-        period = (self.last_step - self.first_step) / (self.count - 1) if self.count > 1 else self.last_step
-        period = max(period, (self.last_step - first_step) / max(1, self.count), 1)
-        if step - self.last_step > OVERDUE_PERIODS * period:
-            return 0
-        rest = max(0, self.mean_seconds - self.last_seconds) if step == self.last_step else 0  # it may have just begun
-        return rest + self.mean_seconds * round((total_steps - self.last_step) / period)
+class Pause(NamedTuple):
+    step: int  # the first that was seen after it, or during it
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,20 +35,36 @@ class Plan:
     gap_seconds: float = 0  # between its last two steps, without a pause
     advances: int = 0
     measured_steps: int = 0
-    measured_seconds: float = 0  # with the pauses
-    pauses: Pauses = Pauses()
+    measured_seconds: float = 0  # without the pauses
+    pauses: tuple[Pause, ...] = ()  # the first only marks where they began to be counted
 
     @property
     def step_seconds(self) -> float:
-        return (self.measured_seconds - self.pauses.seconds) / max(1, self.measured_steps)
+        return self.measured_seconds / max(1, self.measured_steps)
 
     def seconds_left(self, wall_time: float) -> float | None:
         if self.advances < START_UP_ADVANCES or self.measured_seconds < MIN_MEASURED_SECONDS:
             return None
-        paused = self.pauses.seconds_to_come(self.step - self.measured_steps, self.step, self.total_steps)
+        pause_seconds, paused = self._pauses_to_come() if self.pauses[1:] else (0, 0)
         # It has gone on since its last step, but a silence longer than usual brings the end no nearer.
-        passed = min(max(0, wall_time - self.wall_time), self.gap_seconds + self.pauses.mean_seconds)
+        passed = min(max(0, wall_time - self.wall_time), self.gap_seconds + pause_seconds)
         return max(0, (self.total_steps - self.step) * self.step_seconds + paused - passed)
+
+    def _pauses_to_come(self) -> tuple[float, float]:
+        """The seconds of one, and of all. They are taken to come every so many steps."""
+        start, first, *later = self.pauses
+        last = self.pauses[-1]
+        may_go_on = last.step == self.step
+        # The first evaluation may also compile the model, so it counts only until there is another.
+        whole = later[:-1] if may_go_on else later
+        usual = fmean(pause.seconds for pause in whole or [first])
+        spacing = (last.step - first.step) / len(later) if later else last.step
+        # Two that were close by chance must not make the period short.
+        period = max(spacing, (last.step - start.step) / (1 + len(later)), 1)
+        if self.step - last.step > OVERDUE_PERIODS * period:
+            return 0, 0
+        rest = max(0, usual - last.seconds) if may_go_on else 0
+        return usual, rest + usual * round((self.total_steps - last.step) / period)
 
     def counts_the_steps_of(self, lead: Track) -> bool:
         behind = (self.wall_time - lead.advanced_wall_time) / self.step_seconds if self.step_seconds else 0
@@ -96,13 +93,22 @@ def _measured(plan: Plan, before: Plan) -> Plan:
     seconds = plan.wall_time - before.wall_time
     plan = replace(plan, advances=plan.advances + 1)
     if plan.advances <= START_UP_ADVANCES:
-        return replace(plan, gap_seconds=seconds, measured_steps=steps, measured_seconds=seconds)
+        start = Pause(before.step, 0)
+        return replace(plan, gap_seconds=seconds, measured_steps=steps, measured_seconds=seconds, pauses=(start,))
     expected = steps * before.step_seconds
-    is_pause = seconds - expected > max(MIN_PAUSE_SECONDS, PAUSE_RATIO * expected)
+    if seconds - expected > max(MIN_PAUSE_SECONDS, PAUSE_RATIO * expected):
+        plan = replace(plan, pauses=_with_pause(plan.pauses, before.step, Pause(plan.step, seconds - expected)))
+        seconds = expected
     return replace(
         plan,
-        gap_seconds=min(seconds, expected),
+        gap_seconds=seconds,
         measured_steps=plan.measured_steps + steps,
         measured_seconds=plan.measured_seconds + seconds,
-        pauses=plan.pauses.add(before.step, plan.step, seconds - expected) if is_pause else plan.pauses,
     )
+
+
+def _with_pause(pauses: tuple[Pause, ...], from_step: int, pause: Pause) -> tuple[Pause, ...]:
+    *earlier, last = pauses
+    if last.step == from_step:  # one pause can lengthen two gaps
+        return *earlier, Pause(last.step, last.seconds + pause.seconds)
+    return (*pauses, pause)[-MAX_PAUSES:]

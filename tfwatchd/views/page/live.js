@@ -52,10 +52,9 @@ const pending = (answer, what) => h("p", { class: "faint pending" }, answer.prob
 const link = (name, value) => `#${new URLSearchParams({ [name]: value })}`;
 const shadeOf = ({ started, ended, severity, alert }) => ({ start: started, end: ended, level: severity, name: alert, isMark: alert === "TrainingDied" });
 const seriesOf = rows => Object.fromEntries(Object.keys(rows).map(name => [name, withGaps(rows.time.map((time, index) => [time, rows[name][index]]))]));
-const runOf = key => seen.status.runs.find(each => each.run === key) ?? seen.status.jobs.find(each => each.key === key);
+const runOf = key => seen.status.runs.find(each => each.key === key);
 const firingOf = id => seen.status.alerts.find(each => each.id === id);
 const ownerOf = job => Object.entries(OWNER).filter(([key]) => job?.[key]).map(([key, name]) => `${name} ${job[key]}`);
-const titleOf = ({ name, job_name }) => name.startsWith(job_name) ? name : `${job_name} (${name})`;
 const jobOf = verdict => seen.status.jobs.find(each => each.key === verdict.job_key);
 const section = (title, rows) => rows.length ? [h("h2", { "data-key": title }, title), h("ul", { class: "rows", "data-key": `${title}.` }, rows)] : [];
 const note = (text, level = "") => h("li", { class: `note ${level}` }, text);
@@ -64,8 +63,18 @@ const silenced = ({ silenced_until }) => silenced_until && `silenced for ${durat
 const card = (key, level, ...children) => h("section", { class: `card ${level}`, "data-key": key }, children);
 const heading = text => h("h2", { tabindex: -1 }, text);
 
-function row(key, href, level, state, name, aside, words) {
-  const cells = Object.entries({ state, name, aside, words }).map(([kind, text]) => h("span", { class: kind }, text));
+// A loss that is not finite comes as text.
+function figuresOf(run) {
+  const whole = count => count.toLocaleString("en"), total = run?.total_steps;
+  return [
+    run?.step != null && `${run.step_unit} ${whole(run.step)}${total ? ` of ${whole(total)} (${Math.floor(100 * run.step / total)}%)` : ""}`,
+    run?.loss != null && `loss ${typeof run.loss === "string" ? run.loss : Number(run.loss.toPrecision(4))}`,
+    run?.seconds_left != null && `${duration(run.seconds_left)} left`,
+  ].filter(Boolean).join(" · ");
+}
+
+function row(key, href, level, state, name, aside, words, figures) {
+  const cells = Object.entries({ state, name, aside, ...(figures && { figures }), words }).map(([kind, text]) => h("span", { class: kind }, text));
   return h("li", { "data-key": key }, h("a", { href, class: level }, cells));
 }
 
@@ -111,7 +120,8 @@ function overview() {
   const { verdicts, alerts, advice, problems, silences, logdirs, watching } = seen.status, filters = verdicts.length >= FILTER_FROM;
   const listed = ask(seen.changes, "incidents", { limit: seen.limit });
   seen.incidents = listed.value ?? seen.incidents;
-  const all = verdicts.map(each => row(each.key, link("job", each.key), each.level, each.state, titleOf(each), [...ownerOf(jobOf(each)), silenced(each)].filter(Boolean).join(", "), each.sentence));
+  const runs = new Map(seen.status.runs.map(each => [each.key, each]));
+  const all = verdicts.map(each => row(each.key, link("job", each.key), each.level, each.state, each.title, [...ownerOf(jobOf(each) ?? each), silenced(each)].filter(Boolean).join(", "), each.sentence, figuresOf(runs.get(each.key))));
   const rows = all.filter(each => !filters || each.textContent.toLowerCase().includes(seen.filter.toLowerCase()));
   const none = verdicts.length ? "No job matches." : `No job found. ${watching}`;
   const [title, list] = section("Jobs", rows.length ? rows : [note(none)]);
@@ -142,19 +152,21 @@ function jobView(key) {
   const past = ask(time, "history", { key }), run = runOf(key);
   const judged = ask(time, "explain").value?.jobs.find(each => (job ? each.job_key === job.key : each.run === key));
   const facts = [
-    run?.step != null && `${run.step_unit} ${run.step.toLocaleString("en")}, logged ${duration(time - run.last_step_time)} ago`,
+    figuresOf(run),
+    run?.last_step_time && `logged ${duration(time - run.last_step_time)} ago`,
+    run?.run !== verdict.title && run?.run,
     job && `${job.program}, pid ${job.pid}`,
     job?.ranks.length && plural(job.ranks.length, "rank"),
     job?.gpus.length && `GPU ${job.gpus.map(index => `#${index}`).join(", ")}`,
-    ...ownerOf(job),
+    ...ownerOf(job ?? verdict),
     silenced(verdict),
   ];
   return {
     nodes: [
-      card("job", verdict.level, heading(titleOf(verdict)), h("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
+      card("job", verdict.level, heading(verdict.title), h("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
         h("p", { class: "sentence" }, verdict.sentence),
         verdict.incidents.map(firingOf).map((each, index) => [index > 0 && h("p", { class: `sentence ${each.severity}` }, each.summary), explained(each)])),
-      card("charts", "", past.value && chartBox(key), (past.problem || !past.value) && pending(past, "the charts")),
+      card("charts", "", past.value && (past.value.time.length ? chartBox(key) : h("p", { class: "faint" }, "There are no charts: they are kept for an hour after a job has ended.")), (past.problem || !past.value) && pending(past, "the charts")),
       judged ? checks(judged) : [],
       section("Advice", seen.status.advice.filter(each => [each.run, each.job_key].includes(key)).map(each => note(each.summary))),
       ...listed,
@@ -199,7 +211,7 @@ function draw() {
 }
 
 function sum({ alerts, verdicts, hostname, version, logdirs, time }) {
-  const live = verdicts.filter(each => each.level !== "over").length;
+  const live = verdicts.filter(each => each.level !== "over" && !each.ending).length;
   const missing = logdirs.filter(each => each.missing).length;
   const text = alerts.length ? plural(alerts.length, "alert") : missing ? `${plural(missing, "log folder")} missing` : "No alerts";
   patch(byId("headline"), [document.createTextNode(`${text} · ${live ? plural(live, "job") : "no jobs"}`)]);

@@ -1,0 +1,65 @@
+"""The rows of every screen: each run, each job with none, and the jobs that ended in the last day."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfwatchd.core.accounts.account import Account, Outcome
+from tfwatchd.core.frame.missing import UNREAD
+from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+
+OVER = (RunState.FINISHED, RunState.ENDED, RunState.DIED)
+_STATES = {Outcome.FINISHED: RunState.FINISHED, Outcome.DIED: RunState.DIED}
+
+
+class Subject(NamedTuple):
+    key: str  # a run's path, or a job's key
+    run: RunView | None = None
+    job: JobView | None = None
+    account: Account | None = None  # of its job, once that has ended
+
+    @property
+    def state(self) -> RunState | None:
+        if self.account:
+            return _STATES.get(self.account.outcome, RunState.ENDED)
+        if self.run:
+            return self.run.state
+        return self.job.state if self.job else None
+
+
+def subjects(snapshot: Snapshot, ended: Sequence[Account] = ()) -> Mapping[str, Subject]:
+    """By key. `ended` has the oldest first, and a run belongs to the last job that wrote it."""
+    jobs = {job.reading.key: job for job in snapshot.jobs}
+    found = {run.path: Subject(run.path, run, jobs.get(run.job_key or "")) for run in snapshot.runs}
+    found |= {key: Subject(key, job.progress, job) for key, job in jobs.items() if not job.run}
+    for account in reversed(ended):
+        if account.job_key in jobs:
+            continue
+        holder = found.get(account.run)
+        if holder and holder.state in OVER and not (holder.job or holder.account):
+            found[holder.key] = holder._replace(account=account)
+        else:
+            run = _last_view(account, "" if holder else account.run)
+            key = run.path or account.job_key
+            found[key] = Subject(key, run, account=account)
+    return found
+
+
+def _last_view(account: Account, path: str) -> RunView:
+    return RunView(
+        path=path,
+        state=_STATES.get(account.outcome, RunState.ENDED),
+        step=account.step,
+        advanced_wall_time=None,
+        steps_per_second=UNREAD,
+        usual_steps_per_second=UNREAD,
+        input_wait_ratio=UNREAD,
+        queue_fill_ratios={},
+        tracks={},
+        job_key=account.job_key,
+        group="",
+        last_queue_fill_ratio=None,
+        unit=account.unit,
+        total_steps=account.total_steps,
+        loss=account.loss if account.not_finite_step is None else math.nan,
+    )
