@@ -65,6 +65,7 @@ def test_a_dead_job_keeps_its_row_with_its_alert_and_its_charts():
     [verdict], [alert] = document["verdicts"], document["alerts"]
     assert (verdict["state"], verdict["level"], verdict["incidents"]) == ("died", "critical", [alert["id"]])
     assert [(run["state"], run["step"], run["seconds_left"]) for run in document["runs"]] == [("died", 300, None)]
+    assert verdict["sentence"] == "Died 3 s ago: out of GPU memory."
     assert story.history.times(verdict["key"])
 
 

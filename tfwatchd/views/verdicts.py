@@ -59,12 +59,13 @@ def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Sil
         about |= {"job_name": account.name, "job_key": account.job_key, "user": account.user, "pid": account.pid}
         about["ending"] = accounts.ending(account, now)
     name = path or called
-    if incidents:
-        level: str = incidents[0].finding.severity
+    level: str = incidents[0].finding.severity if incidents else _calm_level(subject.state)
+    if account:
+        sentence = _capitalized(f"{about['ending']}.")
+    elif incidents:
         sentence = _without_subject(incidents[0].current.summary, called, name)
     else:
-        level = _calm_level(subject.state)
-        sentence = _capitalized(f"{about['ending']}.") if account else _calm_sentence(subject)
+        sentence = _calm_sentence(subject)
     return {
         "key": key,
         "name": name,

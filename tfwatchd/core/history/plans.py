@@ -54,7 +54,7 @@ class Plan:
         """The seconds of one, and of all. They are taken to come every so many steps."""
         start, first, *later = self.pauses
         last = self.pauses[-1]
-        may_go_on = last.step == self.step
+        may_go_on = last.step == self.step and 2 * last.seconds < first.seconds
         # The first evaluation may also compile the model, so it counts only until there is another.
         whole = later[:-1] if may_go_on else later
         usual = fmean(pause.seconds for pause in whole or [first])

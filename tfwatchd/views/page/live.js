@@ -165,7 +165,7 @@ function jobView(key) {
     nodes: [
       card("job", verdict.level, heading(verdict.title), h("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
         h("p", { class: "sentence" }, verdict.sentence),
-        verdict.incidents.map(firingOf).map((each, index) => [index > 0 && h("p", { class: `sentence ${each.severity}` }, each.summary), explained(each)])),
+        verdict.incidents.map(firingOf).map((each, index) => [(index > 0 || verdict.ending) && h("p", { class: `sentence ${each.severity}` }, each.summary), explained(each)])),
       card("charts", "", past.value && (past.value.time.length ? chartBox(key) : h("p", { class: "faint" }, "There are no charts: they are kept for an hour after a job has ended.")), (past.problem || !past.value) && pending(past, "the charts")),
       judged ? checks(judged) : [],
       section("Advice", seen.status.advice.filter(each => [each.run, each.job_key].includes(key)).map(each => note(each.summary))),
