@@ -12,6 +12,16 @@ OVER = (RunState.FINISHED, RunState.ENDED, RunState.DIED)
 _STATES = {Outcome.FINISHED: RunState.FINISHED, Outcome.DIED: RunState.DIED}
 
 
+class Who(NamedTuple):
+    """A job, whether it runs or has ended."""
+
+    key: str | None = None
+    name: str = ""
+    user: str = ""
+    pid: int | None = None
+    places: str = ""  # its run's path, and then its log's name
+
+
 class Subject(NamedTuple):
     key: str  # a run's path, or a job's key
     run: RunView | None = None
@@ -26,6 +36,19 @@ class Subject(NamedTuple):
             return self.run.state
         return self.job.state if self.job else None
 
+    @property
+    def path(self) -> str:
+        return self.run.path if self.run else ""
+
+    @property
+    def who(self) -> Who:
+        if account := self.account:
+            return Who(account.job_key, account.name, account.user, account.pid, f"{account.run}/{account.log_name}")
+        if self.job is None:
+            return Who()
+        job = self.job.reading
+        return Who(job.key, job.name or job.program, job.owner.user, job.pid, f"{self.path}/{job.log_name}")
+
 
 def subjects(snapshot: Snapshot, ended: Sequence[Account] = ()) -> Mapping[str, Subject]:
     """By key. `ended` has the oldest first, and a run belongs to the last job that wrote it."""
@@ -33,12 +56,10 @@ def subjects(snapshot: Snapshot, ended: Sequence[Account] = ()) -> Mapping[str, 
     found = {run.path: Subject(run.path, run, jobs.get(run.job_key or "")) for run in snapshot.runs}
     found |= {key: Subject(key, job.progress, job) for key, job in jobs.items() if not job.run}
     for account in reversed(ended):
-        if account.job_key in jobs:
-            continue
         holder = found.get(account.run)
-        if holder and holder.state in OVER and not (holder.job or holder.account):
+        if holder and holder.state in OVER and holder.who.key is None:
             found[holder.key] = holder._replace(account=account)
-        else:
+        elif account.job_key not in jobs:  # else it was only out of sight
             run = _last_view(account, "" if holder else account.run)
             key = run.path or account.job_key
             found[key] = Subject(key, run, account=account)

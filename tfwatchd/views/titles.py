@@ -5,49 +5,31 @@ That is their run's folder or their log, and never an argument, which may be a s
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from itertools import chain
 
-from tfwatchd.views.subjects import Subject
-
-
-class _Job(NamedTuple):
-    name: str
-    pid: int
-    places: str  # its run's path, and then its log's name
+from tfwatchd.views.subjects import Subject, Who
 
 
 def of(subjects: Iterable[Subject]) -> dict[str, str]:
     """By key. A run with no known job goes by its path."""
-    titles = {}
-    namesakes: dict[str, dict[str, _Job]] = defaultdict(dict)
+    namesakes: dict[str, dict[str, Who]] = defaultdict(dict)
     for subject in subjects:
-        if job := _job_of(subject):
-            namesakes[job.name][subject.key] = job
-        else:
-            titles[subject.key] = subject.key
-    for jobs in namesakes.values():
-        titles |= _told_apart(jobs)
+        who = subject.who
+        namesakes[who.name or subject.key][subject.key] = who
+    titles: dict[str, str] = {}
+    for name, jobs in namesakes.items():
+        titles |= _told_apart(name, jobs)
     return titles
 
 
-def _job_of(subject: Subject) -> _Job | None:
-    if account := subject.account:
-        return _Job(account.name, account.pid, f"{account.run}/{account.log_name}")
-    if subject.job is None:
-        return None
-    reading = subject.job.reading
-    path = subject.run.path if subject.run else ""
-    return _Job(reading.name or reading.program, reading.pid, f"{path}/{reading.log_name}")
-
-
-def _told_apart(jobs: Mapping[str, _Job]) -> dict[str, str]:
+def _told_apart(name: str, jobs: Mapping[str, Who]) -> dict[str, str]:
     parts = {key: dict.fromkeys(filter(None, job.places.split("/"))) for key, job in jobs.items()}
     known = list(filter(None, parts.values()))
-    holders = Counter(part for own in known for part in own)
+    holders = Counter(chain.from_iterable(known))
     labels = {key: tuple(part for part in own if holders[part] < len(known)) for key, own in parts.items()}
     uses = Counter(labels.values())
     titles = {}
     for key, job in jobs.items():
         label = labels[key] if uses[labels[key]] == 1 else (*labels[key], f"pid {job.pid}")
-        titles[key] = f"{job.name} ({', '.join(label)})" if label else job.name
+        titles[key] = f"{name} ({', '.join(label)})" if label else name
     return titles

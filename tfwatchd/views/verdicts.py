@@ -5,13 +5,12 @@ from typing import Any
 
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
-from tfwatchd.core.judge.case import title
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.silences import Silence
-from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.core.snapshot import RunState, RunView, Snapshot
 from tfwatchd.core.text import duration, number
 from tfwatchd.views import accounts, titles
-from tfwatchd.views.subjects import OVER, Subject
+from tfwatchd.views.subjects import OVER, Subject, Who
 
 LEVELS = ("critical", "warning", "ok", "unknown", "over")
 AS_USUAL_RATIO = 0.8
@@ -47,40 +46,38 @@ def all_of(snapshot: Snapshot, subjects: Mapping[str, Subject], silences: Sequen
 
 
 def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Silence], now: float) -> dict[str, Any]:
-    key, run, job, account = subject
-    path = run.path if run else ""
-    called = title(job.reading, path) if job else key
-    about: dict[str, Any] = {"job_name": "", "job_key": None, "user": "", "pid": None, "ending": ""}
-    if job:
-        reading = job.reading
-        about |= {"job_name": reading.name, "job_key": reading.key, "user": reading.owner.user, "pid": reading.pid}
-    elif account:
-        called = f"{account.name} ({account.run or f'pid {account.pid}'})"
-        about |= {"job_name": account.name, "job_key": account.job_key, "user": account.user, "pid": account.pid}
-        about["ending"] = accounts.ending(account, now)
+    who = subject.who
+    path = subject.path
+    called = f"{who.name} ({path or f'pid {who.pid}'})"
     name = path or called
     level: str = incidents[0].finding.severity if incidents else _calm_level(subject.state)
-    if account:
-        sentence = _capitalized(f"{about['ending']}.")
+    ending = ""
+    if subject.account:
+        ending = accounts.ending(subject.account, now)
+        sentence = _capitalized(f"{ending}.")
     elif incidents:
         sentence = _without_subject(incidents[0].current.summary, called, name)
     else:
         sentence = _calm_sentence(subject)
     return {
-        "key": key,
+        "key": subject.key,
         "name": name,
-        **about,
+        "job_name": who.name,
+        "job_key": who.key,
+        "user": who.user,
+        "pid": who.pid,
+        "ending": ending,
         "state": subject.state.value if subject.state else "unknown",
         "level": level,
         "sentence": sentence,
         "incidents": [incident.id for incident in incidents],
-        "silenced_until": max((silence.until for silence in silences if _holds(silence, job, path)), default=None),
+        "silenced_until": max((silence.until for silence in silences if _holds(silence, who, path)), default=None),
     }
 
 
-def _holds(silence: Silence, job: JobView | None, path: str) -> bool:
-    if job:
-        return silence.holds_for(job.reading.key, path, job.reading.owner.user)
+def _holds(silence: Silence, who: Who, path: str) -> bool:
+    if who.key:
+        return silence.holds_for(who.key, path, who.user)
     return silence.holds_for("", path, silence.user)
 
 

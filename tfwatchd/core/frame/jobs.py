@@ -1,9 +1,9 @@
 """A job's processes, threads and cgroup, and how it ended."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from os.path import splitext
 from typing import NamedTuple
 
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
@@ -191,7 +191,7 @@ class JobReading:
     def log_name(self) -> str:
         """The last folder and the name of the file that it prints to. A whole path is only for its owner to see."""
         path = next((output.path for output in self.outputs if not output.path.startswith("/proc/")), "")
-        return clean("/".join(splitext(path)[0].split("/")[-2:]))
+        return clean("/".join(re.sub(r"\.(log|out|err|txt)$", "", path).split("/")[-2:]))
 
     @property
     def known_cgroup(self) -> CgroupReading:

@@ -214,7 +214,7 @@ function sum({ alerts, verdicts, hostname, version, logdirs, time }) {
   const live = verdicts.filter(each => each.level !== "over" && !each.ending).length;
   const missing = logdirs.filter(each => each.missing).length;
   const text = alerts.length ? plural(alerts.length, "alert") : missing ? `${plural(missing, "log folder")} missing` : "No alerts";
-  patch(byId("headline"), [document.createTextNode(`${text} · ${live ? plural(live, "job") : "no jobs"}`)]);
+  patch(byId("headline"), [document.createTextNode(`${text} · ${live ? plural(live, "job") : "no job is running"}`)]);
   byId("headline").className = alerts.some(each => each.severity === "critical") ? "critical" : alerts.length || missing ? "warning" : live ? "ok" : "unknown";
   byId("host").textContent = hostname;
   byId("version").textContent = `tfwatchd ${version}`;
