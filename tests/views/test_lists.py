@@ -86,6 +86,7 @@ def test_a_run_has_one_row_when_its_job_ends_and_keeps_it_when_its_log_is_no_lon
     story = Logs().trains(1).exits(0)
     expected = [f"python 360 0.5 - - 100 - - finished {seconds} s ago [{RUN}]" for seconds in (3, 9)]
     assert rows(story.status()) == expected[:1]
+    assert f"python  {RUN} " in "".join(drawn(Seen(story.status(), {}, {})))
     assert rows(story.rests(seconds=6, deleted=True).status()) == expected[1:]
 
 

@@ -102,7 +102,7 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Table:
         table.add_row(
             _line(">" if is_chosen else "", "bold"),
             _line(verdict["state"], verdict["level"]),
-            _line(_title(verdict, name_cells), "reverse" if is_chosen else ""),
+            _line(_end_of(verdict["title"], name_cells), "reverse" if is_chosen else ""),
             *map(_line, cells + extras[: len(extra_widths)]),
             _line(sentence, "" if verdict["incidents"] else "dim"),
         )
@@ -117,9 +117,9 @@ def _name_cells(verdicts: Sequence[Document], free_cells: int) -> int:
     return cells if free_cells - cells >= MIN_SENTENCE_CELLS else free_cells
 
 
-def _title(verdict: Document, cells: int) -> str:
+def _end_of(title: str, cells: int) -> str:
     """What does not fit is cut from the start, since the end tells the trials apart."""
-    text = printable(verdict["title"])
+    text = printable(title)
     if cell_len(text) <= cells:
         return text
     return "\u2026" + set_cell_size(text[::-1], cells - 1).rstrip()[::-1]
@@ -134,7 +134,10 @@ def _detail(console: Console, seen: Seen, verdict: Document, rows: int) -> list[
     if len(lines) > shown:  # the last line runs on, and so ends in an ellipsis
         last = lines[shown - 1]
         lines[shown - 1 :] = [_line(f"{last.plain.rstrip()} {lines[shown].plain}", str(last.style))]
-    return [_line(_title(verdict, console.width), "bold"), *lines, *charts]
+    heading = verdict["title"]
+    if (path := terminal.runs_by_key(seen.status)[verdict["key"]]["run"]) != heading:
+        heading += f"  {path}"
+    return [_line(_end_of(heading.rstrip(), console.width), "bold"), *lines, *charts]
 
 
 def _sentences(status: Document, verdict: Document) -> Iterator[Styled]:

@@ -172,7 +172,7 @@ def test_a_job_that_is_opened_before_its_log_is_found_stays_open(stage, page):
     shows(page, "pid 100", "[data-key=job]")
     story.trains(seconds=30)
     update(page)
-    shows(page, RUN, "[data-key=job] h2")
+    shows(page, RUN, "[data-key=job]")
     assert page.url.endswith("#job=%2Fruns%2Fresnet")
 
 
