@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 
-from tests.support.rig import REPOSITORY, TFWATCHD
+from tests.support.rig import REPOSITORY, TFWATCHD, patched
 
 JOB = [sys.executable, "-S", REPOSITORY / "tests/trainers/ends.py"]
 CRASH = r"Where: KeyError in <module> \(ends.py:\d+\)\. Log: \S+\.log"
@@ -102,3 +102,13 @@ def test_wait_gives_each_status_and_leaves_the_job_alone(rig):
         assert re.search(SAID[how], rig.output(f"wait-{how}"), re.DOTALL)
     assert len(rig.receiver.messages) == len(jobs)
     assert rig.tfwatchd("wait", str(jobs["finishes"].pid)).returncode == 2
+
+
+def test_an_ending_that_cannot_be_seen_is_not_a_finish(rig):
+    old_kernel = patched("import tfwatchd.sources.linux.exits as e", "e.Exits.status = lambda *_: e.Missing('old')")
+    job = in_its_folder(rig, "job", ["sh", "-c", "until [ -e end ]; do sleep 0.2; done"])
+    wait = rig.spawn("wait", [*old_kernel, "wait", str(job.pid)])
+    rig.wait(lambda: any(rig.folder.glob("state/**/state.db")), 60)
+    (rig.folder / "job" / "end").touch()
+    assert (job.wait(60), wait.wait(60)) == (0, 1)
+    assert "how it ended could not be seen" in rig.output("wait")
