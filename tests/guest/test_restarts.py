@@ -108,6 +108,7 @@ def test_a_job_is_warned_of_slurms_time_limit_and_then_ends_by_it(tmp_path):
     assert "will not finish before Slurm's time limit" in (tmp_path / "incidents").read_text()
     (run,) = json.loads((tmp_path / "inspected").read_text())["runs"]
     assert (run["ending"]["how"], run["ending"]["reason"]) == ("stopped", "time_limit")
+    assert [job["outcome"] for job in json.loads((tmp_path / "report").read_text())["jobs"]] == ["stopped"]
 
 
 def test_systemd_restarts_a_hung_service(tmp_path):
