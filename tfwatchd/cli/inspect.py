@@ -79,7 +79,7 @@ def _document(top: str, found: list[Log], incidents: Stored, problems: list[str]
     with output.progress(sum(log.status.st_size for log in found)) as advance:
         sources = Sources(advance)
         for path, own in sorted(logs.by_run(found, folder).items()):
-            printed = endings.of_output(logs.last_outputs(own))
+            printed = endings.of_output(own)
             if not (surveys := sources.survey(own, is_file, has_failed=printed.has_failed)):
                 continue
             saved = saves.merge((), tuple(checkpoints.beside(path)))

@@ -86,9 +86,7 @@ def _how_it_went(run: Mapping[str, Any]) -> tuple[str, str]:
         if any(gap.get("is_open") for gap in run["gaps"]):
             return "critical", f"{went}, and was still waiting for a batch at the end."
         troubles = run["gaps"] + run["slowdowns"] + run["restarts"]
-        lost = sum(
-            trouble["lost_seconds"] for trouble in troubles if runs == 1 or trouble["time"] >= last["first_time"]
-        )
+        lost = sum(trouble["lost_seconds"] for trouble in troubles if trouble["time"] >= last["first_time"])
         seconds = 0 if last["last_step"] is None else last["last_time"] - last["first_time"]
         if lost >= max(1, NOTABLE_RATIO * seconds):
             return "warning", f"{went}, and lost {duration(lost)} of that."

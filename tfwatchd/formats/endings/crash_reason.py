@@ -1,14 +1,15 @@
 """Why a job failed, and which rank failed first, by the end of its output."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from itertools import product, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.text import clean
 from tfwatchd.formats.endings import tracebacks
-from tfwatchd.formats.endings.aftermath import CHAINED, ERROR, FEW_LINES, MAX_LINE, NOISE, has_steps, own_lines
+from tfwatchd.formats.endings.aftermath import CHAINED, ERROR, MAX_LINE, NOISE, has_steps, is_aftermath, own_lines
 from tfwatchd.formats.endings.redaction import without_secrets
 
 MAX_LENGTH = 300
@@ -16,15 +17,19 @@ MAX_LENGTH = 300
 MAX_LINES_AFTER = 100
 # Threads that fail together mix their first lines.
 ASIDE_LINES = 5
+# Its first lines tell the kind of an error.
+TEXT_LINES = 5
 # What srun --label and torchrun --tee put before a line, and then PyTorch itself.
 _PREFIX = re.compile(r"(?: *\d+: )?(?:\[(?!rank)[a-z]+\d+\]:)?(?:\[rank(\d{1,6})\]: ?)?")
 # A metric such as "TestError: 0.25" is no exception.
 _NAMED = re.compile(r"((?:[A-Za-z_][\w.]{0,99}Error|[\w.]{0,99}Exception))(?::(?!\s*-?\d*\.\d)|\(|\s*$)")
 _REPEATED = re.compile(r"^(\w+?)\1+$")  # by ranks that print at once
 _WARNING = re.compile(r"(?i)\bwarn(ing)?\b.*error")
-_FATAL = re.compile(r"^F\d{4} |terminate called|\.py: error: ")
+_RAISED = re.compile(rf"^{_NAMED.pattern}|^F\d{{4}} |terminate called|\.py: error: ")
+_LOGGED = re.compile(r"^\[E")  # by PyTorch's native code
+_FURTHER = re.compile(r"\s|$")  # a further line of an error's text
 # Threads and finalizers often fail in the wake of the error that ended the job.
-_ASIDE = ("Exception ignored", "Exception in thread", "Error in atexit", "--- Logging error")
+_ASIDE = re.compile(r"^(Exception ignored|Exception in thread|Error in atexit|--- Logging error)", re.M)
 # A launcher raises this after its child's traceback, but a job can also raise it by itself.
 _OF_A_CHILD = "CalledProcessError"
 # A launcher's report on its ranks follows the error that matters.
@@ -42,7 +47,7 @@ _SIGNS = (
         Reason.GPU_OOM,
         r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError: (?!.*\b(CPU|node))"
         r"|CU\w+_(STATUS_ALLOC_FAILED|OUT_OF_MEMORY)|OOM when allocating .*GPU"
-        r"|RESOURCE_EXHAUSTED: Out of memory|cudaErrorMemoryAllocation",
+        r"|RESOURCE_EXHAUSTED: Out of memory|cudaErrorMemoryAllocation|out of memory in memory space hbm",
     ),
     (
         Reason.CUDA_ERROR,
@@ -51,11 +56,12 @@ _SIGNS = (
     ),
     (Reason.COLLECTIVE_TIMEOUT, _TIMEOUT),
 )
-# Notes and source lines have these words too, so they count only in an error's own line.
+# Notes and source lines have these words too, so they count only in an error's own text.
 _SIGNS_OF_ERRORS = (
     (
         Reason.DISK_FULL,
-        r"^(?!.*(shm|shared memory|</torch_)).*(No space left on device|(Disk q|Q)uota exceeded(?! for))",
+        r"^(?!.*(shm|shared memory|</torch_)).*(No space left on device|(Disk q|Q)uota exceeded(?! for))"
+        r"|PytorchStreamWriter failed writing file",  # torch.save hides the system's own words
     ),
     (
         Reason.HOST_OOM,
@@ -68,8 +74,10 @@ _SIGNS_OF_ERRORS = (
     (Reason.MISSING_FILE, r"^FileNotFoundError|^(?!ImportError).*No such file or directory"),
 )
 # A rank says this after another has gone.
-_FOLLOWS = re.compile(r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|Socket closed")
-_ECHO = re.compile(f"{_TIMEOUT}|{_NCCL}|{_FOLLOWS.pattern}")
+_FOLLOWS = re.compile(
+    rf"{_TIMEOUT}|Connection (closed|reset) by peer|remote process exited|ncclRemoteError|Socket closed"
+)
+_ECHO = re.compile(f"{_NCCL}|{_FOLLOWS.pattern}")
 
 
 class CrashReason(NamedTuple):
@@ -113,99 +121,101 @@ def by_rank(lines: Sequence[str]) -> Iterator[tuple[int | None, str]]:
 
 def read(lines: Sequence[str]) -> list[CrashReason]:
     """For each rank that failed, in the order of their errors."""
-    ranks: dict[int | None, list[tuple[int, str]]] = {}
+    ranks: dict[int | None, list[int]] = {}
     texts = []
     for position, (rank, text) in enumerate(by_rank(lines)):
-        ranks.setdefault(rank, []).append((position, text))
+        ranks.setdefault(rank, []).append(position)
         texts.append(text)
-    found = sorted(filter(None, (_of_a_rank(own, rank) for rank, own in ranks.items())), key=attrgetter("position"))
-    said = [error._replace(is_recent=not has_steps(texts[error.position + 1 :])) for error in found]
+    found = (_of_a_rank(rank, positions, texts) for rank, positions in ranks.items())
+    said = sorted(filter(None, found), key=attrgetter("position"))
     # Ranks that failed in an earlier start do not hide a later error that names no rank.
     return [error for error in said if error.rank is not None and error.is_recent] or said
 
 
-def _of_a_rank(lines: Sequence[tuple[int, str]], rank: int | None) -> CrashReason | None:
-    start, end = _span([line for _, line in lines])
-    texts = [line for _, line in lines[start:end]]
-    raised = [traceback for traceback in tracebacks.find(texts) if traceback.exception != "KeyboardInterrupt"]
-    worded = {at for at, line in enumerate(texts) if ERROR.search(line) and not _WARNING.search(line)}
-    errors = sorted(worded | {traceback.end for traceback in raised})
-    if not (found := _decisive(texts, errors)):
+def _of_a_rank(rank: int | None, positions: Sequence[int], output: Sequence[str]) -> CrashReason | None:
+    own = [output[position] for position in positions]
+    start, end = _span(own)
+    lines = own[start:end]
+    raised = {one.end: one for one in tracebacks.find(lines) if one.exception != "KeyboardInterrupt"}
+    if not (found := _decisive(lines, raised.keys())):
         return None
     at, reason = found
-    traceback = next((one for one in reversed(raised) if one.end <= at), None)
-    exception = _REPEATED.sub(r"\1", named[1]) if (named := _NAMED.match(texts[at])) else ""
-    if traceback:  # a later line of its message may look like a type, and must not be shown
-        exception = traceback.exception
-    is_plain = reason.label is Reason.EXCEPTION
-    is_aside = any(line.startswith(_ASIDE) for _, line in lines[max(0, start - ASIDE_LINES) : start])
-    return CrashReason(
+    position = positions[start + at]
+    is_aside = _ASIDE.search("\n".join(own[max(0, start - ASIDE_LINES) : start]))
+    is_definite = raised or reason.label is not Reason.EXCEPTION or _RAISED.search(lines[at])
+    error = CrashReason(
         reason,
-        _shown(texts[at]),
+        clean(without_secrets(lines[at].strip()), MAX_LENGTH),
         rank,
-        follows=reason is Reason.COLLECTIVE_TIMEOUT or (is_plain and bool(_FOLLOWS.search(texts[at]))),
-        position=lines[start + at][0],
-        exception=exception,
-        is_raised=not is_aside and bool(exception or not is_plain or _FATAL.search(texts[at])),
-        where=f"{exception} in {traceback.place}" if traceback else "",
-        is_outermost=bool(raised) and raised[-1].is_outermost,
-        is_last=not own_lines(texts[raised[-1].end + 1 :] if raised else texts),
+        follows=bool(_FOLLOWS.search(lines[at])),
+        position=position,
+        is_raised=bool(is_definite and not is_aside),
+        is_last=not own_lines(lines[max(raised, default=-1) + 1 :]),
+        is_recent=not has_steps(output[position + 1 :]),
     )
+    if not raised:
+        named = _NAMED.match(lines[at])
+        return error._replace(exception=_REPEATED.sub(r"\1", named[1])) if named else error
+    # The type is the traceback's: a later line of its message may look like one, and must not be shown.
+    exception, place, _, _ = raised[max((end for end in raised if end <= at), default=min(raised))]
+    is_outermost = raised[max(raised)].is_outermost
+    return error._replace(exception=exception, where=f"{exception} in {place}", is_outermost=is_outermost)
 
 
-def _decisive(lines: Sequence[str], errors: Sequence[int]) -> tuple[int, Reason] | None:
-    """The position of the line that says most about the failure."""
-    # Warnings quote the same words.
-    first = next((at for at, line in enumerate(lines) if at in errors or line.startswith("[E")), len(lines))
+def _decisive(lines: Sequence[str], raised: Set[int]) -> tuple[int, Reason] | None:
+    """The position of the line that says most about the failure. `raised` are those of the tracebacks' exceptions."""
+    errors = sorted(raised | {at for at, line in enumerate(lines) if ERROR.search(line) and not _WARNING.search(line)})
     own = [at for at in errors if not _LAUNCHER.search(lines[at])]
-    for signs, positions in ((_SIGNS, range(first, len(lines))), (_SIGNS_OF_ERRORS, own)):
-        for reason, sign in signs:
-            for at in positions:
-                if re.search(sign, lines[at]):
-                    return at, reason
-    named = [at for at in own if _NAMED.match(lines[at]) or _FATAL.search(lines[at])]
-    raised = [traceback.end for traceback in tracebacks.find(lines) if traceback.end in own]
-    return (max(named + raised or own), Reason.EXCEPTION) if own else None
+    # Warnings quote the same words, so the search begins at an error.
+    rest = {at: lines[at] for at in range(min([*errors, _first(_LOGGED, lines, 0, len(lines))]), len(lines))}
+    texts = {at: " ".join([lines[at], *takewhile(_FURTHER.match, lines[at + 1 : at + TEXT_LINES])]) for at in own}
+    for signs, places in ((_SIGNS, rest), (_SIGNS_OF_ERRORS, texts)):
+        for (reason, sign), (at, text) in product(signs, places.items()):
+            if re.search(sign, text):
+                return at, reason
+    definite = [at for at in own if at in raised or _RAISED.search(lines[at])]
+    return (max(definite or own), Reason.EXCEPTION) if own else None
 
 
 def _span(lines: Sequence[str]) -> tuple[int, int]:
     """From the last traceback of the job's own, with those that led to it; with none, its last lines."""
     starts = [at for at, line in enumerate(lines) if tracebacks.is_heading(line)]
+    while starts and _is_secondary(lines, starts):
+        lines = lines[: starts.pop()]
     end = len(lines)
-
-    def error_after(start: int) -> int:
-        return next((at for at in range(start, end) if ERROR.search(lines[at])), start)
-
-    def is_wake(start: int, at: int) -> bool:
-        """Whether that line comes straight after the error of that traceback."""
-        between = lines[error_after(start) + 1 : at]
-        return own_lines(between) <= FEW_LINES and not has_steps(between)
-
-    def is_secondary() -> bool:
-        """Whether the last traceback only came of an earlier failure."""
-        error = lines[error_after(starts[-1])]
-        if _LAUNCHER.search(error) or not starts[1:]:
-            return bool(_LAUNCHER.search(error))
-        if _OF_A_CHILD in error:
-            return _OF_A_CHILD not in lines[error_after(starts[-2])]
-        return bool(_ECHO.search(error)) and is_wake(starts[-2], starts[-1])
-
-    while starts:
-        if starts[1:] and lines[starts[-1] - 1].startswith(_ASIDE):
-            end = starts.pop() - 1
-        elif is_secondary():
-            end = starts.pop()
-        else:
-            break
-    if not starts or end - error_after(starts[-1]) > MAX_LINES_AFTER:
+    if not starts or _was_caught(lines, error := _error_of(lines, starts[-1])):
         return max(0, end - MAX_LINES_AFTER), end
-    echo = next((at for at in range(error_after(starts[-1]), end) if _ECHO.search(lines[at])), end)
-    if echo > error_after(starts[-1]) and is_wake(starts[-1], echo):
+    echo = _first(_ECHO, lines, error, end)
+    if echo > error and is_aftermath(lines[error + 1 : echo]):
         end = echo
-    while starts[1:] and any(line.startswith(CHAINED) for line in lines[starts[-1] - 2 : starts[-1]]):
+    while starts[1:] and CHAINED.search("\n".join(lines[starts[-1] - 2 : starts[-1]])):
         starts.pop()
     return starts[-1], end
 
 
-def _shown(line: str) -> str:
-    return clean(without_secrets(line.strip()), MAX_LENGTH)
+def _is_secondary(lines: Sequence[str], starts: Sequence[int]) -> bool:
+    """Whether the last traceback only came of an earlier failure."""
+    error = lines[_error_of(lines, starts[-1])]
+    if _LAUNCHER.search(error):
+        return True
+    if not starts[1:]:
+        return False
+    if _ASIDE.match(lines[starts[-1] - 1]):
+        return True
+    earlier = _error_of(lines, starts[-2])
+    if _OF_A_CHILD in error:
+        return _OF_A_CHILD not in lines[earlier]
+    return bool(_ECHO.search(error)) and is_aftermath(lines[earlier + 1 : starts[-1]])
+
+
+def _was_caught(lines: Sequence[str], error: int) -> bool:
+    """An error's own text can run over hundreds of lines too."""
+    return len(lines) - error > MAX_LINES_AFTER and not is_aftermath(lines[error + 1 :])
+
+
+def _error_of(lines: Sequence[str], heading: int) -> int:
+    return _first(ERROR, lines, heading, default=heading)
+
+
+def _first(pattern: re.Pattern[str], lines: Sequence[str], start: int, default: int) -> int:
+    return next((at for at in range(start, len(lines)) if pattern.search(lines[at])), default)

@@ -18,6 +18,9 @@ from tfwatchd.formats.endings.notices import Notice
 CLOSING_LINES = 200
 _NEVER = "9999"
 _SCHEDULED = (Reason.TIME_LIMIT, Reason.PREEMPTED, Reason.CANCELLED)
+_LIMITS = (Reason.TIME_LIMIT, Reason.WALL_TIME, Reason.PREEMPTED)
+_KILLS = (Reason.HOST_OOM, Reason.KILLED, Reason.SEGFAULT)
+_STATUSES = (Reason.EXCEPTION, Reason.SIGNAL)  # they say only that the job failed
 _CLOSES = re.compile(
     rf"{names.FINISHED.pattern}|optimization done|process \d+ exits successfully"
     rf"|^(?!.*epoch\W*\d).*(?:{names.MAY_BE_FINISHED.pattern})"
@@ -66,30 +69,32 @@ def with_steps(said: Ending, counter: Counter | None) -> Ending:
 def _is_fatal(error: CrashReason, lines: Sequence[str], notice: Notice | None) -> bool:
     if error.may_be_fatal:
         return True
-    if not error.is_raised:
+    if not (error.is_raised and error.is_recent):
         return False
-    if notice and notice.position > error.position and notice.reason in (Reason.EXCEPTION, Reason.SIGNAL):
-        return not has_steps(lines[error.position + 1 : notice.position])
+    if notice and notice.position > error.position:
+        if notice.reason in _STATUSES:
+            return True
+        # The job lived until its scheduler stopped it, so a mere line of error was some other command's.
+        if notice.reason in _LIMITS and error.reason is Reason.EXCEPTION and not error.where:
+            return False
     # Hydra and multiprocessing print only the inner part of a traceback, as does a script that catches an error.
     after = lines[error.position + 1 :]
-    return error.is_recent and own_lines(after) <= FEW_LINES and not _finish(after)
+    return own_lines(after) <= FEW_LINES and not _finish(after)
 
 
 def _says_more(notice: Notice, error: CrashReason, lines: Sequence[str]) -> bool:
     """Whether the error only came of what the notice tells, or was an earlier start's."""
     first, last = sorted((notice.position, error.position))
     between = lines[first + 1 : last]
-    is_near = own_lines(between) <= FEW_LINES
-    if notice.reason is Reason.INTERRUPTED and is_near and any(line.startswith(CHAINED) for line in between):
+    if own_lines(between) > FEW_LINES:
+        return notice.position > error.position and notice.reason not in _STATUSES
+    if notice.reason is Reason.INTERRUPTED and CHAINED.search("\n".join(between)):
         return True
-    is_echo = error.reason is Reason.LOADER_DIED or (error.follows and error.reason is not Reason.COLLECTIVE_TIMEOUT)
-    if notice.position < error.position:
-        # A job may answer its scheduler's SIGTERM with an exception of its own.
-        is_answer = notice.reason in _SCHEDULED and error.reason is Reason.EXCEPTION and not own_lines(between)
-        return is_answer or (is_near and is_echo)
-    if notice.reason in (Reason.EXCEPTION, Reason.SIGNAL):
-        return False
-    return not is_near or (is_echo and notice.reason in (Reason.HOST_OOM, Reason.KILLED, Reason.SEGFAULT))
+    if error.reason is Reason.LOADER_DIED or (error.follows and error.reason is not Reason.COLLECTIVE_TIMEOUT):
+        return notice.position < error.position or notice.reason in _KILLS
+    # A job may answer its scheduler's SIGTERM with an exception of its own.
+    is_answer = notice.position < error.position and error.reason is Reason.EXCEPTION and not own_lines(between)
+    return is_answer and notice.reason in _SCHEDULED
 
 
 def _finish(lines: Sequence[str]) -> Ending | None:

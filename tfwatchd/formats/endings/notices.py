@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.reasons import MEANINGS, How
-from tfwatchd.formats.endings.aftermath import FEW_LINES, has_steps, own_lines
+from tfwatchd.formats.endings.aftermath import FEW_LINES, is_aftermath
 
 # LSF follows its notice with a page of figures.
 MAX_LINES_AFTER = 40
@@ -15,6 +15,7 @@ _CANCELLED = re.compile(r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT (?P<t
 _SHELL = r"(?:^|\]|\d )"
 _STATUS = r"(?:exitcode *: |return code = |[Ee]xited with exit code |terminated with exit code )"
 _SIGNAL = r"(?:with signal |with <Signals\.|\*\*\* )SIG"
+_RECEIVED = r"(?i:received|caught|got) (signal )?"
 # One ending leaves several of them, and the first of these says most.
 _NOTICES = (
     (Reason.HOST_OOM, r"Detected \d+ oom[-_]kill|Exceeded job memory limit|task \d+: Out Of Memory|^TERM_MEMLIMIT"),
@@ -24,7 +25,8 @@ _NOTICES = (
     (Reason.NODE_FAILURE, r"DUE TO NODE FAILURE"),
     (Reason.CANCELLED, rf"{_CANCELLED.pattern}|^TERM_OWNER"),
     (Reason.INTERRUPTED, r"Detected KeyboardInterrupt|^(\^C)*KeyboardInterrupt|^\^C$|got signal: 2\b"),
-    (Reason.TERMINATED, r"(?i:received|caught|got) (signal )?SIGTERM|Received \S+ death signal|got signal: (1|15)\b"),
+    (Reason.INTERRUPTED, rf"{_RECEIVED}SIGINT"),
+    (Reason.TERMINATED, rf"{_RECEIVED}SIGTERM|Received \S+ death signal|got signal: (1|15)\b"),
     (Reason.SEGFAULT, rf"(?:{_SHELL}|: )Segmentation fault|{_STATUS}(-11|139)\b|{_SIGNAL}SEGV|signal 11 \(Segm"),
     (Reason.KILLED, rf"{_SHELL}Killed( |$)|: Killed$|{_STATUS}(-9|137)\b|{_SIGNAL}KILL|signal 9 \(Killed"),
     (Reason.SIGNAL, rf"\(core dumped\)|{_SHELL}(Bus error|Aborted$)|{_STATUS}-[4678]\b|{_SIGNAL}(ABRT|BUS|ILL|FPE)"),
@@ -49,7 +51,7 @@ def last(lines: Sequence[str], started: str) -> Notice | None:
     end = found[-1].position
     if not _is_final(lines[end], lines[end + 1 :], started):
         return None
-    while found[1:] and _are_apart(lines[found[0].position + 1 : end]):
+    while _are_apart(lines[found[0].position + 1 : end]):
         del found[0]
     # Slurm and launchers also stop what is left of a job that has failed.
     if MEANINGS[found[0].reason].how is How.DIED:
@@ -66,7 +68,7 @@ def _of(line: str, position: int) -> Notice | None:
 
 
 def _are_apart(between: Sequence[str]) -> bool:
-    return len(between) > FEW_LINES and (has_steps(between) or own_lines(between) > 2 * FEW_LINES)
+    return len(between) > FEW_LINES and not is_aftermath(between, 2 * FEW_LINES)
 
 
 def _is_final(line: str, after: Sequence[str], started: str) -> bool:
@@ -74,4 +76,4 @@ def _is_final(line: str, after: Sequence[str], started: str) -> bool:
     cancelled = _CANCELLED.search(line)
     if cancelled and (len(after) < FEW_LINES or cancelled["time"] >= started):
         return True
-    return not has_steps(after) and own_lines(after) <= MAX_LINES_AFTER
+    return is_aftermath(after, MAX_LINES_AFTER)

@@ -1,29 +1,48 @@
 """How a run ended: by its saved output, or else by its stored incidents and W&B's exit code."""
 
 import contextlib
-from collections.abc import Sequence
+import re
 from typing import Any
 
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import Finding
 from tfwatchd.core.reasons import MEANINGS, How
 from tfwatchd.formats.console import container
-from tfwatchd.formats.endings import ending
+from tfwatchd.formats.endings import ending, last_steps
 from tfwatchd.formats.endings.ending import Ending
 from tfwatchd.formats.opening import open_plain
-from tfwatchd.offline.runs.logs import Log, format_by_content
+from tfwatchd.offline.runs.logs import SAME_END_SECONDS, Log, format_by_content, outputs, outputs_by_job
 
 TAIL_BYTES = 1 << 20
 _WANDB_CTRL_C = 255
+_NOT_TRAINING = re.compile(r"(?i)/(?![^/]*train)([^/]*[_.-])?(eval|test|infer|predict|export)[^/]*$")
 _BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL}
 
 
-def of_output(logs: Sequence[Log]) -> Ending:
-    """Of one job's output and errors, or of its ranks'."""
-    found = [ending.read(_last_lines(log)) for log in logs]
+def of_output(logs: list[Log]) -> Ending:
+    """By the training's output and errors, or its ranks'. `logs` are all of one run's."""
+    found = [ending.read(_last_lines(log)) for log in _of_the_training(logs)]
     order = (How.DIED, How.STOPPED, How.FINISHED, How.UNKNOWN)
     echoes = (Reason.COLLECTIVE_TIMEOUT, Reason.NCCL_ERROR)
     return min(found, key=lambda each: (order.index(each.how), each.reason in echoes), default=Ending())
+
+
+def _of_the_training(logs: list[Log]) -> list[Log]:
+    """An evaluation or a plot may have failed in the same folder, and the run may have gone on with no output saved."""
+    records = set(logs) - set(outputs(logs))
+    if not records:
+        return outputs_by_job(logs)[0]
+    end = max(log.status.st_mtime for log in records)
+    together: list[Log] = []
+    for job in outputs_by_job(logs):
+        later_seconds = job[0].status.st_mtime - end
+        if later_seconds < -SAME_END_SECONDS or _NOT_TRAINING.search(job[0].path):
+            continue
+        if any(last_steps.reached(_last_lines(log)) for log in job):
+            return job
+        if later_seconds < SAME_END_SECONDS:
+            together = job
+    return together
 
 
 def _last_lines(log: Log) -> list[str]:

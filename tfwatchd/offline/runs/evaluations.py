@@ -14,7 +14,7 @@ _TIMING = re.compile(r"(?i)(^|[\W_])(eval|evaluation|val|valid|validation|test)[
 
 class Evaluations:
     def __init__(self, by_step: bool = False) -> None:
-        self.seconds: float | None = None
+        self.seconds = 0.0
         self._by_step = by_step
         self._pending: list[tuple[float, float]] = []
 
@@ -23,7 +23,7 @@ class Evaluations:
             return
         for wall_time, step, seconds in zip(*column, strict=True):
             if 0 < seconds < 1e9:
-                self.seconds = (self.seconds or 0) + seconds
+                self.seconds += seconds
                 # It follows the step that it is logged with.
                 at = step + 0.5 if self._by_step else wall_time
                 if math.isfinite(at) and len(self._pending) < MAX_PENDING:

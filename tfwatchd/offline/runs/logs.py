@@ -173,13 +173,12 @@ def outputs(logs: list[Log]) -> list[Log]:
     return [log for log in logs if log.format in (console, container) or (not log.format and console.may_be(log.path))]
 
 
-def last_outputs(logs: list[Log]) -> list[Log]:
-    """Of the job that wrote last. A run that went on after all its saved output has none."""
-    texts = outputs(logs)
-    if not texts or _last_change(texts) < _last_change(logs) - SAME_END_SECONDS:
-        return []
-    newest = max(texts, key=lambda log: (log.status.st_mtime, log.path))
-    return [log for log in texts if _job_of(log.path) == _job_of(newest.path)]
+def outputs_by_job(logs: list[Log]) -> list[list[Log]]:
+    """The newest job comes first."""
+    jobs = defaultdict(list)
+    for log in sorted(outputs(logs), key=lambda log: (log.status.st_mtime, log.path), reverse=True):
+        jobs[_job_of(log.path)].append(log)
+    return list(jobs.values())
 
 
 def _last_change(logs: list[Log]) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from tfwatchd.core.frame import Checkpoint, Role
+from tfwatchd.core.frame import Checkpoint, Point, Role
 from tfwatchd.core.history import curves
 from tfwatchd.core.text import clean, number, size
 from tfwatchd.formats.format import NO_STEP
@@ -26,6 +26,7 @@ FULL_RATIO = 0.9
 MIN_POINTS = 10
 MIN_SECONDS = 10
 _LISTS = ("gaps", "slowdowns", "restarts", "queue_dips")
+_COUNTS = ("bytes", "events", "damaged_records", "unfinished_bytes", "omitted_values")
 _NEED_TIMES = ("clock", "first_time", "last_time", "usual_steps_per_second", "lost_seconds", "last_run", *_LISTS)
 
 
@@ -112,11 +113,6 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
     found = _figures(run, survey, saves)
     if survey.format is events:
         return found
-    broken = found["first_not_finite"] or {}
-    if broken.get("step") == NO_STEP:
-        broken["step"] = None
-    if broken and not (survey.is_timed and math.isfinite(broken["time"])):
-        broken["time"] = None
     if not survey.is_timed:
         found |= dict.fromkeys(_NEED_TIMES)
         if survey.last_run:
@@ -141,8 +137,6 @@ def _shift(found: dict[str, Any], seconds: float) -> None:
     for name in _LISTS:
         for entry in found[name]:
             entry["time"] += seconds
-    if (broken := found["first_not_finite"]) and broken["time"] is not None:
-        broken["time"] += seconds
     for points in found["series"].values():
         for point in points:
             point[0] += seconds
@@ -176,13 +170,23 @@ def _unit(lead: Tag, steps: int) -> str:
     return "epoch" if is_keras or lead.by_epoch else "step"
 
 
-def _first_not_finite(tags: list[Tag], is_timed: bool) -> dict[str, Any] | None:
+def _first_not_finite(survey: Survey, tags: list[Tag]) -> dict[str, Any] | None:
     """A loss comes before any other tag. Without times, steps give the order."""
     broken = [(tag.meaning.role is not Role.LOSS, tag.not_finite, tag.name) for tag in tags if tag.not_finite]
     if not broken:
         return None
-    _, point, name = min(broken, key=lambda entry: entry if is_timed else (entry[0], entry[1].step, entry[2]))
-    return {"tag": name, "time": point.wall_time, "step": point.step, "value": point.value}
+    if survey.is_timed:
+        _, point, name = min(broken)
+        wall_time = point.wall_time + _offset_seconds(survey)
+    else:
+        _, point, name = min(broken, key=lambda entry: (entry[0], entry[1].step, entry[2]))
+        wall_time = math.nan
+    known_time = wall_time if math.isfinite(wall_time) else None
+    return {"tag": name, "time": known_time, "step": _step_of(point), "value": point.value}
+
+
+def _step_of(point: Point) -> int | None:
+    return None if point.step == NO_STEP else point.step
 
 
 def _diverged(survey: Survey) -> dict[str, Any] | None:
@@ -193,8 +197,7 @@ def _diverged(survey: Survey) -> dict[str, Any] | None:
     for name in curves.judged({name: tag.meaning for name, tag in tags.items()}):
         curve = tags[name].curve
         if curve.has_diverged:
-            step = None if curve.left.step == NO_STEP else curve.left.step
-            return {"tag": name, "step": step, "best": curve.best, "level": curve.level}
+            return {"tag": name, "step": _step_of(curve.left), "best": curve.best, "level": curve.level}
     return None
 
 
@@ -207,7 +210,6 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
     gaps = [*rhythm.gaps, *_last_gap(survey)]
     slowdowns = rhythm.slowdowns
     restarts = rhythm.restarts
-    timings = [evaluations.seconds for evaluations in survey.evaluations.values() if evaluations.seconds]
     first_step, last_step = survey.step_range
     first_time, last_time = survey.times or (None, None)
     queues = _last_queues(survey)
@@ -218,9 +220,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "source": clean(survey.files[-1].path),
         "clock": "log",
         "files": len(survey.files),
-        "bytes": sum(file.size_bytes for file in survey.files),
-        "events": sum(file.events for file in survey.files),
-        **{name: survey.counts[name] for name in ("damaged_records", "unfinished_bytes", "omitted_values")},
+        **{name: survey.counts[name] for name in _COUNTS},
         "first_step": first_step,
         "last_step": last_step,
         "first_time": first_time,
@@ -236,7 +236,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "loss_tag": loss.name if loss else None,
         "exit_code": survey.exit_code,
         "usual_steps_per_second": rhythm.usual,
-        "evaluation_seconds": sum(timings) if timings else None,
+        "evaluation_seconds": sum(evaluations.seconds for evaluations in survey.evaluations.values()) or None,
         "last_run": _last_run(rhythm),
         "input_wait_ratio": _input_wait_ratio(survey),
         "lost_seconds": sum(entry["lost_seconds"] for entry in (*gaps, *slowdowns, *restarts)),
@@ -249,7 +249,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
             for dip in tag.dips
             if dip.points > 1
         ],
-        "first_not_finite": _first_not_finite(tags, survey.is_timed),
+        "first_not_finite": _first_not_finite(survey, tags),
         "diverged": _diverged(survey),
         "checkpoints": survey.checkpoints
         or [{"time": save.wall_time, "step": None, "path": save.path} for save in saves],
@@ -277,8 +277,8 @@ def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
         file.last.wall_time - file.first.wall_time for file in survey.files if file.first and file.last
     )
     seconds = min(logging_seconds, survey.seconds) or survey.seconds
-    count = sum(file.events for file in survey.files)
-    other = sum(file.other_bytes for file in survey.files)
+    count = survey.counts["events"]
+    other = survey.counts["other_bytes"]
     if seconds >= MIN_SECONDS and count / seconds >= FREQUENT_PER_SECOND:
         rate = number(count / seconds)
         yield "frequent_summaries", f"logs {rate} events a second, which slows training. Log every 10 or 100 steps."

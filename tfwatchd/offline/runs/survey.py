@@ -42,9 +42,6 @@ class File:
     path: str
     prefix: str
     axis: str  # files on one axis go on from each other
-    size_bytes: int = 0
-    events: int = 0
-    other_bytes: int = 0  # in summaries that hold no scalar
     sample: list[tuple[Tag, Column]] = field(default_factory=list)
     sampled: int = 0
     lead: Tag | None = None
@@ -137,14 +134,14 @@ class Survey:
             self._take(batch)
         self._settle(file)
         self._extend(file, self._spacing.flush())
-        file.size_bytes = scan.size_bytes
+        self.counts["bytes"] += scan.size_bytes
         self.modified_wall_time = scan.modified_wall_time
-        file.events += scan.options.counts["oversized_records"]
+        self.counts["events"] += scan.options.counts["oversized_records"]
         self.counts["unfinished_bytes"] += scan.size_bytes - scan.done_bytes
 
     def _take(self, batch: Batch) -> None:
         file = self.files[-1]
-        file.events += batch.events
+        self.counts["events"] += batch.events
         self.counts["damaged_records"] += batch.damaged
         if batch.exit_code is not None:
             self.exit_code = batch.exit_code
@@ -153,7 +150,7 @@ class Survey:
         if batch.others:
             wall_times, steps, sizes = zip(*batch.others, strict=True)
             if self.format is events:
-                file.other_bytes += sum(sizes)
+                self.counts["other_bytes"] += sum(sizes)  # in summaries that hold no scalar
                 self._span(_OTHER_STEPS, wall_times, steps)
             elif not batch.scalars:  # some tables hold steps and times alone
                 batch.scalars[LINE] = Column(wall_times, steps, sizes)
@@ -275,7 +272,7 @@ class Survey:
             self.last_run = (int(first), step)
 
     def _rhythm(self, file: File) -> Rhythm:
-        lead = self.progress.lead if self.progress else None
+        lead = self.counter
         has_hidden_steps = bool(lead and lead.length and not (lead.last.total or lead.is_bar))
         return self.rhythms.setdefault(file.axis, Rhythm(self.evaluations[file.axis], has_hidden_steps))
 
