@@ -237,6 +237,29 @@ def test_a_stored_incident_says_how_a_run_ended(tmp_path, inspect, alert, after_
     assert f"to 610 in 60 s{ending}\n" in inspect(folder, "--state-dir", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("cause", "labels", "is_certain", "after_seconds", "ending"),
+    [
+        ("oom_kill", (), True, 62, ("died", "host_oom")),
+        ("crash", (("reason", "gpu_oom"),), True, 62, ("died", "gpu_oom")),
+        ("crash", (), True, 62, ("died", "exception")),
+        ("crash", (), False, 62, ("unknown", None)),
+        ("crash", (), True, 30, ("unknown", None)),
+    ],
+)
+def test_a_certain_death_after_the_last_step_is_the_ending(
+    tmp_path, inspect, cause, labels, is_certain, after_seconds, ending
+):
+    folder = Log(tmp_path / "run").trains(61).folder
+    finding = Finding(Alert.DIED, "job", cause, str(folder), "", "", "", labels, is_certain=is_certain)
+    stored = database.Record(Incident("a", finding, "host", START + after_seconds))
+    with contextlib.closing(database.open_to_write(str(tmp_path))) as connection:
+        database.apply(connection, {("incidents", "a"): (1, codec.encode(stored))})
+
+    (run,) = inspect(folder, "--state-dir", tmp_path, "--json")["runs"]
+    assert (run["ending"]["how"], run["ending"]["reason"]) == ending
+
+
 def test_a_damaged_state_does_not_cost_the_report(tmp_path, inspect, monkeypatch):
     Log(tmp_path).trains(10)
     (tmp_path / database.NAME).write_text("not a database" * 100)

@@ -56,6 +56,18 @@ ENDS = {
     "Slurm's memory": (LOADER + "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0\n", "died", "host_oom"),
     "loader": (LOADER + LAUNCHER.format(1), "died", "loader_died"),
     "disk": (TRACE + "OSError: [Errno 28] No space left on device\n", "died", "disk_full"),
+    "torch.save": (TRACE + "RuntimeError: PytorchStreamWriter failed writing file data/0\n", "died", "disk_full"),
+    "a long text": (
+        INNER + "RuntimeError: Ran out of memory in memory space hbm.\n" + 300 * "  Size: 2G\n",
+        "died",
+        "gpu_oom",
+    ),
+    "further lines": (TRACE + "NotFoundError: 1 error\n  a.png; No such file or directory\n", "died", "missing_file"),
+    "a later command": (TRACE + KEY + "cp: a.pt: No such file or directory\n", "died", "exception"),
+    "a launcher's Ctrl-C": ("[launch.py:9] The launcher received SIGINT\n", "stopped", "interrupted"),
+    "another command's error": ("ActivationError: no such environment\n" + LIMIT, "stopped", "time_limit"),
+    "a crash that hung": (INNER + KEY + LIMIT, "died", "exception"),
+    "PowerShell": (steps(91, 200) + "System.Management.Automation.RemoteException\n", "finished", None),
     "module": (TRACE + "ModuleNotFoundError: No module named 'x'\n", "died", "missing_module"),
     "file": (TRACE + "FileNotFoundError: [Errno 2] No such file or directory: 'x'\n", "died", "missing_file"),
     "NCCL": (TRACE + "torch.distributed.DistBackendError: NCCL error in: a.cpp:1\n", "died", "nccl_error"),
@@ -128,6 +140,26 @@ def test_a_run_takes_its_ending_from_its_output_unless_it_went_on(tmp_path, age_
     os.utime(output, (0, time.time() - age_seconds))
     run = run_of(tmp_path)
     assert (run["last_step"], run["outputs"], run["ending"]["how"]) == (3, [str(output)], how)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "later_seconds", "training", "how"),
+    [
+        ("eval.log", steps(1, 20), 10, steps(1, 200) + "Training complete\n", "finished"),
+        ("plots.log", "", 10, steps(1, 200) + "Training complete\n", "finished"),
+        ("eval.log", "", 10, None, "unknown"),
+        ("slurm-8.out", "", 3600, None, "unknown"),
+        ("slurm-8.out", steps(1, 90), 3600, None, "died"),
+        ("resumed.log", steps(91, 120), 10, steps(1, 90) + LIMIT, "died"),
+    ],
+    ids=["an evaluation", "no steps", "by its name", "long after", "a crash after a hang", "a resumed training"],
+)
+def test_only_the_trainings_output_speaks_for_a_run(tmp_path, name, text, later_seconds, training, how):
+    saved(tmp_path / "metrics.csv", "step,loss\n1,2.0\n2,1.5\n3,1.2\n")
+    if training:
+        saved(tmp_path / "train.log", training)
+    os.utime(saved(tmp_path / name, text + TRACE + KEY), (0, time.time() + later_seconds))
+    assert run_of(tmp_path)["ending"]["how"] == how
 
 
 def test_outputs_that_ended_together_beside_event_files_are_runs_of_their_own(tmp_path):

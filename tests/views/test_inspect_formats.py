@@ -231,3 +231,16 @@ def test_the_page_overwrites_no_log_under_any_name(tmp_path):
     status, _, errors = tfwatchd("inspect", tmp_path / "logs", "--html", tmp_path / "report.html")
 
     assert (status, "would overwrite the log" in errors, (tmp_path / "report.html").read_text()) == (2, True, printed())
+
+
+@pytest.mark.parametrize(
+    ("code", "ending"),
+    [(0, ("finished", None)), (3, ("died", "exception")), (255, ("stopped", "interrupted")), (None, ("unknown", None))],
+)
+def test_wandbs_exit_code_is_the_ending(tmp_path, code, ending):
+    rows = [history(_timestamp=START + step, _step=step, loss=1) for step in range(9)]
+    if code is not None:
+        rows.append(Record(exit={"code": code}).SerializeToString())
+    (run,) = runs(write(tmp_path, {"run-a.wandb": run_file(*rows)}))
+
+    assert (run["ending"]["how"], run["ending"]["reason"]) == ending

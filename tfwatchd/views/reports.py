@@ -31,6 +31,10 @@ def _last_run(run: Mapping[str, Any]) -> tuple[int, Mapping[str, Any]]:
     return runs, run["last_run"] if runs > 1 else run
 
 
+def _loss(run: Mapping[str, Any]) -> Any:
+    return run["scalars"][run["loss_tag"]]["last"] if run["loss_tag"] else None
+
+
 def _course(run: Mapping[str, Any], last: Mapping[str, Any]) -> str:
     if last["last_step"] is None:
         return "logged no step"
@@ -147,7 +151,7 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
     if run["usual_steps_per_second"]:
         counter = f", measured with the tag {run['step_tag']}" if run["step_tag"] else ""
         yield f"Usually {number(run['usual_steps_per_second'])} {run['step_unit']}s/s{counter}."
-    if run["loss_tag"] and isinstance(last := run["scalars"][run["loss_tag"]]["last"], float):
+    if isinstance(last := _loss(run), float):
         yield f"{run['loss_tag']} ends as {last:.4g}."
     if isinstance(run["input_wait_ratio"], float):
         yield f"Waited for its input {run['input_wait_ratio']:.0%} of the time, as its probe measured."
@@ -220,12 +224,11 @@ def _names(paths: Sequence[str]) -> list[str]:
 def _row(name: str, run: Mapping[str, Any]) -> list[str]:
     step = _last_run(run)[1]["last_step"]
     steps = show(step, "{:,}".format) + (f" / {run['total_steps']:,}" if run["total_steps"] else "")
-    loss = run["scalars"][run["loss_tag"]]["last"] if run["loss_tag"] else None
     ending = run["ending"]
     outcome = "not known" if ending["how"] == "unknown" else ending["how"] + _why(ending)
     if tag := run["broken_tag"]:
         outcome += f", and {tag} ends as {run['scalars'][tag]['last']}"
-    return [name, steps, show(loss, "{:.4g}".format), outcome]
+    return [name, steps, show(_loss(run), "{:.4g}".format), outcome]
 
 
 def outcomes(runs: Sequence[Mapping[str, Any]]) -> Table:

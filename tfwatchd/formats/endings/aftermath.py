@@ -19,12 +19,13 @@ _USUAL = re.compile(
     r"^(\s|$|srun: |slurmstepd|\[?[WE]\d{4} |(Original )?Traceback|CUDA kernel errors|For debugging|Compile with)"
     r"|Warning\b|it/s|s/it"
     r"|torch\.distributed\.|\[launch\.py:|^([=-]{20}|\S+ FAILED|Failures:|Root Cause|\[\d+\]:$)"  # launchers
+    rf"|{ERROR.pattern}"
 )
 
 
 def own_lines(lines: Iterable[str]) -> int:
     """How many of them the script itself may have printed."""
-    return sum(not (_USUAL.search(line) or ERROR.search(line)) for line in lines)
+    return sum(not _USUAL.search(line) for line in lines)
 
 
 def is_aftermath(lines: Sequence[str], max_own_lines: int = FEW_LINES) -> bool:

@@ -39,7 +39,7 @@ def without_margins(lines: Sequence[str]) -> Iterator[str]:
     margin = 0
     for line, following in zip_longest(lines, lines[1:], fillvalue=""):
         column = line.find(_HEADING)
-        if column > 0 and following.startswith('  File "', column) and line[:column].strip():
+        if following.startswith('  File "', column) and line[:column].strip():
             margin = column
         yield line[margin:]
         if column < 0 and not line.startswith(" ", margin):

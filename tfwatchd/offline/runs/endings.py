@@ -62,8 +62,8 @@ def document(printed: Ending, death: Finding | None, exit_code: int | None) -> d
     found = printed if printed.how is How.DIED else _by_status(death, exit_code, printed)
     advice = MEANINGS[found.reason].advice if found.reason else None
     return {
-        "how": found.how.value,
-        "reason": found.reason and found.reason.value,
+        "how": found.how,
+        "reason": found.reason,
         "error": found.error,
         "advice": advice,
     }

@@ -70,11 +70,10 @@ def format_by_content(path: str) -> LogFormat:
 def under(top: str, counts: Counter[str]) -> list[Log]:
     """Where there are event files, only saved output is tried on a guess: a data set beside them must cost little."""
     walked = _walk(top, counts, lambda name: bool(format_by_name(name) or _OUTPUT.search(name)))
-    found = [log for log in walked if log.format]
-    with_events = {os.path.dirname(log.path) for log in found if log.format is events}
-    found = [log if os.path.dirname(log.path) in with_events else _checked(log) for log in found]
+    found = [_checked(log) for log in walked if log.format]
+    has_events = any(log.format is events for log in found)
     guesses = defaultdict(list)
-    for log in walked if with_events else _walk(top, Counter(), may_be):
+    for log in walked if has_events else _walk(top, Counter(), may_be):
         if not (format_by_name(os.path.basename(log.path)) or _INSTALLED.search(log.path, len(top))):
             guesses[os.path.dirname(log.path), bool(_OUTPUT.search(log.path))].append(log)
     kept = (logs for (_, is_output), logs in guesses.items() if is_output or len(logs) <= MAX_GUESSES)
@@ -139,12 +138,13 @@ def _join_inner(runs: dict[str, list[Log]]) -> None:
 def _join_loose(runs: dict[str, list[Log]], loose: dict[str, list[Log]]) -> dict[str, list[Log]]:
     """A log that names no run belongs to the run around it, or to one below it. Else it is a run of its own."""
     below = defaultdict(list)
-    for run in runs:
+    ends = {}
+    for run, logs in runs.items():
+        ends[run] = _last_change(logs)
         folder = run
         while folder != (folder := os.path.dirname(folder)):
             below[folder].append(run)
     jobs = Counter(os.path.dirname(job) for job, logs in loose.items() if _is_output(logs))
-    ends = {run: _last_change(logs) for run, logs in runs.items()}
     homes = {}
     for job, logs in loose.items():
         folder, name = os.path.split(job)
@@ -190,4 +190,4 @@ def _is_output(logs: list[Log]) -> bool:
 
 
 def rank(log: Log) -> int:
-    return FORMATS.index(log.format) if log.format else len(FORMATS)
+    return (*FORMATS, None).index(log.format)

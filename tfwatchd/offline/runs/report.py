@@ -15,7 +15,7 @@ from tfwatchd.formats.tfevents import log as events
 from tfwatchd.offline.runs.evaluations import Evaluations
 from tfwatchd.offline.runs.rhythm import MIN_SECONDS as MIN_GAP_SECONDS
 from tfwatchd.offline.runs.rhythm import Rhythm
-from tfwatchd.offline.runs.survey import PROBE, Survey
+from tfwatchd.offline.runs.survey import PROBE, File, Survey
 from tfwatchd.offline.runs.tags import Tag
 
 # Writing a scalar takes some 50 microseconds, and fetching it makes the GPU wait.
@@ -164,9 +164,10 @@ def _last_epoch(survey: Survey) -> dict[str, int] | None:
     return {"epoch": lead.epoch.number, "step": lead.last.number} if lead and lead.epoch and lead.base else None
 
 
-def _unit(lead: Tag, steps: int) -> str:
+def _unit(lead: Tag, survey: Survey) -> str:
     """Keras logs its epoch_ tags with the epoch as the step."""
-    is_keras = lead.name.rpartition("/")[2].startswith("epoch_") and lead.count > steps
+    first_step, last_step = survey.steps[min(survey.steps)]
+    is_keras = lead.name.rpartition("/")[2].startswith("epoch_") and lead.count > last_step - first_step
     return "epoch" if is_keras or lead.by_epoch else "step"
 
 
@@ -213,8 +214,7 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
     first_step, last_step = survey.step_range
     first_time, last_time = survey.times or (None, None)
     queues = _last_queues(survey)
-    loss = survey.loss
-    return {
+    found: dict[str, Any] = {
         "run": run,
         "format": survey.format.NAME,
         "source": clean(survey.files[-1].path),
@@ -226,14 +226,14 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "first_time": first_time,
         "last_time": last_time,
         "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
-        "step_unit": _unit(leads[-1], (last_step or 0) - (first_step or 0)) if leads else "step",
-        "step_is_guess": survey.is_guess,
+        "step_unit": _unit(leads[-1], survey) if leads else "step",
+        "step_is_guess": survey.progress.is_guess,
         "total_steps": _total_steps(survey),
         "last_epoch": _last_epoch(survey),
         "separate_runs": 1 + sum(restart["starts_over"] for restart in restarts)
         if survey.is_timed
         else max(1, survey.run_count),
-        "loss_tag": loss.name if loss else None,
+        "loss_tag": None,
         "exit_code": survey.exit_code,
         "usual_steps_per_second": rhythm.usual,
         "evaluation_seconds": sum(evaluations.seconds for evaluations in survey.evaluations.values()) or None,
@@ -257,11 +257,15 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "series": {
             "steps_per_second": rhythm.rates.means(),
             "rate_starts": [[bucket.start, bucket.total] for bucket in rhythm.rates],
-            "loss_not_finite": loss.holes.means() if loss else [],
+            "loss_not_finite": [],
             "queue_fill_ratio": next((tag.chart.means() for tag in queues if tag.is_charted), []),
-            "loss": loss.chart.means() if loss else [],
+            "loss": [],
         },
     }
+    if loss := survey.loss:
+        found["loss_tag"] = loss.name
+        found["series"] |= {"loss": loss.chart.means(), "loss_not_finite": loss.holes.means()}
+    return found
 
 
 def advice(run: str, survey: Survey) -> Iterator[dict[str, str]]:
@@ -271,11 +275,10 @@ def advice(run: str, survey: Survey) -> Iterator[dict[str, str]]:
 
 
 def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
-    if mixed := _mixed(survey):
+    files = sorted((file for file in survey.files if file.points), key=lambda file: (file.axis, file.points[0]))
+    if mixed := _mixed(files):
         yield "mixed_runs", f"holds several runs: {mixed}. Give each run a folder of its own."
-    logging_seconds = sum(
-        file.last.wall_time - file.first.wall_time for file in survey.files if file.first and file.last
-    )
+    logging_seconds = sum(file.points[-1].wall_time - file.points[0].wall_time for file in files)
     seconds = min(logging_seconds, survey.seconds) or survey.seconds
     count = survey.counts["events"]
     other = survey.counts["other_bytes"]
@@ -291,16 +294,16 @@ def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
             yield "queue_never_full", f"{fill}. The input sets the pace, so give it more threads."
 
 
-def _mixed(survey: Survey) -> str:
-    for axis in survey.rhythms:
-        files = [file for file in survey.files if file.axis == axis]
-        spans = [(file.first, file.last, file.lead) for file in files if file.first and file.last]
-        for (begun, ended, lead), (first, _, other) in pairwise(sorted(spans, key=lambda span: span[0])):
-            if lead is not other:
-                continue
-            if first.wall_time < ended.wall_time:
-                return "two of its files log the same tag at the same time"
-            # A resumed run goes back to its checkpoint, not to its beginning.
-            if first.step <= begun.step < ended.step:
-                return f"a file that had reached step {ended.step:,} is followed by one that begins at {first.step:,}"
+def _mixed(files: Sequence[File]) -> str:
+    """`files` are in order of time within each axis."""
+    for earlier, later in pairwise(files):
+        if earlier.lead is not later.lead or earlier.axis != later.axis:
+            continue
+        begun, ended = earlier.points
+        first, _ = later.points
+        if first.wall_time < ended.wall_time:
+            return "two of its files log the same tag at the same time"
+        # A resumed run goes back to its checkpoint, not to its beginning.
+        if first.step <= begun.step < ended.step:
+            return f"a file that had reached step {ended.step:,} is followed by one that begins at {first.step:,}"
     return ""

@@ -148,8 +148,7 @@ class Rhythm:
         if (usual := self.usual) is None:
             return
         for restart in self.restarts[self._earlier_restarts :]:
-            if not restart["starts_over"]:
-                restart["lost_seconds"] += restart["repeated_steps"] / usual
+            restart["lost_seconds"] += restart["repeated_steps"] / usual
         for streak in self._streaks(usual):
             are_gaps = len(streak) < SLOW_GAPS and streak[0].is_long(usual)
             for wait in streak:

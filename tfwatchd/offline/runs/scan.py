@@ -25,7 +25,7 @@ class Scan:
     modified_wall_time: float = 0
     done_bytes: int = 0
     problem: str = ""
-    progress: Progress | None = None  # of a console
+    progress: Progress = field(default_factory=Progress)  # stays empty unless it is a console
     options: Options = field(default_factory=Options)
 
     def __iter__(self) -> Iterator[Batch]:

@@ -30,9 +30,9 @@ class Sources:
             found = [survey for survey in found if _may_be_training(survey)]
         stepped = [survey for survey in found if survey.steps]
         kept = stepped or [survey for survey in found if survey.format is events or (is_named and survey.tags)]
-        if has_failed and not kept:
-            return found
-        return list(dict.fromkeys([_best(kept), *found])) if kept else []
+        if kept:
+            return list(dict.fromkeys([_best(kept), *found]))
+        return found if has_failed else []
 
     def _is_here(self, log: Log, is_named: bool) -> bool:
         if log.status.st_size >= lfs.MAX_BYTES or not lfs.is_pointer(log.path):
@@ -77,7 +77,7 @@ class Sources:
 
 def _may_be_training(survey: Survey) -> bool:
     """A bar with no label and no loss counts only in a log that speaks of training."""
-    return not (survey.progress and survey.is_guess) or (survey.progress.speaks_of_training and survey.is_timed)
+    return not survey.progress.is_guess or (survey.progress.speaks_of_training and survey.is_timed)
 
 
 def _best(surveys: list[Survey]) -> Survey:

@@ -46,8 +46,7 @@ class File:
     sampled: int = 0
     lead: Tag | None = None
     counts_steps: bool = False
-    first: Point | None = None  # of its lead
-    last: Point | None = None
+    points: list[Point] = field(default_factory=list)  # its lead's first and last, in an event file
 
 
 def _trains(tag: Tag) -> bool:
@@ -70,7 +69,7 @@ class Survey:
         self.times_by_step = Buckets()  # places the loss of a log that has no times
         self.dated = True  # if not, its times are seconds from an unknown start
         self.modified_wall_time = 0.0
-        self.progress: Progress | None = None  # of a console
+        self.progress = Progress()  # stays empty unless it is a console
         self.exit_code: int | None = None
         self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
         self.moving_target = False  # as in `Meaning`
@@ -84,15 +83,11 @@ class Survey:
 
     @property
     def counter(self) -> StepCounter | None:
-        return self.progress.lead if self.progress else None
+        return self.progress.lead
 
     @property
     def is_console(self) -> bool:
         return self.format in (console, container)
-
-    @property
-    def is_guess(self) -> bool:
-        return self.progress is not None and self.progress.is_guess
 
     @property
     def seconds(self) -> float:
@@ -185,7 +180,7 @@ class Survey:
         if tag.meaning.role is Role.BLOCKED_SECONDS:
             self.blocked = max(self.blocked, Point(column.wall_times[-1], column.steps[-1], column.values[-1]))
         if tag is file.lead:
-            self._step(file, column)
+            self._step(file, tag, column)
         elif file.lead is None and steps and tag.meaning.role not in _NEVER_THE_STEP:
             file.sample.append((tag, column))
             file.sampled += len(column.steps)
@@ -217,12 +212,13 @@ class Survey:
         return tag
 
     def _settle(self, file: File) -> None:
-        if file.lead or not (sample := file.sample):
+        if not (sample := file.sample):
             return
         counts = Counter[Tag]()
-        last_steps = {tag: column.steps[-1] for tag, column in sample}
+        last_steps = {}
         for tag, column in sample:
             counts[tag] += len(column.steps)
+            last_steps[tag] = column.steps[-1]
         most = max(counts.values())
         before = next((other for other in reversed(self.files) if other.counts_steps and other.axis == file.axis), None)
         earlier = before.lead if before else None
@@ -243,24 +239,24 @@ class Survey:
         lead = file.lead = min(counts, key=standing)
         # A test or an evaluation that follows the training in a file of its own is no restart. Nor is another rank.
         file.counts_steps = earlier is None or _trains(lead) or not _trains(earlier)
-        if file.axis == PROBE and before and before.last and sample[0][1].wall_times[0] < before.last.wall_time:
+        if file.axis == PROBE and before and before.points and sample[0][1].wall_times[0] < before.points[-1].wall_time:
             file.counts_steps = False
         for tag, column in sample:
             if tag is lead:
-                self._step(file, column)
+                self._step(file, lead, column)
         sample.clear()
 
-    def _step(self, file: File, column: Column) -> None:
-        if not (file.counts_steps and file.lead):
+    def _step(self, file: File, lead: Tag, column: Column) -> None:
+        if not file.counts_steps:
             return
         if self.is_console:
             self._count_runs(column.steps)
         if self.format is not events:
             self._extend(file, self._spacing.take(timed(column)))
             return
-        file.first = file.first or Point(column.wall_times[0], column.steps[0], 0)
-        file.last = Point(column.wall_times[-1], column.steps[-1], 0)
-        self._rhythm(file).extend(column.wall_times, column.steps, file.path, file.lead.name)
+        first = file.points[0] if file.points else Point(column.wall_times[0], column.steps[0], 0)
+        file.points = [first, Point(column.wall_times[-1], column.steps[-1], 0)]
+        self._rhythm(file).extend(column.wall_times, column.steps, file.path, lead.name)
 
     def _count_runs(self, steps: Sequence[int]) -> None:
         """By the steps alone, since a console may have no times."""
