@@ -53,6 +53,7 @@ def of_rank(rank, text):
         (TRACE + OOM + STEPS + TRACE + "KeyError: 'label'\n", "exception"),
         ("UserWarning: on CUDA out of memory, lower the batch size\nKeyError: 'label'\n", "exception"),
         (TRACE + OOM + 200 * STEPS, None),
+        (TRACE + OOM + 200 * STEPS + "Exception in thread Thread-1:\n" + TRACE + "EOFError\n", None),
         (STEPS + LAUNCHER, None),
     ],
 )

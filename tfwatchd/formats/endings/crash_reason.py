@@ -182,6 +182,8 @@ def _span(lines: Sequence[str]) -> tuple[int, int]:
     starts = [at for at, line in enumerate(lines) if tracebacks.is_heading(line)]
     while starts and _is_secondary(lines, starts):
         lines = lines[: starts.pop()]
+        if _ASIDE.match("".join(lines[-1:])):  # the line that announced it
+            lines = lines[:-1]
     end = len(lines)
     if not starts or _was_caught(lines, error := _error_of(lines, starts[-1])):
         return max(0, end - MAX_LINES_AFTER), end
