@@ -435,6 +435,7 @@ def test_endless_new_shapes_are_forgotten_and_the_step_is_not():
         (bars(range(9), label="Epoch 0/2: "), 6000),
         (bars(range(9), label="Epoch 0/10: "), 20000),
         (bars(range(9), label="Epoch 0: "), None),
+        (bars([0]) + bars(range(5, 9), label="  0/99  0.6G  0.1061  640: "), 200000),
         (bars(range(11), 10) + "\nloss 1\n" + bars(range(5), 10), None),
         (bars(range(11), 10) + "\nEpoch 1/4 loss 1\n" + bars(range(5), 10), 40),
         (bars(range(5)) + "\nepoch 0 loss 1\n" + bars(range(5, 9)), 2000),

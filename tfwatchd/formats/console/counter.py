@@ -125,7 +125,7 @@ class Counter:
             self._late_lines = LATE_LINES if not epoch and self.length > 2 * LATE_LINES * self.stride else 0
         if epoch and epochs and (begins_anew or not self.length):
             self._anchor = (epoch.printed, base)
-            self.spans_epochs |= not (begins_anew or self.is_complete)
+            self.spans_epochs |= self.last.number > 0 and not (begins_anew or self.is_complete)
         self._first = count.number if begins_anew else self._first
         self._move(count, epoch, base)
         self.told_finished &= not gain
