@@ -1,5 +1,6 @@
 """The process that JOB names, for the commands that read it with the caller's own rights."""
 
+import re
 from argparse import Namespace
 
 from tfwatchd.cli import doctor
@@ -13,18 +14,16 @@ from tfwatchd.sources.jobs.tracker import Jobs
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.views import choice, status
 
-MAX_PID = 1 << 22
-
 
 def process(options: Namespace) -> JobReading:
     pid = _pid(options)
-    if not 0 < pid <= MAX_PID or (job := read(pid)) is None:
+    if (job := read(pid)) is None:
         raise BadSettings(f"there is no process {pid}")
     return job
 
 
 def _pid(options: Namespace) -> int:
-    if options.job.isascii() and options.job.isdecimal() and len(options.job) < 10:
+    if re.fullmatch("[0-9]{1,9}", options.job):
         return int(options.job)
     loaded = settings.of_command(options, secrets=settings.CREDENTIALS)
     try:

@@ -24,7 +24,7 @@ from tfwatchd.core import containment
 from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.incidents import Incident
-from tfwatchd.core.snapshot import Outputs, Snapshot
+from tfwatchd.core.snapshot import Outputs
 from tfwatchd.core.state import State
 from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
@@ -72,13 +72,13 @@ class _Local:
         self._history = History()
         self._ledger = Ledger()
         self._sampler = Sampler(loaded)
-        self._snapshot: Snapshot | None = None
+        self._snapshot = NO_SNAPSHOT
         self._places: dict[str, str] = {}
         stack.callback(self._sampler.close)
         self.refresh()
 
     def refresh(self) -> None:
-        frame = self._sampler.sample(self._snapshot or NO_SNAPSHOT)
+        frame = self._sampler.sample(self._snapshot)
         self._state, snapshot, transitions = containment.step(self._state, frame, self._settings.thresholds)
         places = self._places | details.of(transitions, self._sampler.words, self._sampler.crashes, self._settings)
         self._snapshot = snapshot

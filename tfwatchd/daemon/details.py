@@ -11,7 +11,7 @@ from tfwatchd.formats.endings.crash_reason import Crash
 
 
 def of(
-    transitions: Sequence[Incident], places: Mapping[str, str], crashes: Mapping[int, Crash], settings: Settings
+    transitions: Sequence[Incident], places: Mapping[str, str], crashes: Mapping[int | None, Crash], settings: Settings
 ) -> dict[str, str]:
     """By the id of the incident. `privacy` decides who sees it."""
     found = {}
@@ -21,7 +21,7 @@ def of(
             continue
         if finding.place in places:
             found[incident.id] = f"{WHERE}{finding.where} {places[finding.place]}."
-        elif finding.alert is Alert.DIED and (crash := crashes.get(finding.pid or 0)):
+        elif finding.alert is Alert.DIED and (crash := crashes.get(finding.pid)):
             labels = dict(finding.labels)
             # Before a signal, an exception in the output was probably caught.
             has_raised = labels.get("reason", Reason.SIGNAL) != Reason.SIGNAL
@@ -29,11 +29,11 @@ def of(
     return found
 
 
-def of_ends(snapshot: Snapshot, crashes: Mapping[int, Crash], settings: Settings) -> dict[str, str]:
+def of_ends(snapshot: Snapshot, crashes: Mapping[int | None, Crash], settings: Settings) -> dict[str, str]:
     """By the key of the job that has just ended."""
     found = {}
     for ended in snapshot.frame.exits:
-        if crash := crashes.get(ended.pid or 0):
+        if crash := crashes.get(ended.pid):
             found[ended.job_key] = of_an_end(ended, snapshot.ends.get(ended.job_key, End()), crash, settings)
     return found
 

@@ -66,19 +66,14 @@ class Execs:
             file = self._attempts.run(job.key, owners.of_process(job.pid), partial(_open, job, mark))
             if file:
                 self._receipts[job.key, mark] = _Receipt(file)
-        elif receipt.read() is not None and lives(job):  # it has outlived its exec
+        elif receipt.read() is not None and processes.is_alive(job):  # it has outlived its exec
             receipt.last_word = receipts.NOTHING
-
-
-def lives(job: JobReading) -> bool:
-    stat = processes.read_stat(job.pid)
-    return stat is not None and stat.key == job.key and not stat.ended
 
 
 def _open(job: JobReading, mark: str) -> IO[bytes] | None:
     stat = processes.read_stat(job.pid)
-    wrapper = wrappers.above(stat) if stat else None
+    wrapper = wrappers.above(stat) if stat else 0
     for fd, its_mark in wrappers.notes(wrapper, wrappers.RECEIVER):
-        if wrapper and its_mark == mark:
+        if its_mark == mark:
             return receipts.open_theirs(wrapper, fd)
     return None

@@ -21,7 +21,7 @@ from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.core.state import State
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import privacy
-from tfwatchd.daemon.execs import Execs, lives
+from tfwatchd.daemon.execs import Execs
 from tfwatchd.daemon.last_messages import Ended, LastMessages, Message
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.silences import Silences
@@ -32,6 +32,7 @@ from tfwatchd.notify.receiver import Receiver
 from tfwatchd.notify.router import Router, Standing
 from tfwatchd.sources.jobs import receipts
 from tfwatchd.sources.linux import kernel
+from tfwatchd.sources.linux.processes import is_alive
 from tfwatchd.store import states
 from tfwatchd.store.accounts import AccountStore
 from tfwatchd.store.codec import TooNew, Unreadable
@@ -90,7 +91,7 @@ class Journal:
         self.state = State()
         still_open = [record.incident for record in self.writer.kept.open_records]
         with bugs.contained("the stored state"):
-            self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), lives, settings.watches)
+            self.state = restore.resume(self._stored_state(), still_open, time.monotonic(), is_alive, settings.watches)
         # A death from before this start is old news to a receiver that did not hear of it then.
         self._old_deaths = {
             incident.id for incident in self.state.incidents.values() if incident.finding.alert is Alert.DIED

@@ -1,6 +1,7 @@
 """What each path answers, from the last snapshot."""
 
 import gzip
+import re
 import sqlite3
 import threading
 import time
@@ -203,7 +204,7 @@ def _file(name: str, _: Request) -> Reply:
 
 def _count(request: Request, name: str, default: int, most: int) -> int:
     text = request.query.get(name, str(default))
-    if text.isdecimal() and len(text) < 9 and 0 < int(text) <= most:
+    if re.fullmatch(r"\d{1,8}", text) and 0 < int(text) <= most:
         return int(text)
     raise Refused(f"{name} must be from 1 to {most}", HTTPStatus.BAD_REQUEST)
 

@@ -164,9 +164,11 @@ def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str, objec
             hint = values.suggestion(name, [*VARIABLES, CONFIG_VARIABLE], PREFIX)
             raise BadSettings(f"unknown variable {name}{hint}")
         key = VARIABLES[name].removeprefix("thresholds.")
-        if value and key in _SEPARATORS:
+        if not value:
+            continue
+        if key in _SEPARATORS:
             yield name, key, [part.strip() for part in value.split(_SEPARATORS[key]) if part.strip()]
-        elif value:
+        else:
             yield name, key, value
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from tfwatchd import bugs
 from tfwatchd.core import containment
 from tfwatchd.core.frame import Frame, JobReading
-from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.daemon import details
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
@@ -29,18 +28,17 @@ class Watch:
         self.settings = settings
         self.journal = journal
         self.state = journal.state
-        self.snapshot: Snapshot | None = None
-        self.crashes: dict[int, Crash] = {}  # that no job had; under 0, since their findings have no pid
+        self.snapshot = NO_SNAPSHOT
+        self.crashes: dict[int | None, Crash] = {}  # that no job had; under None, since their findings have no pid
         self.sampler = Sampler(settings, wake, [*awaited, *(job.reading for job in self.state.jobs.values())], access)
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
         before = self.state
-        frame = amend(self.sampler.sample(self.snapshot or NO_SNAPSHOT))
-        if frame.exits:
-            exits = (
-                replace(ended, asked_to_stop=True) if self.journal.has_ended(ended) else ended for ended in frame.exits
-            )
-            frame = replace(frame, exits=tuple(exits))
+        frame = amend(self.sampler.sample(self.snapshot))
+        exits = (
+            replace(ended, asked_to_stop=True) if self.journal.has_ended(ended) else ended for ended in frame.exits
+        )
+        frame = replace(frame, exits=tuple(exits))
         self.state, self.snapshot, transitions = containment.step(before, frame, self.settings.thresholds)
         if self.snapshot.exception:
             bugs.note("the rules", self.snapshot.exception)

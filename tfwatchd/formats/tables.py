@@ -67,8 +67,12 @@ class TableReader(TextReader):
         self._rows = Rows()
 
     @property
+    def _is_judged(self) -> bool:
+        return self.is_log or self.head_lines >= HEAD_LINES or self._head_bytes >= HEAD_BYTES
+
+    @property
     def _is_refused(self) -> bool:
-        return not self.is_log and (self.head_lines >= HEAD_LINES or self._head_bytes >= HEAD_BYTES)
+        return self._is_judged and not self.is_log
 
     def _head_changed(self, fd: int) -> bool:
         return zlib.crc32(os.pread(fd, self._head_bytes, 0)) != self._head_crc
@@ -79,9 +83,9 @@ class TableReader(TextReader):
 
     def restart(self, fd: int, start: int) -> None:
         self._is_live = True
-        if not self.offset or not (self.is_log or self._is_refused) or self._head_changed(fd):
+        if not self.offset or not self._is_judged or self._head_changed(fd):
             self._forget()
-        while self.offset and not (self.is_log or self._is_refused):
+        while self.offset and not self._is_judged:
             if not (data := os.pread(fd, _HEAD_CHUNK_BYTES, self._head_bytes)):
                 self.offset = self._head_bytes  # the header may be half-written, so go on from here
                 return

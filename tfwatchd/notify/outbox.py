@@ -94,8 +94,8 @@ class Outbox:
     def inherit(self, delivery: Delivery, now: float) -> bool:
         """It is sent and then forgotten, since we cannot know when it resolves. False if we have that alert already."""
         notice = delivery.notice
-        own = (self.deliveries[key].notice for key in self.deliveries.keys() - self.inherited.keys())
-        if any(_are_alike(notice, other) for other in own):
+        own = self.deliveries.keys() - self.inherited.keys()
+        if any(_are_alike(notice, self.deliveries[key].notice) for key in own):
             return False
         self.inherited = dict(list(self.inherited.items())[-MAX_DELIVERIES:]) | {notice.id: notice}
         self.deliveries[notice.id] = delivery
@@ -120,9 +120,9 @@ class Outbox:
             )
             if self.receiver.send_resolved and not self._wants_resolution(notice):
                 self.owed_an_end.append(notice.about.job_key)
-            stale = before.told_wall_time is None and self.kind.acts
-            unwanted = before.told_wall_time is not None and not self._wants_resolution(notice)
-            self._set(notice.id, None if stale or unwanted else ended)
+            # It is too late to run a command for an alert that has ended.
+            is_owed = not self.kind.acts if before.told_wall_time is None else self._wants_resolution(notice)
+            self._set(notice.id, ended if is_owed else None)
         elif notice.ended_wall_time is None:
             # A resolution that is repeated would end this one too.
             for key, other in list(self.deliveries.items()):

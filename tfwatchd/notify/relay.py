@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from tfwatchd.notify import chat, command, post
 from tfwatchd.notify.notice import Notice
@@ -24,7 +24,7 @@ HOSTS = re.compile(
 def _apprise_url(url: str) -> str:
     """Apprise knows most services' own URLs, but not these."""
     parts = urlsplit(url) if url.startswith("https://") else urlsplit("")
-    query = {name: values[0] for name, values in parse_qs(parts.query).items()}
+    query = dict(reversed(parse_qsl(parts.query)))  # the first of a name counts
     if parts.hostname == "open.feishu.cn":
         return f"feishu://{parts.path.rstrip('/').rpartition('/')[2]}"
     if parts.hostname == "oapi.dingtalk.com":

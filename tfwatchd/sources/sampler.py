@@ -109,7 +109,7 @@ class Sampler:
         return self._last.words
 
     @property
-    def crashes(self) -> Mapping[int, Crash]:
+    def crashes(self) -> Mapping[int | None, Crash]:
         return self._last.processes.crashes
 
     @property

@@ -69,3 +69,17 @@ class Worker(Generic[T]):
             self.poll_seconds = time.monotonic() - started
             self._results.put(result)
         self._last()
+
+
+class Remembering(Worker[T]):
+    """For a source whose last result stands in for one that is late or has failed. `late` adapts it to that."""
+
+    def __init__(self, name: str, first: T, late: Callable[[T, Missing], T] = lambda last, _: last) -> None:
+        super().__init__(name)
+        self.result = first
+        self._late = late
+
+    def take(self, deadline: float) -> T:
+        result = super().take(deadline)
+        self.result = self._late(self.result, result) if isinstance(result, Missing) else result
+        return self.result

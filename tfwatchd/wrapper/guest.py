@@ -123,7 +123,7 @@ class Guest:
             self.watch.journal.add_account(account, privacy.for_sending(self.detail, command.user, self.watch.settings))
         status = known(ended.wait_status)
         if status and end.outcome is Outcome.DIED and self.death is None:
-            self.watch.crashes[0] = crash
+            self.watch.crashes[None] = crash
             self._failures = (FailedCommand(*command, status, ended.reason, now - self.began),)
             self.tick()
 

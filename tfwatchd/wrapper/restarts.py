@@ -12,7 +12,7 @@ from tfwatchd.core.incidents import Alert, Incident
 from tfwatchd.core.judge import kinds, timers
 from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Phase
 from tfwatchd.core.snapshot import JobView, RunView, Snapshot
-from tfwatchd.formats.console.stream import Stream
+from tfwatchd.formats.endings import last_steps
 
 # A restart would meet these again, and the job goes on by itself once they are over.
 WAITED_OUT = ("suspended", "storage_hang", "blocked_output")
@@ -44,15 +44,15 @@ class Restarts:
         runs = {run.path: run for run in snapshot.runs}
         for job in snapshot.jobs:
             run = job.progress or runs.get(job.run)
-            if run and (run.advanced_wall_time or 0) >= job.reading.started_wall_time:
-                self._observe_steps(run)
+            if run and (advanced := run.advanced_wall_time or 0) >= job.reading.started_wall_time:
+                self._observe_steps(run, advanced)
             for part in job.reading.parts:
                 waits = part.awaited is MainWait.TERMINAL or main_wait(part) is Wait.TRACED
                 if waits or part.purpose in kinds.INTERACTIVE:
                     self._prompted_wall_time = snapshot.frame.wall_time
         self._has_diverged |= any(incident.finding.alert is Alert.NOT_FINITE for incident in snapshot.incidents)
 
-    def _observe_steps(self, run: RunView) -> None:
+    def _observe_steps(self, run: RunView, advanced_wall_time: float) -> None:
         self._step = max(self._step, run.step or 0)
         self._unseen_steps = run.unseen_steps
         losses = [track.last.value for track in run.tracks.values() if track.meaning.role is Role.LOSS]
@@ -60,18 +60,17 @@ class Restarts:
         # A counter's value says whether more steps are due.
         counts = [track.last for track in run.tracks.values() if track.meaning.role is Role.STEP]
         self._counted_step = max((point.step for point in counts if point.step == run.step), default=0)
-        if (run.advanced_wall_time or 0) > self.stepped_wall_time:
-            self.stepped_wall_time = run.advanced_wall_time or 0
+        if advanced_wall_time > self.stepped_wall_time:
+            self.stepped_wall_time = advanced_wall_time
             self._has_finished = False
         self._has_finished |= any(point.step == run.step and not point.value for point in counts)
 
     def read_output(self, lines: Iterable[str]) -> None:
         """Its last step may be in lines that no tick has read, or in a console that does not give its steps."""
-        stream = Stream()
-        stream.feed("".join(f"{line}\n" for line in lines).encode())
-        counter = stream.progress.finished_counter
+        progress = last_steps.progress_of(lines)
+        counter = progress.finished_counter
         # A bar with no loss and no label may be only the preparation. One that is behind has lost count of its epochs.
-        if counter and (not stream.progress.is_guess or self._step == self._counted_step):
+        if counter and (not progress.is_guess or self._step == self._counted_step):
             self._has_finished |= counter.step >= self._counted_step
 
     def overdue_stall(self, snapshot: Snapshot, grace_seconds: float) -> Incident | None:
@@ -118,7 +117,7 @@ def _is_stuck(incident: Incident, snapshot: Snapshot) -> bool:
     if job is None or finding.alert is not Alert.STALLED or finding.severity != "critical":
         return False
     # Ending the command would end all that runs under it.
-    if any(other.verdict.phase is Phase.TRAINING or other.verdict.phase in DEGRADED for other in snapshot.jobs):
+    if any(other.verdict.phase in (Phase.TRAINING, *DEGRADED) for other in snapshot.jobs):
         return False
     return timers.due_alert(job.verdict) is Alert.STALLED and finding.cause not in WAITED_OUT and not _works(job)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from tfwatchd.core.frame import Exit, JobReading
 from tfwatchd.core.frame.missing import UNREAD
-from tfwatchd.daemon.execs import lives
 from tfwatchd.daemon.journal import Journal
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
 from tfwatchd.formats.endings.crash_reason import Crash
+from tfwatchd.sources.linux.processes import is_alive
 from tfwatchd.wrapper import guest
 from tfwatchd.wrapper.guest import LAST_LOOKS, Command, Guest
 
@@ -29,13 +29,13 @@ class Waiter:
 
     def until(self, deadline: float) -> bool:
         """Whether it has ended by that monotonic time."""
-        while lives(self._job) or self._job.key in self._watch.state.jobs:  # its other ranks may take a while
+        while is_alive(self._job) or self._job.key in self._watch.state.jobs:  # its other ranks may take a while
             if time.monotonic() >= deadline:
                 return False
             due = min(deadline, time.monotonic() + self._watch.settings.interval)
             self._tick()
             time.sleep(POLL_SECONDS)
-            while time.monotonic() < due and lives(self._job):
+            while time.monotonic() < due and is_alive(self._job):
                 time.sleep(POLL_SECONDS)
         for _ in range(LAST_LOOKS):
             self._tick()
@@ -46,4 +46,4 @@ class Waiter:
         snapshot = self.guest.tick()
         for ended in snapshot.frame.exits if snapshot else ():
             if ended.job_key == self._job.key:
-                self._ended = ended, self._watch.sampler.crashes[ended.pid or self._job.pid]
+                self._ended = ended, self._watch.sampler.crashes[ended.pid]

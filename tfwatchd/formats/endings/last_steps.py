@@ -1,9 +1,10 @@
 """How far a dead job had come, by the end of its output. A console is read through its job, so the rest is news."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tfwatchd.formats.console.counter import Counter
+from tfwatchd.formats.console.progress import Progress
 from tfwatchd.formats.console.stream import MAX_LINE_BYTES, Stream
 from tfwatchd.formats.format import Column
 
@@ -39,11 +40,15 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
     return has_ended, len(lines)
 
 
+def progress_of(lines: Iterable[str]) -> Progress:
+    stream = Stream()
+    stream.feed("\n".join([*lines, ""]).encode())
+    return stream.progress
+
+
 def reached(lines: Sequence[str]) -> tuple[Counter, list[tuple[int, float]]] | None:
     """The count of its training steps, and its losses with their steps."""
-    stream = Stream()
-    stream.feed("\n".join([*lines[-MAX_LINES:], ""]).encode())
-    progress = stream.progress
+    progress = progress_of(lines[-MAX_LINES:])
     if progress.lead is None or progress.is_guess:
         return None
     losses = progress.points.take()[-1].scalars.get("loss", Column((), (), ()))

@@ -27,6 +27,7 @@ READ_SECONDS = 0.7
 CLOCK_SLACK_SECONDS = 60
 # A job may save before it goes. One that outlasts this has caught the signal and gone on.
 STOPPING_SECONDS = 600
+_PidsByRank = Mapping[int | None, int]  # an error that names no rank is in none of them
 
 
 class Endings:
@@ -42,27 +43,28 @@ class Endings:
         failed = [child for child in (*job.failed_ranks, lead) if exits.is_failure(child.wait_status) and status != 0]
         started = job.stat.started_wall_time
         texts = self._texts(job.stat.key, job.uid, [(pid, job.places(pid)) for pid in job.outputs], started)
+        pids_by_rank: _PidsByRank = {rank: stat.pid for rank, stat in job.ranks.items()}
         if failed:
             failed.sort(key=lambda child: self._heard.position(child.pid))
-            culprit, error = _first_to_fail(job, failed, texts)
+            culprit, error = _first_to_fail(job, failed, texts, pids_by_rank)
             ended = replace(ended, wait_status=culprit.wait_status, pid=culprit.pid, rank=culprit.rank)
         else:
-            ended, error = _by_its_output(ended, texts, {rank: stat.pid for rank, stat in job.ranks.items()})
+            ended, error = _by_its_output(ended, texts, pids_by_rank)
             if known(status) is not None:  # any error was caught
                 ended = replace(ended, raised_wall_time=None, ends_in_traceback=False)
                 error = None
         has_lost_reader = signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
-        ended = _with_its_notice(ended, texts, started, has_lost_reader)
+        ended = _with_its_reasons(ended, error, texts, started, has_lost_reader)
         path = _log_path(ended, texts) or outputs.path_of(job.wrapper, self._identities)
-        return replace(ended, reason=error and error.reason), Crash(error, path)
+        return ended, Crash(error, path)
 
     def of_missed(self, job: JobReading) -> tuple[Exit, Crash]:
         """Of one that ended while no daemon ran."""
         texts = self._texts(job.key, -1, [(job.pid, job.outputs)], job.started_wall_time)
         ended = Exit(job.key, Missing("tfwatchd was not running"), pid=job.pid, was_missed=True)
         ended, error = _by_its_output(ended, texts, {part.rank or 0: part.pid for part in job.ranks})
-        ended = _with_its_notice(ended, texts, job.started_wall_time, has_lost_reader=False)
-        ended = replace(ended, asked_to_stop=job.asked_to_stop or ended.asked_to_stop, reason=error and error.reason)
+        ended = _with_its_reasons(ended, error, texts, job.started_wall_time, has_lost_reader=False)
+        ended = replace(ended, asked_to_stop=job.asked_to_stop or ended.asked_to_stop)
         return ended, Crash(error, _log_path(ended, texts))
 
     def _texts(
@@ -73,11 +75,13 @@ class Endings:
         return [text for text in texts if text.modified_wall_time >= started_wall_time - CLOCK_SLACK_SECONDS]
 
 
-def _with_its_notice(ended: Exit, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool) -> Exit:
+def _with_its_reasons(
+    ended: Exit, error: CrashReason | None, texts: Sequence[Text], started_wall_time: float, has_lost_reader: bool
+) -> Exit:
     told = [ending.read(text.lines, started_wall_time) for text in texts]
     notices = [found.reason for found in told if found.reason and found.how is not How.DIED]
     is_asked = _was_asked(known(ended.wait_status), set(notices) - {Reason.EARLY_STOP}, has_lost_reader)
-    return replace(ended, asked_to_stop=is_asked, notice=next(iter(notices), None))
+    return replace(ended, asked_to_stop=is_asked, reason=error and error.reason, notice=next(iter(notices), None))
 
 
 def _was_asked(status: int | None, stops: set[Reason], has_lost_reader: bool) -> bool:
@@ -95,9 +99,7 @@ def _log_path(ended: Exit, texts: Sequence[Text]) -> str:
     return next((text.path for text in reversed(own or texts) if text.path), "")
 
 
-def _by_its_output(
-    ended: Exit, texts: Sequence[Text], pids_by_rank: Mapping[int, int]
-) -> tuple[Exit, CrashReason | None]:
+def _by_its_output(ended: Exit, texts: Sequence[Text], pids_by_rank: _PidsByRank) -> tuple[Exit, CrashReason | None]:
     """All that is known of a job whose status is not."""
     raised: list[tuple[CrashReason, Text]] = []
     completions = []
@@ -117,7 +119,7 @@ def _by_its_output(
     if not raised:
         return ended, None
     error, text = min(raised, key=lambda found: found[0].follows)
-    if error.rank is not None and error.rank in pids_by_rank:
+    if error.rank in pids_by_rank:
         ended = replace(ended, rank=error.rank, pid=pids_by_rank[error.rank])
     return replace(ended, raised_wall_time=text.modified_wall_time, ends_in_traceback=error.is_last), error
 
@@ -126,13 +128,14 @@ def _fatal_errors(lines: Sequence[str]) -> list[CrashReason]:
     return [error for error in crash_reason.read(lines) if error.may_be_fatal]
 
 
-def _first_to_fail(job: Watched, failed: list[ChildExit], texts: list[Text]) -> tuple[ChildExit, CrashReason | None]:
+def _first_to_fail(
+    job: Watched, failed: list[ChildExit], texts: list[Text], pids_by_rank: _PidsByRank
+) -> tuple[ChildExit, CrashReason | None]:
     """A rank that has raised can hang on its way out, and so end after those that timed out waiting for it."""
     said: dict[int | None, CrashReason] = {}  # by pid
     for text in texts:
         for reason in crash_reason.read(text.lines):
-            rank = job.ranks.get(reason.rank) if reason.rank is not None else None
-            said.setdefault(rank.pid if rank else text.pid, reason)
+            said.setdefault(pids_by_rank.get(reason.rank, text.pid), reason)
     first = failed[0]
     error = said.get(first.pid) or said.get(None)
     causes = [(pid, cause) for pid, cause in said.items() if pid is not None and not cause.follows]

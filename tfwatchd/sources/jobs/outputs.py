@@ -62,9 +62,9 @@ def name_of(place: Output | Pane) -> str:
     return clean(place.path) if isinstance(place, Output) and not place.path.startswith("/proc/") else ""
 
 
-def path_of(pid: int | None, identities: Identities) -> str:
+def path_of(pid: int, identities: Identities) -> str:
     """Of the file that a live process prints to."""
-    stat = processes.read_stat(pid) if pid else None
+    stat = processes.read_stat(pid)
     if not (stat and (identity := identities.of(stat))):
         return ""
     places = of(stat, identity, identities, Outputs()).places

@@ -153,7 +153,7 @@ class Reader:
             hidden=identity.hidden,
             command_digest="" if identity.is_worker and not job.ranks else identity.command_digest,
             outputs=job.output_files,
-            on_terminal=job.wrapper is None and any(printed.on_terminal for printed in job.outputs.values()),
+            on_terminal=not job.wrapper and any(printed.on_terminal for printed in job.outputs.values()),
             survives_sigterm=job.stat.survives_sigterm,
             runs_a_cell=identity.is_kernel and waits.is_outside_its_event_loop(job.stat),
             exec_receivers=job.exec_receivers,

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from tfwatchd.core.frame import JobReading, SourceHealth
-from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.sources.jobs.tracker import Jobs, JobsReport
 from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs.files import LogFile
-from tfwatchd.sources.worker import Worker
+from tfwatchd.sources.worker import Remembering
 
 
 class JobSource:
@@ -17,12 +16,11 @@ class JobSource:
         """With `below`, only that process and its descendants become jobs by using a GPU."""
         self._jobs = Jobs(inherited, access)
         self._below = below
-        self._worker = Worker[JobsReport]("processes")
-        self._last = JobsReport()
+        self._worker = Remembering("processes", JobsReport(), JobsReport.late)
         self._forgets = False
 
     def forget(self) -> None:
-        self._last = JobsReport()
+        self._worker.result = JobsReport()
         self._forgets = True
 
     def ask(
@@ -45,9 +43,7 @@ class JobSource:
         self._worker.ask(poll)
 
     def take(self, deadline: float) -> JobsReport:
-        report = self._worker.take(deadline)
-        self._last = self._last.late(report) if isinstance(report, Missing) else report
-        return self._last
+        return self._worker.take(deadline)
 
     def health(self) -> SourceHealth:
         return self._worker.health()

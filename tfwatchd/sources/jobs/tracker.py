@@ -44,7 +44,7 @@ class JobsReport(NamedTuple):
     dropped: Mapping[str, int] = {}
     links: Mapping[str, str] = {}  # the key of each linked log's job, by the log's path
     errors: tuple[Error, ...] = ()
-    crashes: Mapping[int, Crash] = {}  # of the jobs that have just ended, by pid
+    crashes: Mapping[int | None, Crash] = {}  # of the jobs that have just ended, by pid
     unfound: tuple[str, ...] = ()  # the keys of an earlier daemon's jobs that live, and are not found again yet
 
     def late(self, why: Missing) -> "JobsReport":
@@ -76,7 +76,7 @@ class Jobs:
         self._exits = Exits()
         self._reader = Reader(self._identities, self._exits, self._dropped, access)
         self._endings = Endings(self._exits, self._identities)
-        self._crashes: dict[int, Crash] = {}
+        self._crashes: dict[int | None, Crash] = {}
 
     def poll(
         self,
@@ -132,15 +132,15 @@ class Jobs:
         """Yields the ends of the inherited jobs that are gone, and awaits those of the others."""
         while self._inherited:
             reading = self._inherited.pop()
-            stat = processes.read_stat(reading.pid)
-            if stat and stat.key == reading.key and not stat.ended:
+            stat = processes.reread(reading)
+            if stat and not stat.ended:
                 job = Watched(stat, owners.of_process(stat.pid), wrapper=wrappers.above(stat))
                 job.outputs[stat.pid] = Outputs(places=reading.outputs)
                 self._former[stat.key] = job
                 self._unfound.add(stat.key)
             else:
                 ended, crash = self._endings.of_missed(reading)
-                self._crashes[ended.pid or reading.pid] = crash
+                self._crashes[ended.pid] = crash
                 yield ended
 
     @contextlib.contextmanager
@@ -177,7 +177,6 @@ class Jobs:
         return any(
             other.has(job.stat.pid) and (bool(other.links) or index < position)
             for index, other in enumerate(self._jobs.values())
-            if other is not job
         )
 
     def _job_of_writer(self, stat: Stat) -> Watched | None:
@@ -246,7 +245,7 @@ class Jobs:
             job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)}
         )
         ended, crash = self._endings.of(job, status)
-        self._crashes[ended.pid or job.stat.pid] = crash
+        self._crashes[ended.pid] = crash
         return replace(
             ended,
             child_exits=tuple(worker for worker in workers if worker.rank is None),

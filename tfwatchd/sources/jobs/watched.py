@@ -62,7 +62,7 @@ class Watched:
     group_ratio: float = 1
     launcher: Stat | None = None  # if it may restart the ranks
     threads: dict[int, Threads] = field(default_factory=lambda: defaultdict(Threads))  # by rank's pid
-    wrapper: int | None = None  # the pid of the `tfwatchd exec` that it runs under
+    wrapper: int = 0  # the pid of the `tfwatchd exec` that it runs under, if any
     wrapper_key: str = ""
     exec_receivers: tuple[str, ...] = ()
     on_gpu: bool = False

@@ -35,21 +35,22 @@ def is_ours(stat: Stat) -> bool:
     return stat.name in (NAME, WATCHER_NAME) or kernel.read_or_empty(f"/proc/{stat.parent}/comm") == f"{WATCHER_NAME}\n"
 
 
-def above(stat: Stat) -> int | None:
+def above(stat: Stat) -> int:
+    """The pid of the `exec` that it runs under, or 0, which no process has."""
     for found in islice(processes.ancestors(stat), MAX_DEPTH):
         if found.name == NAME and owners.of_process(found.pid) == owners.of_process(stat.pid):
             return found.pid
-    return None
+    return 0
 
 
-def key_of(pid: int | None) -> str:
-    stat = processes.read_stat(pid) if pid else None
+def key_of(pid: int) -> str:
+    stat = processes.read_stat(pid)
     return stat.key if stat else ""
 
 
-def notes(pid: int | None, topic: str) -> Iterator[tuple[int, str]]:
+def notes(pid: int, topic: str) -> Iterator[tuple[int, str]]:
     """With their descriptors."""
-    if not pid or kernel.read_or_empty(f"/proc/{pid}/comm") != f"{NAME}\n":
+    if kernel.read_or_empty(f"/proc/{pid}/comm") != f"{NAME}\n":
         return
     for fd, target in processes.targets(pid):
         if (match := _NOTE.fullmatch(target)) and match[1] == topic:

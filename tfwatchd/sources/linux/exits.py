@@ -155,8 +155,8 @@ class Exits:
         return Missing("this kernel gives no exit status without CAP_NET_ADMIN")
 
     def position(self, pid: int) -> int:
-        """In the order of ending, which only the connector tells."""
-        return list(self._heard).index(pid) if pid in self._heard else len(self._heard)
+        """In the order of ending, which only the connector tells. One that it has not told of comes last."""
+        return [*self._heard, pid].index(pid)
 
     def close(self) -> None:
         self.watch([])

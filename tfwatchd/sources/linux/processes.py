@@ -12,7 +12,7 @@ from functools import lru_cache
 from stat import S_IWUSR
 from typing import NamedTuple
 
-from tfwatchd.core.frame import ThreadReading, Wait
+from tfwatchd.core.frame import JobReading, ThreadReading, Wait
 from tfwatchd.core.frame.missing import Missing, Reading
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.access import Access
@@ -93,20 +93,20 @@ def _parse_stat(pid: int, text: str) -> Stat | None:
     )
 
 
-def reread(stat: Stat) -> Stat | None:
+def reread(process: Stat | JobReading) -> Stat | None:
     """None if the process is gone, even if another has its pid."""
-    now = read_stat(stat.pid)
-    return now if now and now.key == stat.key else None
+    now = read_stat(process.pid)
+    return now if now and now.key == process.key else None
 
 
-def is_alive(stat: Stat) -> bool:
-    now = reread(stat)
+def is_alive(process: Stat | JobReading) -> bool:
+    now = reread(process)
     return now is not None and not now.ended
 
 
 def ancestors(stat: Stat) -> Iterator[Stat]:
     """Its parent comes first."""
-    while stat.pid > 1 and (parent := read_stat(stat.parent)):
+    while parent := read_stat(stat.parent):
         yield parent
         stat = parent
 

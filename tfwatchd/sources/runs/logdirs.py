@@ -218,7 +218,7 @@ class LogDirs:
             try:
                 for path, status in root.find(time.monotonic() + FIND_BUDGET_SECONDS / len(self._roots)):
                     if path not in by_path and (log_format := known.format_of(os.path.basename(path))):
-                        self._add(Found(path, format=log_format.NAME), status, root)
+                        self._add(Found(path, format=log_format.NAME), status, root.path)
             except OSError as error:
                 problems.append(clean(f"cannot read {root.path}: {error.strerror}"))
         claims = {}
@@ -242,26 +242,27 @@ class LogDirs:
         if file := self._files.pop(identity, None):
             self._dropped.append(file)
 
-    def _add(self, found: Found, status: os.stat_result, root: Root | None) -> _File | None:
+    def _add(self, found: Found, status: os.stat_result, top: str) -> _File | None:
         identity = (status.st_dev, status.st_ino)
         file = self._files.get(identity)
         if file and not _is_better_name(found.path, status, file.tail):
             return file
-        if file := self._follow(found, status, root):
+        if file := self._follow(found, status, top):
             self._drop(identity)
             self._files[identity] = file
         return file
 
-    def _under_a_root(self, found: Found) -> tuple[Found, Root | None]:
+    def _under_a_root(self, found: Found) -> tuple[Found, str]:
         """The kernel names a file with all links followed, but a run is named as its log directory was given."""
         for root in self._roots:
             if kernel.is_under(found.path, root.path):
-                return found, root
+                return found, root.path
             if kernel.is_under(found.path, root.real_path):
-                return found._replace(path=root.path + found.path[len(root.real_path) :]), root
-        return found, None
+                return found._replace(path=root.path + found.path[len(root.real_path) :]), root.path
+        return found, ""
 
-    def _follow(self, found: Found, status: os.stat_result, root: Root | None) -> _File | None:
+    def _follow(self, found: Found, status: os.stat_result, top: str) -> _File | None:
+        """`top` is the log directory that it lies under, if any."""
         path = found.path
         name = os.path.basename(found.path)
         log_format = known.BY_NAME[found.format]
@@ -273,8 +274,7 @@ class LogDirs:
             if self._dismissed.get(path) == (status.st_size, status.st_ctime):
                 return None
         self._dismissed.pop(path, None)
-        top = root.path if root else ""
-        run, prefix = log_format.run_of(path, top) if root or self._everywhere else ("", "")
+        run, prefix = log_format.run_of(path, top) if top or self._everywhere else ("", "")
         inner_run, _ = log_format.run_of(found.inner_path or path, top)
         # A console may begin with an earlier job's output.
         own_bytes = None
@@ -288,7 +288,7 @@ class LogDirs:
         # Anybody can give a link another job's pid for its name.
         origin = names.origin(os.path.basename(real_path), self._hostname)
         run_name = self._run_names.of(run, inner_run, owners.of_file(status))
-        return _File(tail, real_path, run_name, origin, time.monotonic(), bool(root and run))
+        return _File(tail, real_path, run_name, origin, time.monotonic(), bool(top and run))
 
     def _read(self) -> list[Error]:
         errors = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from tfwatchd.core.frame import SourceHealth
-from tfwatchd.core.frame.missing import UNREAD, Missing, known
+from tfwatchd.core.frame.missing import UNREAD, known
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, mounts
 from tfwatchd.sources.linux.mounts import Mount
@@ -14,7 +14,7 @@ from tfwatchd.sources.runs.files import Found, LogsReport
 from tfwatchd.sources.runs.logdirs import LogDirs
 from tfwatchd.sources.runs.run_names import RunNames
 from tfwatchd.sources.scope import Scope
-from tfwatchd.sources.worker import Worker
+from tfwatchd.sources.worker import Remembering
 
 MAX_MOUNTS = 32
 
@@ -22,14 +22,7 @@ MAX_MOUNTS = 32
 class _Mount:
     def __init__(self, point: str, logs: LogDirs, roots: Sequence[str] = ()) -> None:
         self.logs = logs
-        self.worker = Worker[LogsReport](f"logs ({clean(point)})")
-        self.last = LogsReport(roots=tuple(roots))
-
-    def take(self, deadline: float) -> LogsReport:
-        if isinstance(report := self.worker.take(deadline), Missing):
-            return self.last.late(report)
-        self.last = report
-        return report
+        self.worker = Remembering(f"logs ({clean(point)})", LogsReport(roots=tuple(roots)), LogsReport.late)
 
 
 class Logs:
@@ -58,11 +51,11 @@ class Logs:
             mount.worker.ask(partial(mount.logs.poll, open_names, by_point[point]))
 
     def take(self, deadline: float) -> list[LogsReport]:
-        return [mount.take(deadline) for mount in self._mounts.values()]
+        return [mount.worker.take(deadline) for mount in self._mounts.values()]
 
     def health(self) -> SourceHealth:
         all_mounts = self._mounts.values()
-        problems = [mount.worker.problem or mount.last.problem for mount in all_mounts]
+        problems = [mount.worker.problem or mount.worker.result.problem for mount in all_mounts]
         slowest = max(filter(None, (known(mount.worker.poll_seconds) for mount in all_mounts)), default=UNREAD)
         return SourceHealth("logs", "; ".join(filter(None, problems)), slowest)
 
@@ -74,7 +67,9 @@ class Logs:
         path = found.inner_path if found.is_descriptor else found.path
         # A log directory has its mounts below it, too.
         covering = (
-            point for point, mount in self._mounts.items() if any(map(partial(kernel.is_under, path), mount.last.roots))
+            point
+            for point, mount in self._mounts.items()
+            if any(map(partial(kernel.is_under, path), mount.worker.result.roots))
         )
         point = next(covering, _mount_point(path, table))
         if point not in self._mounts:

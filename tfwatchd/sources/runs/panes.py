@@ -9,6 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Series, SourceHealth
@@ -22,7 +23,7 @@ from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs.files import LogFile, LogsReport, Pane
 from tfwatchd.sources.runs.finding.authors import regular_writers, written_bytes
 from tfwatchd.sources.runs.finding.finder import Suspect
-from tfwatchd.sources.worker import Worker
+from tfwatchd.sources.worker import Remembering
 
 MAX_PANES = 32
 ANSWER_SECONDS = 0.5
@@ -68,10 +69,16 @@ class _Watched:
         return series
 
 
+def _as_user(uid: int) -> dict[str, Any]:
+    """Options for a subprocess. Raises KeyError for an unknown user."""
+    if uid == os.geteuid():
+        return {}
+    return {"user": uid, "group": pwd.getpwuid(uid).pw_gid, "extra_groups": []}
+
+
 def capture(pane: Pane) -> bytes | None:
     """The job chose the socket, so we ask only as its user. It may also have inherited another pane's variables."""
     ask = ["display", "-p", "-t", pane.name, "#{pane_tty}", ";", "capture-pane", "-pJt", pane.name]
-    switch = os.geteuid() != pane.uid
     # The client hands its stdout to the server, so a pipe would stay open for as long as a stopped server does.
     with open(os.memfd_create("pane"), "rb") as answer:
         try:
@@ -84,9 +91,7 @@ def capture(pane: Pane) -> bytes | None:
                 timeout=ANSWER_SECONDS,
                 check=True,
                 start_new_session=True,
-                user=pane.uid if switch else None,
-                group=pwd.getpwuid(pane.uid).pw_gid if switch else None,
-                extra_groups=[] if switch else None,
+                **_as_user(pane.uid),
             )
         except (OSError, KeyError, subprocess.SubprocessError):
             return None
@@ -97,18 +102,15 @@ def capture(pane: Pane) -> bytes | None:
 class Panes:
     def __init__(self, pattern: re.Pattern[str] | None) -> None:
         self._pattern = pattern
-        self._worker = Worker[LogsReport]("panes")
+        self._worker = Remembering("panes", LogsReport(), LogsReport.late)
         self._watched: dict[tuple[Pane, str], _Watched] = {}  # each new job in a pane starts afresh
         self._counts: Counter[str] = Counter()
-        self._last = LogsReport()
 
     def ask(self, suspects: Sequence[Suspect]) -> None:
         self._worker.ask(partial(self._poll, suspects))
 
     def take(self, deadline: float) -> LogsReport:
-        report = self._worker.take(deadline)
-        self._last = self._last.late(report) if isinstance(report, Missing) else report
-        return self._last
+        return self._worker.take(deadline)
 
     def health(self) -> SourceHealth:
         return self._worker.health()

@@ -20,7 +20,7 @@ from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.runs import checkpoints, folders
 from tfwatchd.sources.runs.files import Found, Saved
-from tfwatchd.sources.worker import Worker
+from tfwatchd.sources.worker import Remembering
 
 # A progress bar writes less than this in a tick, so only an open file shows who wrote a smaller checkpoint.
 MIN_BYTES = 16 << 10
@@ -232,11 +232,10 @@ class _Job:
 
 class Saves:
     def __init__(self) -> None:
-        self._worker = Worker[dict[str, Saved]]("checkpoints")
+        self._worker = Remembering[dict[str, Saved]]("checkpoints", {})
         self._identities = Identities()
         self._jobs: dict[str, _Job] = {}
         self._readings: Sequence[JobReading] = ()
-        self._last: Mapping[str, Saved] = {}
 
     def ask(self, readings: Sequence[JobReading] | Missing) -> None:
         if not isinstance(readings, Missing):
@@ -245,9 +244,7 @@ class Saves:
 
     def take(self, deadline: float) -> Mapping[str, Saved]:
         """By job key. With no new answer, it gives the last."""
-        if not isinstance(saved := self._worker.take(deadline), Missing):
-            self._last = saved
-        return self._last
+        return self._worker.take(deadline)
 
     def health(self) -> SourceHealth:
         return self._worker.health()

@@ -83,7 +83,7 @@ def _look(place: StackLocation, deadline: float, access: Access) -> Seen:
     threads = samples[-1]
     seen = _seen(place, marks.own_part(threads[0].stack), main, _agrees(samples, 0))
     is_exiting = seen.place.within is StackActivity.EXITING or marks.script_has_ended(threads[0].stack)
-    others = [at for at, thread in enumerate(threads) if at and _has_work(thread.stack)]
+    others = [at for at, thread in enumerate(threads[1:], 1) if _has_work(thread.stack)]
     is_fed_by_workers = any("dataloader.py" in call.file for call in seen.stack)
     if others and marks.waits_for_a_task(seen.stack) and not (main.blocker or is_fed_by_workers):
         seen = _awaited_thread(replace(place, in_thread=True), samples, others, access) or seen
@@ -126,35 +126,36 @@ def _has_work(stack: Sequence[Call]) -> bool:
     return any(call.is_own for call in stack) or StackActivity.LOADING in marks.activities(stack)
 
 
-def _seen(place: StackLocation, stack: Sequence[Call], blocked: Blocked, is_trusted: bool) -> Seen:
-    found = marks.activities(stack)
-    inner = next(iter(found), StackActivity.OTHER if stack else StackActivity.UNKNOWN)
-    doing: StackActivity
-    blocker = blocked.blocker
+def _doing(place: StackLocation, stack: Sequence[Call], blocked: Blocked) -> tuple[StackActivity, Blocked]:
+    """With what of the kernel's view bears on it."""
+    inner = next(iter(marks.activities(stack)), StackActivity.OTHER)
     if inner in (StackActivity.COLLECTIVE, StackActivity.GPU_WAIT):  # which wait on sockets and timers of their own
-        doing = inner
-        blocker = Blocker.NOTHING
-        blocked = Blocked()
-    elif blocker in _BY_BLOCKER:
-        doing = _BY_BLOCKER[blocker]
-    elif inner is StackActivity.LOCK:  # a lock file that is polled
-        doing = inner
-        blocker = Blocker.FILE_LOCK
-    elif stack and place.pid != place.top and not _has_work(stack) and inner is not StackActivity.COMPILING:
-        doing = StackActivity.IDLE
-        blocker = Blocker.NOTHING
-        blocked = Blocked()
-    elif stack and blocked.wait is Wait.TIMER and inner is not StackActivity.NETWORK:
-        doing = StackActivity.SLEEPING
-    elif inner is StackActivity.OTHER and marks.waits_for_a_task(stack):
-        doing = StackActivity.LOCK
+        return inner, Blocked()
+    if blocked.blocker in _BY_BLOCKER:
+        return _BY_BLOCKER[blocked.blocker], blocked
+    if inner is StackActivity.LOCK:  # a lock file that is polled
+        return inner, blocked._replace(blocker=Blocker.FILE_LOCK)
+    if place.pid != place.top and not _has_work(stack) and inner is not StackActivity.COMPILING:
+        return StackActivity.IDLE, Blocked()
+    if blocked.wait is Wait.TIMER and inner is not StackActivity.NETWORK:
+        return StackActivity.SLEEPING, blocked
+    if inner is StackActivity.OTHER and marks.waits_for_a_task(stack):
+        return StackActivity.LOCK, blocked
+    return inner, blocked
+
+
+def _seen(place: StackLocation, stack: Sequence[Call], blocked: Blocked, is_trusted: bool) -> Seen:
+    if stack:
+        doing, blocked = _doing(place, stack, blocked)
+        within = marks.work_of(marks.activities(stack))
     else:
-        doing = inner
+        doing = _BY_BLOCKER.get(blocked.blocker, StackActivity.UNKNOWN)
+        within = StackActivity.UNKNOWN
     place = replace(
         place,
         doing=doing,
-        within=marks.work_of(found) if stack else StackActivity.UNKNOWN,
-        blocker=blocker,
+        within=within,
+        blocker=blocked.blocker,
         stack=digest(stack) if is_trusted else "",
         other_pid=blocked.other_pid,
         other_program=clean(kernel.read_or_empty(f"/proc/{blocked.other_pid}/comm").strip()),

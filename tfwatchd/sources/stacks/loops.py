@@ -22,7 +22,7 @@ from tfwatchd.sources.stacks import marks
 from tfwatchd.sources.stacks.counters import Counters, Step
 from tfwatchd.sources.stacks.marks import Call
 from tfwatchd.sources.stacks.variables import Variables, place_of
-from tfwatchd.sources.worker import Worker
+from tfwatchd.sources.worker import Remembering
 
 LABEL = "the counter of its loop"
 # About what it takes to import a framework.
@@ -100,17 +100,14 @@ class Loops:
     def __init__(self, allowed: bool | None) -> None:
         """The setting `stacks`. False reads no stack."""
         self._allowed = allowed is not False
-        self._worker = Worker[LogsReport]("loops")
+        self._worker = Remembering("loops", LogsReport(), LogsReport.late)
         self._watched: dict[int, Sampled] = {}
-        self._last = LogsReport()
 
     def ask(self, suspects: Sequence[Suspect], jobs: Sequence[JobReading]) -> None:
         self._worker.ask(partial(self._poll, suspects if self._allowed else (), jobs))
 
     def take(self, deadline: float) -> LogsReport:
-        report = self._worker.take(deadline)
-        self._last = self._last.late(report) if isinstance(report, Missing) else report
-        return self._last
+        return self._worker.take(deadline)
 
     def health(self) -> SourceHealth:
         # One job's stack that does not answer is no blindness.

@@ -83,8 +83,8 @@ def source_lines(pid: int, file: str) -> list[bytes]:
 
 def _iterates_at(stack: Stack, lines: Callable[[str], list[bytes]]) -> int | None:
     """A generator can have any name, but the line that calls it is a `for` or a `next`."""
-    for at, call in enumerate(stack):
-        if at and call.is_own and call.file.endswith(".py"):  # noqa: SIM102
+    for at, call in enumerate(stack[1:], 1):
+        if call.is_own and call.file.endswith(".py"):  # noqa: SIM102
             if _ITERATES.match(b"".join(lines(call.file)[call.line - 1 : call.line])[:500]):
                 return at
     return None

@@ -36,7 +36,7 @@ def targets_of(pid: int) -> tuple[str, ...]:
 
 def of(stat: Stat, identity: Identity, identities: Identities) -> Console:
     found = Console(targets_of(stat.pid))
-    wrapper = wrappers.above(stat) or 0
+    wrapper = wrappers.above(stat)
     copies = {target: fd for fd, target in wrappers.notes(wrapper, wrappers.OUTPUT)}
     for fd, target in enumerate(found.targets, 1):
         ends = list(_ends(stat.pid, fd, target, identity, identities, MAX_PIPES))

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tfwatchd.core.frame import JobReading, SourceHealth
-from tfwatchd.core.frame.missing import known
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs.files import Found
 from tfwatchd.sources.runs.finding.claims import Claims
 from tfwatchd.sources.runs.finding.finder import Finder, Findings
-from tfwatchd.sources.worker import Worker
+from tfwatchd.sources.worker import Remembering
 
 
 def labels_by_job(jobs: Iterable[JobReading]) -> frozenset[tuple[str, str]]:
@@ -21,10 +20,8 @@ class Discovery:
     def __init__(self, everywhere: bool, below: int = 0) -> None:
         self._finder = Finder(everywhere, below)
         self._claims = Claims(everywhere)
-        self._finder_worker = Worker[Findings]("discovery")
-        self._search_worker = Worker[tuple[Found, ...]]("search")
-        self._findings = Findings()
-        self._claimed = tuple[Found, ...]()
+        self._finder_worker = Remembering("discovery", Findings())
+        self._search_worker = Remembering[tuple[Found, ...]]("search", ())
 
     def read(
         self,
@@ -37,11 +34,9 @@ class Discovery:
         """A part that is late gives what it found before."""
         pids = [rank.pid for job in jobs for rank in job.parts]
         self._finder_worker.ask(partial(self._finder.poll, table, pids, roots))
-        self._findings = known(self._finder_worker.take(deadline)) or self._findings
-        self._search_worker.ask(partial(self._claims.poll, self._findings.suspects, remembered | labels_by_job(jobs)))
-        if (claimed := known(self._search_worker.take(deadline))) is not None:
-            self._claimed = claimed
-        return self._findings._replace(files=(*self._findings.files, *self._claimed))
+        findings = self._finder_worker.take(deadline)
+        self._search_worker.ask(partial(self._claims.poll, findings.suspects, remembered | labels_by_job(jobs)))
+        return findings._replace(files=(*findings.files, *self._search_worker.take(deadline)))
 
     def health(self) -> SourceHealth:
         problem = self._finder_worker.problem or self._search_worker.problem
