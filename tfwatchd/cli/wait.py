@@ -31,7 +31,7 @@ def main(options: Namespace) -> None:
     finally:
         watch.close()
     if not has_ended:
-        raise TimedOut(f"{job.name or job.program} (pid {job.pid}) still runs after {duration(seconds)}")
+        raise TimedOut(f"{job.shown_name} (pid {job.pid}) still runs after {duration(seconds)}")
     ended = watch.journal.accounts
     for line in filter(None, [accounts.headline(ended), waiter.guest.detail, accounts.figures(ended)]):
         print(clean(line, max_length=4096))

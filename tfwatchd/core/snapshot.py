@@ -10,7 +10,7 @@ from tfwatchd.core.advice import Advice
 from tfwatchd.core.alerts.gpu_time_lost import Loss, slowed_ratio
 from tfwatchd.core.causes import collective_hang
 from tfwatchd.core.frame import Frame, JobReading, Purpose, Role
-from tfwatchd.core.frame.missing import Missing, Reading
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading
 from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import curves, input_pipeline, tags
 from tfwatchd.core.history.activity import Activity, gpus_of, held_gpus
@@ -24,6 +24,7 @@ from tfwatchd.core.judge.verdict import IDLE, Phase, Verdict
 from tfwatchd.core.silences import Silence
 
 INPUT_WAIT_SECONDS = 0  # the last few points
+_GONE = Missing("the run is over, or cannot be read")
 
 
 class RunState(StrEnum):
@@ -45,29 +46,37 @@ _STATES: Mapping[Alert | None, RunState] = {
     Alert.STARVED: RunState.STARVED,
     Alert.SLOW: RunState.SLOW,
 }
-_OVER = (RunState.DIED, RunState.FINISHED, RunState.ENDED)
+OVER = (RunState.DIED, RunState.FINISHED, RunState.ENDED)
 
 
 @dataclass(frozen=True, slots=True)
 class RunView:
     path: str
     state: RunState
-    step: int | None
-    advanced_wall_time: float | None
-    steps_per_second: Reading
-    usual_steps_per_second: Reading
-    input_wait_ratio: Reading
-    queue_fill_ratios: Mapping[str, float]
-    tracks: Mapping[str, Track]
-    job_key: str | None
-    group: str
-    last_queue_fill_ratio: float | None
-    unit: str = "step"
+    step: int | None = None
+    advanced_wall_time: float | None = None
+    steps_per_second: Reading = UNREAD
+    usual_steps_per_second: Reading = UNREAD
+    input_wait_ratio: Reading = UNREAD
+    queue_fill_ratios: Mapping[str, float] = field(default_factory=dict)
+    tracks: Mapping[str, Track] = field(default_factory=dict)
+    job_key: str | None = None
+    group: str = ""
+    last_queue_fill_ratio: float | None = None
+    unit: str | None = None
     unseen_steps: int = 0
     step_source: str | None = None
     total_steps: int | None = None
     seconds_left: float | None = None  # only while it goes on
     loss: float | None = None  # the last of training
+
+    @property
+    def stepped_wall_time(self) -> float:
+        """For comparing: with no step, it is before any other time."""
+        return self.advanced_wall_time or 0
+
+
+NO_LOG = RunView("", RunState.STARTING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +91,7 @@ class JobView:
     in_collective: bool
     sampled_input_wait_ratio: Reading
     verdict: Verdict
-    progress: RunView | None = None  # if its logs name no run
+    progress: RunView = NO_LOG  # if its logs name no run
     held_gpus: tuple[str, ...] = ()  # UUIDs, with those that it was granted
     slowed_ratio: float = 0
     step_source: str | None = None
@@ -229,37 +238,30 @@ def _is_past_trial(run: Run, present: Run) -> bool:
 
 
 def _how_it_ended(run: Run) -> RunState:
-    if run.ending and run.ending.died:
+    if run.ending is None:
+        return RunState.ENDED
+    if run.ending.died:
         return RunState.DIED
-    return RunState.FINISHED if run.ending and run.ending.finished else RunState.ENDED
+    return RunState.FINISHED if run.ending.finished else RunState.ENDED
 
 
 def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunView:
     progress = run.progress
-    gone = Missing("the run is over, or cannot be read")
-    live = run.readable and state not in _OVER
-    waited = input_pipeline.wait_ratio(progress, INPUT_WAIT_SECONDS)
-    if isinstance(waited, Missing) and job and job.run == run.path:
-        waited = job.sampled_input_wait_ratio
-    is_at_other_work = live and job is not None and job.verdict.phase is Phase.OTHER_WORK and progress.has_stepped
     has_stopped = state in (RunState.STALLED, RunState.WAITING)
-    rate = progress.steps_per_second if live else gone
-    queue = input_pipeline.emptiest(progress) if live else None
     shown = tags.shown(progress.tracks)
-    return RunView(
+    view = RunView(
         path=run.path,
         state=state,
         step=progress.step,
         advanced_wall_time=progress.advanced_wall_time,
-        steps_per_second=0.0 if has_stopped or is_at_other_work else rate,
+        steps_per_second=0.0 if has_stopped else _GONE,
         usual_steps_per_second=run.baseline.steps_per_second,
-        input_wait_ratio=waited if live else gone,
+        input_wait_ratio=_GONE,
         queue_fill_ratios={
             tag: max(track.last.value, 0.0)  # the earliest TensorFlow releases could go negative
             for tag, track in progress.tracks.items()
             if track.meaning.role is Role.QUEUE_FILL
         },
-        last_queue_fill_ratio=queue.fill_ratio if queue else None,
         tracks=shown,
         job_key=job.reading.key if job else None,
         group=job.reading.owner.group if job else "",
@@ -267,8 +269,21 @@ def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunVi
         unseen_steps=progress.unseen_steps,
         step_source=progress.source,
         total_steps=run.total_steps,
-        seconds_left=run.seconds_left(frame.wall_time) if live and not has_stopped else None,
         loss=_loss(shown),
+    )
+    if not run.readable or state in OVER:
+        return view
+    waited = input_pipeline.wait_ratio(progress, INPUT_WAIT_SECONDS)
+    if isinstance(waited, Missing) and job and job.run == run.path:
+        waited = job.sampled_input_wait_ratio
+    is_at_other_work = job is not None and job.verdict.phase is Phase.OTHER_WORK and progress.has_stepped
+    queue = input_pipeline.emptiest(progress)
+    return replace(
+        view,
+        steps_per_second=0.0 if has_stopped or is_at_other_work else progress.steps_per_second,
+        input_wait_ratio=waited,
+        last_queue_fill_ratio=queue.fill_ratio if queue else None,
+        seconds_left=None if has_stopped else run.seconds_left(frame.wall_time),
     )
 
 

@@ -21,6 +21,12 @@ def _escape(char: str) -> str:
     return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
 
 
+def called(name: str, run: str, pid: int | None) -> str:
+    """A job's name alone does not tell the trials of a sweep apart."""
+    place = run or f"pid {pid}"
+    return f"{name} ({place})"
+
+
 def number(value: float) -> str:
     if abs(value) >= 9.95:
         return f"{value:,.0f}"

@@ -43,6 +43,9 @@ class _LastTick(NamedTuple):
     boot_id: str
 
 
+_NO_TICK = _LastTick(State(), Thresholds(), "")
+
+
 class Recorder:
     def __init__(self, writer: StateWriter) -> None:
         self._writer = writer
@@ -53,7 +56,7 @@ class Recorder:
         self._chunk: Chunk | None = None
         self._began = 0.0
         self._saved = 0.0
-        self._last: _LastTick | None = None
+        self._last = _NO_TICK
         self._saved_nothing = False
         self._saved_jobs: set[str] = set()
 
@@ -78,7 +81,7 @@ class Recorder:
         transitions: Sequence[Incident],
         details: Mapping[str, str],
     ) -> None:
-        follows = self._last is not None and self._last.state is before and self._last.thresholds is thresholds
+        follows = self._last.state is before and self._last.thresholds is thresholds
         seconds = frame.monotonic_seconds - self._began
         due = seconds >= (CHUNK_SECONDS if before.incidents else QUIET_CHUNK_SECONDS)
         if self._chunk is None or due or not follows or self._chunk.size_bytes >= MAX_PAST_BYTES / 2:
@@ -109,13 +112,13 @@ class Recorder:
 
     def end_all(self, wall_time: float) -> None:
         """For a watcher that ends with its job, and so would never see them resolve."""
-        resolution = Resolution.UNKNOWN if self._last and self._last.state.jobs else Resolution.JOB_ENDED
+        resolution = Resolution.UNKNOWN if self._last.state.jobs else Resolution.JOB_ENDED
         for record in self._open.values():
             incident = replace(record.incident, ended_wall_time=wall_time, resolution=resolution)
             self._put(replace(record, incident=incident))
 
     def _save_state(self) -> None:
-        if self._last:
+        if self._last is not _NO_TICK:
             self._writer.put("state", "engine", (self._last.boot_id, states.pack(self._last.state)))
 
     def _end_chunk(self, seconds: float) -> str:

@@ -13,7 +13,7 @@ from tfwatchd.core.judge.verdict import Verdict
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number, size
 from tfwatchd.views.strict_json import strict
-from tfwatchd.views.text import table
+from tfwatchd.views.text import show, table
 
 _SHOWN: Mapping[str, Callable[[float], str]] = {
     "cores": lambda cores: f"{number(cores) if cores >= 1e-4 else 0} cores",
@@ -58,7 +58,7 @@ def _entry(called: str, verdict: Verdict, firing: Iterable[Finding], step_source
         "rule": verdict.rule,
         "phase": verdict.phase.value,
         "phase_seconds": verdict.seconds,
-        "alert": verdict.alert and verdict.alert.value,
+        "alert": verdict.alert,
         "alert_after_seconds": _finite(seconds),
         "reason": reason,
         "sentence": f"{doing}. {outlook}.{others}",
@@ -69,8 +69,9 @@ def _entry(called: str, verdict: Verdict, firing: Iterable[Finding], step_source
 def _check(check: Check) -> dict[str, Any]:
     measure = check.measure
     figures = {"value": _finite(check.value), "usual": _finite(check.usual), "limit": _finite(check.limit)}
-    value, usual, limit = ("-" if figure is None else _SHOWN[measure.unit](figure) for figure in figures.values())
-    shown = [value, usual, limit if figures["limit"] is None else f"{measure.sign} {limit}"]
+    form = _SHOWN[measure.unit]
+    limit = show(figures["limit"], lambda figure: f"{measure.sign} {form(figure)}")
+    shown = [show(figures["value"], form), show(figures["usual"], form), limit]
     return {"name": measure.name, **figures, "result": check.result, "unit": measure.unit, "shown": shown}
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from tfwatchd.core.frame import Role
 from tfwatchd.core.frame.missing import known
-from tfwatchd.core.snapshot import JobView, RunView, Snapshot
-from tfwatchd.views.subjects import OVER, Subject, subjects
+from tfwatchd.core.snapshot import OVER, JobView, RunView, Snapshot
+from tfwatchd.views.subjects import Subject, subjects
 
 MAX_POINTS = 1200
 MAX_SUBJECTS = 300
@@ -31,10 +31,8 @@ _IN_A_MOMENT = (
 def moment(subject: Subject, wall_time: float) -> dict[str, Any]:
     """One tick's figures. Of several queues, the one nearest the model counts."""
     figures: dict[str, Any] = {"time": wall_time, **dict.fromkeys(_IN_A_MOMENT)}
-    if subject.state:
-        figures["state"] = subject.state.value
-    if subject.run:
-        figures |= _of_run(subject.run, has_stopped=stopped_at(subject, wall_time) < math.inf)
+    figures["state"] = subject.state
+    figures |= _of_run(subject.run, has_stopped=stopped_at(subject, wall_time) < math.inf)
     if subject.job:
         figures |= _of_job(subject.job)
     return figures
@@ -66,8 +64,8 @@ def _of_job(job: JobView) -> dict[str, Any]:
 def stopped_at(subject: Subject, wall_time: float) -> float:
     """Infinite while it works. The judge needs a few samples to see that a job has stopped, and then knows when."""
     _, run, job, _ = subject
-    if run and job and job.verdict.idle_seconds and run.steps_per_second == 0:
-        return max(wall_time - job.verdict.idle_seconds, run.advanced_wall_time or 0)
+    if job and job.verdict.idle_seconds and run.steps_per_second == 0:
+        return max(wall_time - job.verdict.idle_seconds, run.stepped_wall_time)
     return math.inf
 
 
@@ -78,7 +76,7 @@ def corrections(now: Mapping[str, Any]) -> dict[str, Any]:
 
 def _reports_its_input(run: RunView) -> bool:
     """A probe goes on logging while no step is made."""
-    since = run.advanced_wall_time or 0
+    since = run.stepped_wall_time
     return any(track.meaning.role in _OF_INPUT and track.last.wall_time > since + 1 for track in run.tracks.values())
 
 
@@ -124,14 +122,14 @@ class History:
     def times(self, key: str) -> Sequence[float]:
         return self._kept.get(key, _EMPTY)["time"]
 
-    def of(self, key: str, points: int = MAX_POINTS) -> dict[str, list[float | None]]:
+    def of(self, key: str, points: int = MAX_POINTS) -> dict[str, list[Any]]:
         series = self._kept.get(key, _EMPTY)
         figures = {name: _rounded(series[name][-points:]) for name in FIGURES}
         return {"time": [round(time, 1) for time in series["time"][-points:]], **figures}
 
     def between(self, key: str, start: float, end: float) -> dict[str, list[float | None]]:
         found = self.of(key)
-        is_inside = [time and start <= time <= end for time in found["time"]]
+        is_inside = [start <= time <= end for time in found["time"]]
         return {name: list(compress(values, is_inside)) for name, values in found.items()}
 
     def rates(self, points: int) -> dict[str, list[float | None]]:

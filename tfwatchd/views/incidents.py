@@ -70,7 +70,7 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
             _lasted(incident),
             incident["alert"],
             incident["cause"],
-            incident["run"] or incident["name"] or "-",
+            show(incident["run"] or incident["name"]),
         ]
         for incident in incidents
     ]
@@ -97,7 +97,7 @@ def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) 
 def _cells(moment: Mapping[str, Any]) -> list[str]:
     return [
         clock(moment["time"], "%H:%M:%S"),
-        moment["state"] or "-",
+        show(moment["state"]),
         show(moment["step"], "{:,}".format),
         show(moment["steps_per_second"], number),
         show(moment["queue_fill_ratio"], percent),

@@ -10,8 +10,8 @@ from prometheus_client.metrics_core import Metric
 
 from tfwatchd import __version__, bugs
 from tfwatchd.core.frame import GpuReading, Role, Wait
-from tfwatchd.core.frame.missing import Missing, Reading, known
-from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
+from tfwatchd.core.frame.missing import Missing, Reading
+from tfwatchd.core.snapshot import NO_LOG, JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.views.catalog import HELP
 from tfwatchd.views.verdicts import is_silenced
 
@@ -60,14 +60,14 @@ def _samples(snapshot: Snapshot, scalars: Sequence[str], outputs: Outputs) -> It
     for job in snapshot.jobs:
         with bugs.contained("the metrics"):
             yield from _job(job)
-            if job.progress:
+            if job.progress is not NO_LOG:
                 yield from _run(job.progress, {"run": "", "pid": str(job.reading.pid)}, scalars, frame.wall_time)
     for gpu in frame.known_gpus:
         yield from _gpu(gpu)
-    if host := known(frame.host):
-        yield from _series("host_cpu_seconds_total", {}, "mode", host.cpu_seconds_total)
-        yield from _series("host_pressure_seconds_total", {}, "resource", host.pressure_seconds_total)
-        yield from _fields("host_", host, {})
+    host = frame.known_host
+    yield from _series("host_cpu_seconds_total", {}, "mode", host.cpu_seconds_total)
+    yield from _series("host_pressure_seconds_total", {}, "resource", host.pressure_seconds_total)
+    yield from _fields("host_", host, {})
     for incident in snapshot.incidents:
         finding = incident.finding
         labels = {"alert": finding.alert.value, "cause": finding.cause, "run": finding.run, **dict(finding.labels)}
@@ -128,8 +128,8 @@ def _states(labels: Mapping[str, str], group: str, current: RunState) -> Iterato
 def _job(view: JobView) -> Iterator[Sample]:
     job = view.reading
     labels = {"run": view.run, "pid": str(job.pid)}
-    cgroup = known(job.cgroup)
-    about = {"name": job.name, "program": job.program, "cgroup": cgroup.path if cgroup else ""}
+    cgroup = job.known_cgroup
+    about = {"name": job.name, "program": job.program, "cgroup": cgroup.path}
     yield "job_info", {**labels, **about, **job.owner.labels}, 1
     if view.state and not view.run:
         yield from _states(labels, job.owner.group, view.state)
@@ -139,15 +139,14 @@ def _job(view: JobView) -> Iterator[Sample]:
         yield "job_group_share_ratio", grouped, job.group_ratio
         yield "job_waiting_since_timestamp_seconds", grouped, view.waiting_since_wall_time
         yield "job_in_collective", grouped, view.in_collective if waits else None
-    yield "job_ranks", labels, len(job.ranks) or 1
+    yield "job_ranks", labels, len(job.parts)
     yield "job_processes", labels, len(job.pids)
     yield "job_storage_waiting_threads", labels, sum(thread.wait is Wait.STORAGE for thread in job.threads)
     yield from _fields("job_", job, labels)
     for index in view.gpus:
         yield "job_gpu_info", {**labels, "gpu": str(index)}, 1
-    if cgroup:
-        yield from _fields("job_cgroup_", cgroup, labels)
-        yield from _series("job_cgroup_pressure_seconds_total", labels, "resource", cgroup.pressure_seconds_total)
+    yield from _fields("job_cgroup_", cgroup, labels)
+    yield from _series("job_cgroup_pressure_seconds_total", labels, "resource", cgroup.pressure_seconds_total)
 
 
 def _gpu(gpu: GpuReading) -> Iterator[Sample]:

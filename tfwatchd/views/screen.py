@@ -96,7 +96,7 @@ def _list(seen: Seen, position: int, columns: int, rows: int) -> Table:
         run = runs[verdict["key"]]
         rate = None if run["step_unit"] == "epoch" else run["steps_per_second"]
         spark = sparkline(seen.rates.get(verdict["key"], ()), SPARK_CELLS)
-        extras = [f"  {spark}", f" {show(rate, number):>7}", f"  {verdict['user'] or '-'}"]
+        extras = [f"  {spark}", f" {show(rate, number):>7}", f"  {show(verdict['user'])}"]
         silenced = "Silenced. " if verdict["silenced_until"] else ""
         sentence = f"  {silenced}{verdict['sentence']}" if name_cells < free_cells else ""
         table.add_row(
@@ -134,9 +134,8 @@ def _detail(console: Console, seen: Seen, verdict: Document, rows: int) -> list[
     if len(lines) > shown:  # the last line runs on, and so ends in an ellipsis
         last = lines[shown - 1]
         lines[shown - 1 :] = [_line(f"{last.plain.rstrip()} {lines[shown].plain}", str(last.style))]
-    heading = verdict["title"]
-    if (path := terminal.runs_by_key(seen.status)[verdict["key"]]["run"]) != heading:
-        heading += f"  {path}"
+    run = terminal.runs_by_key(seen.status)[verdict["key"]]
+    heading = f"{verdict['title']}  {terminal.path_beside(verdict, run)}"
     return [_line(_end_of(heading.rstrip(), console.width), "bold"), *lines, *charts]
 
 

@@ -35,7 +35,7 @@ def document(
     frame = snapshot.frame
     order = list(RunState)
     listed = subjects(snapshot, outputs.ended)
-    runs = {key: run for key, (_, run, _, _) in listed.items() if run and (run.path or run.step is not None)}
+    runs = {key: run for key, (_, run, _, _) in listed.items() if run.path or run.step is not None}
     by_path = {run.path: run for run in snapshot.runs}
     found = {
         "version": __version__,
@@ -52,7 +52,7 @@ def document(
         "logdirs": [{"path": clean(path), "missing": path in outputs.missing_logdirs} for path in outputs.logdirs],
         "discover": outputs.discovers,
         "older_files": frame.totals.older_files,
-        "jobs": [_job(job, job.progress or by_path.get(job.run), scalars) for job in snapshot.jobs],
+        "jobs": [_job(job, by_path.get(job.run, job.progress), scalars) for job in snapshot.jobs],
         "gpus": [{**_pick(gpu, _GPU_FIELDS), "up": gpu.answered} for gpu in frame.known_gpus],
         "host": _pick(frame.host, _HOST_FIELDS) if isinstance(frame.host, HostReading) else None,
         "sources": [
@@ -88,14 +88,13 @@ def _progress(run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _job(job: JobView, run: RunView | None, scalars: Sequence[str]) -> dict[str, Any]:
-    unknown: dict[str, Any] = dict.fromkeys((*_PROGRESS_FIELDS, "step_unit", "last_step_time"))
+def _job(job: JobView, run: RunView, scalars: Sequence[str]) -> dict[str, Any]:
     return {
-        **(_progress(run, scalars) if run else unknown | {"queues": {}, "scalars": {}}),
+        **_progress(run, scalars),
         **_pick(job.reading, _JOB_FIELDS),
         **asdict(job.reading.owner),
         "run": job.run,
-        "state": job.state and job.state.value,
+        "state": job.state,
         "phase": job.verdict.phase.value,
         "waits_for": job.waits_for,
         "ranks": [{"rank": rank.rank, "pid": rank.pid} for rank in job.reading.ranks],

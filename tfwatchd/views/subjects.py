@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.accounts.account import Account, Outcome
-from tfwatchd.core.frame.missing import UNREAD
-from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.core.snapshot import NO_LOG, OVER, JobView, RunState, RunView, Snapshot
 
-OVER = (RunState.FINISHED, RunState.ENDED, RunState.DIED)
 _STATES = {Outcome.FINISHED: RunState.FINISHED, Outcome.DIED: RunState.DIED}
 
 
@@ -24,7 +22,7 @@ class Who(NamedTuple):
 
 class Subject(NamedTuple):
     key: str  # a run's path, or a job's key
-    run: RunView | None = None
+    run: RunView = NO_LOG
     job: JobView | None = None
     account: Account | None = None  # of its job, once that has ended
 
@@ -32,13 +30,9 @@ class Subject(NamedTuple):
     def state(self) -> RunState | None:
         if self.account:
             return _STATES.get(self.account.outcome, RunState.ENDED)
-        if self.run:
+        if self.run is not NO_LOG:
             return self.run.state
         return self.job.state if self.job else None
-
-    @property
-    def path(self) -> str:
-        return self.run.path if self.run else ""
 
     @property
     def who(self) -> Who:
@@ -47,7 +41,7 @@ class Subject(NamedTuple):
         if self.job is None:
             return Who()
         job = self.job.reading
-        return Who(job.key, job.name or job.program, job.owner.user, job.pid, f"{self.path}/{job.log_name}")
+        return Who(job.key, job.shown_name, job.owner.user, job.pid, f"{self.run.path}/{job.log_name}")
 
 
 def subjects(snapshot: Snapshot, ended: Sequence[Account] = ()) -> Mapping[str, Subject]:
@@ -71,15 +65,7 @@ def _last_view(account: Account, path: str) -> RunView:
         path=path,
         state=_STATES.get(account.outcome, RunState.ENDED),
         step=account.step,
-        advanced_wall_time=None,
-        steps_per_second=UNREAD,
-        usual_steps_per_second=UNREAD,
-        input_wait_ratio=UNREAD,
-        queue_fill_ratios={},
-        tracks={},
         job_key=account.job_key,
-        group="",
-        last_queue_fill_ratio=None,
         unit=account.unit,
         total_steps=account.total_steps,
         loss=account.loss if account.not_finite_step is None else math.nan,

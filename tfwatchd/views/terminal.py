@@ -142,7 +142,7 @@ def _table(status: Document) -> Table:
         state = verdict["ending"] or ", ".join(_doing(status, verdict, run))
         if notes := ", ".join(filter(None, _notes(status, verdict, job, run))):
             state += f"  [{notes}]"
-        owner = [verdict["user"] or "-", show(verdict["pid"], str)]
+        owner = [show(verdict["user"]), show(verdict["pid"])]
         rows.append([verdict["title"], *progress_cells(run), *owner, *_job_cells(job), state])
         styles.append("" if verdict["level"] == "ok" else verdict["level"])
     headings = ["JOB", "STEP", "LOSS", "LEFT", "USER", "PID", "CORES", "GPU ID", "STATE"]
@@ -174,12 +174,11 @@ def _doing(status: Document, verdict: Document, run: Document) -> Iterator[str]:
 def _job_cells(job: Document | None) -> list[str]:
     if job is None:
         return ["-"] * 2
-    return [show(job["cpu_cores"], "{:.1f}".format), ",".join(f"#{index}" for index in job["gpus"]) or "-"]
+    return [show(job["cpu_cores"], "{:.1f}".format), show(",".join(f"#{index}" for index in job["gpus"]))]
 
 
 def _notes(status: Document, verdict: Document, job: Document | None, run: Document) -> Iterator[str]:
-    if run["run"] != verdict["title"]:
-        yield run["run"]
+    yield path_beside(verdict, run)
     if run["step_source"] == STACK:
         yield "no log, step from its stack"
     if job:
@@ -192,6 +191,11 @@ def _notes(status: Document, verdict: Document, job: Document | None, run: Docum
             yield f"waits for {job['waits_for']}"
     if verdict["silenced_until"]:
         yield silenced(status, verdict)
+
+
+def path_beside(verdict: Document, run: Document) -> str:
+    """Empty if the title is that path."""
+    return "" if run["run"] == verdict["title"] else run["run"]
 
 
 def silenced(status: Document, verdict: Document) -> str:

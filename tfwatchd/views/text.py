@@ -69,8 +69,8 @@ def sparkline(values: Sequence[float | None], cells: int, ceiling: float = 0) ->
     return "".join(bars).rjust(cells)
 
 
-def show(value: Any, form: Callable[[Any], str]) -> str:
-    if value is None:
+def show(value: Any, form: Callable[[Any], str] = str) -> str:
+    if value in (None, ""):
         return "-"
     return value if isinstance(value, str) else form(value)  # what is not finite comes as text
 

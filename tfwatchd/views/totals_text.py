@@ -7,9 +7,9 @@ from operator import itemgetter
 from typing import IO, Any
 
 from tfwatchd.core.accounts.account import Share
-from tfwatchd.core.text import duration, number
+from tfwatchd.core.text import called, duration, number
 from tfwatchd.views.accounts import SHARES, shares_in_words
-from tfwatchd.views.text import Block, Styled, Table, clock, count, printable, share
+from tfwatchd.views.text import Block, Styled, Table, clock, count, printable, share, show
 from tfwatchd.views.totals import FIGURES, figures_of
 
 Document = Mapping[str, Any]
@@ -95,7 +95,7 @@ def _table(document: Document, by: str) -> Table:
     rows = []
     for group in document[f"{by}s"]:
         name = _in_words(group[by]) if by == "cause" else group[by]
-        rows.append([*_figures(document, *itemgetter(*FIGURES)(group)).values(), f"{group['jobs']:,}", name or "-"])
+        rows.append([*_figures(document, *itemgetter(*FIGURES)(group)).values(), f"{group['jobs']:,}", show(name)])
     return Table([*headings, "JOBS", by.upper()], rows)
 
 
@@ -114,14 +114,13 @@ def _figures(document: Document, lost_gpu: float, lost: float, held: float, seco
 
 def _job_row(document: Document, job: Document) -> list[str]:
     losses = job["lost_seconds"]
-    place = job["run"] or f"pid {job['pid']}"
     return [
         *_figures(document, *figures_of(job)).values(),
         _in_words(max(losses, key=losses.get, default="-")),
         job["outcome"],
         clock(job["started"], "%b %d %H:%M"),
         job["user"],
-        f"{job['name']} ({place})",
+        called(job["name"], job["run"], job["pid"]),
     ]
 
 
@@ -166,8 +165,7 @@ def _csv_of_groups(document: Document, by: str) -> Iterator[list[Any]]:
 def _csv_of_jobs(document: Document, jobs: Iterable[Document]) -> Iterator[list[Any]]:
     names = ("name", "run", "user", "slurm_job")
     times = ("started", "ended")
-    shares = [kind.value for kind in Share]
-    of_shares = [f"{name}_gpu_seconds" for name in shares]
+    of_shares = [f"{name}_gpu_seconds" for name in Share]
     yield [*names, *times, "outcome", *_CSV_FIGURES, *of_shares, "seconds", "lost_seconds"]
     for job in jobs:
         lost_gpu, lost, held, seconds = figures_of(job)
@@ -178,7 +176,7 @@ def _csv_of_jobs(document: Document, jobs: Iterable[Document]) -> Iterator[list[
             held,
             round(lost_gpu, 1),
             _cost(document, lost_gpu),
-            *(job["gpu_seconds_by_share"].get(name, 0) for name in shares),
+            *(job["gpu_seconds_by_share"].get(name, 0) for name in Share),
             round(seconds, 1),
             round(lost, 1),
         ]

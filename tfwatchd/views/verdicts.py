@@ -7,14 +7,15 @@ from tfwatchd.core.frame.missing import known
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.silences import Silence
-from tfwatchd.core.snapshot import RunState, RunView, Snapshot
-from tfwatchd.core.text import duration, number
+from tfwatchd.core.snapshot import NO_LOG, OVER, RunState, RunView, Snapshot
+from tfwatchd.core.text import called, duration, number
 from tfwatchd.views import accounts, titles
-from tfwatchd.views.subjects import OVER, Subject, Who
+from tfwatchd.views.subjects import Subject, Who
 
 LEVELS = ("critical", "warning", "ok", "unknown", "over")
 AS_USUAL_RATIO = 0.8
 _FIXED = {
+    None: "Belongs to another user, so tfwatchd cannot check it.",
     RunState.STARTING: "Has not logged a step yet.",
     RunState.FINISHED: "Has finished.",
     RunState.ENDED: "Has ended.",
@@ -47,16 +48,16 @@ def all_of(snapshot: Snapshot, subjects: Mapping[str, Subject], silences: Sequen
 
 def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Silence], now: float) -> dict[str, Any]:
     who = subject.who
-    path = subject.path
-    called = f"{who.name} ({path or f'pid {who.pid}'})"
-    name = path or called
+    path = subject.run.path
+    in_alerts = called(who.name, path, who.pid)
+    name = path or in_alerts
     level: str = incidents[0].finding.severity if incidents else _calm_level(subject.state)
     ending = ""
     if subject.account:
         ending = accounts.ending(subject.account, now)
         sentence = _capitalized(f"{ending}.")
     elif incidents:
-        sentence = _without_subject(incidents[0].current.summary, called, name)
+        sentence = _without_subject(incidents[0].current.summary, in_alerts, name)
     else:
         sentence = _calm_sentence(subject)
     return {
@@ -81,8 +82,8 @@ def _holds(silence: Silence, who: Who, path: str) -> bool:
     return silence.holds_for("", path, silence.user)
 
 
-def _without_subject(summary: str, called: str, name: str) -> str:
-    rest = summary.removeprefix(f"{called} ").removeprefix(f"{name} ")
+def _without_subject(summary: str, in_alerts: str, name: str) -> str:
+    rest = summary.removeprefix(f"{in_alerts} ").removeprefix(f"{name} ")
     return summary if rest == summary else _capitalized(rest)
 
 
@@ -104,21 +105,26 @@ def _pace(run: RunView, rate: float) -> str:
 
 def _calm_sentence(subject: Subject) -> str:
     _, run, job, _ = subject
-    if subject.state is None:
-        return "Belongs to another user, so tfwatchd cannot check it."
     if subject.state in _FIXED:
         return _FIXED[subject.state]
-    if job and job.waits_for:
+    if job is None:
+        return f"{_trains(run)}. Its process is not visible, so a hang cannot be detected."
+    if job.waits_for:
         return f"Is waiting for {job.waits_for}."
-    if job and job.verdict.idle_seconds:
+    if job.verdict.idle_seconds:
         return f"Has made no progress for {duration(job.verdict.seconds)}."
-    if job and run and job.verdict.phase is Phase.OTHER_WORK:
-        return "Is busy, but makes no training steps."
-    if run is None:
+    if run is NO_LOG:
         return "Uses a GPU, but tfwatchd cannot read its progress."
+    if job.verdict.phase is Phase.OTHER_WORK:
+        return "Is busy, but makes no training steps."
+    return f"{_trains(run)}."
+
+
+def _trains(run: RunView) -> str:
     rate = known(run.steps_per_second)
-    usual = known(run.usual_steps_per_second)
-    pace = "Trains" if rate is None else f"Trains at {_pace(run, rate)}"
-    if rate is not None and usual:
-        pace += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {_pace(run, usual)}"
-    return f"{pace}." if job else f"{pace}. Its process is not visible, so a hang cannot be detected."
+    if rate is None:
+        return "Trains"
+    words = f"Trains at {_pace(run, rate)}"
+    if usual := known(run.usual_steps_per_second):
+        words += ", as usual" if rate >= AS_USUAL_RATIO * usual else f", down from {_pace(run, usual)}"
+    return words

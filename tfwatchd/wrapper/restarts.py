@@ -43,16 +43,16 @@ class Restarts:
     def observe(self, snapshot: Snapshot) -> None:
         runs = {run.path: run for run in snapshot.runs}
         for job in snapshot.jobs:
-            run = job.progress or runs.get(job.run)
-            if run and (advanced := run.advanced_wall_time or 0) >= job.reading.started_wall_time:
-                self._observe_steps(run, advanced)
+            run = runs.get(job.run, job.progress)
+            if run.stepped_wall_time >= job.reading.started_wall_time:
+                self._observe_steps(run)
             for part in job.reading.parts:
                 waits = part.awaited is MainWait.TERMINAL or main_wait(part) is Wait.TRACED
                 if waits or part.purpose in kinds.INTERACTIVE:
                     self._prompted_wall_time = snapshot.frame.wall_time
         self._has_diverged |= any(incident.finding.alert is Alert.NOT_FINITE for incident in snapshot.incidents)
 
-    def _observe_steps(self, run: RunView, advanced_wall_time: float) -> None:
+    def _observe_steps(self, run: RunView) -> None:
         self._step = max(self._step, run.step or 0)
         self._unseen_steps = run.unseen_steps
         losses = [track.last.value for track in run.tracks.values() if track.meaning.role is Role.LOSS]
@@ -60,8 +60,8 @@ class Restarts:
         # A counter's value says whether more steps are due.
         counts = [track.last for track in run.tracks.values() if track.meaning.role is Role.STEP]
         self._counted_step = max((point.step for point in counts if point.step == run.step), default=0)
-        if advanced_wall_time > self.stepped_wall_time:
-            self.stepped_wall_time = advanced_wall_time
+        if run.stepped_wall_time > self.stepped_wall_time:
+            self.stepped_wall_time = run.stepped_wall_time
             self._has_finished = False
         self._has_finished |= any(point.step == run.step and not point.value for point in counts)
 

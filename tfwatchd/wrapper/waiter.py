@@ -22,7 +22,7 @@ class Waiter:
         # A daemon or an `exec` may have seen all of the job, and we see only the rest.
         journal = Journal(settings, "", is_guest=True, stores_accounts=False)
         self._watch = Watch(settings, journal, lambda: None, awaited=[job])
-        command = Command(job.pid, job.key, job.name or job.program, job.owner.user)
+        command = Command(job.pid, job.key, job.shown_name, job.owner.user)
         self.guest = Guest(self._watch, command, job.started_wall_time)
         self._job = job
         self._ended: tuple[Exit, Crash] | None = None

@@ -10,7 +10,7 @@ from tfwatchd.core.accounts.account import Outcome
 from tfwatchd.core.alerts import not_finite
 from tfwatchd.core.causes import crashed
 from tfwatchd.core.frame import Exit, Reason, Role
-from tfwatchd.core.frame.missing import known
+from tfwatchd.core.frame.missing import known, known_or
 from tfwatchd.core.history import exits, saves
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
@@ -100,9 +100,9 @@ def _with_checkpoint(end: End, case: Case) -> End:
     save = saves.newest(case.run.saves)
     if save is None:
         return end
-    seconds = max(0, (progress.advanced_wall_time or 0) - save.wall_time)
+    seconds = progress.seconds_after(save.wall_time)
     # A number in its name may count epochs or saves, so it is a step only if the job was about there at that time.
-    rate = known(progress.steps_per_second) or 0
+    rate = known_or(progress.steps_per_second, 0)
     expected = (progress.step or 0) - seconds * rate
     numbers = map(int, re.findall("[0-9]{1,12}", save.path.rpartition("/")[2]))
     step = next((number for number in numbers if abs(number - expected) < (1 + seconds / 4) * rate), None)

@@ -9,10 +9,10 @@ from tfwatchd.core import tuning
 from tfwatchd.core.accounts.account import Account, Outcome, Share
 from tfwatchd.core.accounts.ends import End
 from tfwatchd.core.accounts.timeline import UNSEEN, Timeline, Use
-from tfwatchd.core.frame.missing import UNREAD, Missing, known_or
+from tfwatchd.core.frame.missing import Missing, known_or
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.verdict import IDLE, Phase
-from tfwatchd.core.snapshot import JobView, RunState, RunView, Snapshot
+from tfwatchd.core.snapshot import NO_LOG, JobView, RunState, RunView, Snapshot
 
 # A job that is gone for this long has ended unseen.
 GONE_SECONDS = 90
@@ -23,7 +23,6 @@ SHOWN_SECONDS = 86400
 RESUMED_FACTOR = 2
 _BY_STATE: dict[RunState | None, Outcome] = {RunState.STALLED: Outcome.STALLED, RunState.FINISHED: Outcome.FINISHED}
 _UNEXPLAINED_REST = Use(Share.UNKNOWN, "rest")
-_NO_LOG = RunView("", RunState.STARTING, None, None, UNREAD, UNREAD, UNREAD, {}, {}, None, "", None)
 
 
 @dataclass
@@ -77,7 +76,7 @@ class Ledger:
             finding = incident.finding
             causes[finding.about.job_key][finding.alert] = finding.cause
         for job in snapshot.jobs:
-            run = job.progress or runs.get(job.run, _NO_LOG)
+            run = runs.get(job.run, job.progress)
             gpus = sum(1 / holders[uuid] for uuid in job.held_gpus)
             key = prefix + job.reading.key
             if key not in self._open:
@@ -104,7 +103,7 @@ class Ledger:
         if before := self._ended.get(key):
             return _Open(replace(before, ended=None, outcome=Outcome.RUNNING), Timeline(before))
         started = round(min(now, reading.started_wall_time), 2)
-        name = reading.name or reading.program
+        name = reading.shown_name
         owner = reading.owner
         account = Account(key, name, job.run, owner.user, reading.pid, started, now, slurm_job=owner.slurm_job)
         restarter_key = reading.wrapper_key or reading.launcher_key
@@ -119,7 +118,7 @@ class Ledger:
 
     def _find_the_job_before(self, entry: _Open, run: RunView) -> None:
         account = entry.account
-        possible_steps = known_or(run.steps_per_second, 0) * ((run.advanced_wall_time or 0) - account.started)
+        possible_steps = known_or(run.steps_per_second, 0) * (run.stepped_wall_time - account.started)
         if run.step is None or possible_steps <= 0:
             return
         entry.is_new = False
@@ -177,7 +176,7 @@ def _use(job: JobView, run: RunView, causes: Mapping[Alert | None, str], redone_
         is_unreadable = isinstance(run.steps_per_second, Missing) and job.state is RunState.RUNNING
         return UNSEEN if run.step is None or is_unreadable else Use(Share.OTHER_WORK)
     if verdict.phase is Phase.STARTING and run.step is None:
-        return Use(Share.STARTUP) if run is not _NO_LOG or verdict.seconds < 600 else UNSEEN
+        return Use(Share.STARTUP) if run is not NO_LOG or verdict.seconds < 600 else UNSEEN
     # The host may wait for its input while the GPU still has work.
     waited = round(min(known_or(run.input_wait_ratio, 0), 1 - busy), 1)
     return Use(Share.INPUT_WAIT, ratio=waited) if waited > 0 else Use(Share.TRAINING)

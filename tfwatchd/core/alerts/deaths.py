@@ -129,4 +129,4 @@ def _is_restart(job: Job, subject: str, death: Death) -> bool:
 
 
 def _has_advanced(run: Run, death: Death) -> bool:
-    return (run.progress.advanced_wall_time or 0) > death.wall_time
+    return run.progress.seconds_after(death.wall_time) > 0

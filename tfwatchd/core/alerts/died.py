@@ -47,14 +47,13 @@ def detect(case: Case) -> Finding | None:
     if case.exit.rank is not None:
         who = f"rank {case.exit.rank} ({who})"
         labels.append(("rank", str(case.exit.rank)))
-    headline = f"died: {explanation.because}" if explanation.because else failure.headline
     figures = [f"{who} {failure.how}", failure.doubt, explanation.figures, _last_step(case)]
     return Finding(
         Alert.DIED,
         case.subject,
         explanation.cause,
         case.run.path,
-        summary=f"{case.name} {headline}.",
+        summary=_summary(case.name, explanation, failure.headline),
         evidence=evidence.join([*figures, evidence.unsaved(case)]),
         remedy=explanation.remedy,
         labels=tuple(labels),
@@ -65,19 +64,22 @@ def detect(case: Case) -> Finding | None:
 
 def of_command(failure: FailedCommand) -> Finding:
     reason = crashed.by_status_and_output(failure.wait_status, failure.reason)
-    explanation = crashed.of_reason(reason, failure.wait_status)
-    headline = f"died: {explanation.because}" if explanation.because else "crashed"
+    explanation = crashed.of_reason(reason, exits.signal_of(failure.wait_status))
     return Finding(
         Alert.DIED,
         f"exec {failure.wrapper_pid}",
         "crashed",
         "",
-        summary=f"{failure.name} {headline}.",
+        summary=_summary(failure.name, explanation, "crashed"),
         evidence=f"the command {exits.describe(failure.wait_status)} after {duration(failure.lasted_seconds)}.",
         remedy=explanation.remedy,
         labels=(("reason", reason.label.value), ("name", failure.name), ("user", failure.user)),
         about=About(wrapper_key=failure.wrapper_key),
     )
+
+
+def _summary(name: str, explanation: Explanation, otherwise: str) -> str:
+    return f"{name} died: {explanation.because}." if explanation.because else f"{name} {otherwise}."
 
 
 def _last_step(case: Case) -> str:
@@ -116,7 +118,7 @@ def _by_its_output(case: Case, ended: Exit) -> _Failure | None:
     if ended.asked_to_stop or (is_finished and not ended.ends_in_traceback):
         return None
     doubt = "its exit status could not be read"
-    if ended.raised_wall_time and ended.raised_wall_time >= (progress.advanced_wall_time or 0) - CAUGHT_SECONDS:
+    if ended.raised_wall_time and progress.seconds_after(ended.raised_wall_time) <= CAUGHT_SECONDS:
         failure = _Failure(causes.explain(causes.OF_DEATHS, case), f"{how}, and left a traceback")
         is_certain = ended.ends_in_traceback and not is_finished
         return failure if is_certain else failure._replace(headline="may have crashed", doubt=doubt)

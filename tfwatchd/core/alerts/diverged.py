@@ -1,7 +1,8 @@
 """The training loss has left its best level, and stays away."""
 
+from tfwatchd.core.alerts import evidence
 from tfwatchd.core.frame import Purpose
-from tfwatchd.core.history import curves, saves, tags
+from tfwatchd.core.history import curves, tags
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
 
@@ -16,17 +17,15 @@ def detect(case: Case) -> Finding | None:
         curve = track.curve
         if not (curve and curve.has_diverged) or track.last.wall_time < case.started_wall_time:
             continue
-        start = f"{tags.unit_of(tag, track)} {curve.left.step:,}"
-        good = saves.last_before(run.saves, curve.left.wall_time)
-        resume = good.path if good else f"before {start}"
+        unit = tags.unit_of(tag, track)
         return Finding(
             Alert.DIVERGED,
             case.subject,
             "unknown",
             run.path,
             summary=f"{case.name} seems to have diverged: {tag} has risen from {curve.best:.3g} to {curve.level:.3g}.",
-            evidence=f"{tag} has stayed above {curve.limit:.3g} since about {start}.",
+            evidence=f"{tag} has stayed above {curve.limit:.3g} since about {unit} {curve.left.step:,}.",
             remedy="If its task or data did not change there, stop it before it rotates its good checkpoints away."
-            f" Resume from {resume} with a lower learning rate or gradient clipping.",
+            f" {evidence.resume_from(case, curve.left, unit)}",
         )
     return None

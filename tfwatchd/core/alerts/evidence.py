@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame import Point
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import saves
 from tfwatchd.core.incidents import Alert, Finding
@@ -82,8 +83,15 @@ def unsaved(case: Case) -> str:
     last = saves.newest(case.run.saves)
     if last is None or case.run.progress.advanced_wall_time is None:
         return ""
-    seconds = max(0, case.run.progress.advanced_wall_time - last.wall_time)
+    seconds = case.run.progress.seconds_after(last.wall_time)
     return f"{duration(seconds)} of work is unsaved since {last.path}"
+
+
+def resume_from(case: Case, bad: Point, unit: str) -> str:
+    """The remedy for a loss that went wrong at that point."""
+    good = saves.last_before(case.run.saves, bad.wall_time)
+    place = good.path if good else f"before {unit} {bad.step:,}"
+    return f"Resume from {place} with a lower learning rate or gradient clipping."
 
 
 def _hardware(case: Case) -> Iterable[str]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
+from tfwatchd.core.alerts import evidence
 from tfwatchd.core.frame import Exit, Role
-from tfwatchd.core.frame.missing import known
-from tfwatchd.core.history import exits, saves
+from tfwatchd.core.history import exits
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.history.tags import Track, tag_of, unit_of
 from tfwatchd.core.incidents import Alert, Finding, Incident
@@ -30,8 +30,7 @@ def detect(case: Case, firing: Container[str]) -> Finding | None:
 
 def at_its_end(case: Case, ended: Exit, firing: Mapping[str, Incident]) -> Finding | None:
     """One that came too late to be reported while the job ran. Whoever stopped a job has seen its loss."""
-    status = known(ended.wait_status)
-    was_stopped = ended.asked_to_stop or (status and not exits.is_failure(status))
+    was_stopped = ended.asked_to_stop or case.exit_signal in exits.ASKED_TO_STOP
     if was_stopped or ended.was_missed or case.kind in kinds.INTERACTIVE:
         return None
     finding = detect(case, firing)
@@ -46,9 +45,10 @@ def _in_run(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | N
     if not any(track.not_finite_since for track in run.progress.tracks.values()):
         return None
     case = replace(case, run=run)
-    losses = [track for track in run.progress.tracks.values() if track.meaning.role is Role.LOSS]
     # One loss can be NaN by design, such as an unused head's. All of them cannot.
-    some_loss_was_finite = any(track.was_finite for track in losses)
+    some_loss_was_finite = any(
+        track.was_finite for track in run.progress.tracks.values() if track.meaning.role is Role.LOSS
+    )
     broken = {
         tag: track
         for tag, track in run.progress.tracks.items()
@@ -76,8 +76,6 @@ def _finding(case: Case, subject: str, key: str, track: Track, other_tags: int) 
     steps = f"from {start} to {unit} {last.step:,}" if since.step < last.step else f"since {unit} {last.step:,}"
     others = f"; {other_tags} more of its tags are not finite" if other_tags else ""
     value = "NaN" if math.isnan(last.value) else "infinite"
-    good = saves.last_before(run.saves, since.wall_time)
-    resume = good.path if good else f"before {start}"
     lasted = f", for {duration(until - since.wall_time)}"
     stop = "Stop it before it rotates its good checkpoints away. "
     if case.exit:  # a block's arrival does not say when its steps were made
@@ -90,16 +88,16 @@ def _finding(case: Case, subject: str, key: str, track: Track, other_tags: int) 
         run.path,
         summary=f"{case.name} has diverged: {tag} is {value}.",
         evidence=f"{tag} has not been finite {steps}{lasted}{others}.",
-        remedy=f"{stop}Resume from {resume} with a lower learning rate or gradient clipping.",
+        remedy=stop + evidence.resume_from(case, since, unit),
     )
 
 
 def _stays(track: Track, case: Case, was_firing: bool) -> bool:
     since = track.not_finite_since
-    lead = case.run.progress.lead
+    lead = case.run.progress.lead or track
     patience = case.thresholds.not_finite_seconds
-    replaced = lead and lead.source == track.source and lead.file != track.file
-    if since is None or (lead and replaced and track.last.wall_time < lead.first_wall_time):
+    replaced = lead.source == track.source and lead.file != track.file
+    if since is None or (replaced and track.last.wall_time < lead.first_wall_time):
         return False  # finite, or left over from before a restart
     if was_firing:
         return True

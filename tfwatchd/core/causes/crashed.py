@@ -31,17 +31,18 @@ def reason(case: Case) -> Reason:
 
 
 def by_status_and_output(status: int, printed: Reason | None) -> Reason:
+    found = printed or Reason.EXCEPTION
     # An error in C++ ends in SIGABRT. Before any other signal, an exception in the output was probably caught.
-    if exits.signal_of(status) and (printed is None or printed.label is Reason.EXCEPTION):
+    if exits.signal_of(status) and found.label is Reason.EXCEPTION:
         return Reason.SIGNAL
-    return printed or Reason.EXCEPTION
+    return found
 
 
 def explain(case: Case) -> Explanation:
-    return of_reason(reason(case), case.wait_status or 0, gpu_error(case))
+    return of_reason(reason(case), case.exit_signal, gpu_error(case))
 
 
-def of_reason(found: Reason, status: int, figures: str = "") -> Explanation:
-    meaning = MEANINGS[Reason.KILLED if exits.signal_of(status) == Signals.SIGKILL else found]
+def of_reason(found: Reason, signal: int, figures: str = "") -> Explanation:
+    meaning = MEANINGS[Reason.KILLED if signal == Signals.SIGKILL else found]
     is_plain = found in (Reason.EXCEPTION, Reason.SIGNAL)  # its status says as much
     return Explanation("crashed", "" if is_plain else meaning.words, figures, meaning.advice or "")

@@ -178,6 +178,10 @@ class JobReading:
     was_requeued: bool = False
 
     @property
+    def shown_name(self) -> str:
+        return self.name or self.program
+
+    @property
     def leads(self) -> bool:
         """This host has its first rank."""
         return not self.owner.group or any(part.rank == 0 for part in self.parts)

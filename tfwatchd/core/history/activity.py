@@ -30,6 +30,7 @@ from tfwatchd.core.frame.missing import (
     first_known,
     growth,
     known,
+    known_or,
     ratio,
     total,
 )
@@ -78,7 +79,7 @@ class Activity:
     @property
     def any_read_bytes_per_second(self) -> float:
         """Mapped files show only as disk reads, and network mounts only as read calls."""
-        return max(known(self.disk_read_bytes_per_second) or 0, known(self.read_bytes_per_second) or 0)
+        return max(known_or(self.disk_read_bytes_per_second, 0), known_or(self.read_bytes_per_second, 0))
 
     @property
     def bytes_per_second(self) -> Reading:
@@ -234,7 +235,7 @@ def _threads_between(before: JobReading, after: JobReading, mains: Collection[in
             queued.append(waited)
         if thread.pid not in mains:
             child_cores += cores
-            wanted = cores + (known(waited) or 0) + (thread.wait is Wait.STORAGE)
+            wanted = cores + known_or(waited, 0) + (thread.wait is Wait.STORAGE)
             demand[thread.pid] = min(1.0, demand.get(thread.pid, 0) + wanted)
     return _Threads(thread_cores, child_cores, queued, demand)
 
@@ -346,7 +347,7 @@ def _work(gpu: GpuReading, job: JobReading) -> GpuWork:
 
 def _busier(work: GpuWork) -> Reading:
     # Training in single precision may use no matrix unit.
-    return UNREAD if isinstance(work.memory_ratio, Missing) else max(work.memory_ratio, known(work.matrix_ratio) or 0)
+    return UNREAD if isinstance(work.memory_ratio, Missing) else max(work.memory_ratio, known_or(work.matrix_ratio, 0))
 
 
 def _busy_seconds(host: HostReading) -> Reading:

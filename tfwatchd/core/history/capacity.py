@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
 from tfwatchd.core.frame import Frame, GpuReading, JobReading
-from tfwatchd.core.frame.missing import Missing, Reading, first_known, growth, known, ratio, total
+from tfwatchd.core.frame.missing import Missing, Reading, first_known, growth, known, known_or, ratio, total
 from tfwatchd.core.history import trends
 from tfwatchd.core.history.activity import gpus_of, memory_bytes
 from tfwatchd.core.history.runs import Run
@@ -66,6 +66,6 @@ def _levels(job: JobReading, run: Run, has_begun: bool, frame: Frame) -> Iterato
 
 def fullest_gpu(job: JobReading, frame: Frame) -> GpuReading | None:
     def fill(gpu: GpuReading) -> float:
-        return known(ratio(gpu.memory_used_bytes, gpu.memory_total_bytes)) or 0
+        return known_or(ratio(gpu.memory_used_bytes, gpu.memory_total_bytes), 0)
 
     return max(gpus_of(job, frame), key=fill, default=None)

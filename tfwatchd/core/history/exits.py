@@ -9,7 +9,7 @@ from tfwatchd.core.frame import ChildExit, Frame, HostReading
 from tfwatchd.core.frame.missing import at_least, growth
 
 # Ctrl-C, and what `kill`, schedulers and pools send: somebody meant it.
-_ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
+ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
 _SHELL_SIGNAL_BASE = 128
 # A child that fails sooner than this with an ordinary status is a helper, such as git.
 WORKER_SECONDS = 10
@@ -26,7 +26,7 @@ def signal_of(wait_status: int) -> int:
 
 
 def is_failure(wait_status: int) -> bool:
-    return wait_status != 0 and signal_of(wait_status) not in _ASKED_TO_STOP
+    return wait_status != 0 and signal_of(wait_status) not in ASKED_TO_STOP
 
 
 def describe(wait_status: int) -> str:

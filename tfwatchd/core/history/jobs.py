@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Frame, HostReading, JobReading, Neighbour, Purpose, Wait
-from tfwatchd.core.frame.missing import UNREAD, Missing, at_least, at_most, known
+from tfwatchd.core.frame.missing import UNREAD, Missing, at_least, at_most, known, known_or
 from tfwatchd.core.frame.stacks import Stacks
 from tfwatchd.core.history import activity, capacity, exits
 from tfwatchd.core.history.activity import Activity
@@ -177,7 +177,7 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
 def _with_sample(job: Job, before: Job, sample: Activity, frame: Frame, thresholds: Thresholds) -> Job:
     reading = job.reading
     # The host's writeback can be this job's checkpoint draining only if the job has written one.
-    written = ((known(past.written_bytes_per_second) or 0) * past.seconds for past in (*job.samples, sample))
+    written = (known_or(past.written_bytes_per_second, 0) * past.seconds for past in (*job.samples, sample))
     if at_least(sample.storage_wait_ratio, 1) and sum(written) < CHECKPOINT_BYTES:
         sample = replace(sample, host_written_back_bytes_per_second=UNREAD)
     window = tuning.LOOP_FACTOR / 2 * thresholds.of(job.run, reading.name).stall_seconds

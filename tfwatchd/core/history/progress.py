@@ -87,6 +87,10 @@ class Progress:
         """None unless it was logged after that."""
         return self.step if self.pace and self.pace.last.wall_time >= wall_time else None
 
+    def seconds_after(self, wall_time: float) -> float:
+        """For how long it went on making steps after that."""
+        return max(0, (self.advanced_wall_time or 0) - wall_time)
+
     @property
     def lead(self) -> Track | None:
         return self.tracks.get(self.pace.tag) if self.pace else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Checkpoint, Frame, Framework, RunReading, Series, SlowestOp, Space
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known, ratio
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known_or, ratio
 from tfwatchd.core.history import baseline, probe_state, progress, saves, tags
 from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.baseline import Baseline
@@ -82,7 +82,7 @@ class Run:
 
     def slower_than(self, share: float, after_wall_time: float = -math.inf) -> list[Segment]:
         """The latest segments, while each is under that share of the usual rate."""
-        limit = share * (known(self.baseline.steps_per_second) or 0)
+        limit = share * known_or(self.baseline.steps_per_second, 0)
 
         def is_slow(segment: Segment) -> bool:
             return segment.rate < limit and segment.start_wall_time >= after_wall_time

@@ -29,16 +29,15 @@ from tfwatchd.core.judge.check import Checks
 from tfwatchd.core.judge.usage import Usage
 from tfwatchd.core.judge.verdict import IDLE, Timeout, Verdict
 from tfwatchd.core.judge.wait_chain import Chain
+from tfwatchd.core.text import called
 from tfwatchd.core.thresholds import Thresholds
 
 LOST_WORKER_SECONDS = 30
 
 
 def title(job: JobReading, run: str) -> str:
-    """What alerts call a job. Its name alone does not tell the trials of a sweep apart."""
-    if run:
-        return f"{job.name} ({run})" if job.name else run
-    return f"{job.name or job.program} (pid {job.pid})"
+    """What alerts call a job."""
+    return run if run and not job.name else called(job.shown_name, run, job.pid)
 
 
 @dataclass
