@@ -14,6 +14,7 @@ from tfwatchd.cli.main import main
 from tfwatchd.core import causes
 from tfwatchd.core.accounts.account import Account, Share
 from tfwatchd.core.accounts.timeline import Timeline, Use
+from tfwatchd.notify import notice
 from tfwatchd.store import codec, database
 from tfwatchd.views import totals, totals_text
 from tfwatchd.views.text import plain
@@ -100,6 +101,12 @@ def test_a_period_counts_only_its_own_share_of_a_job(hang_day, hours, lost_hours
     assert found["total"] == pytest.approx(expected, abs=1)
     assert found["jobs"][0]["gpu_seconds"] == found["total"]["gpu_seconds"]
     assert len(job.parts) < 60
+
+
+def test_the_digest_of_a_command_is_neither_served_nor_sent():
+    job = replace(account(1), command_digest="5ec2e7ed")
+    assert "5ec2e7ed" not in json.dumps(totals_text.for_a_page(of_the_last(24, codec.encode(job))))
+    assert "5ec2e7ed" not in codec.encode(notice.of_account(job, "host", "", "", ""))
 
 
 def as_format_2(job):

@@ -1,7 +1,7 @@
 """An alert as receivers get it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from tfwatchd.core.accounts.account import Account
@@ -82,6 +82,7 @@ def of(incident: Incident, url: str, detail: str = "", actions: Sequence[str] = 
 def of_account(account: Account, host: str, summary: str, figures: str, advice: str) -> Notice:
     labels = {"alertname": JOB_ENDED, "severity": "info", "cause": account.outcome.value, "run": account.run}
     labels |= {"host": host, "pid": str(account.pid), "name": account.name, "user": account.user}
+    account = replace(account, command_digest="")  # its readers could test guesses at a secret argument
     return Notice(f"account-{account.id}", labels, summary, figures, advice, account.seen, account=account)
 
 

@@ -123,4 +123,5 @@ def of(
 
 
 def with_jobs(document: Mapping[str, Any], jobs: Sequence[str]) -> dict[str, Any]:
-    return {**document, "jobs": list(map(json.loads, jobs))}
+    """For anyone to read. With a command's digest, they could test guesses at a secret argument."""
+    return {**document, "jobs": [json.loads(job) | {"command_digest": ""} for job in jobs]}
