@@ -8,6 +8,7 @@ from dataclasses import replace
 from tfwatchd.core.frame import Frame, Role, RunReading, Series
 from tfwatchd.core.frame.missing import UNREAD, Missing, known
 from tfwatchd.core.history import jobs, plans, runs
+from tfwatchd.core.history.activity import Activity
 from tfwatchd.core.history.jobs import UNNAMED, Job
 from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.core.history.runs import NO_RUN, LearningGate, Run
@@ -96,14 +97,21 @@ def _so_far(job: Job, reading: RunReading, whole: Run | None) -> Run | None:
 def _update(
     before: Run | None, reading: RunReading, job: Job | None, state: State, frame: Frame, thresholds: Thresholds
 ) -> Run:
-    subject, name, samples = (job.reading.key, job.reading.name, job.samples) if job else (reading.key, "", ())
+    subject = reading.key
+    name = ""
+    samples: tuple[Activity, ...] = ()
+    started = -math.inf
+    if job:
+        subject = job.reading.key
+        name = job.reading.name
+        samples = job.samples
+        started = job.reading.started_wall_time
     verdict = state.verdicts.get(subject, Verdict())
     gate = LearningGate(
         samples, verdict.updates_baseline, verdict.accepts_slower_rate, verdict.unwell_monotonic_seconds
     )
     after = runs.update(before, reading, frame, gate, thresholds.of(reading.path, name))
     if reading.series:
-        started = job.reading.started_wall_time if job else -math.inf
         has_stalled = verdict.alert is Alert.STALLED or verdict.phase in IDLE
         after = replace(after, plan=plans.follow(after.plan, after.progress, started, has_stalled))
     if before and verdict.alert is Alert.STALLED and _is_read_again(before, reading, state, frame):

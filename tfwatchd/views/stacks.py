@@ -13,7 +13,7 @@ MAX_LISTED = 8
 def lines(document: Mapping[str, Any]) -> Iterator[Block]:
     groups = document["groups"]
     processes = sum(len(group["pids"]) for group in groups)
-    counts = f"{processes} {'process' if processes == 1 else 'processes'} at {count(len(groups), 'place')}"
+    counts = f"{count(processes, 'process', 'es')} at {count(len(groups), 'place')}"
     yield Styled(f"{document['name']} (pid {document['pid']}): {counts}", "bold")
     for position, group in enumerate(groups):
         yield ""

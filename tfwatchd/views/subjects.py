@@ -46,9 +46,9 @@ class Subject(NamedTuple):
 
 def subjects(snapshot: Snapshot, ended: Sequence[Account] = ()) -> Mapping[str, Subject]:
     """By key. `ended` has the oldest first, and a run belongs to the last job that wrote it."""
-    jobs = {job.reading.key: job for job in snapshot.jobs}
-    found = {run.path: Subject(run.path, run, jobs.get(run.job_key or "")) for run in snapshot.runs}
-    found |= {key: Subject(key, job.progress, job) for key, job in jobs.items() if not job.run}
+    jobs: dict[str | None, JobView] = {job.reading.key: job for job in snapshot.jobs}
+    found = {run.path: Subject(run.path, run, jobs.get(run.job_key)) for run in snapshot.runs}
+    found |= {job.reading.key: Subject(job.reading.key, job.progress, job) for job in snapshot.jobs if not job.run}
     for account in reversed(ended):
         holder = found.get(account.run)
         if holder and holder.state in OVER and holder.who.key is None:

@@ -18,6 +18,7 @@ _NO_RUN: Document = {
     "run": "",
     "step_unit": "step",
 }
+_NO_JOB: Document = {"cpu_cores": None, "gpus": ()}
 _LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
@@ -137,7 +138,7 @@ def _table(status: Document) -> Table:
     rows = []
     styles = []
     for verdict in status["verdicts"]:
-        job = jobs.get(verdict["job_key"])
+        job = jobs.get(verdict["job_key"], _NO_JOB)
         run = runs[verdict["key"]]
         state = verdict["ending"] or ", ".join(_doing(status, verdict, run))
         if notes := ", ".join(filter(None, _notes(status, verdict, job, run))):
@@ -171,17 +172,15 @@ def _doing(status: Document, verdict: Document, run: Document) -> Iterator[str]:
         yield f"logged {_since(status, run['last_step_time'])} ago"
 
 
-def _job_cells(job: Document | None) -> list[str]:
-    if job is None:
-        return ["-"] * 2
+def _job_cells(job: Document) -> list[str]:
     return [show(job["cpu_cores"], "{:.1f}".format), show(",".join(f"#{index}" for index in job["gpus"]))]
 
 
-def _notes(status: Document, verdict: Document, job: Document | None, run: Document) -> Iterator[str]:
+def _notes(status: Document, verdict: Document, job: Document, run: Document) -> Iterator[str]:
     yield path_beside(verdict, run)
     if run["step_source"] == STACK:
         yield "no log, step from its stack"
-    if job:
+    if job is not _NO_JOB:
         if run is _NO_RUN:
             yield "no log"
         yield from (f"{name} {job[key]}" for key, name in _SCHEDULERS.items() if job[key])

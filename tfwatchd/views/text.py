@@ -83,8 +83,8 @@ def share(part: float, whole: float) -> str:
     return percent(part / whole) if whole else "-"
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount or 'no'} {noun}{'' if amount == 1 else 's'}"
+def count(amount: int, noun: str, ending: str = "s") -> str:
+    return f"{amount or 'no'} {noun}{'' if amount == 1 else ending}"
 
 
 def clock(wall_time: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:

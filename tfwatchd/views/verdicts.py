@@ -51,15 +51,15 @@ def _verdict(subject: Subject, incidents: list[Incident], silences: Sequence[Sil
     path = subject.run.path
     in_alerts = called(who.name, path, who.pid)
     name = path or in_alerts
-    level: str = incidents[0].finding.severity if incidents else _calm_level(subject.state)
+    level = _calm_level(subject.state)
+    sentence = _calm_sentence(subject)
+    if incidents:
+        level = incidents[0].finding.severity
+        sentence = _without_subject(incidents[0].current.summary, in_alerts, name)
     ending = ""
     if subject.account:
         ending = accounts.ending(subject.account, now)
         sentence = _capitalized(f"{ending}.")
-    elif incidents:
-        sentence = _without_subject(incidents[0].current.summary, in_alerts, name)
-    else:
-        sentence = _calm_sentence(subject)
     return {
         "key": subject.key,
         "name": name,

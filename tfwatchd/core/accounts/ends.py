@@ -43,17 +43,17 @@ class End(NamedTuple):
 def of_exit(ended: Exit) -> End:
     """By its status and the end of its output alone."""
     status = known(ended.wait_status)
-    by_signal = _BY_SIGNAL.get(exits.signal_of(status or 0))
+    signal = exits.signal_of(status or 0)
     is_early = ended.notice is Reason.EARLY_STOP
     stop = None if is_early else ended.notice
     # A job that is asked to stop may save and then exit with 0.
     if (ended.asked_to_stop or stop) and not status and not ended.made_last_step:
         return End(Outcome.STOPPED, stop)
     if status and (ended.asked_to_stop or not exits.is_failure(status)):
-        return End(Outcome.STOPPED, stop or by_signal)
+        return End(Outcome.STOPPED, stop or _BY_SIGNAL.get(signal))
     if status:
         reason = crashed.by_status_and_output(status, ended.reason)
-        return End(Outcome.DIED, (by_signal or reason) if reason is Reason.SIGNAL else reason)
+        return End(Outcome.DIED, _BY_SIGNAL.get(signal, reason) if reason is Reason.SIGNAL else reason)
     if ended.ends_in_traceback:
         return End(Outcome.DIED, ended.reason)
     if status == 0 or (ended.made_last_step and not ended.reason):

@@ -40,12 +40,12 @@ def _load_is_back(case: Case) -> bool:
 
 def _of_a_stall(case: Case) -> Iterator[str]:
     verdict = case.verdict
-    pace = case.run.progress.pace
+    progress = case.run.progress
     doing = {Phase.OTHER_WORK: "busy with no step", Phase.SPINNING: "spinning"}.get(verdict.phase, "idle")
     doubt = f", though {verdict.timeout.doubt}" if verdict.timeout.doubt else ""
     yield f"{doing} for {duration(verdict.seconds)}{doubt}"
-    if pace and (pace.last.step or case.run.progress.has_stepped):
-        yield f"{case.run.progress.unit} {pace.last.step:,} was the last logged, {duration(case.silence_seconds)} ago"
+    if progress.step or progress.has_stepped:
+        yield f"{progress.unit} {progress.step:,} was the last logged, {duration(case.silence_seconds)} ago"
         yield evidence.unsaved(case)
     elif any(process.is_silent and process.pid in case.job.reading.pids for process in case.frame.unread):
         yield "its output file is still empty, as it can be without python -u"
