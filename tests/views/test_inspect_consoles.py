@@ -160,3 +160,9 @@ def test_a_table_that_only_times_its_steps_is_a_run():
 def test_an_evaluation_with_a_row_of_its_own_is_not_lost_time():
     run = run_of(LOGS / "evaluation-called-lost.jsonl")
     assert (run["evaluation_seconds"], run["lost_seconds"]) == (720, 0)
+
+
+def test_a_resumed_bars_leap_to_its_checkpoint_is_not_its_usual_rate(tmp_path):
+    draws = [bar(8000 + n, 9000, f"{1 + n}:00", "Training:") for n in range(50)]
+    (path := tmp_path / "job.err").write_text("".join([bar(0, 9000, "00:00", "Training:"), *draws]))
+    assert (run_of(path)["usual_steps_per_second"], run_of(path)["lost_seconds"]) == (pytest.approx(1 / 60), 0)

@@ -20,7 +20,7 @@ from tfwatchd.formats.tags import LINE, WORK, meaning_of
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents import names
 from tfwatchd.offline.runs.buckets import Buckets
-from tfwatchd.offline.runs.clock import Elapsed, Spacing, timed
+from tfwatchd.offline.runs.clock import Elapsed, Spacing, selected, timed
 from tfwatchd.offline.runs.evaluations import Evaluations
 from tfwatchd.offline.runs.rhythm import MAX_KEPT, Rhythm
 from tfwatchd.offline.runs.scan import Scan
@@ -251,6 +251,8 @@ class Survey:
             return
         if self.is_console:
             self._count_runs(column.steps)
+            # A resumed job's bar leaps from 0 to its checkpoint, which is no pace.
+            column = selected(column, list(map(bool, column.steps)))
         if self.format is not events:
             self._extend(file, self._spacing.take(timed(column)))
             return
