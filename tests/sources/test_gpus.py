@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support import nvml
+from tests.support.story import Story
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.sources.gpus import child
 from tfwatchd.sources.gpus import supervisor as source
@@ -52,6 +53,16 @@ def test_idle_processes_on_a_shared_gpu_read_zero_and_hidden_memory_is_missing(d
         driver.add_process(0, pid)
     (gpu,), _ = gpus.poll()
     assert [(each.utilization_ratio, type(each.memory_bytes)) for each in gpu.processes] == [(0, Missing)] * 2
+
+
+def test_a_gpu_with_no_memory_of_its_own_has_no_memory_utilization(driver, gpus):
+    driver.set("gpu0", utilization=96, memory_error=nvml.NOT_SUPPORTED)
+    (gpu,), _ = gpus.poll()
+    assert (gpu.utilization_ratio, type(gpu.memory_utilization_ratio)) == (0.96, Missing)
+
+    # A GB10 under load, whose job logs nothing.
+    story = Story(gpu=0.96, logs=False, gpu_fields=(("memory_utilization_ratio", gpu.memory_utilization_ratio),))
+    assert story.trains(minutes=10, sparse=True).alerts == []
 
 
 def test_a_lost_gpu_keeps_its_name_and_leaves_the_others_working(driver, gpus):
@@ -139,6 +150,14 @@ def test_the_processes_of_an_older_driver_are_read(driver, gpus, tmp_path, monke
     assert {(each.pid, each.memory_bytes) for each in gpus.poll().gpus[0].processes} == {(p, 1 << 30) for p in pids}
 
 
+def test_samples_with_the_pids_of_another_namespace_do_not_read_as_idle(driver, gpus):
+    driver.set("driver", sample_pid_offset=5_000_000)
+    keeps_busy(driver, (-5, 600, 1))
+    driver.add_process(0, os.getppid())
+    (gpu,), _ = gpus.poll()
+    assert [type(each.utilization_ratio) for each in gpu.processes] == [Missing] * 2
+
+
 def test_clients_of_mps_do_not_read_as_idle(rig, driver, gpus):
     (rig.folder / "nvidia-cuda-mps-server").symlink_to(shutil.which("sleep"))
     server = rig.spawn("server", ["./nvidia-cuda-mps-server", "60"])
@@ -156,6 +175,11 @@ def test_clients_of_mps_do_not_read_as_idle(rig, driver, gpus):
         ({"action": 1}, "needs a reset", ""),
         ({"action": 2}, "needs a reboot", ""),
         ({"action": 4}, "", "the driver asks"),
+        ({"action": 5}, "IMEX domain", ""),
+        ({"action": 6}, "bus needs a reset", ""),
+        ({"action": 7}, "system needs a reboot", ""),
+        ({"action": 8}, "recovery action 8", ""),
+        ({"action": 0}, "", ""),
         ({"action": 1, "action_error": nvml.NOT_SUPPORTED}, "", ""),
         ({"rows_pending": 1}, "", "bad memory"),
         ({"rows_failed": 1}, "should be replaced", ""),

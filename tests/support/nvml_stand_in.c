@@ -305,9 +305,12 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(
     CHECK("process_utilization");
     process found[MAX_PROCESSES];
     unsigned busy = 0;
+    /* In a container, driver 560 lists the container's pids, but gives the host's here. */
+    unsigned offset = setting("driver", "sample_pid_offset", 0);
     for (unsigned i = 0, count = processes(device, found, seconds() - 1); i < count; i++)
         if (found[i].busy > 0 && busy++ < *room && list)
-            list[busy - 1] = (nvmlProcessUtilizationSample_t){found[i].pid, seen + 1, 100 * found[i].busy + 0.5};
+            list[busy - 1] =
+                (nvmlProcessUtilizationSample_t){found[i].pid + offset, seen + 1, 100 * found[i].busy + 0.5};
     if (!busy) return NVML_ERROR_NOT_FOUND;
     *room = list ? busy : MAX_PROCESSES;
     return list ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;

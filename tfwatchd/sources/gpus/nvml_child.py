@@ -179,6 +179,9 @@ class _Gpu:
             )
         # Each process's share is costly to ask for, and matters only where they share.
         shares = self._shares() if listed and len(listed) > 1 and not clients else None
+        # In a container, the samples may have the host's pids while the list has ours.
+        if shares and shares.keys().isdisjoint(process.pid for process in listed):
+            shares = None
         return listed and [
             [
                 process.pid,

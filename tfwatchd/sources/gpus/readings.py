@@ -45,7 +45,14 @@ _OF_A_JOB = {
 }
 # Cleaning up after a killed process, and notes on memory and on the recovery action, say nothing of why a job died.
 _NO_NEWS = (45, 63, 92, 154)
-_UNFIT = {1: "it needs a reset", 2: "the host needs a reboot", 3: "its traffic with other GPUs must be drained"}
+_UNFIT = {
+    1: "it needs a reset",
+    2: "the host needs a reboot",
+    3: "its traffic with other GPUs must be drained",
+    5: "its IMEX domain must be recovered",
+    6: "its bus needs a reset",
+    7: "the whole system needs a reboot",
+}
 _DRAIN_AND_RESET = 4
 _NO_SPARE_ROWS = "it has failed to remap bad memory, and should be replaced"
 
@@ -93,18 +100,26 @@ def _processes(answer: Answer) -> tuple[GpuProcess, ...]:
     return tuple(found)
 
 
+def _fault(action: int | None, has_no_spare_rows: bool) -> str:
+    if action and action != _DRAIN_AND_RESET:
+        return _UNFIT.get(action, f"it needs NVIDIA's recovery action {action}")
+    return _NO_SPARE_ROWS if has_no_spare_rows else ""
+
+
 def of(index: int, answer: Answer, has_usual_index: bool) -> GpuReading:
     reasons = answer["reasons"]
     action = answer["action"]
     *rows, is_pending, has_failed = answer["rows"] or (False, False)
     due = "the driver asks for that" if action == _DRAIN_AND_RESET else ""
+    # A GPU that shares the host's memory, such as a GB10, reads 0 however hard it works.
+    memory_utilization = answer["memory_utilization"] if answer["memory_total"] else None
     return GpuReading(
         index=index,
         uuid=answer["uuid"],
         name=clean(answer["name"] or ""),
-        fault=_UNFIT.get(action, _NO_SPARE_ROWS if has_failed else ""),
+        fault=_fault(action, has_failed),
         utilization_ratio=_scaled(answer["utilization"], divisor=100),
-        memory_utilization_ratio=_scaled(answer["memory_utilization"], divisor=100),
+        memory_utilization_ratio=_scaled(memory_utilization, divisor=100),
         memory_used_bytes=_scaled(answer["memory_used"]),
         memory_total_bytes=_scaled(answer["memory_total"]),
         power_watts=_scaled(answer["power"], divisor=1000),
