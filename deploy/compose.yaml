@@ -26,6 +26,10 @@ services:
     volumes:
       - state:/var/lib/tfwatchd
       - /etc/passwd:/etc/passwd:ro
+      # What other containers print.
+      - /var/lib/docker/containers:/var/lib/docker/containers:ro
+      - /var/log/containers:/var/log/containers:ro
+      - /var/log/pods:/var/log/pods:ro
     # Leave this out on a host with no GPU.
     deploy:
       resources:

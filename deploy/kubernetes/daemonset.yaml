@@ -56,7 +56,14 @@ spec:
             - { name: settings, mountPath: /etc/tfwatchd, readOnly: true }
             - { name: secrets, mountPath: /run/secrets/tfwatchd, readOnly: true }
             - { name: state, mountPath: /var/lib/tfwatchd }
+            # What other containers print. The files of each folder may be absolute links into the next.
+            - { name: container-logs, mountPath: /var/log/containers, readOnly: true }
+            - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
+            - { name: docker-logs, mountPath: /var/lib/docker/containers, readOnly: true }
       volumes:
         - { name: settings, configMap: { name: tfwatchd } }
         - { name: secrets, secret: { secretName: tfwatchd } }
         - { name: state, hostPath: { path: /var/lib/tfwatchd, type: DirectoryOrCreate } }
+        - { name: container-logs, hostPath: { path: /var/log/containers, type: DirectoryOrCreate } }
+        - { name: pod-logs, hostPath: { path: /var/log/pods, type: DirectoryOrCreate } }
+        - { name: docker-logs, hostPath: { path: /var/lib/docker/containers, type: DirectoryOrCreate } }
