@@ -71,6 +71,7 @@ TORCH = {"RANK": "9", "WORLD_SIZE": "16", "MASTER_ADDR": "a", "MASTER_PORT": "29
         (SRUN, ("slurm-77.0", 1, 2)),
         (SRUN | TORCH, ("a:29500", 9, 16)),
         ({"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4", "PMIX_NAMESPACE": "{x}"}, ("mpi-{x}", 3, 4)),
+        (SRUN | {"JAX_COORDINATOR_ADDRESS": "a:1", "JAX_PROCESS_ID": "2", "JAX_NUM_PROCESSES": "4"}, ("a:1", 2, 4)),
         (tf_config("chief", 0), ("a:1", 0, 3)),
         (tf_config("worker", 1), ("a:1", 2, 3)),
         (tf_config("ps", 0), None),
@@ -82,6 +83,15 @@ TORCH = {"RANK": "9", "WORLD_SIZE": "16", "MASTER_ADDR": "a", "MASTER_PORT": "29
 def test_a_launchers_variables_give_a_place(environment, expected):
     place = schedulers.place(environment)
     assert (place and place[:3]) == expected
+
+
+def test_a_pods_group_has_its_namespace(tmp_path, monkeypatch):
+    monkeypatch.setattr(schedulers, "POD_LOGS", tmp_path)
+    assert schedulers.place(TORCH, UID).group == "a:29500"
+    (tmp_path / f"vision_trainer-0_{UID}").mkdir()
+    assert schedulers.place(TORCH, UID).group == "a:29500@vision"
+    assert schedulers.place(TORCH | {"MASTER_ADDR": "localhost"}, UID).is_private
+    assert schedulers.place(SRUN, UID).may_be_independent
 
 
 @pytest.mark.parametrize(

@@ -165,12 +165,13 @@ def _read(stat: Stat) -> Identity:
     folder = kernel.link(f"/proc/{pid}/cwd")
     name = name_of(named, stat.name, folder)
     is_kernel = name.startswith("ipykernel")
+    owner = schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment, _slurm_job(stat))
     return Identity(
         uid=uid,
-        owner=schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment, _slurm_job(stat)),
+        owner=owner,
         purpose=purpose,
         hidden=hidden,
-        place=schedulers.place(environment),
+        place=schedulers.place(environment, owner.pod_uid),
         command=hash(tuple(arguments)),
         command_digest=command_digest(named, entries, folder),
         is_worker=named == of_parent or bool(re.search(r"^ray::|\bpopen_loky", " ".join(arguments[:3]))),

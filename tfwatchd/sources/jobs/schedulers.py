@@ -2,6 +2,7 @@
 
 import glob
 import json
+import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _GIVEN = re.compile(r"(?m)^(.*?/(user@\d+\.service|[^/\n]*[0-9a-f]{64}(\.scope)?
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?|0\.0\.0\.0):\d+")
 # For each launcher but PyTorch's and TensorFlow's: the variables of the rank, the number of ranks, and the job's name.
 _LAUNCHERS = (
+    ("JAX_PROCESS_ID", "JAX_NUM_PROCESSES", "{JAX_COORDINATOR_ADDRESS}"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "mpi-{PMIX_NAMESPACE}"),
     ("HOROVOD_RANK", "HOROVOD_SIZE", "{HOROVOD_GLOO_RENDEZVOUS_ADDR}:{HOROVOD_GLOO_RENDEZVOUS_PORT}"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "slurm-{SLURM_JOB_ID}.{SLURM_STEP_ID}"),
@@ -55,7 +57,7 @@ def owner(user: str, cgroups: str, environment: Mapping[str, str], step_job: str
     """`cgroups` is the text of /proc/PID/cgroup, and `step_job` the job of the Slurm daemon above the process."""
     vouched = _named_by(_GIVEN.sub(r"\1", cgroups))
     vouched["slurm_job"] = step_job or vouched["slurm_job"]
-    vouched["pod"] = _pod(vouched["pod_uid"])
+    _, vouched["pod"] = _namespace_and_pod(vouched["pod_uid"])
     # From Slurm 26.05 the cgroup has an opaque name.
     claimed = _named_by(cgroups)
     claimed["slurm_job"] = claimed["slurm_job"] or _label(environment.get("SLURM_JOB_ID", ""))
@@ -80,16 +82,24 @@ def _named_by(cgroups: str) -> dict[str, str]:
     }
 
 
-def _pod(uid: str) -> str:
+def _namespace_and_pod(uid: str) -> tuple[str, str]:
     """By the kubelet's folder for its logs. Its host name differs in an Indexed Job, and on the host's network."""
     folders = glob.glob(f"{POD_LOGS}/*_*_{uid}") if uid else []
-    return _label(folders[0].split("_")[-2]) if folders else ""
+    if not folders:
+        return "", ""
+    namespace, pod, *_ = os.path.basename(folders[0]).split("_")
+    return _label(namespace), _label(pod)
 
 
-def place(environment: Mapping[str, str]) -> Place | None:
+def place(environment: Mapping[str, str], pod_uid: str = "") -> Place | None:
     """The innermost launcher counts: srun often starts one torchrun a host."""
     others = (_launched_place(environment, *launcher) for launcher in _LAUNCHERS)
-    return next(filter(None, [_pytorch_place(environment), _tensorflow_place(environment), *others]), None)
+    found = next(filter(None, [_pytorch_place(environment), _tensorflow_place(environment), *others]), None)
+    if found is None or found.is_private:
+        return found
+    # An operator makes the address from the job's name, which a job in another namespace may have too.
+    namespace, _ = _namespace_and_pod(pod_uid)
+    return found._replace(group=f"{found.group}@{namespace}") if namespace else found
 
 
 def _launched_place(environment: Mapping[str, str], rank_name: str, size_name: str, group: str) -> Place | None:
