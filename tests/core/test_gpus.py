@@ -39,6 +39,20 @@ def test_when_the_counters_fail_power_still_tells():
     assert story.alerts == [("firing", "TrainingStalled", "collective_hang")]
 
 
+def moving(ratio):
+    return (("memory_utilization_ratio", ratio),)
+
+
+@pytest.mark.parametrize(
+    ("usual", "now", "hangs"), [(0.04, 0.01, True), (0.04, 0, True), (0.01, 0, True), (0.01, 0.01, False)]
+)
+def test_a_job_that_used_its_gpu_lightly_spins_once_it_moves_next_to_no_memory(usual, now, hangs):
+    """On an H100, FSDP with CPU offload reads 13% at 186 W, and a wait in NCCL 100% at 150 W."""
+    story = Story(gpu=0.13, power=186, gpu_fields=moving(usual)).trains(minutes=5)
+    story.rests(minutes=2, gpu=1.0, power=150, main_cores=1, gpu_fields=moving(now))
+    assert story.alerts == [("firing", "TrainingStalled", "collective_hang")] * hangs
+
+
 def with_memory(used_at, minutes, own=True):
     story = Story()
     for tick in range(20 * minutes):

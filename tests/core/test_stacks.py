@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.story import PID, Story
+from tests.core.test_ranks import ASLEEP, SPINS
+from tests.support.story import MIB, PID, Story
 from tfwatchd.core import engine
 from tfwatchd.core.frame import Purpose, SourceHealth
 from tfwatchd.core.frame.stacks import Blocker, Dump, Profile, StackActivity, StackLocation
@@ -108,6 +109,80 @@ def test_the_rank_whose_stack_differs_is_the_one_that_is_waited_for(doing, cause
     (told,) = Sampled(places, ranks=4, gpu=None).trains(3).rests(2).told
     assert (told.cause, dict(told.labels)["rank"], "drop_last" in told.remedy) == (cause, "2", mentions_batches)
     assert "3 other ranks wait for it" in told.evidence
+
+
+def ranks_at(*activities):
+    return tuple(place(PID + 10 * rank, StackActivity(doing), rank=rank) for rank, doing in enumerate(activities))
+
+
+# A call to NCCL returns once it is queued, so a rank waits at its next .item(), which reads as "other".
+@pytest.mark.parametrize(
+    "activities",
+    [
+        ("other", "other", "other", "training"),
+        ("other", "collective", "collective", "input_wait"),
+        ("other", "training", "training", "training"),
+        ("saving", "other", "other", "other"),
+    ],
+)
+def test_ranks_whose_gpus_spin_wait_for_the_one_whose_gpu_is_idle(activities):
+    story = Sampled(ranks_at(*activities), ranks=4).trains(3)
+    (told,) = story.rests(2, **SPINS, odd=((3, ASLEEP),)).told
+    assert (told.cause, dict(told.labels)["rank"]) == ("collective_hang", "3")
+    assert "3 other ranks wait for it" in told.evidence
+
+
+@pytest.mark.parametrize(
+    ("activities", "rank"),
+    [
+        (("other", "training", "training", "training"), None),
+        (("other", "other", "saving", "other"), "2"),
+        (("other", "other", "collective", "other"), "2"),
+    ],
+)
+def test_where_every_gpu_spins_only_a_rank_that_took_another_branch_is_blamed(activities, rank):
+    (told,) = Sampled(ranks_at(*activities), ranks=4).trains(3).rests(2, **SPINS).told
+    assert (told.cause, dict(told.labels).get("rank")) == ("collective_hang", rank)
+
+
+def beside_a_busy_rank(seen, **own):
+    story = Sampled(profile=seen, ranks=4).trains(3).mark()
+    return story.rests(6, **SPINS, odd=((3, ASLEEP | {"main_cores": 1.0, **own}),))
+
+
+@pytest.mark.parametrize("own", [{}, {"main_cores": 0, "compute_cores": 1.0}], ids=["its main thread", "a proxy"])
+def test_a_rank_that_polls_in_a_collective_does_no_work(own):
+    (told,) = beside_a_busy_rank(profile(0, collective=1), **own).told
+    assert (told.alert, told.cause, dict(told.labels)["rank"]) == ("TrainingStalled", "collective_hang", "3")
+    assert told.seconds < 300
+
+
+@pytest.mark.parametrize(
+    ("seen", "own"),
+    [
+        (None, {}),
+        (profile(0, other=1), {}),
+        (profile(0, collective=0.9, other=0.1), {}),
+        (profile(0, collective=1), {"written": 50 * MIB}),
+    ],
+)
+def test_a_busy_rank_that_may_be_working_is_left_alone(seen, own):
+    assert beside_a_busy_rank(seen, **own).alerts == []
+
+
+@pytest.mark.parametrize(
+    ("usual_cores", "seen", "is_blamed"),
+    [
+        (1.0, None, False),
+        (0.3, profile(0.01, other=0.99), False),
+        (1.0, profile(0.8, loading=0.8), True),
+        (0.3, None, True),
+    ],
+)
+def test_a_main_thread_that_spins_for_its_gpu_is_not_loading(usual_cores, seen, is_blamed):
+    story = Sampled(profile=seen, main_cores=usual_cores, compute_cores=0, loader_cores=0).trains(3)
+    (told,) = story.crawls(0.2, 3, main_cores=1.0, gpu=0.5).told
+    assert (told.cause == "slow_preprocessing") == is_blamed
 
 
 def test_of_workers_that_wait_for_one_anothers_lock_the_holder_is_the_end():

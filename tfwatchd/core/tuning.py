@@ -25,7 +25,7 @@ SAVING_BYTES_PER_SECOND = 1 << 20  # beyond twice the usual
 SPIN_RATIO = 0.95
 SPIN_POWER_RATIO = 0.55
 FLAT_POWER_RATIO = 0.25
-SPIN_MEMORY_RATIO = 0.01  # with no usual power to compare
+SPIN_MEMORY_RATIO = 0.01  # where the power does not tell
 # By a GPU's own counters, real work moves memory or multiplies matrices. NCCL's kernel holds few of its cores.
 GPU_WORK_RATIO = 0.05
 SPIN_CORES_RATIO = 0.5

@@ -1,11 +1,12 @@
 """The job's input pipeline keeps a CPU busy, but never delivers."""
 
 from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.judge import spinning
 from tfwatchd.core.judge.case import Case
 
 
 def explain(case: Case) -> Explanation | None:
-    if not case.loops:
+    if not case.loops or spinning.stays_in_a_collective(case):
         return None
     remedy = case.fitting(
         "Look for a retry or a resampling that has no limit, and for an input that is empty or always rejected.",

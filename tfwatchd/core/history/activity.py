@@ -178,8 +178,9 @@ def _spins(index: int, now: Activity, usual: Activity) -> bool:
     if not usual.seconds:
         return at_most(memory, tuning.SPIN_MEMORY_RATIO)
     # A job that used its GPU lightly drew little power too, but it did move memory.
-    moved = usual.gpu_memory_utilization_ratio.get(index, 0) > 0
-    return watts <= tuning.SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or (moved and memory == 0)
+    moved = usual.gpu_memory_utilization_ratio.get(index, 0)
+    has_stopped_moving = moved > 0 and at_most(memory, min(tuning.SPIN_MEMORY_RATIO, moved / 2))
+    return watts <= tuning.SPIN_POWER_RATIO * usual.gpu_power_watts.get(index, 0) or has_stopped_moving
 
 
 def gpu_ratio(job: JobReading, sample: Activity) -> float | None:

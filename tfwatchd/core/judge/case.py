@@ -14,6 +14,7 @@ from tfwatchd.core.frame.missing import (
     UNREAD,
     Missing,
     Reading,
+    at_most,
     known,
     known_or,
 )
@@ -275,7 +276,10 @@ class Case:
         if (dump := self.dump_of_pause(self.last_verdict)) is None:
             return wait_chain.NO_CHAIN
         pid = self.usage.reading.pid
-        return wait_chain.follow([place for place in dump.places if not self.rank or place.top == pid], pid)
+        places = [place for place in dump.places if not self.rank or place.top == pid]
+        spinning = {rank.reading.pid for rank in self.ranks if rank.spinning_gpus}
+        unused = {rank.reading.pid for rank in self.ranks if at_most(rank.gpu_ratio, tuning.IDLE_GPU_RATIO)}
+        return wait_chain.follow(places, pid, spinning, unused)
 
     @property
     def profile(self) -> Profile:

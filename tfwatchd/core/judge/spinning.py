@@ -7,6 +7,7 @@ from tfwatchd.core.frame.missing import (
     known,
     known_or,
 )
+from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import RuleMatch
@@ -20,12 +21,25 @@ def _gpu_spins(case: Case) -> RuleMatch | None:
     if case.has_just_stepped or not case.usage.spinning_gpus:
         return None
     # A rank that waits in a collective burns a core too, but its GPU spins.
-    if any(at_least(rank.now.cpu_cores, tuning.WORKING_CORES) and not rank.spinning_gpus for rank in case.ranks):
-        return None
+    busy = [rank for rank in case.ranks if at_least(rank.now.cpu_cores, tuning.WORKING_CORES)]
+    if working := [rank.reading.pid for rank in busy if not rank.spinning_gpus]:
+        return _rank_polls(case.focus) if working == [case.focus.usage.reading.pid] else None
     timeout = case.longer_timeout(tuning.SPIN_FACTOR, "its GPU is busy")
     if not (case.usage.has_usual or case.is_overdue):
         timeout = case.longer_timeout(tuning.UNKNOWN_FACTOR, "it has not been seen to train")
     return RuleMatch(timeout, case.usage.now.seconds)
+
+
+def stays_in_a_collective(case: Case) -> bool:
+    return case.profile.shares.get(StackActivity.COLLECTIVE, 0) >= tuning.LOOP_WAIT_RATIO
+
+
+def _rank_polls(case: Case) -> RuleMatch | None:
+    """NCCL's proxy threads and its set-up sockets burn a core while they wait, beside an idle GPU."""
+    long = case.fruitless
+    if long is None or not stays_in_a_collective(case):
+        return None
+    return RuleMatch(case.longer_timeout(tuning.LOOP_FACTOR, "a rank uses the CPU"), long.now.seconds)
 
 
 def _input_code_loops(case: Case) -> RuleMatch | None:

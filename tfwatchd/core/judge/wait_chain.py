@@ -1,7 +1,8 @@
 """Follows a wait to its end: seven ranks wait for the eighth, the eighth for a worker, and the worker for a socket."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core.frame.stacks import Blocker, StackActivity, StackLocation
@@ -31,7 +32,7 @@ class Chain(NamedTuple):
     top: StackLocation  # the rank, or the job's lead
     end: StackLocation  # the last process that is waited for
     has_odd_rank: bool  # the other ranks wait for `top`
-    waiting_ranks: int  # of those, how many are seen to be inside a collective or a step
+    waiting_ranks: int  # of those, how many are seen in a collective or a step, or on a spinning GPU
     idle_workers: int
 
     @property
@@ -65,9 +66,12 @@ _NOWHERE = StackLocation(0, 0)
 NO_CHAIN = Chain(_NOWHERE, _NOWHERE, False, 0, 0)
 
 
-def follow(places: Sequence[StackLocation], lead: int) -> Chain:
-    tops = [place for place in places if place.pid == place.top]
-    odd = _odd_rank(tops) if len(tops) > 1 else None
+def follow(
+    places: Sequence[StackLocation], lead: int, spinning: Collection[int] = (), unused: Collection[int] = ()
+) -> Chain:
+    """The last two are the pids of the ranks whose GPUs spin, and of those whose GPUs are idle."""
+    tops = [_beside_a_spin(place) if place.pid in spinning else place for place in places if place.pid == place.top]
+    odd = _awaited_rank(tops, spinning, unused) if len(tops) > 1 else None
     if (top := odd or next((place for place in tops if place.pid == lead), None)) is None:
         return NO_CHAIN
     children = [place for place in places if place.top == top.pid != place.pid]
@@ -76,9 +80,25 @@ def follow(places: Sequence[StackLocation], lead: int) -> Chain:
         children = workers
     busy = [place for place in children if place.blocker or place.doing not in RESTING]
     end = _rarest(busy) if busy and top.doing in _WAITS_FOR_OTHERS and not top.blocker else top
-    others = sum(odd is not None and place is not odd and place.doing in _IN_STEP for place in tops)
+    waiting = [place for place in tops if place.doing in _IN_STEP or place.pid in spinning]
+    others = sum(odd is not None and place is not odd for place in waiting)
     idle = sum(place.doing is StackActivity.IDLE for place in workers)
     return Chain(top, end, odd is not None, others, idle)
+
+
+def _beside_a_spin(rank: StackLocation) -> StackLocation:
+    """A call to NCCL returns once it is queued. The wait comes at the next .item() or copy, which has no frame."""
+    return replace(rank, doing=StackActivity.GPU_WAIT) if rank.doing is StackActivity.OTHER else rank
+
+
+def _awaited_rank(
+    ranks: Sequence[StackLocation], spinning: Collection[int], unused: Collection[int]
+) -> StackLocation | None:
+    if spinning and (absent := [place for place in ranks if place.pid in unused]):
+        return _odd_rank(absent) or _rarest(absent)
+    odd = _odd_rank(ranks)
+    # Often one rank alone logs the loss, and so waits at another line.
+    return None if odd and odd.pid in spinning and odd.doing is StackActivity.GPU_WAIT else odd
 
 
 def _odd_rank(ranks: Sequence[StackLocation]) -> StackLocation | None:
