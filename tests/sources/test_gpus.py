@@ -60,8 +60,8 @@ def test_a_gpu_with_no_memory_of_its_own_has_no_memory_utilization(driver, gpus)
     (gpu,), _ = gpus.poll()
     assert (gpu.utilization_ratio, type(gpu.memory_utilization_ratio)) == (0.96, Missing)
 
-    # A GB10 under load, whose job logs nothing.
-    story = Story(gpu=0.96, logs=False, gpu_fields=(("memory_utilization_ratio", gpu.memory_utilization_ratio),))
+    # A GB10 under load, whose job logs a line every 500 s.
+    story = Story(gpu=0.96, log_every=3000, gpu_fields=(("memory_utilization_ratio", gpu.memory_utilization_ratio),))
     assert story.trains(minutes=10, sparse=True).alerts == []
 
 
