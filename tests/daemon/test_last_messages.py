@@ -104,6 +104,11 @@ def test_a_stall_that_is_ended_says_so_with_the_time_that_it_lost(told):
     assert ("was ended while it was stalled at step 360" in last, "Time lost: 3 min stalled." in last) == (True, True)
 
 
+def test_a_stall_that_gives_way_just_before_the_end_is_a_finish(told):
+    _, last = told().trains(seconds=30).rests(minutes=3).exits(0).read()
+    assert "finished at step 360" in last
+
+
 def test_a_nan_that_goes_with_the_next_trial_in_the_same_process_is_no_recovery(told):
     story = told().trains(seconds=30, loss=math.nan)
     story.step = 0

@@ -135,8 +135,9 @@ def _detail(console: Console, seen: Seen, verdict: Document, rows: int) -> list[
         last = lines[shown - 1]
         lines[shown - 1 :] = [_line(f"{last.plain.rstrip()} {lines[shown].plain}", str(last.style))]
     run = terminal.runs_by_key(seen.status)[verdict["key"]]
-    heading = f"{verdict['title']}  {terminal.path_beside(verdict, run)}"
-    return [_line(_end_of(heading.rstrip(), console.width), "bold"), *lines, *charts]
+    title = _end_of(verdict["title"], console.width)
+    path = _end_of(terminal.path_beside(verdict, run), max(1, console.width - cell_len(title) - 2))
+    return [_line(f"{title}  {path}".rstrip(), "bold"), *lines, *charts]
 
 
 def _sentences(status: Document, verdict: Document) -> Iterator[Styled]:

@@ -69,7 +69,9 @@ def of_job(case: Case, death: Finding | None, firing: Container[str]) -> End:
     end = _with_checkpoint(_with_loss(end, case, firing), case)
     if death and death.cause in _BY_CAUSE:
         end = end._replace(outcome=Outcome.DIED, reason=_BY_CAUSE[death.cause])
-    if case.verdict.alert is Alert.STALLED and not case.verdict.timeout.doubt:
+    # A stall can give way, and the job finish, between two ticks.
+    has_finished = (end.outcome, end.reason) == (Outcome.FINISHED, None)
+    if case.verdict.alert is Alert.STALLED and not (has_finished or case.verdict.timeout.doubt):
         return end._replace(outcome=Outcome.STALLED, reason=end.reason if death else None)
     if end.outcome is Outcome.UNKNOWN and progress.is_finished and not death:
         end = end._replace(outcome=Outcome.FINISHED)
