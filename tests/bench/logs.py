@@ -21,7 +21,7 @@ from tests.support.rig import TFWATCHD, free_port, get
 
 EVENTS, LOG_BYTES, TRIES = 2_000_000, 2 * 10**9, 3
 TIMES_AS_FAST = 2
-MEMORY_STEPS = 20_000, 100_000
+MEMORY_STEPS = 10_000, 100_000
 TAGS = ["loss", "accuracy", "learning_rate", "grad_norm", "data_time"]
 ITERATE = """
 import collections, sys, tensorflow as tf, time
@@ -96,7 +96,7 @@ def inspect_memory(folder):
             costs.append(cost := measure.command(TFWATCHD, "inspect", path, "--json"))
             assert json.loads(cost.output)["runs"][0]["last_step"] == steps
             print(f"{name} with {steps:,} steps in {os.path.getsize(path) / measure.MIB:.1f} MiB: inspect {cost}")
-        yield verdict("memory, to that for a fifth of the size", costs[1].peak_bytes / costs[0].peak_bytes, 1.1)
+        yield verdict("memory, to that for a tenth of the size", costs[1].peak_bytes / costs[0].peak_bytes, 1.1)
 
 
 def inspect_pictures(path):
