@@ -18,6 +18,7 @@ from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.access import Access
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+MAX_ANCESTORS = 100  # a pid that is reused during the walk can close a circle
 _PF_KTHREAD = 0x200000
 LOADER_NAME = "pt_data_worker"
 # Names of wait channels differ between kernels, so they are matched by part.
@@ -106,7 +107,9 @@ def is_alive(process: Stat | JobReading) -> bool:
 
 def ancestors(stat: Stat) -> Iterator[Stat]:
     """Its parent comes first."""
-    while parent := read_stat(stat.parent):
+    for _ in range(MAX_ANCESTORS):
+        if (parent := read_stat(stat.parent)) is None:
+            return
         yield parent
         stat = parent
 
