@@ -36,7 +36,6 @@ class ConsoleReader(TextReader):
         self._stream = Stream(options.pattern)
         self.progress = self._stream.progress
         self._live = False
-        self._is_settled = False
 
     def restart(self, fd: int, start: int) -> None:
         if not self._live and self.offset > start:
@@ -52,7 +51,7 @@ class ConsoleReader(TextReader):
         lead = self.progress.lead
         for batch in self.progress.points.take():
             # The daemon times lines by their arrival, since a container may have another time zone.
-            batch.dated = self._is_settled and lead is not None and lead.clock.seconds > DATED_SECONDS
+            batch.dated = self.progress.is_settled and lead is not None and lead.clock.seconds > DATED_SECONDS
             yield batch
 
     def attach(self, fd: int, size: int, start: int = 0) -> None:
@@ -64,7 +63,6 @@ class ConsoleReader(TextReader):
         self.offset = 0
         self.at_end = False
         self.progress.settle()
-        self._is_settled = True
 
     def unwrap(self, data: bytes) -> bytes:
         """UTF-16, as PowerShell writes it, has a NUL beside each letter and digit."""

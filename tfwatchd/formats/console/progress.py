@@ -38,6 +38,10 @@ class Progress:
         return election.likelier(bar, printed) if bar and printed else bar or printed
 
     @property
+    def is_settled(self) -> bool:
+        return self._losses.is_settled
+
+    @property
     def is_guess(self) -> bool:
         """A bar with no label and no loss may count anything."""
         lead = self.lead
@@ -76,7 +80,7 @@ class Progress:
             line = line._replace(is_work=True)
         moves = [self.counters.follow(count, line, self._leads) for count in line.counts]
         counters = [move.counter for move in moves]
-        if not self._losses.is_settled:
+        if not self.is_settled:
             self._elect(line, moves)
         is_news = self._note_moves(line, moves)
         self._note_words(line)

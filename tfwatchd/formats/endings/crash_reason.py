@@ -1,7 +1,7 @@
 """Why a job failed, and which rank failed first, by the end of its output."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import product, takewhile
 from operator import attrgetter
 from typing import NamedTuple
@@ -121,9 +121,14 @@ def by_rank(lines: Sequence[str]) -> Iterator[tuple[int | None, str]]:
 
 def read(lines: Sequence[str]) -> list[CrashReason]:
     """For each rank that failed, in the order of their errors."""
+    return of_ranks(by_rank(lines))
+
+
+def of_ranks(ranked: Iterable[tuple[int | None, str]]) -> list[CrashReason]:
+    """The same, from what `by_rank` gave."""
     ranks: dict[int | None, list[int]] = {}
     texts = []
-    for position, (rank, text) in enumerate(by_rank(lines)):
+    for position, (rank, text) in enumerate(ranked):
         ranks.setdefault(rank, []).append(position)
         texts.append(text)
     found = (_of_a_rank(rank, positions, texts) for rank, positions in ranks.items())

@@ -43,10 +43,11 @@ class Ending(NamedTuple):
 
 def read(lines: Sequence[str], started_wall_time: float | None = None) -> Ending:
     """By what the lines say. A job that ends well often says nothing: see `with_steps`."""
-    texts = [text for _, text in crash_reason.by_rank(lines)]
+    ranked = list(crash_reason.by_rank(lines))
+    texts = [text for _, text in ranked]
     started = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(started_wall_time)) if started_wall_time else _NEVER
     notice = notices.last(texts, started)
-    errors = [error for error in crash_reason.read(lines) if _is_fatal(error, texts, notice)]
+    errors = [error for error in crash_reason.of_ranks(ranked) if _is_fatal(error, texts, notice)]
     error = min(errors, key=lambda error: error.follows, default=None)
     if error and not (notice and _says_more(notice, error, texts)):
         return Ending.of(error.reason, error.where or error.exception or None)
