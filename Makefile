@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/build/tools/usr/bin:$(PATH)
 # Else each of the hundreds of processes that the tests start compiles the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live lint bench soak fuzz bench-fleet picture lab trial test-cluster test-gpu test-guest test-tf1 deploy lock tools guest-tools
+.PHONY: demo test test-live lint bench soak fuzz bench-fleet picture lab trial test-cluster test-gpu test-guest test-launchers test-tf1 deploy lock tools guest-tools
 
 demo: .venv/demo
 	$(BIN)/tfwatchd demo
@@ -46,8 +46,9 @@ lab: .venv/dev tools guest-tools build/tf1/ready
 	$(PIP) --constraint requirements.lock --group lab
 	$(BIN)/python -m tests.lab $(ARGS)
 
-trial: .venv/dev build/trial/ready
-	$(BIN)/python -m tests.trial $(ARGS)
+TRIAL ?= second
+trial: .venv/dev build/trial/$(TRIAL)/ready
+	$(BIN)/python -m tests.trial $(TRIAL) $(ARGS)
 
 test-tf1: .venv/dev build/tf1/ready
 	TF1_PYTHON=build/tf1/bin/python $(BIN)/pytest -o testpaths="tests/probe tests/live" -m tf1 $(ARGS)
@@ -60,6 +61,11 @@ test-gpu:
 
 test-guest: .venv/dev guest-tools
 	$(BIN)/pytest -n 2 tests/guest $(ARGS)
+
+# They need root, and mostly wait.
+test-launchers: .venv/dev tools build/ray/ready build/openmpi4/ready build/openmpi5/ready
+	$(BIN)/python -c 'from tests.lab import slurm; slurm.prepare()'
+	$(BIN)/pytest -n 2 tests/launchers $(ARGS)
 
 test-cluster: .venv/dev tools
 	[ -d build/kubernetes ] || micromamba create --quiet --yes -p $(CURDIR)/build/kubernetes -c conda-forge kubernetes-server etcd
@@ -101,12 +107,24 @@ build/peer/ready:
 	build/peer/bin/pip install --quiet nvitop-exporter==1.7.2
 	touch $@
 
-build/trial/ready: tests/trial/requirements.txt tests/trial/made_up.py
-	$(PYTHON) -m venv build/trial/venv
-	build/trial/venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
-	rm -rf build/trial/data
-	mkdir build/trial/data
-	cd build/trial/data && ../venv/bin/python $(CURDIR)/tests/trial/made_up.py
+# Its folder's name tells a stack's library code from the job's own.
+build/ray/ready: | .venv/dev
+	$(PIP) --constraint requirements.lock --upgrade --target build/ray/site-packages 'ray[train]==2.61.0'
+	touch $@
+
+OPENMPI_4 := 4.1.6
+OPENMPI_5 := 5.0.11
+build/openmpi%/ready:
+	micromamba create --quiet --yes -p $(CURDIR)/$(@D) -c conda-forge openmpi=$(OPENMPI_$*)
+	touch $@
+
+build/trial/second/ready: PIP_FLAGS := --no-deps
+build/trial/%/ready: tests/trial/%/requirements.txt tests/trial/%/made_up.py
+	$(PYTHON) -m venv $(@D)/venv
+	$(@D)/venv/bin/pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --requirement $<
+	rm -rf $(@D)/data
+	mkdir $(@D)/data
+	cd $(@D)/data && ../venv/bin/python $(CURDIR)/tests/trial/$*/made_up.py
 	touch $@
 
 # TensorFlow 2 takes minutes to import in the guest, and 1.15 needs Python 3.7.

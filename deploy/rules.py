@@ -22,13 +22,14 @@ _SUMMARIES = {
     Alert.BLIND: "tfwatchd on {{ $labels.instance }} cannot see its source {{ $labels.source }}",
 }
 _UP = 'up{job="tfwatchd"}'
-_LIVE = 'state=~"starting|running|waiting|stalled|starved|slow"'
+LIVE = 'state=~"starting|running|waiting|stalled|starved|slow"'
 _LOST = "tfwatchd_gpu_lost_seconds_total"
 _HAD_JOBS = "last_over_time(instance:tfwatchd_live_runs:sum[1h]) > 0"
 
 
 def _runbook(anchor: str) -> str:
-    return '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#' + anchor
+    """Empty unless the operator has said where the docs are."""
+    return "{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#" + anchor + "{{ end }}"
 
 
 def _alert(name: str, expression: str, lasting: str, severity: str, summary: str) -> Rule:
@@ -69,7 +70,7 @@ def _hung() -> Rule:
 def groups() -> list[Rule]:
     since = "tfwatchd_job_waiting_since_timestamp_seconds"
     recorded = {
-        "instance:tfwatchd_live_runs:sum": f"sum by (instance) (tfwatchd_run_state{{{_LIVE}}})"
+        "instance:tfwatchd_live_runs:sum": f"sum by (instance) (tfwatchd_run_state{{{LIVE}}})"
         " or 0 * sum by (instance) (tfwatchd_build_info)",
         "state:tfwatchd_runs:sum": "sum by (state) (tfwatchd_run_state)",
         # Any job can name any group, so only one user's are added up.

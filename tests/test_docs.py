@@ -26,19 +26,17 @@ def test_every_setting_is_documented():
     assert first_column("settings.md") == set(settings.KEYS)
 
 
-def test_every_alert_and_cause_is_documented():
-    assert first_column("alerts.md") == {*Alert, *causes.NAMES}
+def test_the_runbook_says_once_when_each_alert_and_cause_fires_and_what_to_try():
+    names = {rule["alert"] for group in rules.groups() for rule in group["rules"] if "alert" in rule}
+    sections = re.findall(r"(?ms)^### (.*?)\n(.*?)(?=^#|\Z)", (REPOSITORY / "docs/runbook.md").read_text())
+    assert sorted(name for name, _ in sections) == sorted({*names, *Alert, *causes.NAMES})
+    assert [name for name, text in sections if not re.match(r"(?s)\s*\w.*\n\*\*Try:\*\* \S", text)] == []
 
 
 def anchors(page):
-    return {
-        re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", page.read_text())
-    }
-
-
-def test_the_runbook_has_a_section_for_every_alert_and_cause():
-    names = {rule["alert"] for group in rules.groups() for rule in group["rules"] if "alert" in rule}
-    assert anchors(REPOSITORY / "docs/runbook.md") >= {name.lower() for name in (*names, *Alert, *causes.NAMES)}
+    text = page.read_text()
+    headings = {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", text)}
+    return headings | set(re.findall(r'<a id="(.*?)">', text))
 
 
 def test_every_link_between_pages_leads_somewhere():
@@ -50,7 +48,7 @@ def test_every_link_between_pages_leads_somewhere():
 
 
 def test_every_kind_of_receiver_and_each_of_its_keys_is_documented():
-    assert first_column("receivers.md") | first_column("actions.md") >= {
+    assert first_column("receivers.md") >= {
         *KINDS,
         *receivers.RECEIVER_KEYS,
         *receivers.SILENCE_KEYS,
@@ -58,5 +56,5 @@ def test_every_kind_of_receiver_and_each_of_its_keys_is_documented():
 
 
 def test_every_counted_limit_is_documented():
-    text = (REPOSITORY / "docs/limits.md").read_text()
+    text = (REPOSITORY / "docs/settings.md").read_text()
     assert [cap for cap in (*CAPS, "requests") if f"`{cap}`" not in text] == []

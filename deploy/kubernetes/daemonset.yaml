@@ -52,6 +52,7 @@ spec:
             initialDelaySeconds: 30
             periodSeconds: 30
             timeoutSeconds: 10
+          # The node's /etc/passwd is left out: it does not name a pod's users, and may differ among a job's nodes.
           volumeMounts:
             - { name: settings, mountPath: /etc/tfwatchd, readOnly: true }
             - { name: secrets, mountPath: /run/secrets/tfwatchd, readOnly: true }

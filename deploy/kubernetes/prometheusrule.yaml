@@ -22,7 +22,7 @@ spec:
         severity: critical
       annotations:
         summary: Every host of the job {{ $labels.group }} waits for another. The first to stop was {{ range printf "group:tfwatchd_stopped_first:bottom1{group=%q,user=%q}" $labels.group $labels.user | query }}{{ . | label "instance" }}{{ end }}.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#trainingjobhung'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#trainingjobhung{{ end }}'
     - alert: TrainingHostDown
       expr: last_over_time(instance:tfwatchd_live_runs:sum[1h]) > 0 unless on (instance) up{job="tfwatchd"} == 1
       for: 2m
@@ -30,7 +30,7 @@ spec:
         severity: critical
       annotations:
         summary: '{{ $labels.instance }} had live jobs, and no longer answers.'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#traininghostdown'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#traininghostdown{{ end }}'
     - alert: TfwatchdDown
       expr: up{job="tfwatchd"} == 0 unless on (instance) last_over_time(instance:tfwatchd_live_runs:sum[1h]) > 0
       for: 5m
@@ -38,7 +38,7 @@ spec:
         severity: warning
       annotations:
         summary: tfwatchd on {{ $labels.instance }} does not answer.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#tfwatchddown'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#tfwatchddown{{ end }}'
     - alert: TfwatchdAbsent
       expr: absent(up{job="tfwatchd"})
       for: 10m
@@ -46,7 +46,7 @@ spec:
         severity: warning
       annotations:
         summary: Prometheus has no tfwatchd to scrape.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#tfwatchdabsent'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#tfwatchdabsent{{ end }}'
     - alert: TfwatchdLoopStuck
       expr: changes(tfwatchd_last_tick_timestamp_seconds[3m]) == 0 and on (instance) up{job="tfwatchd"} == 1
       for: 2m
@@ -54,7 +54,7 @@ spec:
         severity: warning
       annotations:
         summary: tfwatchd on {{ $labels.instance }} answers, but with old readings.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#tfwatchdloopstuck'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#tfwatchdloopstuck{{ end }}'
     - alert: TfwatchdCannotDeliver
       expr: tfwatchd_receiver_up == 0
       for: 10m
@@ -62,7 +62,7 @@ spec:
         severity: warning
       annotations:
         summary: tfwatchd on {{ $labels.instance }} cannot reach its receiver {{ $labels.receiver }}.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#tfwatchdcannotdeliver'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#tfwatchdcannotdeliver{{ end }}'
     - alert: TfwatchdCannotKeepState
       expr: tfwatchd_state_up == 0
       for: 10m
@@ -70,7 +70,7 @@ spec:
         severity: warning
       annotations:
         summary: tfwatchd on {{ $labels.instance }} cannot store its state.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#tfwatchdcannotkeepstate'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#tfwatchdcannotkeepstate{{ end }}'
     - alert: TfwatchdBadSettings
       expr: tfwatchd_config_last_reload_successful == 0
       for: 10m
@@ -78,7 +78,7 @@ spec:
         severity: warning
       annotations:
         summary: tfwatchd on {{ $labels.instance }} refused its new settings, and would not start with them.
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#tfwatchdbadsettings'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#tfwatchdbadsettings{{ end }}'
   - name: tfwatchd-costs
     interval: 1m
     rules:
@@ -95,7 +95,7 @@ spec:
         severity: '{{ or $labels.severity "critical" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} makes no progress{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingstalled{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingstalled{{ end }}{{ end }}'
     - alert: InputStarved
       expr: max without (alert) ((tfwatchd_alert_active{alert="InputStarved"} or (last_over_time(tfwatchd_alert_active{alert="InputStarved"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -103,7 +103,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} is waiting for input{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}inputstarved{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}inputstarved{{ end }}{{ end }}'
     - alert: TrainingSlow
       expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingSlow"} or (last_over_time(tfwatchd_alert_active{alert="TrainingSlow"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -111,7 +111,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has slowed down{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingslow{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingslow{{ end }}{{ end }}'
     - alert: TrainingDied
       expr: max without (alert) ((tfwatchd_alert_active{alert="TrainingDied"} or (last_over_time(tfwatchd_alert_active{alert="TrainingDied"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -119,7 +119,7 @@ spec:
         severity: '{{ or $labels.severity "critical" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has died{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingdied{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}trainingdied{{ end }}{{ end }}'
     - alert: LossNotFinite
       expr: max without (alert) ((tfwatchd_alert_active{alert="LossNotFinite"} or (last_over_time(tfwatchd_alert_active{alert="LossNotFinite"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -127,7 +127,7 @@ spec:
         severity: '{{ or $labels.severity "critical" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has diverged{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossnotfinite{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossnotfinite{{ end }}{{ end }}'
     - alert: LossDiverged
       expr: max without (alert) ((tfwatchd_alert_active{alert="LossDiverged"} or (last_over_time(tfwatchd_alert_active{alert="LossDiverged"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -135,7 +135,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has a loss that stays far above its best{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossdiverged{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}lossdiverged{{ end }}{{ end }}'
     - alert: OutOfMemorySoon
       expr: max without (alert) ((tfwatchd_alert_active{alert="OutOfMemorySoon"} or (last_over_time(tfwatchd_alert_active{alert="OutOfMemorySoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -143,7 +143,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon run out of memory{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}outofmemorysoon{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}outofmemorysoon{{ end }}{{ end }}'
     - alert: DiskFullSoon
       expr: max without (alert) ((tfwatchd_alert_active{alert="DiskFullSoon"} or (last_over_time(tfwatchd_alert_active{alert="DiskFullSoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -151,7 +151,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} will soon fill its disk{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}diskfullsoon{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}diskfullsoon{{ end }}{{ end }}'
     - alert: TimeLimitSoon
       expr: max without (alert) ((tfwatchd_alert_active{alert="TimeLimitSoon"} or (last_over_time(tfwatchd_alert_active{alert="TimeLimitSoon"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -159,7 +159,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} is running out of time under Slurm{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}timelimitsoon{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}timelimitsoon{{ end }}{{ end }}'
     - alert: CheckpointOverdue
       expr: max without (alert) ((tfwatchd_alert_active{alert="CheckpointOverdue"} or (last_over_time(tfwatchd_alert_active{alert="CheckpointOverdue"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -167,7 +167,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} has stopped saving{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}checkpointoverdue{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}checkpointoverdue{{ end }}{{ end }}'
     - alert: GpuFault
       expr: max without (alert) ((tfwatchd_alert_active{alert="GpuFault"} or (last_over_time(tfwatchd_alert_active{alert="GpuFault"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -175,7 +175,7 @@ spec:
         severity: '{{ or $labels.severity "critical" }}'
       annotations:
         summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has failed{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpufault{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpufault{{ end }}{{ end }}'
     - alert: GpuIdle
       expr: max without (alert) ((tfwatchd_alert_active{alert="GpuIdle"} or (last_over_time(tfwatchd_alert_active{alert="GpuIdle"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -183,7 +183,7 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: '{{ or $labels.run (printf "process %s" $labels.pid) }} on {{ $labels.instance }} holds a GPU that it does not use{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}'
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpuidle{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}gpuidle{{ end }}{{ end }}'
     - alert: WatcherBlind
       expr: max without (alert) ((tfwatchd_alert_active{alert="WatcherBlind"} or (last_over_time(tfwatchd_alert_active{alert="WatcherBlind"}[10m]) unless on (instance) tfwatchd_last_tick_timestamp_seconds)) unless last_over_time(tfwatchd_alert_silenced[1m]))
       for: 0s
@@ -191,4 +191,4 @@ spec:
         severity: '{{ or $labels.severity "warning" }}'
       annotations:
         summary: tfwatchd on {{ $labels.instance }} cannot see its source {{ $labels.source }}{{ if ne $labels.cause "unknown" }} ({{ $labels.cause }}).{{ else }}.{{ end }}
-        runbook_url: '{{ or $externalLabels.tfwatchd_docs "docs" }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}watcherblind{{ end }}'
+        runbook_url: '{{ with $externalLabels.tfwatchd_docs }}{{ . }}/runbook.md#{{ if ne $labels.cause "unknown" }}{{ $labels.cause }}{{ else }}watcherblind{{ end }}{{ end }}'

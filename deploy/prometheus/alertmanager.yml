@@ -9,11 +9,21 @@ route:
     # So is all that the hosts of one job say.
     - matchers: ['group != ""']
       group_by: [group, user]
+      routes:
+        # A warning waits for the page that may inhibit it, and a page never waits behind a warning.
+        - matchers: ['severity = "warning"']
+          group_wait: 60s
 
 inhibit_rules:
-  # Ten minutes into a hang each host says so too. A host that knows a cause of its own is still heard.
-  - source_matchers: ['alertname =~ "TrainingJobHung|TrainingStalled"', 'group != ""', 'cause != "collective_hang"']
-    target_matchers: ['alertname = "TrainingStalled"', 'cause = "collective_hang"']
+  # One host pages. The job's other hosts only follow it: they wait, slow down, or fail in their turn.
+  - source_matchers: ['alertname =~ "TrainingStalled|TrainingDied|TrainingJobHung"', 'severity = "critical"', 'group != ""']
+    target_matchers:
+      - alertname =~ "TrainingStalled|TrainingDied|TrainingSlow|InputStarved|CheckpointOverdue|GpuIdle"
+      - severity = "warning"
+    equal: [group, user]
+  # A host that knows its own fault says more than that all of them wait.
+  - source_matchers: ['alertname =~ "TrainingStalled|TrainingDied"', 'severity = "critical"', 'group != ""']
+    target_matchers: ['alertname = "TrainingJobHung"']
     equal: [group, user]
 
 receivers:

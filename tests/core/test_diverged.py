@@ -114,9 +114,7 @@ def test_it_warns_once_names_the_checkpoint_and_resolves_when_the_loss_is_back()
     assert told.summary == "/runs/resnet seems to have diverged: loss has risen from 0.5 to 2.4e+07."
     assert "Resume from /runs/resnet/model-300.pt" in told.remedy
     (job,) = explanations.document(story.snapshot)["jobs"]
-    assert job["sentence"].endswith(
-        "No alert about its pace is due: it trains. LossDiverged fires: loss has stayed above 5.5 since about step 366."
-    )
+    assert job["sentence"].startswith("LossDiverged is firing: loss has stayed above 5.5 since about step 366.")
     assert story.trains(seconds=30).alerts == once("LossDiverged")
 
 

@@ -26,13 +26,16 @@ def explained(story):
 def test_explain_shows_the_phase_its_checks_and_when_the_alert_is_due():
     job = explained(Story().trains(2).rests(seconds=24))
     assert list(explanations.lines([job])) == [
-        "/runs/resnet: blocked for 21 s, by rule 5. TrainingStalled at 30 s (stall_seconds).",
-        "  check                     now         usual      limit            result",
-        "  time since the last step  24 s        3.0 s      >= 10 s          overdue",
-        "  CPU                       0.01 cores  1.0 cores  <= 0.15 cores    idle",
-        "  GPU                       0%          95%        <= 10%           idle",
-        "  reading or writing        0 B/s       -          >= 256 KiB/s     idle",
-        "  main thread               0 cores     0.3 cores  <= 0.0015 cores  asleep",
+        "/runs/resnet: no progress for 21 s.",
+        "  Rule 5 (blocked) has applied for 21 s: it is blocked in the middle of its work.",
+        "  The time limit is 30 s (stall_seconds).",
+        "  If this goes on, TrainingStalled will fire within about 9 s.",
+        "  Measured just now:",
+        "  - The last step was logged 24 s ago (new steps usually appear within 3.0 s), so the next is late.",
+        "  - The job uses 0.01 cores (usually 1.0 cores), which counts as idle.",
+        "  - GPU use is 0% (usually 95%), which counts as idle.",
+        "  - It reads and writes 0 B/s, which is too little to count as work.",
+        "  - Its main thread uses 0 cores (usually 0.3 cores), so it is asleep.",
     ]
     assert (job["pid"], job["run"], job["phase_seconds"], job["alert_after_seconds"]) == (PID, RUN, 21, 30)
 
@@ -90,7 +93,7 @@ def test_a_pause_that_recurs_is_a_habit_which_is_shown_and_then_forgotten():
     for _ in range(4):
         story.trains(2).rests(1)
     assert story.alerts == once("TrainingStalled", "deadlock") * 2
-    assert "it has a habit of pausing for 57 s, forgotten in 6 min" in explained(story)["reason"]
+    assert "it often pauses for 57 s; this allowance ends in 6 min" in explained(story)["reason"]
     assert story.trains(10).mark().rests(1).told[-1].seconds == pytest.approx(33, abs=3)
 
 

@@ -117,10 +117,10 @@ def test_a_slow_save_is_no_crawl_though_the_ranks_together_usually_write_more():
 
 
 @pytest.mark.parametrize("logs", [True, False])
-def test_a_job_on_many_hosts_is_waiting_at_once_and_stalled_after_ten_minutes(logs):
+def test_a_job_on_many_hosts_is_waiting_at_once_and_stalled_after_five_minutes(logs):
     story = trained(job_fields=MANY_HOSTS, logs=logs).rests(seconds=15, **SPINS)
     assert [(job.state, job.waits_for) for job in story.snapshot.jobs] == [(RunState.WAITING, "other hosts")]
-    assert story.rests(minutes=9, sparse=True, **SPINS).alerts == []
+    assert story.rests(minutes=4, sparse=True, **SPINS).alerts == []
     assert story.rests(minutes=2, **SPINS).alerts == once("TrainingStalled", "collective_hang")[:1]
     assert ("group", "node-1:29500") in story.told[0].labels
 

@@ -25,10 +25,10 @@ def test_a_swapping_job_gets_one_alert_with_its_swap_its_queue_and_its_gpu():
     assert fired.seconds <= 60
     assert fired.summary == "/runs/resnet is waiting for input because it is swapping."
     for figure in (
-        "6.0 -> 1.0 steps/s",
+        "down from 6.0 to 1.0 steps/s",
         f"the queue {QUEUE} is 0% full",
         "GPU 0 fell from 95% to 16%",
-        "250 major faults/s and reads 48 MiB/s back from swap (3.1 GiB out, memory limit 8.0 GiB)",
+        "250 major page faults/s and reads 48 MiB/s back from swap (3.1 GiB is in swap, memory limit 8.0 GiB)",
     ):
         assert figure in fired.evidence
 
@@ -85,7 +85,7 @@ def test_loaders_that_are_flat_out_are_named_within_90_seconds(scene):
 def test_a_data_set_that_is_read_again_after_eviction_thrashes_the_cache():
     story = starve({}, loader_wait=Wait.STORAGE, disk_read=20 * MIB, refaults=18 * MIB)
     assert story.alerts == once("InputStarved", "cache_thrash")
-    assert "90% of it evicted earlier, memory limit 8.0 GiB" in story.told[0].evidence
+    assert "90% of which was in the cache before, memory limit 8.0 GiB" in story.told[0].evidence
 
 
 def test_a_quota_is_named_and_a_little_throttling_is_not():
@@ -179,7 +179,7 @@ def test_what_only_looks_like_starvation_raises_nothing(scene):
 def test_a_slowdown_with_a_full_queue_is_slow_and_not_starved():
     story = starve({"queue": 1.0}, main_cores=1)
     assert story.alerts == once("TrainingSlow", "unknown")
-    assert "6.0 -> 1.0 steps/s" in story.told[0].evidence
+    assert "down from 6.0 to 1.0 steps/s" in story.told[0].evidence
 
 
 def test_a_loop_that_sleeps_is_slow_and_not_starved():
@@ -250,3 +250,9 @@ def test_an_evaluation_on_the_cpu_is_no_starvation_though_the_loaders_did_most_o
 def test_other_work_in_the_main_thread_is_no_starvation_while_the_threads_that_train_never_wake():
     story = Story(gpu=None, main_cores=0.06, compute_cores=0.13, loader_cores=0.01).trains(minutes=2)
     assert story.rests(minutes=5, sparse=True, main_cores=0.085).trains(minutes=2).alerts == []
+
+
+@pytest.mark.parametrize(("queued", "cause"), [(1.2, "slow_preprocessing"), (7, "cpu_affinity")])
+def test_pinning_is_blamed_for_a_fall_only_if_free_cpus_would_undo_most_of_it(queued, cause):
+    story = starve({"loader_process": True}, 0.1, loader_cores=1, worker_cpus=1, run_queue_cores=queued)
+    assert story.alerts == once("InputStarved", cause)

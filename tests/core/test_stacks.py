@@ -201,3 +201,10 @@ def test_a_burst_is_cut_to_end_before_the_alert_is_due():
     story.asked.clear()
     ((at, request), *_) = story.crawls(0.05, 1).asked
     assert at + request.seconds <= story.told[0].seconds
+
+
+@pytest.mark.parametrize(("seen", "cause"), [(0.9, "network_wait"), (0.2, "unknown"), (None, "unknown")])
+def test_a_job_whose_loading_mostly_waits_for_a_server_is_starved_by_the_network(seen, cause):
+    loading = seen and profile(0.95, loading=0.95) | {"network_ratio": seen}
+    (told,) = Sampled(profile=loading, gpu=None).trains(3).crawls(0.2, 2).told
+    assert (told.alert, told.cause) == ("InputStarved", cause)

@@ -101,7 +101,7 @@ def test_whoever_was_told_of_a_nan_is_told_that_the_job_ended_so(told):
 
 def test_a_stall_that_is_ended_says_so_with_the_time_that_it_lost(told):
     _, last = told().trains(seconds=30).rests(minutes=3).exits(signal.SIGTERM).read()
-    assert ("was ended while it was stalled at step 360" in last, "Time lost: 3 min stalled." in last) == (True, True)
+    assert ("ended while it was stalled at step 360" in last, "Time lost: 3 min stalled." in last) == (True, True)
 
 
 def test_a_stall_that_gives_way_just_before_the_end_is_a_finish(told):
@@ -125,6 +125,13 @@ def test_a_receiver_may_ask_for_only_last_messages(told):
 def test_a_silence_covers_a_programs_account_only_if_it_names_it(told, silence, to_the_program):
     story = told({"accounts": True}, [silence]).exits(0)
     assert (story.read(), len(story.program.messages)) == ([], to_the_program)
+
+
+def test_a_users_silence_spares_people_the_last_message(told):
+    story = told({"accounts": True})
+    request = {"job": "llama-sft", "path": "/", "seconds": 60, "end": False}
+    story.journal.silences.answer(request, "ada", False, story.snapshot)
+    assert (story.exits(0).read(), story.program.story) == ([], [("firing", "JobEnded", "finished")])
 
 
 @pytest.mark.parametrize(

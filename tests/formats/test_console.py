@@ -166,6 +166,19 @@ TRAINERS = {
     "lightgbm": (lambda n: f"[{n}]\tvalid_0's l2: 0.128944\n", 620, {}),
     "xgboost": (lambda n: f"[{n}]\tvalidation_0-logloss:3.00000\n", 620, {"eval/loss": 3}),
     "gensim": (lambda n: f"INFO : EPOCH {n}: training on 80 raw words took 1.6s, 50 effective words/s\n", 620, {}),
+    "deepxde": (
+        lambda n: (
+            "Step      Train loss              Test loss               Test metric\n" * (n == 600)
+            + f"{n}       [1.25e+00, 2.32e-01]    [2.00e+00, 1.00e+00]    []  \n"
+        ),
+        620,
+        LOSS | {"eval/loss": 3},
+    ),
+    "fasttext": (
+        lambda n: f"\rProgress: {n / 10:5.1f}% words/sec/thread:  176290 lr:  0.049 avg.loss:  1.482 ETA:   1h20m16s\r",
+        620,
+        LOSS,
+    ),
     "by epoch": (lambda n: f"Epoch {n}/900 - train loss 1.482 - took 12.5s\n", 620, LOSS),
 }
 
@@ -485,3 +498,8 @@ def test_hugging_faces_summary_ends_its_bar_and_its_epochs(epoch):
     stream = Stream()
     stream.feed(f"{text}{{'train_runtime': 9.5, 'train_loss': 1.7, 'epoch': {epoch.format(n=5)}}}\n".encode())
     assert stream.progress.finished_counter.step == 50
+
+
+def test_a_percentage_is_a_step_only_beside_a_loss_and_with_no_other_count():
+    assert steps("".join(f"upload progress: {n}% [3/4]\n" for n in range(30)), LINE) == []
+    assert steps("".join(f"step {n} progress: {n}% loss 0.5\n" for n in range(30)), LINE)[-1] == 29

@@ -164,7 +164,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(data):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (json.dumps([{"step": 1, "loss": 1}], indent=2), "one JSON document"),
         ("{'step': 1, 'loss': 1}\n", "not whole JSON objects"),
-        ('step,loss\n"1,000",2\n', "not whole numbers"),
+        ("step,loss\n1.5k,2\n", "not whole numbers"),
         ("step,loss\n1,tensor(0.5)\n", "not plain numbers"),
         ("step,loss\n1,0,5\n", "more cells than its header"),
         pytest.param("x" * (1 << 20), "no whole row", id="endless"),

@@ -7,6 +7,7 @@ import re
 from tests.formats import test_tables, test_trainer_state, test_wandb
 from tests.formats.tfevents import test_batches, test_contents
 from tests.fuzz.targets import SEPARATOR
+from tests.support import ras as simulated_ras
 from tests.support.records import record, scalars
 from tests.support.rig import REPOSITORY
 from tests.support.story import Story
@@ -152,3 +153,9 @@ def request():
     ):
         headers = b"Host: localhost:1\r\nAuthorization: Bearer a\r\nAccept-Encoding: gzip\r\n"
         yield b"GET %s HTTP/1.1\r\n%sAccept: application/openmetrics-text;version=1.0.0" % (path, headers)
+
+
+def ras():
+    ranks = simulated_ras.rank(1, AllReduce=2), simulated_ras.rank(2, AllReduce=1)
+    for members in (ranks, (*ranks, simulated_ras.missing(3))):
+        yield b"OK\nOK\n" + simulated_ras.document([simulated_ras.communicator(*members)])

@@ -43,6 +43,7 @@ from tfwatchd.offline.traces.timeline import Timeline, Unreadable
 from tfwatchd.sources import host
 from tfwatchd.sources.jobs import identities, outputs
 from tfwatchd.sources.linux import cgroups, kernel, mounts, processes
+from tfwatchd.sources.ras import answers
 from tfwatchd.sources.runs import writers
 from tfwatchd.store import codec, recordings
 from tfwatchd.views import metrics, reports, status, strict_json, terminal
@@ -195,8 +196,13 @@ def request(data):
         server._Handler(ours, ("127.0.0.1", 0), _server()[0])
 
 
+def ras(data):
+    with contextlib.suppress(answers.Unusable):
+        assert repr(answers.lag(data, {1})).isprintable()
+
+
 TARGETS = {
-    **{each.__name__: each for each in (records, events, graph, recording, config, process, request)},
+    **{each.__name__: each for each in (records, events, graph, recording, config, process, request, ras)},
     "chrome": trace,
     "xplane": trace,
     "table": table,

@@ -1,14 +1,16 @@
-"""Our readings against nvidia-smi's, and what the daemon costs beside a busy GPU."""
+"""Our readings against nvidia-smi's and DCGM's, and what the daemon costs beside a busy GPU."""
 
 import math
 import random
 import re
+import shutil
 import signal
 import subprocess
 import time
 
 from tests.bench import measure
 from tests.bench.slowdown import interval, rate
+from tests.gpu import dcgm
 from tests.gpu.scenarios import IS_REAL
 from tfwatchd.core.frame.missing import known
 from tfwatchd.sources.gpus.supervisor import Gpus
@@ -49,6 +51,15 @@ def compare():
             yield agrees
 
 
+def beside_dcgm(rig, index):
+    """The daemon is paused meanwhile, so that each reader is first alone."""
+    rig.daemon.send_signal(signal.SIGSTOP)
+    try:
+        yield from dcgm.compare(index)
+    finally:
+        rig.daemon.send_signal(signal.SIGCONT)
+
+
 def main():
     with measure.rig(gpus=not IS_REAL) as rig:
         rig.start_daemon("")
@@ -58,6 +69,8 @@ def main():
         print("The job is on GPU", gpus := rig.status()["jobs"][0]["gpus"])
         yield bool(gpus)
         yield from compare() if IS_REAL else ()
+        if IS_REAL and shutil.which("dcgmi"):
+            yield from beside_dcgm(rig, gpus[0]) if gpus else ()
         print("The daemon takes", *measure.footprints({rig.daemon.pid: rig.url}, 60))
         order, turns = random.Random(0), {True: [], False: []}
         for watched in (each for _ in range(PAIRS) for each in order.sample([True, False], 2)):

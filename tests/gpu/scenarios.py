@@ -41,7 +41,7 @@ def gpu_small_model(stage):
     time.sleep(100)
 
 
-@scenario(cores=0.8)
+@scenario(cores=1.5)
 def gpu_rank_scores_on_the_cpu(stage):
     job = trains_well(stage, ranks=2)
     job.do(rank1={"step": "score"})
@@ -67,7 +67,7 @@ def gpu_no_workers(stage):
     fault(stage, lambda: None)
 
 
-@scenario("TrainingStalled", "collective_hang", within=80, cores=0.3)
+@scenario("TrainingStalled", "collective_hang", within=80, cores=1)
 def gpu_kernel_spins(stage):
     job = trains_well(stage)
     fault(stage, lambda: job.do(step="spin"))
@@ -92,7 +92,7 @@ def gpu_memory_leaks(stage):
     fault(stage, lambda: job.do(gpu_leak_ratio=0.15))
 
 
-@scenario("TrainingStalled", "collective_hang", within=80, cores=0.5)
+@scenario("TrainingStalled", "collective_hang", within=80, cores=1.1)
 def gpu_rank_hangs(stage):
     job = trains_well(stage, ranks=2)
     stage.expects(rank="1")

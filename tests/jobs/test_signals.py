@@ -10,7 +10,7 @@ def test_a_killed_job_is_reported_until_its_run_is_resumed():
     played = replay.of_scene("killed_and_resumed")
 
     assert played.end.story == [("firing", "TrainingDied", "crashed"), ("resolved", "TrainingDied", "crashed")]
-    assert "was killed by SIGKILL" in played.end.alerts[0]["annotations"]["summary"]
+    assert "died: killed by SIGKILL" in played.end.alerts[0]["annotations"]["summary"]
     assert played.at("killed").run()["state"] == "died"
     assert played.end.run()["state"] == "running"
 

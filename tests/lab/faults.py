@@ -82,7 +82,7 @@ def loader_worker_segfaults(stage):
     stage.fault(lambda: psutil.Process(job.process.pid).children()[0].send_signal(signal.SIGSEGV))
 
 
-@scenario("TrainingStalled", "collective_hang")
+@scenario("TrainingStalled", "collective_hang", cores=1)
 def collective_spins(stage):
     stage.start(gpu=True)
     stage.trains_well()

@@ -88,21 +88,21 @@ def hangs_in_a_container(stage, logs):
     stage.plants(loader="hang")
 
 
-@scenario("InputStarved", "slow_preprocessing", cores=1)
+@scenario("InputStarved", "slow_preprocessing", cores=1.8)
 def one_rank_is_starved(stage):
     rank = start_ranks(stage, gpu=True, workers=stage.random.choice([0, 1]))
     stage.trains_well()
     plants_in(stage, rank, loader="heavy", loader_seconds=stage.plan["step_seconds"] * stage.random.uniform(4, 10))
 
 
-@scenario("TrainingSlow", "straggler", cores=0.3)
+@scenario("TrainingSlow", "straggler", cores=1.5)
 def one_rank_is_slow(stage):
     rank = start_ranks(stage, gpu=True)
     stage.trains_well()
     plants_in(stage, rank, step_seconds=stage.plan["step_seconds"] * stage.random.uniform(2.2, 4))
 
 
-@scenario("TrainingStalled", "collective_hang", cores=0.3, each=["torchrun", "gloo", "spawn", "tensorflow"])
+@scenario("TrainingStalled", "collective_hang", cores=1.5, each=["torchrun", "gloo", "spawn", "tensorflow"])
 def one_rank_hangs(stage, layout):
     rank = 1
     if layout == "tensorflow":
@@ -139,7 +139,7 @@ def restarted_once(stage):
     time.sleep(90)
 
 
-@scenario(cores=0.5, each=["compile", "evaluate", "save"])
+@scenario(cores=1.5, each=["compile", "evaluate", "save"])
 def ranks_wait_for_one_to(stage, what):
     start_ranks(stage, gpu=True)
     stage.trains_well()
@@ -159,7 +159,7 @@ def start_on_two_hosts(stage):
     return far
 
 
-@scenario(cores=0.3)
+@scenario(cores=1)
 def barrier_on_another_host(stage):
     far = start_on_two_hosts(stage)
     far.do(step="save")

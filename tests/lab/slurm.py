@@ -45,7 +45,7 @@ slurmd
 
 
 def prepare():
-    if (ROOT / "usr/sbin/slurmd").exists():
+    if (ROOT / "usr/sbin/slurmd-wlm").exists():
         return
     ROOT.mkdir(parents=True, exist_ok=True)
     plan = subprocess.check_output(["apt-get", "install", "-s", "--no-install-recommends", *PACKAGES], text=True)

@@ -42,7 +42,7 @@ def test_the_founding_case_is_one_alert_with_the_swap_the_queue_and_the_gpu():
     (alert,) = replay("swapping-1").transitions
     assert alert.finding.summary.endswith("is waiting for input because it is swapping.")
     for figure in (
-        "3.7 -> 0.78 steps/s",
+        "down from 3.7 to 0.78 steps/s",
         "the queue batch/fraction_of_64_full",
         "GPU 0 fell from 74%",
         "634 KiB/s back",

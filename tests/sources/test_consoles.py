@@ -53,3 +53,11 @@ def test_a_slurm_tasks_output_is_read_where_its_srun_writes_it(rig):
     stat, identities = processes.read_stat(task.pid), Identities()
     found = consoles.of(stat, wait_for(lambda: identities.of(stat), 30, str), identities)
     assert [each.target for each in found.files] == [str(rig.folder / "slurm-8.log")]
+
+
+def test_a_ranks_output_is_read_where_its_mpirun_writes_it(rig):
+    shutil.copy(shutil.which("sh"), rig.folder / "prterun")
+    mpirun = rig.spawn("mpirun", [rig.folder / "prterun", "-c", "sleep 60 >/dev/null 2>&1 & wait"])
+    (rank,) = wait_for(lambda: [p for p in psutil.Process(mpirun.pid).children() if p.name() == "sleep"], 30, str)
+    found = consoles.of(processes.read_stat(rank.pid), Identity(), Identities())
+    assert [each.target for each in found.files] == [str(rig.folder / "mpirun.log")]

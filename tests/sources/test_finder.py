@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.waiting import wait_for
-from tfwatchd.sources.jobs import wrappers
+from tfwatchd.sources.jobs import frameworks, wrappers
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.table import ProcessTable
@@ -117,3 +117,20 @@ def test_a_process_that_does_nothing_is_found_once_its_folder_is_known_to_be_a_l
     (suspect,) = looking.poll(ProcessTable(), roots=[str(tmp_path)]).suspects
 
     assert suspect.stat.pid == young.pid
+
+
+@pytest.mark.parametrize(
+    ("library", "is_read", "has_framework"),
+    [("libssl.so", False, False), ("_multiarray_umath.so", True, False), ("_catboost.so", True, True)],
+)
+def test_the_console_of_a_python_is_read_if_it_has_loaded_a_framework_or_numpy(
+    tmp_path, young, monkeypatch, library, is_read, has_framework
+):
+    monkeypatch.setattr(frameworks, "STRIDE_KIB", 1)
+    (tmp_path / library).write_bytes(b"code")
+    young.run(f"import mmap; file = open({str(tmp_path / library)!r}, 'r+b'); mapped = mmap.mmap(file.fileno(), 0)")
+    searcher = finder.Finder()
+
+    (suspect,) = wait_for(lambda: searcher.poll(ProcessTable()).suspects)
+
+    assert (suspect.console is not None, suspect.has_framework) == (is_read, has_framework)

@@ -5,15 +5,19 @@ import os
 import shutil
 import struct
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from tests.support import nvml
 from tests.support.story import Story
+from tfwatchd.core.frame import JobReading
 from tfwatchd.core.frame.missing import Missing
-from tfwatchd.sources.gpus import child
+from tfwatchd.sources.gpus import child, pids
 from tfwatchd.sources.gpus import supervisor as source
+
+HOST_PIDS = 5_000_000  # above any real pid
 
 
 @pytest.fixture
@@ -145,13 +149,13 @@ def test_an_index_is_the_schedulers_only_if_the_device_files_have_the_same_order
 @pytest.mark.parametrize("version", [470, 535])
 def test_the_processes_of_an_older_driver_are_read(driver, gpus, tmp_path, monkeypatch, version):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml.build(tmp_path, version)))
-    for pid in (pids := {os.getpid(), os.getppid()}):
+    for pid in (users := {os.getpid(), os.getppid()}):
         driver.add_process(0, pid)
-    assert {(each.pid, each.memory_bytes) for each in gpus.poll().gpus[0].processes} == {(p, 1 << 30) for p in pids}
+    assert {(each.pid, each.memory_bytes) for each in gpus.poll().gpus[0].processes} == {(p, 1 << 30) for p in users}
 
 
 def test_samples_with_the_pids_of_another_namespace_do_not_read_as_idle(driver, gpus):
-    driver.set("driver", sample_pid_offset=5_000_000)
+    driver.set("driver", sample_pid_offset=HOST_PIDS)
     keeps_busy(driver, (-5, 600, 1))
     driver.add_process(0, os.getppid())
     (gpu,), _ = gpus.poll()
@@ -162,11 +166,11 @@ def test_clients_of_mps_do_not_read_as_idle(rig, driver, gpus):
     (rig.folder / "nvidia-cuda-mps-server").symlink_to(shutil.which("sleep"))
     server = rig.spawn("server", ["./nvidia-cuda-mps-server", "60"])
     keeps_busy(driver, (-5, 600, 1), pid=server.pid)
-    for pid in (pids := {os.getpid(), os.getppid()}):
+    for pid in (users := {os.getpid(), os.getppid()}):
         driver.add_process(0, pid)
         driver.set(f"own.{pid}", mps=1)
     (gpu,), _ = gpus.poll()
-    assert {(each.pid, type(each.utilization_ratio)) for each in gpu.processes} == {(pid, Missing) for pid in pids}
+    assert {(each.pid, type(each.utilization_ratio)) for each in gpu.processes} == {(pid, Missing) for pid in users}
 
 
 @pytest.mark.parametrize(
@@ -234,3 +238,41 @@ def test_a_driver_that_does_not_start_is_named_and_tried_again(driver, gpus, cod
 def test_without_a_driver_no_child_stays(gpus):
     assert gpus.poll().gpus == Missing("no NVIDIA driver is installed")
     assert not holds_the_driver()
+
+
+def test_gpm_is_not_read_if_it_is_turned_off(driver):
+    driver.set("gpu0", gpm=1, gpm_error=nvml.HANG)
+    keeps_busy(driver, (-5, 600, 1))
+    gpus = source.Gpus(reads_gpm=False)
+    (gpu,), problem = gpus.poll()
+    gpus.stop()
+    assert (gpu.work, gpu.utilization_ratio, problem) == ({}, 1, "")
+
+
+@pytest.mark.parametrize(
+    ("offset", "opened", "has_neighbour", "is_matched"),
+    [
+        pytest.param(HOST_PIDS, (4, 5, 6), False, True, id="each rank gets its own"),
+        pytest.param(HOST_PIDS, (4, 5), True, True, id="a neighbour on another GPU"),
+        pytest.param(HOST_PIDS, (4, 5, 6), True, False, id="a neighbour on one that it has open"),
+        pytest.param(HOST_PIDS, (), False, False, id="none is open"),
+        pytest.param(0, (4, 6), True, True, id="our own pids stand"),
+    ],
+)
+def test_the_hosts_pids_are_matched_by_the_open_device_files(
+    driver, gpus, python, tmp_path, monkeypatch, offset, opened, has_neighbour, is_matched
+):
+    monkeypatch.setattr(pids, "DEVICE", f"{tmp_path}/nvidia{{}}")
+    driver.set("driver", count=3, list_pid_offset=offset)
+    ranks = [python(), python()]
+    for index in range(3):
+        driver.set(f"gpu{index}", minor=4 + index)
+    for index, rank in enumerate(ranks):
+        rank.run(f"held = [open({pids.DEVICE!r}.format(minor), 'w') for minor in {opened}]")
+        driver.add_process(index, rank.pid)
+    if has_neighbour:
+        driver.add_process(2, os.getpid())
+    parts = [JobReading("job", rank.pid, "python", 0, 0, (), (), (rank.pid,), (), 0, 0) for rank in ranks]
+    found = gpus.poll(jobs=[replace(parts[0], ranks=tuple(parts))]).gpus
+    expected = [rank.pid if is_matched else rank.pid + offset for rank in ranks]
+    assert [gpu.processes[0].pid for gpu in found[:2]] == expected

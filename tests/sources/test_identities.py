@@ -103,6 +103,7 @@ def test_a_pods_group_has_its_namespace(tmp_path, monkeypatch):
         ("python -m pdb train.py", Purpose.DEBUGGER),
         ("ray::PPO.train", Purpose.LEARNER),
         ("ray::RayTrainWorker", Purpose.TRAINER),
+        ("ray::TrainController.run", Purpose.OTHER),
         ("python train_x_ray.py", Purpose.TRAINER),
         ("python train_pdb.py pdb", Purpose.TRAINER),
         ("python train_marimo.py", Purpose.TRAINER),

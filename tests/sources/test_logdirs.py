@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.records import append, scalars
 from tests.support.waiting import wait_for
+from tfwatchd.core.frame import Space
 from tfwatchd.sources.runs import logdirs, roots
 from tfwatchd.sources.runs.grouping import Grouping
 from tfwatchd.sources.runs.hints import Hints
@@ -119,3 +120,16 @@ def test_inotify_finds_a_new_run_without_waiting_for_the_next_walk(tmp_path, mon
     assert watch.woken.wait(10)
     watch.sees({"a/b": 1})
     watch.logs.close()
+
+
+def test_a_runs_disk_is_measured_anew_when_its_writer_has_ended(watch, monkeypatch):
+    path = append(watch.root / "run", scalars(1, loss=1))
+    watch.open_names = frozenset([os.path.basename(path)])
+    watch.sees({"run": 1})
+    full = Space(1, 1 << 30, 0, 100, 90)
+    monkeypatch.setattr(logdirs.kernel, "space", lambda _: full)
+    watch.open_names = frozenset()
+
+    watch.poll()
+
+    assert [saved.disk for saved in watch.report.saved.values()] == [full]

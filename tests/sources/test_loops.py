@@ -237,3 +237,12 @@ def test_no_job_is_sampled_that_has_a_log_or_against_the_setting(monkeypatch, al
     source.close()
 
     assert sampled == [stat.pid] * is_sampled
+
+
+@pytest.mark.parametrize(("name", "is_read"), [("global_step", True), ("n", False)])
+def test_a_librarys_counter_is_the_step_only_if_its_name_says_so(unlogged, tmp_path, name, is_read):
+    story = unlogged(lambda step: {name: step})
+    (tmp_path / "site-packages").mkdir()
+    story.script = str((tmp_path / "main.py").rename(tmp_path / "site-packages" / "trainer.py"))
+
+    assert story.trains(2).has_steps == is_read

@@ -77,3 +77,9 @@ def test_jobs_that_go_on_resting_share_one_scan_a_period(host):
     for _ in range(30):
         host.tick(first=0, second=0, third=0)
     assert host.scans == 60 / neighbours.LOOK_SECONDS
+
+
+def test_a_busy_service_of_rays_is_no_peer(host):
+    host.actor.run("open('/proc/self/comm', 'wb', 0).write(b'gcs_server')")
+    host.tick(job=0), host.tick(job=0)
+    assert host.tick(1, job=0) == []

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,14 @@ def test_what_is_stored_is_strict_json_whatever_its_text_holds(parts, value):
     series = Series("".join(parts), "NaN", Meaning(), (Point(-math.inf, 1, value),), 0)
     json.loads(text := codec.encode(series), parse_constant=lambda name: 1 / 0)
     assert repr(codec.decode(Series, text)) == repr(series)
+
+
+def test_a_job_that_was_not_read_again_is_not_recorded_again():
+    story = Story().trains(seconds=6)
+    frame = story.snapshot.frame
+    chunk = recordings.Chunk(recordings.Header(recordings.FORMAT, "", "1", "", story.thresholds, story.state))
+    chunk.add(frame)
+    chunk.add(replace(frame, jobs=tuple(map(replace, frame.jobs))))  # the sources copy each reading in each tick
+    assert gzip.decompress(chunk.so_far()).splitlines()[-1].startswith(b'{"job_keys"')
+    _, first, second = recordings.read(io.BytesIO(chunk.so_far()), "it")
+    assert first == second

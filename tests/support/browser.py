@@ -1,9 +1,19 @@
 """Debian's Chromium, and what its console complains of."""
 
 import contextlib
+import re
 import shutil
 
 from playwright.sync_api import TimeoutError, sync_playwright
+
+# In one call, since the page may redraw between two.
+_CHART = """title => {
+  const all = selector => [...document.querySelectorAll(`.charts ${selector}`)];
+  const row = all("text.title").findIndex(text => text.textContent === title) / 2;
+  const [top, bottom] = all(".rule").slice(2 * row);
+  const edges = [top.x1, top.x2, top.y1, bottom.y1].map(length => length.baseVal.value);
+  return [...edges, all(".trace")[row].getAttribute("d")];
+}"""
 
 
 @contextlib.contextmanager
@@ -40,3 +50,16 @@ def shows(page, text, selector="body"):
 def update(page):
     """Makes the page ask the daemon now, and not at its next poll."""
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def lines(page, title):
+    """The lines of one chart as they are drawn, each a list of (x, height), both from 0 to 1."""
+    shows(page, title, ".charts")
+    left, right, top, bottom, path = page.evaluate(_CHART, title)
+    return [
+        [
+            ((float(x) - left) / (right - left), round((bottom - float(y)) / (bottom - top), 3))
+            for x, y in re.findall(r"([\d.]+),([\d.]+)", each)
+        ]
+        for each in path.split("M")[1:]
+    ]

@@ -26,6 +26,7 @@ URLS = {
     "feishu": f"https://open.feishu.cn/open-apis/bot/v2/hook/{SECRET}",
     "dingtalk": f"https://oapi.dingtalk.com/robot/send?access_token={SECRET}&secret=SEC{SECRET}",
     "wecom": f"https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key={SECRET}",
+    "ntfy": f"https://ntfy.sh/{SECRET}",
 }
 
 
@@ -80,6 +81,11 @@ def dingtalk(message, size, query):
 
 def wecom(message, size, query):
     return 200, {"errcode": 0 if len(message["text"]["content"].encode()) <= 2048 else 40058, "errmsg": ""}
+
+
+def ntfy(message, size, query):
+    is_valid = message["topic"] == SECRET and len(message["message"].encode()) <= 4096
+    return (200, {"event": "message"}) if is_valid else (400, {"code": 40014})
 
 
 class Hosted:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -20,7 +21,13 @@ from tfwatchd.views import metrics
 
 SHIPPED = REPOSITORY / "deploy" / "prometheus"
 # Only the waits change.
-HURRIED = {": 15s": ": 1s", "for: 45s": "for: 3s", "interval: 1m": "interval: 2s", "offset 1m": "offset 2s"}
+HURRIED = {
+    ": 15s": ": 1s",
+    ": 60s": ": 4s",
+    "for: 45s": "for: 3s",
+    "interval: 1m": "interval: 2s",
+    "offset 1m": "offset 2s",
+}
 
 
 class Monitoring:
@@ -53,6 +60,11 @@ class Monitoring:
         """What Alertmanager does with that alert of each host."""
         alerts = json.loads(get(f"{self._alertmanager}/api/v2/alerts?filter=alertname={alertname}"))
         return {alert["labels"]["instance"]: alert["status"]["state"] for alert in alerts}
+
+    def inhibited(self):
+        """How many alerts are, by their name and group."""
+        alerts = json.loads(get(f"{self._alertmanager}/api/v2/alerts?active=false"))
+        return Counter((alert["labels"]["alertname"], alert["labels"]["group"]) for alert in alerts)
 
     def values(self, expression):
         """Empty until it has started."""

@@ -251,7 +251,7 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *query) {
         each->nvmlReturn = NVML_SUCCESS;
         switch (each->metricId) {
             case NVML_GPM_METRIC_GRAPHICS_UTIL: each->value = 100 * mean.busy; break;
-            case NVML_GPM_METRIC_SM_UTIL: each->value = (work(mean) ? 90 : 15) * mean.busy; break;
+            case NVML_GPM_METRIC_SM_UTIL: each->value = (work(mean) ? 90 : 18) * mean.busy; break;
             case NVML_GPM_METRIC_ANY_TENSOR_UTIL: each->value = 40 * work(mean); break;
             case NVML_GPM_METRIC_DRAM_BW_UTIL: each->value = 30 * work(mean); break;
             case NVML_GPM_METRIC_PCIE_TX_PER_SEC: each->value = 10 * work(mean); break;
@@ -279,7 +279,8 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *room, void *li
         unsigned pid = found[i].pid, instance = reading(device, "instances", 0) ? own(pid, "instance", 1) : 0xFFFFFFFF;
         unsigned long long used = (1LL << 30) + own(pid, "memory", 0);
         if (reading(device, "process_memory_hidden", 0)) used = NVML_VALUE_NOT_AVAILABLE;
-        if (own(pid, "mps", 0) == clients && count++ < had) ((record *)list)[count - 1] = (record){{pid, used, instance}};
+        unsigned listed = pid + setting("driver", "list_pid_offset", 0); /* an older driver gives a container the host's */
+        if (own(pid, "mps", 0) == clients && count++ < had) ((record *)list)[count - 1] = (record){{listed, used, instance}};
     }
     *room = count;
     return count > had ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;

@@ -13,6 +13,7 @@ import time
 
 import harness
 import torch
+from stream import Stream
 
 SIMULATED = "NVML_STAND_IN" in os.environ
 DEVICE, WIDTH = ("cpu", 32) if SIMULATED else ("cuda", 64 if harness.plan().get("small") else 4096)
@@ -54,10 +55,10 @@ class Model(torch.nn.Module):
 
 def spin():
     until = time.monotonic() + MAX_SPIN_SECONDS
-    with gpu.busy(effort=0.12):
+    with gpu.busy(harness.SPIN_EFFORT):
         while harness.plan().get("step") == "spin" and time.monotonic() < until:
             if SIMULATED:
-                harness.burn(0.02), harness.wait(0.08)
+                harness.burn(0.5)
             else:
                 torch.cuda._sleep(500_000_000)
                 torch.cuda.synchronize()
@@ -91,16 +92,18 @@ def act():
 
 
 def train(model):
+    stream = Stream(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
     loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=harness.plan().get("workers", 2))
     for step, batch in enumerate(loader):
         act()
         loss = model(batch.to(DEVICE))["loss"]
-        with gpu.busy(effort=0.12):  # a rank waits for the others here
+        with gpu.busy(harness.SPIN_EFFORT):
             loss.backward()
+            value = stream.after(loss).item()  # a rank waits for the others here
         optimizer.step(), optimizer.zero_grad()
         if harness.rank() == 0:
-            print(f"step {step} loss {loss.item():.4f} at {time.time():.4f}", flush=True)
+            print(f"step {step} loss {value:.4f} at {time.time():.4f}", flush=True)
         if harness.plan().get("hugging_face") and step % 300 == 299:
             with torch.no_grad():
                 for each in itertools.islice(loader, 300):

@@ -40,6 +40,8 @@ _INTERVAL = struct.Struct("ddd")
 _COUNTER = struct.Struct("dd")
 _RING = 1024
 _RECORD_BYTES = 16384
+# On an H100, a wait in NCCL draws 0.27 of the power of training. The stand-in does so at this effort.
+SPIN_EFFORT = 0.137
 _NEVER = os.pipe()
 _TASK = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {})
 
@@ -204,8 +206,8 @@ class Steps:
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 pool.map(_score, [None])
         elif pause == "spin":
-            with self.gpu.busy(effort=0.12):
-                while_plan("step", pause, lambda: (burn(0.02), wait(0.08)))
+            with self.gpu.busy(SPIN_EFFORT):
+                while_plan("step", pause, lambda: burn(0.5))
         elif pause == "evaluate":
             while plan().get("step") == pause:
                 burn(0.002)

@@ -1,6 +1,6 @@
 """PyTorch's DistributedDataParallel over Gloo, under torchrun or, with `spawn` ranks, torch.multiprocessing.
 
-Only rank 0 logs. A rank's stand-in GPU spins while it waits for the others, as a real one does under NCCL.
+Only rank 0 logs. With a stand-in GPU, a rank waits for the others as it would under NCCL: see stream.py.
 """
 
 import os
@@ -10,6 +10,7 @@ from datetime import timedelta
 
 import harness
 import torch
+from stream import Stream
 
 sys.modules["tensorflow"] = None
 from torch.utils.tensorboard import SummaryWriter  # noqa: E402
@@ -31,6 +32,7 @@ def train(rank=None):
     torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=harness.plan().get("timeout_seconds", 1800)))
     steps = harness.Steps(gpu=int(os.environ.get("LOCAL_RANK", os.environ["RANK"])))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    stream = Stream(model)
     loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=harness.plan().get("workers", 0))
     writer = SummaryWriter(steps.logdir) if torch.distributed.get_rank() == 0 else None
     asked = time.monotonic()
@@ -41,10 +43,11 @@ def train(rank=None):
             raise RuntimeError("a planted crash")
         if not steps.compute():
             break
-        with steps.gpu.busy(effort=0.12):
+        with steps.gpu.busy(harness.SPIN_EFFORT):
             loss.backward()
+            value = stream.after(loss).item()
         if writer and step % steps.log_every == 0:
-            writer.add_scalar("train/loss", loss.item(), step)
+            writer.add_scalar("train/loss", value, step)
             if harness.plan().get("data_time"):
                 writer.add_scalar("data_time", data_seconds, step)
         asked = time.monotonic()

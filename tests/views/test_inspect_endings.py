@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.commands import tfwatchd
 from tests.views.test_inspect_consoles import LOGS, run_of
+from tfwatchd.views import reports
 
 HEADING = "Traceback (most recent call last):\n"
 TRACE = f'{HEADING}  File "/a/train.py", line 9, in <module>\n    main()\n'
@@ -112,6 +113,28 @@ def test_the_words_have_the_step_of_the_total(tmp_path):
     assert "Stopped at step 90 of 200 (45%): Slurm's time limit." in out
 
 
+@pytest.mark.parametrize(
+    ("text", "level", "words"),
+    [
+        (steps(1, 90), "unknown", "The log ends at step 90 of 200 (45%), and does not say why."),
+        (steps(1, 200), "ok", "Finished at step 200 of 200 (100%)."),
+        (steps(1, 199) + "step 200/200 loss nan\n", "critical", "Ended with a NaN loss at step 200 of 200"),
+        (steps(1, 90) + "Early stopping at epoch 3\n", "ok", "Stopped early at step 90 of 200 (45%)."),
+    ],
+    ids=["it just stops", "finished", "NaN", "early"],
+)
+def test_only_a_run_that_finished_is_green(tmp_path, text, level, words):
+    found, sentences = reports.verdict(run_of(saved(tmp_path / "train.log", text)))
+    assert (found, words in " ".join(sentences)) == (level, True)
+
+
+def test_a_crash_is_shown_though_a_later_job_wrote_in_the_same_folder(tmp_path):
+    saved(tmp_path / "metrics.csv", "step,loss\n1,2.0\n2,1.5\n3,1.2\n")
+    saved(tmp_path / "a.log", steps(1, 90) + TRACE + KEY)
+    saved(tmp_path / "b.log", steps(1, 50))
+    assert "The job that wrote a.log died: KeyError in <module> (train.py:9)." in tfwatchd("inspect", tmp_path)[1]
+
+
 def test_a_crash_is_not_green_and_shows_none_of_its_text(tmp_path):
     log = saved(tmp_path / "train.log", steps(1, 90) + TRACE + KEY + "PrivateError: its second line\n")
     _, out, _ = tfwatchd("inspect", log, "--html", tmp_path / "page.html")
@@ -169,3 +192,18 @@ def test_outputs_that_ended_together_beside_event_files_are_runs_of_their_own(tm
     _, out, _ = tfwatchd("inspect", tmp_path)
     rows = [(line.split()[0], "died" in line) for line in out.splitlines()[1:4]]
     assert rows == [("crash.log", True), ("hang.log", False), ("run", False)]
+
+
+@pytest.mark.parametrize(("output", "errors"), [("slurm-7.out", "slurm-7.err"), ("0/stdout.log", "0/stderr.log")])
+def test_a_named_output_is_read_with_the_errors_beside_it(tmp_path, output, errors):
+    path = saved(tmp_path / output, steps(1, 20))
+    saved(path.with_name("slurm-8.err"), TRACE + "MemoryError\n")
+    assert run_of(path)["ending"]["how"] == "unknown"
+
+    saved(tmp_path / errors, TRACE + KEY)
+    run = run_of(path)
+    assert (run["source"], run["last_step"]) == (str(path), 20)
+    assert (run["ending"]["how"], run["ending"]["error"]) == ("died", "KeyError in <module> (train.py:9)")
+    assert f"taken for this run's: {os.path.basename(errors)}" in tfwatchd("inspect", path)[1].replace(
+        f"{path.parent}/", ""
+    )

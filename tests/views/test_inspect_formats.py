@@ -244,3 +244,34 @@ def test_wandbs_exit_code_is_the_ending(tmp_path, code, ending):
     (run,) = runs(write(tmp_path, {"run-a.wandb": run_file(*rows)}))
 
     assert (run["ending"]["how"], run["ending"]["reason"]) == ending
+
+
+@pytest.mark.parametrize("date", ["2031-05-06T", "2031/05/06 "])
+def test_a_tables_dates_with_no_zone_are_shown_as_written(tmp_path, date):
+    rows = "".join(f"{step},0.5,{date}09:0{step}:00\n" for step in range(1, 6))
+    _, out, _ = tfwatchd("inspect", write(tmp_path, {"metrics.csv": f"step,loss,timestamp\n{rows}"}))
+
+    assert "The log's times have no time zone" in out
+    assert "until 2031-05-06 09:05:00." in out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'step,loss\n500,0.5\n"1,000",0.25\n',
+        "step;loss\n500;0,5\n1\u00a0000;0,25\n",
+        "step\tloss\n500\t0.5\n1 000\t0.25\n",
+    ],
+)
+def test_steps_that_a_spreadsheet_has_grouped(tmp_path, text):
+    (run,) = runs(write(tmp_path, {"metrics.csv": text}))
+
+    assert (run["last_step"], run["scalars"]["loss"]["last"], run["damaged_records"]) == (1000, 0.25, 0)
+
+
+@pytest.mark.parametrize(("total", "how"), [(STEPS, "finished"), (2 * STEPS, "unknown")])
+def test_a_trainers_state_tells_its_total(tmp_path, total, how):
+    text = json.dumps(json.loads(state()) | {"max_steps": total, "num_train_epochs": 1}, indent=2)
+    (run,) = runs(write(tmp_path, {"trainer_state.json": text}))
+
+    assert (run["total_steps"], run["ending"]["how"]) == (total, how)

@@ -52,8 +52,8 @@ def test_a_job_that_only_prints_has_its_figures_in_the_runs_the_table_and_top():
     [run] = document["runs"]
     assert (run["run"], run["job_key"], run["step"], run["total_steps"]) == ("", "100-0", 300, 1000)
     [row] = rows(document)
-    assert row == "train.py in sft 300 / 1,000 1.84 2 min - 100 1.0 #0 training, 5.0 steps/s, logged 0 s ago"
-    assert "no alerts, 1 live run\n" in terminal.render(document)
+    assert row == "train.py in sft 300 / 1,000 1.84 2 min - 100 1.0 #0 training, 5.0 steps/s"
+    assert "gpu-07: No problem found. 1 job is running.\n" in terminal.render(document)
     for columns in (60, 80, 160):
         assert "train.py in sft 300 / 1,000 1.84 2 min" in " ".join(drawn(Seen(document, {}, {}), columns)[3].split())
 

@@ -17,10 +17,11 @@ def masked(text):
     return re.sub(r"ID \w{8}-\w{8}|\d[\d.,:-]*", "#", " ".join(re.sub("steps/s [▁-█]+", "", text).split()))
 
 
-def assert_shown(page, *arguments):
+def assert_shown(command, *arguments):
     """Without the command and the line that names the path."""
-    sample = re.search(r"(?m)^    \$ .*\n.*\n((?:    .*\n)+)", (REPOSITORY / "docs" / page).read_text())[1]
-    assert masked(sample) in masked(tfwatchd(*arguments)[1])
+    page = (REPOSITORY / "docs/profile.md").read_text()
+    sample = re.search(rf"(?m)^    \$ tfwatchd {command} .*\n.*\n((?:    .*\n)+)", page)[1]
+    assert masked(sample) in masked(tfwatchd(command, *arguments)[1])
 
 
 def test_the_sample_of_inspect(tmp_path):
@@ -30,7 +31,7 @@ def test_the_sample_of_inspect(tmp_path):
     with contextlib.closing(database.open_to_write(str(tmp_path))) as connection:
         database.apply(connection, {("incidents", record.incident.id): (1, codec.encode(record))})
 
-    assert_shown("inspect.md", "inspect", tmp_path, "--state-dir", tmp_path)
+    assert_shown("inspect", tmp_path, "--state-dir", tmp_path)
 
 
 def test_the_sample_of_profile(tmp_path):
@@ -40,4 +41,4 @@ def test_the_sample_of_profile(tmp_path):
         events += [span("python_function", "train.py(3): augment", start + 14_000, 80_000)]
     (tmp_path / "trace.json").write_text(json.dumps(events))
 
-    assert_shown("profile.md", "profile", tmp_path)
+    assert_shown("profile", tmp_path)

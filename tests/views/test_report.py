@@ -12,8 +12,9 @@ from tests.support.accounts import account, store
 from tests.support.logs import MARKUP
 from tfwatchd.cli.main import main
 from tfwatchd.core import causes
-from tfwatchd.core.accounts.account import Account, Share
+from tfwatchd.core.accounts.account import Account, Outcome, Share
 from tfwatchd.core.accounts.timeline import Timeline, Use
+from tfwatchd.core.frame import Reason
 from tfwatchd.notify import notice
 from tfwatchd.store import codec, database
 from tfwatchd.views import totals, totals_text
@@ -140,3 +141,14 @@ def test_each_cause_of_lost_time_has_words(tmp_path, capsys):
     store(tmp_path, [account(1, **dict.fromkeys({*causes.NAMES} - {"oom_kill"}, 0.1))])
     assert main(["report", "--state-dir", str(tmp_path), "--by", "cause"]) == 0
     assert "_" not in capsys.readouterr().out
+
+
+def test_a_job_with_no_gpu_has_no_gpu_figures_and_each_ending_is_in_words():
+    died = replace(account(1, deadlock=1), outcome=Outcome.DIED, reason=Reason.GPU_OOM)
+    no_gpu = replace(account(2, diverged=5), gpu_seconds=0, gpu_seconds_by_share={}, lost_gpu_seconds={})
+    found = of_the_last(24, *map(codec.encode, (died, replace(no_gpu, outcome=Outcome.DIVERGED))))
+    _, *rows = totals_text.for_a_page(found)["tables"]["job"]
+    assert [row[:7] for row in rows] == [
+        ["1.0", "10", "1.0", "10", "10%", "a deadlock", "died: out of GPU memory"],
+        ["-", "-", "5.0", "10", "50%", "diverged", "ended with a NaN loss"],
+    ]

@@ -29,11 +29,11 @@ def test_only_keras_counts_epochs(suffix, is_keras):
     story.suffix = suffix
     document = status.document(story.trains(seconds=315).snapshot, (), Outputs())
     text, sentence = terminal.render(document), document["verdicts"][0]["sentence"]
-    assert ["epoch 10" in text, "30 s per epoch" in text, "one epoch every 30 s" in sentence] == [is_keras] * 3
+    assert ["epoch 10" in text, "30 s per epoch" in text, "30 s per epoch" in sentence] == [is_keras] * 3
 
 
 def test_with_no_job_it_names_the_log_folders_and_the_missing_one():
     outputs = Outputs(logdirs=("/runs", "/rnus"), missing_logdirs=("/rnus",), discovers=False)
     text = terminal.render(status.document(Story(logs=False, linked=False).trains(1).snapshot, (), outputs))
-    assert "No job found. tfwatchd reads the logs in /runs, /rnus." in text
+    assert "No job is running now.\ntfwatchd reads the logs in /runs, /rnus." in text
     assert "The log folder /rnus does not exist." in text

@@ -55,11 +55,11 @@ def report_on_a_terminal(folder):
 def seen_with(*names):
     """A stalled job for each name, with that name wherever a user's text can be."""
     document = status.document(Story().trains(2).rests(1).snapshot, (), Outputs())
-    [verdict] = document["verdicts"]
-    document["verdicts"] = [verdict | {"title": name, "sentence": name} for name in names]
+    [row] = document["rows"]
+    document["rows"] = [row | {"name": name, "state": f"in {name}"} for name in names]
     document["alerts"][0] |= {"evidence": names[0], "advice": names[0]}
     document |= {"hostname": names[0], "problems": [names[0]]}
-    return Seen(document, {verdict["key"]: [6.0, 0.0]}, {"steps_per_second": [6.0, None, 0.0]})
+    return Seen(document, {row["key"]: [6.0, 0.0]}, {"steps_per_second": [6.0, None, 0.0]})
 
 
 @pytest.mark.parametrize(("name", "shown"), NAMES.items())
@@ -73,7 +73,7 @@ def test_a_name_stays_text_in_a_table(tmp_path, name, shown):
 @pytest.mark.parametrize(("name", "shown"), NAMES.items())
 def test_a_name_stays_text_in_top(name, shown):
     screen = "".join(drawn(seen_with(name), columns=160, note=name))
-    # The host, a problem, the row's name and sentence, the four lines below the list, and the note.
+    # The host, a problem, the row's name and state, the four lines below the list, and the note.
     assert screen.count(shown) == 9
     assert screen.isprintable()
 
@@ -105,9 +105,9 @@ def test_wide_and_escaped_characters_line_up_in_a_table(tmp_path):
 def test_top_fills_the_window_and_wide_characters_line_up(columns, rows):
     screen = drawn(seen_with(LONG + "/last", CHINESE * 5, "x" + CHINESE * 5, "short"), columns, rows)
     assert [cell_len(line) for line in screen] == [columns] * rows
-    listed = [line for line in screen if line[2:9] == "stalled"]
+    listed = [line for line in screen if " 720 " in line]
     assert len(listed) == 4
-    assert len({cell_len(line.partition("\u2588")[0]) for line in listed}) == 1
+    assert len({cell_len(line.partition(" 720 ")[0]) for line in listed}) == 1
     assert "/last " in listed[0]
     assert screen[-1].rstrip().endswith("q quit")
 
@@ -138,7 +138,7 @@ def test_neither_the_daemon_nor_exec_loads_rich():
 
 def test_the_daemon_answers_in_plain_text_without_rich(rig):
     rig.start_daemon(program=WITHOUT_RICH)
-    assert "no alerts, no live runs" in get(f"{rig.url}/", Accept="text/plain").decode()
+    assert "No job is running now." in get(f"{rig.url}/", Accept="text/plain").decode()
 
 
 def test_exec_prints_an_alert_without_rich(rig):

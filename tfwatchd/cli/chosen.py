@@ -4,7 +4,7 @@ import re
 from argparse import Namespace
 
 from tfwatchd.cli import doctor
-from tfwatchd.cli.status import NoDaemon, fetch
+from tfwatchd.cli.client import NoDaemon, fetch
 from tfwatchd.core.errors import BadSettings
 from tfwatchd.core.frame import JobReading
 from tfwatchd.core.frame.missing import known

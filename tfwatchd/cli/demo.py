@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
-from tfwatchd.cli import status
+from tfwatchd.cli import client
 from tfwatchd.core.errors import Failed
 from tfwatchd.daemon.settings import PREFIX, Settings
 from tfwatchd.daemon.values import Address
@@ -82,12 +82,12 @@ class _Demo:
 
     def _is_training(self) -> bool:
         with suppress(Failed):
-            return any(run["step"] for run in status.fetch(Settings(listen=self._address))["runs"])
+            return any(run["step"] for run in client.fetch(Settings(listen=self._address))["runs"])
         return False
 
     def _show_status(self) -> None:
         self._say("tfwatchd status:")
-        print("\n" + textwrap.indent(terminal.render(status.fetch(Settings(listen=self._address))), "    "), flush=True)
+        print("\n" + textwrap.indent(terminal.render(client.fetch(Settings(listen=self._address))), "    "), flush=True)
 
     def _pause(self, seconds: float, awaited: str) -> None:
         for log, child in self._children.items():

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from tfwatchd.cli import checks, output
 from tfwatchd.cli.checks import Check
-from tfwatchd.cli.status import fetch
+from tfwatchd.cli.client import fetch
 from tfwatchd.core import engine
 from tfwatchd.core.errors import Failed
 from tfwatchd.core.snapshot import Snapshot

@@ -21,7 +21,7 @@ def main(options: Namespace) -> None:
         raise BadSettings("--export needs the ID of an incident; tfwatchd incidents lists them")
     folder = stored.folder_of(settings.of_command(options, secrets=()))
     with stored.reading(folder):
-        prefix = (options.id or "").encode(errors="replace").decode()
+        prefix = options.id.encode(errors="replace").decode()
         found = database.history(folder, -1, prefix=prefix) if stored.has_database(folder) else []
         if options.id:
             _tell(_only(found, options.id, folder), folder, options)

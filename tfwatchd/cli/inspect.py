@@ -1,11 +1,11 @@
 """`tfwatchd inspect`: the morning-after report, from logs and stored incidents."""
 
-import contextlib
 import os
 import stat
 import sys
 from argparse import Namespace
 from collections import Counter
+from operator import attrgetter
 from typing import Any
 
 from tfwatchd.cli import output, stored
@@ -13,8 +13,8 @@ from tfwatchd.core.errors import BadSettings, Failed
 from tfwatchd.core.history import saves
 from tfwatchd.core.text import clean
 from tfwatchd.daemon import settings
-from tfwatchd.formats.console import log as console
 from tfwatchd.formats.endings import ending
+from tfwatchd.formats.known import format_of
 from tfwatchd.offline.runs import endings, logs, report
 from tfwatchd.offline.runs.incidents import Stored
 from tfwatchd.offline.runs.logs import Log
@@ -35,7 +35,7 @@ def _find(top: str, problems: list[str]) -> list[Log]:
     try:
         status = os.stat(top)
         if stat.S_ISREG(status.st_mode):
-            return [_named(top, status)]
+            return logs.named(top, status)
         if not stat.S_ISDIR(status.st_mode):
             raise BadSettings(f"cannot inspect {top}: it is neither a folder nor a plain file")
         os.scandir(top).close()
@@ -47,14 +47,6 @@ def _find(top: str, problems: list[str]) -> list[Log]:
         if counts[name]:
             problems.append(f"{count(counts[name], 'path')} under {clean(top)}: {why}")
     return found
-
-
-def _named(path: str, status: os.stat_result) -> Log:
-    found = logs.format_by_name(os.path.basename(path))
-    if found in (None, console):
-        with contextlib.suppress(OSError):  # reading it will say why
-            found = logs.format_by_content(path)
-    return Log(path, found, status)
 
 
 def _stored(options: Namespace, problems: list[str]) -> Stored:
@@ -86,7 +78,8 @@ def _document(top: str, found: list[Log], incidents: Stored, problems: list[str]
             run = report.of(clean(path), surveys[0], saved, surveys[1:])
             run["incidents"] = incidents.of(run, (path, *(log.path for log in own)), surveys[0].modified_wall_time)
             run["outputs"] = [clean(log.path) for log in logs.outputs(own)]
-            printed = ending.with_steps(printed, surveys[0].counter)
+            run["other_endings"] = list(endings.of_other_jobs(own, printed))
+            printed = ending.with_steps(printed, surveys[0].counter, run["last_step"], run["total_steps"])
             run["ending"] = endings.document(printed, incidents.death(run["incidents"]), run["exit_code"])
             runs.append(run)
             advice += report.advice(clean(path), surveys[0])
@@ -107,11 +100,9 @@ def _why_no_run(top: str, is_file: bool, sources: Sources, problems: list[str]) 
 
 
 def _write(path: str, page: str, found: list[Log]) -> None:
-    if os.path.exists(path):
-        status = os.stat(path)
-        name = os.path.basename(os.path.realpath(path))
-        if logs.format_by_name(name) or any(os.path.samestat(status, log.status) for log in found):
-            raise BadSettings(f"--html would overwrite the log {path}")
+    is_log = os.path.exists(path) and format_of(os.path.basename(os.path.realpath(path)))
+    if is_log or output.is_one_of(path, map(attrgetter("path"), found)):
+        raise BadSettings(f"--html would overwrite the log {path}")
     with output.writing(path) as file:
         file.write(page)
 
@@ -127,5 +118,4 @@ def main(options: Namespace) -> None:
         print(strict_json.pretty(document))
     else:
         charts = (sys.stdout.encoding or "").lower() == "utf-8"
-        wrote = [f"Wrote {options.html}."] if options.html else []
-        output.show([*reports.lines(document, charts), *wrote])
+        output.show([*reports.lines(document, charts), *output.wrote(options.html)])

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import IO, Any, TextIO
 
 from rich.cells import cell_len
@@ -19,7 +20,17 @@ from tfwatchd.views import strict_json
 from tfwatchd.views.text import Block, layout
 
 PROGRESS_AFTER_SECONDS = 0.5
-_THEME = Theme({"critical": "bold red", "warning": "yellow", "ok": "green", "unknown": "dim", "over": "dim"})
+_THEME = Theme(
+    {
+        "critical": "bold red",
+        "warning": "yellow",
+        "fine": "green",
+        "ok": "green",
+        "unknown": "dim",
+        "waiting": "none",
+        "ended": "dim",
+    }
+)
 
 
 class PlainConsole(Console):
@@ -85,3 +96,12 @@ def writing(path: str) -> Iterator[TextIO]:
             yield file
     except OSError as error:
         raise Failed(f"cannot write {path}: {error.strerror}") from None
+
+
+def is_one_of(target: str, paths: Iterable[str]) -> bool:
+    """Under any name, so that a command never writes over what it reads."""
+    return os.path.exists(target) and any(map(partial(os.path.samefile, target), filter(os.path.exists, paths)))
+
+
+def wrote(*paths: str | None) -> list[str]:
+    return [f"Wrote {path}." for path in paths if path]

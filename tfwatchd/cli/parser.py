@@ -24,12 +24,17 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "nargs": "?",
         "help": "a pid, a run's path, or a part of a job's name (default: all jobs)",
     },
-    "id": {"metavar": "ID", "nargs": "?", "help": "an incident's id, or the start of it"},
+    "id": {"metavar": "ID", "nargs": "?", "default": "", "help": "an incident's id, or the start of it"},
     "file": {"metavar": "FILE", "help": "a recording from tfwatchd incidents ID --export"},
     "words": {"metavar": "-- COMMAND", "nargs": argparse.REMAINDER, "help": "the job, such as python train.py"},
     "shell": {"choices": ["bash", "zsh", "tcsh", "fish"]},
     "--config": {"metavar": "FILE", "help": "a TOML file of settings"},
     "--listen": {"metavar": "HOST:PORT", "help": "where the daemon serves HTTP (default 127.0.0.1:9606)"},
+    "--host": {
+        "metavar": "HOST[:PORT]",
+        "action": "append",
+        "help": "ask the daemon of this host, or of each in a list such as gpu-[01-16]; may be repeated",
+    },
     "--webhook": {
         "metavar": "URL",
         "action": "append",
@@ -97,10 +102,14 @@ _COMMANDS = {
         "job --timeout --webhook --config --state-dir",
         ["llama-sft && python eval.py", "12345 --timeout 8h"],
     ),
-    "status": ("show what the running daemon sees", "--config --listen --json", ["", "--json | jq .alerts"]),
+    "status": (
+        "show what the daemon sees, or else your jobs under exec",
+        "--config --listen --host --json",
+        ["", "--json | jq .alerts", "--host 'gpu-[01-16]'"],
+    ),
     "top": (
         "show the jobs on a live screen; this also works without a daemon",
-        "logdirs --config --listen --interval",
+        "logdirs --config --listen --host --interval",
         ["", "~/runs"],
     ),
     "explain": (
@@ -120,7 +129,7 @@ _COMMANDS = {
     ),
     "report": (
         "show how much GPU time was used and lost",
-        "--since --by --json --csv --html --config --state-dir",
+        "--since --by --json --csv --html --config --state-dir --host",
         ["", "--since 30d --by user --html month.html"],
     ),
     "inspect": (
@@ -159,18 +168,32 @@ _COMMANDS = {
 }
 
 
+class _Once(argparse.Action):
+    """Stores a value as argparse does, which would keep only the last of two."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        given = vars(options).setdefault("given", set())
+        if self.dest in given:
+            parser.error(f"{flag} is given twice, but takes one value")
+        given.add(self.dest)
+        setattr(options, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, examples: list[str], **options: Any) -> None:
         epilog = "examples:" + "".join(f"\n  tfwatchd {example}".rstrip() for example in examples)
         super().__init__(
             epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options
         )
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         raise BadSettings(f"{message}; see {self.prog} --help")
 
 
-def build(completers: Mapping[str, object] | None = None) -> argparse.ArgumentParser:
+def build(completers: Mapping[str, object] = {}) -> argparse.ArgumentParser:
     """`completers` are by the name that a value has in the help."""
     examples = [f"{name} {_COMMANDS[name][2][0]}" for name in ("exec", "run", "top", "inspect", "doctor")]
     parser = _Parser(
@@ -184,6 +207,6 @@ def build(completers: Mapping[str, object] | None = None) -> argparse.ArgumentPa
         command = commands.add_parser(name, help=purpose, description=description, examples=examples)
         for argument in arguments.split():
             action = command.add_argument(argument, **_ARGUMENTS[argument])
-            if completers and action.metavar in completers:
+            if action.metavar in completers:
                 vars(action)["complete"] = completers[str(action.metavar)]
     return parser

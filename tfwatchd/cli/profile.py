@@ -17,11 +17,10 @@ from tfwatchd.offline.models import parent
 from tfwatchd.offline.models.files import kind_of
 from tfwatchd.offline.profiles import Profile
 from tfwatchd.offline.traces import export, files
+from tfwatchd.offline.traces.tally import HOW_TO_RECORD
 from tfwatchd.offline.traces.timeline import Unreadable, Untraced
 from tfwatchd.views import strict_json
 from tfwatchd.views.profiles import lines
-
-_HOW = "record one with tf.profiler, torch.profiler or tfwatchd.probe.SessionHook"
 
 
 def _read(path: str, step: int | None) -> Profile:
@@ -31,10 +30,6 @@ def _read(path: str, step: int | None) -> Profile:
             return profiles.of_trace(path, files.read(file, os.path.basename(path), advance), step)
     except OSError as error:
         raise Failed(f"cannot read {path}: {error.strerror}") from None
-
-
-def _failure(path: str, error: Unreadable) -> Failed:
-    return Failed(f"{path} {error}; {_HOW}" if isinstance(error, Untraced) else f"{path} {error}")
 
 
 def _newest(folder: str, step: int | None) -> Profile | None:
@@ -52,7 +47,7 @@ def _newest(folder: str, step: int | None) -> Profile | None:
         except Unreadable as error:
             is_plain_log = isinstance(error, Untraced) and is_event_file(os.path.basename(path))
             if not is_plain_log:
-                failures.append(_failure(path, error))
+                failures.append(Failed(f"{path} {error}"))
     if failures:
         raise failures[0]
     return None
@@ -73,10 +68,10 @@ def _trace(path: str, step: int | None) -> Profile | None:
             return None  # a checkpoint goes by its files' common start
         raise BadSettings(f"cannot profile {path}: {error.strerror}") from None
     except Unreadable as error:
-        raise _failure(path, error) from None
+        raise Failed(f"{path} {error}") from None
     found = None if kind == "saved_model" else _newest(path, step)
     if not (found or kind):
-        raise Failed(f"there is no trace under {path}, and it is not a model; {_HOW}")
+        raise Failed(f"there is no trace under {path}, and it is not a model; {HOW_TO_RECORD}")
     return found
 
 
@@ -99,7 +94,7 @@ def _export(profile: Profile, target: str) -> None:
 def _spare_inputs(target: str | None, paths: list[str]) -> None:
     if not target or not os.path.isfile(target):
         return
-    is_read = any(os.path.exists(path) and os.path.samefile(path, target) for path in paths)
+    is_read = output.is_one_of(target, paths)
     if is_read or is_event_file(os.path.basename(target)) or kind_of(target) or target.endswith(".xplane.pb"):
         raise BadSettings(f"--chrome-trace would overwrite {target}; name another file")
 
@@ -126,5 +121,4 @@ def main(options: Namespace) -> None:
     if options.json:
         print(strict_json.pretty(document))
     else:
-        wrote = [f"Wrote {path}." for path in (options.chrome_trace, options.logdir) if path]
-        output.show([*lines(document, options.top), *wrote])
+        output.show([*lines(document, options.top), *output.wrote(options.chrome_trace, options.logdir)])

@@ -3,7 +3,6 @@
 import os
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -54,7 +53,7 @@ def main(options: Namespace) -> None:
         damage = str(error)
     if not times:
         raise Failed(damage or f"{options.file} holds no frames")
-    documents = [incidents.document(replace(incident, latest=None)) for incident in found.values()]
+    documents = [incidents.document(incident) for incident in found.values()]
     if options.json:
         explained = {"jobs": list(jobs.values()), "changes": changes} if options.explain else {}
         print(strict_json.pretty({"frames": len(times), "incidents": documents[::-1], **explained}))

@@ -1,69 +1,28 @@
-"""`tfwatchd status`: what the running daemon sees."""
+"""`tfwatchd status`: what the daemon sees, or those of several hosts, or with none the watchers of `exec`."""
 
-import http.client
-import json
-import ssl
+import time
 from argparse import Namespace
-from typing import Any
 
-from tfwatchd.cli import output
+from tfwatchd.cli import client, hosts, output, own_jobs
 from tfwatchd.core.errors import Failed
-from tfwatchd.daemon import access, settings
-from tfwatchd.daemon.settings import Settings
-from tfwatchd.views import terminal
-
-TIMEOUT_SECONDS = 5
-STATUS_PATH = "/api/v1/status"
-_REFUSALS: dict[int, str] = {
-    http.HTTPStatus.UNAUTHORIZED: "wants credentials; pass the --config that it runs with",
-    http.HTTPStatus.SERVICE_UNAVAILABLE: "is still starting; try again in a moment",
-    http.HTTPStatus.TOO_MANY_REQUESTS: "gets too many requests; try again in a moment",
-}
-
-
-class NoDaemon(Failed):
-    pass
-
-
-def _connect(loaded: Settings) -> http.client.HTTPConnection:
-    host, port = loaded.listen.reachable()
-    if not loaded.tls_cert:
-        return http.client.HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
-    # The daemon's own certificate is trusted, and no other. It need not name localhost.
-    try:
-        context = ssl.create_default_context(cafile=loaded.tls_cert)
-    except OSError as error:
-        raise Failed(f"cannot read {loaded.tls_cert}: {error.strerror}") from None
-    context.check_hostname = False
-    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-    return http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=context)
-
-
-def fetch(loaded: Settings, path: str = STATUS_PATH) -> Any:
-    address = loaded.listen
-    connection = _connect(loaded)
-    try:
-        allowed = access.authorizations(loaded)
-        headers = {"Authorization": allowed[0]} if allowed else {}
-        connection.request("GET", path, headers=headers)
-        reply = connection.getresponse()
-        if reply.status in _REFUSALS:
-            raise Failed(f"the daemon on {address} {_REFUSALS[reply.status]}")
-        status = json.load(reply)
-        if not isinstance(status, dict) or (path == STATUS_PATH and not {"verdicts", "alerts"} <= status.keys()):
-            raise ValueError
-    except OSError as error:
-        reason = error.strerror or "timed out"
-        raise NoDaemon(
-            f"no daemon answers on {address} ({reason}); start tfwatchd run, or pass its --listen or --config"
-        ) from None
-    except (ValueError, http.client.HTTPException):
-        raise Failed(f"what answers on {address} is not tfwatchd; pass --listen") from None
-    finally:
-        connection.close()
-    return status
+from tfwatchd.core.snapshot import Outputs
+from tfwatchd.daemon import settings
+from tfwatchd.views import fleet, fleet_text, terminal
 
 
 def main(options: Namespace) -> None:
-    status = fetch(settings.of_command(options, secrets=settings.CREDENTIALS))
+    if options.host:
+        answers = hosts.ask_all(hosts.of_command(options), hosts.status_of, client.TIMEOUT_SECONDS)
+        merged = fleet.status(answers, time.time())
+        output.answer(options.json, merged, terminal.lines(fleet_text.as_status(merged)))
+        hosts.require_all(answers)
+        return
+    loaded = settings.of_command(options, secrets=settings.CREDENTIALS)
+    with client.if_there_is_a_daemon(options):
+        status = client.fetch(loaded)
+        output.answer(options.json, status, terminal.lines(status))
+        return
+    status = own_jobs.status_of(own_jobs.find(loaded), Outputs())
     output.answer(options.json, status, terminal.lines(status))
+    # Scripts learn from the exit status whether a daemon is up.
+    raise Failed(f"these are only your jobs under exec and wait, since no daemon answers on {loaded.listen}")

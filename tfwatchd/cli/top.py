@@ -11,29 +11,32 @@ import time
 import tty
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import urlencode
 
 from rich.console import Group
 from rich.control import Control
 from rich.screen import Screen
 
+from tfwatchd.cli import hosts, own_jobs
+from tfwatchd.cli.client import NoDaemon, fetch, if_there_is_a_daemon
 from tfwatchd.cli.output import PlainConsole
-from tfwatchd.cli.status import NoDaemon, fetch
+from tfwatchd.cli.top_hosts import Hosts
 from tfwatchd.core import containment
 from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.errors import BadSettings, Failed
-from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.core.state import State
 from tfwatchd.daemon import details, settings
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.sources.sampler import NO_SNAPSHOT, Sampler
-from tfwatchd.views import incidents, screen, status
+from tfwatchd.views import screen
 from tfwatchd.views.history import History
 from tfwatchd.views.screen import Seen
 from tfwatchd.views.text import Styled, clock
+from tfwatchd.wrapper import sights
+from tfwatchd.wrapper.sights import Sight
 
+REDRAW_SECONDS = 0.5  # with --host, whose answers come at any time
 # Terminals differ in what Home and End send.
 _MOVES = {"k": -1, "A": -1, "j": 1, "B": 1, "5~": -10, "6~": 10}
 _MOVES |= dict.fromkeys(("g", "H", "1~", "7~"), -(10**6)) | dict.fromkeys(("G", "F", "4~", "8~"), 10**6)
@@ -64,7 +67,7 @@ class _Remote:
 
 
 class _Local:
-    note = Styled("Running without a daemon: no alert is sent or stored.", "dim")
+    note = Styled("Running without a daemon: only exec and wait send or store alerts.", "dim")
 
     def __init__(self, loaded: Settings, stack: contextlib.ExitStack) -> None:
         self._settings = loaded
@@ -83,7 +86,6 @@ class _Local:
         places = self._places | details.of(transitions, self._sampler.words, self._sampler.crashes, self._settings)
         self._snapshot = snapshot
         self._places = {incident.id: places.get(incident.id, "") for incident in snapshot.incidents}
-        self._history.add(snapshot)
         self._ledger.add(snapshot, 3 * self._settings.interval + 5)
         outputs = Outputs(
             logdirs=self._settings.logdirs,
@@ -91,11 +93,13 @@ class _Local:
             discovers=self._settings.discover,
             ended=self._ledger.lately_ended(frame.wall_time),
         )
-        document = status.document(snapshot, (), outputs, self._describe)
+        seen = [Sight(snapshot, outputs, self._places)]
+        if self._settings.discover:
+            # A job's own watcher has seen more of it, and so comes first.
+            seen = [*sights.ask_all(), *own_jobs.lately_ended(self._settings), *seen]
+        self._history.add(own_jobs.snapshot_of(seen))
+        document = own_jobs.status_of(seen, outputs)
         self.seen = Seen(document, self._history.rates(screen.SPARK_CELLS), {})
-
-    def _describe(self, incident: Incident) -> dict[str, Any]:
-        return incidents.document(incident, self._places[incident.id])
 
     def choose(self, key: str) -> None:
         self.seen = self.seen._replace(history=self._history.of(key))
@@ -106,16 +110,22 @@ def main(options: Namespace) -> None:
     if not (sys.stdin.isatty() and console.is_terminal) or console.is_dumb_terminal:
         raise BadSettings("top needs a terminal; tfwatchd status prints the same once")
     loaded = settings.of_command(options, secrets=settings.CREDENTIALS)
+    if options.host:
+        several = Hosts(hosts.of_command(options))
+        with _terminal() as woken:
+            _show(console, several, min(loaded.interval, REDRAW_SECONDS), woken)
+        return
+    with contextlib.ExitStack() as stack:
+        _show(console, _source(options, loaded, stack), loaded.interval, stack.enter_context(_terminal()))
+
+
+def _source(options: Namespace, loaded: Settings, stack: contextlib.ExitStack) -> _Remote | _Local:
     if options.logdirs:
         settings.check_logdirs(loaded.logdirs)
-    with contextlib.ExitStack() as stack:
-        try:
-            source: _Remote | _Local = _Local(loaded, stack) if options.logdirs else _Remote(loaded)
-        except NoDaemon:
-            if options.listen:
-                raise
-            source = _Local(loaded, stack)
-        _show(console, source, loaded.interval, stack.enter_context(_terminal()))
+    else:
+        with if_there_is_a_daemon(options):
+            return _Remote(loaded)
+    return _Local(loaded, stack)
 
 
 @contextlib.contextmanager
@@ -149,14 +159,14 @@ def _terminal() -> Iterator[int]:
         leave()
 
 
-def _show(console: PlainConsole, source: _Remote | _Local, seconds: float, woken: int) -> None:
+def _show(console: PlainConsole, source: _Remote | _Local | Hosts, seconds: float, woken: int) -> None:
     picked = ""
     due = 0.0
     while True:
         if time.monotonic() >= due:
             due = time.monotonic() + seconds
             source.refresh()
-        names = [verdict["key"] for verdict in source.seen.status["verdicts"]] or [""]
+        names = [row["key"] for row in source.seen.status["rows"]] or [""]
         position = names.index(picked) if picked in names else 0  # the worst, until one is picked
         source.choose(names[position])
         console.size = os.get_terminal_size()  # rich would rather believe COLUMNS and LINES

@@ -28,9 +28,12 @@ def give(cases: Sequence[Case], frame: Frame) -> Iterator[Advice]:
             if summary := rule(case):
                 yield Advice(name, summary, case.run.path, case.subject)
     yield from _no_stacks(cases)
-    keys = {job.pid: job.key for job in frame.known_jobs}
+    jobs = {job.pid: job for job in frame.known_jobs}
     for process in frame.unread:
-        yield Advice("no_progress", _no_progress(process), job_key=keys.get(process.pid))
+        if (job := jobs.get(process.pid)) is None:
+            yield Advice("no_progress", _no_progress(process))
+        elif job.leads:  # usually only the first rank prints
+            yield Advice("no_progress", _no_progress(process), job_key=job.key)
     for gpu in frame.known_gpus:
         if gpu.reset_reason and not gpu.fault:
             yield Advice("gpu_reset_due", f"Reset GPU {gpu.index} when its jobs have ended: {gpu.reset_reason}.")
@@ -94,7 +97,7 @@ def _no_stacks(cases: Sequence[Case]) -> Iterator[Advice]:
 def _no_progress(process: Unread) -> str:
     start = f"No progress can be read from {process.name} (pid {process.pid})"
     if process.is_silent:
-        return f"{start}, since its output file is still empty. Python may be holding it back: start it with python -u."
+        return f"{start}, since its output file is still empty. Python may be buffering it: start it with python -u."
     if process.output:
         return f"{start}, since its output goes to {process.output}. Start it with: python -u ... 2>&1 | tee train.log"
     return (

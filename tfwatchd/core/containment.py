@@ -1,10 +1,12 @@
 """Runs the rules so that an exception costs only the job that it is about. That job starts afresh, with an alert."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd.core import engine
+from tfwatchd.core.dicts import only
 from tfwatchd.core.frame import Error, Frame
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.incidents import Incident
@@ -29,38 +31,38 @@ def step(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Sna
     except Exception as error:
         exception = error
     *attempts, last = _attempts(state, frame, thresholds, type(exception).__name__)
-    for attempt in attempts:
-        if found := _tried(*attempt, thresholds):
-            break
-    else:
-        found = engine.step(*last, thresholds)
-    state, snapshot, transitions = found
+    state, snapshot, transitions = _first_that_works(attempts, thresholds) or engine.step(*last, thresholds)
     return state, replace(snapshot, exception=exception), transitions
 
 
-def _tried(state: State, frame: Frame, thresholds: Thresholds) -> tuple[State, Snapshot, list[Incident]] | None:
-    try:
-        return engine.step(state, frame, thresholds)
-    except Exception:
-        return None
+def _first_that_works(
+    attempts: Sequence[tuple[State, Frame]], thresholds: Thresholds
+) -> tuple[State, Snapshot, list[Incident]] | None:
+    for state, frame in attempts:
+        with contextlib.suppress(Exception):
+            return engine.step(state, frame, thresholds)
+    return None
+
+
+def _keys(parts: Sequence[_Part]) -> set[str]:
+    return set[str]().union(*(part.keys for part in parts))
 
 
 def _attempts(state: State, frame: Frame, thresholds: Thresholds, name: str) -> Iterator[tuple[State, Frame]]:
     """Each gives up more than the one before."""
 
     def fail(parts: Sequence[_Part]) -> bool:
-        keys = frozenset[str]().union(*(part.keys for part in parts))
-        return _tried(*_keeping(state, frame, keys.__contains__), thresholds) is None
+        return _first_that_works([_keeping(state, frame, _keys(parts))], thresholds) is None
 
     def culprits(parts: Sequence[_Part]) -> Sequence[_Part]:
         if not fail(parts):
             return []
         return parts if len(parts) < 2 else [*culprits(parts[::2]), *culprits(parts[1::2])]
 
-    if not fail([]) and (broken := culprits(list(_parts(state, frame, name)))):
-        lost = frozenset[str]().union(*(part.keys for part in broken))
+    all_parts = list(_parts(state, frame, name))
+    if not fail([]) and (broken := culprits(all_parts)):
         told = replace(frame, errors=(*frame.errors, *(part.error for part in broken)))
-        yield _keeping(state, told, lambda key: key not in lost)
+        yield _keeping(state, told, _keys(all_parts).union(state.verdicts) - _keys(broken))
     frame = replace(frame, errors=(*frame.errors, Error(SOURCE, name)))
     fresh = State(incidents=state.incidents, lost_gpu_seconds=state.lost_gpu_seconds)
     bare = Frame(frame.wall_time, frame.monotonic_seconds, frame.hostname, frame.boot_id, errors=frame.errors)
@@ -80,13 +82,13 @@ def _parts(state: State, frame: Frame, name: str) -> Iterator[_Part]:
         yield _Part(frozenset([key]), Error(SOURCE, name, key, key))
 
 
-def _keeping(state: State, frame: Frame, keeps: Callable[[str], bool]) -> tuple[State, Frame]:
+def _keeping(state: State, frame: Frame, keys: Container[str]) -> tuple[State, Frame]:
     state = replace(
         state,
-        runs={key: run for key, run in state.runs.items() if keeps(key)},
-        jobs={key: job for key, job in state.jobs.items() if keeps(key)},
-        verdicts={key: verdict for key, verdict in state.verdicts.items() if keeps(key)},
-        deaths={key: death for key, death in state.deaths.items() if keeps(key)},
+        runs=only(state.runs, keys),
+        jobs=only(state.jobs, keys),
+        verdicts=only(state.verdicts, keys),
+        deaths=only(state.deaths, keys),
     )
-    jobs = frame.jobs if isinstance(frame.jobs, Missing) else tuple(job for job in frame.jobs if keeps(job.key))
-    return state, replace(frame, jobs=jobs, runs=tuple(run for run in frame.runs if keeps(run.key)))
+    jobs = frame.jobs if isinstance(frame.jobs, Missing) else tuple(job for job in frame.jobs if job.key in keys)
+    return state, replace(frame, jobs=jobs, runs=tuple(run for run in frame.runs if run.key in keys))

@@ -17,6 +17,8 @@ from tfwatchd.core.alerts import (
     running_out,
     time_limit,
 )
+from tfwatchd.core.alerts.deaths import Death
+from tfwatchd.core.alerts.gpu_fault import GpuHealth
 from tfwatchd.core.alerts.labels import with_job_labels
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.frame.missing import Missing
@@ -24,7 +26,7 @@ from tfwatchd.core.frame.stacks import Request
 from tfwatchd.core.history import jobs
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding, Incident
-from tfwatchd.core.judge import cases, kinds, sampling, stack_requests, timers
+from tfwatchd.core.judge import cases, kinds, ras, sampling, stack_requests, timers
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.state import State
@@ -124,8 +126,8 @@ def _ask_for_stacks(before: Mapping[str, Job], judged: Sequence[_Judged]) -> tup
 def _findings(state: State, judged: Sequence[_Judged], frame: Frame, thresholds: Thresholds) -> Iterator[Finding]:
     for _, findings, _ in judged:
         yield from findings
-    yield from (death.finding for death in state.deaths.values() if death.finding)
-    yield from (health.finding for health in state.gpus.values() if health.finding)
+    held: list[Death | GpuHealth] = [*state.deaths.values(), *state.gpus.values()]
+    yield from (trouble.finding for trouble in held if trouble.finding)
     yield from blind.detect(state.sources_worked, frame, thresholds)
     yield from map(blind.of_error, state.errors)
 
@@ -141,4 +143,5 @@ def _snapshot(state: State, judged: Sequence[_Judged], requests: Sequence[Reques
         max_sample_age=ages,
         steady_jobs=frozenset(key for key, age in ages.items() if age and not state.verdicts[key].alert),
         requests=tuple(requests),
+        ras_request=ras.next_to_ask(all_cases),
     )

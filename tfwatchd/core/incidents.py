@@ -1,5 +1,6 @@
 """Turns the troubles that hold now into incidents that open and end."""
 
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -48,6 +49,11 @@ class Resolution(StrEnum):
     UNKNOWN = "unknown"
 
 
+def see_stacks(pid: int | str) -> str:
+    """Begins a remedy."""
+    return f"Run tfwatchd stacks {pid} to see which line it is at. "
+
+
 class About(NamedTuple):
     """The job that a finding is about, for those who act on it."""
 
@@ -75,10 +81,15 @@ class Finding:
     place: str = ""
     about: About = About()  # noqa: RUF009
     is_certain: bool = True  # a guess wakes nobody, and nothing acts on it
+    follows_another_host: bool = False  # which pages for the job
 
     @property
     def severity(self) -> str:
-        return self.alert.severity if self.is_certain else "warning"
+        return self.alert.severity if self.is_certain and not self.follows_another_host else "warning"
+
+    def remedy_beside(self, detail: str) -> str:
+        """It does not send the reader to look for a line that the detail shows."""
+        return re.sub(see_stacks("[0-9]+"), "", self.remedy) if detail.startswith(WHERE) else self.remedy
 
     @property
     def key(self) -> str:
@@ -94,7 +105,7 @@ class Incident:
     host: str
     started_wall_time: float
     ended_wall_time: float | None = None
-    latest: Finding | None = None  # while it fires; only its text counts
+    latest: Finding | None = None  # only its text counts
     resolution: Resolution = Resolution.UNKNOWN
 
     @property
@@ -131,7 +142,7 @@ def reconcile(
         if overtaken:
             after[finding.key + _OVERTAKEN] = overtaken
     ended = [
-        replace(incident, ended_wall_time=max(frame.wall_time, incident.started_wall_time), latest=None)
+        replace(incident, ended_wall_time=max(frame.wall_time, incident.started_wall_time))
         for key, incident in before.items()
         if key not in after
     ]

@@ -56,8 +56,10 @@ def _absent(state: State, frame: Frame) -> list[RunReading]:
         RunReading(path, series=UNREAD if path in state.unseen_since_restart else runs.DELETED)
         for path in sorted((state.runs.keys() - present) & needed)
     ]
-    unnamed = (key for key in state.jobs.keys() - present if UNNAMED in state.jobs[key].runs)
-    return absent + [RunReading(UNNAMED, series=UNREAD, job_key=key) for key in unnamed]
+    for key in state.jobs.keys() - present:
+        if UNNAMED in state.jobs[key].runs:
+            absent.append(RunReading(UNNAMED, series=UNREAD, job_key=key))
+    return absent
 
 
 def _trainers(writers: list[Job], reading: RunReading) -> tuple[list[Job], list[Job]]:

@@ -42,21 +42,23 @@ MEANINGS = {
         How.DIED,
         "a timeout while it waited for another rank",
         "Find the rank that hung or died first, which may be on another host."
-        " If one rank has long work of its own, raise the timeout of the process group.",
+        " If one rank must work alone for a long time, raise the timeout of the process group.",
     ),
     Reason.NCCL_ERROR: Meaning(
-        How.DIED, "an NCCL error", "Look for a rank that failed first. NCCL_DEBUG=INFO shows faults of the network."
+        How.DIED, "an NCCL error", "Look for a rank that failed first. NCCL_DEBUG=INFO shows network errors."
     ),
     Reason.HOST_OOM: Meaning(
         How.DIED, "out of host memory", "Ask for more memory, or use fewer loader workers and smaller caches."
     ),
     Reason.DISK_FULL: Meaning(
-        How.DIED, "a full disk or quota", "Free some space, and keep fewer checkpoints. The newest may be incomplete."
+        How.DIED,
+        "its disk is full",
+        "Free some space or quota, and keep fewer checkpoints. The newest may be incomplete.",
     ),
     Reason.LOADER_DIED: Meaning(
         How.DIED,
         "a loader worker died",
-        "Give it more memory and a larger /dev/shm. With num_workers=0, the worker's own error shows.",
+        "Give it more memory and a larger /dev/shm. Use num_workers=0 to see the worker's own error.",
     ),
     Reason.MISSING_MODULE: Meaning(
         How.DIED, "a missing module", "Install the module, or activate the environment that has it."

@@ -17,6 +17,7 @@ from tfwatchd.core.alerts import (
 from tfwatchd.core.alerts.deaths import Death
 from tfwatchd.core.alerts.gpu_fault import GpuHealth
 from tfwatchd.core.alerts.labels import with_job_labels
+from tfwatchd.core.dicts import only
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.frame.missing import Missing
 from tfwatchd.core.history import exits, jobs, renumbering
@@ -69,7 +70,7 @@ def _observe_jobs(state: State, frame: Frame, thresholds: Thresholds) -> dict[st
     seen = {
         reading.key: jobs.observe(state.jobs.get(reading.key), reading, frame, thresholds) for reading in frame.jobs
     }
-    return seen | {key: job for key, job in state.jobs.items() if key in state.unseen_since_restart}
+    return seen | only(state.jobs, state.unseen_since_restart)
 
 
 def _note_exits(

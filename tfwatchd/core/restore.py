@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from tfwatchd.core.dicts import only
 from tfwatchd.core.frame import Frame, JobReading
 from tfwatchd.core.frame.missing import UNREAD, Missing, known
 from tfwatchd.core.history import activity
@@ -45,14 +46,21 @@ def resume(
     is_watched: Callable[[str], bool],
 ) -> State:
     """A job that has ended is kept too, until the sources say how."""
-    kept = {key: job for key, job in state.jobs.items() if not job.run or is_watched(job.run)}
+
+    def is_kept(path: str) -> bool:
+        return not path or is_watched(path)
+
+    kept = {key: job for key, job in state.jobs.items() if is_kept(job.run)}
     abandoned = {job.run for job in state.jobs.values()} - {job.run for job in kept.values() if lives(job.reading)}
 
-    def resumed(run: Run) -> Run:
-        return replace(run, resumed=True, seen_advancing=run.seen_advancing and run.path not in abandoned)
+    def resumed(runs: Mapping[str, Run]) -> dict[str, Run]:
+        return {
+            path: replace(run, resumed=True, seen_advancing=run.seen_advancing and run.path not in abandoned)
+            for path, run in runs.items()
+        }
 
-    runs = {path: resumed(run) for path, run in state.runs.items() if is_watched(path)}
-    jobs = {key: replace(job, runs={path: resumed(run) for path, run in job.runs.items()}) for key, job in kept.items()}
+    runs = resumed(only(state.runs, set(filter(is_watched, state.runs))))
+    jobs = {key: replace(job, runs=resumed(job.runs)) for key, job in kept.items()}
     stored = {incident.id for incident in state.incidents.values()}
     incidents = {incident.finding.key: incident for incident in still_open if incident.id not in stored}
     incidents |= state.incidents
@@ -61,7 +69,7 @@ def resume(
         runs=runs,
         jobs=jobs,
         incidents=incidents,
-        deaths={subject: death for subject, death in state.deaths.items() if not death.run or is_watched(death.run)},
+        deaths={subject: death for subject, death in state.deaths.items() if is_kept(death.run)},
         sources_worked={
             name: worked for name, worked in state.sources_worked.items() if f"{Alert.BLIND}/{name}" in incidents
         },

@@ -44,7 +44,7 @@ def small_shm(case: Case) -> str:
         return ""
     return (
         f"{case.name} has only {size(space.total_bytes)} of /dev/shm, through which its processes pass their data."
-        " Give it some GB: --shm-size, or an emptyDir in memory."
+        " Give it a few GB with --shm-size, or an emptyDir in memory."
     )
 
 

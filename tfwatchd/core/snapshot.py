@@ -18,10 +18,11 @@ from tfwatchd.core.history.jobs import UNNAMED
 from tfwatchd.core.history.runs import NO_RUN, Run
 from tfwatchd.core.history.tags import Track
 from tfwatchd.core.incidents import Alert, Incident
-from tfwatchd.core.judge import excuses
+from tfwatchd.core.judge import ras, spinning
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import IDLE, Phase, Verdict
 from tfwatchd.core.silences import Silence
+from tfwatchd.core.thresholds import Thresholds
 
 INPUT_WAIT_SECONDS = 0  # the last few points
 _GONE = Missing("the run is over, or cannot be read")
@@ -69,6 +70,7 @@ class RunView:
     total_steps: int | None = None
     seconds_left: float | None = None  # only while it goes on
     loss: float | None = None  # the last of training
+    usual_gap_seconds: Reading = UNREAD  # between the times at which new steps appear
 
     @property
     def stepped_wall_time(self) -> float:
@@ -95,6 +97,9 @@ class JobView:
     held_gpus: tuple[str, ...] = ()  # UUIDs, with those that it was granted
     slowed_ratio: float = 0
     step_source: str | None = None
+    ras_sentence: str = ""
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    verdict_age_seconds: float = 0  # a job that is well is not judged at every tick
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +114,7 @@ class Snapshot:
     max_sample_age: Mapping[str, float] = field(default_factory=dict)  # by job key, how old its reading may get
     steady_jobs: frozenset[str] = frozenset()  # the keys of those that train as usual
     requests: tuple[Request, ...] = ()  # for stacks
+    ras_request: JobReading | None = None
     run_verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # of the runs whose job is not visible
     exception: Exception | None = None  # that the rules raised for some job
     ends: Mapping[str, End] = field(default_factory=dict)  # of the jobs that have just ended, by key
@@ -187,11 +193,11 @@ def _job_view(case: Case) -> JobView:
     state = _job_state(case)
     waits_for = "" if verdict.alert else verdict.timeout.waits_for
     gpus = tuple(gpu.index for gpu in gpus_of(job.reading, case.frame))
-    if waits_for == excuses.OTHER_HOSTS or (
-        state is RunState.STALLED and job.reading.owner.group and verdict.idle_seconds
-    ):
+    if verdict.timeout.is_for_other_hosts:
+        waits_for = verdict.timeout.waits_for
         since = case.frame.wall_time - verdict.idle_seconds
-        in_collective = case.focus is case and collective_hang.explain(case) is not None
+        is_seen = collective_hang.explain(case) is not None or spinning.stays_in_a_collective(case)
+        in_collective = case.focus is case and is_seen
     view = JobView(
         job.run,
         job.reading,
@@ -206,6 +212,9 @@ def _job_view(case: Case) -> JobView:
         held_gpus=tuple(gpu.uuid for gpu in held_gpus(job.reading, case.frame)),
         slowed_ratio=slowed_ratio(case) if verdict.slow_seconds else 0,
         step_source=case.run.progress.source,
+        ras_sentence=ras.sentence(case),
+        thresholds=case.thresholds,
+        verdict_age_seconds=max(0, case.watched_seconds - verdict.watched_seconds),
     )
     if state and job.has_log and not job.run:
         return replace(view, progress=_view(case.run, state, view, case.frame))
@@ -270,6 +279,7 @@ def _view(run: Run, state: RunState, job: JobView | None, frame: Frame) -> RunVi
         step_source=progress.source,
         total_steps=run.total_steps,
         loss=_loss(shown),
+        usual_gap_seconds=run.wait_seconds,
     )
     if not run.readable or state in OVER:
         return view

@@ -1,6 +1,7 @@
 """Figures and users' text, made fit to show."""
 
 import zlib
+from collections.abc import Collection
 
 MAX_NAME_LENGTH = 512
 # Begins each line that `exec` adds to a job's output, so that no reader takes it for the job's.
@@ -25,6 +26,11 @@ def called(name: str, run: str, pid: int | None) -> str:
     """A job's name alone does not tell the trials of a sweep apart."""
     place = run or f"pid {pid}"
     return f"{name} ({place})"
+
+
+def listed(names: Collection[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(list(names)[:most]) + more or "none"
 
 
 def number(value: float) -> str:

@@ -62,9 +62,11 @@ STEADY_RATIO = 0.95
 
 # Timeouts, as multiples of stall_seconds or slow_seconds.
 SPIN_FACTOR = 2
+STUCK_FACTOR = 2.25  # a rank that polls once a minute has woken by then
 LOOP_FACTOR = 8  # also for an exit, which may upload or clean up
 UNKNOWN_FACTOR = 10  # a sleep may be the job's habit
 UNLOGGED_FACTOR = 1.5  # a slowdown that the log has not shown yet
+OTHER_HOSTS_RATIO = 0.5  # of wait_seconds, at which PyTorch gives up a collective
 
 # When a log is overdue.
 OVERDUE_GAPS = 3

@@ -31,6 +31,12 @@ def authorizations(settings: Settings) -> list[str]:
     return found
 
 
+def is_url_private(settings: Settings, listens_outside: bool) -> bool:
+    """Whether a browser on another machine cannot open the daemon's address. It cannot send a bearer token."""
+    needs_a_token = settings.bearer_token and not settings.basic_auth
+    return not settings.external_url and bool(needs_a_token or not listens_outside)
+
+
 def is_direct(headers: Message) -> bool:
     """False if the local user who connects asks for someone else: as a proxy, or as the browser of a foreign page."""
     return is_loopback(_host(headers)) and not any(name in headers for name in _PROXY_HEADERS)

@@ -1,4 +1,4 @@
-"""The one way to change the daemon: a local socket, on which the kernel says who asks. HTTP stays read-only."""
+"""A local socket, on which the kernel says who asks. It is the one way to change a daemon, or to ask a watcher."""
 
 import contextlib
 import hashlib
@@ -34,11 +34,17 @@ def of_folder(state_dir: str) -> str:
     return f"\0tfwatchd/state/{hashlib.sha256(os.fsencode(os.path.realpath(state_dir))).hexdigest()[:32]}"
 
 
-def ask(name: str, request: Mapping[str, Any]) -> Any:
-    """Raises OSError if no daemon answers."""
+def _peer_uid(channel: socket.socket) -> int:
+    return int(struct.unpack("iII", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+
+
+def ask(name: str, request: Mapping[str, Any], seconds: float = 2 * CLIENT_SECONDS, uid: int | None = None) -> Any:
+    """Raises OSError if nobody answers, and PermissionError if another user than `uid` would."""
     with socket.socket(socket.AF_UNIX) as channel:
-        channel.settimeout(2 * CLIENT_SECONDS)
+        channel.settimeout(seconds)
         channel.connect(name)
+        if uid not in (None, _peer_uid(channel)):
+            raise PermissionError
         channel.sendall(json.dumps(request).encode() + b"\n")
         try:
             reply = json.load(channel.makefile("rb"))
@@ -59,10 +65,10 @@ class Control:
         try:
             server = socket.socket(socket.AF_UNIX)
             server.bind(name)
+            server.listen()
         except OSError as error:
-            log.warning("tfwatchd silence may not reach this daemon, since @%s is taken: %s", name[1:], error.strerror)
+            log.warning("other commands may not reach this one, since @%s is taken: %s", name[1:], error.strerror)
             return
-        server.listen()
         threading.Thread(target=self._accept, args=(server,), name="control", daemon=True).start()
 
     def _accept(self, server: socket.socket) -> None:
@@ -72,7 +78,7 @@ class Control:
             except OSError:  # out of descriptors
                 time.sleep(1)
                 continue
-            _, uid, _ = struct.unpack("iII", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            uid = _peer_uid(client)
             with self._lock:
                 if self._busy[uid] >= MAX_AT_ONCE:
                     client.close()
@@ -81,7 +87,7 @@ class Control:
             threading.Thread(target=self._reply, args=(client, uid), daemon=True).start()
 
     def _reply(self, client: socket.socket, uid: int) -> None:
-        with bugs.contained("a silence"), contextlib.suppress(OSError), client:
+        with bugs.contained("a request"), contextlib.suppress(OSError), client:
             client.settimeout(CLIENT_SECONDS)
             client.sendall(json.dumps(self._result(client.makefile("rb").readline(MAX_REQUEST_BYTES), uid)).encode())
         with self._lock:

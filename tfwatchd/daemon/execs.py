@@ -39,11 +39,11 @@ class Execs:
     def follow(self, snapshot: Snapshot, marks: Collection[str]) -> None:
         """Called each tick, since a receipt can be opened only while its exec lives."""
         now = snapshot.frame.monotonic_seconds
+        needed = {incident.current.about.job_key for incident in snapshot.incidents}
         for job in snapshot.jobs:
+            needed.add(job.reading.key)
             for mark in set(job.reading.exec_receivers).intersection(marks):
                 self._follow(job.reading, mark)
-        needed = {job.reading.key for job in snapshot.jobs}
-        needed |= {incident.current.about.job_key for incident in snapshot.incidents}
         for (job_key, mark), receipt in list(self._receipts.items()):
             if job_key in needed:
                 receipt.needed_monotonic_seconds = now

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from tfwatchd.core.judge.verdict import Phase
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.core.state import State
 from tfwatchd.core.text import clean
-from tfwatchd.daemon import privacy
+from tfwatchd.daemon import access, privacy
 from tfwatchd.daemon.execs import Execs
 from tfwatchd.daemon.last_messages import Ended, LastMessages, Message
 from tfwatchd.daemon.settings import Settings
@@ -76,6 +77,7 @@ class Journal:
         except TooNew as error:
             raise Failed(f"{error}, or pass another --state-dir") from None
         self._url = url
+        self.listens_outside = False
         self._settings = settings
         self.receipts: Mapping[str, int] = {}  # a guest's, by its receivers' marks
         self._execs = Execs()
@@ -111,10 +113,13 @@ class Journal:
         return self._recorder.detail_of(incident)
 
     def actions_of(self, incident: Incident) -> tuple[str, ...]:
-        return self._recorder.actions_of(incident.id)
+        return self._recorder.actions_of(incident)
 
     def note_action(self, incident_id: str, text: str) -> None:
         self._work.put(partial(self._recorder.note_action, incident_id, text))
+
+    def note_restart(self, restarts: int) -> None:
+        self._work.put(partial(self._last_messages.note_restart, self.accounts, restarts))
 
     def note_delivery(self, receiver: Receiver, notice: Notice) -> None:
         if receiver.mark in self.receipts and notice.labels["alertname"] == Alert.DIED:
@@ -163,7 +168,7 @@ class Journal:
         self._recorder.close()
         self._accounts.close()
         for message in self._last_messages.take((), {}, math.inf):
-            self._router.tell(*message)
+            self._router.tell(*message, self.silences.active())
         if self.writer.is_guest:
             self._recorder.end_all(time.time())
 
@@ -202,7 +207,7 @@ class Journal:
             firing |= {alert.id: alert for _, alert in messages if alert}
             self._router.route(ended, list(firing.values()), standing)
             for message in messages:
-                self._router.tell(*message)
+                self._router.tell(*message, self.silences.active())
             self._recorder.add(
                 tick.before, snapshot.frame, settings.thresholds, tick.after, tick.transitions, tick.details
             )
@@ -218,20 +223,31 @@ class Journal:
     def _notice(self, incident: Incident, tick: Tick) -> Notice:
         detail = tick.details.get(incident.id) or self.detail_of(incident)
         shown = privacy.for_sending(detail, incident.user, tick.settings)
-        return notice.of(incident, tick.settings.external_url or self._url, shown, self.actions_of(incident))
+        made = notice.of(incident, tick.settings.external_url or self._url, shown, self.actions_of(incident))
+        return replace(made, is_url_private=access.is_url_private(tick.settings, self.listens_outside))
 
     def _standing(self, tick: Tick) -> Standing:
-        firing = tick.snapshot.incidents
         silences = self.silences.active()
         training = {
             job.reading.key for job in tick.snapshot.jobs if job.verdict.alert and job.verdict.phase is Phase.TRAINING
         }
-        unseen = {incident.id for incident in firing if incident.finding.subject in tick.after.unseen_since_restart}
+        causes = {}
+        unseen = set()
+        silenced = set()
+        recovering = set()
+        for incident in tick.snapshot.incidents:
+            causes[incident.id] = incident.current.cause
+            if incident.finding.subject in tick.after.unseen_since_restart:
+                unseen.add(incident.id)
+            if verdicts.is_silenced(incident, silences):
+                silenced.add(incident.id)
+            if incident.finding.subject in training:
+                recovering.add(incident.id)
         return Standing(
-            causes={incident.id: incident.current.cause for incident in firing},
+            causes=causes,
             unsure=unseen - {incident.id for incident in tick.transitions},
             old=self._old_deaths,
-            silenced={incident.id for incident in firing if verdicts.is_silenced(incident, silences)},
-            recovering={incident.id for incident in firing if incident.finding.subject in training},
+            silenced=silenced,
+            recovering=recovering,
             more_may_fire=tick.snapshot.more_may_fire,
         )

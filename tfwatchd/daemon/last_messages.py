@@ -18,6 +18,8 @@ class Ended(NamedTuple):
     account: Account
     detail: str  # what may be sent of its error and its log
     exec_receivers: tuple[str, ...] = ()
+    earlier: tuple[Account, ...] = ()  # of the attempts before `exec` last restarted it
+    restarts: int = 0
 
 
 class Message(NamedTuple):
@@ -30,9 +32,15 @@ class LastMessages:
         self._host = host
         self._hold_seconds = HOLD_SECONDS if is_guest else 0
         self._waiting: list[Ended] = []
+        self._earlier: tuple[Account, ...] = ()
+        self._restarts = 0
+
+    def note_restart(self, earlier: Sequence[Account], restarts: int) -> None:
+        self._earlier = tuple(earlier)
+        self._restarts = restarts
 
     def add(self, ended: Ended) -> None:
-        self._waiting.append(ended)
+        self._waiting.append(ended._replace(earlier=self._earlier, restarts=self._restarts))
 
     def take(self, opened: Sequence[Notice], actions: Mapping[str, str], wall_time: float) -> list[Message]:
         """`opened` are the alerts that have just fired, and `actions` what was done to each job, by its key."""
@@ -47,8 +55,9 @@ class LastMessages:
 
     def _message(self, ended: Ended, alert: Notice | None, action: str) -> Message:
         account = ended.account
-        summary = accounts.headline([account], f" on {self._host}")
-        figures = accounts.figures([account])
+        attempts = [*ended.earlier, account]
+        summary = accounts.headline(attempts, f" on {self._host}", ended.restarts)
+        figures = accounts.figures(attempts)
         advice = alert.advice if alert else accounts.advice(account)
         detail = ended.detail
         # A death's evidence is left out only if an exception says it all.

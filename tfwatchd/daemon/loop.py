@@ -22,6 +22,7 @@ from tfwatchd.daemon.routes import Routes
 from tfwatchd.daemon.server import Server
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.daemon.watch import Watch
+from tfwatchd.notify.post import is_loopback
 from tfwatchd.sources.sampler import NO_SNAPSHOT
 from tfwatchd.sources.scope import Scope
 
@@ -44,6 +45,9 @@ class Daemon:
         scheme = "https" if settings.tls_cert else "http"
         self._url = f"{scheme}://{self._server.address.reachable(os.uname().nodename)}"
         self._journal = Journal(settings, self._url)
+        # A name, such as the host's own, may stand for a loopback address.
+        bound = self._server.address._replace(host=self._server.socket.getsockname()[0])
+        self._journal.listens_outside = not is_loopback(bound.reachable(os.uname().nodename).host)
         self._routes = Routes(settings, self._journal, self._server)
         self._server.serve(self._routes.table())
         self._watch = Watch(settings, self._journal, self._wake)
@@ -52,8 +56,9 @@ class Daemon:
             listener.serve(name)
 
     def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self._on_signal)
+        signal.signal(signal.SIGTERM, self._ask_to_stop)
+        signal.signal(signal.SIGINT, self._ask_to_stop)
+        signal.signal(signal.SIGHUP, self._ask_to_reload)
         threading.excepthook = lambda raised: bugs.note("a thread", raised.exc_value or raised.exc_type())
         log.info("tfwatchd %s is listening on %s and watching %s", __version__, self._url, _watched(self._settings))
         try:
@@ -131,11 +136,12 @@ class Daemon:
             self._woken = True
             self._wakes.put(None)
 
-    def _on_signal(self, number: int, _: object) -> None:
-        if number == signal.SIGHUP:
-            self._reloading = True
-        else:
-            self._stopping = True
+    def _ask_to_stop(self, *_: object) -> None:
+        self._stopping = True
+        self._wakes.put(None)
+
+    def _ask_to_reload(self, *_: object) -> None:
+        self._reloading = True
         self._wakes.put(None)
 
 
@@ -148,7 +154,8 @@ def _log_incident(incident: Incident, detail: str) -> None:
     finding = incident.finding
     if incident.status == "firing":
         summary = f"{finding.summary} {detail}".rstrip()
-        log.warning("%s: %s Evidence: %s Try: %s", finding.alert, summary, finding.evidence, finding.remedy)
+        remedy = finding.remedy_beside(detail)
+        log.warning("%s: %s Evidence: %s Try: %s", finding.alert, summary, finding.evidence, remedy)
     else:
         log.info("%s is resolved: %s (%s)", finding.alert, finding.run or finding.subject, incident.resolution)
 

@@ -3,6 +3,8 @@
 import threading
 import time
 
+from tfwatchd.core.dicts import drop_oldest
+
 CORE_RATIO = 0.25
 BURST_SECONDS = 2.5
 # So at most 100 requests a second, and 1,000 at once.
@@ -22,5 +24,4 @@ class RateLimit:
         with self._lock:
             start = max(time.monotonic(), self._paid_at.pop(client, 0))
             self._paid_at[client] = start + max(LEAST_SECONDS, cpu_seconds) / CORE_RATIO
-            if len(self._paid_at) > MAX_CLIENTS:
-                del self._paid_at[next(iter(self._paid_at))]
+            drop_oldest(self._paid_at, MAX_CLIENTS)

@@ -5,10 +5,10 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from tfwatchd.core.frame import REASON_LABELS
@@ -28,8 +28,12 @@ def _cause(value: object) -> str:
     return values.one_of(causes.NAMES, value)
 
 
+def _is_list_of(value: object, kind: type[T]) -> TypeGuard[list[T]]:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
 def _command(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list) or not value or not all(isinstance(word, str) for word in value):
+    if not _is_list_of(value, str) or not value:
         raise ValueError('expected a program and its arguments, such as ["/usr/local/bin/requeue", "--now"]')
     program = values.path(value[0])
     if shutil.which(program) is None:
@@ -89,7 +93,7 @@ def reveal(value: object, folder: str, environment: Mapping[str, str]) -> object
         return [reveal(item, folder, environment) for item in value]
     if not isinstance(value, dict):
         return value
-    if len(value) != 1 or not value.keys() <= {"file", "env", "credential"}:
+    if list(value) not in (["file"], ["env"], ["credential"]):
         raise ValueError('expected text, { file = "PATH" }, { env = "NAME" } or { credential = "NAME" }')
     ((source, name),) = value.items()
     if "://" in str(name):  # it is the secret itself, so no error may quote it
@@ -110,7 +114,7 @@ def reveal(value: object, folder: str, environment: Mapping[str, str]) -> object
 
 
 def _tables(value: object, heading: str, make: Callable[[dict[str, Any]], T]) -> tuple[T, ...]:
-    if not isinstance(value, list) or not all(isinstance(table, dict) for table in value):
+    if not _is_list_of(value, dict):
         raise ValueError(f"expected tables: write [[{heading}]] above each")
     found = []
     for number, table in enumerate(value, 1):
@@ -119,8 +123,12 @@ def _tables(value: object, heading: str, make: Callable[[dict[str, Any]], T]) ->
     return tuple(found)
 
 
+def _pop(given: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    return {key: given.pop(key) for key in keys if key in given}
+
+
 def _pop_patterns(given: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    return {label: given.pop(key) for key, label in _LABELS.items() if key in given}
+    return {_LABELS[key]: patterns for key, patterns in _pop(given, _LABELS).items()}
 
 
 def silences(value: object) -> tuple[Match, ...]:
@@ -148,7 +156,7 @@ def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KE
     given = values.table(table, checks)
     kind = _kind(given.pop("kind", ""), given)
     match = Match(_pop_patterns(given))
-    caution = {key: given.pop(key) for key in _CAUTION_KEYS if key in given}
+    caution = _pop(given, _CAUTION_KEYS)
     usual = kinds.KINDS[kind]
     given.setdefault("timeout_seconds", usual.timeout_seconds)
     given.setdefault("remind_seconds", usual.remind_seconds)
@@ -170,11 +178,11 @@ def of_table(table: Mapping[str, Any], checks: Mapping[str, Check] = RECEIVER_KE
 
 
 def _kind(kind: str, given: Mapping[str, Any]) -> str:
-    if "command" in given and "url" not in given and kind in ("", "command"):
-        return "command"
-    if "command" not in given and kind != "command" and (kind or "url" in given):
-        return kind or kinds.of_url(given["url"])
-    raise ValueError("expected either a url or a command")
+    implied = kinds.of_url(given["url"]) if "url" in given else "command"
+    kind = kind or implied
+    if ("command" in given) != (kind == "command") or given.keys() >= {"url", "command"}:
+        raise ValueError("expected either a url or a command")
+    return kind
 
 
 def _with_its_key(receiver: Receiver) -> Receiver:

@@ -1,6 +1,7 @@
 """What each path answers, from the last snapshot."""
 
 import gzip
+import os
 import re
 import sqlite3
 import threading
@@ -15,7 +16,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 from prometheus_client.metrics_core import Metric
 
-from tfwatchd import bugs
+from tfwatchd import __version__, bugs
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import Outputs, Snapshot
 from tfwatchd.daemon import logs, privacy, values
@@ -98,9 +99,13 @@ class Routes:
             raise Refused("starting")
         return self.snapshot
 
-    def _health(self, _: Request) -> Reply:
+    def _has_stopped(self) -> bool:
+        """Whether the loop has, so that the snapshot is old."""
         ticked = self.snapshot.frame.monotonic_seconds if self.snapshot else self._started
-        if time.monotonic() - ticked > STALE_SECONDS + self.settings.interval:
+        return time.monotonic() - ticked > STALE_SECONDS + self.settings.interval
+
+    def _health(self, _: Request) -> Reply:
+        if self._has_stopped():
             raise Refused("the loop has stopped")
         return Reply(b"ok\n")
 
@@ -109,7 +114,8 @@ class Routes:
         return self._health(request)
 
     def _status(self, request: Request) -> Reply:
-        return _json(request, self._document(request))
+        notes = {"how_to_start": pages.HOW_TO_START, "old_readings": pages.OLD_READINGS if self._has_stopped() else ""}
+        return _json(request, self._document(request) | notes)
 
     def _explain(self, request: Request) -> Reply:
         return _json(request, explanations.document(self._last_snapshot()))
@@ -124,7 +130,8 @@ class Routes:
     def _incident_document(
         self, request: Request, incident: Incident, detail: str, actions: tuple[str, ...]
     ) -> dict[str, Any]:
-        return incidents.document(incident, privacy.for_reader(detail, incident, request.uid, self.settings), actions)
+        shown = privacy.for_reader(detail, incident, request.uid, self.settings)
+        return incidents.document(incident, shown, actions)
 
     def _record_document(self, request: Request, record: Record) -> dict[str, Any]:
         """One that fires has a newer text than was stored."""
@@ -145,7 +152,8 @@ class Routes:
             document, jobs = totals.of(bodies, since, now, "job", self.settings.gpu_hour_price, last)
         except (sqlite3.Error, Unreadable):
             raise Refused("the state directory cannot be read") from None
-        return _json(request, totals_text.for_a_page(totals.with_jobs(document, jobs[last - limit :])))
+        page = totals_text.for_a_page(totals.with_jobs(document, jobs[last - limit :]))
+        return _json(request, page | {"hostname": os.uname().nodename, "version": __version__})
 
     def _history(self, request: Request) -> Reply:
         points = _count(request, "points", MAX_POINTS, MAX_POINTS)

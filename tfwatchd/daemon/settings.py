@@ -64,6 +64,8 @@ def _checks(folder: str, environment: Mapping[str, str]) -> dict[str, Check]:
         "logdirs": values.several(path),
         "discover": values.switch,
         "gpu_jobs": values.switch,
+        "gpm": values.switch,
+        "ras": values.switch,
         "listen": values.address,
         "webhook": secret(receivers.of_urls),
         "receivers": lambda tables: receivers.of_tables(tables, secret),

@@ -128,16 +128,18 @@ def text(value: object) -> str:
     return value
 
 
-def token(value: object) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value):
-        raise ValueError("expected text with no spaces")
+def _secret(form: str, value: object, expected: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(form, value) or not value.isprintable():
+        raise ValueError(f"expected {expected}")
     return value
+
+
+def token(value: object) -> str:
+    return _secret(r"[!-~]+", value, "text with no spaces")
 
 
 def user_and_password(value: object) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[^:]+:.+", value) or not value.isprintable():
-        raise ValueError("expected USER:PASSWORD")
-    return value
+    return _secret(r"[^:]+:.+", value, "USER:PASSWORD")
 
 
 def name(value: object) -> str:
@@ -165,11 +167,11 @@ def url(value: object) -> str:
     found = str(value).strip()
     try:
         parts = urlsplit(found)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.hostname and parts.port != 0
     except ValueError:
         valid = False
     # The value is left out, since the URL is often the secret.
-    if not valid or not re.fullmatch(r"[!-~]+", found):
+    if not valid or not re.fullmatch(r"(?ai)https?://[!-~]+", found):
         raise ValueError("expected a URL that starts with http:// or https://, with spaces and non-ASCII %-encoded")
     return found
 

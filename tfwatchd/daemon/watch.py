@@ -6,7 +6,7 @@ from dataclasses import replace
 from tfwatchd import bugs
 from tfwatchd.core import containment
 from tfwatchd.core.frame import Frame, JobReading
-from tfwatchd.daemon import details
+from tfwatchd.daemon import details, digests
 from tfwatchd.daemon.journal import Journal, Tick
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.formats.endings.crash_reason import Crash
@@ -34,7 +34,7 @@ class Watch:
 
     def tick(self, amend: Callable[[Frame], Frame] = lambda frame: frame) -> Tick:
         before = self.state
-        frame = amend(self.sampler.sample(self.snapshot))
+        frame = digests.keyed(amend(self.sampler.sample(self.snapshot)), self.journal.writer.digest_key)
         exits = (
             replace(ended, asked_to_stop=True) if self.journal.has_ended(ended) else ended for ended in frame.exits
         )

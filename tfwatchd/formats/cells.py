@@ -12,7 +12,10 @@ _WRAPPERS = ("data", "metrics", "logs")
 _SETTINGS = ("config", "args", "hparams", "params")
 _MAX_DEPTH = 3
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
+# Thousands, as a spreadsheet shows them.
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,\s]\d{3})+")
+_POINTED = re.compile(r"[1-9]\d{0,2}([.\s]\d{3})+")
+_AFTER_EPOCH = re.compile(r'^epoch([^\w"])')
 _decode = json.JSONDecoder(strict=False).decode
 
 
@@ -50,19 +53,23 @@ class Header(NamedTuple):
         count = self.columns.count
         if any(cells[count:]):
             return None
-        if self.separator != "," and "," in line:
-            for _, at in self.columns.steps:  # beside a loss of 0,25, step 1.000 is a thousand
-                if at < len(cells) and _THOUSANDS.fullmatch(cells[at]) and any(map(_DECIMAL_COMMA.fullmatch, cells)):
-                    cells[at] = cells[at].replace(".", "")
+        cells += [""] * (count - len(cells))
+        has_commas = self.separator != "," and "," in line
+        # Beside a loss of 0,25, step 1.000 is a thousand.
+        thousands = _POINTED if has_commas and any(map(_DECIMAL_COMMA.fullmatch, cells)) else _GROUPED
+        for _, at in self.columns.steps:
+            if thousands.fullmatch(cells[at]):
+                cells[at] = re.sub(r"\D", "", cells[at])
+        if has_commas:
             cells = [cell.replace(",", ".") for cell in cells]
-        return Row(self.columns, [*cells, *[""] * (count - len(cells))])
+        return Row(self.columns, [*cells])
 
 
 def header(line: str, separators: str = "") -> Header | None:
     """A header is known by its step column. Keras begins with "epoch", and takes any separator."""
-    after_epoch = line[5:6] if line.startswith("epoch") else ""
+    after_epoch = "".join(_AFTER_EPOCH.findall(line))
     for separator in separators or f",;\t|{after_epoch} ":
-        if separator in line and separator not in '"_' and not separator.isalnum():
+        if separator in line:
             columns = Columns(names := _split(line, separator))
             is_sentence = separator == " " and any(number(name) is not None for name in names)  # as "step 1 loss 0.5"
             if columns.steps and columns.count > 1 and not is_sentence:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from tfwatchd.core import frame
 from tfwatchd.core.frame import Checkpoint, QueueFacts, SlowestOp
@@ -57,9 +57,10 @@ class Batch:
 
     def add(self, tag: str, wall_time: float, step: int, value: float) -> None:
         column = self.scalars.get(tag) or self.scalars.setdefault(tag, Column([], [], []))
-        for values, new in zip(column, (wall_time, step, value), strict=True):
-            assert isinstance(values, list)
-            values.append(new)
+        wall_times, steps, values = cast("tuple[list[float], list[int], list[float]]", column)
+        wall_times.append(wall_time)
+        steps.append(step)
+        values.append(value)
 
 
 @dataclass(frozen=True)

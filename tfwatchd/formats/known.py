@@ -13,7 +13,10 @@ BY_NAME = {log_format.NAME: log_format for log_format in FORMATS}
 
 def format_of(name: str) -> LogFormat | None:
     """By a file's name alone."""
-    return next((log_format for log_format in FORMATS if log_format.matches(name)), None)
+    for log_format in FORMATS:  # faster than a generator, and a data set has many names
+        if log_format.matches(name):
+            return log_format
+    return None
 
 
 def names_a_run(name: str) -> bool:

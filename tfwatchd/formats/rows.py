@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 
 from tfwatchd.core.frame import Role
@@ -32,6 +32,7 @@ _EVALUATING = {"val", "valid", "validation", "eval", "test", "dev"}
 _BLANK = (None, "", "NA", "N/A", "n/a", "None", "null", "-")
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
 _ORIGIN = datetime.fromisoformat("2000-01-01")
+_DECADE_SECONDS = 3e8  # no run is as long
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 NO_STEP_COLUMN = "it has no column named step, global_step, iteration or epoch"
@@ -65,18 +66,24 @@ def wall_time_of(value: object) -> float | None:
     return next((count / unit for unit in (1, 1e3, 1e6, 1e9) if 1e9 <= count / unit < 1e10), None)
 
 
-def _seconds(value: object) -> float | None:
+def _seconds(value: object) -> float:
     if parts := _DURATION.fullmatch(_text(value)):
         return sum(float(part) * unit for part, unit in zip(parts.groups("0"), (86400, 3600, 60, 1), strict=True))
-    return seconds if (seconds := number(value)) is not None and 0 <= seconds < 1e9 else None
+    return seconds if (seconds := number(value)) is not None and 0 <= seconds < 1e9 else math.nan
 
 
-def _local_seconds(value: object) -> float | None:
+def _local_seconds(value: object) -> float:
     """A date with no zone names no moment, but two of them show the time between."""
+    text = _text(value).replace("/", "-")
     try:
-        return (datetime.fromisoformat(text) - _ORIGIN).total_seconds() if ":" in (text := _text(value)) else None
+        return (datetime.fromisoformat(text) - _ORIGIN).total_seconds() if ":" in text else math.nan
     except (ValueError, TypeError):
-        return None
+        return math.nan
+
+
+def local_wall_time(seconds: float) -> float | None:
+    """For the time of a row whose date has no zone, in this host's zone. None if it is an elapsed time."""
+    return (_ORIGIN + timedelta(seconds=seconds)).timestamp() if _DECADE_SECONDS < seconds < 1e10 else None
 
 
 class Columns:
@@ -84,7 +91,6 @@ class Columns:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.count = len(names)
-        self._names = names
         plain = [_PUNCTUATION.sub("_", name.lower()).strip("_") for name in names]
         self._at = {name: at for at, name in reversed(list(enumerate(plain)))}
         self.steps = [(name, self._at[name]) for name in _STEPS if name in self._at]
@@ -120,14 +126,12 @@ class Columns:
 
     @cached_property
     def _training(self) -> dict[int, Role]:
-        meanings = ((at, meaning_of(name)) for name, at in self.metrics)
-        return {
-            at: meaning.role
-            for at, meaning in meanings
-            if meaning.reinforcement
-            or meaning.role in {*_OPTIMIZING, Role.ACCURACY}
-            or _STEP_TIME.match(self._names[at])
-        }
+        roles = {}
+        for name, at in self.metrics:
+            meaning = meaning_of(name)
+            if meaning.reinforcement or meaning.role in {*_OPTIMIZING, Role.ACCURACY} or _STEP_TIME.match(name):
+                roles[at] = meaning.role
+        return roles
 
     def objection(self, cells: Sequence[object]) -> str:
         """Why this row does not show that its file is a training log."""
@@ -199,7 +203,7 @@ class Rows:
         if wall_time is None:
             elapsed = [_seconds(cells[at]) for at in columns.elapsed]
             elapsed += (_local_seconds(cells[at]) for at in columns.clocks)
-            wall_time = next((column for column in elapsed if column is not None), math.nan)
+            wall_time = next(filter(math.isfinite, elapsed), math.nan)
         self._is_mmengine |= columns.is_mmengine
         # mmengine marks its validation rows only by what they lack, and their step may be the epoch.
         evaluating = (self._is_mmengine and not columns.has_lr) or any(

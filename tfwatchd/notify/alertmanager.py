@@ -22,7 +22,7 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
             "annotations": replace(notice, is_reminder=False).annotations,
             "startsAt": timestamp(notice.started_wall_time),
             "endsAt": timestamp(notice.ended_wall_time or max(until, notice.started_wall_time)),
-            "generatorURL": notice.link,
+            "generatorURL": notice.link_for_people,  # it is shown to them as the alert's source
         }
         for notice in notices
     ]

@@ -45,7 +45,7 @@ def paragraphs(notices: Sequence[Notice]) -> list[str]:
         more = [f"and {len(others) - MAX_LISTED} more"] if len(others) > MAX_LISTED else []
         found.append("\n".join(["Also:", *listed, *more]))
     names = [f"{name} {first.labels[label]}" for label, name in _NAMES.items() if label in first.labels]
-    return [*found, ", ".join([*names, first.link or f"incident {first.id}"])]
+    return [*found, ", ".join([*names, first.link_for_people or f"incident {first.id}"])]
 
 
 def cut(text: str, max_bytes: int) -> str:

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 
+from tfwatchd.core.dicts import only
 from tfwatchd.notify import webhook
 from tfwatchd.notify.cooldown import trusted_labels
 from tfwatchd.notify.notice import Notice
@@ -62,7 +63,7 @@ def _input(notice: Notice) -> str:
 
 def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     """It acts on a job, so it is run again only if it asks for that."""
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    environment = only(os.environ, _PASSED_ON)
     try:
         status, last = run(receiver.command, _input(notices[0]), receiver.timeout_seconds, environment)
     except OSError as error:

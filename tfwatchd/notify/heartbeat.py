@@ -19,12 +19,12 @@ class Heartbeat:
     def __init__(self) -> None:
         self._outcomes = Counter(delivered=0, retried=0)
         self._problem = ""
-        self._thread: threading.Thread | None = None
+        self._thread = threading.Thread()  # of the last beat
         self._sent = -math.inf
 
     def tick(self, url: str, seconds: float) -> None:
         due = time.monotonic() - self._sent >= (min(seconds, RETRY_SECONDS) if self._problem else seconds)
-        if due and not (self._thread and self._thread.is_alive()):
+        if due and not self._thread.is_alive():
             self._sent = time.monotonic()
             self._thread = threading.Thread(target=self._send, args=(Receiver("heartbeat", url=url),), daemon=True)
             self._thread.start()

@@ -33,15 +33,21 @@ KINDS = {
 }
 
 
+_BY_HOST = {
+    "hooks.slack.com": "slack",
+    "hooks.slack-gov.com": "slack",
+    "events.pagerduty.com": "pagerduty",
+    "events.eu.pagerduty.com": "pagerduty",
+}
+
+
 def of_url(url: str) -> str:
     if not url.lower().startswith(("http://", "https://")):
         return "apprise"
     parts = urlsplit(url)
     host = parts.hostname or ""
-    if host in ("hooks.slack.com", "hooks.slack-gov.com"):
-        return "slack"
-    if host in ("events.pagerduty.com", "events.eu.pagerduty.com"):
-        return "pagerduty"
+    if host in _BY_HOST:
+        return _BY_HOST[host]
     if relay.HOSTS.fullmatch(host):
         return "apprise"
     return "alertmanager" if parts.path.rstrip("/").endswith(alertmanager.PATH) else "webhook"

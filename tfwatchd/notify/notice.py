@@ -26,6 +26,7 @@ class Notice:
     account: Account | None = None  # then it is no alert, and is sent once
     last_message: str = ""  # what a person reads instead, if its job has ended
     resolution: Resolution = Resolution.RECOVERED
+    is_url_private: bool = False  # a program may use it, but a browser elsewhere cannot
 
     @property
     def status(self) -> str:
@@ -40,6 +41,10 @@ class Notice:
     def link(self) -> str:
         """To its page."""
         return f"{self.url.rstrip('/')}/#incident={self.id}" if self.url else ""
+
+    @property
+    def link_for_people(self) -> str:
+        return "" if self.is_url_private else self.link
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -62,13 +67,14 @@ def labels_of(incident: Incident) -> dict[str, str]:
 
 
 def of(incident: Incident, url: str, detail: str = "", actions: Sequence[str] = ()) -> Notice:
-    finding = incident.current
+    # A resolution repeats its alert, so that a program can match the two.
+    finding = incident.current if incident.status == "firing" else incident.finding
     return Notice(
         incident.id,
         labels_of(incident),
         finding.summary,
         f"{finding.evidence} {detail}".rstrip(),
-        finding.remedy,
+        finding.remedy_beside(detail),
         incident.started_wall_time,
         incident.ended_wall_time,
         url,
@@ -82,7 +88,7 @@ def of(incident: Incident, url: str, detail: str = "", actions: Sequence[str] = 
 def of_account(account: Account, host: str, summary: str, figures: str, advice: str) -> Notice:
     labels = {"alertname": JOB_ENDED, "severity": "info", "cause": account.outcome.value, "run": account.run}
     labels |= {"host": host, "pid": str(account.pid), "name": account.name, "user": account.user}
-    account = replace(account, command_digest="")  # its readers could test guesses at a secret argument
+    account = replace(account, command_digest="")  # it would show which jobs have the same arguments
     return Notice(f"account-{account.id}", labels, summary, figures, advice, account.seen, account=account)
 
 

@@ -4,9 +4,11 @@ import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterable
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tfwatchd.core.dicts import drop_oldest
 from tfwatchd.core.incidents import Alert, Resolution
 from tfwatchd.notify.cooldown import Cooldown
 from tfwatchd.notify.kinds import KINDS, Kind
@@ -84,12 +86,10 @@ class Outbox:
     def waiting(self) -> set[str]:
         return {key for key, delivery in self.deliveries.items() if delivery.has_news}
 
-    @property
-    def open_ids(self) -> list[str]:
-        """Of our own alerts that have not resolved."""
-        return [
-            key for key, delivery in self.deliveries.items() if not (delivery.notice.is_over or key in self.inherited)
-        ]
+    def open_besides(self, ids: AbstractSet[str]) -> list[str]:
+        """The ids of our other alerts that have not resolved."""
+        others = self.deliveries.keys() - self.inherited.keys() - ids
+        return [key for key in sorted(others) if not self.deliveries[key].notice.is_over]
 
     def inherit(self, delivery: Delivery, now: float) -> bool:
         """It is sent and then forgotten, since we cannot know when it resolves. False if we have that alert already."""
@@ -97,7 +97,8 @@ class Outbox:
         own = self.deliveries.keys() - self.inherited.keys()
         if any(_are_alike(notice, self.deliveries[key].notice) for key in own):
             return False
-        self.inherited = dict(list(self.inherited.items())[-MAX_DELIVERIES:]) | {notice.id: notice}
+        drop_oldest(self.inherited, MAX_DELIVERIES)
+        self.inherited[notice.id] = notice
         self.deliveries[notice.id] = delivery
         self._waits[notice.id] = _Wait(now)
         return True
@@ -122,15 +123,15 @@ class Outbox:
                 self.owed_an_end.append(notice.about.job_key)
             # It is too late to run a command for an alert that has ended.
             is_owed = not self.kind.acts if before.told_wall_time is None else self._wants_resolution(notice)
+            self._waits.setdefault(notice.id, _Wait(now))
             self._set(notice.id, ended if is_owed else None)
         elif notice.ended_wall_time is None:
             # A resolution that is repeated would end this one too.
             for key, other in list(self.deliveries.items()):
                 if other.resolved and other.notice.labels == notice.labels:
                     self._set(key, None)
-            self._set(notice.id, Delivery(notice))
-        if notice.id in self.deliveries:
             self._waits.setdefault(notice.id, _Wait(now))
+            self._set(notice.id, Delivery(notice))
         oldest = [key for key, delivery in self.deliveries.items() if delivery.notice.is_over]
         dropped = oldest[: max(0, len(self.deliveries) - MAX_DELIVERIES)]
         for key in dropped:
@@ -148,25 +149,23 @@ class Outbox:
     def due(self, now: float, wall_time: float) -> tuple[list[Notice], float]:
         """The next message, or how long until there may be one."""
         blocked = set()
-        waits: list[tuple[float, Delivery]] = []
+        waits: dict[str, float] = {}  # in seconds, by id
         for delivery in list(self.deliveries.values()):
             labels = tuple(delivery.notice.labels.items())
             if labels not in blocked and not self._ends_quietly(delivery):
-                waits.append((self._seconds_until(delivery, now, wall_time), delivery))
+                waits[delivery.notice.id] = self._seconds_until(delivery, now, wall_time)
             if delivery.has_news:  # to a receiver the same labels are the same alert, whose story must stay in order
                 blocked.add(labels)
-        soonest = max(self._paused_until - now, min((seconds for seconds, _ in waits), default=math.inf))
+        soonest = max(self._paused_until - now, min(waits.values(), default=math.inf))
         if soonest > 0:
             return [], soonest
-        first = min((delivery for seconds, delivery in waits if seconds <= 0), key=_urgency)
+        first = min((self.deliveries[key] for key, seconds in waits.items() if seconds <= 0), key=_urgency)
+        del waits[first.notice.id]
         batch = [first.next_notice]
         if not self.kind.acts:
-            for seconds, other in waits:
-                if (
-                    other is not first
-                    and _group(other) == _group(first)
-                    and (seconds <= 0 or self._may_come_along(other))
-                ):
+            for key, seconds in waits.items():
+                other = self.deliveries[key]
+                if _group(other) == _group(first) and (seconds <= 0 or self._may_come_along(other)):
                     batch.append(other.next_notice)
             del batch[MAX_BATCH:]
         if self.kind.threads and not first.notice.thread:
@@ -226,9 +225,8 @@ class Outbox:
         notice = delivery.notice
         if not notice.thread or delivery.next_notice.ended_wall_time is None:
             return False
-        if not any(
-            other is not delivery and other.notice.thread == notice.thread for other in self.deliveries.values()
-        ):
+        threads = [other.notice.thread for other in self.deliveries.values()]
+        if threads.count(notice.thread) < 2:
             return False
         self._set(notice.id, None)
         return True

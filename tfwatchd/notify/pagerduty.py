@@ -16,15 +16,20 @@ def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     event: dict[str, object] = {"routing_key": receiver.token, "dedup_key": first.thread or first.id}
     if first.ended_wall_time is not None:
         return post(receiver.url, event | {"event_action": "resolve"}, receiver.timeout_seconds)
-    more = f" (and {len(notices) - 1} more)" if len(notices) > 1 else ""
-    others = {"also": [notice.summary for notice in notices[1:]]} if more else {}
+    heading = first.labels["alertname"]
+    details: dict[str, object] = {**first.labels, **first.annotations}
+    if others := notices[1:]:
+        heading += f" (and {len(others)} more)"
+        details["also"] = [notice.summary for notice in others]
     payload = {
-        "summary": chat.cut(f"{first.labels['alertname']}{more}: {first.summary}", MAX_SUMMARY),
+        "summary": chat.cut(f"{heading}: {first.summary}", MAX_SUMMARY),
         "source": first.labels["host"],
         "severity": first.labels["severity"],
         "timestamp": timestamp(first.started_wall_time),
         "class": first.labels["cause"],
-        "custom_details": {**first.labels, **first.annotations, **others},
+        "custom_details": details,
     }
     event |= {"event_action": "trigger", "payload": payload, "client": "tfwatchd"}
-    return post(receiver.url, event | ({"client_url": first.link} if first.url else {}), receiver.timeout_seconds)
+    if first.link_for_people:
+        event["client_url"] = first.link_for_people
+    return post(receiver.url, event, receiver.timeout_seconds)

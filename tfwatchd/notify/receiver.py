@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from tfwatchd.core.dicts import only
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.text import clean
 
@@ -99,7 +100,7 @@ class Receiver:
 
     def takes_account(self, labels: Mapping[str, str]) -> bool:
         """Only the filters that choose jobs apply to one."""
-        of_jobs = {label: patterns for label, patterns in self.match.patterns.items() if label in ("run", "user")}
+        of_jobs = only(self.match.patterns, ("run", "user"))
         return bool(self.accounts) and Match(of_jobs).fits(labels, 0)
 
     def _digest(self, *more: object) -> str:

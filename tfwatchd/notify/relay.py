@@ -17,8 +17,10 @@ START_SECONDS = 30
 MAX_BYTES = 1900
 HOSTS = re.compile(
     r"(ptb\.|canary\.)?discord(app)?\.com|open\.feishu\.cn|open\.larksuite\.com|oapi\.dingtalk\.com|qyapi\.weixin\.qq\.com"
-    r"|api\.telegram\.org|.+\.logic\.azure\.com|.+\.api\.powerplatform\.com"
+    r"|ntfy\.sh|api\.telegram\.org|.+\.logic\.azure\.com|.+\.api\.powerplatform\.com"
 )
+# Apprise takes URLs that urlsplit refuses, as with a bracket in a password.
+_ON_LOOPBACK = re.compile(r"\w+://([^/]*@)?(localhost|127(\.\d+){3}|\[::1\])(:\d+)?([/?]|$)", re.IGNORECASE)
 
 
 def _apprise_url(url: str) -> str:
@@ -51,8 +53,11 @@ def _ask(url: str, seconds: float, **message: str) -> dict[str, Any]:
     script = os.path.join(os.path.dirname(__file__), "relay_child.py")
     # It is no argument, since all can see those.
     request = json.dumps({"url": _apprise_url(url), "seconds": seconds, **message})
+    environment = dict(os.environ)
+    if _ON_LOOPBACK.match(url):
+        environment["no_proxy"] = "*"
     try:
-        status, last = command.run([sys.executable, "-P", script], request, START_SECONDS + seconds, os.environ)
+        status, last = command.run([sys.executable, "-P", script], request, START_SECONDS + seconds, environment)
     except OSError as error:
         return {"said": f"cannot start Python: {error.strerror}"}
     if status is None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tfwatchd.core.incidents import Resolution
+from tfwatchd.core.silences import Silence
 from tfwatchd.core.snapshot import Delivered
 from tfwatchd.notify.channel import Actions, Channel
 from tfwatchd.notify.notice import Notice
@@ -104,8 +105,7 @@ class Router:
                 # An incident that was lost with a damaged state must not stay open at its receiver.
                 lost = [
                     Notice(key, {}, "", "", "", 0, wall_time, resolution=Resolution.UNKNOWN)
-                    for key in outbox.open_ids
-                    if key not in known
+                    for key in outbox.open_besides(known)
                 ]
                 new = [
                     notice
@@ -116,14 +116,16 @@ class Router:
                 for notice in (*lost, *ended, *new):
                     channel.outcomes["dropped"] += outbox.add(notice, now)
 
-    def tell(self, account: Notice, alert: Notice | None) -> None:
+    def tell(self, account: Notice, alert: Notice | None, of_users: Sequence[Silence]) -> None:
         """`alert` says the same to a person. Whoever has an alert that its job's end left open is told too."""
         silences = [silence for silence in self._silences if silence.fits(account.labels, time.time())]
         is_named = any("alertname" in silence.patterns for silence in silences)
+        job = account.about.job_key, account.labels["run"], account.labels["user"]
+        is_silenced = silences or any(silence.holds_for(*job) for silence in of_users)
         for channel in self._channels.values():
             with channel.outbox() as outbox:
                 is_wanted = outbox.receiver.takes_account(account.labels) or account.about.job_key in outbox.owed_an_end
-                is_spared = outbox.kind.is_for_people and (silences or (alert and outbox.has(alert)))
+                is_spared = outbox.kind.is_for_people and (is_silenced or (alert and outbox.has(alert)))
                 if is_wanted and not (is_named or is_spared) and self._is_owed(outbox, account):
                     channel.outcomes["dropped"] += outbox.add(account, time.monotonic())
 

@@ -25,7 +25,7 @@ def _plain(text: str, limit: int = MAX_SECTION) -> dict[str, object]:
 def send(receiver: Receiver, notices: Sequence[Notice]) -> Answer:
     title = chat.title(notices)
     *sections, footer = chat.paragraphs(notices)
-    link = notices[0].link
+    link = notices[0].link_for_people
     open_it = [{"type": "mrkdwn", "text": f"<{html.escape(link, quote=False)}|Open the incident>"}] if link else []
     message = {
         "text": _escaped(f"{title}: {sections[0]}", MAX_SECTION),  # what a phone's notification shows

@@ -3,7 +3,6 @@
 from tfwatchd.formats.opening import open_plain
 
 START = b"version https://git-lfs"
-MAX_BYTES = 1024
 PROBLEM = "is only a Git LFS pointer; run git lfs pull to get the real file"
 
 

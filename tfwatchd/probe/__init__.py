@@ -1,4 +1,4 @@
-"""Opt-in probes inside a trainer, which write ordinary TensorBoard summaries. See docs/probes.md.
+"""Opt-in probes inside a trainer, which write ordinary TensorBoard summaries. See docs/profile.md.
 
 This folder stands alone, so that it can be copied beside a trainer under any name. It needs only Python 3.7,
 its imports are relative, and it imports a framework only on use.

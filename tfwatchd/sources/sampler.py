@@ -20,6 +20,7 @@ from tfwatchd.sources.jobs.tracker import JobsReport
 from tfwatchd.sources.linux import kernel
 from tfwatchd.sources.linux.access import DIRECT, Access
 from tfwatchd.sources.linux.table import ProcessTable
+from tfwatchd.sources.ras.source import Ras
 from tfwatchd.sources.runs.files import Found, LogsReport
 from tfwatchd.sources.runs.finding import unread
 from tfwatchd.sources.runs.finding.discovery import Discovery, labels_by_job
@@ -90,7 +91,8 @@ class Sampler:
         self._panes = Panes(scope.progress_pattern)
         self._loops = Loops(scope.stacks)
         self._host = Worker[HostReading]("host")
-        self._gpus = GpuSource(scope.gpu_jobs)
+        self._gpus = GpuSource(scope.gpu_jobs, scope.gpm)
+        self._ras = Ras(scope.ras)
         self._saves = Saves()
         self._stacks = Stacks(scope.stacks, self._access)
         self._grouping = Grouping()
@@ -101,7 +103,7 @@ class Sampler:
     @property
     def _sources(self) -> Sequence[Source]:
         of_progress = self._discovery, self._logs, self._panes, self._loops
-        return *of_progress, self._jobs, self._host, self._gpus, self._saves, self._stacks
+        return *of_progress, self._jobs, self._host, self._gpus, self._saves, self._stacks, self._ras
 
     @property
     def words(self) -> Mapping[str, str]:
@@ -126,6 +128,7 @@ class Sampler:
         errors: list[Error] = []
         self._table = self._table.next_tick()
         self._gpus.ask(last_jobs)  # the slowest, and it needs no other
+        self._ras.ask(snapshot.ras_request)
 
         findings = last.findings
         with _contained(self._discovery, errors):
@@ -141,7 +144,8 @@ class Sampler:
         logs = [*self._logs.take(deadline), self._panes.take(deadline), self._loops.take(deadline)]
 
         files = [file for report in logs for file in report.files]
-        self._jobs.ask(self._table, files, last.gpu_pids, snapshot, self._remembered)
+        working = last.gpu_pids | findings.rank_pids
+        self._jobs.ask(self._table, files, working, findings.driver_pids - working, snapshot, self._remembered)
         self._host.ask(host.read)
         with _contained(self._saves, errors):
             self._saves.ask(last.processes.jobs)
@@ -174,6 +178,7 @@ class Sampler:
             profiles=stacks.profiles,
             errors=(*errors, *processes.errors, *(error for report in logs for error in report.errors)),
             unfound_jobs=processes.unfound,
+            ras=self._ras.take(),
         )
 
     def close(self) -> None:
@@ -195,9 +200,10 @@ def _contained(source: Source, errors: list[Error]) -> Iterator[None]:
 
 def _totals(logs: Sequence[LogsReport], dropped: Mapping[str, int], hidden_processes: int) -> ReaderTotals:
     counts = Counter(dropped)
+    older = 0
     for report in logs:
         counts.update(report.counts)
+        older += report.older_files
     events = counts.pop("events", 0)
     damaged = counts.pop("damaged_records", 0)
-    older = sum(report.older_files for report in logs)
     return ReaderTotals(events, damaged, older, +counts, hidden_processes)

@@ -6,6 +6,7 @@ from tfwatchd.core.accounts.account import Account
 from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.store import codec
+from tfwatchd.store.database import Row
 from tfwatchd.store.writer import StateWriter
 
 # A kill turns at most this much of a job's time into "unknown".
@@ -30,6 +31,8 @@ class AccountStore:
     def add(self, snapshot: Snapshot, interval_seconds: float) -> Ended:
         now = snapshot.frame.monotonic_seconds
         before = self._exec_receivers
+        for account_id in self._ledger.hand_over(snapshot):
+            self._put(account_id, None)
         ended = self._ledger.add(snapshot, 3 * interval_seconds + 5)
         self.add_ended(ended)
         self._exec_receivers = {job.reading.pid: job.reading.exec_receivers for job in snapshot.jobs}
@@ -51,5 +54,8 @@ class AccountStore:
         for account in accounts:
             ended = account.ended and round(account.ended, 2)
             stored = replace(account, seen=round(account.seen, 2), ended=ended, kept_by_exec=self._writer.is_guest)
-            if self._writes:
-                self._writer.put("accounts", account.id, (account.seen, codec.encode(stored)))
+            self._put(account.id, (account.seen, codec.encode(stored)))
+
+    def _put(self, account_id: str, row: Row | None) -> None:
+        if self._writes:
+            self._writer.put("accounts", account_id, row)

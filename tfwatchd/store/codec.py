@@ -75,12 +75,15 @@ def encode(value: Any) -> str:
 def pieces(value: Any, depth: int = 3) -> Iterator[bytes]:
     """The same JSON a little at a time: all at once, a state's takes many times its own size in memory."""
     parts = _plain(value) if dataclasses.is_dataclass(value) else value
-    if not (depth and isinstance(parts, dict) and parts):
+    if not (depth and isinstance(parts, dict)):
         yield encode(value).encode()
         return
-    for position, (name, part) in enumerate(parts.items()):
-        yield f"{',' if position else '{'}{encode(str(name))}:".encode()
+    yield b"{"
+    separator = ""
+    for name, part in parts.items():
+        yield f"{separator}{encode(str(name))}:".encode()
         yield from pieces(part, depth - 1)
+        separator = ","
     yield b"}"
 
 

@@ -32,7 +32,8 @@ MIGRATIONS = (
     CREATE INDEX accounts_by_time ON accounts (seen);
     CREATE TABLE notes (key TEXT PRIMARY KEY, kind TEXT NOT NULL, body TEXT NOT NULL);
     """,
-    "",  # only the state's JSON changed
+    # The state's JSON changed again. The key of the commands' digests never leaves this file.
+    "INSERT INTO notes VALUES ('digest key', 'key', hex(randomblob(32)));",
 )
 
 # An account keeps its row, so that a report that is under way sees it once. A daemon may watch the same job as `exec`,
@@ -58,18 +59,16 @@ class Record:
         return key in (self.incident.finding.run, self.incident.finding.subject)
 
 
-def _connect(folder: str, mode: str) -> tuple[sqlite3.Connection, int]:
-    path = os.path.join(folder, NAME)
-    uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
-    try:
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
-            raise TooNew(path, version, len(MIGRATIONS))
-    except Exception:
-        connection.close()
-        raise
-    return connection, version
+def _connect(folder: str, mode: str) -> sqlite3.Connection:
+    uri = f"file:{quote(os.fsencode(os.path.join(folder, NAME)))}?mode={mode}"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def _version(connection: sqlite3.Connection, folder: str) -> int:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > len(MIGRATIONS):
+        raise TooNew(os.path.join(folder, NAME), version, len(MIGRATIONS))
+    return int(version)
 
 
 def open_to_write(folder: str) -> sqlite3.Connection:
@@ -95,8 +94,9 @@ def _keep_private(folder: str) -> None:
 
 def _open_checked(folder: str) -> sqlite3.Connection:
     _keep_private(folder)
-    connection, version = _connect(folder, "rwc")
+    connection = _connect(folder, "rwc")
     try:
+        version = _version(connection, folder)
         (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok" or (version < 1 and connection.execute("SELECT 1 FROM sqlite_master").fetchone()):
             error = sqlite3.DatabaseError("it is not ours" if verdict == "ok" else verdict)
@@ -146,8 +146,8 @@ def records(bodies: Iterable[tuple[str | bytes]]) -> list[Record]:
 def history(folder: str, limit: int, before: str = "", prefix: str = "", about: str = "") -> list[Record]:
     """Newest first, since an id begins with its time. Raises TooNew and sqlite3.Error."""
     # Not read-only: after a kill, the first to open the file must roll its journal back.
-    connection, version = _connect(folder, "rw")
-    with contextlib.closing(connection):
+    with contextlib.closing(_connect(folder, "rw")) as connection:
+        version = _version(connection, folder)
         query = """SELECT body FROM incidents WHERE key < ? AND substr(key, 1, ?) = ?
             AND (instr(body, ?) OR instr(body, ?)) ORDER BY key DESC LIMIT ?"""
         texts = [f'"{name}":{codec.encode(about)}' if about else "" for name in ("run", "subject")]
@@ -157,8 +157,8 @@ def history(folder: str, limit: int, before: str = "", prefix: str = "", about: 
 
 def accounts(folder: str, since_wall_time: float) -> Iterator[str]:
     """As JSON. They are read a page at a time, since a reader holds up every writer. Raises as `history` does."""
-    connection, version = _connect(folder, "rw")
-    with contextlib.closing(connection):
+    with contextlib.closing(_connect(folder, "rw")) as connection:
+        version = _version(connection, folder)
         query = "SELECT rowid, body FROM accounts NOT INDEXED WHERE rowid > ? AND seen >= ? LIMIT 2000"
         page = [(0, "")]
         while version > 1 and (page := connection.execute(query, (page[-1][0], since_wall_time)).fetchall()):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tfwatchd.core.dicts import only
+
 
 class Excerpt:
     """Works on plain JSON, in place. `key` is a run's path or a job's key."""
@@ -19,7 +21,7 @@ class Excerpt:
 
     def of_state(self, state: dict[str, Any]) -> None:
         state["jobs"] = {key: job for key, job in state["jobs"].items() if self._is_ours(job["reading"])}
-        state["runs"] = {key: run for key, run in state["runs"].items() if key in self._keys}
+        state["runs"] = only(state["runs"], self._keys)
 
     def _is_ours(self, job: dict[str, Any]) -> bool:
         keys = {job["key"], *job["open_runs"], *job["closed_runs"]}

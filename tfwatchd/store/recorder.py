@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfwatchd import __version__
+from tfwatchd.core.dicts import drop_oldest
 from tfwatchd.core.frame import Frame
 from tfwatchd.core.incidents import Incident, Resolution
 from tfwatchd.core.state import State
@@ -49,8 +50,11 @@ _NO_TICK = _LastTick(State(), Thresholds(), "")
 class Recorder:
     def __init__(self, writer: StateWriter) -> None:
         self._writer = writer
-        self._open = {record.incident.id: record for record in writer.kept.open_records}
-        self._bytes = {key: len(record.chunks) * GUESSED_CHUNK_BYTES for key, record in self._open.items()}
+        self._open: dict[str, Record] = {}
+        self._bytes: dict[str, int] = {}
+        for record in writer.kept.open_records:
+            self._open[record.incident.id] = record
+            self._bytes[record.incident.id] = len(record.chunks) * GUESSED_CHUNK_BYTES
         self._ended: dict[str, Record] = {}  # the last few, since an action's result can come after the end
         self._past: deque[_Packed] = deque()
         self._chunk: Chunk | None = None
@@ -61,11 +65,11 @@ class Recorder:
         self._saved_jobs: set[str] = set()
 
     def detail_of(self, incident: Incident) -> str:
-        return record.detail if (record := self._open.get(incident.id)) else ""
+        return self._open.get(incident.id, Record(incident)).detail
 
-    def actions_of(self, incident_id: str) -> tuple[str, ...]:
-        record = self._open.get(incident_id) or self._ended.get(incident_id)
-        return record.actions if record else ()
+    def actions_of(self, incident: Incident) -> tuple[str, ...]:
+        ended = self._ended.get(incident.id, Record(incident))
+        return self._open.get(incident.id, ended).actions
 
     def note_action(self, incident_id: str, text: str) -> None:
         for records in (self._open, self._ended):
@@ -113,8 +117,9 @@ class Recorder:
     def end_all(self, wall_time: float) -> None:
         """For a watcher that ends with its job, and so would never see them resolve."""
         resolution = Resolution.UNKNOWN if self._last.state.jobs else Resolution.JOB_ENDED
-        for record in self._open.values():
-            incident = replace(record.incident, ended_wall_time=wall_time, resolution=resolution)
+        latest = {incident.id: incident for incident in self._last.state.incidents.values()}
+        for key, record in self._open.items():
+            incident = replace(latest.get(key, record.incident), ended_wall_time=wall_time, resolution=resolution)
             self._put(replace(record, incident=incident))
 
     def _save_state(self) -> None:
@@ -149,7 +154,7 @@ class Recorder:
                 self._open[incident.id] = self._store(record, [*self._past, present])
             else:
                 record = replace(self._open.pop(incident.id, Record(incident)), incident=incident)
-                self._ended = dict(list(self._ended.items())[-MAX_ENDED:])
+                drop_oldest(self._ended, MAX_ENDED)
                 self._ended[incident.id] = self._store(record, [*list(self._past)[-1:], present])
                 del self._bytes[incident.id]
 

@@ -11,7 +11,9 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import IO
 
 from tfwatchd.core.frame import Frame, JobReading
@@ -46,7 +48,7 @@ class _Repeating:
     job_keys: tuple[str, ...]
     frame: Frame
 
-    def whole(self, before: Header | Frame | None) -> Frame:
+    def whole(self, before: Header | Frame) -> Frame:
         earlier = before.known_jobs if isinstance(before, Frame) else ()
         jobs = {job.key: job for job in (*earlier, *self.frame.known_jobs)}
         if not jobs.keys() >= set(self.job_keys):
@@ -66,7 +68,7 @@ class Chunk:
         earlier = self._jobs
         jobs = frame.known_jobs
         self._jobs = {job.key: job for job in jobs}
-        fresh = tuple(job for job in jobs if earlier.get(job.key) is not job)
+        fresh = tuple(job for job in jobs if earlier.get(job.key) != job)
         line = frame if len(fresh) == len(jobs) else _Repeating(tuple(self._jobs), replace(frame, jobs=fresh))
         self._write([codec.encode(line).encode()])
 
@@ -86,13 +88,13 @@ def read(file: IO[bytes], name: str, only: Excerpt | None = None) -> Iterator[He
     entry: Header | Frame | None = None
     try:
         with gzip.GzipFile(fileobj=file) as lines:
-            for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE_BYTES), b"")):
-                mark = _MARK.match(line)
-                if mark and int(mark[1]) > FORMAT:
-                    raise TooNew(name, int(mark[1]), FORMAT)
-                if not mark and not number:
+            for line in iter(lambda: lines.readline(MAX_LINE_BYTES), b""):
+                if mark := _MARK.match(line):
+                    entry = _header(int(mark[1]), line, name, only)
+                elif entry:
+                    entry = _frame(line, entry, only)
+                else:
                     raise gzip.BadGzipFile
-                entry = _header(int(mark[1]), line, only) if mark else _frame(line, entry, only)
                 yield entry
     except gzip.BadGzipFile:
         raise Unreadable(f"{name} is damaged, or is no recording; tfwatchd incidents ID --export makes one") from None
@@ -104,7 +106,7 @@ def read(file: IO[bytes], name: str, only: Excerpt | None = None) -> Iterator[He
         raise Unreadable(f"{name} is damaged: {error}") from None
 
 
-def _frame(line: bytes, before: Header | Frame | None, only: Excerpt | None) -> Frame:
+def _frame(line: bytes, before: Header | Frame, only: Excerpt | None) -> Frame:
     plain = codec.parse(line)
     repeats = line.startswith(b'{"job_keys"')
     with contextlib.suppress(LookupError, TypeError, AttributeError):  # building it will say what is wrong
@@ -115,8 +117,10 @@ def _frame(line: bytes, before: Header | Frame | None, only: Excerpt | None) -> 
     return codec.build(_Repeating, plain).whole(before) if repeats else codec.build(Frame, plain)
 
 
-def _header(version: int, line: bytes, only: Excerpt | None) -> Header:
+def _header(version: int, line: bytes, name: str, only: Excerpt | None) -> Header:
     """Frames play even where the state before them cannot be read."""
+    if version > FORMAT:
+        raise TooNew(name, version, FORMAT)
     plain = codec.parse(line)
     state = State()
     if only:
@@ -140,30 +144,25 @@ def gather(state_dir: str, names: Iterable[str]) -> Iterator[bytes]:
 class RecordingStore:
     def __init__(self, state_dir: str, capacity_bytes: float) -> None:
         self.capacity_bytes = capacity_bytes
-        self._folder = os.path.join(state_dir, FOLDER)
-        self._sizes: dict[str, int] | None = None
+        self._folder = Path(state_dir, FOLDER)
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self._folder.glob("*.gz")}
 
     def put(self, name: str, data: bytes) -> None:
         """The oldest make room. Raises OSError."""
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        if self._sizes is None:
-            self._sizes = {
-                entry.path: entry.stat().st_size for entry in os.scandir(self._folder) if ".gz" in entry.name
-            }
-        path = os.path.join(self._folder, f"{name}.gz")
-        draft = os.path.join(self._folder, f"draft-{os.getpid()}")
-        self._sizes[path] = len(data)
+        path = self._folder / f"{name}.gz"
+        draft = self._folder / f"draft-{os.getpid()}"
+        self._sizes[path.name] = len(data)
         excess = sum(self._sizes.values()) - self.capacity_bytes
-        for oldest in sorted(self._sizes.keys() - {path}):
-            if excess > 0 and oldest.endswith(".gz"):
+        for oldest in sorted(self._sizes.keys() - {path.name}):
+            if excess > 0:
                 excess -= self._sizes.pop(oldest)
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(oldest)
+                (self._folder / oldest).unlink(missing_ok=True)
         try:
-            with open(draft, "wb") as file:
-                file.write(data)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)  # on a full disk, the database needs the room more
-            raise
-        os.replace(draft, path)
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)  # on a full disk, the database needs the room more

@@ -4,12 +4,14 @@ import contextlib
 import fcntl
 import logging
 import os
+import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from tfwatchd.core.dicts import drop_oldest
 from tfwatchd.store import codec, database
 from tfwatchd.store.codec import Unreadable
 from tfwatchd.store.database import Changes, Record, Row
@@ -74,6 +76,7 @@ class StateWriter:
         self.folder = folder
         self.problem = ""
         self.kept = Kept()
+        self.digest_key = secrets.token_hex()  # the database's takes its place, so that digests outlast a restart
         self.recordings = RecordingStore(folder, recordings_bytes)
         self._lock_fd: int | None = None
         self._connection: sqlite3.Connection | None = None
@@ -103,21 +106,19 @@ class StateWriter:
                 self._changed.notify_all()
 
     def put(self, table: str, key: str, row: Row | None) -> None:
-        if self.is_guest and table not in ("incidents", "accounts"):
-            return
-        if self.is_guest and table == "incidents" and row:
+        if self.is_guest and table != "accounts":
+            if table != "incidents" or not row:
+                return
             row = False, row[1]  # or the next daemon would take an open one for its own
         with self._changed:
             self._rows[table, key] = row
-            if len(self._rows) > MAX_WAITING_ROWS:
-                del self._rows[next(iter(self._rows))]
+            drop_oldest(self._rows, MAX_WAITING_ROWS)
             self._ask()
 
     def put_chunk(self, name: str, data: bytes) -> None:
         with self._changed:
             self._chunks[name] = data
-            if len(self._chunks) > MAX_WAITING_CHUNKS:
-                del self._chunks[next(iter(self._chunks))]
+            drop_oldest(self._chunks, MAX_WAITING_CHUNKS)
             self._ask()
 
     def settle(self) -> None:
@@ -177,6 +178,8 @@ class StateWriter:
     def _read(self, connection: sqlite3.Connection) -> None:
         last = connection.execute("SELECT body FROM accounts ORDER BY seen DESC LIMIT ?", (LAST_ACCOUNTS,)).fetchall()
         self.kept.accounts = [body for (body,) in reversed(last)]
+        keys = dict(connection.execute("SELECT key, body FROM notes WHERE kind = 'key'"))
+        self.digest_key = keys.get("digest key", self.digest_key)
         if self.is_guest:
             return
         boot_id, state = connection.execute("SELECT boot_id, body FROM state").fetchone() or ("", b"")
@@ -200,9 +203,7 @@ class StateWriter:
                 self._chunks = {}
             stored = self._write(rows, chunks) if rows or chunks or self._is_removed() else {}
             with self._changed:
-                self._rows = {
-                    key: row for key, row in self._rows.items() if key not in stored or stored[key] is not row
-                }
+                self._rows = {key: row for key, row in self._rows.items() if (key, row) not in stored.items()}
                 self._tried = asked
                 self._changed.notify_all()
 
@@ -225,7 +226,7 @@ class StateWriter:
         return stored
 
     def _report(self, error: Exception) -> None:
-        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        reason = getattr(error, "strerror", None) or str(error)
         if not self.problem:
             lost = "alerts still go out, but a restart would forget them, and nothing is recorded"
             log.warning("cannot keep state in %s: %s; %s", self.folder, reason, lost)

@@ -12,6 +12,7 @@ from tfwatchd.views.text import count, percent
 # Any job rests for a moment as it starts and ends.
 MIN_LOST_SECONDS = 30
 MIN_LOST_RATIO = 0.02
+NOT_KNOWN = "not known"
 SHARES: Mapping[str, str] = {
     Share.TRAINING: "training",
     Share.STARTUP: "starting up",
@@ -22,14 +23,42 @@ SHARES: Mapping[str, str] = {
     Share.IDLE: "idle",
     Share.DIVERGED: "diverged",
     Share.REPEATED: "making steps again",
-    Share.UNKNOWN: "not known",
+    Share.UNKNOWN: NOT_KNOWN,
 }
-_OUTCOMES = {
+_CAUSES = {
+    **SHARES,
+    "blocked_output": "output that nobody read",
+    "busy_loop": "an endless loop",
+    "cache_thrash": "too little file cache",
+    "collective_hang": "a rank that did not join",
+    "cpu_affinity": "too few CPUs allowed",
+    "cpu_contention": "CPUs used by others",
+    "cpu_quota": "the CPU quota",
+    "crashed": "a crash",
+    "deadlock": "a deadlock",
+    "disk_full": "a full disk",
+    "empty_queue": "an empty input queue",
+    "exit_hang": "a hang at exit",
+    "gpu_contention": "a shared GPU",
+    "gpu_throttled": "a throttled GPU",
+    "idle": "idle GPUs",
+    "lock_wait": "waiting for a file lock",
+    "network_wait": "waiting for the network",
+    "oom_kill": "out of host memory",
+    "shm_full": "full shared memory",
+    "slow_preprocessing": "slow preprocessing",
+    "slow_storage": "slow storage",
+    "storage_hang": "storage that hung",
+    "straggler": "a slow rank",
+    "worker_died": "a worker that died",
+}
+_OUTCOMES: Mapping[str, str] = {
+    Outcome.RUNNING: "running",
     Outcome.FINISHED: "finished",
     Outcome.DIVERGED: "ended with a NaN loss",
     Outcome.DIED: "died",
-    Outcome.STALLED: "was ended while it was stalled",
-    Outcome.STOPPED: "was stopped",
+    Outcome.STALLED: "ended while it was stalled",
+    Outcome.STOPPED: "stopped",
 }
 
 
@@ -40,6 +69,10 @@ def shares_in_words(seconds_by_share: Mapping[str, float]) -> str:
         for name, seconds in Counter(seconds_by_share).most_common()
         if seconds >= 0.005 * total > 0
     )
+
+
+def cause_in_words(cause: str) -> str:
+    return _CAUSES.get(cause, cause)
 
 
 def gpu_time(seconds: float) -> str:
@@ -64,21 +97,33 @@ def ending(account: Account, wall_time: float) -> str:
     return f"{how} {ago}{why}"
 
 
-def _how_and_why(account: Account) -> tuple[str, str]:
-    how = _OUTCOMES.get(account.outcome, "ended")
-    if account.reason is Reason.EARLY_STOP:
+def how_and_why(outcome: str, reason: Reason | None, error: str | None = None) -> tuple[str, str]:
+    """Such as "died" and ": out of GPU memory". They stand alone, as in a table."""
+    how = _OUTCOMES.get(outcome, NOT_KNOWN)
+    if reason == Reason.EARLY_STOP:
         return "stopped early", ""
-    if account.reason:
-        return how, f": {MEANINGS[account.reason].words}"
-    return how, ", but how it ended could not be seen" if account.outcome is Outcome.UNKNOWN else ""
+    if reason == Reason.EXCEPTION and error:
+        return how, f": {error}"
+    return how, f": {MEANINGS[reason].words}" if reason in MEANINGS else ""
+
+
+def _how_and_why(account: Account) -> tuple[str, str]:
+    """They follow a job's name."""
+    how, why = how_and_why(account.outcome, account.reason)
+    if account.outcome is Outcome.UNKNOWN:
+        return "ended", why or ", but how it ended could not be seen"
+    if how == "stopped":
+        return "was stopped", why
+    return how, why
+
+
+def at_step(unit: str, step: int, total: int | None) -> str:
+    of_total = f" of {total:,} ({percent(step / total)})" if total else ""
+    return f"at {unit} {step:,}{of_total}"
 
 
 def _position(account: Account) -> str:
-    if not account.step:
-        return ""
-    total = account.total_steps
-    of_total = f" of {total:,} ({percent(account.step / total)})" if total else ""
-    return f" at {account.unit} {account.step:,}{of_total},"
+    return f" {at_step(account.unit, account.step, account.total_steps)}," if account.step else ""
 
 
 def figures(attempts: Sequence[Account]) -> str:

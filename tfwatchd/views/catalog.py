@@ -17,7 +17,7 @@ HELP = {
     "job_processes": "The job's processes, with its ranks and loaders.",
     "job_ranks": "The job's ranks on this host; 1 if it has none.",
     "job_group_share_ratio": "The share of a distributed job's ranks that are on this host.",
-    "job_waiting_since_timestamp_seconds": "When those ranks all became idle, while they wait for other hosts.",
+    "job_waiting_since_timestamp_seconds": "When those ranks all began to wait for other hosts.",
     "job_in_collective": "While they wait, whether they are all inside a collective.",
     "job_storage_waiting_threads": "The job's threads that are waiting for a disk, a mount or swap.",
     "job_cpu_seconds_total": "CPU time of the job's processes.",

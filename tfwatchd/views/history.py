@@ -5,27 +5,26 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfwatchd.core.frame import Role
 from tfwatchd.core.frame.missing import known
+from tfwatchd.core.judge.verdict import IDLE, Phase
 from tfwatchd.core.snapshot import OVER, JobView, RunView, Snapshot
 from tfwatchd.views.subjects import Subject, subjects
 
 MAX_POINTS = 1200
 MAX_SUBJECTS = 300
-ENDED_SECONDS = 3600  # for which a job keeps its charts
+ENDED_SECONDS = 86400  # a job keeps its charts for as long as its row
 LATE_POINTS = 30  # the most that the judge may be behind
 FIGURES = (
     *("steps_per_second", "queue_fill_ratio", "input_wait_ratio"),
-    *("gpu_utilization_ratio", "swap_in_bytes_per_second", "cpu_cores", "loss"),
+    *("gpu_utilization_ratio", "swap_in_bytes_per_second", "cpu_cores", "loss", "loss_not_finite"),
 )
-_LOGGED = ("queue_fill_ratio", "input_wait_ratio", "loss")
+_LOGGED = ("queue_fill_ratio", "input_wait_ratio", "loss", "loss_not_finite")
+_WITHOUT_STEPS = IDLE | {Phase.OTHER_WORK}
 _OF_INPUT = (Role.QUEUE_FILL, Role.INPUT_WAIT_RATIO, Role.BLOCKED_SECONDS)
-_IN_A_MOMENT = (
-    *("state", "step", "steps_per_second", "queue_fill_ratio", "input_wait_ratio"),
-    *("gpu_utilization_ratio", "swap_in_bytes_per_second", "cpu_cores", "major_faults_per_second", "loss"),
-)
+_IN_A_MOMENT = ("state", "step", *FIGURES, "major_faults_per_second")
 
 
 def moment(subject: Subject, wall_time: float) -> dict[str, Any]:
@@ -43,8 +42,8 @@ def _of_run(run: RunView, has_stopped: bool) -> dict[str, Any]:
     figures: dict[str, Any] = {"step": run.step, "steps_per_second": known(run.steps_per_second)}
     if run.state in OVER:
         return figures
-    if not has_stopped and run.loss is not None and math.isfinite(run.loss):
-        figures["loss"] = run.loss
+    if not has_stopped and run.loss is not None:
+        figures |= {"loss": run.loss} if math.isfinite(run.loss) else {"loss_not_finite": 1}
     if not has_stopped or _reports_its_input(run):
         figures["queue_fill_ratio"] = run.last_queue_fill_ratio
         figures["input_wait_ratio"] = known(run.input_wait_ratio)
@@ -62,10 +61,10 @@ def _of_job(job: JobView) -> dict[str, Any]:
 
 
 def stopped_at(subject: Subject, wall_time: float) -> float:
-    """Infinite while it works. The judge needs a few samples to see that a job has stopped, and then knows when."""
+    """Infinite while it trains. The judge needs a few samples to see that a job has stopped, and then knows when."""
     _, run, job, _ = subject
-    if job and job.verdict.idle_seconds and run.steps_per_second == 0:
-        return max(wall_time - job.verdict.idle_seconds, run.stepped_wall_time)
+    if job and job.verdict.phase in _WITHOUT_STEPS and run.steps_per_second == 0:
+        return max(wall_time - job.verdict.seconds, run.stepped_wall_time)
     return math.inf
 
 
@@ -81,7 +80,22 @@ def _reports_its_input(run: RunView) -> bool:
 
 
 _Series = Mapping[str, "array[float]"]  # "time", and as many values of each of FIGURES
-_EMPTY: _Series = {"time": array("d"), **dict.fromkeys(FIGURES, array("f"))}
+
+
+class _Kept(NamedTuple):
+    series: _Series
+    job_key: str | None = None  # at its last point
+    step: int | None = None
+
+
+_EMPTY = _Kept({"time": array("d"), **dict.fromkeys(FIGURES, array("f"))})
+
+
+def _followed(kept: _Kept, subject: Subject, wall_time: float) -> _Kept:
+    """With no process to look at, only a new step is a reading."""
+    if subject.job is None and subject.run.step == kept.step:
+        return kept
+    return _Kept(_extended(kept.series, subject, wall_time), subject.who.key or kept.job_key, subject.run.step)
 
 
 def _extended(series: _Series, subject: Subject, wall_time: float) -> _Series:
@@ -106,24 +120,29 @@ class History:
     """One thread adds and others read, so a subject's arrays are replaced, never changed."""
 
     def __init__(self) -> None:
-        self._kept: Mapping[str, _Series] = {}
+        self._kept: Mapping[str, _Kept] = {}
 
     def add(self, snapshot: Snapshot) -> None:
-        kept: dict[str, _Series] = {}
+        kept: dict[str, _Kept] = {}
+        replaced: dict[str, _Kept] = {}
         now = snapshot.frame.wall_time
         live = (subject for subject in subjects(snapshot).values() if subject.state not in OVER)
         for subject in sorted(live, key=lambda subject: subject.job is None)[:MAX_SUBJECTS]:
-            kept[subject.key] = _extended(self._kept.get(subject.key, _EMPTY), subject, now)
-        for key, series in self._kept.items():
-            if len(kept) < MAX_SUBJECTS and now - series["time"][-1] < ENDED_SECONDS:
-                kept.setdefault(key, series)
+            before = self._kept.get(subject.key, _EMPTY)
+            kept[subject.key] = _followed(before, subject, now)
+            # A job that has ended goes by its own key once another has taken its run over.
+            if before.job_key and before.job_key != kept[subject.key].job_key:
+                replaced[before.job_key] = before
+        for key, old in (*replaced.items(), *self._kept.items()):
+            if len(kept) < MAX_SUBJECTS and now - max(old.series["time"][-1:], default=0) < ENDED_SECONDS:
+                kept.setdefault(key, old)
         self._kept = kept
 
     def times(self, key: str) -> Sequence[float]:
-        return self._kept.get(key, _EMPTY)["time"]
+        return self._kept.get(key, _EMPTY).series["time"]
 
     def of(self, key: str, points: int = MAX_POINTS) -> dict[str, list[Any]]:
-        series = self._kept.get(key, _EMPTY)
+        series = self._kept.get(key, _EMPTY).series
         figures = {name: _rounded(series[name][-points:]) for name in FIGURES}
         return {"time": [round(time, 1) for time in series["time"][-points:]], **figures}
 
@@ -133,4 +152,4 @@ class History:
         return {name: list(compress(values, is_inside)) for name, values in found.items()}
 
     def rates(self, points: int) -> dict[str, list[float | None]]:
-        return {key: _rounded(series["steps_per_second"][-points:]) for key, series in self._kept.items()}
+        return {key: _rounded(kept.series["steps_per_second"][-points:]) for key, kept in self._kept.items()}

@@ -4,22 +4,23 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfwatchd.core.incidents import WHERE, Incident, Resolution
+from tfwatchd.core.incidents import WHERE, Alert, Incident, Resolution
 from tfwatchd.core.snapshot import Snapshot
 from tfwatchd.core.text import duration, number
-from tfwatchd.views import history, verdicts
+from tfwatchd.views import accounts, history, verdicts
 from tfwatchd.views.subjects import Subject, subjects
 from tfwatchd.views.terminal import alert_lines
 from tfwatchd.views.text import Table, clock, percent, show
 
 MAX_MOMENTS = 30
 _WITH_ZONE = "%Y-%m-%d %H:%M:%S %Z"
+_HEADINGS = ("TIME", "STATE", "STEP", "LOSS", "STEPS/S", "QUEUE", "GPU BUSY", "CORES", "FAULTS/S")
 
 
 def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) -> dict[str, Any]:
     finding = incident.finding
     current = incident.current
-    return {
+    fields = {
         "id": incident.id,
         "alert": finding.alert.value,
         "severity": finding.severity,
@@ -34,10 +35,11 @@ def document(incident: Incident, detail: str = "", actions: Sequence[str] = ()) 
         "summary": current.summary,
         "evidence": f"{current.evidence} {detail}".rstrip(),
         "where": detail.removeprefix(WHERE) if detail.startswith(WHERE) else "",
-        "advice": current.remedy,
+        "advice": current.remedy_beside(detail),
         "actions": list(actions),
         "labels": dict(finding.labels),
     }
+    return fields | {"state": _state(fields)}
 
 
 def moments(incident: Incident, snapshots: Iterable[Snapshot]) -> list[dict[str, Any]]:
@@ -62,6 +64,10 @@ def _over(incident: Mapping[str, Any]) -> str:
     return "ended with its job" if incident["resolution"] == Resolution.JOB_ENDED else "resolved"
 
 
+def _state(incident: Mapping[str, Any]) -> str:
+    return "firing" if incident["ended"] is None else f"{_over(incident)} after {_lasted(incident)}"
+
+
 def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
     rows = [
         [
@@ -69,7 +75,7 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
             clock(incident["started"], _WITH_ZONE),
             _lasted(incident),
             incident["alert"],
-            incident["cause"],
+            accounts.cause_in_words(incident["cause"]),
             show(incident["run"] or incident["name"]),
         ]
         for incident in incidents
@@ -78,8 +84,7 @@ def listing(incidents: Iterable[Mapping[str, Any]]) -> Table:
 
 
 def lines(incident: Mapping[str, Any]) -> Iterator[str]:
-    ending = "not resolved" if incident["ended"] is None else f"{_over(incident)} after {_lasted(incident)}"
-    yield f"{incident['id']} on {incident['host']}: {clock(incident['started'], _WITH_ZONE)}, {ending}"
+    yield f"{incident['id']} on {incident['host']}: {clock(incident['started'], _WITH_ZONE)}, {incident['state']}"
     yield from alert_lines(incident["alert"], incident)
 
 
@@ -90,8 +95,10 @@ def timeline(incident: Mapping[str, Any], moments: Sequence[Mapping[str, Any]]) 
     for index, moment in enumerate(moments):
         if moment["time"] in notes:
             kept.update(range(index, -1, -3)[:6])
-    rows = [[*_cells(moments[index]), notes.get(moments[index]["time"], "")] for index in sorted(kept)]
-    return Table(["TIME", "STATE", "STEP", "STEPS/S", "QUEUE", "GPU BUSY", "CORES", "FAULTS/S", ""], rows, left=(0, 1))
+    # The queue and the page faults say nothing about a loss.
+    columns = _HEADINGS.index("QUEUE") if incident["alert"] in (Alert.NOT_FINITE, Alert.DIVERGED) else len(_HEADINGS)
+    rows = [[*_cells(moments[index])[:columns], notes.get(moments[index]["time"], "")] for index in sorted(kept)]
+    return Table([*_HEADINGS[:columns], ""], rows, left=(0, 1))
 
 
 def _cells(moment: Mapping[str, Any]) -> list[str]:
@@ -99,6 +106,7 @@ def _cells(moment: Mapping[str, Any]) -> list[str]:
         clock(moment["time"], "%H:%M:%S"),
         show(moment["state"]),
         show(moment["step"], "{:,}".format),
+        "NaN" if moment.get("loss_not_finite") else show(moment["loss"], "{:.4g}".format),
         show(moment["steps_per_second"], number),
         show(moment["queue_fill_ratio"], percent),
         show(moment["gpu_utilization_ratio"], percent),

@@ -12,13 +12,17 @@ from typing import Any
 
 from tfwatchd.views import reports, totals_text
 
+HOW_TO_START = "Start a training job as you usually do, and it appears here. If it does not, run `tfwatchd doctor`."
+OLD_READINGS = "The daemon answers, but it has stopped taking readings."
 ZONE_SAMPLES = 500  # over a run, to find where summer time begins or ends
 _SCRIPT = "text/javascript; charset=utf-8"
 FILES = {
     "index.html": "text/html; charset=utf-8",
-    "style.css": "text/css; charset=utf-8",
+    "report-table.js": _SCRIPT,
+    **dict.fromkeys(("style.css", "report-table.css"), "text/css; charset=utf-8"),
     "icon.svg": "image/svg+xml",
-    **dict.fromkeys(("base.js", "charts.js", "totals.js", "live.js"), _SCRIPT),
+    **dict.fromkeys(("base.js", "charts.js", "totals.js", "requests.js", "incidents.js"), _SCRIPT),
+    **dict.fromkeys(("host.js", "jobs.js", "job.js", "live.js"), _SCRIPT),
 }
 POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'"
 POLICY += "; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -63,27 +67,28 @@ def _zones(run: Mapping[str, Any]) -> list[tuple[float, int, str]] | None:
 
 
 def report(document: Mapping[str, Any]) -> str:
+    ordered = reports.worst_first(document["runs"])
     runs = [
         {
             **run,
             "scalars": {},
             "verdict": reports.verdict(run),
+            "outcome": reports.outcome(run),
             "facts": list(reports.facts(run)),
             "zones": _zones(run),
         }
-        for run in document["runs"]
+        for run in ordered
     ]
-    return _alone(
-        {**document, "runs": runs, "outcomes": reports.outcomes(document["runs"])._asdict()}, "charts.js", "report.js"
-    )
+    whole = {"runs": runs, "outcomes": reports.outcomes(ordered)._asdict(), "notes": list(reports.notes(document))}
+    return _alone(whole, "charts.js", "report-table.js", "report.js")
 
 
 def totals(document: Mapping[str, Any]) -> str:
-    return _alone(totals_text.for_a_page(document) | {"jobs": []}, "totals.js")  # its table has them
+    return _alone(totals_text.for_a_page(document) | {"jobs": []}, "report-table.js", "totals.js")  # its table has them
 
 
 def _alone(document: Mapping[str, Any], *scripts: str) -> str:
     data = json.dumps(document, allow_nan=False).replace("<", "\\u003c")  # or a name could end the script
     script = "".join(map(read, ("base.js", *scripts)))
-    style = read("style.css")
+    style = read("style.css") + read("report-table.css")
     return _REPORT.format(_digest(script), _digest(style), style, data, script)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tfwatchd.core.text import brief, number, size
+from tfwatchd.core.text import brief, listed, number, size
 from tfwatchd.views.text import Block, Styled, Table, count, share, show
 
 _KINDS = {
@@ -48,7 +48,7 @@ def lines(profile: Document, top: int) -> Iterator[Block]:
 
 
 def _summary(profile: Document) -> Iterator[Block]:
-    kind = _KINDS.get(profile["kind"]) or f"{profile['framework'] or 'XLA'} profile"
+    kind = _KINDS.get(profile["kind"], f"{profile.get('framework') or 'XLA'} profile")
     yield Styled(f"{profile['path']} ({kind})", "bold")
     facts = _model(profile) if "runs" in profile else _trace(profile)
     yield from (f"  {fact}" for fact in facts)
@@ -101,14 +101,13 @@ def _model(profile: Document) -> Iterator[str]:
     nodes = sum(profile["op_counts"].values())
     yield f"{profile['parameters']:,} parameters and {nodes:,} nodes, in {size(profile['bytes'])}."
     for side in ("inputs", "outputs"):
-        ports = ", ".join(f"{port['name']} {port['dtype']}{port['shape']}" for port in profile[side][:MAX_LISTED])
-        more = f", and {len(profile[side]) - MAX_LISTED} more" if len(profile[side]) > MAX_LISTED else ""
-        yield f"{side.capitalize()}: {ports or 'none'}{more}."
+        ports = [f"{port['name']} {port['dtype']}{port['shape']}" for port in profile[side]]
+        yield f"{side.capitalize()}: {listed(ports, MAX_LISTED)}."
     yield from profile["notes"]
     if not profile["ops"]:
         commonest = Counter[str](profile["op_counts"]).most_common(MAX_LISTED)
-        listed = ", ".join(f"{amount:,} {name}" for name, amount in commonest)
-        yield f"It gives no times by op. Most of its nodes: {listed or 'none'}."
+        amounts = [f"{amount:,} {name}" for name, amount in commonest]
+        yield f"It gives no times by op. Most of its nodes: {listed(amounts)}."
 
 
 def _amount(value: float) -> str:

@@ -2,13 +2,16 @@
 
 import heapq
 import os
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+from tfwatchd.core.accounts.account import Outcome
 from tfwatchd.core.frame import Reason
-from tfwatchd.core.reasons import MEANINGS
-from tfwatchd.core.text import duration, number, size
+from tfwatchd.core.reasons import How
+from tfwatchd.core.text import duration, listed, number, size
+from tfwatchd.views import accounts
 from tfwatchd.views.text import Block, Styled, Table, clock, count, show, sparkline
 
 MAX_LISTED = 3
@@ -16,11 +19,12 @@ SPARK_CELLS = 60
 # Less of a run than this is its evaluations and checkpoints.
 NOTABLE_RATIO = 0.05
 _UNITS = {"events": "event", "console": "progress line", "container": "progress line"}
-_CONSOLES = ("console", "container")
+_NO_STEP = "Logged no step."
 _ENDS = {"TrainingStalled": "stalled", "TrainingDied": "died"}
-_LEVELS = {"died": "critical", "stopped": "warning"}
+_LEVELS = {How.DIED: "critical", How.STOPPED: "warning", How.UNKNOWN: "unknown", How.FINISHED: "ok"}
+_WORST_FIRST = list(_LEVELS.values())
 _CLOCKS = {
-    "modified": "The log has no absolute times, so times are counted back from when the file was last changed.",
+    "modified": "The log has no dates like 2031-05-06, so times are counted back from when the file was last changed.",
     None: "The log has no times in seconds or as ISO 8601 dates, so its rate, gaps and slowdowns are not known.",
 }
 
@@ -44,32 +48,42 @@ def _course(run: Mapping[str, Any], last: Mapping[str, Any]) -> str:
     return f"went from {run['step_unit']} {last['first_step']:,} to {last['last_step']:,}{lasted}"
 
 
-def _why(ending: Mapping[str, Any]) -> str:
-    if ending["reason"] == Reason.EXCEPTION and ending["error"]:
-        return f": {ending['error']}"
-    return f": {MEANINGS[ending['reason']].words}" if ending["reason"] else ""
+def _at(run: Mapping[str, Any], step: int | None, total: int | None = None) -> str:
+    return "with no step logged" if step is None else accounts.at_step(run["step_unit"], step, total)
 
 
-def _when(run: Mapping[str, Any]) -> str:
-    step = _last_run(run)[1]["last_step"]
-    total = run["total_steps"]
-    if step is None:
-        return "with no step logged"
-    of_total = f" of {total:,} ({100 * step // total}%)" if total else ""
-    return f"at {run['step_unit']} {step:,}{of_total}"
+def _in_words(ending: Mapping[str, Any]) -> tuple[str, str]:
+    return accounts.how_and_why(ending["how"], ending["reason"], ending["error"])
+
+
+def _last_alerts(run: Mapping[str, Any]) -> str:
+    ends = (_ENDS[incident["alert"]] for incident in run["incidents"] if incident["is_final"])
+    return " and ".join(dict.fromkeys(ends))
+
+
+def _how_and_why(run: Mapping[str, Any]) -> tuple[str, str]:
+    how = run["ending"]["how"]
+    if how == How.FINISHED and run["broken_tag"]:
+        return accounts.how_and_why(Outcome.DIVERGED, None)
+    if how == How.UNKNOWN and (alerts := _last_alerts(run)):
+        return alerts, ""
+    return _in_words(run["ending"])
+
+
+def outcome(run: Mapping[str, Any]) -> str:
+    return "".join(_how_and_why(run))
 
 
 def verdict(run: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """A level, and the sentences that have it: how the run ended, if that is known, and how it went."""
+    """A level, and the sentences that have it: how the run ended, and how it went. Only a finished run is "ok"."""
     level, went = _how_it_went(run)
-    ending = run["ending"]
-    if ending["how"] == "unknown":
-        return level, [went]
-    if level != "critical":
-        level = _LEVELS.get(ending["how"], level)
-    ended = f"{ending['how'].capitalize()} {_when(run)}{_why(ending)}."
-    is_all = run["last_step"] is None and not run["broken_tag"]
-    return level, [ended] if is_all else [ended, went]
+    level = min(level, _LEVELS[run["ending"]["how"]], key=_WORST_FIRST.index)
+    how, why = _how_and_why(run)
+    at = _at(run, _last_run(run)[1]["last_step"], run["total_steps"])
+    if how == accounts.NOT_KNOWN:
+        return level, [went, f"The log ends {at}, and does not say why. The job may still be running."]
+    ended = f"{how[0].upper()}{how[1:]} {at}{why}."
+    return level, [ended] if went == _NO_STEP else [ended, went]
 
 
 def _how_it_went(run: Mapping[str, Any]) -> tuple[str, str]:
@@ -78,25 +92,24 @@ def _how_it_went(run: Mapping[str, Any]) -> tuple[str, str]:
     went = f"Holds {runs:,} separate runs. The last one {course}" if runs > 1 else course.capitalize()
     if tag := run["broken_tag"]:
         return "critical", f"{went}, but {tag} ends as {run['scalars'][tag]['last']}."
-    if ends := [_ENDS[incident["alert"]] for incident in run["incidents"] if incident["is_final"]]:
-        return "critical", f"{went}, and then {' and '.join(dict.fromkeys(ends))}."
+    if alerts := _last_alerts(run):
+        return "critical", f"{went}, and then {alerts}."
     if run["exit_code"]:
         return "critical", f"{went}, and then exited with status {run['exit_code']}."
     if risen := run["diverged"]:
-        since = "" if risen["step"] is None else f" near {run['step_unit']} {risen['step']:,}"
+        near = _at(run, risen["step"]).replace("at ", "near ")
         rose = f"{risen['tag']} rose from {risen['best']:.3g} to {risen['level']:.3g}"
-        return "warning", f"{went}, but seems to have diverged{since}: {rose}."
-    if run["clock"]:
+        return "warning", f"{went}, but seems to have diverged {near}: {rose}."
+    if run["lost_seconds"]:
         if any(gap.get("is_open") for gap in run["gaps"]):
             return "critical", f"{went}, and was still waiting for a batch at the end."
         troubles = run["gaps"] + run["slowdowns"] + run["restarts"]
         lost = sum(trouble["lost_seconds"] for trouble in troubles if trouble["time"] >= last["first_time"])
-        seconds = 0 if last["last_step"] is None else last["last_time"] - last["first_time"]
-        if lost >= max(1, NOTABLE_RATIO * seconds):
+        if lost >= max(1, NOTABLE_RATIO * (last["last_time"] - last["first_time"])):
             return "warning", f"{went}, and lost {duration(lost)} of that."
     if run["incidents"]:
         return "warning", f"{went}, with {count(len(run['incidents']), 'incident')}."
-    return "unknown" if last["last_step"] is None else "ok", f"{went}."
+    return "ok", f"{went}."
 
 
 def _incidents(incidents: Sequence[Mapping[str, Any]]) -> Iterator[str]:
@@ -105,7 +118,8 @@ def _incidents(incidents: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     if len(incidents) > MAX_LISTED:
         yield f"  {len(incidents) - MAX_LISTED} earlier, and"
     for incident in incidents[-MAX_LISTED:]:
-        yield f"  {clock(incident['time'])}  {incident['alert']}, cause {incident['cause']}, ID {incident['id']}"
+        cause = accounts.cause_in_words(incident["cause"])
+        yield f"  {clock(incident['time'])}  {incident['alert']}, cause: {cause}, ID {incident['id']}"
 
 
 def _longest(name: str, spans: Sequence[Mapping[str, Any]], template: str) -> Iterator[str]:
@@ -158,9 +172,8 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
     if run["evaluation_seconds"]:
         yield f"Its evaluations took {duration(run['evaluation_seconds'])}, which does not count as lost time."
     if broken := run["first_not_finite"]:
-        step = "" if broken["step"] is None else f" at {run['step_unit']} {broken['step']:,}"
         when = "" if broken["time"] is None else f", {clock(broken['time'])}"
-        yield f"{broken['tag']} was {'first ' if step or when else ''}{broken['value']}{step}{when}."
+        yield f"{broken['tag']} was first {broken['value']} {_at(run, broken['step'])}{when}."
     if run["clock"]:
         yield from _troubles(run)
     if run["checkpoints"]:
@@ -174,11 +187,12 @@ def facts(run: Mapping[str, Any]) -> Iterator[str]:
         yield f"It has too many tags: {count(run['omitted_values'], 'value')} of the extra tags are left out."
     if run["clock"] in _CLOCKS:
         yield _CLOCKS[run["clock"]]
-    elif run["format"] in _CONSOLES:
+    elif not run["has_time_zone"]:
         yield "The log's times have no time zone, so they are shown as written."
     if others := [_short(path, run["run"]) for path in run["outputs"] if path != run["source"]]:
-        more = f" and {len(others) - MAX_LISTED} more" if others[MAX_LISTED:] else ""
-        yield f"Saved output that is taken for this run's: {', '.join(others[:MAX_LISTED])}{more}."
+        yield f"Saved output that is taken for this run's: {listed(others, MAX_LISTED)}."
+    for other in run["other_endings"]:
+        yield f"The job that wrote {_short(other['path'], run['run'])} {''.join(_in_words(other))}."
     held = f"{run['events']:,} {_UNITS.get(run['format'], 'row')}s with {count(len(run['scalars']), 'scalar tag')}"
     where = count(run["files"], "file") if run["format"] == "events" else _short(run["source"], run["run"])
     ended = f", until {clock(run['last_time'])}" if run["last_time"] else ""
@@ -196,10 +210,9 @@ def _rate_at(run: Mapping[str, Any], wall_time: float) -> float | None:
     """A rate holds for the stretch that it ends. While the job was down, there is none."""
     if any(restart["time"] - restart["seconds"] < wall_time < restart["time"] for restart in run["restarts"]):
         return None
-    for end, rate in run["series"]["steps_per_second"]:
-        if end >= wall_time:
-            return float(min(rate, 1.5 * run["usual_steps_per_second"]))
-    return None
+    rates = run["series"]["steps_per_second"]
+    at = bisect_left(rates, wall_time, key=itemgetter(0))
+    return float(min(rates[at][1], 1.5 * run["usual_steps_per_second"])) if at < len(rates) else None
 
 
 def _losses(run: Mapping[str, Any]) -> list[float | None]:
@@ -209,7 +222,7 @@ def _losses(run: Mapping[str, Any]) -> list[float | None]:
 
 def _chart(run: Mapping[str, Any]) -> Iterator[str]:
     if run["usual_steps_per_second"] and len(run["series"]["steps_per_second"]) > 2:
-        yield f"  {run['step_unit']}s/s {sparkline(_rates(run), SPARK_CELLS)}"
+        yield f"  {run['step_unit']}s/s {sparkline(_rates(run), SPARK_CELLS, run['usual_steps_per_second'])}"
     elif not run["clock"] and len(run["series"]["loss"]) > 2:
         yield f"  loss    {sparkline(_losses(run), SPARK_CELLS)}"
 
@@ -224,11 +237,11 @@ def _names(paths: Sequence[str]) -> list[str]:
 def _row(name: str, run: Mapping[str, Any]) -> list[str]:
     step = _last_run(run)[1]["last_step"]
     steps = show(step, "{:,}".format) + (f" / {run['total_steps']:,}" if run["total_steps"] else "")
-    ending = run["ending"]
-    outcome = "not known" if ending["how"] == "unknown" else ending["how"] + _why(ending)
-    if tag := run["broken_tag"]:
-        outcome += f", and {tag} ends as {run['scalars'][tag]['last']}"
-    return [name, steps, show(_loss(run), "{:.4g}".format), outcome]
+    return [name, steps, show(_loss(run), "{:.4g}".format), outcome(run)]
+
+
+def worst_first(runs: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return sorted(runs, key=lambda run: _WORST_FIRST.index(verdict(run)[0]))
 
 
 def outcomes(runs: Sequence[Mapping[str, Any]]) -> Table:
@@ -236,14 +249,22 @@ def outcomes(runs: Sequence[Mapping[str, Any]]) -> Table:
     return Table(("RUN", "STEP", "LOSS", "ENDING"), rows, left=(0,), row_styles=[verdict(run)[0] for run in runs])
 
 
+def notes(report: Mapping[str, Any]) -> Iterator[Styled]:
+    for advice in report["advice"]:
+        yield Styled(f"Advice: {advice['summary']}", "")
+    for problem in report["problems"]:
+        yield Styled(f"Not read: {problem}", "warning")
+
+
 def lines(report: Mapping[str, Any], charts: bool) -> Iterator[Block]:
-    is_sweep = len(report["runs"]) > 1
-    if is_sweep:
+    shown = _WORST_FIRST
+    if len(report["runs"]) > 1:
         yield outcomes(report["runs"])
         yield ""
+        shown = ["critical", "warning"]
     for run in report["runs"]:
         level, sentences = verdict(run)
-        if is_sweep and level not in ("critical", "warning"):
+        if level not in shown:
             continue
         yield Styled(run["run"], "bold")
         yield from (Styled(f"  {sentence}", level) for sentence in sentences)
@@ -251,7 +272,4 @@ def lines(report: Mapping[str, Any], charts: bool) -> Iterator[Block]:
             yield from _chart(run)
         yield from (f"  {fact}" for fact in facts(run))
         yield ""
-    for advice in report["advice"]:
-        yield f"Advice: {advice['summary']}"
-    for problem in report["problems"]:
-        yield Styled(f"Not read: {problem}", "warning")
+    yield from notes(report)

@@ -9,7 +9,7 @@ from tfwatchd.core.frame import HostReading
 from tfwatchd.core.incidents import Incident
 from tfwatchd.core.snapshot import JobView, Outputs, RunState, RunView, Snapshot
 from tfwatchd.core.text import clean
-from tfwatchd.views import incidents, terminal, verdicts
+from tfwatchd.views import incidents, rows, terminal, verdicts
 from tfwatchd.views.metrics import MAX_SCALARS, chosen_scalars
 from tfwatchd.views.strict_json import strict
 from tfwatchd.views.subjects import subjects
@@ -37,7 +37,7 @@ def document(
     listed = subjects(snapshot, outputs.ended)
     runs = {key: run for key, (_, run, _, _) in listed.items() if run.path or run.step is not None}
     by_path = {run.path: run for run in snapshot.runs}
-    found = {
+    found: dict[str, Any] = {
         "version": __version__,
         "hostname": frame.hostname,
         "time": frame.wall_time,
@@ -45,7 +45,7 @@ def document(
             describe(incident) | {"silenced": verdicts.is_silenced(incident, outputs.silences)}
             for incident in snapshot.incidents
         ],
-        "verdicts": verdicts.all_of(snapshot, listed, outputs.silences),
+        **verdicts.all_of(snapshot, listed, outputs.silences),
         "silences": list(map(asdict, outputs.silences)),
         "advice": [_pick(advice, ("name", "summary", "run", "job_key")) for advice in snapshot.advice],
         "runs": [_run(key, runs[key], scalars) for key in sorted(runs, key=lambda key: order.index(runs[key].state))],
@@ -61,7 +61,8 @@ def document(
         "receivers": [_pick(receiver, ("name", "kind", "waiting", "problem")) for receiver in outputs.receivers],
         **_pick(outputs, ("state_problem", "reload_problem")),
     }
-    return dict(strict({**found, "problems": list(terminal.problems(found)), "watching": terminal.watching(found)}))
+    words = {"problems": list(terminal.problems(found)), "watching": terminal.watching(found), **rows.headline(found)}
+    return dict(strict(found | words))
 
 
 def _pick(reading: object, names: Sequence[str]) -> dict[str, Any]:

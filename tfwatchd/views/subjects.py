@@ -18,6 +18,10 @@ class Who(NamedTuple):
     user: str = ""
     pid: int | None = None
     places: str = ""  # its run's path, and then its log's name
+    group: str = ""
+    started: float | None = None
+    ended: float | None = None
+    waits_for: str = ""
 
 
 class Subject(NamedTuple):
@@ -35,19 +39,33 @@ class Subject(NamedTuple):
         return self.job.state if self.job else None
 
     @property
+    def is_over(self) -> bool:
+        return self.job is None and self.state in OVER
+
+    @property
+    def is_a_side_run(self) -> bool:
+        """Its job is judged by another run."""
+        return self.job is not None and self.job.run != self.run.path
+
+    @property
     def who(self) -> Who:
         if account := self.account:
-            return Who(account.job_key, account.name, account.user, account.pid, f"{account.run}/{account.log_name}")
+            places = f"{account.run}/{account.log_name}"
+            times = account.started, account.ended
+            return Who(account.job_key, account.name, account.user, account.pid, places, account.group, *times)
         if self.job is None:
             return Who()
         job = self.job.reading
-        return Who(job.key, job.shown_name, job.owner.user, job.pid, f"{self.run.path}/{job.log_name}")
+        places = f"{self.run.path}/{job.log_name}"
+        who = Who(job.key, job.shown_name, job.owner.user, job.pid, places, job.owner.group, job.started_wall_time)
+        return who._replace(waits_for=self.job.waits_for)
 
 
 def subjects(snapshot: Snapshot, ended: Sequence[Account] = ()) -> Mapping[str, Subject]:
     """By key. `ended` has the oldest first, and a run belongs to the last job that wrote it."""
     jobs: dict[str | None, JobView] = {job.reading.key: job for job in snapshot.jobs}
-    found = {run.path: Subject(run.path, run, jobs.get(run.job_key)) for run in snapshot.runs}
+    by_run = {job.run: job for job in snapshot.jobs}  # a job may run on after it has closed its log
+    found = {run.path: Subject(run.path, run, jobs.get(run.job_key, by_run.get(run.path))) for run in snapshot.runs}
     found |= {job.reading.key: Subject(job.reading.key, job.progress, job) for job in snapshot.jobs if not job.run}
     for account in reversed(ended):
         holder = found.get(account.run)

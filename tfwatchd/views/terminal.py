@@ -1,25 +1,14 @@
 """The status document as text. The answer comes first, and the figures after it."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfwatchd.core.history.progress import STACK
 from tfwatchd.core.incidents import WHERE
 from tfwatchd.core.text import duration, number, size
 from tfwatchd.views.text import Block, Styled, Table, count, percent, plain, show
 
 Document = Mapping[str, Any]
-_SCHEDULERS = {"slurm_job": "Slurm job", "pod": "pod", "container": "container", "unit": "unit"}
-_NO_RUN: Document = {
-    **dict.fromkeys(
-        ("state", "step_source", "step", "total_steps", "loss", "seconds_left", "steps_per_second", "last_step_time")
-    ),
-    "run": "",
-    "step_unit": "step",
-}
 _NO_JOB: Document = {"cpu_cores": None, "gpus": ()}
-_LIVE = ("running", "starting", "waiting", "stalled", "starved", "slow")
 
 
 def alert_lines(name: str, alert: Document) -> list[str]:
@@ -40,11 +29,7 @@ def render(status: Document) -> str:
 
 
 def headline(status: Document) -> str:
-    live = sum(run["state"] in _LIVE for run in status["runs"])
-    line = f"{status['hostname']}: {count(len(status['alerts']), 'alert')}, {count(live, 'live run')}"
-    if unlogged := sum(not job["run"] and job["step"] is None for job in status["jobs"]):
-        line += f", {count(unlogged, 'job')} whose steps cannot be read"
-    return line
+    return f"{status['hostname']}: {status['headline']}"
 
 
 def watching(status: Document) -> str:
@@ -55,10 +40,6 @@ def watching(status: Document) -> str:
     if status["discover"]:
         tasks.append("looks for training jobs on this host")
     return f"tfwatchd {' and '.join(tasks) or 'has no log folder to read'}."
-
-
-def no_job(status: Document) -> str:
-    return f"No job found. {status['watching']}"
 
 
 def problems(status: Document) -> Iterator[str]:
@@ -83,13 +64,11 @@ def lines(status: Document) -> Iterator[Block]:
     for alert in status["alerts"]:
         yield ""
         yield from _alert(status, alert)
-    if status["verdicts"]:
+    if status["rows"]:
         yield ""
         yield _table(status)
     else:
-        yield no_job(status)
-    if any(run["state"] in _LIVE and run["job_key"] is None for run in status["runs"]):
-        yield "No PID: the process is on another host or not visible to this user, so a hang cannot be detected."
+        yield status["watching"]
     if status["older_files"]:
         yield f"Skipped: {count(status['older_files'], 'older log')}."
     if status["advice"]:
@@ -134,68 +113,44 @@ def _memory(host: Document) -> str:
 
 def _table(status: Document) -> Table:
     jobs = {job["key"]: job for job in status["jobs"]}
-    runs = runs_by_key(status)
-    rows = []
-    styles = []
-    for verdict in status["verdicts"]:
-        job = jobs.get(verdict["job_key"], _NO_JOB)
-        run = runs[verdict["key"]]
-        state = verdict["ending"] or ", ".join(_doing(status, verdict, run))
-        if notes := ", ".join(filter(None, _notes(status, verdict, job, run))):
-            state += f"  [{notes}]"
-        owner = [show(verdict["user"]), show(verdict["pid"])]
-        rows.append([verdict["title"], *progress_cells(run), *owner, *_job_cells(job), state])
-        styles.append("" if verdict["level"] == "ok" else verdict["level"])
-    headings = ["JOB", "STEP", "LOSS", "LEFT", "USER", "PID", "CORES", "GPU ID", "STATE"]
-    return Table(headings, rows, left=(0, 4), row_styles=styles)
+    lines = []
+    for row in status["rows"]:
+        job = jobs.get(row["job_key"], _NO_JOB)
+        state = row["state"]
+        if beside := ", ".join(filter(None, [path_beside(row), *notes(status, row)])):
+            state += f"  [{beside}]"
+        lines.append(
+            [
+                *host_cells(status, row.get("place", "")),
+                row["name"],
+                *progress_cells(row),
+                show(row["user"]),
+                show(row["pid"]),
+                show(job["cpu_cores"], "{:.1f}".format),
+                show(",".join(f"#{index}" for index in job["gpus"])),
+                state,
+            ]
+        )
+    headings = [*host_cells(status, "HOST"), "JOB", "STEP", "LOSS", "LEFT", "USER", "PID", "CORES", "GPU ID", "STATE"]
+    styles = [row["level"] for row in status["rows"]]
+    return Table(headings, lines, left=(0, headings.index("JOB"), headings.index("USER")), row_styles=styles)
 
 
-def runs_by_key(status: Document) -> Mapping[str, Document]:
-    """Each figure of a job with no step is missing."""
-    return defaultdict(lambda: _NO_RUN, {run["key"]: run for run in status["runs"]})
+def host_cells(document: Document, cell: str) -> list[str]:
+    """Only a document of several hosts has that column."""
+    return [cell] if "hosts" in document else []
 
 
-def progress_cells(run: Document) -> list[str]:
-    """Its step of the total, its loss and its time left."""
-    step = show(run["step"], "epoch {:,}".format if run["step_unit"] == "epoch" else "{:,}".format)
-    if run["total_steps"]:
-        step += f" / {run['total_steps']:,}"
-    return [step, show(run["loss"], "{:.4g}".format), show(run["seconds_left"], duration)]
+def progress_cells(row: Document) -> list[str]:
+    return [show(row["step"]), show(row["loss"]), show(row["left"])]
 
 
-def _doing(status: Document, verdict: Document, run: Document) -> Iterator[str]:
-    yield "training" if run["state"] == "running" else verdict["state"]
-    if isinstance(rate := run["steps_per_second"], float) and rate > 0:
-        is_slow_epoch = run["step_unit"] == "epoch" and rate <= 1
-        yield f"{duration(1 / rate)} per epoch" if is_slow_epoch else f"{number(rate)} {run['step_unit']}s/s"
-    if run["last_step_time"]:
-        yield f"logged {_since(status, run['last_step_time'])} ago"
+def path_beside(row: Document) -> str:
+    """Empty if the name is that path."""
+    return "" if row["run"] == row["name"] else row["run"]
 
 
-def _job_cells(job: Document) -> list[str]:
-    return [show(job["cpu_cores"], "{:.1f}".format), show(",".join(f"#{index}" for index in job["gpus"]))]
-
-
-def _notes(status: Document, verdict: Document, job: Document, run: Document) -> Iterator[str]:
-    yield path_beside(verdict, run)
-    if run["step_source"] == STACK:
-        yield "no log, step from its stack"
-    if job is not _NO_JOB:
-        if run is _NO_RUN:
-            yield "no log"
-        yield from (f"{name} {job[key]}" for key, name in _SCHEDULERS.items() if job[key])
-        if job["ranks"]:
-            yield f"{len(job['ranks'])} ranks"
-        if job["waits_for"]:
-            yield f"waits for {job['waits_for']}"
-    if verdict["silenced_until"]:
-        yield silenced(status, verdict)
-
-
-def path_beside(verdict: Document, run: Document) -> str:
-    """Empty if the title is that path."""
-    return "" if run["run"] == verdict["title"] else run["run"]
-
-
-def silenced(status: Document, verdict: Document) -> str:
-    return f"silenced for {duration(max(0, verdict['silenced_until'] - status['time']))}"
+def notes(status: Document, row: Document) -> Iterator[str]:
+    yield from row["notes"]
+    if row["silenced_until"]:
+        yield f"silenced for {duration(max(0, row['silenced_until'] - status['time']))}"

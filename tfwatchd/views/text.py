@@ -69,10 +69,14 @@ def sparkline(values: Sequence[float | None], cells: int, ceiling: float = 0) ->
     return "".join(bars).rjust(cells)
 
 
-def show(value: Any, form: Callable[[Any], str] = str) -> str:
+def show(value: Any, form: Callable[[Any], str] = str, missing: str = "-") -> str:
     if value in (None, ""):
-        return "-"
+        return missing
     return value if isinstance(value, str) else form(value)  # what is not finite comes as text
+
+
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."
 
 
 def percent(ratio: float) -> str:

@@ -123,5 +123,5 @@ def of(
 
 
 def with_jobs(document: Mapping[str, Any], jobs: Sequence[str]) -> dict[str, Any]:
-    """For anyone to read. With a command's digest, they could test guesses at a secret argument."""
+    """For anyone to read. A command's digest would show them which jobs have the same arguments."""
     return {**document, "jobs": [json.loads(job) | {"command_digest": ""} for job in jobs]}

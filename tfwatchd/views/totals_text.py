@@ -8,38 +8,15 @@ from typing import IO, Any
 
 from tfwatchd.core.accounts.account import Share
 from tfwatchd.core.text import called, duration, number
-from tfwatchd.views.accounts import SHARES, shares_in_words
+from tfwatchd.views import fleet_text
+from tfwatchd.views.accounts import cause_in_words, how_and_why, shares_in_words
+from tfwatchd.views.terminal import host_cells
 from tfwatchd.views.text import Block, Styled, Table, clock, count, printable, share, show
 from tfwatchd.views.totals import FIGURES, figures_of
 
 Document = Mapping[str, Any]
 BY = ("job", "user", "cause")
 _CSV_FIGURES = ("gpu_seconds", "lost_gpu_seconds", "lost_cost")
-_CAUSES = {
-    **SHARES,
-    "blocked_output": "output that nobody read",
-    "busy_loop": "an endless loop",
-    "cache_thrash": "too little file cache",
-    "collective_hang": "a rank that did not join",
-    "cpu_affinity": "too few CPUs allowed",
-    "cpu_contention": "CPUs used by others",
-    "cpu_quota": "the CPU quota",
-    "deadlock": "a deadlock",
-    "disk_full": "a full disk",
-    "empty_queue": "an empty input queue",
-    "exit_hang": "a hang at exit",
-    "gpu_contention": "a shared GPU",
-    "gpu_throttled": "a throttled GPU",
-    "idle": "idle GPUs",
-    "lock_wait": "waiting for a file lock",
-    "network_wait": "waiting for the network",
-    "shm_full": "full shared memory",
-    "slow_preprocessing": "slow preprocessing",
-    "slow_storage": "slow storage",
-    "storage_hang": "storage that hung",
-    "straggler": "a slow rank",
-    "worker_died": "a worker that died",
-}
 
 
 def _cost(document: Document, seconds: float) -> float | None:
@@ -54,10 +31,6 @@ def _hours(seconds: float) -> str:
 def _with_cost(document: Document, seconds: float) -> str:
     cost = _cost(document, seconds)
     return f"{_hours(seconds)} GPU-hours" + ("" if cost is None else f" (cost {cost:,.2f})")
-
-
-def _in_words(cause: str) -> str:
-    return _CAUSES.get(cause, cause)
 
 
 def sentences(document: Document) -> list[str]:
@@ -80,21 +53,23 @@ def sentences(document: Document) -> list[str]:
     if best := document["best_change"]:
         lost = best["lost_gpu_seconds"]
         amount = _with_cost(document, lost) if lost else f"{_hours(best['lost_seconds'])} hours"
-        what = f"{_in_words(best['cause'])}, in {count(best['jobs'], 'job')}"
+        what = f"{cause_in_words(best['cause'])}, in {count(best['jobs'], 'job')}"
         found.append(f"The largest loss is {amount}: {what}. {best['advice']}")
+    missing = fleet_text.missing(document.get("hosts", ()))
     first, *rest = found or [f"{count(total['jobs'], 'job')} ran."]
-    return [f"In the last {duration(document['time'] - document['since'])}, {first}", *rest]
+    period = duration(document["time"] - document["since"]).replace(".0 ", " ")
+    return [f"In the last {period}, {first}", *missing, *rest]
 
 
 def _table(document: Document, by: str) -> Table:
     headings = list(_figures(document, 0, 0, 0, 0))
     if by == "job":
         rows = [_job_row(document, job) for job in document["jobs"]]
-        words = ["MAIN LOSS", "OUTCOME", "STARTED", "USER", "JOB"]
+        words = ["MAIN LOSS", "OUTCOME", "STARTED", "USER", *host_cells(document, "HOST"), "JOB"]
         return Table(headings + words, rows, left=range(len(headings), len(headings + words)))
     rows = []
     for group in document[f"{by}s"]:
-        name = _in_words(group[by]) if by == "cause" else group[by]
+        name = cause_in_words(group[by]) if by == "cause" else group[by]
         rows.append([*_figures(document, *itemgetter(*FIGURES)(group)).values(), f"{group['jobs']:,}", show(name)])
     return Table([*headings, "JOBS", by.upper()], rows)
 
@@ -107,19 +82,24 @@ def _figures(document: Document, lost_gpu: float, lost: float, held: float, seco
         if document["gpu_hour_price"]:
             cells["LOST COST"] = f"{_cost(document, lost_gpu):,.2f}"
         cells["HELD GPU-H"] = _hours(held)
+    lost_share = share(lost_gpu, held)
+    if not held:  # a zero would read as if it had lost nothing
+        cells = dict.fromkeys(cells, "-")
+        lost_share = share(lost, seconds)
     if document["with_no_gpu"]["jobs"]:
         cells |= {"LOST HOURS": _hours(lost), "HOURS": _hours(seconds)}
-    return cells | {"LOST": share(lost_gpu, held) if held else share(lost, seconds)}
+    return cells | {"LOST": lost_share}
 
 
 def _job_row(document: Document, job: Document) -> list[str]:
     losses = job["lost_seconds"]
     return [
         *_figures(document, *figures_of(job)).values(),
-        _in_words(max(losses, key=losses.get, default="-")),
-        job["outcome"],
+        cause_in_words(max(losses, key=losses.get, default="-")),
+        "".join(how_and_why(job["outcome"], job.get("reason"))),
         clock(job["started"], "%b %d %H:%M"),
         job["user"],
+        *host_cells(document, fleet_text.place(job.get("hosts", [""]))),
         called(job["name"], job["run"], job["pid"]),
     ]
 
@@ -129,7 +109,12 @@ def for_a_page(document: Document) -> dict[str, Any]:
     for by in BY:
         table = _table(document, by)
         tables[by] = [table.headings, *table.rows]
-    return {**document, "sentences": sentences(document), "tables": tables, "zone": clock(document["time"], "%Z")}
+    zone = clock(document["time"], "%Z")
+    note = (
+        f"As of {clock(document['time'], '%b %d %H:%M')} {zone}, and all times are in that zone."
+        " Only a job's time within the period counts. GPU-H means GPU-hours, and HOURS are on the clock."
+    )
+    return {**document, "sentences": sentences(document), "tables": tables, "note": note, "zone": zone}
 
 
 def lines(document: Document) -> Iterator[Block]:
@@ -166,7 +151,16 @@ def _csv_of_jobs(document: Document, jobs: Iterable[Document]) -> Iterator[list[
     names = ("name", "run", "user", "slurm_job")
     times = ("started", "ended")
     of_shares = [f"{name}_gpu_seconds" for name in Share]
-    yield [*names, *times, "outcome", *_CSV_FIGURES, *of_shares, "seconds", "lost_seconds"]
+    yield [
+        *names,
+        *times,
+        "outcome",
+        *_CSV_FIGURES,
+        *of_shares,
+        "seconds",
+        "lost_seconds",
+        *host_cells(document, "hosts"),
+    ]
     for job in jobs:
         lost_gpu, lost, held, seconds = figures_of(job)
         yield [
@@ -179,4 +173,5 @@ def _csv_of_jobs(document: Document, jobs: Iterable[Document]) -> Iterator[list[
             *(job["gpu_seconds_by_share"].get(name, 0) for name in Share),
             round(seconds, 1),
             round(lost, 1),
+            *host_cells(document, " ".join(job.get("hosts", ()))),
         ]

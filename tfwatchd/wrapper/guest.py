@@ -1,4 +1,4 @@
-"""What `exec` and `wait` share: the daemon's rules and receivers for one command, with no server."""
+"""What `exec` and `wait` share: the daemon's rules and receivers for one command, with no port."""
 
 import logging
 import math
@@ -23,6 +23,7 @@ from tfwatchd.formats.endings.crash_reason import Crash
 from tfwatchd.notify.kinds import KINDS
 from tfwatchd.sources.linux import kernel
 from tfwatchd.views import incidents, terminal
+from tfwatchd.wrapper import sights
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Guest:
         self._amend = amend
         self._failures: tuple[FailedCommand, ...] = ()  # for the next frame
         self.begin(began)
+        sights.serve(watch)
 
     def begin(self, wall_time: float) -> None:
         """An attempt."""

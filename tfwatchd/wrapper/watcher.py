@@ -69,7 +69,8 @@ class Watcher:
         for receiver in self._watch.close():
             receipts.sign(self._watch.journal.receipts[receiver.mark], receipts.EVERYTHING)
         ended = self._watch.journal.accounts
-        if ended and self._pids:  # nothing is added to the output of a command that was no job
+        # Nothing is added to the output of a command that was no job. A last attempt may be too short to be seen.
+        if ended and (self._pids or self._restarts.made):
             guest.say(f"{accounts.headline(ended, restarts=self._restarts.made)} {accounts.figures(ended)}".rstrip())
         logging.shutdown()
         with contextlib.suppress(OSError):
@@ -196,6 +197,7 @@ class Watcher:
             return False
         self._ended = None
         self._guest.begin(time.time())
+        self._watch.journal.note_restart(restarts.made)
         self._pids = set()
         return self._ask("start") is not None
 

@@ -90,9 +90,10 @@ def test_an_incident_is_told_exported_and_replayed_as_it_happened(driver, rig, s
     unpacked = subprocess.check_output(["gzip", "-dc", export])
     assert not any(words in unpacked for words in (b"s3cret", b"planted", b"harness.py"))
     replayed = incidents(rig, "replay", export)
-    assert [each | {"evidence": "", "where": ""} for each in replayed] == [
-        each | {"evidence": "", "where": ""} for each in live
-    ]
+    # A recording holds no line of code, so its advice begins with how to see that.
+    by_the_line = {"evidence": "", "where": "", "advice": ""}
+    assert [each | by_the_line for each in replayed] == [each | by_the_line for each in live]
+    assert all(new["advice"].endswith(old["advice"]) for new, old in zip(replayed, live, strict=True))
     assert all(new["evidence"] in old["evidence"] for new, old in zip(replayed, live, strict=True))
 
     (rig.folder / "patient.toml").write_text("[thresholds]\nstall_seconds = 60")

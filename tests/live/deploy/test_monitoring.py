@@ -11,16 +11,20 @@ import time
 
 import pytest
 
+from tests.core.test_time_left import printed
 from tests.support import layouts
 from tests.support.certificates import certify
 from tests.support.logs import AWKWARD, AWKWARD_SHOWN
 from tests.support.monitoring import Monitoring, scrape_of, serve, snapshots, target
 from tests.support.nvml import Driver
+from tests.support.printing import Printing
 from tests.support.records import append, scalars
 from tests.support.rig import QUICK, REPOSITORY, TFWATCHD, Rig, free_port, get
+from tests.support.story import PID
 from tests.support.waiting import wait_for
 
 SETTINGS = QUICK.replace("stall_seconds = 6", "stall_seconds = 4")
+DASHBOARDS = REPOSITORY / "deploy/grafana/dashboards"
 
 
 @pytest.fixture
@@ -35,13 +39,46 @@ def other_rig(rig):
 
 
 def dashboard_queries():
-    for path in sorted((REPOSITORY / "deploy/grafana/dashboards").iterdir()):
+    for path in sorted(DASHBOARDS.iterdir()):
         board = json.loads(path.read_text())
         yield from (each["expr"] for panel in board["panels"] for each in panel["targets"])
         yield from (each["expr"] for each in board.get("annotations", {}).get("list", ()))
         for variable in board["templating"]["list"]:
             if match := re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]):
                 yield f"count by ({match[2]}) ({match[1]}) unless on ({match[2]}) vector(1)"
+            elif match := re.fullmatch(r"query_result\((.*)\)", variable["query"]):
+                yield match[1]
+
+
+def filled_in(query, instance, run):
+    """As Grafana would."""
+    for name, value in {"$instance": instance, "$run": run, "$__rate_interval": "10s", "$__range": "5m"}.items():
+        query = query.replace(name, value)
+    return query
+
+
+def test_the_dashboards_show_how_far_a_job_that_only_prints_is(rig):
+    end = time.time() + 600  # a story has a clock of its own
+    scrape = scrape_of(Printing(printed()).trains(1).snapshot)
+    scrape = re.sub(rb"(?m)^(tfwatchd_run_expected_end.*) .*", rb"\1 %d" % end, scrape)
+    monitoring = Monitoring(rig, [target(serve(rig, lambda _: scrape), instance="a")])
+    rig.wait(lambda: monitoring.values("up") == [1], 60)
+    boards = {name: json.loads((DASHBOARDS / f"{name}.json").read_text()) for name in ("fleet", "run")}
+
+    def drawn(board, title):
+        (panel,) = (panel for panel in boards[board]["panels"] if panel["title"] == title)
+        results = [monitoring.api("query", query=filled_in(each["expr"], "a", str(PID))) for each in panel["targets"]]
+        return [(one["metric"].get("run"), float(one["value"][1])) for (one,) in (each["result"] for each in results)]
+
+    left = end - time.time()
+    expected = [pytest.approx(300, abs=1), 1000, pytest.approx(0.3, abs=0.01), pytest.approx(left, abs=20)]
+    assert drawn("fleet", "How far each job is") == [(str(PID), value) for value in expected]
+    figures = [value for title in ("Progress", "Done", "Time left") for _, value in drawn("run", title)]
+    assert figures == expected
+    (choices,) = (query for query in dashboard_queries() if query.startswith("count by (run)"))
+    assert [each["metric"] for each in monitoring.api("query", query=filled_in(choices, "a", ""))["result"]] == [
+        {"run": str(PID)}
+    ]
 
 
 def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_has_data(rig, other_rig, nvml_library):
@@ -57,8 +94,11 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     swapping = list(snapshots("swapping-1"))
     recorded = [scrape_of(each) for each in swapping]
     tape = itertools.chain(recorded[:1] * 3, itertools.cycle(recorded[::4]))
-    monitoring = Monitoring(rig, [*targets, target(serve(rig, lambda _: next(tape)), instance="recorded")])
-    rig.wait(lambda: monitoring.values("sum(up)") == [3], 60)
+    printing = scrape_of(Printing(printed()).trains(1).snapshot)
+    targets.append(target(serve(rig, lambda _: next(tape)), instance="recorded"))
+    targets.append(target(serve(rig, lambda _: printing), instance="printing"))
+    monitoring = Monitoring(rig, targets)
+    rig.wait(lambda: monitoring.values("sum(up)") == [4], 60)
     hosts["near"].wait_for_baseline()
     hosts["near"].ticks(6)
     rig.wait(lambda: monitoring.values('tfwatchd_run_steps_per_second{instance="near"} > 0'))
@@ -89,13 +129,10 @@ def test_a_job_that_hangs_on_two_hosts_is_one_message_and_every_dashboard_query_
     os.killpg(hosts["far"].daemon.pid, signal.SIGKILL)
     rig.wait(lambda: monitoring.values("up == 0"))
     (swapped,) = {run.path for each in swapping for run in each.runs}
-    runs = {"near": str(jobs["near"].logdir), "recorded": swapped}
+    runs = {"near": str(jobs["near"].logdir), "recorded": swapped, "printing": str(PID)}
 
     def has_data(query, instance):
-        values = {"$instance": instance, "$run": runs[instance], "$__rate_interval": "10s", "$__range": "5m"}
-        for name, value in values.items():
-            query = query.replace(name, value)
-        query = query.removesuffix(" or vector(0)")
+        query = filled_in(query, instance, runs[instance]).removesuffix(" or vector(0)")
         return monitoring.api("query_range", query=query, start=time.time() - 200, end=time.time(), step=1)["result"]
 
     queries = list(dashboard_queries())
@@ -132,5 +169,5 @@ def test_prometheus_and_status_get_in_over_tls_and_an_awkward_name_arrives_as_te
     assert {found["metric"]["run"] for found in series} == {f"{host.logs}/{AWKWARD_SHOWN}" for host in hosts.values()}
     for host in hosts.values():
         shown = host.tfwatchd("status", "--config", host.folder / "tfwatchd.toml", "--listen", host.address)
-        assert "no alerts" in shown.stdout
+        assert "1 job is running" in shown.stdout
         assert "s3cret" not in host.output()

@@ -1,5 +1,6 @@
 """Every rule, through promtool test rules. Series advance by the minute."""
 
+import copy
 import json
 import subprocess
 
@@ -10,13 +11,14 @@ from tests.support.rig import REPOSITORY
 from tfwatchd.core.incidents import Alert
 
 RULES = [rule for group in rules.groups() for rule in group["rules"]]
+DOCS = "https://git.example.org/docs"
 A, UP = 'instance="a"', 'up{job="tfwatchd",instance="a"}'
 TICK = f"tfwatchd_last_tick_timestamp_seconds{{{A}}}"
 
 
 def fires(name, minute, summary=None, anchor=None, severity="warning", **labels):
     """With no summary, it does not."""
-    annotations = {"summary": summary, "runbook_url": f"docs/runbook.md#{anchor or name.lower()}"}
+    annotations = {"summary": summary, "runbook_url": f"{DOCS}/runbook.md#{anchor or name.lower()}"}
     expected = [{"exp_labels": {"severity": severity, **labels}, "exp_annotations": annotations}] if summary else []
     return "alert_rule_test", {"alertname": name, "eval_time": f"{minute}m", "exp_alerts": expected}
 
@@ -158,8 +160,20 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_promtool_agrees(tmp_path, name):
-    series, checks = CASES[name]
+    agrees(tmp_path, *CASES[name], {"tfwatchd_docs": DOCS})
+
+
+def test_with_no_address_for_the_docs_an_alert_has_no_runbook_link(tmp_path):
+    series, checks = copy.deepcopy(CASES["TrainingStalled"])
+    for _, check in checks:
+        for alert in check["exp_alerts"]:
+            alert["exp_annotations"]["runbook_url"] = ""
+    agrees(tmp_path, series, checks, {})
+
+
+def agrees(tmp_path, series, checks, external_labels):
     case = {"interval": "1m", "input_series": [{"series": key, "values": values} for key, values in series.items()]}
+    case["external_labels"] = external_labels
     for kind, check in checks:
         case.setdefault(kind, []).append(check)
     files = [str(REPOSITORY / "deploy/prometheus/rules.yml")]

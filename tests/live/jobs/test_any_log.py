@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -156,7 +157,7 @@ def test_explain_says_why_a_stopped_job_is_reported_and_another_is_not(host, job
 
     (told,) = json.loads(command(host, "explain", jobs["slower"].process.pid, "--json").stdout)["jobs"]
     assert (told["run"], told["phase"], told["alert_after_seconds"]) == (str(jobs["slower"].logdir), "suspended", 6)
-    assert "/held_table): training for" in command(host, "explain", "held_table").stdout
+    assert re.search(r"/held_table\): .*\n  No rule about stalls", command(host, "explain", "held_table").stdout)
 
 
 def test_a_printed_line_gives_a_hang_a_nan_and_a_crash_and_its_text_goes_nowhere(host, jobs, before_the_hangs):

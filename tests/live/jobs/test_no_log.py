@@ -61,8 +61,8 @@ def test_its_step_is_shown_within_90_seconds(host, started):
 
     assert time.monotonic() - started < 90
     assert (job["step_source"], job["step_unit"], job["state"]) == ("stack", "step", "running")
-    assert "step from its stack" in command(host, "status").stdout
-    assert "sampled from its stack" in command(host, "explain").stdout
+    assert "step is read from its stack" in command(host, "status").stdout
+    assert "step is read from its stack" in command(host, "explain").stdout
     assert host.metric("tfwatchd_run_step", pid=str(job["pid"])) > 1_000_000
 
 

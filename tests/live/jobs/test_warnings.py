@@ -51,7 +51,7 @@ def told(rig, name):
 def test_a_learning_rate_that_is_too_high_is_told(jobs):
     alert = wait_for_alert(jobs, "diverges")
     assert (alert["alertname"], alert["severity"]) == ("LossDiverged", "warning")
-    assert "LossDiverged fires: loss has stayed above" in command(jobs, "explain", "diverges").stdout
+    assert "LossDiverged is firing: loss has stayed above" in command(jobs, "explain", "diverges").stdout
     assert jobs.metric("tfwatchd_alert_active", alert="LossDiverged") == 1
 
 

@@ -65,13 +65,13 @@ def test_the_trials_are_told_apart_and_stay_listed_with_their_endings_across_a_r
     wait_for_runs(host, lambda run: run["total_steps"] == 100_000 and run["seconds_left"], 3)
     with browser.page(within=chromium) as page:
         page.goto(host.url)
-        shows(page, re.compile(r"sweep \(lr=1e-3\).*step \d+ of 100,000 \(0%\) · loss 0.42 · [\d.]+ h left"), ".rows a")
+        shows(page, re.compile(r"sweep \(lr=1e-3\).*Step \d+ / 100,000Loss 0.42Left [\d.]+ h"), ".rows a")
         (host.logs / "sweep" / "end").touch()
         wait_for_runs(host, lambda run: run["total_steps"] == 100_000 and run["last_step_time"] is None, 3)
-        shows(page, re.compile(r"sweep \(lr=1e-3\).*loss NaN.*with a NaN loss"), ".rows a")
+        shows(page, re.compile(r"sweep \(lr=1e-3\).*Loss NaN.*with a NaN loss"), ".rows a")
         page.screenshot(path=host.folder / "list.png")
         page.locator(".rows a", has_text="(lr=1e-4)").click()
-        shows(page, "Finished", ".sentence")
+        shows(page, "finished", ".sentence")
         shows(page, "Steps per second")
         assert page.errors == []
 
@@ -82,6 +82,6 @@ def test_the_trials_are_told_apart_and_stay_listed_with_their_endings_across_a_r
     assert re.search(r" NaN .* ago with a NaN loss, from step \d", listed["train.py in sweep (lr=1e-3)"])
     assert re.search(r" \d+ / 100,000 +0.42 .* died \d+ \w+ ago: an error", listed["train.py in sweep (lr=1e-2)"])
     screen = Terminal(host, "top", "--listen", host.address).shows("(lr=1e-4)")
-    assert re.search(r"finished +train.py in sweep \(lr=1e-4\) +100,000 / 100,000 +0.42", screen)
+    assert re.search(r"sweep \(lr=1e-4\) +100,000 / 100,000 +0.42 .* finished", screen)
     assert SECRET not in f"{host.status()}{listed}{screen}"
     print(*listed.values(), screen, sep="\n")

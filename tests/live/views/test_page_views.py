@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import time
 import urllib.request
 from dataclasses import replace
@@ -13,13 +12,14 @@ import pytest
 
 from tests.support import browser
 from tests.support.accounts import account, store
-from tests.support.browser import shows, update
+from tests.support.browser import lines, shows, update
 from tests.support.records import append, scalars
 from tests.support.staged import Staged
 from tests.support.story import RUN
 from tfwatchd.cli.main import main
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.silences import Silence
+from tfwatchd.daemon import routes
 from tfwatchd.store import codec
 from tfwatchd.store.database import Record
 from tfwatchd.views import incidents
@@ -46,46 +46,30 @@ def page(shared_page):
 
 
 @pytest.fixture
-def stage(tmp_path):
+def stage(tmp_path, monkeypatch):
+    monkeypatch.setattr(routes, "STALE_SECONDS", math.inf)  # a story has a clock of its own
     made = []
     yield lambda **scene: made.append(Staged(tmp_path, **scene)) or made[0]
     made[0].close()
 
 
-def lines(page, title):
-    """The lines of one chart as they are drawn, each a list of (x, height), both from 0 to 1."""
-    shows(page, title, ".charts")
-    titles = page.locator("text.title").all_text_contents()[::2]
-    row = titles.index(title)
-    rule = page.locator(".rule").nth(2 * row)
-    left, right, top = (float(rule.get_attribute(name)) for name in ("x1", "x2", "y1"))
-    bottom = float(page.locator(".rule").nth(2 * row + 1).get_attribute("y1"))
-    return [
-        [
-            ((float(x) - left) / (right - left), (bottom - float(y)) / (bottom - top))
-            for x, y in re.findall(r"([\d.]+),([\d.]+)", each)
-        ]
-        for each in page.locator(".trace").nth(row).get_attribute("d").split("M")[1:]
-    ]
-
-
 def test_it_follows_a_job_from_healthy_through_starved_to_recovered(stage, page):
     story = stage(queue=0.9).trains(2).stored()
     page.goto(story.url)
-    shows(page, "as usual", ".rows a.ok")
+    shows(page, "training, 6", ".rows a.fine")
     page.locator(".rows a").first.focus()
     story.trains(1, rate=6.5)
     update(page)
     shows(page, "6.5 steps/s", ".rows a")
     page.keyboard.press("Enter")  # the focus has outlasted the update
-    for title in ("Steps per second", "Queue fill", "GPU utilization", "Swap-in"):
+    for title in ("Steps per second", "Queue fill", "GPU busy", "Swap-in"):
         shows(page, title, ".charts")
 
     story.crawls(0.15, minutes=2, queue=0, loader_cores=1).stored()
     update(page)
-    shows(page, "Is waiting for input because its preprocessing cannot keep up.", ".warning .sentence")
-    shows(page, "InputStarved fires until it trains as usual again.", ".checks p")
-    assert "time since the last step" in page.locator(".checks tr").nth(1).inner_text()
+    shows(page, "is waiting for input because its preprocessing cannot keep up", ".warning .sentence")
+    shows(page, "InputStarved is firing, and resolves when", ".judged p")
+    shows(page, "queue", ".judged li")
     page.locator(".shade.warning").first.wait_for()
     assert page.title().startswith("(1) ")
     page.locator(".charts").focus()
@@ -94,9 +78,9 @@ def test_it_follows_a_job_from_healthy_through_starved_to_recovered(stage, page)
 
     story.trains(2).stored()
     update(page)
-    shows(page, "as usual", ".ok .sentence")
+    shows(page, "training", ".fine .sentence")
     page.keyboard.press("Escape")
-    shows(page, "InputStarved (slow_preprocessing)", ".rows a.over")
+    shows(page, "InputStarved", ".incident.ended")
     page.goto(f"{story.url}?linked#incident={story.told[0].incident.id}")
     shows(page, "resolved after")
     shows(page, "GPU 0 fell from", "dd")
@@ -109,7 +93,7 @@ def test_an_incidents_text_does_not_wait_for_its_charts_and_says_that_it_is_reso
     story.routes.history, held = History(), []  # as after a restart of the daemon
     page.route("**/timeline?*", lambda route, _: held.append(route))
     page.goto(story.url)
-    assert page.locator("[data-key='Incidents.'] .state").inner_text() == "resolved"
+    shows(page, "resolved after", ".incident .when")
     page.goto(f"{story.url}?linked#incident={story.told[0].incident.id}")
     shows(page, "resolved after")
     shows(page, "Loading the charts")
@@ -138,7 +122,8 @@ def test_a_job_keeps_its_incidents_however_many_newer_ones_the_host_has(stage, p
     story = stage().trains(2).rests(1).trains(2).stored()
     own = story.told[-1].incident
     for number in range(30):
-        other = replace(own, id=f"f{number:02}", finding=replace(own.finding, run=f"{RUN}-b", subject="7-0"))
+        finding = replace(own.finding, run=f"{RUN}-b", subject="7-0")
+        other = replace(own, id=f"f{number:02}", finding=finding, latest=finding)
         story.journal.writer.put("incidents", other.id, (False, codec.encode(Record(other))))
     page.goto(story.stored().url + JOB)
     shows(page, "TrainingStalled", ".legend")
@@ -160,6 +145,7 @@ def test_a_crash_has_a_mark_and_no_line_crosses_the_time_after_it_or_a_nan(stage
     page.goto(story.url + JOB)
     shows(page, "TrainingDied", ".legend")
     assert page.locator(".mark").count() == page.locator(".trace").count()
+    assert page.locator(".not-finite").count() == 1
     story.restarts(700).trains(1)
     page.reload()
     assert [len(lines(page, each)) for each in ("CPU cores", "Loss")] == [2, 3]
@@ -189,9 +175,14 @@ def test_going_back_keeps_the_scroll_and_the_focus(stage, page, how):
     assert page.evaluate("scrollY") == scroll > 0
 
 
-def test_each_error_says_what_happened(stage, page):
-    page.goto(stage().trains(seconds=9).url)
+def test_each_error_says_what_happened(stage, page, monkeypatch):
+    story = stage().trains(seconds=9)
+    page.goto(story.url)
     shows(page, "1 job")
+    monkeypatch.setattr(routes, "STALE_SECONDS", -math.inf)
+    update(page)
+    shows(page, "it has stopped taking readings. What you see is from 13:30:09", "#offline")
+    monkeypatch.setattr(routes, "STALE_SECONDS", math.inf)
     for status, body, text in [
         (429, "", "too many requests"),
         (503, "starting\n", "The daemon is starting."),

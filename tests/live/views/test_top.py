@@ -36,17 +36,17 @@ def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
     crowd(rig, 200)
     rig.start_daemon(INSTANT.format("").replace("0.05", "1", 1))
     terminal = Terminal(rig, "top", "--listen", rig.address, "--interval", "0.5")
-    screen = terminal.shows("1 alert, 200 live runs")
-    assert "Has diverged: loss is NaN." in screen
+    terminal.shows("1 job needs attention. 200 jobs are running")
+    screen = terminal.shows("Has diverged: loss is NaN.")  # the row needs attention before its alert fires
     assert "<b>\\x1b[31m&amp;" in screen
     assert screen.splitlines()[-1].endswith("q quit")
 
     terminal.tmux("send-keys", "End")
-    rows = [line for line in terminal.shows("(200 of 200)").splitlines() if line[2:9] == "running"]
+    rows = [line for line in terminal.shows("(200 of 200)").splitlines() if " 590 " in line]
     assert CHINESE in rows[-1]
-    assert len({cell_len(row) for row in rows}) == 1
+    assert len({cell_len(row.partition(" 590 ")[0]) for row in rows}) == 1
     terminal.tmux("resize-window", "-x", "160", "-y", "50")
-    wait_for(lambda: terminal.screen().count("Trains at") > 30, explain=terminal.screen)
+    wait_for(lambda: terminal.screen().count("training, ") > 30, explain=terminal.screen)
 
     rig.daemon.kill()
     terminal.shows("The daemon does not answer")
@@ -57,9 +57,10 @@ def test_200_runs_fit_80_by_24_and_keys_and_resizing_work(rig):
 def test_with_no_daemon_it_watches_by_itself(driver, rig):
     (rig.folder / "tfwatchd.toml").write_text(f'logdirs = "logs"\nlisten = "127.0.0.1:{free_port()}"\n{BRISK}')
     terminal = Terminal(rig, "top", "--config", rig.folder / "tfwatchd.toml")
-    assert "Running without a daemon" in terminal.shows("No job found")
+    assert "Running without a daemon" in terminal.shows("No job is running now")
     job = rig.start_trainer("bare_loop")
-    terminal.shows("as usual")
+    # By step 200 its usual rate is known.
+    wait_for(lambda: re.search(r"(?m)^> .* ([2-9]\d\d|\d,\d{3}) .* training", terminal.screen()), 60, terminal.screen)
     job.do(step="hang")
     terminal.shows("Makes no progress because all of its threads are waiting.")
     screen = terminal.shows("Where: the main process")

@@ -4,6 +4,7 @@ import html
 import re
 import signal
 import sys
+import time
 
 from tests.support.rig import REPOSITORY, TFWATCHD, patched
 
@@ -69,6 +70,35 @@ def test_under_exec_each_ending_is_one_true_message_in_chat(rig):
     assert not re.search("\u2705|Resolved|a secret|Time lost", str(chat))
 
 
+def test_a_launcher_that_outlives_its_trainer_is_no_second_job(rig):
+    lingers = "import subprocess, sys, time; sum(range(10**7)); subprocess.run(sys.argv[1:]); time.sleep(12)"
+    (settings := chat_settings(rig)).write_text("interval = 0.5\n" + settings.read_text())
+    command = [TFWATCHD, "exec", "--config", settings, "--", sys.executable, "-c", lingers, *JOB, "finishes"]
+    job = in_its_folder(rig, "launched", command)
+    rig.wait(lambda: "ends.py in launched" in rig.tfwatchd("report", "--json").stdout, 90)
+    (rig.folder / "launched/end").touch()
+    assert job.wait(60) == 0
+
+    (text,) = read_in_chat(rig, "launched")
+    assert re.search(SAID["finishes"], text)
+
+
+def test_under_exec_slurms_own_line_says_why_the_job_was_stopped(rig):
+    rig.environment |= {"SLURM_JOB_ID": "77"}
+    (folder := rig.folder / "batch").mkdir()
+    with open(folder / "slurm-77.out", "a", buffering=1) as output:
+        command = [TFWATCHD, "exec", "--config", chat_settings(rig), "--", *JOB, "is_cancelled"]
+        job = rig.spawn("batch", command, cwd=folder, stdout=output, stderr=output)
+        wait_until_watched(rig, ["batch"])
+        now = time.strftime("%Y-%m-%dT%H:%M:%S")
+        print(f"slurmstepd: error: *** JOB 77 ON gpu-07 CANCELLED AT {now} DUE TO TIME LIMIT ***", file=output)
+    job.send_signal(signal.SIGTERM)
+    job.wait(60)
+
+    (text,) = read_in_chat(rig, "batch")
+    assert re.search(rf"was stopped {SOMEWHERE}: Slurm's time limit", text)
+
+
 def test_wait_gives_each_status_and_leaves_the_job_alone(rig):
     jobs = {how: in_its_folder(rig, how, [*JOB, how]) for how in (*QUICK, "is_cancelled")}
     jobs["script"] = in_its_folder(rig, "script", ["sh", "-c", '"$@"; true', "sh", *JOB, "finishes"])
@@ -112,3 +142,15 @@ def test_an_ending_that_cannot_be_seen_is_not_a_finish(rig):
     (rig.folder / "job" / "end").touch()
     assert (job.wait(60), wait.wait(60)) == (0, 1)
     assert "how it ended could not be seen" in rig.output("wait")
+
+
+def test_after_a_restart_the_chat_and_the_terminal_say_the_same(rig):
+    settings = chat_settings(rig)
+    script = 'if [ -e again ]; then exec "$@" finishes; else touch again; exec "$@" crashes; fi'
+    command = [TFWATCHD, "exec", "--config", settings, "--restarts", "1", "--", "sh", "-c", script, "sh", *JOB]
+    job = in_its_folder(rig, "twice", command)
+    wait_until_watched(rig, ["twice"])
+    (rig.folder / "twice/end").touch()
+    assert job.wait(90) == 0
+    (said,) = re.findall(r"finished .*after \d+ s and 1 restart\.", rig.output("twice"))
+    assert said in "".join(read_in_chat(rig, "twice"))

@@ -71,6 +71,13 @@ def test_a_command_that_does_not_exist_is_one_line(rig):
     assert (done.returncode, done.stderr) == (127, b"tfwatchd: cannot run pyhton: No such file or directory\n")
 
 
+def test_it_says_that_it_cannot_see_the_tasks_of_srun_and_runs_it_all_the_same(rig):
+    (rig.folder / "srun").symlink_to("/bin/echo")
+    done = run(rig, [*EXEC, "./srun", "python", "train.py"])
+    assert (done.returncode, done.stdout) == (0, b"python train.py\n")
+    assert done.stderr.endswith(b"cannot see them hang. Use: srun tfwatchd exec -- COMMAND\n")
+
+
 def test_a_reader_that_goes_ends_the_job_by_sigpipe(rig):
     done = run(rig, ["bash", "-c", f"{TFWATCHD} exec -- yes | head -1; echo ${{PIPESTATUS[0]}}"])
     assert (done.stdout, done.stderr) == (b"y\n141\n", b"")

@@ -65,6 +65,7 @@ class Account:
     lost_seconds: Mapping[str, float] = field(default_factory=dict, kw_only=True)  # the same, on the clock
     parts: tuple[Sums, ...] = field(default=(), kw_only=True)  # oldest first
     command_digest: str = field(default="", kw_only=True)
+    group: str = field(default="", kw_only=True)  # of a job that spans hosts
     log_name: str = field(default="", kw_only=True)
     restarter_key: str = field(default="", kw_only=True)  # of the `exec` or launcher that may start it again
     gpu_seconds_by_share: Mapping[str, float] = field(default_factory=dict)

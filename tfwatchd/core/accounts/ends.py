@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Container
-from signal import Signals
 from typing import NamedTuple
 
 from tfwatchd.core.accounts.account import Outcome
@@ -15,14 +14,7 @@ from tfwatchd.core.history import exits, saves
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
 
-_BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL, "worker_died": Reason.LOADER_DIED}
-_BY_SIGNAL: dict[int, Reason] = {
-    Signals.SIGINT: Reason.INTERRUPTED,
-    Signals.SIGTERM: Reason.TERMINATED,
-    Signals.SIGHUP: Reason.TERMINATED,
-    Signals.SIGKILL: Reason.KILLED,
-    Signals.SIGSEGV: Reason.SEGFAULT,
-}
+BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL, "worker_died": Reason.LOADER_DIED}
 
 
 class End(NamedTuple):
@@ -50,10 +42,10 @@ def of_exit(ended: Exit) -> End:
     if (ended.asked_to_stop or stop) and not status and not ended.made_last_step:
         return End(Outcome.STOPPED, stop)
     if status and (ended.asked_to_stop or not exits.is_failure(status)):
-        return End(Outcome.STOPPED, stop or _BY_SIGNAL.get(signal))
+        return End(Outcome.STOPPED, stop or crashed.BY_SIGNAL.get(signal))
     if status:
         reason = crashed.by_status_and_output(status, ended.reason)
-        return End(Outcome.DIED, _BY_SIGNAL.get(signal, reason) if reason is Reason.SIGNAL else reason)
+        return End(Outcome.DIED, crashed.by_signal(reason, signal))
     if ended.ends_in_traceback:
         return End(Outcome.DIED, ended.reason)
     if status == 0 or (ended.made_last_step and not ended.reason):
@@ -67,8 +59,8 @@ def of_job(case: Case, death: Finding | None, firing: Container[str]) -> End:
     step = progress.step_since(case.started_wall_time)
     end = of_exit(case.exit)._replace(step=step, total_steps=case.run.total_steps, unit=progress.unit)
     end = _with_checkpoint(_with_loss(end, case, firing), case)
-    if death and death.cause in _BY_CAUSE:
-        end = end._replace(outcome=Outcome.DIED, reason=_BY_CAUSE[death.cause])
+    if death and death.cause in BY_CAUSE:
+        end = end._replace(outcome=Outcome.DIED, reason=BY_CAUSE[death.cause])
     # A stall can give way, and the job finish, between two ticks.
     has_finished = (end.outcome, end.reason) == (Outcome.FINISHED, None)
     if case.verdict.alert is Alert.STALLED and not (has_finished or case.verdict.timeout.doubt):

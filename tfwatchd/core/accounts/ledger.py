@@ -9,6 +9,7 @@ from tfwatchd.core import tuning
 from tfwatchd.core.accounts.account import Account, Outcome, Share
 from tfwatchd.core.accounts.ends import End
 from tfwatchd.core.accounts.timeline import UNSEEN, Timeline, Use
+from tfwatchd.core.dicts import drop_oldest
 from tfwatchd.core.frame.missing import Missing, known_or
 from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge.verdict import IDLE, Phase
@@ -33,12 +34,21 @@ class _Open:
     redone_until_step: int = 0  # that the job before it had reached
     outcome: Outcome = Outcome.UNKNOWN  # if it now ends unseen
 
+    @property
+    def unseen_end(self) -> End:
+        return End(self.outcome, step=self.account.step)
+
     def add(self, job: JobView, use: Use, step: int | None, gpus: float, now: float) -> None:
         is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use != UNSEEN
         lasted_seconds = job.verdict.seconds if is_late else 0
         self.timeline.add(use, max(0, now - self.account.seen), gpus, lasted_seconds)
         self.account = replace(
-            self.account, seen=now, run=job.run, step=step or self.account.step, log_name=job.reading.log_name
+            self.account,
+            seen=now,
+            run=job.run,
+            step=step or self.account.step,
+            log_name=job.reading.log_name,
+            group=job.reading.owner.group or self.account.group,
         )
         self.outcome = _BY_STATE.get(job.state, Outcome.UNKNOWN)
 
@@ -47,8 +57,11 @@ class Ledger:
     def __init__(self, kept: Iterable[Account] = ()) -> None:
         """`kept` are the last that were stored, oldest first."""
         self._ended = {account.id: account for account in kept}
-        ours = (account for account in self._ended.values() if account.ended is None and not account.kept_by_exec)
-        self._open = {account.id: _Open(account, Timeline(account)) for account in ours}
+        self._open = {
+            key: _Open(account, Timeline(account))
+            for key, account in self._ended.items()
+            if account.ended is None and not account.kept_by_exec
+        }
         self._last_wall_time = -math.inf
         self._began_wall_time = math.inf
 
@@ -63,12 +76,11 @@ class Ledger:
 
     def add(self, snapshot: Snapshot, longest_tick_seconds: float) -> list[Account]:
         """Returns those that have just ended."""
-        frame = snapshot.frame
         now = snapshot.frame.wall_time
         if not 0 <= now - self._last_wall_time <= longest_tick_seconds:
             self._began_wall_time = now
         self._last_wall_time = now
-        prefix = f"{frame.boot_id[:8]}-"
+        prefix = _prefix(snapshot)
         holders = Counter(uuid for job in snapshot.jobs for uuid in job.held_gpus)
         runs = {run.path: run for run in snapshot.runs}
         causes: dict[str, dict[Alert | None, str]] = defaultdict(dict)
@@ -90,12 +102,30 @@ class Ledger:
                 self._find_the_job_before(entry, run)
         return self._end_those_gone(snapshot, prefix)
 
+    def hand_over(self, snapshot: Snapshot) -> list[str]:
+        """A job with no step that turns out to be part of another has not ended. Returns the ids that are void."""
+        prefix = _prefix(snapshot)
+        present = {prefix + key for key in (*snapshot.ends, *(job.reading.key for job in snapshot.jobs))}
+        void = []
+        for key in self._open.keys() - present:
+            entry = self._open[key]
+            whole = next((job.reading for job in snapshot.jobs if entry.account.pid in job.reading.pids), None)
+            if whole and key.startswith(prefix) and entry.account.step is None:
+                del self._open[key]
+                entry.account = replace(entry.account, id=prefix + whole.key, pid=whole.pid)
+                self._open.setdefault(entry.account.id, entry)
+                void.append(key)
+        return void
+
     def _end_those_gone(self, snapshot: Snapshot, prefix: str) -> list[Account]:
         frame = snapshot.frame
         now = frame.wall_time
-        ended: dict[str, End | None] = {prefix + key: end for key, end in snapshot.ends.items()}
+        ended = {prefix + key: end for key, end in snapshot.ends.items()}
         if now - self._began_wall_time > GONE_SECONDS and not isinstance(frame.jobs, Missing):
-            ended = {key: None for key, entry in self._open.items() if now - entry.account.seen > GONE_SECONDS} | ended
+            gone = {
+                key: entry.unseen_end for key, entry in self._open.items() if now - entry.account.seen > GONE_SECONDS
+            }
+            ended = gone | ended
         return [self._end(key, how) for key, how in ended.items() if key in self._open]
 
     def _begin(self, key: str, job: JobView, gpus: float, now: float) -> _Open:
@@ -127,18 +157,20 @@ class Ledger:
             if _continues(account, earlier, has_resumed):
                 entry.redone_until_step = 0 if earlier.outcome is Outcome.FINISHED else earlier.step or 0
 
-    def _end(self, key: str, end: End | None) -> Account:
+    def _end(self, key: str, end: End) -> Account:
         entry = self._open.pop(key)
-        end = end or End(entry.outcome, step=entry.account.step)
         self._ended.pop(key, None)
         self._ended[key] = entry.timeline.fill(replace(entry.account, ended=entry.account.seen, **end._asdict()))
-        for oldest in list(self._ended)[:-MAX_ENDED]:
-            del self._ended[oldest]
+        drop_oldest(self._ended, MAX_ENDED)
         return self._ended[key]
 
     def close(self) -> list[Account]:
         """For a watcher that ends with its jobs."""
-        return [self._end(key, None) for key in list(self._open)]
+        return [self._end(key, entry.unseen_end) for key, entry in list(self._open.items())]
+
+
+def _prefix(snapshot: Snapshot) -> str:
+    return f"{snapshot.frame.boot_id[:8]}-"
 
 
 def _continues(account: Account, earlier: Account, has_resumed: bool) -> bool:

@@ -9,7 +9,7 @@ from tfwatchd.core.thresholds import Thresholds
 
 # By source: what is lost, and what to try.
 _LOSSES = {
-    "logs": ("the logs", "Check that the file system under the log directory answers, and may be read."),
+    "logs": ("the logs", "Check that the file system under the log directory answers, and that tfwatchd may read it."),
     "nvml": ("the GPUs", "Try nvidia-smi. After a driver upgrade, reload the driver or reboot."),
 }
 # They read the same file systems as the logs, so one mount that hangs stops them all.
@@ -33,7 +33,7 @@ def detect(worked: Mapping[str, float], frame: Frame, thresholds: Thresholds) ->
     findings = []
     for source in frame.sources:
         seconds = frame.monotonic_seconds - worked.get(source.name, frame.monotonic_seconds)
-        if source.problem and seconds >= thresholds.blind_seconds:
+        if seconds >= thresholds.blind_seconds:
             lost, remedy = _LOSSES.get(source.name, (f"the {source.name} readings", "Read the daemon's log."))
             summary = f"tfwatchd can no longer see {lost}, and may miss a problem."
             evidence = f"failing for {duration(seconds)}: {source.problem}."
@@ -59,7 +59,7 @@ def of_error(error: Error) -> Finding:
         f"{error.source} {error.subject}",
         "unknown",
         error.run,
-        summary=f"tfwatchd has met a bug of its own, and may miss a problem with {what}.",
+        summary=f"tfwatchd has hit an internal error, and may miss a problem with {what}.",
         evidence=f"{error.exception} was raised in the {error.source}.",
         remedy="Report it, with the traceback from the daemon's log and this incident's recording.",
         labels=(("source", error.source), *error.labels),

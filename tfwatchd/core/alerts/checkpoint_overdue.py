@@ -29,7 +29,7 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
         run.path,
         summary=f"{case.name} still trains, but has stopped saving.",
         evidence=f"it saved every {duration(gap)}; {_last_checkpoint(run.saves, unsaved_seconds)}.",
-        remedy="Look for a failed save in the job's output, and check the room and rights where it saves.",
+        remedy="Look for a failed save in the job's output, and check the free space and permissions of its folder.",
     )
 
 
@@ -43,9 +43,9 @@ def _last_checkpoint(made: tuple[Checkpoint, ...], unsaved_seconds: float) -> st
 
 def _keeps_its_pace(case: Case, gap_seconds: float) -> bool:
     """Most jobs save by the step, so a pause or a slower pace makes a checkpoint late."""
-    pace = case.run.progress.pace
+    pace = case.run.progress.known_pace
     saved = case.run.saves[-1].wall_time
-    if pace is None or case.run.steps_per_save is None:
+    if case.run.steps_per_save is None:
         return False
     if at_most(ratio(pace.last.wall_time - saved, gap_seconds), OVERDUE_GAPS - 1):
         return False

@@ -38,18 +38,18 @@ def detect(case: Case, was_firing: bool) -> Finding | None:
         cause = "disk_full"
         remedy = disk_full.REMEDY
     elif was_firing or (verdict.phase is Phase.OTHER_WORK and timers.due_alert(verdict) and _works_as_usual(case)):
-        why = "its CPU and GPU keep their usual rhythm"
+        why = "it uses its CPU and GPU as usual"
     else:
         return None
-    summary = f"{case.name} still works, but its log has died: tfwatchd cannot see its progress."
+    summary = f"{case.name} is still working, but its log has stopped, so tfwatchd cannot see its progress."
     figures = f"nothing was logged for {duration(verdict.silent_seconds)}; {why}."
     return Finding(Alert.BLIND, case.subject, cause, run.path, summary, figures, remedy, (("source", "logs"),))
 
 
 def _may_be_dying(job: Job, case: Case) -> bool:
     """A container's files go before its process has: its log, and its /dev/shm with it."""
-    now = (reading for reading in case.frame.known_jobs if reading.key == job.reading.key)
-    has_lost_root = known(job.reading.shared_memory) and not any(known(reading.shared_memory) for reading in now)
+    now = (known(reading.shared_memory) for reading in case.frame.known_jobs if reading.key == job.reading.key)
+    has_lost_root = known(job.reading.shared_memory) and not any(now)
     return bool(has_lost_root) or not job.is_fresh
 
 

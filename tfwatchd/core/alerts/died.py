@@ -1,5 +1,6 @@
 """A job crashed or was killed. Its exit status tells; with none, the end of its output may."""
 
+from dataclasses import replace
 from signal import Signals
 from typing import NamedTuple
 
@@ -7,11 +8,12 @@ from tfwatchd.core import causes
 from tfwatchd.core.alerts import evidence
 from tfwatchd.core.causes import crashed, oom_kill
 from tfwatchd.core.causes.explanation import Explanation
-from tfwatchd.core.frame import Exit, FailedCommand, JobReading, Purpose
+from tfwatchd.core.frame import Exit, FailedCommand, JobReading, Purpose, Reason
 from tfwatchd.core.history import exits
 from tfwatchd.core.incidents import About, Alert, Finding
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.reasons import MEANINGS
 from tfwatchd.core.text import duration
 
 # A crash closes the log on its way out. Long after that, only a job that holds a GPU may still be saving.
@@ -20,12 +22,25 @@ CLOSED_SECONDS = 120
 CAUGHT_SECONDS = 10
 _EXIT_1 = 1 << 8
 _VANISHED = Explanation("unknown", "", "", "Read the end of its output. If it stopped early by design, do nothing.")
+_AFTER_A_PEER = Explanation(
+    "crashed",
+    "another host failed first",
+    "it lost its connection to another rank",
+    "Read the alert of the host with the first error. If there is none, look for a dead host or a network fault.",
+)
+_AFTER_A_TIMEOUT = Explanation(
+    "crashed",
+    "another host failed first, or did not answer in time",
+    "it timed out while it waited for another rank",
+    "Read the alert of the host that hung or failed first. If every host only timed out, look for a network fault,"
+    " a branch that only some ranks take, or a save that outlasts the timeout of the process group.",
+)
 
 
 class _Failure(NamedTuple):
     explanation: Explanation
     how: str  # its process ended
-    headline: str = "crashed"
+    headline: str = "died"
     doubt: str = ""  # why it may be no failure
 
 
@@ -40,6 +55,9 @@ def detect(case: Case) -> Finding | None:
     if failure is None:
         return None
     explanation = failure.explanation
+    follows = _follows_another_host(case, case.exit, explanation)
+    if follows:
+        explanation = _AFTER_A_TIMEOUT if case.exit.reason is Reason.COLLECTIVE_TIMEOUT else _AFTER_A_PEER
     who = f"process {case.exit.pid or case.job.reading.pid}"
     labels = []
     if explanation is not _VANISHED:
@@ -59,7 +77,14 @@ def detect(case: Case) -> Finding | None:
         labels=tuple(labels),
         pid=case.exit.pid,
         is_certain=not failure.doubt,
+        follows_another_host=follows,
     )
+
+
+def _follows_another_host(case: Case, ended: Exit, explanation: Explanation) -> bool:
+    # NCCL's watchdog aborts. Any other signal, or a fault of its GPU, is this host's own.
+    is_own = explanation.cause != "crashed" or case.exit_signal not in (0, Signals.SIGABRT) or crashed.gpu_error(case)
+    return bool(case.job.reading.owner.group and ended.lost_a_peer and not is_own)
 
 
 def of_command(failure: FailedCommand) -> Finding:
@@ -70,7 +95,7 @@ def of_command(failure: FailedCommand) -> Finding:
         f"exec {failure.wrapper_pid}",
         "crashed",
         "",
-        summary=_summary(failure.name, explanation, "crashed"),
+        summary=_summary(failure.name, explanation, "died"),
         evidence=f"the command {exits.describe(failure.wait_status)} after {duration(failure.lasted_seconds)}.",
         remedy=explanation.remedy,
         labels=(("reason", reason.label.value), ("name", failure.name), ("user", failure.user)),
@@ -78,8 +103,8 @@ def of_command(failure: FailedCommand) -> Finding:
     )
 
 
-def _summary(name: str, explanation: Explanation, otherwise: str) -> str:
-    return f"{name} died: {explanation.because}." if explanation.because else f"{name} {otherwise}."
+def _summary(name: str, explanation: Explanation, headline: str) -> str:
+    return f"{name} {headline}: {explanation.because}." if explanation.because else f"{name} {headline}."
 
 
 def _last_step(case: Case) -> str:
@@ -100,12 +125,14 @@ def _by_its_status(case: Case, ended: Exit, job: JobReading, status: int) -> _Fa
     if ended.asked_to_stop or (is_scheduled_kill and job.survives_sigterm is None):
         return None
     explanation = causes.explain(causes.OF_DEATHS, case)
-    failure = _Failure(explanation, how, headline=how if "killed" in how else "crashed")
+    failure = _Failure(explanation, how)
     # A container's SIGTERM goes to its first process only, and leaves no trace.
     if is_scheduled_kill and not job.wrapper_key and (job.survives_sigterm or not job.owner.slurm_job):
         return failure._replace(doubt="its scheduler may have stopped it, though no SIGTERM or cancellation was seen")
-    if job.on_terminal and status == _EXIT_1 and not (ended.reason or explanation.because):
-        return failure._replace(headline="crashed, or was interrupted", doubt="on a terminal, Ctrl-C can look the same")
+    is_unexplained = not ended.reason and explanation.because == MEANINGS[Reason.EXCEPTION].words
+    if job.on_terminal and status == _EXIT_1 and is_unexplained:
+        doubt = "on a terminal, Ctrl-C can look the same"
+        return _Failure(replace(explanation, because=""), how, "died, or was interrupted", doubt)
     return failure
 
 
@@ -121,7 +148,7 @@ def _by_its_output(case: Case, ended: Exit) -> _Failure | None:
     if ended.raised_wall_time and progress.seconds_after(ended.raised_wall_time) <= CAUGHT_SECONDS:
         failure = _Failure(causes.explain(causes.OF_DEATHS, case), f"{how}, and left a traceback")
         is_certain = ended.ends_in_traceback and not is_finished
-        return failure if is_certain else failure._replace(headline="may have crashed", doubt=doubt)
+        return failure if is_certain else failure._replace(headline="may have died", doubt=doubt)
     # Whoever was told of a stall has probably ended the job.
     if is_finished or case.verdict.alert is Alert.STALLED or case.kind is Purpose.EVALUATOR:
         return None
@@ -137,5 +164,8 @@ def _was_training(case: Case) -> bool:
         return oom_kill.explain(case) is not None
     if case.job.has_log:
         return job.closed_seconds < CLOSED_SECONDS or case.holds_a_gpu
+    # A rank may have no log and no GPU. Ray kills its workers when they finish, so it must show an error.
+    if job.reading.owner.group and case.exit and case.exit.reason:
+        return True
     worked = job.gpu_level is not None and job.gpu_idle_seconds < case.thresholds.gpu_idle_seconds
     return worked and not job.reading.hidden and case.kind not in kinds.SERVING

@@ -25,7 +25,7 @@ def detect(case: Case) -> Finding | None:
             run.path,
             summary=f"{case.name} seems to have diverged: {tag} has risen from {curve.best:.3g} to {curve.level:.3g}.",
             evidence=f"{tag} has stayed above {curve.limit:.3g} since about {unit} {curve.left.step:,}.",
-            remedy="If its task or data did not change there, stop it before it rotates its good checkpoints away."
+            remedy="If its task or data did not change there, stop it before newer checkpoints replace the good ones."
             f" {evidence.resume_from(case, curve.left, unit)}",
         )
     return None

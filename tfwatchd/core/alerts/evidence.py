@@ -20,7 +20,7 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
     because = explanation.because
     parts = [*figures, *_hardware(case)]
     labels: tuple[tuple[str, str], ...] = ()
-    if awaited := case.focus.rank:
+    if awaited := _awaited(case):
         rank = awaited.reading
         waits = f"the other ranks wait for rank {rank.rank}"
         because = f"{waits}: {because}" if because else waits
@@ -46,13 +46,22 @@ def finding(alert: Alert, case: Case, figures: Iterable[str], explanation: Expla
     )
 
 
+def _awaited(case: Case) -> Usage | None:
+    """The rank that the others wait for, if it is on this host."""
+    if case.verdict.timeout.is_for_other_hosts:
+        return None
+    reading = case.job.reading
+    is_the_only_one_here = reading.owner.group and reading.rank is not None
+    return case.usage if is_the_only_one_here and case.verdict.idle_seconds else case.focus.rank
+
+
 def _stacks(case: Case, alert: Alert) -> tuple[str, str, list[str]]:
     """Who is where, the key of that place, and what any user may learn of it."""
     focus = case.focus
     chain = focus.chain
     if alert is Alert.STALLED and chain is not wait_chain.NO_CHAIN:
         seen = [f"{chain.who} {chain.verb}"] if chain.verb else []
-        if (others := case.chain.waiting_ranks) and case.chain.top.pid == chain.top.pid:
+        if (others := case.chain.waiting_ranks) and _awaited(case) and case.chain.top.pid == chain.top.pid:
             wait = "rank waits" if others == 1 else "ranks wait"
             seen.append(f"{others} other {wait} for it")
         return f"{chain.who} is", chain.end.key, seen

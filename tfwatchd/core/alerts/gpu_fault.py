@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tfwatchd.core.frame import Blame, Frame, GpuReading
-from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, growth
+from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, at_least, first_known, growth
 from tfwatchd.core.history.activity import gpus_of
 from tfwatchd.core.history.jobs import Job
 from tfwatchd.core.incidents import Alert, Finding
@@ -51,9 +51,8 @@ def judge(
             health = replace(health, finding=_finding(gpu, health, f"the driver reports: {gpu.fault}"))
         elif gpu.answered and now >= health.held_until_monotonic_seconds:
             health = replace(health, finding=None)
-        if not isinstance(gpu.uncorrected_ecc_errors_total, Missing):
-            health = replace(health, ecc_errors_total=gpu.uncorrected_ecc_errors_total)
-        after[gpu.uuid] = replace(health, index=gpu.index)
+        ecc_errors_total = first_known(gpu.uncorrected_ecc_errors_total, health.ecc_errors_total)
+        after[gpu.uuid] = replace(health, index=gpu.index, ecc_errors_total=ecc_errors_total)
     return after
 
 

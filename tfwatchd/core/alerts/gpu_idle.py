@@ -39,9 +39,9 @@ def detect(case: Case, in_trouble: bool, was_firing: bool) -> Finding | None:
     names = f"GPU {', '.join(str(gpu.index) for gpu in gpus)}"
     own = [process for gpu in gpus for process in gpu.processes_of(job.reading.pids)]
     memory = activity.memory_bytes(own)
-    figures = f"{names} has read 0% for {duration(job.gpu_idle_seconds)}"
+    figures = f"{names} has been at 0% for {duration(job.gpu_idle_seconds)}"
     if not own:
-        figures += "; it was granted to the job, never opened"
+        figures += "; the job was given it, but never opened it"
     elif memory:
         figures += f"; it holds {size(memory)} there"
     if on_cpu:

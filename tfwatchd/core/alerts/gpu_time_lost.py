@@ -34,7 +34,8 @@ def add(
     lost = {(loss.alert, loss.cause, loss.user): loss.gpu_seconds for loss in before}
     holders = Counter(gpu.uuid for case, _ in judged for gpu in gpu_idle.held(case))
     for case, findings in judged:
-        finding = next((finding for alert in _COSTLY for finding in findings if finding.alert is alert), None)
+        costly = (finding for finding in findings if finding.alert in _COSTLY)
+        finding = min(costly, key=lambda finding: _COSTLY.index(finding.alert), default=None)
         gpus = sum(1 / holders[gpu.uuid] for gpu in gpu_idle.held(case))
         if finding is None or not gpus:
             continue

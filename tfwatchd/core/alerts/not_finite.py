@@ -35,8 +35,8 @@ def at_its_end(case: Case, ended: Exit, firing: Mapping[str, Incident]) -> Findi
         return None
     finding = detect(case, firing)
     alive_wall_time = case.frame.wall_time - case.age_of(case.job.reading.monotonic_seconds)
-    known_before = {key for key, incident in firing.items() if incident.started_wall_time < alive_wall_time}
-    return finding if finding and finding.key not in known_before else None
+    incident = firing.get(finding.key) if finding else None
+    return None if incident and incident.started_wall_time < alive_wall_time else finding
 
 
 def _in_run(case: Case, subject: str, run: Run, was_firing: bool) -> Finding | None:
@@ -74,10 +74,10 @@ def _finding(case: Case, subject: str, key: str, track: Track, other_tags: int) 
     until = case.frame.wall_time if track.source or since == last else last.wall_time
     start = f"{unit} {since.step:,}"
     steps = f"from {start} to {unit} {last.step:,}" if since.step < last.step else f"since {unit} {last.step:,}"
-    others = f"; {other_tags} more of its tags are not finite" if other_tags else ""
+    others = f"; {other_tags} more of its logged values are too" if other_tags else ""
     value = "NaN" if math.isnan(last.value) else "infinite"
     lasted = f", for {duration(until - since.wall_time)}"
-    stop = "Stop it before it rotates its good checkpoints away. "
+    stop = "Stop it before newer checkpoints replace the good ones. "
     if case.exit:  # a block's arrival does not say when its steps were made
         lasted = ", and the job has ended"
         stop = ""
@@ -87,7 +87,7 @@ def _finding(case: Case, subject: str, key: str, track: Track, other_tags: int) 
         "unknown",
         run.path,
         summary=f"{case.name} has diverged: {tag} is {value}.",
-        evidence=f"{tag} has not been finite {steps}{lasted}{others}.",
+        evidence=f"{tag} has been NaN or infinite {steps}{lasted}{others}.",
         remedy=stop + evidence.resume_from(case, since, unit),
     )
 

@@ -8,7 +8,7 @@ from tfwatchd.core.frame import Role
 from tfwatchd.core.frame.missing import at_least
 from tfwatchd.core.history import input_pipeline, queues
 from tfwatchd.core.incidents import Alert, Finding, Incident
-from tfwatchd.core.judge import check, timers
+from tfwatchd.core.judge import check, ras, timers
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import DEGRADED, Phase
 from tfwatchd.core.text import brief, duration, number
@@ -22,6 +22,9 @@ def describe(case: Case, incident: Incident | None, is_judged: bool) -> Finding:
     assert alert
     is_due = timers.due_alert(case.verdict) is not None and (alert is Alert.STALLED) != (case.verdict.phase in DEGRADED)
     if incident and (not (is_judged and is_due) or _load_is_back(case)):
+        return incident.current
+    # A stuck rank that stirs again has not moved the fault to another host.
+    if incident and incident.current.is_certain and case.verdict.timeout.is_for_other_hosts:
         return incident.current
     explanation = causes.explain(_CAUSES[alert], case.focus)
     if incident and explanation.cause == "unknown" != incident.current.cause:
@@ -41,16 +44,21 @@ def _load_is_back(case: Case) -> bool:
 def _of_a_stall(case: Case) -> Iterator[str]:
     verdict = case.verdict
     progress = case.run.progress
-    doing = {Phase.OTHER_WORK: "busy with no step", Phase.SPINNING: "spinning"}.get(verdict.phase, "idle")
+    doing = {Phase.OTHER_WORK: "busy with no step", Phase.SPINNING: "busy but getting no work done"}.get(
+        verdict.phase, "idle"
+    )
     doubt = f", though {verdict.timeout.doubt}" if verdict.timeout.doubt else ""
     yield f"{doing} for {duration(verdict.seconds)}{doubt}"
     if progress.step or progress.has_stepped:
         yield f"{progress.unit} {progress.step:,} was the last logged, {duration(case.silence_seconds)} ago"
         yield evidence.unsaved(case)
+    elif not case.job.reading.leads:
+        yield "its ranks on this host log no step"
     elif any(process.is_silent and process.pid in case.job.reading.pids for process in case.frame.unread):
-        yield "its output file is still empty, as it can be without python -u"
+        yield "its output file is still empty, which python -u may fix"
     else:
-        yield "no step was logged yet" if case.job.has_log else "it writes no log that was found"
+        yield "no step was logged yet" if case.job.has_log else "no log of it was found"
+    yield ras.awaited(case)
     for signal in case.raised(Role.BLOCKED_SECONDS):
         yield f"it has waited {duration(signal.value)} for its next batch"
 
@@ -60,7 +68,7 @@ def _of_a_slowdown(case: Case) -> Iterator[str]:
     progress = case.run.progress
     lasted = duration(case.verdict.seconds)
     if rate := checks.met(check.RATE):
-        yield f"{number(rate.usual or 0)} -> {number(rate.value or 0)} {progress.unit}s/s for {lasted}"
+        yield f"down from {number(rate.usual or 0)} to {number(rate.value or 0)} {progress.unit}s/s for {lasted}"
     elif load := checks.met(check.LOAD):
         yield f"training has run at {load.value:.0%} of its usual load for {lasted}"
     elif isinstance(progress.steps_per_second, float):

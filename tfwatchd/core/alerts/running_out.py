@@ -9,7 +9,7 @@ from tfwatchd.core.frame.missing import (
 from tfwatchd.core.history import saves
 from tfwatchd.core.history.capacity import Pool
 from tfwatchd.core.history.jobs import Job
-from tfwatchd.core.history.trends import Forecast
+from tfwatchd.core.history.trends import Forecast, Trend
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
@@ -58,7 +58,7 @@ def _of_memory(case: Case, job: Job, forecasts: Mapping[Pool, Forecast], firing:
                 pytorch="Look for logged tensors that are not detached, and Python lists in a data set with workers",
             )
             cause = "shm_full" if pool is Pool.SHARED_MEMORY else "unknown"
-            remedy += ". Save a checkpoint, and raise the limit meanwhile."
+            remedy += ". Save a checkpoint, and raise the limit until that is fixed."
             return _finding(Alert.MEMORY, case.subject, cause, case, pool, forecast, remedy)
     return None
 
@@ -83,9 +83,9 @@ def _leaks_on_its_gpu(job: Job, forecast: Forecast) -> bool:
 
 
 def _is_own(job: Job, forecast: Forecast, pool: Pool = Pool.OWN) -> bool:
-    own = job.trends.get(pool)
+    own = job.trends.get(pool, Trend())
     grown = forecast.used - forecast.started_from
-    return own is not None and own.growth(forecast.seen_seconds) >= MIN_OWN_RATIO * grown
+    return own.growth(forecast.seen_seconds) >= MIN_OWN_RATIO * grown
 
 
 def _no_room_to_save(case: Case, job: Job, free_bytes: float, was_firing: bool) -> str:

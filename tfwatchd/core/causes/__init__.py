@@ -38,6 +38,7 @@ Causes = Sequence[Callable[[Case], Explanation | None]]
 # Most specific first: a job that swaps also waits for its disk, and a throttled one also waits for a CPU.
 _OF_CPUS: Causes = (cpu_quota.explain, cpu_affinity.explain, cpu_contention.explain)
 OF_STALLS: Causes = (
+    collective_hang.on_another_host,
     suspended.explain,
     swapping.explain,
     storage_hang.explain,
@@ -59,6 +60,7 @@ OF_STARVATION: Causes = (
     slow_storage.explain,
     *_OF_CPUS,
     slow_preprocessing.explain,
+    network_wait.of_slow_input,
     straggler.explain,
 )
 OF_SLOWNESS: Causes = (gpu_throttled.explain, gpu_contention.explain, *_OF_CPUS, straggler.explain)

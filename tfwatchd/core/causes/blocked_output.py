@@ -10,5 +10,5 @@ def explain(case: Case) -> Explanation | None:
     if (end := chain.end).blocker is not Blocker.FULL_PIPE:
         return None
     figures = f"{end.other_program} (pid {end.other_pid}) should read that pipe" if end.other_pid else ""
-    remedy = "Let the program at the pipe's other end read while the job runs, or send the output to a file."
+    remedy = "Make the program at the other end of the pipe keep reading, or send the output to a file."
     return Explanation("blocked_output", f"{chain.subject} writes to a pipe that nothing reads", figures, remedy)

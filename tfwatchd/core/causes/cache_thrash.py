@@ -24,6 +24,6 @@ def explain(case: Case) -> Explanation | None:
     return Explanation(
         "cache_thrash",
         because="its data no longer fits in the page cache",
-        figures=f"it reads {size(read)}/s from disk, {min(1, share):.0%} of it evicted earlier{bound}",
+        figures=f"it reads {size(read)}/s from disk, {min(1, share):.0%} of which was in the cache before{bound}",
         remedy=f"Shrink the samples, read them in sequential shards or from an SSD, or {more}.",
     )

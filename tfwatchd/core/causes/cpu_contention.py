@@ -9,7 +9,7 @@ from tfwatchd.core.text import number
 def explain(case: Case) -> Explanation | None:
     if not bottlenecks.is_crowded_out(case):
         return None
-    remedy = "Move or renice the neighbour, or give each its own CPUs."
+    remedy = "Move the other programs, lower their priority with renice, or give each its own CPUs."
     return Explanation("cpu_contention", "other programs take its CPUs", figures(case), remedy)
 
 

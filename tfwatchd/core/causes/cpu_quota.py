@@ -13,11 +13,13 @@ def explain(case: Case) -> Explanation | None:
     if isinstance(quota, Missing) or not bottlenecks.is_throttled(usage):
         return None
     fit = case.fitting(
-        "workers and threads", tensorflow="tf.config.threading", pytorch="num_workers and OMP_NUM_THREADS"
+        "in its loader and its math libraries",
+        tensorflow="tf.config.threading",
+        pytorch="num_workers and OMP_NUM_THREADS",
     )
     return Explanation(
         "cpu_quota",
         because="its CPU quota is used up",
         figures=f"it is throttled in {throttled:.0%} of periods, with a quota of {quota:g} cores",
-        remedy=f"Raise the CPU limit, or fit {fit} to it.",
+        remedy=f"Raise the CPU limit, or use fewer threads ({fit}).",
     )

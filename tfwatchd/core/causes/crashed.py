@@ -11,6 +11,13 @@ from tfwatchd.core.reasons import MEANINGS
 
 # The error shows at the job's next call to the GPU, and its exit takes a while more.
 GPU_ERROR_SECONDS = 60
+BY_SIGNAL: dict[int, Reason] = {
+    Signals.SIGINT: Reason.INTERRUPTED,
+    Signals.SIGTERM: Reason.TERMINATED,
+    Signals.SIGHUP: Reason.TERMINATED,
+    Signals.SIGKILL: Reason.KILLED,
+    Signals.SIGSEGV: Reason.SEGFAULT,
+}
 
 
 def gpu_error(case: Case) -> str:
@@ -38,11 +45,15 @@ def by_status_and_output(status: int, printed: Reason | None) -> Reason:
     return found
 
 
+def by_signal(found: Reason, signal: int) -> Reason:
+    """The same, but more exact than an alert's label."""
+    return BY_SIGNAL.get(signal, found) if found is Reason.SIGNAL or signal == Signals.SIGKILL else found
+
+
 def explain(case: Case) -> Explanation:
     return of_reason(reason(case), case.exit_signal, gpu_error(case))
 
 
 def of_reason(found: Reason, signal: int, figures: str = "") -> Explanation:
-    meaning = MEANINGS[Reason.KILLED if signal == Signals.SIGKILL else found]
-    is_plain = found in (Reason.EXCEPTION, Reason.SIGNAL)  # its status says as much
-    return Explanation("crashed", "" if is_plain else meaning.words, figures, meaning.advice or "")
+    meaning = MEANINGS[by_signal(found, signal)]
+    return Explanation("crashed", meaning.words, figures, meaning.advice or "")

@@ -9,8 +9,8 @@ from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import duration
 
 _REMEDY = (
-    "Check that start_queue_runners ran, that no feeder thread raised and that the input files hold records."
-    " With operation_timeout_in_ms the dequeue raises instead of hanging."
+    "Check that start_queue_runners ran, that no feeder thread failed, and that the input files hold records."
+    " With operation_timeout_in_ms the job gets an error instead of hanging."
 )
 
 
@@ -30,7 +30,7 @@ def explain(case: Case) -> Explanation | None:
         if queue.fill_ratio > case.thresholds.queue_low_ratio:
             if "tfwatchd/" in queue.tag:
                 return None  # the probe's reading is of now
-            figures += " (a hung writer often keeps its last values to itself)"
+            figures += " (a hung job often has not written its last values)"
         elif stage := queues.stage_behind(progress, queue.tag, case.thresholds.queue_low_ratio):
             figures += f"; {stage}"
     elif progress.graph:

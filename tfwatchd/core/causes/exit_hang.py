@@ -12,6 +12,6 @@ def explain(case: Case) -> Explanation | None:
         return None
     remedy = (
         f"End process {chain.top.pid}. Before the script ends, stop its threads and workers, or make them daemons."
-        " Give an upload at exit a timeout."
+        " If it uploads at exit, give the upload a timeout."
     )
     return Explanation("exit_hang", "its script has ended, but it cannot exit", "", remedy)

@@ -11,7 +11,7 @@ def explain(case: Case) -> Explanation | None:
         return None
     because = f"{chain.subject} waits for a file lock"
     if end.other_pid is None:
-        remedy = "Find the holder, which may be on another host. Delete a lock file that a dead job left behind."
+        remedy = "Find who holds the lock, perhaps on another host. If that job is dead, delete the lock file."
         return Explanation("lock_wait", because, "", remedy)
     figures = f"{end.other_program} (pid {end.other_pid}) holds the lock"
     remedy = (

@@ -23,6 +23,6 @@ def explain(case: Case) -> Explanation | None:
         "shm_full",
         because="its /dev/shm is full",
         figures=f"/dev/shm had {size(space.free_bytes)} of {size(space.total_bytes)} free in the last sample",
-        remedy="Give it some GB of /dev/shm (docker --shm-size, or an emptyDir in memory), fewer workers"
+        remedy="Give it a few GB of /dev/shm (docker --shm-size, or an emptyDir in memory), or use fewer workers"
         " or a lower prefetch_factor.",
     )

@@ -13,7 +13,7 @@ def explain(case: Case) -> Explanation | None:
     usage = case.usage
     if not (loading := bottlenecks.loading_cores(case)) or _may_only_spin(case, loading):
         return None
-    figures = f"its loading is always busy on {number(loading)} cores"
+    figures = f"loading its data keeps {number(loading)} cores busy"
     if crowded := cpu_contention.figures(case):
         figures += f"; {crowded}, but free cores would not be enough"
     remedy = case.fitting(

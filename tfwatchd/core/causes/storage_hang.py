@@ -13,7 +13,7 @@ def explain(case: Case) -> Explanation | None:
     return Explanation(
         "storage_hang",
         because="its storage does not answer",
-        figures=f"{len(stuck)} of its threads wait for storage and no bytes move",
-        remedy=f"See which file system in /proc/{stuck[0].pid}/task/{stuck[0].tid}/stack, and restore that mount."
+        figures=f"{len(stuck)} of its threads wait for storage and no data is read or written",
+        remedy=f"Read /proc/{stuck[0].pid}/task/{stuck[0].tid}/stack to find the file system, and restore that mount."
         " Keep data and logs on a local disk.",
     )

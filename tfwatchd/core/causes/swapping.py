@@ -22,8 +22,8 @@ def explain(case: Case) -> Explanation | None:
     swap_in = known_or(now.swap_in_bytes_per_second, 0)
     swapped = known_or(job.swap_bytes, 0)
     bound, more = memory_bound(case)
-    figures = f"it takes {number(faults)} major faults/s and reads {size(swap_in)}/s back from swap"
-    figures += f" ({size(swapped)} out{bound})"
+    figures = f"it has {number(faults)} major page faults/s and reads {size(swap_in)}/s back from swap"
+    figures += f" ({size(swapped)} is in swap{bound})"
     if queue := queues.largest(case.run.progress, swapped + known_or(job.anonymous_bytes, 0)):
         figures += f"; {queue}"
     return Explanation("swapping", "it is swapping", figures, remedy(case, more))

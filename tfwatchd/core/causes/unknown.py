@@ -5,6 +5,7 @@ from tfwatchd.core.frame.missing import (
     known_or,
 )
 from tfwatchd.core.frame.stacks import StackActivity
+from tfwatchd.core.incidents import see_stacks
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.text import number
 
@@ -13,7 +14,9 @@ _FINALIZE = "Create no ops inside the training loop. graph.finalize() raises at 
 
 def explain(case: Case) -> Explanation:
     if not case.job.samples:
-        remedy = "Look at the job where it runs. To have causes named, run tfwatchd on that host as the job's user."
+        remedy = (
+            "Check the job on the host where it runs. To learn the cause, run tfwatchd on that host as the job's user."
+        )
         return Explanation("unknown", "", "its processes are not visible", remedy)
     now = case.usage.now
     seen = []
@@ -23,7 +26,7 @@ def explain(case: Case) -> Explanation:
         seen.append(f"its CPU quota throttled it in {throttled:.0%} of periods")
     if (queued := known_or(now.run_queue_cores, 0)) >= 0.5:
         seen.append(f"on average {number(queued)} threads were waiting for a CPU")
-    remedy = f"See where its time goes with tfwatchd stacks {case.usage.reading.pid}."
+    remedy = see_stacks(case.usage.reading.pid) + "Check what that line does, and read the end of the job's output."
     if case.profile.keeps_compiling:
         seen.append(
             f"it spends {case.profile.shares[StackActivity.COMPILING]:.0%} of its time building or compiling its graph"

@@ -1,8 +1,10 @@
 """A loader process failed, and the job waits for its batch for ever, or dies of it."""
 
 from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.frame import Reason
 from tfwatchd.core.history import exits
 from tfwatchd.core.judge.case import Case
+from tfwatchd.core.reasons import MEANINGS
 
 
 def explain(case: Case) -> Explanation | None:
@@ -14,8 +16,13 @@ def explain(case: Case) -> Explanation | None:
     who = f"worker {worker.pid}" if worker.rank is None else f"rank {worker.rank} (pid {worker.pid})"
     figures = f"{who} {exits.describe(worker.wait_status)}"
     if abs(case.job.exits.worker_monotonic_seconds - case.job.exits.oom_monotonic_seconds) <= exits.SAME_MOMENT_SECONDS:
-        figures += ", as the kernel's out-of-memory killer struck"
+        figures += ", just when the kernel's out-of-memory killer ended a process"
     if worker.rank is not None:
         return Explanation("worker_died", "a rank died", figures, "Read that rank's error, then restart the job.")
     remedy = "Restart it. To see what killed the worker (memory, a bad sample), load in the main process"
-    return Explanation("worker_died", "a worker died", figures, remedy + case.fitting(".", pytorch=": num_workers=0."))
+    return Explanation(
+        "worker_died",
+        MEANINGS[Reason.LOADER_DIED].words,
+        figures,
+        remedy + case.fitting(".", pytorch=": num_workers=0."),
+    )

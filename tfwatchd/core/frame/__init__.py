@@ -26,6 +26,7 @@ from tfwatchd.core.frame.jobs import ThreadReading as ThreadReading
 from tfwatchd.core.frame.jobs import Traffic as Traffic
 from tfwatchd.core.frame.jobs import Wait as Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, Reading, known
+from tfwatchd.core.frame.ras import RasAnswer
 from tfwatchd.core.frame.runs import NO_STEP as NO_STEP
 from tfwatchd.core.frame.runs import Checkpoint as Checkpoint
 from tfwatchd.core.frame.runs import Framework as Framework
@@ -103,6 +104,7 @@ class Frame:
     errors: tuple[Error, ...] = ()
     unfound_jobs: tuple[str, ...] = ()  # the keys of those from before a restart that live, but are not found again yet
     failed_commands: tuple[FailedCommand, ...] = ()
+    ras: tuple[RasAnswer, ...] = ()  # to the request of an earlier tick
 
     @property
     def known_jobs(self) -> tuple[JobReading, ...]:

@@ -176,6 +176,11 @@ class JobReading:
     traffic: Traffic | Missing = UNREAD  # looked at only while it uses little CPU
     limit_wall_time: float | None = None  # when Slurm will end it, as was known at its start
     was_requeued: bool = False
+    training_tid: int = 0  # of the thread that runs the job's code, which under Ray is not its first
+
+    @property
+    def main_tid(self) -> int:
+        return self.training_tid or self.pid
 
     @property
     def shown_name(self) -> str:
@@ -265,3 +270,4 @@ class Exit:
     raised_wall_time: float | None = None  # of a traceback that no more steps followed
     ends_in_traceback: bool = False  # nor did anything else of the job's
     notice: Reason | None = None  # why it stopped without failing, if its output says so
+    lost_a_peer: bool = False  # its first error only says that another rank has gone, or does not answer

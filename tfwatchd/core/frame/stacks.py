@@ -58,6 +58,8 @@ class StackLocation:
     other_program: str = ""
     in_thread: bool = False
     is_alone: bool = False  # it has no other thread that runs the job's code
+    in_own_code: bool = False  # and not in a framework's, which may wait for other ranks
+    awaits_a_rank: bool = False  # by the text of its line
 
     @property
     def key(self) -> str:
@@ -87,6 +89,8 @@ class Profile:
     hot_ratio: float = 0
     hot_in_workers: bool = False
     problem: str = ""
+    steady_ratio: float = 0  # the share of its most common stack
+    network_ratio: float = 0  # the share in a network library, of the workers' samples if `hot_in_workers`
 
     @property
     def is_at_other_work(self) -> bool:

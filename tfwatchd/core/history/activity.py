@@ -203,7 +203,7 @@ def memory_bytes(processes: Iterable[GpuProcess]) -> float:
 
 
 def main_wait(job: JobReading) -> Wait:
-    return next((thread.wait for thread in job.threads if thread.tid == job.pid), Wait.UNKNOWN)
+    return next((thread.wait for thread in job.threads if thread.tid == job.main_tid), Wait.UNKNOWN)
 
 
 _NEW_THREAD = ThreadReading(0, 0, Wait.UNKNOWN, 0, 0)
@@ -269,7 +269,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading, fra
 
     mains = {part.pid for part in after.parts}
     threads = _threads_between(before, after, mains)
-    main_was_read = any(thread.tid == after.pid for thread in before.threads)
+    main_was_read = any(thread.tid == after.main_tid for thread in before.threads)
     cpu_cores = per_second(before.cpu_seconds_total, after.cpu_seconds_total)
     held = before.anonymous_bytes, after.anonymous_bytes
     only_main_ran = bool(threads.cores) and threads.cores.keys() <= mains
@@ -278,7 +278,7 @@ def between(before: JobReading, after: JobReading, host_before: HostReading, fra
         seconds=seconds,
         wall_time=frame.wall_time,
         cpu_cores=cpu_cores,
-        main_cpu_cores=threads.cores.get(after.pid, 0.0) if main_was_read and after.threads else UNREAD,
+        main_cpu_cores=threads.cores.get(after.main_tid, 0.0) if main_was_read and after.threads else UNREAD,
         child_cpu_cores=threads.child_cores if len(after.pids) > len(mains) else Missing("no child processes"),
         run_queue_cores=sum(threads.queued_cores) if threads.queued_cores else UNREAD,
         neighbour_cpu_ratio=ratio(growth(cpu_cores, host_rate(_busy_seconds)), host.cpu_count),

@@ -11,6 +11,7 @@ from tfwatchd.core.frame.missing import at_least, growth
 # Ctrl-C, and what `kill`, schedulers and pools send: somebody meant it.
 ASKED_TO_STOP = (Signals.SIGINT, Signals.SIGTERM)
 _SHELL_SIGNAL_BASE = 128
+_SIGNAL_NAMES = {signal.value: signal.name for signal in Signals}
 # A child that fails sooner than this with an ordinary status is a helper, such as git.
 WORKER_SECONDS = 10
 # Two events that are seen this close together may be one.
@@ -32,7 +33,7 @@ def is_failure(wait_status: int) -> bool:
 def describe(wait_status: int) -> str:
     if not (number := wait_status & 0x7F):
         return f"exited with status {wait_status >> 8 & 0xFF}"
-    return "was killed by " + next((signal.name for signal in Signals if signal == number), f"signal {number}")
+    return "was killed by " + _SIGNAL_NAMES.get(number, f"signal {number}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,8 +25,11 @@ class Queue(NamedTuple):
 
 def emptiest(progress: Progress) -> Queue | None:
     """By the last logged value alone."""
-    fills = {tag: track.last.value for tag, track in last(progress).items()}
-    found = [Queue(tag, max(0.0, fill), False) for tag, fill in fills.items() if math.isfinite(fill)]
+    found = [
+        Queue(tag, max(0.0, track.last.value), False)
+        for tag, track in last(progress).items()
+        if math.isfinite(track.last.value)
+    ]
     return min(found, key=lambda queue: queue.fill_ratio, default=None)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from tfwatchd.core import tuning
 from tfwatchd.core.frame import Frame, HostReading, JobReading, Neighbour, Purpose, Wait
 from tfwatchd.core.frame.missing import UNREAD, Missing, at_least, at_most, known, known_or
+from tfwatchd.core.frame.ras import RasAnswer
 from tfwatchd.core.frame.stacks import Stacks
 from tfwatchd.core.history import activity, capacity, exits
 from tfwatchd.core.history.activity import Activity
@@ -55,6 +56,8 @@ class Job:
     monotonic_seconds_by_wait: Mapping[str, float] = field(default_factory=dict)  # when a main thread was last in it
     outlived_log: bool = False  # its unnamed log is over, but it keeps its GPU busy, so it is judged as one with none
     stacks: Stacks = field(default_factory=Stacks)
+    last_ras: RasAnswer = field(default_factory=RasAnswer)
+    earlier_ras: RasAnswer = field(default_factory=RasAnswer)
 
     @property
     def is_visible(self) -> bool:
@@ -152,6 +155,9 @@ def observe(job: Job | None, reading: JobReading, frame: Frame, thresholds: Thre
         exits=exits.note_gpus(job.exits, job.idle_seconds_by_gpu, frame),
         gpu_looks=(*job.gpu_looks, activity.on_gpus(reading, frame))[-MAX_LOOKS:],
     )
+    for answer in frame.ras:
+        if answer.job_key == reading.key:
+            job = replace(job, last_ras=answer, earlier_ras=job.last_ras)
     if reading.monotonic_seconds <= job.reading.monotonic_seconds:
         return job
     if isinstance(reading.shared_memory, Missing):  # a process loses its root as it dies, perhaps of a full /dev/shm

@@ -36,17 +36,15 @@ def extend(signals: Mapping[str, Signal], gained: Iterable[Series]) -> Mapping[s
     return dict(list(found.items())[-MAX_SIGNALS:])
 
 
+def _logged(signals: Mapping[str, Signal], role: Role, after_wall_time: float) -> list[Signal]:
+    return [signal for signal in signals.values() if signal.role is role and signal.wall_time >= after_wall_time]
+
+
 def raised(signals: Mapping[str, Signal], role: Role, after_wall_time: float) -> list[Signal]:
-    return [
-        signal
-        for signal in signals.values()
-        if signal.role is role and signal.value > 0 and signal.wall_time >= after_wall_time
-    ]
+    return [signal for signal in _logged(signals, role, after_wall_time) if signal.value > 0]
 
 
 def phase(signals: Mapping[str, Signal], after_wall_time: float, ended_after_wall_time: float) -> Signal | None:
     """The one that may last longest; else one that has only just ended, since the next step is still to be logged."""
-    ended = (
-        signal for signal in signals.values() if signal.role is Role.PHASE and signal.wall_time >= ended_after_wall_time
-    )
+    ended = _logged(signals, Role.PHASE, ended_after_wall_time)
     return max([*raised(signals, Role.PHASE, after_wall_time), *ended], key=lambda signal: signal.value, default=None)

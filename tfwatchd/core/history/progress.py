@@ -53,6 +53,9 @@ class Pace:
         return self.tag, self.file, self.axis
 
 
+NO_PACE = Pace("", "", Point(-math.inf, 0, 0), axis=-1)  # no tag has its scale
+
+
 @dataclass(frozen=True, slots=True)
 class Progress:
     tracks: Mapping[str, Track] = field(default_factory=dict)
@@ -68,8 +71,12 @@ class Progress:
         return lead is not None and lead.meaning.role is Role.STEP and not lead.last.value
 
     @property
+    def known_pace(self) -> Pace:
+        return self.pace or NO_PACE
+
+    @property
     def has_stepped(self) -> bool:
-        return self.pace is not None and bool(self.pace.segments or self.pace.open)
+        return bool(self.segments or self.known_pace.open)
 
     @property
     def step(self) -> int | None:
@@ -77,15 +84,15 @@ class Progress:
 
     @property
     def segments(self) -> tuple[Segment, ...]:
-        return self.pace.segments if self.pace else ()
+        return self.known_pace.segments
 
     @property
     def longest_gap_seconds(self) -> float:
-        return self.pace.longest_gap_seconds if self.pace else 0
+        return self.known_pace.longest_gap_seconds
 
     def step_since(self, wall_time: float) -> int | None:
         """None unless it was logged after that."""
-        return self.step if self.pace and self.pace.last.wall_time >= wall_time else None
+        return self.step if self.known_pace.last.wall_time >= wall_time else None
 
     def seconds_after(self, wall_time: float) -> float:
         """For how long it went on making steps after that."""
@@ -97,7 +104,7 @@ class Progress:
 
     @property
     def unit(self) -> str:
-        return tags.unit_of(self.pace.tag, self.lead) if self.pace and self.lead else "step"
+        return tags.unit_of(self.known_pace.tag, self.lead) if self.lead else "step"
 
     @property
     def source(self) -> str | None:
@@ -108,7 +115,7 @@ class Progress:
     def unseen_steps(self) -> int:
         """How much further it may have got, if it has died: a console is read through its process."""
         # The smaller, since a job that resumes makes one jump.
-        return max(0, min(self.pace.gains) - 1) if self.pace and self.source in CONSOLES else 0
+        return max(0, min(self.known_pace.gains) - 1) if self.source in CONSOLES else 0
 
     def with_role(self, role: Role) -> dict[str, Track]:
         """Training's tags in that role."""
@@ -120,12 +127,11 @@ class Progress:
 
     @property
     def steps_per_second(self) -> Reading:
-        if self.pace:
-            latest = list(self.pace.segments[-1:])
-            if self.pace.open:
-                latest.append(self.pace.open)
-            if seconds_of(latest) >= 1:
-                return rate_of(latest)
+        latest = list(self.segments[-1:])
+        if self.known_pace.open:
+            latest.append(self.known_pace.open)
+        if seconds_of(latest) >= 1:
+            return rate_of(latest)
         for track in self.with_role(Role.STEP_RATE).values():
             return track.last.value
         return Missing("too few steps so far")
@@ -167,8 +173,8 @@ def extend(
 
     lead = known[tag]
     points = taken[tag].points if tag in taken else ()
-    pace = progress.pace
-    if pace is None or pace.scale != (tag, lead.file, lead.axis):
+    pace = progress.known_pace
+    if pace.scale != (tag, lead.file, lead.axis):
         pace = Pace(tag, lead.file, last=points[0] if points else lead.last, axis=lead.axis)
     segment_seconds = thresholds.slow_seconds / SEGMENTS_PER_WINDOW
     pace, closed = _add_points(pace, points, segment_seconds, lead.meaning.role is Role.STEP)
@@ -243,18 +249,18 @@ def _choose_lead(known: Mapping[str, Track], current: str | None) -> str:
             abandoned and not newest.meaning.evaluation,
             math.isinf(track.gap_seconds),
             meaning.role is Role.OTHER,
-            tag == "" or tag == f"{track.source}:",
+            not tags.tag_of(tag, track),
             meaning.counts_samples,
         )
 
     standings = {tag: standing(tag) for tag in known}
     best = min(standings.values())
-    candidates = [tag for tag in known if standings[tag] == best]
-    shortest_gap = min(known[tag].gap_seconds for tag in candidates)
-    if current in candidates and known[current].gap_seconds <= 4 * shortest_gap:
+    gaps = {tag: track.gap_seconds for tag, track in known.items() if standings[tag] == best}
+    shortest_gap = min(gaps.values())
+    if current in gaps and gaps[current] <= 4 * shortest_gap:
         return current
     # Of two axes that are logged equally often, the larger counts samples.
-    frequent = [tag for tag in candidates if known[tag].gap_seconds <= 1.5 * shortest_gap]
+    frequent = [tag for tag, gap in gaps.items() if gap <= 1.5 * shortest_gap]
     return min(frequent, key=lambda tag: (known[tag].meaning.role is not Role.LOSS, known[tag].last.step, tag))
 
 

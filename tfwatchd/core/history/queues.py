@@ -20,7 +20,7 @@ def _queue_of(tag: str, graph: tuple[QueueFacts, ...]) -> QueueFacts | None:
     scope, _, last = tag.rpartition("/")
     if named := [queue for queue in graph if f"{queue.name}/" in tag or f"{queue.name}fraction_" in tag]:
         return max(named, key=lambda queue: len(queue.name))
-    capacity = sum(int(digits) for digits in re.findall(r"(?:over|of)_(\d{1,18})", last))
+    capacity = sum(map(int, re.findall(r"(?:over|of)_(\d{1,18})", last)))
     beside = [queue for queue in graph if queue.name.rpartition("/")[0] == scope and queue.capacity == capacity]
     return beside[0] if len(beside) == 1 else None
 
@@ -38,17 +38,19 @@ def feeders(progress: Progress) -> dict[str, list[str]]:
     fills = progress.with_role(Role.QUEUE_FILL)
     ranks = {tag: track.meaning.queue_rank for tag, track in fills.items() if track.meaning.queue_rank}
     known = {tag: queue for tag in ranks if (queue := _queue_of(tag, progress.graph))}
-    if len(known) < len(ranks):
-        return {tag: [other for other in ranks if ranks[other] < ranks[tag]] for tag in ranks}
-    return {
-        tag: [other for other in known if known[other].name in _upstream(known[tag], progress.graph)] for tag in known
-    }
+
+    def feeds(earlier: str, later: str) -> bool:
+        if len(known) < len(ranks):
+            return ranks[earlier] < ranks[later]
+        return known[earlier].name in _upstream(known[later], progress.graph)
+
+    return {tag: [other for other in ranks if feeds(other, tag)] for tag in ranks}
 
 
 def last(progress: Progress) -> dict[str, Track]:
     """The queues nearest the model. Those upstream run empty in healthy jobs."""
     before = feeders(progress)
-    upstream = {tag for tags in before.values() for tag in tags}
+    upstream = set[str]().union(*before.values())
     return {tag: progress.tracks[tag] for tag in before if tag not in upstream}
 
 
@@ -70,8 +72,8 @@ def stage_behind(progress: Progress, drained: str, low_ratio: float) -> str:
     before = feeders(progress)
     if not before.get(drained):
         return ""
-    low = [tag for tag in (drained, *before[drained]) if tag == drained or _fill(tag, progress) <= low_ratio]
-    first = min(low, key=lambda tag: len(before[tag]))
+    low = [tag for tag in before[drained] if _fill(tag, progress) <= low_ratio]
+    first = min([drained, *low], key=lambda tag: len(before[tag]))
     words = f"the stage that is behind is the one that fills {_name(first, progress)}"
     if not before[first]:
         return f"{words}, the first queue of the chain"
@@ -79,12 +81,14 @@ def stage_behind(progress: Progress, drained: str, low_ratio: float) -> str:
     return f"{words} from {_name(fed, progress)}, which is {_fill(fed, progress):.0%} full"
 
 
+def _whole_bytes(queue: QueueFacts) -> float:
+    return queue.capacity * (queue.record_bytes or 0)
+
+
 def largest(progress: Progress, job_bytes: float) -> str:
     """The queue that takes most of the job's memory."""
-    for queue in sorted(
-        progress.graph, key=lambda queue: (-queue.capacity * (queue.record_bytes or 0), -queue.capacity)
-    ):
-        whole_bytes = queue.capacity * (queue.record_bytes or 0)
+    for queue in sorted(progress.graph, key=lambda queue: (-_whole_bytes(queue), -queue.capacity)):
+        whole_bytes = _whole_bytes(queue)
         if whole_bytes > NOTABLE_RATIO * job_bytes or (queue.record_bytes is None and queue.capacity >= MANY_RECORDS):
             holds = f"the queue {queue.name} holds up to {queue.capacity:,} records"
             if kept := queue.min_after_dequeue:

@@ -127,7 +127,7 @@ def update(run: Run | None, reading: RunReading, frame: Frame, gate: LearningGat
     after, segments = progress.extend(run.progress, gained, reading.files, thresholds, is_steady, frame.wall_time)
     was_unwell = gate.unwell_monotonic_seconds > run.advanced_monotonic_seconds
     usual = run.baseline
-    if run.progress.pace and after.pace and run.progress.pace.scale != after.pace.scale:
+    if run.progress.known_pace.scale != after.known_pace.scale:
         usual = Baseline()  # another step axis, or another trial
     if gate.updates_baseline:
         for segment in segments:
@@ -148,12 +148,11 @@ def _with_arrival(run: Run, before: Run, gained: Sequence[Series], frame: Frame,
     now = frame.monotonic_seconds
     is_first = before.found_monotonic_seconds == now or before.resumed
     was = before.progress.pace
-    pace = run.progress.pace
     gaps = run.arrival_gaps_seconds
     longest = run.longest_wait_seconds
     if is_first:
         longest = longest or run.progress.longest_gap_seconds
-    elif was and pace and was.file != pace.file:
+    elif was and was.file != run.progress.known_pace.file:
         gaps = ()
     elif not (was and was_unwell):
         since = before.progress.advanced_wall_time or min(series.points[0].wall_time for series in gained)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -218,6 +219,10 @@ class Case:
         return self.rank or Usage(self.job.reading, samples, self.usual, self.checks)
 
     @property
+    def samples(self) -> Sequence[Activity]:
+        return self.job.rank_samples[self.rank.reading.pid] if self.rank else self.job.samples
+
+    @property
     def usual(self) -> Activity:
         """Until its log has shown how the job works when well, the time that it kept its GPU busy does."""
         return self.run.baseline.level or self.job.gpu_level or activity.UNMEASURED
@@ -252,10 +257,10 @@ class Case:
         """Half of a loop's timeout, if it was busy all that time with no step, data, GPU work or change of memory."""
         seconds = tuning.LOOP_FACTOR / 2 * self.thresholds.stall_seconds
         usage = self.usage
-        if not self.job.has_log or min(self.silence_seconds, self.job.watched_seconds) < seconds or usage.is_quiet:
+        is_judged = self.job.has_log or self.job.reading.owner.group
+        if not is_judged or min(self.silence_seconds, self.job.watched_seconds) < seconds or usage.is_quiet:
             return None
-        samples = self.job.rank_samples[usage.reading.pid] if self.rank else self.job.samples
-        long = Usage(usage.reading, activity.latest(samples, seconds), usage.usual)
+        long = Usage(usage.reading, activity.latest(self.samples, seconds), usage.usual)
         if not (usage.has_no_io_or_gpu and long.has_no_io_or_gpu):
             return None
         is_flat = self.checks.test(check.MEMORY, long.now.memory_change_bytes_per_second, tuning.LOOP_BYTES_PER_SECOND)

@@ -10,11 +10,10 @@ from tfwatchd.core.frame.missing import (
 )
 from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.history.jobs import BETWEEN_CELLS
-from tfwatchd.core.judge import bottlenecks, kinds
+from tfwatchd.core.judge import bottlenecks, hosts, kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import Timeout, never
 
-OTHER_HOSTS = "other hosts"
 _WAITS_FOR = {
     Purpose.NOTEBOOK: "its next cell",
     Purpose.DEBUGGER: "its debugger",
@@ -27,17 +26,17 @@ _WAITS_FOR = {
 def by_a_fact(case: Case) -> Timeout | None:
     job = case.job
     if case.thresholds.kind and case.kind in _WAITS_FOR:
-        return never(f"its kind is {case.kind}, by the settings", _WAITS_FOR[case.kind])
+        return never(f"the settings say that its kind is {case.kind}", _WAITS_FOR[case.kind])
     if case.kind is Purpose.NOTEBOOK and job.waited(case.silence_seconds + job.tick_seconds, BETWEEN_CELLS):
         return never("the cell that made its last step has ended", _WAITS_FOR[case.kind])
     if case.beside_a_trainer:
-        return never("the job that it evaluates is watched", _WAITS_FOR[case.kind])
+        return never("it evaluates a training job that is watched itself", _WAITS_FOR[case.kind])
     if (waits_for := person(case)) and not (case.holds_a_gpu and case.run.progress.has_stepped):
         return never("it waits for a person, and leaves no training GPU idle", waits_for)
     if job.has_log:
         return None
     if job.reading.hidden:
-        return never("it is another user's, and has no log")
+        return never("it belongs to another user, and has no log")
     serves = case.kind in kinds.SERVING or _has_waited(case, MainWait.NETWORK)
     if case.kind is not Purpose.TRAINER and (serves or job.gpu_level is None):
         return never("nothing shows that it trains", "requests" if serves else "work")
@@ -56,6 +55,8 @@ def by_a_guess(case: Case) -> Timeout | None:
         return timeout._replace(seconds=declared.allowed_seconds(timeout.seconds), reason="its probe declared a pause")
     if waits_for := _other_program(case):
         return case.wait_timeout(waits_for)
+    if case.job.reading.owner.group:
+        return hosts.excuse(case)
     habit_seconds = tuning.OVERDUE_GAPS * case.run.progress.longest_gap_seconds
     habit = f"{tuning.OVERDUE_GAPS} times its longest gap between steps"
     if case.kind is Purpose.EVALUATOR and _has_waited(case, Wait.TIMER):
@@ -95,9 +96,7 @@ def _other_program(case: Case) -> str:
         return "its scheduler to end it"
     if case.thresholds.kind == Purpose.LEARNER:
         return "rollouts"
-    if job.peer:
-        return f"{job.peer.program} (pid {job.peer.pid}), which is busy"
-    return OTHER_HOSTS if job.reading.owner.group else ""
+    return f"{job.peer.program} (pid {job.peer.pid}), which is busy" if job.peer else ""
 
 
 def _is_connected(case: Case) -> bool:

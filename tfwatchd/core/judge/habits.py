@@ -13,9 +13,10 @@ MAX_PAUSES = 8
 def lengthen(timeout: Timeout, verdict: Verdict, now: float) -> Timeout:
     habits = [(verdict.step_pause_seconds, "it has paused for {} in each step")]
     for pause in verdict.pauses:
-        if pause.habit_until_monotonic_seconds > now:
+        # Another host's long saves do not excuse a rank that is stuck here.
+        if pause.habit_until_monotonic_seconds > now and pause.was_for_other_hosts == timeout.is_for_other_hosts:
             lasts = duration(pause.habit_until_monotonic_seconds - now)
-            habits.append((pause.seconds, f"it has a habit of pausing for {{}}, forgotten in {lasts} unless it recurs"))
+            habits.append((pause.seconds, f"it often pauses for {{}}; this allowance ends in {lasts}"))
     seconds, reason = max(habits)
     longer = timeout._replace(seconds=tuning.HABIT_FACTOR * seconds, reason=reason.format(duration(seconds)))
     return max(timeout, longer)
@@ -31,10 +32,13 @@ def note_pause(case: Case, verdict: Verdict) -> Verdict:
     if case.verdict.pause_is_explained or not shortest < seconds <= tuning.MAX_HABIT_SECONDS:
         return verdict
     now = case.frame.monotonic_seconds
-    alike = [pause for pause in verdict.pauses if seconds / factor <= pause.seconds <= seconds * factor]
+    is_for_others = case.verdict.timeout.is_for_other_hosts
+    of_its_kind = [pause for pause in verdict.pauses if pause.was_for_other_hosts == is_for_others]
+    alike = [pause for pause in of_its_kind if seconds / factor <= pause.seconds <= seconds * factor]
     others = [pause for pause in verdict.pauses if pause not in alike]
     period = now - alike[-1].ended_monotonic_seconds if alike else 0
-    return replace(verdict, pauses=(*others, Pause(seconds, now, now + tuning.HABIT_MISSES * period))[-MAX_PAUSES:])
+    pause = Pause(seconds, now, now + tuning.HABIT_MISSES * period, is_for_others)
+    return replace(verdict, pauses=(*others, pause)[-MAX_PAUSES:])
 
 
 def note_step(case: Case, verdict: Verdict) -> Verdict:

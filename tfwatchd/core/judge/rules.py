@@ -10,7 +10,7 @@ from tfwatchd.core.frame.missing import (
     at_least,
     at_most,
 )
-from tfwatchd.core.judge import check, excuses, slowdowns, spinning
+from tfwatchd.core.judge import bottlenecks, check, excuses, hosts, slowdowns, spinning
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.slowdowns import Slowdown
 from tfwatchd.core.judge.verdict import Phase, RuleMatch, Timeout, never
@@ -73,7 +73,10 @@ def _suspended(facts: Facts) -> RuleMatch:
 
 
 def _seems_to_wait(facts: Facts) -> RuleMatch | None:
-    return _from_the_window(facts.case, excuses.by_a_guess(facts.case))
+    timeout = excuses.by_a_guess(facts.case)
+    if timeout and facts.spin:
+        return facts.spin._replace(timeout=timeout)
+    return _from_the_window(facts.case, timeout)
 
 
 def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
@@ -84,6 +87,14 @@ def _seems_to_have_finished(facts: Facts) -> RuleMatch | None:
     if case.holds_a_gpu:
         timeout = case.longer_timeout(tuning.LOOP_FACTOR, "it holds a GPU")
     return _from_the_window(case, timeout._replace(doubt="it seems to have finished training"))
+
+
+def _holds_up_other_hosts(facts: Facts) -> RuleMatch | None:
+    case = facts.case
+    timeout = case.longer_timeout(tuning.STUCK_FACTOR, "a rank on this host is stuck")
+    # A fault that the kernel shows needs no more time than on one host.
+    is_stuck = hosts.has_a_stuck_rank(case) and not bottlenecks.any_stops(case.focus)
+    return _from_the_window(case, timeout) if is_stuck else None
 
 
 def _blocked(facts: Facts) -> RuleMatch | None:
@@ -151,7 +162,7 @@ def _other_work(facts: Facts) -> RuleMatch | None:
     if not (is_late or case.logs_other_work or has_fallen):
         return None
     if not (run.readable and run.progress.segments):
-        return RuleMatch(never("its log has shown no pace to hold it to"))
+        return RuleMatch(never("its usual rate is not known yet"))
     longest = Timeout(tuning.CEILING_GAPS * run.longest_wait_seconds, f"{tuning.CEILING_GAPS} times its longest pause")
     return RuleMatch(max(Timeout(case.thresholds.busy_stall_seconds, "busy_stall_seconds"), longest))
 
@@ -168,6 +179,7 @@ RULES = (
     Rule(2, Phase.SUSPENDED, _is_stopped, _suspended),
     Rule(3, Phase.WAITING, _is_still, _seems_to_wait),
     Rule(4, Phase.EXITING, _is_idle, _seems_to_have_finished),
+    Rule(5, Phase.BLOCKED, _is_still, _holds_up_other_hosts),
     Rule(5, Phase.BLOCKED, _is_idle, _blocked),
     Rule(6, Phase.POLLING, _is_idle, _polling),
     Rule(7, Phase.SPINNING, _always, _spinning),

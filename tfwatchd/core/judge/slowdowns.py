@@ -83,7 +83,9 @@ def find(whole: Case) -> Slowdown:
     window_seconds = 0.0
     if not slow_seconds:
         factor = tuning.UNLOGGED_FACTOR
-        timeout = Timeout(factor * timeout.seconds, f"{factor:g} times slow_seconds, since its log has not shown it")
+        timeout = Timeout(
+            factor * timeout.seconds, f"{factor:g} times slow_seconds, since its log does not show the slowdown yet"
+        )
         window_seconds = case.usage.now.seconds
     return Slowdown(is_starved, RuleMatch(_excuse(case, is_starved) or timeout, window_seconds, slow_seconds))
 
@@ -99,9 +101,9 @@ def _has_a_pace_to_keep(case: Case) -> bool:
 def _excuse(case: Case, is_starved: bool) -> Timeout | None:
     is_uneven = not case.job.has_log or case.kind in kinds.UNEVEN
     if is_uneven and not bottlenecks.any_slows(case):
-        return never("a job of its kind keeps no even pace, and nothing is seen to hold it back")
+        return never("this kind of job has an uneven rate, and no bottleneck was found")
     if not (is_starved or _is_unplanned(case)):
-        return never("nothing is seen to hold it back, so the slower pace is taken as planned")
+        return never("no bottleneck was found, so the slower rate is probably planned")
     return None
 
 

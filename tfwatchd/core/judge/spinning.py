@@ -12,9 +12,11 @@ from tfwatchd.core.judge import check
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.verdict import RuleMatch
 
+_MAY_WAIT = (StackActivity.OTHER, StackActivity.TRAINING, StackActivity.GPU_WAIT)
+
 
 def match(case: Case) -> RuleMatch | None:
-    return _gpu_spins(case) or _input_code_loops(case)
+    return _gpu_spins(case) or input_code_loops(case) or _polls_beside_no_gpu_work(case)
 
 
 def _gpu_spins(case: Case) -> RuleMatch | None:
@@ -34,15 +36,34 @@ def stays_in_a_collective(case: Case) -> bool:
     return case.profile.shares.get(StackActivity.COLLECTIVE, 0) >= tuning.LOOP_WAIT_RATIO
 
 
+def _stays_at_one_line(case: Case) -> bool:
+    """As it does at .item() or a copy. A main thread that sleeps may be waiting for others that work."""
+    profile = case.profile
+    share = sum(profile.shares.get(doing, 0) for doing in _MAY_WAIT)
+    is_busy = at_least(case.usage.now.main_cpu_cores, tuning.WORKING_CORES)
+    return is_busy and min(share, profile.steady_ratio) >= tuning.LOOP_WAIT_RATIO
+
+
+def _polls_beside_no_gpu_work(case: Case) -> RuleMatch | None:
+    """Its GPUs are idle, as while NCCL is set up, or cannot be read."""
+    job = case.job.reading
+    is_distributed = job.ranks or job.owner.group
+    return _rank_polls(case.focus) if is_distributed and case.usage.has_no_io_or_gpu else None
+
+
 def _rank_polls(case: Case) -> RuleMatch | None:
     """NCCL's proxy threads and its set-up sockets burn a core while they wait, beside an idle GPU."""
     long = case.fruitless
-    if long is None or not stays_in_a_collective(case):
+    if long is None:
         return None
-    return RuleMatch(case.longer_timeout(tuning.LOOP_FACTOR, "a rank uses the CPU"), long.now.seconds)
+    timeout = case.longer_timeout(tuning.LOOP_FACTOR, "a rank uses the CPU")
+    if stays_in_a_collective(case):
+        return RuleMatch(timeout, long.now.seconds)
+    timeout = timeout._replace(doubt="a rank may be in one long computation")
+    return RuleMatch(timeout, long.now.seconds) if _stays_at_one_line(case) else None
 
 
-def _input_code_loops(case: Case) -> RuleMatch | None:
+def input_code_loops(case: Case) -> RuleMatch | None:
     """The input pipeline burns CPU time, but reads, keeps and delivers nothing."""
     long = case.focus.fruitless
     if long is None or not case.trains:

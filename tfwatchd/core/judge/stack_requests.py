@@ -112,4 +112,6 @@ def _burst_is_due(case: Case, is_routine: bool, slow_seconds: float) -> bool:
         return limits.slow_seconds / 4 <= slow_seconds < age or (only_by_stacks and age >= again)
     shortest = 0.75 * AGAIN_SECONDS if case.loops else ROUTINE_SECONDS
     again = max(shortest, verdict.seconds / 2)
-    return verdict.alert is None and case.focus.fruitless is not None and age >= min(again, case.silence_seconds)
+    # With no log, only its stacks can show that it trains again.
+    is_open = verdict.alert is None or not job.has_log
+    return is_open and case.focus.fruitless is not None and age >= min(again, case.silence_seconds)

@@ -87,6 +87,12 @@ def due_alert(verdict: Verdict) -> Alert | None:
     return verdict.next_alert if verdict.seconds + JITTER_SECONDS >= verdict.timeout.seconds else None
 
 
+def _looks_well(case: Case) -> bool:
+    """A rank with no log and no GPU never shows more than that it works."""
+    phase = case.verdict.phase
+    return phase is Phase.TRAINING or (phase is Phase.STARTING and not (case.job.has_log or case.holds_a_gpu))
+
+
 def decide(case: Case, may_fire: bool) -> Verdict:
     """A stall is worse news than a slowdown, and takes its place. Only training ends either."""
     verdict = case.verdict
@@ -102,7 +108,7 @@ def decide(case: Case, may_fire: bool) -> Verdict:
     has_stepped = now - case.silence_seconds > verdict.changed_monotonic_seconds - case.thresholds.stall_seconds / 2
     # A writer may hold the new steps back for an epoch. But where the load never fell, an evaluation looks the same.
     is_proven = verdict.load_fell or case.silence_seconds < verdict.seconds
-    is_well = verdict.phase is Phase.TRAINING and verdict.seconds >= case.thresholds.recover_seconds and is_proven
+    is_well = _looks_well(case) and verdict.seconds >= case.thresholds.recover_seconds and is_proven
     has_finished = not case.trains and case.job.closed_seconds < case.age_of(verdict.changed_monotonic_seconds)
     is_over = is_well or has_finished or (verdict.alert is Alert.STALLED and has_stepped)
     return replace(verdict, alert=None, changed_monotonic_seconds=now) if is_over else verdict

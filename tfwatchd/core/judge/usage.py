@@ -87,7 +87,7 @@ class Usage:
     @cached_property
     def load_beside_main(self) -> Reading:
         """Of its GPU, or of the threads that each step wakes. A main thread that polls does not stir these."""
-        tids = {thread.tid for thread in self.reading.threads} - {self.reading.pid}
+        tids = {thread.tid for thread in self.reading.threads} - {self.reading.main_tid}
         return first_known(self.gpu_load, self._threads(tids, tuning.HELPERS_RATIO * known_or(self.usual.cpu_cores, 0)))
 
     def _threads(self, tids: set[int], at_least_cores: float = 0) -> Reading:

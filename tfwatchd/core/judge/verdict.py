@@ -1,13 +1,12 @@
 """What the judge concluded of a job, and all that it remembers."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from tfwatchd.core.incidents import Alert
-from tfwatchd.core.judge.check import Check, Measure
+from tfwatchd.core.judge.check import Checks
 
 
 class Phase(StrEnum):
@@ -29,6 +28,7 @@ class Phase(StrEnum):
 # One timer runs on through the phases of each group.
 IDLE = frozenset({Phase.WAITING, Phase.BLOCKED, Phase.POLLING, Phase.SPINNING, Phase.SUSPENDED, Phase.EXITING})
 DEGRADED = frozenset({Phase.INPUT_BOUND, Phase.SLOW})
+OTHER_HOSTS = "other hosts"
 
 
 class Timeout(NamedTuple):
@@ -38,6 +38,10 @@ class Timeout(NamedTuple):
     reason: str = ""
     waits_for: str = ""
     doubt: str = ""  # what is not certain, which makes the alert a warning
+
+    @property
+    def is_for_other_hosts(self) -> bool:
+        return self.waits_for == OTHER_HOSTS
 
 
 def never(reason: str, waits_for: str = "") -> Timeout:
@@ -54,6 +58,7 @@ class Pause(NamedTuple):
     seconds: float
     ended_monotonic_seconds: float
     habit_until_monotonic_seconds: float
+    was_for_other_hosts: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +80,7 @@ class Verdict:
     step: int | None = None  # the last that was seen
     pause_in_step_seconds: float = 0  # the longest since then
     step_pause_seconds: float = 0  # the longest, if each step so far had one
-    checks: Mapping[Measure, Check] = field(default_factory=dict, compare=False)
+    checks: Checks = field(default_factory=Checks, compare=False)
 
     @property
     def idle_seconds(self) -> float:

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from tfwatchd.core.frame.stacks import Blocker, StackActivity, StackLocation
 
-# A rank that waits for the others is found in one of these. DDP's backward pass holds a collective too.
-_IN_STEP = (StackActivity.COLLECTIVE, StackActivity.GPU_WAIT, StackActivity.TRAINING)
 RESTING = (StackActivity.IDLE, StackActivity.UNKNOWN)
 _WAITS_FOR_OTHERS = (StackActivity.INPUT_WAIT, StackActivity.LOCK, StackActivity.EXITING, StackActivity.UNKNOWN)
 _WORDS = {
@@ -66,6 +64,16 @@ _NOWHERE = StackLocation(0, 0)
 NO_CHAIN = Chain(_NOWHERE, _NOWHERE, False, 0, 0)
 
 
+def waits_for_a_rank(place: StackLocation) -> bool:
+    return place.awaits_a_rank or place.doing in (StackActivity.COLLECTIVE, StackActivity.GPU_WAIT)
+
+
+def meets_the_others(place: StackLocation) -> bool:
+    """Where a rank waits for them. DDP's backward pass holds a collective, but the job's own forward pass does not."""
+    in_a_framework = place.doing is StackActivity.TRAINING and not place.in_own_code
+    return in_a_framework or waits_for_a_rank(place)
+
+
 def follow(
     places: Sequence[StackLocation], lead: int, spinning: Collection[int] = (), unused: Collection[int] = ()
 ) -> Chain:
@@ -80,7 +88,7 @@ def follow(
         children = workers
     busy = [place for place in children if place.blocker or place.doing not in RESTING]
     end = _rarest(busy) if busy and top.doing in _WAITS_FOR_OTHERS and not top.blocker else top
-    waiting = [place for place in tops if place.doing in _IN_STEP or place.pid in spinning]
+    waiting = [place for place in tops if meets_the_others(place) or place.pid in spinning]
     others = sum(odd is not None and place is not odd for place in waiting)
     idle = sum(place.doing is StackActivity.IDLE for place in workers)
     return Chain(top, end, odd is not None, others, idle)
@@ -88,7 +96,8 @@ def follow(
 
 def _beside_a_spin(rank: StackLocation) -> StackLocation:
     """A call to NCCL returns once it is queued. The wait comes at the next .item() or copy, which has no frame."""
-    return replace(rank, doing=StackActivity.GPU_WAIT) if rank.doing is StackActivity.OTHER else rank
+    doing = StackActivity.GPU_WAIT if rank.doing is StackActivity.OTHER else rank.doing
+    return replace(rank, doing=doing, in_own_code=False)
 
 
 def _awaited_rank(
@@ -102,8 +111,8 @@ def _awaited_rank(
 
 
 def _odd_rank(ranks: Sequence[StackLocation]) -> StackLocation | None:
-    in_step = any(place.doing in _IN_STEP for place in ranks)
-    apart = [place for place in ranks if place.doing not in (*_IN_STEP, StackActivity.UNKNOWN)]
+    in_step = any(map(meets_the_others, ranks))
+    apart = [place for place in ranks if not meets_the_others(place) and place.doing is not StackActivity.UNKNOWN]
     # Without stacks, a rank that the kernel has wait for something is the only sign.
     if 0 < len(apart) < len(ranks) and (in_step or any(place.blocker for place in apart)):
         return _rarest(apart)

@@ -8,6 +8,12 @@ _GAP = re.compile(r" *[|\t│][ |\t│]*| {2,}")
 _CELL = re.compile(r"[-+]?(?:\d|nan|inf)")
 _COUNTS = {"step", "#", "iter", "iteration", "epoch"}
 _ROUND = re.compile(r"(?<!\S)(?<![a-z] )\[(\d{1,9})\]\t(?=\S[^\t:]{0,60}: ?[-\dn])")  # of XGBoost and LightGBM
+_LIST = re.compile(r"\[((?:[ ,]*+(?:[-+]?\d++(?:\.\d*+)?(?:e[-+]?\d++)?|nan|inf)(?=[ ,\]]))++) *\]")
+
+
+def _sum_of(parts: re.Match[str]) -> str:
+    """A cell may list the parts of a loss."""
+    return f"{sum(map(float, parts[1].replace(',', ' ').split())):e}"
 
 
 class Columns:
@@ -19,6 +25,7 @@ class Columns:
             return f"round {boosted[1]}, {text[boosted.end() :]}"
         plain = ESCAPE.sub("", text).lower().strip(" |\t│")
         if self._names and _CELL.match(plain):
+            plain = _LIST.sub(_sum_of, plain)
             cells = re.sub(r"[|│]|\+ ", " ", plain).split()
             # A column of marks, such as for a checkpoint, is often blank.
             if len(cells) >= len(self._names) - 1 and all(map(_CELL.match, cells[: len(self._names) - 1])):

@@ -7,17 +7,22 @@ from typing import NamedTuple
 from tfwatchd.formats.console.clock import Clock
 from tfwatchd.formats.console.names import Form
 from tfwatchd.formats.console.shape import BAR, Count
-from tfwatchd.formats.format import MAX_STEP
+from tfwatchd.formats.format import MAX_STEP, total_of
 
 # Another rank lags by a few lines. A count that goes on from further back for longer has been resumed.
 LATE_LINES = 4
 
 
 class Epoch(NamedTuple):
-    printed: Count
-    is_sure: bool  # it changes just when the count begins anew
-    done: int | None  # the epochs before it, if that shows
-    planned: int | None  # how many there are
+    """What is known of the epoch that a count is in."""
+
+    printed: Count | None = None
+    is_sure: bool = False  # it changes just when the count begins anew
+    done: int | None = None  # the epochs before it, if that shows
+    planned: int | None = None  # how many there are
+
+
+NO_EPOCH = Epoch()
 
 
 @dataclass(slots=True)
@@ -69,14 +74,14 @@ class Counter:
     def is_complete(self) -> bool:
         # Printed lines come every so many steps, often from 0, so the last falls short of the total.
         short = 0 if self.is_bar else self.stride
-        return self.closed or self.last.number + short >= (self.last.total or math.inf)
+        return self.closed or self.last.is_within(short)
 
     @property
     def total_steps(self) -> int | None:
         """Over all its epochs. None while it may begin anew an unknown number of times."""
         total = self.last.total
         if not self.length and (self.epoch is None or self.spans_epochs or self.form is Form.GLOBAL):
-            return total
+            return total_of(total)
         is_per_epoch = self.length or self.form <= Form.BATCH or self.planned_epochs == 1
         if not (is_per_epoch and self.planned_epochs):
             return None
@@ -87,33 +92,32 @@ class Counter:
         return self.base // self.length if self.length else 0
 
     def may_end_within(self, lines: int) -> bool:
-        return self.last.number + 2 * lines * self.stride >= (self.last.total or math.inf)
+        return self.last.is_within(2 * lines * self.stride)
 
     def is_due(self, has_loss: bool) -> bool:
         """Whether more steps should come. A server also draws the same bar again and again, but it has no loss."""
         epoch = self.epoch
-        more_epochs = epoch.number < (epoch.total or math.inf) if epoch else bool(self.length) and has_loss
+        more_epochs = not epoch.is_within(0) if epoch else bool(self.length) and has_loss
         return not self.told_finished and (more_epochs or self.told_of_more or not self.is_complete)
 
     def is_continued_by(self, count: Count) -> bool:
         """In a line of another shape, such as that of an evaluation after its last step."""
         if self.is_bar:  # tqdm drops a total that it has passed
-            is_past_total = count.total is None and 0 < self.axis <= self.last.number <= count.number
+            is_past_total = not count.total and 0 < self.axis <= self.last.number <= count.number
             return is_past_total and count.key == BAR and count.form is self.last.form
         is_next = 0 < count.number - self.last.number < self.stride and count.total == self.last.total
         return is_next and count.form >= Form.STEP and count.key.partition("#")[0] == self.last.key.partition("#")[0]
 
-    def follow(self, count: Count, epoch: Epoch | None) -> int:
+    def follow(self, count: Count, epoch: Epoch) -> int:
         """Takes its next line, and returns the steps that it has gained or lost."""
         if not (self.has_begun and (self.step or count.number)):
             self._begin(count, epoch)
             return 0
         epochs = self._epochs_until(epoch)
-        is_sure = bool(epoch and epoch.is_sure)
-        if self.is_bar and is_sure and not (epochs or count.number):
+        if self.is_bar and epoch.is_sure and not (epochs or count.number):
             return 0  # Lightning empties its bar before it names the next epoch
         # Some logs show only one line of each epoch, and the daemon may skip whole epochs.
-        is_next_epoch = count.number == self.last.number == self._first > 0 or (is_sure and self.length)
+        is_next_epoch = count.number == self.last.number == self._first > 0 or (epoch.is_sure and self.length)
         begins_anew = count.number < self.last.number or bool(epochs and is_next_epoch)
         base = self._next_base(count, epoch, epochs) if begins_anew else self.base
         gain = base + count.number - self.step
@@ -122,8 +126,8 @@ class Counter:
             return 0
         if base > self.base:
             self.length = self._length(epochs)
-            self._late_lines = LATE_LINES if not epoch and self.length > 2 * LATE_LINES * self.stride else 0
-        if epoch and epochs and (begins_anew or not self.length):
+            self._late_lines = LATE_LINES if not epoch.printed and self.length > 2 * LATE_LINES * self.stride else 0
+        if epochs and (begins_anew or not self.length):
             self._anchor = (epoch.printed, base)
             self.spans_epochs |= self.last.number > 0 and not (begins_anew or self.is_complete)
         self._first = count.number if begins_anew else self._first
@@ -135,26 +139,26 @@ class Counter:
             self.stride = gain
         return gain
 
-    def _begin(self, count: Count, epoch: Epoch | None) -> None:
+    def _begin(self, count: Count, epoch: Epoch) -> None:
         """A count with a name, such as "step", as often runs through all epochs."""
         may_begin_anew = self.length or (self.form <= Form.BATCH and not self.spans_epochs)
-        epochs_before = epoch.done if epoch and may_begin_anew else 0
+        epochs_before = epoch.done if may_begin_anew else 0
         self._move(count, epoch, (epochs_before or 0) * (count.total or self.length))
         self._anchor = (self.epoch, self.base)
         self._first = count.number
         self.has_begun = True
         self.told_finished = False
 
-    def _move(self, count: Count, epoch: Epoch | None, base: int) -> None:
+    def _move(self, count: Count, epoch: Epoch, base: int) -> None:
         self.last = count
         self.form = max(self.form, count.form)
-        self.epoch = epoch.printed if epoch else None
-        self.planned_epochs = epoch.planned if epoch else None
+        self.epoch = epoch.printed
+        self.planned_epochs = epoch.planned
         self.base = base
 
-    def _epochs_until(self, epoch: Epoch | None) -> int:
+    def _epochs_until(self, epoch: Epoch) -> int:
         earlier = self._anchor[0]
-        if epoch is None:
+        if epoch.printed is None:
             return 0
         if earlier is None:
             return 1
@@ -166,21 +170,20 @@ class Counter:
         """Of the epoch that has just ended. A loop may break early, and then its total says nothing."""
         counts_from_zero = self._first == 0 < self.last.number and not self.is_bar
         number = self.last.number + int(counts_from_zero)
-        total = self.last.total or 0
+        total = self.last.total
         return max(number, total) if epochs or 2 * number > total else number
 
-    def _next_base(self, count: Count, epoch: Epoch | None, epochs: int) -> int:
+    def _next_base(self, count: Count, epoch: Epoch, epochs: int) -> int:
         """A count that begins anew is in its next epoch, or in a run that has gone back."""
         if self.form in (Form.EPOCH, Form.GLOBAL) or (self.told_finished and epochs <= 0):
             return 0
-        is_sure = epoch is not None and epoch.is_sure
         fell_little = self.last.number > count.number > max(self._first, self.last.number / 2)
-        if fell_little and not (is_sure and epochs and self.length):
+        if fell_little and not (epoch.is_sure and epochs and self.length):
             return self.base
-        if epoch and epochs < 0 and epoch.done is not None:
+        if epochs < 0 and epoch.done is not None:
             return epoch.done * self.length
         length = self._length(epochs)
-        if is_sure or epochs < 0:
+        if epoch.is_sure or epochs < 0:
             # An epoch that was cut short does not show their length.
             return max(0, self._anchor[1] + epochs * max(length, self.length))
         is_near_end = self.closed or (self.may_end_within(1) and 2 * count.number <= self.last.number)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from tfwatchd.formats.console.clock import Clock
-from tfwatchd.formats.console.counter import Counter, Epoch
+from tfwatchd.formats.console.counter import NO_EPOCH, Counter, Epoch
 from tfwatchd.formats.console.line import Line
 from tfwatchd.formats.console.names import Form
 from tfwatchd.formats.console.shape import Count
@@ -22,7 +22,7 @@ class Move(NamedTuple):
 
 class _Key(NamedTuple):
     words: str
-    total: int | None
+    total: int
     is_work: bool
     has_loss: bool
 
@@ -48,9 +48,9 @@ class Counters:
 
     def follow(self, count: Count, line: Line, leads: list[Counter]) -> Move:
         is_epoch = count.form is Form.EPOCH
-        epoch = None if is_epoch else self._epoch_of(line)
+        epoch = NO_EPOCH if is_epoch else self._epoch_of(line)
         counter = next((lead for lead in leads if lead.has_begun and lead.is_continued_by(count)), None)
-        counter = counter or self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch))
+        counter = counter or self._counter_of(_key_of(count, line), count, has_epochs=bool(epoch.printed))
         is_new = not counter.has_begun
         gain = counter.follow(count, epoch)
         is_news = is_new or gain != 0
@@ -61,21 +61,25 @@ class Counters:
             self._note_epoch(count, line, is_news)
         return Move(counter, gain, is_news)
 
-    def _epoch_of(self, line: Line) -> Epoch | None:
+    def _epoch_of(self, line: Line) -> Epoch:
         if (count := line.epoch or self._header.epoch) is None:
-            return None
+            return NO_EPOCH
         # tqdm draws on stderr, and a header on stdout can come many epochs late.
         is_sure = bool(line.epoch) or not (line.is_bar and line.clock)
         # A line with figures sums up the epoch before.
         is_inside = line.epoch or (self.is_new_epoch and not self._header.values)
-        if count.number <= 1 and len(self.first_epochs) < MAX_COUNTERS and not line.planned_epochs:
-            self.first_epochs.setdefault(count.key, count.number)
-        first = self.first_epochs.get(count.key, 1 if count.total and not line.planned_epochs else 0)
-        planned = line.planned_epochs or count.total
-        # "Epoch 0/9" is the first of ten, and so is "Epoch 0/10".
-        if planned and planned == count.total and first == 0 and (planned % 5 or count.number == planned):
-            planned += 1
+        first, planned = (0, line.planned_epochs) if line.planned_epochs else self._guess_numbering(count)
         return Epoch(count, is_sure, max(0, count.number - first) if is_inside else None, planned)
+
+    def _guess_numbering(self, epoch: Count) -> tuple[int, int]:
+        """The number of the first epoch, and how many there are."""
+        if epoch.number <= 1 and len(self.first_epochs) < MAX_COUNTERS:
+            self.first_epochs.setdefault(epoch.key, epoch.number)
+        first = self.first_epochs.get(epoch.key, 1 if epoch.total else 0)
+        # "Epoch 0/9" is the first of ten, and so is "Epoch 0/10".
+        if first == 0 and (epoch.total % 5 or 0 < epoch.total == epoch.number):
+            return first, epoch.total + 1
+        return first, epoch.total
 
     def _note_epoch(self, count: Count, line: Line, is_news: bool) -> None:
         """Lines of two shapes may number the epochs differently, so the header keeps its shape while that goes on."""
@@ -90,7 +94,7 @@ class Counters:
     def _counter_of(self, key: _Key, count: Count, has_epochs: bool) -> Counter:
         if key not in self._counters and key.total and has_epochs:
             key = next((other for other in reversed(self._counters) if _is_alike(key, other)), key)
-        counter = self._counters.pop(key, None) or Counter(count, count.form, axis=count.total or 0)
+        counter = self._counters.pop(key, None) or Counter(count, count.form, axis=count.total)
         self._counters[key] = counter
         if len(self._counters) > MAX_COUNTERS:
             self._forget()
@@ -106,10 +110,10 @@ class Counters:
 def _key_of(count: Count, line: Line) -> _Key:
     """An evaluation may print the same words as the training, with another total or with no loss."""
     if count.form is Form.EPOCH:
-        return _Key(count.key, None, is_work=False, has_loss=False)
+        return _Key(count.key, 0, is_work=False, has_loss=False)
     return _Key(count.key, count.total, line.is_work, has_loss=line.loss is not None and not line.is_bar)
 
 
 def _is_alike(key: _Key, other: _Key) -> bool:
-    same_total = math.isclose(key.total or 0, other.total or 0, rel_tol=SAME_TOTAL_RATIO)
+    same_total = math.isclose(key.total, other.total, rel_tol=SAME_TOTAL_RATIO)
     return same_total and other._replace(total=key.total) == key

@@ -20,6 +20,7 @@ _NUMBER = re.compile(
     r"(?:(?<![\w.@])|(?<=epoch)|(?<=step)|(?<=iter))"
     r"([-+]?(?:\d++(?:\.\d++)?(?:e[-+]?\d{1,3})?|\.\d++|(?:nan|inf|infinity)\b))(?![.]\d)"
 )
+_PERCENT = re.compile(r"\b(?:progress|done|completed?)[ :=]{1,8}(\d{1,3}(?:\.\d+)?) ?%", re.IGNORECASE)
 _shape_of = lru_cache(MAX_SHAPES)(Shape)
 
 
@@ -45,10 +46,20 @@ class Line(NamedTuple):
         return any(count.form or count.key == BAR or (count.total and self.values) for count in self.counts)
 
 
-def parse(text: str, pattern: re.Pattern[str] | None = None) -> Line:
+def parse(text: str) -> Line:
+    line = _parse(text)
+    if line.is_progress or not line.loss:
+        return line
+    return _parse(_PERCENT.sub(_as_a_step, text))
+
+
+def _as_a_step(percent: re.Match[str]) -> str:
+    """A line that counts nothing may still say how far it is."""
+    return f"step {float(percent[1]) * 10:.0f}/1000,"
+
+
+def _parse(text: str) -> Line:
     text = ESCAPE.sub("", text)
-    if pattern and (own := pattern.search(text)):
-        return _own(own.groupdict())
     text = " ".join(_GRAPHIC.sub("━", text.lower().replace("#", " ").replace("¤", " ")).split())
     timed = TIME.split(text)
     text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), "¤".join(timed[::2]))
@@ -73,10 +84,11 @@ def _is_whole(number: str) -> bool:
     return number.isdecimal() and len(number) <= MAX_DIGITS
 
 
-def _own(groups: dict[str, str | None]) -> Line:
+def of_groups(groups: dict[str, str | None]) -> Line:
+    """A line that the user's own pattern has matched."""
     numbers = {name: text.replace(",", "").lower() for name, text in groups.items() if text}
     whole = {name: int(text) for name, text in numbers.items() if _is_whole(text)}
     values = tuple((tag, float(numbers[tag])) for tag in VALUES if _NUMBER.fullmatch(numbers.get(tag, "")))
-    counts = (Count("own", Form.OWN, whole["step"], whole.get("total")),) if "step" in whole else ()
+    counts = (Count("own", Form.OWN, whole["step"], whole.get("total", 0)),) if "step" in whole else ()
     epoch = Count("own epoch", Form.EPOCH, whole["epoch"]) if "epoch" in whole else None
     return Line(counts, epoch, values, Loss(2, "own") if "loss" in dict(values) else None)

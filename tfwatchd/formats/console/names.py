@@ -56,7 +56,6 @@ _OF_LOSS = re.compile(r"loss (?:at|after|for|in|of|on|per|\w)\b|cross entropy")
 _BONUS = re.compile(r"(?<!cross_)entropy_loss")  # of reinforcement learning
 _ERROR = re.compile(r"(?<![a-z])(?:r?mse|mae|l[12]|err|error|ce|xent|obj|objective|elbo|bpc|train|learn|total)$")
 _TAGS = {
-    Role.LOSS: "loss",
     Role.GRADIENT_NORM: "grad_norm",
     Role.DATA_SECONDS: "data_time",
     Role.STEP_SECONDS: "step_time",
@@ -121,7 +120,7 @@ def tag_of(name: str, is_whole: bool) -> str:
         return "step_time"
     if not is_whole and _ERROR.search(last):
         return "error"
-    return "" if meaning.role is Role.LOSS else _TAGS.get(meaning.role, "")
+    return _TAGS.get(meaning.role, "")
 
 
 def loss_of(name: str, tag: str) -> Loss:

@@ -4,10 +4,10 @@ import re
 
 from tfwatchd.formats.console import election
 from tfwatchd.formats.console.columns import Columns
-from tfwatchd.formats.console.counter import Counter
+from tfwatchd.formats.console.counter import NO_EPOCH, Counter
 from tfwatchd.formats.console.counters import MAX_COUNTERS, Counters, Move
 from tfwatchd.formats.console.election import MIN_BARE_ADVANCES, MIN_LOSSES, Election
-from tfwatchd.formats.console.line import Line, parse
+from tfwatchd.formats.console.line import ESCAPE, Line, of_groups, parse
 from tfwatchd.formats.console.losses import Losses
 from tfwatchd.formats.console.names import Form
 from tfwatchd.formats.console.points import Points
@@ -60,8 +60,10 @@ class Progress:
         if bar is None or (bar.form is Form.BARE and bar.is_complete and bar.tally.losses < MIN_LOSSES):
             self._bars.lead = election.longest(self.counters.all) or bar
         lead = self.lead or self._last_resort()
-        self._bars.lead = lead if lead and lead.is_bar else None
-        self._printed.lead = None if self._bars.lead else lead
+        self._bars.lead = None
+        self._printed.lead = None
+        if lead:
+            self._election_of(lead).lead = lead
         self._losses.is_settled = True
         self.counters.rewind()
         self.points = Points()
@@ -74,8 +76,10 @@ class Progress:
         self._add_steps()
 
     def read(self, text: str) -> None:
-        is_custom = self._pattern and self._pattern.search(text)
-        line = parse(text if is_custom else self.columns.reword(text), self._pattern)
+        if self._pattern and (own := self._pattern.search(ESCAPE.sub("", text))):
+            line = of_groups(own.groupdict())
+        else:
+            line = parse(self.columns.reword(text))
         if self._is_between_epochs(line):
             line = line._replace(is_work=True)
         moves = [self.counters.follow(count, line, self._leads) for count in line.counts]
@@ -91,7 +95,7 @@ class Progress:
 
     @property
     def _leads(self) -> list[Counter]:
-        return [lead for lead in (self._bars.lead, self._printed.lead) if lead]
+        return list(filter(None, (self._bars.lead, self._printed.lead)))
 
     def _last_resort(self) -> Counter | None:
         """A log too short for any count to lead, or one that prints a time, a loss and no count at all."""
@@ -138,7 +142,7 @@ class Progress:
         elif moved and line.is_progress:
             self.points.add_work()
             if line.is_bar:
-                self._is_at_work = line.counts[0].number < (line.counts[0].total or 0)
+                self._is_at_work = line.counts[0].number < line.counts[0].total
         if line.is_bar:
             self._last_bar = moves[0].counter
             self.counters.is_new_epoch &= self._last_bar is not self._bars.lead
@@ -166,7 +170,7 @@ class Progress:
             if tag == "loss" and not self._losses.take(line, next(iter(counters), None), value, self._turn):
                 continue
             if tag == "loss" and lead and lead is self._loss_lines:
-                lead.follow(lead.last._replace(number=lead.step + 1), None)
+                lead.follow(lead.last._replace(number=lead.step + 1), NO_EPOCH)
                 lead.clock.set(line.clock, is_bar=False)
                 self._add_steps()
             self.points.add_value(tag, lead, value)

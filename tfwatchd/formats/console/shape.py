@@ -31,7 +31,11 @@ class Count(NamedTuple):
     key: str  # the same in each line that continues this count
     form: Form
     number: int
-    total: int | None = None
+    total: int = 0  # if its line shows one
+
+    def is_within(self, steps: int) -> bool:
+        """Of its total."""
+        return 0 < self.total <= self.number + steps
 
 
 class _Place(NamedTuple):
@@ -45,7 +49,7 @@ class _Place(NamedTuple):
     def read(self, numbers: list[str]) -> Count:
         total = int(numbers[self.at + 1]) if self.has_total else 0
         number = float(numbers[self.at])  # an epoch may have a fraction, and a bar of bytes shows 12.3M
-        return Count(self.key, self.form, int(number) if 0 <= number < 10**MAX_DIGITS else 0, total or None)
+        return Count(self.key, self.form, int(number) if 0 <= number < 10**MAX_DIGITS else 0, total)
 
 
 class Shape:
@@ -64,12 +68,17 @@ class Shape:
         self.places.sort(key=lambda place: (place.key != BAR, -place.form, not place.has_total))
         del self.places[MAX_COUNTS:]
         start = self._start(self.places[0].at) if self.places else text
-        self.is_work = not self.loss and self._is_work(start, bool(bar))
+        if bar:
+            counts_other = names.prepares(start) or bool(_NO_STEPS.search(text))
+            self.clock = start.count("¤")
+            self.has_clock = bool(_ELAPSED.match(text, len(start)))
+        else:
+            counts_other = "eval/loss" in self.values and "round #" not in text
+            self.clock = 0
+            self.has_clock = "¤" in start.partition("eta")[0]  # an "eta" before the count is no clock
+        self.is_work = not self.loss and (counts_other or names.evaluates(start))
         if self.is_work and bar:
             self.places[0] = self.places[0]._replace(form=Form.PLAIN)
-        # An "eta" before the count is no clock.
-        self.clock = start.count("¤") if bar else 0
-        self.has_clock = bool(_ELAPSED.match(text, len(start))) if bar else "¤" in start.partition("eta")[0]
         # Lightning's Rich bar calls the first of six epochs "Epoch 0/5".
         self.last_epoch_at = self.epoch.at + 1 if self.epoch and self.epoch.has_total and "v_num" in text else 0
         may_be_finished = names.MAY_BE_FINISHED.search(text) and not self.epoch
@@ -168,8 +177,3 @@ class Shape:
         is_next = inner.at == outer.at + 1 + outer.has_total and _NESTED.fullmatch(self._gaps[inner.at])
         is_pair = self._gaps[outer.at].rstrip().endswith("[") and self._gaps[inner.at + 1].startswith("]")
         return bool(is_next and (inner.has_total or (is_pair and self.loss)))
-
-    def _is_work(self, start: str, is_bar: bool) -> bool:
-        if is_bar:
-            return names.evaluates(start) or names.prepares(start) or bool(_NO_STEPS.search(self._text))
-        return names.evaluates(start) or ("eval/loss" in self.values and "round #" not in self._text)

@@ -48,13 +48,13 @@ class Stream:
         if lines := self._lines.feed(_BACKSPACES.sub(b"\r", data)):
             taken = self._taken
             self._taken = 0
-            self._pieces(lines[0], taken, whole=True)
+            self._read_line(lines[0], taken)
             wanted = [line for line in lines[1:][-MAX_LIVE_LINES * live :] if line and self._is_wanted(line)]
             if live:
                 wanted = self._latest(wanted)
             for line in wanted:
-                self._pieces(line, 0, whole=True)
-        self._taken = self._pieces(self._lines.pending, self._taken, whole=False)
+                self._read_line(line, 0)
+        self._taken, _ = self._read_bars(self._lines.pending, self._taken)
 
     def _latest(self, lines: list[bytes]) -> list[bytes]:
         """Of lines in a row that differ only in their numbers, the last say it all."""
@@ -71,15 +71,19 @@ class Stream:
             return False
         return bool(self._pattern or line.startswith(_WIPE) or _ROW.match(line) or _WORTH_PARSING.search(line.lower()))
 
-    def _pieces(self, line: bytes, taken: int, whole: bool) -> int:
+    def _read_line(self, line: bytes, taken: int) -> None:
+        _, rest = self._read_bars(line, taken)
+        if line.startswith(_WIPE) and not line.removesuffix(_CURSOR_UP).strip():
+            self.progress.wipe()
+        elif rest and self._is_wanted(rest):
+            self.progress.read(rest.decode(errors="replace"))
+
+    def _read_bars(self, line: bytes, taken: int) -> tuple[int, bytes]:
+        """Those after the first `taken`. Returns how many the line has, and what follows the last."""
         start = 0
         count = 0
         for count, end in enumerate(_BAR_END.finditer(line), 1):
             if count > taken:
                 self.progress.read(line[start : end.end()].decode(errors="replace"))
             start = end.end()
-        if whole and line.startswith(_WIPE) and not line.removesuffix(_CURSOR_UP).strip():
-            self.progress.wipe()
-        elif whole and line[start:] and self._is_wanted(line[start:]):
-            self.progress.read(line[start:].decode(errors="replace"))
-        return count
+        return count, line[start:]

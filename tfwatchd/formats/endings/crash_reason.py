@@ -73,10 +73,14 @@ _SIGNS_OF_ERRORS = (
     (Reason.MISSING_MODULE, r"^ModuleNotFoundError|No module named"),
     (Reason.MISSING_FILE, r"^FileNotFoundError|^(?!ImportError).*No such file or directory"),
 )
-# A rank says this after another has gone.
-_FOLLOWS = re.compile(
-    rf"{_TIMEOUT}|Connection (closed|reset) by peer|remote process exited|ncclRemoteError|Socket closed"
+# Gloo, NCCL, PyTorch's store and torchrun say this after another rank has gone, and no other library does.
+_LOST_A_PEER = re.compile(
+    rf"{_TIMEOUT}|(gloo|pair\.cc).{{0,300}}(Connection (closed|reset)|Broken pipe|Socket (unexpectedly )?closed)"
+    r"|remote process exited|ncclRemoteError|Connection closed by remote peer"
+    r"|Dist(Network|Store)Error: .{0,300}(Connection (reset|was likely closed)|Broken pipe|to recv|[Tt]ime(d )?out)"
+    r"|Rendezvous(Connection|Closed|Timeout)Error"
 )
+_FOLLOWS = re.compile(rf"{_LOST_A_PEER.pattern}|Connection (closed|reset) by peer|Socket closed")
 _ECHO = re.compile(f"{_NCCL}|{_FOLLOWS.pattern}")
 
 
@@ -92,6 +96,7 @@ class CrashReason(NamedTuple):
     is_outermost: bool = False  # it went up through the whole script
     is_last: bool = False  # nothing follows that the script would print
     is_recent: bool = True  # no more steps follow: a script can catch an error, and a log can hold an earlier job's
+    lost_a_peer: bool = False  # it follows beyond doubt: a data server can reset a connection too
 
     @property
     def may_be_fatal(self) -> bool:
@@ -153,6 +158,7 @@ def _of_a_rank(rank: int | None, positions: Sequence[int], output: Sequence[str]
         clean(without_secrets(lines[at].strip()), MAX_LENGTH),
         rank,
         follows=bool(_FOLLOWS.search(lines[at])),
+        lost_a_peer=bool(_LOST_A_PEER.search(" ".join(lines[at : at + TEXT_LINES]))),
         position=position,
         is_raised=bool(is_definite and not is_aside),
         is_last=not own_lines(lines[max(raised, default=-1) + 1 :]),

@@ -58,13 +58,13 @@ def read(lines: Sequence[str], started_wall_time: float | None = None) -> Ending
     return finish or Ending()
 
 
-def with_steps(said: Ending, counter: Counter | None) -> Ending:
-    """`counter` is the count of the job's training steps."""
-    if counter is None or said.has_failed:
+def with_steps(said: Ending, counter: Counter | None, step: int | None, total: int | None) -> Ending:
+    """`counter` is a console's count of the job's training steps."""
+    if said.has_failed:
         return said
-    if counter.step == counter.total_steps:
+    if total and step == total:
         return Ending(How.FINISHED)
-    return Ending(How.FINISHED, said.reason) if last_steps.is_complete(counter) else said
+    return Ending(How.FINISHED, said.reason) if counter and last_steps.is_complete(counter) else said
 
 
 def _is_fatal(error: CrashReason, lines: Sequence[str], notice: Notice | None) -> bool:

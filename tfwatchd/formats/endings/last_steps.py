@@ -30,13 +30,14 @@ def read(lines: Sequence[str], seen: int) -> tuple[bool | None, int]:
     reached = (0, 0)
     for position in range(max(0, seen - EARLIER_LINES, len(lines) - MAX_LINES), len(lines)):
         stream.feed(f"{lines[position][:MAX_LINE_BYTES]}\n".encode())
-        lead = stream.progress.lead
-        now = (lead.epoch.number if lead.epoch else 0, lead.last.number) if lead else (0, 0)
+        if (lead := stream.progress.lead) is None:
+            continue
+        now = (lead.epoch.number if lead.epoch else 0, lead.last.number)
         if position >= seen and now < reached:
             return has_ended, position
         stops_early = (stops_early and now == reached) or bool(STOPS_EARLY.search(lines[position]))
         reached = now
-        has_ended = (stops_early or is_complete(lead)) if lead else None
+        has_ended = stops_early or is_complete(lead)
     return has_ended, len(lines)
 
 
@@ -58,13 +59,13 @@ def reached(lines: Sequence[str]) -> tuple[Counter, list[tuple[int, float]]] | N
 def is_complete(counter: Counter) -> bool | None:
     last = counter.last
     # An exception also wipes a bar that is not to be left on the screen.
-    if counter.closed and last.number + 2 * counter.stride < (last.total or 0):
+    if counter.closed and last.number + 2 * counter.stride < last.total:
         return None
     if not counter.is_due(has_loss=True):
         return True
     # Epochs may count from 0.
-    if counter.epoch and counter.epoch.number + 1 < (counter.epoch.total or 0):
+    if counter.epoch and counter.epoch.number + 1 < counter.epoch.total:
         return False
-    if last.total and not counter.is_complete and last.number < FULL_RATIO * last.total:
+    if not counter.is_complete and last.number < FULL_RATIO * last.total:
         return False
     return None

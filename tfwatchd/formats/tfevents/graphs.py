@@ -33,16 +33,15 @@ def queues(graph: bytes) -> tuple[QueueFacts, ...]:
     found: dict[bytes, Any] = {}
     enqueues = []
     dequeues = set()
-    for number, start, end in schema.fields(graph, 0, len(graph)):
-        if number == 1:
-            node = _Node.FromString(graph[start:end])
-            inputs[node.name] = [source.lstrip(b"^").partition(b":")[0] for source in node.inputs]
-            if _QUEUE.fullmatch(node.op) and len(found) < MAX_QUEUES:
-                found[node.name] = {attribute.key: attribute.value for attribute in node.attributes}
-            elif node.op.startswith(b"QueueEnqueue") and node.inputs:
-                enqueues.append(node.name)
-            elif node.op.startswith(b"QueueDequeue") and node.inputs:
-                dequeues.add(node.name)
+    for start, end in schema.fields(graph, (0, len(graph)), 1):
+        node = _Node.FromString(graph[start:end])
+        inputs[node.name] = [source.lstrip(b"^").partition(b":")[0] for source in node.inputs]
+        if _QUEUE.fullmatch(node.op) and len(found) < MAX_QUEUES:
+            found[node.name] = {attribute.key: attribute.value for attribute in node.attributes}
+        elif node.op.startswith(b"QueueEnqueue"):
+            enqueues.append(node.name)
+        elif node.op.startswith(b"QueueDequeue"):
+            dequeues.add(node.name)
 
     def upstream(names: list[bytes], ends: Any) -> set[bytes]:
         seen = set(names)

@@ -44,8 +44,9 @@ def varint(data: Any, at: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def fields(data: Any, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Each field's number, and where its value starts and ends: for a message too large to parse at once."""
+def fields(data: Any, message: tuple[int, int], number: int) -> Iterator[tuple[int, int]]:
+    """Where each value of one field starts and ends: for a message too large to parse at once."""
+    at, stop = message
     while at < stop:
         key, at = (data[at], at + 1) if data[at] < 128 else varint(data, at)
         if key & 7 == 2:
@@ -57,7 +58,8 @@ def fields(data: Any, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
             end = at + _FIXED_BYTES.get(key & 7, stop)
         if end > stop or key < 8:
             raise DecodeError
-        yield key >> 3, at, end
+        if key >> 3 == number:
+            yield at, end
         at = end
 
 

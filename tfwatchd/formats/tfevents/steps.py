@@ -69,15 +69,11 @@ def place_of(device: str) -> Place | None:
 
 def nodes(run_metadata: bytes) -> Iterator[Node]:
     """Raises DecodeError."""
-
-    def within(number: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-        return ((at, to) for found, at, to in schema.fields(run_metadata, start, end) if found == number)
-
-    for step_stats in within(1, 0, len(run_metadata)):
-        for device in within(1, *step_stats):
-            at, to = next(within(1, *device), (0, 0))
+    for step_stats in schema.fields(run_metadata, (0, len(run_metadata)), 1):
+        for device in schema.fields(run_metadata, step_stats, 1):
+            at, to = next(schema.fields(run_metadata, device, 1), (0, 0))
             if place := place_of(schema.text(run_metadata[at:to])):
-                yield from (_node(place, run_metadata[at:to]) for at, to in within(2, *device))
+                yield from (_node(place, run_metadata[at:to]) for at, to in schema.fields(run_metadata, device, 2))
 
 
 def _node(place: Place, data: bytes) -> Node:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tfwatchd.core.text import listed
 from tfwatchd.offline.models import board, differences, files, graphs, keras_files, lite, samples
 from tfwatchd.offline.models.model import EXPORT_AGAIN, Arrays, Model, Port, failing
-from tfwatchd.offline.models.request import Answer, Measured, Request, listed
+from tfwatchd.offline.models.request import Answer, Measured, Request
 
 MAX_COMPARED_BYTES = 128 << 20
 _LOADERS = {
@@ -41,9 +42,10 @@ class _Bench:
         with failing(f"cannot load {request.path}", EXPORT_AGAIN):
             self._model = model = _LOADERS[request.located.kind](request.located.file, request)
         self._shared = _shared(model, given)
-        own = [port for port in model.inputs if port.name not in self._shared]
-        self._shapes = {port: samples.shape_of(port, model, request) for port in own}
-        self.unmatched = {port.name for port in own if not port.is_switch} | given.keys() - self._shared.values()
+        self._shapes = {
+            port: samples.shape_of(port, model, request) for port in model.inputs if port.name not in self._shared
+        }
+        self.unmatched = (model.data_inputs.keys() - self._shared.keys()) | (given.keys() - self._shared.values())
         self.results: list[Arrays] = []
         self.sample = self.run(given)
 
@@ -58,7 +60,7 @@ class _Bench:
             self._values |= {name: given[other] for name, other in self._shared.items()}
             raw = model.run(samples.encoded(model, self._values))
             self.results.append({port.name: samples.real(port, raw[port.name]) for port in model.outputs})
-        return {port.name: self._values[port.name] for port in model.inputs if not port.is_switch}
+        return {name: self._values[name] for name in model.data_inputs}
 
     def measured(self) -> Measured:
         model = self._model
@@ -106,7 +108,7 @@ def perform(asked: list[Request]) -> Answer:
 
 def _shared(model: Model, given: Arrays) -> dict[str, str]:
     """For each input, the leader's that it is fed."""
-    ports = {port.name: port for port in model.inputs if not port.is_switch}
+    ports = model.data_inputs
 
     def suits(name: str, other: str) -> bool:
         port = ports[name]
@@ -127,7 +129,7 @@ def _time(model: Model, values: Arrays, runs: int | None) -> tuple[list[float], 
         seconds.append(time.perf_counter() - started)
     # The first traced run pays for starting the tracer.
     traces = [model.trace(values) for _ in _rounds(least=3, most=6, seconds=2)][1:]
-    return seconds, [trace for trace in traces if trace is not None]
+    return seconds, list(filter(None, traces))
 
 
 def _described(port: Port, values: Arrays) -> dict[str, Any]:

@@ -34,8 +34,7 @@ def _answer(asked: list[Request]) -> Answer | Exception:
 def main() -> None:
     # Python's own handler would wait for a running op to end.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     Path(sys.argv[1]).write_bytes(pickle.dumps(_answer(pickle.load(sys.stdin.buffer))))
     # An orderly exit takes a second, and can wait for ever on a blocked op.
     os._exit(0)

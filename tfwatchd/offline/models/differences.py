@@ -14,9 +14,9 @@ def pair(names: Sequence[str], others: Sequence[str], suits: Callable[[str, str]
     """By name, and the rest in order among those whose shapes suit."""
     pairs = {name: name for name in names if name in others}
     for name in names:
-        free = [other for other in others if other not in pairs.values()]
-        if name not in pairs and (other := next((candidate for candidate in free if suits(name, candidate)), None)):
-            pairs[name] = other
+        for other in others:
+            if name not in pairs and other not in pairs.values() and suits(name, other):
+                pairs[name] = other
     return pairs
 
 

@@ -12,9 +12,10 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from tfwatchd.core.errors import Failed
+from tfwatchd.core.text import listed
 from tfwatchd.offline.models.model import EXPORT_AGAIN, Model
 from tfwatchd.offline.models.nodes import VARIABLES, node_of
-from tfwatchd.offline.models.request import Request, listed, short
+from tfwatchd.offline.models.request import Request, short
 from tfwatchd.offline.models.sessions import Stored, start
 
 _INIT_SIGNATURE = "__saved_model_init_op"

@@ -42,11 +42,14 @@ def load(file: str, request: Request) -> Model:
         interpreter.invoke()
         return {name: interpreter.get_tensor(details["index"]) for name, details in outputs.items()}
 
-    ops = list(_ops(flat, schema))
-    tables = [used[_TABLE_INPUTS[kind]] for kind, used, _ in ops if kind in _TABLE_INPUTS]
+    op_counts: Counter[str] = Counter()
+    tables = []
     drawn = tf.compat.v1.GraphDef()
     makers: dict[Any, str] = {}
-    for index, (kind, used, made) in enumerate(ops):  # in the order in which they run
+    for index, (kind, used, made) in enumerate(_ops(flat, schema)):  # in the order in which they run
+        op_counts[kind] += 1
+        if kind in _TABLE_INPUTS:
+            tables.append(used[_TABLE_INPUTS[kind]])
         node = drawn.node.add(name=f"{kind}_{index}", op=kind, input=filter(None, map(makers.get, used)))
         makers |= dict.fromkeys(made, node.name)
     return Model(
@@ -56,7 +59,7 @@ def load(file: str, request: Request) -> Model:
         trace=lambda _: None,
         graph=drawn,
         parameters=sum(math.prod(map(int, weight.shape)) for weight in _weights(flat)),
-        op_counts=Counter(kind for kind, _, _ in ops),
+        op_counts=op_counts,
         training_nodes={},
         index_limit=min((int(table.shape[0]) for table in tables if np.size(table.shape) == 2), default=2),
         notes=["TensorFlow Lite ran on one thread, and gives no time for each op."],

@@ -42,6 +42,10 @@ class Model:
     index_limit: int  # integers below it are rows of every embedding
     notes: list[str]
 
+    @property
+    def data_inputs(self) -> dict[str, Port]:
+        return {port.name: port for port in self.inputs if not port.is_switch}
+
 
 def spelled(shape: Sequence[int | None]) -> str:
     return ",".join("?" if size is None else str(size) for size in shape)
@@ -72,8 +76,8 @@ def _explained(error: Exception, remedy: str) -> str:
     if type(error).__name__ == "DeadlineExceededError":
         return "one run timed out, as on an empty queue; pass a smaller --input, or one that cuts the queue off"
     # The cause follows the Python stack of the node's creation, where there is one.
-    lines = [line.strip() for line in text.splitlines() if line[:1].strip()]
     noise = ("Graph execution error", "Detected at node", "Node: ", "Traceback", "in user code")
-    line = next((line for line in lines if not line.startswith(noise)), type(error).__name__)
+    causes = (line.strip() for line in text.splitlines() if line[:1].strip() and not line.startswith(noise))
+    line = next(causes, type(error).__name__)
     line = re.sub(r"\{\{function_node \S+\}\} *| using config=.*|\x1b\[\d*m", "", line)
     return f"{line[:240].rstrip('.: ')}; {remedy}"

@@ -10,12 +10,15 @@ from tfwatchd.offline.models.request import short
 
 CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
-READERS = re.compile(r"QueueDequeue|IteratorGetNext(Sync)?$|MultiDeviceIteratorGetNext|Unstage|ReaderRead")
+_STORED = {*VARIABLES, "Const"}
+_SOURCES = re.compile(
+    r"Placeholder(V2)?$|QueueDequeue|IteratorGetNext(Sync)?$|MultiDeviceIteratorGetNext|Unstage|ReaderRead"
+)
 GRADIENTS = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 UPDATES = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]")
 SUMMARIES = re.compile(r".*Summary")
 SAVERS = re.compile(r"(Save|Restore)(V2|Slices?)?$|MergeV2Checkpoints")
-_OTHER_TRAINING = re.compile(r".*Queue(V2)?$|Queue(En|De)queue|CheckNumerics")
+_TRAINING = re.compile(rf"{UPDATES.pattern}|{SUMMARIES.pattern}|.*Queue(V2)?$|Queue(En|De)queue|CheckNumerics")
 # DataType numbers: the floats, int8, uint8 and the quantized types. Wider integers are shapes and counters.
 _WEIGHT_TYPES = {1, 2, 14, 19, 6, 4, 11, 12, 13, 15, 16}
 
@@ -34,7 +37,7 @@ def reach(starts: Iterable[str], steps: Callable[[str], Iterable[str]]) -> set[s
 
 
 def weight_shape(node: Any) -> tuple[int, ...] | None:
-    if (node.op not in VARIABLES and node.op != "Const") or node.attr["dtype"].type not in _WEIGHT_TYPES:
+    if node.op not in _STORED or node.attr["dtype"].type not in _WEIGHT_TYPES:
         return None
     if node.op == "Const":
         return tuple(dimension.size for dimension in node.attr["value"].tensor.tensor_shape.dim) or None
@@ -55,7 +58,11 @@ class Graph:
         return [short(tensor) for tensor in self.nodes[name].input if not tensor.startswith("^")]
 
     def is_source(self, name: str) -> bool:
-        return self.nodes[name].op in ("Placeholder", "PlaceholderV2") or bool(READERS.match(self.nodes[name].op))
+        return bool(_SOURCES.match(self.nodes[name].op))
+
+    def among(self, names: Collection[str]) -> list[Any]:
+        """These nodes, in the graph's order."""
+        return [node for name, node in self.nodes.items() if name in names]
 
     def users_of(self, names: Iterable[str]) -> set[str]:
         return {user for name in names for user in self.users[name]}
@@ -107,7 +114,7 @@ def training(nodes: Iterable[Any], savers: bool) -> Counter[str]:
 
 def _training_label(node: Any, savers: bool) -> str:
     op: str = node.op
-    if any(pattern.match(op) for pattern in (UPDATES, SUMMARIES, _OTHER_TRAINING)) or (savers and SAVERS.match(op)):
+    if _TRAINING.match(op) or (savers and SAVERS.match(op)):
         return op
     if GRADIENTS.search(node.name):
         return "gradients"

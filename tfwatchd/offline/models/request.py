@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfwatchd.core.errors import BadSettings
+from tfwatchd.core.text import listed
 from tfwatchd.offline.models.files import Located
-
-MAX_LISTED = 12
 
 
 class Measured(NamedTuple):
@@ -33,16 +32,14 @@ class Request(NamedTuple):
 
     def known(self, flag: str, exists: Callable[[str], bool], usual: Collection[str], *more: str) -> list[str]:
         names = self.shapes if flag == "input" else self.outputs
-        for name in names:
-            if not exists(name) and not self.follows:
+        found = []
+        for name in dict.fromkeys(names):
+            if exists(name):
+                found.append(name)
+            elif not self.follows:
                 close = "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(name, more, 1))
                 raise BadSettings(f"--{flag} {name!r} is not in {self.path}, whose {flag}s are {listed(usual)}{close}")
-        return [name for name in dict.fromkeys(names) if exists(name)]
-
-
-def listed(names: Collection[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(list(names)[:MAX_LISTED]) + more or "none"
+        return found
 
 
 def short(tensor: str) -> str:

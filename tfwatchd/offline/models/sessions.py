@@ -8,10 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfwatchd.core.errors import BadSettings, Failed
+from tfwatchd.core.text import listed
 from tfwatchd.offline.models import ends, nodes
 from tfwatchd.offline.models.model import Arrays, Model, Port, failing
 from tfwatchd.offline.models.nodes import Graph, node_of
-from tfwatchd.offline.models.request import Request, listed, short
+from tfwatchd.offline.models.request import Request, short
 
 RUN_TIMEOUT_SECONDS = 120
 
@@ -44,10 +45,11 @@ def start(stored: Stored, request: Request) -> Model:
         run(values, options=options, run_metadata=metadata)
         return metadata
 
-    top = [node for name, node in graph.nodes.items() if name in used]
+    top = graph.among(used)
     needed = list(graph.inlined(top))
-    unused = (node for name, node in graph.nodes.items() if name not in used)
-    if any(node.op == "XlaCallModule" for node in needed) or any(
+    unused = graph.among(graph.nodes.keys() - used)
+    op_counts = Counter(node.op for node in needed)
+    if "XlaCallModule" in op_counts or any(
         "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
         for function in graph.functions.values()
     ):
@@ -60,7 +62,7 @@ def start(stored: Stored, request: Request) -> Model:
         # A trace names the nodes inside functions as they are after inlining.
         graph=None if any(node.op in nodes.CALLS for node in top) else stored.definition,
         parameters=nodes.parameters(needed),
-        op_counts=Counter(node.op for node in needed),
+        op_counts=op_counts,
         training_nodes=nodes.training([*needed, *unused], savers=not stored.needs_savers),
         index_limit=nodes.index_limit(needed),
         notes=stored.notes,
@@ -109,7 +111,7 @@ def _session(graph: Graph, tensors: Iterable[str], stored: Stored, path: str) ->
         # Only what will run is imported: the rest may need ops that we lack, such as Horovod's.
         kept = graph.nodes_before([*tensors, *stored.setup, *stored.files])
         pruned = tf.compat.v1.GraphDef(versions=graph.definition.versions, library=graph.definition.library)
-        pruned.node.extend(node for name, node in graph.nodes.items() if name in kept)
+        pruned.node.extend(graph.among(kept))
         for node in (*pruned.node, *(node for function in pruned.library.function for node in function.node_def)):
             node.device = ""
             node.attr.pop("_class", None)

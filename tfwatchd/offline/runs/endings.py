@@ -2,11 +2,14 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from tfwatchd.core.accounts.ends import BY_CAUSE
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import Finding
 from tfwatchd.core.reasons import MEANINGS, How
+from tfwatchd.core.text import clean
 from tfwatchd.formats.console import container
 from tfwatchd.formats.endings import ending, last_steps
 from tfwatchd.formats.endings.ending import Ending
@@ -14,34 +17,46 @@ from tfwatchd.formats.opening import open_plain
 from tfwatchd.offline.runs.logs import SAME_END_SECONDS, Log, format_by_content, outputs, outputs_by_job
 
 TAIL_BYTES = 1 << 20
+MAX_JOBS = 10
 _WANDB_CTRL_C = 255
 _NOT_TRAINING = re.compile(r"(?i)/(?![^/]*train)([^/]*[_.-])?(eval|test|infer|predict|export)[^/]*$")
-_BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL}
 
 
 def of_output(logs: list[Log]) -> Ending:
     """By the training's output and errors, or its ranks'. `logs` are all of one run's."""
-    found = [ending.read(_last_lines(log)) for log in _of_the_training(logs)]
+    found = map(ending.read, _tails_of_the_training(logs))
     order = (How.DIED, How.STOPPED, How.FINISHED, How.UNKNOWN)
     echoes = (Reason.COLLECTIVE_TIMEOUT, Reason.NCCL_ERROR)
     return min(found, key=lambda each: (order.index(each.how), each.reason in echoes), default=Ending())
 
 
-def _of_the_training(logs: list[Log]) -> list[Log]:
+def of_other_jobs(logs: list[Log], own: Ending) -> Iterator[dict[str, Any]]:
+    """A run has one ending, but its folder can hold the output of several jobs, and no failure may go unseen."""
+    jobs = outputs_by_job(logs)[:MAX_JOBS]
+    if len(jobs) == 1:
+        return
+    for job in jobs:
+        found = of_output(job)
+        if found.has_failed and found != own:
+            yield {"path": clean(job[0].path), **found._asdict()}
+
+
+def _tails_of_the_training(logs: list[Log]) -> list[list[str]]:
     """An evaluation or a plot may have failed in the same folder, and the run may have gone on with no output saved."""
     records = set(logs) - set(outputs(logs))
     if not records:
-        return outputs_by_job(logs)[0]
+        return list(map(_last_lines, outputs_by_job(logs)[0]))
     end = max(log.status.st_mtime for log in records)
-    together: list[Log] = []
+    together: list[list[str]] = []
     for job in outputs_by_job(logs):
         later_seconds = job[0].status.st_mtime - end
         if later_seconds < -SAME_END_SECONDS or _NOT_TRAINING.search(job[0].path):
             continue
-        if any(last_steps.reached(_last_lines(log)) for log in job):
-            return job
+        tails = list(map(_last_lines, job))
+        if any(map(last_steps.reached, tails)):
+            return tails
         if later_seconds < SAME_END_SECONDS:
-            together = job
+            together = tails
     return together
 
 
@@ -72,7 +87,7 @@ def document(printed: Ending, death: Finding | None, exit_code: int | None) -> d
 def _by_status(death: Finding | None, exit_code: int | None, printed: Ending) -> Ending:
     if death:
         label = dict(death.labels).get("reason", Reason.EXCEPTION)
-        return Ending.of(_BY_CAUSE.get(death.cause) or Reason(label))
+        return Ending.of(Reason(BY_CAUSE.get(death.cause, label)))
     if printed.how is How.STOPPED or exit_code is None:
         return printed
     if exit_code:

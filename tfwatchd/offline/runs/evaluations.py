@@ -19,7 +19,7 @@ class Evaluations:
         self._pending: list[tuple[float, float]] = []
 
     def note(self, name: str, column: Column) -> None:
-        if not (name.lower().endswith(("runtime", "duration")) and _TIMING.search(name[-256:])):
+        if not _TIMING.search(name[-256:]):
             return
         for wall_time, step, seconds in zip(*column, strict=True):
             if 0 < seconds < 1e9:

@@ -25,8 +25,11 @@ class Stored:
 
     def death(self, entries: Iterable[Mapping[str, Any]]) -> Finding | None:
         """The certain one that ended a run, among what `of` has found."""
-        final = (self._findings[entry["id"]] for entry in entries if entry["is_final"])
-        return next((finding for finding in final if finding.alert is Alert.DIED and finding.is_certain), None)
+        for entry in entries:
+            finding = self._findings[entry["id"]]
+            if entry["is_final"] and finding.alert is Alert.DIED and finding.is_certain:
+                return finding
+        return None
 
     def of(self, run: Mapping[str, Any], paths: Iterable[str], modified_wall_time: float) -> list[dict[str, Any]]:
         """`paths` are the names that a daemon may have had for the run."""

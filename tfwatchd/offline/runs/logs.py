@@ -11,6 +11,7 @@ from tfwatchd.formats import tables, trainer_state, wandb
 from tfwatchd.formats.console import container
 from tfwatchd.formats.console import log as console
 from tfwatchd.formats.format import LogFormat
+from tfwatchd.formats.known import format_of
 from tfwatchd.formats.opening import open_plain
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents.records import starts_a_record
@@ -26,6 +27,7 @@ SAME_END_SECONDS = 120
 _INSTALLED = re.compile(r"/(\.|site-packages/|node_modules/|logs/debug(-\w+)?\.log$)")  # the last are W&B's own
 _CONTAINER = re.compile(rb'\{"log":"|\d{4}-\d\d-\d\dT\S+ std(out|err) [FP]')
 _OUTPUT = re.compile(r"\.(out|err|log)$")
+_STDOUT = re.compile(r"(?<=\.)out$|(?<=/std)out(?=\.log$)")
 # A run in such a folder may have other logs in the folder above.
 _INNER = re.compile(r"/((runs|\.?wandb)/[^/]+|tensorboard|tb|tb_logs|summaries|events|vis_data)$")
 _RANK = re.compile(r"(?<=/attempt_\d)/\d+$")  # torchrun's
@@ -36,13 +38,6 @@ class Log(NamedTuple):
     format: LogFormat | None  # None if only its content can tell
     status: os.stat_result
     prefix: str = ""
-
-
-def format_by_name(name: str) -> LogFormat | None:
-    for log_format in FORMATS:  # faster than a generator, and a data set has many names
-        if log_format.matches(name):
-            return log_format
-    return None
 
 
 def may_be(name: str) -> bool:
@@ -69,15 +64,30 @@ def format_by_content(path: str) -> LogFormat:
 
 def under(top: str, counts: Counter[str]) -> list[Log]:
     """Where there are event files, only saved output is tried on a guess: a data set beside them must cost little."""
-    walked = _walk(top, counts, lambda name: bool(format_by_name(name) or _OUTPUT.search(name)))
+    walked = _walk(top, counts, lambda name: bool(format_of(name) or _OUTPUT.search(name)))
     found = [_checked(log) for log in walked if log.format]
     has_events = any(log.format is events for log in found)
     guesses = defaultdict(list)
     for log in walked if has_events else _walk(top, Counter(), may_be):
-        if not (format_by_name(os.path.basename(log.path)) or _INSTALLED.search(log.path, len(top))):
+        if not (format_of(os.path.basename(log.path)) or _INSTALLED.search(log.path, len(top))):
             guesses[os.path.dirname(log.path), bool(_OUTPUT.search(log.path))].append(log)
-    kept = (logs for (_, is_output), logs in guesses.items() if is_output or len(logs) <= MAX_GUESSES)
-    return found + [log for logs in kept for log in logs]
+    for (_, is_output), logs in guesses.items():
+        if is_output or len(logs) <= MAX_GUESSES:
+            found += logs
+    return found
+
+
+def named(path: str, status: os.stat_result) -> list[Log]:
+    """One file, and with a job's output its errors, which Slurm and torchrun keep beside it."""
+    log_format = format_of(os.path.basename(path))
+    if log_format in (None, console):
+        with contextlib.suppress(OSError):  # reading it will say why
+            log_format = format_by_content(path)
+    found = [Log(path, log_format, status)]
+    if (errors := _STDOUT.sub("err", path)) != path:
+        with contextlib.suppress(OSError):
+            found.append(Log(errors, None, os.stat(errors)))
+    return found
 
 
 def _checked(log: Log) -> Log:
@@ -92,7 +102,7 @@ def _walk(top: str, counts: Counter[str], is_wanted: Callable[[str], bool]) -> l
     """A file with two names is read once."""
     found: dict[tuple[int, int], Log] = {}
     for path, status in filter(None, walk(top, counts, is_wanted)):
-        found.setdefault((status.st_dev, status.st_ino), Log(path, format_by_name(os.path.basename(path)), status))
+        found.setdefault((status.st_dev, status.st_ino), Log(path, format_of(os.path.basename(path)), status))
     return list(found.values())
 
 

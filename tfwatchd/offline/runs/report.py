@@ -2,8 +2,10 @@
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
+from operator import itemgetter
 from typing import Any
 
 from tfwatchd.core.frame import Checkpoint, Point, Role
@@ -31,14 +33,21 @@ _NEED_TIMES = ("clock", "first_time", "last_time", "usual_steps_per_second", "lo
 
 
 def _last_queues(survey: Survey) -> list[Tag]:
-    training = [tag for tag in survey.tags.values() if not tag.meaning.evaluation]
-    nearest = max((tag.meaning.queue_rank for tag in training), default=0)
-    return [tag for tag in training if tag.meaning.queue_rank == nearest > 0]
+    by_rank = defaultdict(list)
+    for tag in survey.tags.values():
+        if tag.meaning.queue_rank and not tag.meaning.evaluation:
+            by_rank[tag.meaning.queue_rank].append(tag)
+    return by_rank[max(by_rank, default=0)]
 
 
 def _input_wait_ratio(survey: Survey) -> float | None:
-    buckets = [bucket for tag in survey.charted(Role.INPUT_WAIT_RATIO) for bucket in tag.chart]
-    return sum(bucket.total for bucket in buckets) / sum(bucket.weight for bucket in buckets) if buckets else None
+    total = 0.0
+    weight = 0.0
+    for tag in survey.charted(Role.INPUT_WAIT_RATIO):
+        for bucket in tag.chart:
+            total += bucket.total
+            weight += bucket.weight
+    return total / weight if weight else None
 
 
 def _last_gap(survey: Survey) -> Iterator[dict[str, Any]]:
@@ -62,10 +71,11 @@ def of(run: str, survey: Survey, saves: Sequence[Checkpoint], others: Sequence[S
             found["diverged"] = other["diverged"]
             found["series"] |= _loss_by_step(source, survey)
         # Buffered output shows a value many steps after a table does.
-        if (broken := other["first_not_finite"]) and _order(broken) < _order(found["first_not_finite"]):
+        broken = other["first_not_finite"]
+        if _order(broken) < _order(found["first_not_finite"]):
             found["first_not_finite"] = broken
             found["scalars"][broken["tag"]] = other["scalars"][broken["tag"]]
-    return found | {"broken_tag": _broken_tag(found), "incidents": []}
+    return found | {"broken_tag": _broken_tag(found), "incidents": [], "other_endings": []}
 
 
 def _broken_tag(found: dict[str, Any]) -> str | None:
@@ -106,7 +116,7 @@ def _placed(points: list[list[float]], survey: Survey) -> list[list[float]]:
 
 
 def _offset_seconds(survey: Survey) -> float:
-    return 0 if survey.dated else survey.modified_wall_time - survey.times[1]
+    return 0 if survey.dated else (survey.local_end or survey.modified_wall_time) - survey.times[1]
 
 
 def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]:
@@ -116,6 +126,7 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
     if not survey.is_timed:
         found |= dict.fromkeys(_NEED_TIMES)
         if survey.last_run:
+            found["separate_runs"] = survey.run_count
             first_step, last_step = survey.last_run
             found["last_run"] = {
                 "first_step": first_step,
@@ -125,7 +136,7 @@ def _of(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str, Any]
             }
         found["series"] = {name: [] for name in found["series"]} | _loss_by_step(survey, survey)
     elif not survey.dated:
-        found["clock"] = "modified"
+        found["clock"] = "log" if survey.local_end else "modified"
         _shift(found, _offset_seconds(survey))
     return found
 
@@ -134,12 +145,10 @@ def _shift(found: dict[str, Any], seconds: float) -> None:
     for span in filter(None, (found, found["last_run"])):
         span["first_time"] += seconds
         span["last_time"] += seconds
-    for name in _LISTS:
-        for entry in found[name]:
-            entry["time"] += seconds
-    for points in found["series"].values():
-        for point in points:
-            point[0] += seconds
+    for entry in chain(*itemgetter(*_LISTS)(found)):
+        entry["time"] += seconds
+    for point in chain(*found["series"].values()):
+        point[0] += seconds
 
 
 def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
@@ -154,8 +163,9 @@ def _last_run(rhythm: Rhythm) -> dict[str, float] | None:
 
 
 def _total_steps(survey: Survey) -> int | None:
-    counter = survey.counter
-    return counter.total_steps if counter and counter.step <= (counter.total_steps or 0) else None
+    total = survey.counter.total_steps if survey.counter else survey.total_steps
+    _, last = survey.step_range
+    return None if total is None or last is None or last > total else total
 
 
 def _last_epoch(survey: Survey) -> dict[str, int] | None:
@@ -206,7 +216,6 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
     axis = min(survey.rhythms, key=lambda name: (name == "validation/", name == PROBE), default="")
     rhythm = survey.rhythms.get(axis, Rhythm(Evaluations()))
     tags = [tag for tag in survey.tags.values() if tag.meaning.role is not Role.STEP]
-    leads = [file.lead for file in survey.files if file.lead and file.counts_steps and file.axis == axis]
     rhythm.settle()
     gaps = [*rhythm.gaps, *_last_gap(survey)]
     slowdowns = rhythm.slowdowns
@@ -219,20 +228,19 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
         "format": survey.format.NAME,
         "source": clean(survey.files[-1].path),
         "clock": "log",
+        "has_time_zone": survey.dated and not survey.is_console,
         "files": len(survey.files),
         **{name: survey.counts[name] for name in _COUNTS},
         "first_step": first_step,
         "last_step": last_step,
         "first_time": first_time,
         "last_time": last_time,
-        "step_tag": leads[-1].name if leads and leads[-1].meaning.role is not Role.STEP else None,
-        "step_unit": _unit(leads[-1], survey) if leads else "step",
+        "step_tag": None,
+        "step_unit": "step",
         "step_is_guess": survey.progress.is_guess,
         "total_steps": _total_steps(survey),
         "last_epoch": _last_epoch(survey),
-        "separate_runs": 1 + sum(restart["starts_over"] for restart in restarts)
-        if survey.is_timed
-        else max(1, survey.run_count),
+        "separate_runs": 1 + sum(restart["starts_over"] for restart in restarts),
         "loss_tag": None,
         "exit_code": survey.exit_code,
         "usual_steps_per_second": rhythm.usual,
@@ -262,6 +270,9 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
             "loss": [],
         },
     }
+    if lead := survey.leads.get(axis):
+        found["step_tag"] = None if lead.meaning.role is Role.STEP else lead.name
+        found["step_unit"] = _unit(lead, survey)
     if loss := survey.loss:
         found["loss_tag"] = loss.name
         found["series"] |= {"loss": loss.chart.means(), "loss_not_finite": loss.holes.means()}
@@ -269,29 +280,30 @@ def _figures(run: str, survey: Survey, saves: Sequence[Checkpoint]) -> dict[str,
 
 
 def advice(run: str, survey: Survey) -> Iterator[dict[str, str]]:
-    if survey.format is events:
-        for name, summary in _advice(survey):
-            yield {"name": name, "summary": f"{run} {summary}", "run": run}
+    def entry(name: str, summary: str) -> dict[str, str]:
+        return {"name": name, "summary": f"{run} {summary}", "run": run}
 
-
-def _advice(survey: Survey) -> Iterator[tuple[str, str]]:
+    if survey.format is not events:
+        return
     files = sorted((file for file in survey.files if file.points), key=lambda file: (file.axis, file.points[0]))
     if mixed := _mixed(files):
-        yield "mixed_runs", f"holds several runs: {mixed}. Give each run a folder of its own."
+        yield entry("mixed_runs", f"holds several runs: {mixed}. Give each run a folder of its own.")
     logging_seconds = sum(file.points[-1].wall_time - file.points[0].wall_time for file in files)
     seconds = min(logging_seconds, survey.seconds) or survey.seconds
     count = survey.counts["events"]
     other = survey.counts["other_bytes"]
     if seconds >= MIN_SECONDS and count / seconds >= FREQUENT_PER_SECOND:
         rate = number(count / seconds)
-        yield "frequent_summaries", f"logs {rate} events a second, which slows training. Log every 10 or 100 steps."
+        yield entry(
+            "frequent_summaries", f"logs {rate} events a second, which slows training. Log every 10 or 100 steps."
+        )
     if other >= LARGE_BYTES and other >= LARGE_BYTES_PER_SECOND * seconds:
         took = f"{size(other)} of images, histograms or other large summaries"
-        yield "large_summaries", f"logged {took}, which slows training. Log fewer, or less often."
+        yield entry("large_summaries", f"logged {took}, which slows training. Log fewer, or less often.")
     for tag in _last_queues(survey):
         if tag.is_charted and tag.count >= MIN_POINTS and tag.highest < FULL_RATIO:
             fill = f"has a queue that is never full: {tag.name} reached {max(0, tag.highest):.0%}"
-            yield "queue_never_full", f"{fill}. The input sets the pace, so give it more threads."
+            yield entry("queue_never_full", f"{fill}. The input sets the pace, so give it more threads.")
 
 
 def _mixed(files: Sequence[File]) -> str:

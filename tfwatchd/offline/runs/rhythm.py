@@ -43,6 +43,9 @@ class _Wait(NamedTuple):
     def is_long(self, usual: float) -> bool:
         return self.seconds >= GAP_FACTOR * self.steps / usual
 
+    def prolongs(self, last: "_Wait", usual: float) -> bool:
+        return last.step + last.steps == self.step and last.is_long(usual) and self.is_long(usual)
+
 
 def _is_even(wall_times: Sequence[float], steps: Sequence[int]) -> bool:
     """Neither a gap nor a restart lies among these points."""
@@ -163,8 +166,7 @@ class Rhythm:
     def _streaks(self, usual: float) -> list[list[_Wait]]:
         streaks: list[list[_Wait]] = []
         for wait in sorted(self._waits, key=lambda wait: wait.start):
-            last = streaks[-1][-1] if streaks else None
-            if last and last.step + last.steps == wait.step and last.is_long(usual) and wait.is_long(usual):
+            if streaks and wait.prolongs(streaks[-1][-1], usual):
                 streaks[-1].append(wait)
             else:
                 streaks.append([wait])

@@ -1,14 +1,19 @@
 """Reads as many of a run's logs as it takes, and chooses the one that tells its steps best."""
 
+import heapq
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 from tfwatchd.core.text import clean
 from tfwatchd.formats import trainer_state
+from tfwatchd.formats.format import LogFormat
+from tfwatchd.formats.known import format_of
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.offline import lfs
-from tfwatchd.offline.runs.logs import Log, format_by_content, format_by_name, rank
+from tfwatchd.offline.runs.logs import Log, format_by_content, rank
 from tfwatchd.offline.runs.scan import Scan
 from tfwatchd.offline.runs.survey import Survey
 
@@ -35,28 +40,30 @@ class Sources:
         return found if has_failed else []
 
     def _is_here(self, log: Log, is_named: bool) -> bool:
-        if log.status.st_size >= lfs.MAX_BYTES or not lfs.is_pointer(log.path):
+        if not lfs.is_pointer(log.path):
             return True
-        complaints = self.problems if is_named or format_by_name(os.path.basename(log.path)) else self.refusals
+        complaints = self.problems if is_named or format_of(os.path.basename(log.path)) else self.refusals
         complaints.append(clean(f"{log.path}: it {lfs.PROBLEM}"))
         return False
 
     def _surveys(self, logs: Sequence[Log], is_named: bool) -> Iterator[Survey]:
-        survey = Survey()
+        by_format: dict[LogFormat | None, list[Log]] = defaultdict(list)
         for log in logs:
-            if log.format is events:
-                with self._reading(log, is_guess=False):
-                    survey.scan(Scan(log.path, events, self._advance), log.prefix)
+            by_format[log.format].append(log)
+        survey = Survey()
+        for log in by_format.pop(events, ()):
+            with self._reading(log, is_guess=False):
+                survey.scan(Scan(log.path, events, self._advance), log.prefix)
         if survey.files:
             yield survey
         # Each checkpoint repeats the history. A copy can give all of them one time, but the newest is the longest.
-        states = [log for log in logs if log.format is trainer_state]
-        newest = max(states, key=lambda log: (log.status.st_mtime // 60, log.status.st_size), default=None)
-        for log in sorted(logs, key=lambda log: (rank(log), -log.status.st_mtime)):
-            if log is newest or log.format not in (events, trainer_state):
-                is_guess = not (log.format or is_named)
-                with self._reading(log, is_guess):
-                    yield self._read(log, is_guess)
+        by_format[trainer_state] = heapq.nlargest(
+            1, by_format[trainer_state], key=lambda log: (log.status.st_mtime // 60, log.status.st_size)
+        )
+        for log in sorted(chain(*by_format.values()), key=lambda log: (rank(log), -log.status.st_mtime)):
+            is_guess = not (log.format or is_named)
+            with self._reading(log, is_guess):
+                yield self._read(log, is_guess)
 
     @contextmanager
     def _reading(self, log: Log, is_guess: bool) -> Iterator[None]:

@@ -16,6 +16,7 @@ from tfwatchd.formats.console import log as console
 from tfwatchd.formats.console.counter import Counter as StepCounter
 from tfwatchd.formats.console.progress import Progress
 from tfwatchd.formats.format import NO_STEP, Batch, Column, LogFormat
+from tfwatchd.formats.rows import local_wall_time
 from tfwatchd.formats.tags import LINE, WORK, meaning_of
 from tfwatchd.formats.tfevents import log as events
 from tfwatchd.formats.tfevents import names
@@ -42,8 +43,8 @@ class File:
     path: str
     prefix: str
     axis: str  # files on one axis go on from each other
-    sample: list[tuple[Tag, Column]] = field(default_factory=list)
-    sampled: int = 0
+    sample: dict[Tag, list[Column]] = field(default_factory=dict)  # until it has a lead
+    sampled: Counter[Tag] = field(default_factory=Counter)  # points
     lead: Tag | None = None
     counts_steps: bool = False
     points: list[Point] = field(default_factory=list)  # its lead's first and last, in an event file
@@ -58,6 +59,7 @@ class Survey:
         self.format: LogFormat = events
         self.tags: dict[tuple[str, str], Tag] = {}
         self.files: list[File] = []
+        self.leads: dict[str, Tag] = {}  # by axis, that of the last file which counts steps
         self.rhythms: dict[str, Rhythm] = {}  # by axis
         self.evaluations: dict[str, Evaluations] = {}  # by axis
         self.counts: Counter[str] = Counter()
@@ -70,16 +72,23 @@ class Survey:
         self.dated = True  # if not, its times are seconds from an unknown start
         self.modified_wall_time = 0.0
         self.progress = Progress()  # stays empty unless it is a console
+        self.total_steps: int | None = None  # as a table or a trainer's settings tell it
         self.exit_code: int | None = None
         self.blocked = Point(0, 0, 0)  # a probe's last word on how long the job has waited for a batch
         self.moving_target = False  # as in `Meaning`
         self._charted = 0
+        self._counted_until: dict[str, float] = {}  # the time of a lead's last point, by axis
         self._elapsed: dict[str, Elapsed] = defaultdict(Elapsed)
         self._spacing = Spacing()
 
     @property
     def is_timed(self) -> bool:
         return bool(self.times) and (self.dated or self.seconds > 0)
+
+    @property
+    def local_end(self) -> float | None:
+        """Its last time, if its rows have dates with no time zone."""
+        return None if self.dated else local_wall_time(self.times[1])
 
     @property
     def counter(self) -> StepCounter | None:
@@ -138,6 +147,7 @@ class Survey:
         file = self.files[-1]
         self.counts["events"] += batch.events
         self.counts["damaged_records"] += batch.damaged
+        self.total_steps = batch.total_steps or self.total_steps
         if batch.exit_code is not None:
             self.exit_code = batch.exit_code
         for step, saved in batch.checkpoints[: MAX_KEPT - len(self.checkpoints)]:
@@ -160,30 +170,30 @@ class Survey:
         for name in batch.by_epoch:
             if tag := self.tags.get((file.prefix, name)):
                 tag.by_epoch = True
-        if file.sampled >= SAMPLE_POINTS:
+        if file.sampled.total() >= SAMPLE_POINTS:
             self._settle(file)
 
     def _add(self, file: File, name: str, column: Column, dated: bool) -> None:
         tag = self.tags.get((file.prefix, name)) or self._admit(file.prefix, name)
-        wall_times = column.wall_times
-        steps = column.steps
-        if self.format is not events:
-            column = self._on_one_clock(name if tag else "", column, dated)
-            wall_times = timed(column).wall_times
-            steps = [step for step in steps if step != NO_STEP]
-        is_monitor = tag and tag.meaning.role is Role.MONITOR
-        self._span(_PROBE_STEPS if file.axis == PROBE else _SCALAR_STEPS, wall_times, () if is_monitor else steps)
         if tag is None:
             self.counts["omitted_values"] += len(column.steps)
             return
+        wall_times = column.wall_times
+        steps = column.steps
+        if self.format is not events:
+            column = self._on_one_clock(name, column, dated)
+            wall_times = timed(column).wall_times
+            steps = [step for step in steps if step != NO_STEP]
+        is_monitor = tag.meaning.role is Role.MONITOR
+        self._span(_PROBE_STEPS if file.axis == PROBE else _SCALAR_STEPS, wall_times, () if is_monitor else steps)
         tag.add(column)
         if tag.meaning.role is Role.BLOCKED_SECONDS:
             self.blocked = max(self.blocked, Point(column.wall_times[-1], column.steps[-1], column.values[-1]))
         if tag is file.lead:
             self._step(file, tag, column)
         elif file.lead is None and steps and tag.meaning.role not in _NEVER_THE_STEP:
-            file.sample.append((tag, column))
-            file.sampled += len(column.steps)
+            file.sample.setdefault(tag, []).append(column)
+            file.sampled[tag] += len(column.steps)
 
     def _on_one_clock(self, name: str, column: Column, dated: bool) -> Column:
         """The first row with a time decides whether times are dates. Those of the other kind do not count."""
@@ -214,17 +224,11 @@ class Survey:
     def _settle(self, file: File) -> None:
         if not (sample := file.sample):
             return
-        counts = Counter[Tag]()
-        last_steps = {}
-        for tag, column in sample:
-            counts[tag] += len(column.steps)
-            last_steps[tag] = column.steps[-1]
-        most = max(counts.values())
-        before = next((other for other in reversed(self.files) if other.counts_steps and other.axis == file.axis), None)
-        earlier = before.lead if before else None
+        most = max(file.sampled.values())
+        earlier = self.leads.get(file.axis)
 
         def standing(tag: Tag) -> tuple[object, ...]:
-            seldom = counts[tag] < most / 2
+            seldom = file.sampled[tag] < most / 2
             is_loss = tag.meaning.role is Role.LOSS
             return (
                 self.is_console and tag.meaning.role is not Role.STEP,
@@ -233,22 +237,25 @@ class Survey:
                 seldom,
                 tag.meaning.counts_samples,
                 not is_loss,
-                last_steps[tag],
+                sample[tag][-1].steps[-1],
             )
 
-        lead = file.lead = min(counts, key=standing)
+        lead = file.lead = min(sample, key=standing)
         # A test or an evaluation that follows the training in a file of its own is no restart. Nor is another rank.
         file.counts_steps = earlier is None or _trains(lead) or not _trains(earlier)
-        if file.axis == PROBE and before and before.points and sample[0][1].wall_times[0] < before.points[-1].wall_time:
+        first_column, *_ = next(iter(sample.values()))
+        if file.axis == PROBE and first_column.wall_times[0] < self._counted_until.get(PROBE, -math.inf):
             file.counts_steps = False
-        for tag, column in sample:
-            if tag is lead:
-                self._step(file, lead, column)
+        for column in sample[lead]:
+            self._step(file, lead, column)
         sample.clear()
+        file.sampled.clear()
 
     def _step(self, file: File, lead: Tag, column: Column) -> None:
         if not file.counts_steps:
             return
+        self.leads[file.axis] = lead
+        self._counted_until[file.axis] = column.wall_times[-1]
         if self.is_console:
             self._count_runs(column.steps)
             # A resumed job's bar leaps from 0 to its checkpoint, which is no pace.

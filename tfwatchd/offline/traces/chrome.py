@@ -74,8 +74,8 @@ class _Reader:
                     del timeline.lanes[key]
             executor.find_steps(timeline)
         elif timeline.format == "profiler":
-            for process in [key for key in self._names if key[1] is None]:
-                self._settle_thread(process)
+            for process, _ in self._names:
+                self._settle_thread((process, None))
         return timeline if timeline.format else self._plain
 
 

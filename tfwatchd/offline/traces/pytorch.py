@@ -73,15 +73,18 @@ class Reader:
 
     def finish(self) -> None:
         """Gives each op the scope that it ran in, and each kernel the op that launched it."""
-        streams = {lane: links for lane, links in self._links.items() if lane.runs_kernels}
+        streams = {}
         launchers: dict[int, tuple[Lane, int] | None] = {}
         for lane, links in self._links.items():
-            if lane not in streams and any(op.kind is Kind.OP for op in lane.ops):
+            if lane.runs_kernels:
+                streams[lane] = links
+            elif any(op.kind is Kind.OP for op in lane.ops):
                 self._walk(lane, links, launchers)
+        launchers.pop(0, None)  # of the spans that have no number
         shared = self._timeline.shared
         for stream, links in streams.items():
             for at, link in enumerate(links[: len(stream.ops)]):
-                if link and (launcher := launchers.get(link)):
+                if launcher := launchers.get(link):
                     thread, place = launcher
                     op = thread.ops[place] = shared(thread.ops[place]._replace(kind=Kind.IDLE))
                     if stream.ops[at].type == "kernel":

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 from tfwatchd.core.text import brief, clean, size
@@ -20,9 +21,9 @@ Row = dict[str, Any]
 Sums = Iterable[tuple[Op, Sum]]
 
 
-def _scopes(op: Op) -> list[str]:
-    parts = op.scope.split("/")[:SCOPE_DEPTH] if op.scope else []
-    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+def _scopes(op: Op) -> Iterator[str]:
+    """Its own, and those around that."""
+    return filter(None, accumulate(op.scope.split("/")[:SCOPE_DEPTH], "{}/{}".format))
 
 
 def untraced() -> dict[str, Any]:
@@ -59,7 +60,7 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
 
     devices = {row["device"]: row for row in table(work, "device")}
     scopes = ((op._replace(scope=scope), total) for op, total in work for scope in _scopes(op))
-    waits = of_kind(Kind.WAIT)
+    waits = table(of_kind(Kind.WAIT), "name", "type")
     found = {
         "steps": [step.number for step in tally.steps],
         "warm_up_steps": tally.warm_up_steps,
@@ -78,9 +79,11 @@ def document(tally: Tally, is_model: bool = False) -> dict[str, Any]:
         "outside_ops": table(tally.callers.items(), "name", "type"),
         "runtime_calls": table(tally.runtime_calls.items(), "name"),
     }
-    fed = {match[2]: total.size_bytes / count for op, total in work if (match := _FED.match(op.name))}
+    fed = {
+        match[2]: total.size_bytes / count for op, total in work if total.size_bytes and (match := _FED.match(op.name))
+    }
     advice = [
-        *_input(found, table(waits, "name", "type")),
+        *_input(found, waits),
         *_transposes(found),
         *_copies(found, table(of_kind(Kind.COPY), "name"), {} if is_model else fed),
         *_runtime(found),

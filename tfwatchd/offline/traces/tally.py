@@ -18,6 +18,7 @@ WARM_UP_FACTOR = 1.25
 _MAX_WARM_UP_STEPS = 50
 # A last step with less of the usual number of ops is no step.
 STUB_RATIO = 0.1
+HOW_TO_RECORD = "record one with tf.profiler, torch.profiler or tfwatchd.probe.SessionHook"
 
 
 @dataclass(slots=True)
@@ -103,17 +104,26 @@ class _Counter:
         self.busy: dict[Lane, Stretches] = defaultdict(Stretches)
         self.waits: dict[Lane, Stretches] = defaultdict(Stretches)
         self.in_ops: dict[Lane, Stretches] = defaultdict(Stretches)  # also in launches and runtime calls
-        self.runtime_lanes: set[Lane] = set()
+        self.runtime_lanes: dict[Lane, None] = {}  # in order
         self.first = math.inf
         self.last = -math.inf
         self._starts = [step.start for step in steps]
         # For each span, the end of the last step that began before it.
         self._ends = [-math.inf, *(step.end for step in steps)] if steps else [math.inf]
-        kernels = [lane for lane in timeline.lanes.values() if lane.runs_kernels and lane.ops]
-        self._traced = {lane.device for lane in kernels}
-        self._homes = {op[:3]: lane.device for lane in kernels for op in set(lane.ops)}
-        # TensorFlow names a launch and its kernels alike. PyTorch's reader has told them apart.
-        self._launched = {home[:2] for home in self._homes if timeline.format != "pytorch"}
+        self._traced: set[str] = set()  # the devices whose kernels are in the trace
+        self._homes: dict[tuple[str, str, Kind], str] = {}
+        self._launched: set[tuple[str, str]] = set()
+        for lane in timeline.lanes.values():
+            if lane.runs_kernels:
+                self._note_kernels(lane, timeline.format)
+
+    def _note_kernels(self, lane: Lane, format: str) -> None:
+        for op in set(lane.ops):
+            self._traced.add(lane.device)
+            self._homes[op[:3]] = lane.device
+            # TensorFlow names a launch and its kernels alike. PyTorch's reader has told them apart.
+            if format != "pytorch":
+                self._launched.add(op[:2])
 
     def _place(self, op: Op, lane: Lane, in_pipeline: bool) -> tuple[Sum, bool]:
         """Where a span is added up, and whether its time is: of a launch only the memory counts."""
@@ -154,7 +164,7 @@ class _Counter:
                 stack[-1] = outer._replace(is_timed=False)
                 self.in_ops[lane].add(start, end)
                 self.busy[lane].cut(start, end)
-                self.runtime_lanes.add(lane)
+                self.runtime_lanes[lane] = None
                 continue
             own, is_timed = place(op, lane, outer.in_pipeline)
             stack[-1] = _Enclosing(own, is_timed, op.kind, outer.in_pipeline or op.kind is Kind.WAIT, length)
@@ -196,15 +206,14 @@ def _main_callers(timeline: Timeline) -> list[Lane]:
 
 
 def of(timeline: Timeline, step: int | None = None) -> Tally:
-    lanes = timeline.lanes.values()
-    if not any(lane.ops for lane in lanes):
-        raise Untraced("holds no trace")
+    if not timeline.span_count:
+        raise Untraced(f"holds no trace; {HOW_TO_RECORD}")
     steps, warm_up_steps = _steps(timeline, step)
     counter = _Counter(timeline, steps)
-    for lane in lanes:
+    for lane in timeline.lanes.values():
         counter.count(lane)
     if not any(total.calls for total in counter.ops.values()):
-        raise Untraced("holds no timed op")
+        raise Untraced(f"holds no timed op; {HOW_TO_RECORD}")
     whole = union([[(step.start, step.end) for step in steps] or [(counter.first, counter.last)]])
     by_device: dict[str, list[Stretches]] = {device: [] for device in sorted(timeline.devices)}
     for lane, busy in counter.busy.items():
@@ -217,11 +226,9 @@ def of(timeline: Timeline, step: int | None = None) -> Tally:
         warm_up_steps,
         micros=whole.micros,
         waiting_micros=union([kernels, *counter.waits.values()]).micros - kernels.micros,
-        ops={op: total for op, total in counter.ops.items() if total.calls or total.size_bytes},
+        ops=counter.ops,
         busy_micros={device: union(several).micros for device, several in by_device.items()},
         outside_micros=whole.micros - in_ops.micros,
         callers=_own_times(_main_callers(timeline), Kind.CALLER, whole, in_ops),
-        runtime_calls=_own_times(
-            [lane for lane in lanes if lane in counter.runtime_lanes], Kind.RUNTIME, whole, kernels
-        ),
+        runtime_calls=_own_times(counter.runtime_lanes, Kind.RUNTIME, whole, kernels),
     )

@@ -107,7 +107,7 @@ class Timeline:
         self.devices: set[str] = set()  # that the job had, used or not
         self._ops: dict[Op, Op] = {}
         self.skipped_events = 0
-        self._spans = 0
+        self.span_count = 0
 
     def shared(self, op: Op) -> Op:
         """One object for all the spans of an op."""
@@ -127,8 +127,8 @@ class Timeline:
         if not (-MAX_MICROS < start < MAX_MICROS and 0 <= length < MAX_MICROS and 0 <= size_bytes < MAX_MICROS):
             self.skipped_events += 1
             return
-        check_limit(self._spans, MAX_SPANS, "events")
-        self._spans += 1
+        check_limit(self.span_count, MAX_SPANS, "events")
+        self.span_count += 1
         lane.ops.append(self.shared(op))
         lane.starts.append(start)
         lane.lengths.append(length)

@@ -23,17 +23,13 @@ _EVENTS = 4
 _Range = tuple[int, int]
 
 
-def _parts(data: Any, whole: _Range, wanted: int) -> Iterator[_Range]:
-    return ((start, end) for number, start, end in fields(data, *whole) if number == wanted)
-
-
 def _name(data: Any, whole: _Range) -> str:
-    start, end = next(_parts(data, whole, _NAME), (0, 0))
+    start, end = next(fields(data, whole, _NAME), (0, 0))
     return text(data[start:end][:MAX_NAME_LENGTH])
 
 
 def _entries(data: Any, plane: _Range, number: int) -> Iterator[Any]:
-    for count, (start, end) in enumerate(_parts(data, plane, number)):
+    for count, (start, end) in enumerate(fields(data, plane, number)):
         check_limit(count, 4 * MAX_NAMES, "names")
         yield _Entry.FromString(data[start:end])
 
@@ -53,11 +49,11 @@ def _add_plane(timeline: Timeline, data: Any, plane: _Range, name: str, advance:
         entry.key: (text(entry.value.name), stats(entry.value.stats)) for entry in _entries(data, plane, _EVENT_NAMES)
     }
     profiler.settle(timeline, Lane(), name, "")  # an unused device has no line
-    for line in _parts(data, plane, _LINES):
+    for line in fields(data, plane, _LINES):
         lane = timeline.lane(*line)
         if profiler.settle(timeline, lane, name, _name(data, line)):
-            base = next((varint(data, at)[0] for at, _ in _parts(data, line, _TIMESTAMP_NS)), 0) / 1e3
-            for start, end in _parts(data, line, _EVENTS):
+            base = next((varint(data, at)[0] for at, _ in fields(data, line, _TIMESTAMP_NS)), 0) / 1e3
+            for start, end in fields(data, line, _EVENTS):
                 event = _Event.FromString(data[start:end])
                 title, shared = described.get(event.metadata_id, ("", {}))
                 began = base + event.offset_ps / 1e6
@@ -68,7 +64,7 @@ def _add_plane(timeline: Timeline, data: Any, plane: _Range, name: str, advance:
 def read(data: Any, advance: Callable[[int], None]) -> Timeline:
     """Raises DecodeError."""
     timeline = Timeline("xplane")
-    for plane in _parts(data, (0, len(data)), _PLANES):
+    for plane in fields(data, (0, len(data)), _PLANES):
         name = _name(data, plane)
         if name == "/host:CPU" or name.startswith("/device:"):
             _add_plane(timeline, data, plane, name, advance)

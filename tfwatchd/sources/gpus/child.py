@@ -1,12 +1,13 @@
 """Starts the process that reads NVML, and talks to it."""
 
+import contextlib
 import json
 import os
 import select
 import subprocess
 import sys
 import time
-from typing import Any
+from typing import IO, Any, cast
 
 # Without persistence mode, starting NVML wakes each GPU in turn.
 START_SECONDS = 30.0
@@ -22,7 +23,7 @@ class Failure(Exception):
 
 
 class Child:
-    def __init__(self) -> None:
+    def __init__(self, reads_gpm: bool) -> None:
         module = next(
             filter(os.path.isfile, (os.path.join(folder, "pynvml.py") for folder in sys.path if folder)), None
         )
@@ -30,31 +31,33 @@ class Child:
             raise Failure("the package nvidia-ml-py is not installed", NO_DRIVER_RETRY_SECONDS)
         script = os.path.join(os.path.dirname(__file__), "nvml_child.py")
         self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, module],
+            [sys.executable, "-I", "-S", script, module, json.dumps(reads_gpm)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,  # Ctrl-C is the daemon's to handle
         )
+        self._input = cast(IO[bytes], self.process.stdin)
+        self._output = cast(IO[bytes], self.process.stdout)
         self.started = time.monotonic()
         self.patience_seconds = START_SECONDS
         self._buffer = b""
 
     def ask(self, passed_over: set[int]) -> None:
-        assert self.process.stdin
-        try:
-            self.process.stdin.write(json.dumps(sorted(passed_over)).encode() + b"\n")
-        except BrokenPipeError:
-            return  # its last words say why
+        with contextlib.suppress(BrokenPipeError):  # its last words say why
+            self._input.write(json.dumps(sorted(passed_over)).encode() + b"\n")
+
+    def ask_once(self, passed_over: set[int]) -> None:
+        self.ask(passed_over)
+        self._input.close()
 
     def hear(self) -> Any:
-        assert self.process.stdout
         waiting = select.poll()
-        waiting.register(self.process.stdout, select.POLLIN)
+        waiting.register(self._output, select.POLLIN)
         while b"\n" not in self._buffer:
             if not waiting.poll(self.patience_seconds * 1000):
                 raise TimeoutError
-            if not (chunk := self.process.stdout.read(1 << 16)):
+            if not (chunk := self._output.read(1 << 16)):
                 raise Failure("the process that reads NVML has died", RETRY_SECONDS)
             self._buffer += chunk
         line, _, self._buffer = self._buffer.partition(b"\n")
@@ -70,8 +73,10 @@ class Child:
     def kill(self) -> bool:
         """False if it survives, stuck in the driver."""
         self.process.kill()
+        self._input.close()
+        self._output.close()
         try:
-            self.process.communicate(timeout=1)
+            self.process.wait(timeout=1)
         except subprocess.TimeoutExpired:
             return False
         return True

@@ -1,6 +1,6 @@
 """Reads the GPUs in a process of its own, because an NVML call can hang for ever.
 
-Run as a script with the path of pynvml.py as its argument, and imports nothing of ours, so that it stays small.
+Its arguments are the path of pynvml.py and whether to read GPM. It imports nothing of ours, so that it stays small.
 Each line in lists GPU indexes to pass over. Lines out are JSON: the count, then one for each GPU, then the Xids.
 """
 
@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 # By its path, since the package that was once published as pynvml is a folder, and would win an import.
@@ -23,6 +23,7 @@ pynvml: Any = importlib.util.module_from_spec(_spec)
 sys.modules["pynvml"] = pynvml
 _spec.loader.exec_module(pynvml)
 
+_READS_GPM = json.loads(sys.argv[2])
 _PR_SET_PDEATHSIG = 1
 _MAX_EVENTS = 64
 _FAULTS = {15: "it has fallen off the bus", 16: "it needs a reset"}
@@ -67,20 +68,20 @@ def _is_mps_server(pid: int) -> bool:
 
 
 class _Counters:
-    """GPM for a GPU or one MIG instance. It is separate from the counters that DCGM and Nsight lock."""
+    """GPM for a GPU or one MIG instance. It takes no lock, but may share its counters with DCGM."""
 
     def __init__(self) -> None:
         self._samples = [_attempt("GpmSampleAlloc"), _attempt("GpmSampleAlloc")]
         self._taken = -math.inf
 
-    def read(self, handle: Any, instance: int | None) -> dict[str, float]:
+    def read(self, handle: Any, part: str) -> dict[str, float]:
         """Since the last call."""
         before = self._taken
         now = time.monotonic()
-        if not all(self._samples) or now - before < _MIN_GPM_SECONDS:
+        if now - before < _MIN_GPM_SECONDS:
             return {}
         self._samples.reverse()
-        source = ("GpmSampleGet", handle) if instance is None else ("GpmMigSampleGet", handle, instance)
+        source = ("GpmMigSampleGet", handle, int(part)) if part else ("GpmSampleGet", handle)
         self._taken = now if _attempt(*source, self._samples[1]) else -math.inf
         if -math.inf in (before, self._taken):
             return {}
@@ -98,10 +99,10 @@ class _Gpu:
         self.identity = {"uuid": pynvml.nvmlDeviceGetUUID(handle), "name": _optional("Name", handle)}
         self.identity["minor"] = _optional("MinorNumber", handle)
         support = _attempt("GpmQueryDeviceSupport", handle)
-        self._has_gpm = bool(support and support.isSupportedDevice)
-        self._counters: dict[int | None, _Counters] = defaultdict(_Counters)
+        self._has_gpm = _READS_GPM and support and support.isSupportedDevice
+        self._counters: dict[str, _Counters] = defaultdict(_Counters)
         self._seen: dict[int | None, int] = {}  # the time of the last sample of each kind; None is the processes'
-        self._energy: tuple[float, int] | None = None
+        self._energy = (0.0, math.inf)  # when it was last read, and its count
 
     def read(self) -> dict[str, Any]:
         handle = self.handle
@@ -139,17 +140,17 @@ class _Gpu:
         """Of the driver's own samples since the last call. One reading covers a second at most."""
         seen = self._seen.get(kind, 0)
         _, samples = _optional("Samples", self.handle, kind, seen) or (0, [])
-        self._seen[kind] = max((sample.timeStamp for sample in samples), default=seen)
-        values = [sample.sampleValue.uiVal for sample in samples if seen and sample.timeStamp > seen]
-        return sum(values) / len(values) if values else latest
+        new = {sample.timeStamp: sample.sampleValue.uiVal for sample in samples if sample.timeStamp > seen}
+        self._seen[kind] = max(new, default=seen)
+        return sum(new.values()) / len(new) if seen and new else latest
 
     def _mean_power(self, energy: int | None) -> float | None:
-        before = self._energy
+        if energy is None:
+            return None
+        then, before = self._energy
         now = time.monotonic()
-        self._energy = None if energy is None else (now, energy)
-        if before and energy and energy > before[1] and now - before[0] >= _MIN_ENERGY_SECONDS:
-            return (energy - before[1]) / (now - before[0])
-        return None
+        self._energy = now, energy
+        return (energy - before) / (now - then) if energy > before and now - then >= _MIN_ENERGY_SECONDS else None
 
     def _instances(self) -> list[int] | None:
         """None unless MIG is on."""
@@ -163,26 +164,27 @@ class _Gpu:
         if not self._has_gpm:
             return {}
         found = {}
-        parts: Sequence[int | None] = instances or (None,)
-        for instance in parts:
-            if work := self._counters[instance].read(self.handle, instance):
-                found["" if instance is None else str(instance)] = work
+        for part in map(str, instances) if instances else [""]:
+            if work := self._counters[part].read(self.handle, part):
+                found[part] = work
         return found
 
-    def _processes(self) -> list[list[int | None]] | None:
-        """Each one's pid, memory, utilization and MIG instance."""
+    def _processes(self) -> Any:
+        """Each one's pid, memory, utilization and MIG instance. None if they cannot be listed."""
         listed = _optional("ComputeRunningProcesses_v3 ComputeRunningProcesses_v2", self.handle)
-        clients = _optional("MPSComputeRunningProcesses_v3", self.handle) if listed else None
+        if not listed:
+            return listed
+        clients = _optional("MPSComputeRunningProcesses_v3", self.handle)
         if clients:  # the driver credits their work to the server, so their own shares are not known
             listed = list(
                 {process.pid: process for process in (*listed, *clients) if not _is_mps_server(process.pid)}.values()
             )
         # Each process's share is costly to ask for, and matters only where they share.
-        shares = self._shares() if listed and len(listed) > 1 and not clients else None
+        shares = self._shares() if len(listed) > 1 and not clients else None
         # In a container, the samples may have the host's pids while the list has ours.
         if shares and shares.keys().isdisjoint(process.pid for process in listed):
             shares = None
-        return listed and [
+        return [
             [
                 process.pid,
                 process.usedGpuMemory,
@@ -197,10 +199,11 @@ class _Gpu:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self.handle, self._seen.get(None, 0))
         except pynvml.NVMLError as error:
             return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # no process was busy
-        samples.sort(key=lambda sample: sample.timeStamp)
-        if samples:
-            self._seen[None] = samples[-1].timeStamp
-        return {sample.pid: sample.smUtil for sample in samples}
+        shares = {}
+        for sample in sorted(samples, key=lambda sample: sample.timeStamp):
+            self._seen[None] = sample.timeStamp
+            shares[sample.pid] = sample.smUtil
+        return shares
 
 
 def _fit_process_records() -> None:
@@ -266,7 +269,7 @@ def main() -> None:
             _say(xids=driver.xids())
     except pynvml.NVMLError as error:
         _say(failed=str(error), code=error.value)
+        sys.exit(1)
 
 
-if __name__ == "__main__":
-    main()
+main()

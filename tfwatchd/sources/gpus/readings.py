@@ -89,14 +89,14 @@ def _work(values: Mapping[str, float]) -> GpuWork:
     )
 
 
-def _processes(answer: Answer) -> tuple[GpuProcess, ...]:
+def _processes(answer: Answer, our_pids: Mapping[int, int]) -> tuple[GpuProcess, ...]:
     found = []
     counts = Counter(instance for *_, instance in answer["processes"])
     for pid, used, share, instance in answer["processes"]:
         part = "" if answer["instances"] is None else str(instance)
         # MIG gives no utilization, but the counters of an instance tell that of its only process.
         own = answer["work"].get(part, {}).get("any") if part and counts[instance] == 1 else share
-        found.append(GpuProcess(pid, _scaled(used), _scaled(own, divisor=100), part))
+        found.append(GpuProcess(our_pids.get(pid, pid), _scaled(used), _scaled(own, divisor=100), part))
     return tuple(found)
 
 
@@ -106,7 +106,7 @@ def _fault(action: int | None, has_no_spare_rows: bool) -> str:
     return _NO_SPARE_ROWS if has_no_spare_rows else ""
 
 
-def of(index: int, answer: Answer, has_usual_index: bool) -> GpuReading:
+def of(index: int, answer: Answer, has_usual_index: bool, our_pids: Mapping[int, int]) -> GpuReading:
     reasons = answer["reasons"]
     action = answer["action"]
     *rows, is_pending, has_failed = answer["rows"] or (False, False)
@@ -129,7 +129,7 @@ def of(index: int, answer: Answer, has_usual_index: bool) -> GpuReading:
         memory_clock_hertz=_scaled(answer["memory_clock"], 1e6),
         uncorrected_ecc_errors_total=_scaled(answer["ecc"]),
         throttled={} if reasons is None else {name: bool(reasons & bit) for name, bit in _REASONS.items()},
-        processes=_UNSUPPORTED if answer["processes"] is None else _processes(answer),
+        processes=_UNSUPPORTED if answer["processes"] is None else _processes(answer, our_pids),
         work={part: _work(values) for part, values in answer["work"].items()},
         energy_joules_total=_scaled(answer["energy"], divisor=1000),
         remapped_rows_total=dict(zip(("correctable", "uncorrectable"), rows, strict=False)),

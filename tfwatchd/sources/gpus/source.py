@@ -16,15 +16,15 @@ class GpuUse(NamedTuple):
 
 
 class GpuSource:
-    def __init__(self, finds_jobs: bool) -> None:
+    def __init__(self, finds_jobs: bool, reads_gpm: bool) -> None:
         self._finds_jobs = finds_jobs
-        self._gpus = Gpus()
+        self._gpus = Gpus(reads_gpm)
         self._worker = Worker[GpusReport]("nvml")
         self._pids: frozenset[int] = frozenset()
         self._problem = ""
 
     def ask(self, jobs: Sequence[JobReading]) -> None:
-        self._worker.ask(partial(self._gpus.poll, any(job.opens_gpu for job in jobs)))
+        self._worker.ask(partial(self._gpus.poll, any(job.opens_gpu for job in jobs), jobs))
 
     def take(self, deadline: float) -> GpuUse:
         report = self._worker.take(deadline)

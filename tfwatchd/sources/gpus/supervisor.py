@@ -1,14 +1,14 @@
 """The GPUs, as told by a child process. It is killed when NVML hangs, and ended when its handle is in the way."""
 
-import contextlib
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tfwatchd.core.frame import Blame, GpuReading
-from tfwatchd.core.frame.missing import Missing, at_least, known
-from tfwatchd.sources.gpus import readings
+from tfwatchd.core.frame import Blame, GpuReading, JobReading
+from tfwatchd.core.frame.missing import Missing, at_least
+from tfwatchd.sources.gpus import pids, readings
 from tfwatchd.sources.gpus.child import RETRY_SECONDS, START_SECONDS, Child, Failure
 
 ANSWER_SECONDS = 10.0
@@ -31,7 +31,8 @@ class GpusReport(NamedTuple):
 
 
 class Gpus:
-    def __init__(self) -> None:
+    def __init__(self, reads_gpm: bool = True) -> None:
+        self._reads_gpm = reads_gpm
         self.last_visit: GpusReport | None = None  # while we do not hold the driver
         self._child: Child | None = None
         self._survivor: Child | None = None
@@ -47,7 +48,7 @@ class Gpus:
         self._reopen = False
         self._is_idle = False
 
-    def poll(self, is_wanted: bool = False) -> GpusReport:
+    def poll(self, is_wanted: bool = False, jobs: Sequence[JobReading] = ()) -> GpusReport:
         """`is_wanted` says that some job has a GPU's device file open."""
         began = time.monotonic()
         if self._survivor and self._survivor.process.poll() is None:
@@ -57,17 +58,17 @@ class Gpus:
         if self._child and self._reopen and began - self._child.started >= REOPEN_SECONDS:
             self._end_child()
         try:
-            self._try_the_hanging()  # between visits too, since the scout holds the driver until it is heard
+            self._try_the_hanging()  # between visits too
             if self.last_visit and began < self._visit_at and not (is_wanted and self._is_idle):
                 return self.last_visit
-            self._child = self._child or Child()
-            report = self._read(self._child)
+            self._child = self._child or Child(self._reads_gpm)
+            gpus, problem = self._read(self._child, jobs)
         except Failure as failure:
             self._end_child()
             self._retry_at = time.monotonic() + failure.retry_seconds
             return self._failed(failure.problem)
-        self._let_go(report, is_wanted, time.monotonic() - began)
-        return report
+        self._let_go(gpus, problem, is_wanted, time.monotonic() - began)
+        return GpusReport(gpus, problem)
 
     def close(self) -> None:
         for child in filter(None, (self._child, self._scout)):
@@ -88,9 +89,8 @@ class Gpus:
         self.last_visit = None
         return GpusReport(Missing(problem), problem)
 
-    def _let_go(self, report: GpusReport, is_wanted: bool, seconds: float) -> None:
+    def _let_go(self, gpus: Sequence[GpuReading], problem: str, is_wanted: bool, seconds: float) -> None:
         now = time.monotonic()
-        gpus = known(report.gpus) or ()
         self._failed_at |= {gpu.uuid: now for gpu in gpus if any(error.blame is Blame.GPU for error in gpu.errors)}
         free = [gpu for gpu in gpus if not (gpu.known_processes or at_least(gpu.utilization_ratio, 0.01))]
         if is_wanted or len(free) < len(gpus):
@@ -105,30 +105,25 @@ class Gpus:
             self._end_child()
             rest = max(MIN_VISIT_SECONDS, IDLE_REST_FACTOR * seconds) if self._is_idle else BUSY_REST_FACTOR * seconds
             self._visit_at = now + min(MAX_VISIT_SECONDS, rest)
-            self.last_visit = report._replace(gpus=tuple(replace(gpu, errors=()) for gpu in gpus))
+            self.last_visit = GpusReport(tuple(replace(gpu, errors=()) for gpu in gpus), problem)
 
     def _try_the_hanging(self) -> None:
-        """It never waits for the scout."""
+        """It never waits for the scout, which ends by itself once it has read them."""
         now = time.monotonic()
         scout = self._scout
-        if scout is None and self._hanging and now >= self._scout_at:
-            self._scout = Child()
-            self._scout.ask(set(range(MAX_GPUS)) - self._hanging)
-            self._scout.patience_seconds = 0
-        elif scout:
-            is_done = now - scout.started >= START_SECONDS
-            with contextlib.suppress(TimeoutError, Failure):
-                while "xids" not in scout.hear():
-                    pass
+        if scout is None:
+            if self._hanging and now >= self._scout_at:
+                self._scout = Child(reads_gpm=False)
+                self._scout.ask_once(set(range(MAX_GPUS)) - self._hanging)
+        elif scout.process.poll() is not None:  # one that is stuck in the driver is not doubled
+            scout.kill()
+            self._scout = None
+            self._scout_at = now + REOPEN_SECONDS
+            if scout.process.returncode == 0:
                 self._hanging = set()
                 self._visit_at = now
-                is_done = True
-            if is_done:
-                scout.process.kill()
-            if is_done and scout.process.poll() is not None:  # one that is stuck in the driver is not doubled
-                scout.kill()
-                self._scout = None
-                self._scout_at = now + REOPEN_SECONDS
+        elif now - scout.started >= START_SECONDS:
+            scout.process.kill()
 
     def _ask(self, child: Child) -> tuple[list[dict[str, Any]], list[tuple[str, int]]]:
         child.ask(self._hanging)
@@ -146,12 +141,15 @@ class Gpus:
             self._scout_at = time.monotonic() + REOPEN_SECONDS
             raise Failure(f"an NVML call hangs on GPU {len(answers)}", 0) from None
 
-    def _read(self, child: Child) -> GpusReport:
+    def _read(self, child: Child, jobs: Sequence[JobReading]) -> tuple[tuple[GpuReading, ...], str]:
         answers, xids = self._ask(child)
         child.patience_seconds = ANSWER_SECONDS
         is_usual = readings.have_usual_indexes(answers)
+        our_pids = pids.ours_by_listed(answers, jobs)
         gpus = {
-            answer["uuid"]: readings.of(at, answer, is_usual) for at, answer in enumerate(answers) if "uuid" in answer
+            answer["uuid"]: readings.of(at, answer, is_usual, our_pids)
+            for at, answer in enumerate(answers)
+            if "uuid" in answer
         }
         self._known |= gpus
         silent = [GpuReading(gpu.index, uuid, gpu.name) for uuid, gpu in self._known.items() if uuid not in gpus]
@@ -170,4 +168,4 @@ class Gpus:
             if uuid in gpus and (error := readings.error(xid)):
                 gpus[uuid] = replace(gpus[uuid], errors=(*gpus[uuid].errors, error))
         self._reopen = len(problems) > len(self._hanging) or any(gpu.fault for gpu in gpus.values())
-        return GpusReport(tuple(sorted(gpus.values(), key=lambda gpu: gpu.index)), "; ".join(problems))
+        return tuple(sorted(gpus.values(), key=lambda gpu: gpu.index)), "; ".join(problems)

@@ -54,7 +54,7 @@ class Endings:
                 ended = replace(ended, raised_wall_time=None, ends_in_traceback=False)
                 error = None
         has_lost_reader = signal.SIGINT in (self._heard.status(pid, None) for pid in job.readers)
-        ended = _with_its_reasons(ended, error, texts, started, has_lost_reader)
+        ended = _with_its_reasons(ended, error, [*self._said_by_slurm(job), *texts], started, has_lost_reader)
         path = _log_path(ended, texts) or outputs.path_of(job.wrapper, self._identities)
         return ended, Crash(error, path)
 
@@ -66,6 +66,13 @@ class Endings:
         ended = _with_its_reasons(ended, error, texts, job.started_wall_time, has_lost_reader=False)
         ended = replace(ended, asked_to_stop=job.asked_to_stop or ended.asked_to_stop)
         return ended, Crash(error, _log_path(ended, texts))
+
+    def _said_by_slurm(self, job: Watched) -> list[Text]:
+        """It writes why it ends a job straight into the output file, past what `exec` relays."""
+        if not job.identity.owner.slurm_job:
+            return []
+        places = outputs.places_of(job.wrapper, self._identities)
+        return self._texts(job.stat.key, job.uid, [(job.wrapper, places)], job.stat.started_wall_time)
 
     def _texts(
         self, key: str, uid: int, places: Sequence[tuple[int, Sequence[Output | Pane]]], started_wall_time: float
@@ -81,6 +88,7 @@ def _with_its_reasons(
     told = [ending.read(text.lines, started_wall_time) for text in texts]
     notices = [found.reason for found in told if found.reason and found.how is not How.DIED]
     is_asked = _was_asked(known(ended.wait_status), set(notices) - {Reason.EARLY_STOP}, has_lost_reader)
+    ended = replace(ended, lost_a_peer=bool(error and error.lost_a_peer))
     return replace(ended, asked_to_stop=is_asked, reason=error and error.reason, notice=next(iter(notices), None))
 
 

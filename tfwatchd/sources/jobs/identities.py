@@ -4,12 +4,13 @@ import os
 import pwd
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from tfwatchd.core.frame import Owner, Purpose
 from tfwatchd.core.text import clean
-from tfwatchd.sources.jobs import schedulers
+from tfwatchd.sources.jobs import ray, schedulers
 from tfwatchd.sources.jobs.schedulers import Place
 from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.linux.guarded import Guarded
@@ -24,11 +25,20 @@ _PURPOSES = (
     (Purpose.EVALUATOR, r"eval|evaluator|evaluate|sidecar"),
     (Purpose.SERVER, r"serv(e|er|ice|ing)|vllm|sglang|uvicorn|gunicorn|celery|streamlit|gradio|webui|comfyui|app|api"),
 )
-# These may be idle for ever, so only a tool's own module or script counts, and no word in a name.
-_NOTEBOOK = re.compile(
-    r"(^|/)(ipykernel(_launcher)?|marimo(\.[\w.]+)?|colab_kernel_launcher|spyder_kernels\.console)(/__main__)?(\.py)?$"
+# Matched first, against the script's whole path, its module or the process's title.
+_TOOLS = (
+    # These may be idle for ever, so only a tool's own module or script counts, and no word in a name.
+    (Purpose.DEBUGGER, r"(^|/)(debugpy|pydev)(/|$)|(^|/)(pydevd|pydevconsole|i?pdb|pudb)3?(\.py)?$"),
+    (
+        Purpose.NOTEBOOK,
+        r"(^|/)(ipykernel(_launcher)?|marimo(\.[\w.]+)?|colab_kernel_launcher|spyder_kernels\.console)"
+        r"(/__main__)?(\.py)?$",
+    ),
+    # Ray's actors wait for each other, but the workers of Ray Train do not.
+    (Purpose.OTHER, r"^ray::(IDLE|TrainController)"),
+    (Purpose.TRAINER, r"^ray::.*TrainWorker"),
+    (Purpose.LEARNER, r"^ray::"),
 )
-_DEBUGGER = re.compile(r"(^|/)(debugpy|pydev)(/|$)|(^|/)(pydevd|pydevconsole|i?pdb|pudb)3?(\.py)?$")
 # These differ between two starts of one job: they are the shell's, the terminal's or a launcher's.
 _INCIDENTAL = re.compile(
     r"(_|SHLVL|OLDPWD|STY|WINDOW\w*|DISPLAY|LINES|COLUMNS|GPG_TTY|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|TMPDIR"
@@ -74,15 +84,10 @@ def _script(arguments: Sequence[str]) -> int:
 def purpose_of(arguments: Sequence[str]) -> Purpose:
     script = _script(arguments)
     named = arguments[script : script + 2]
-    # A debugger runs as a module or as a folder's script; of any other path only the last part tells.
     path = named[0]
-    if _DEBUGGER.search(path):
-        return Purpose.DEBUGGER
-    if _NOTEBOOK.search(path):
-        return Purpose.NOTEBOOK
-    # Ray's actors wait for each other, but those of Ray Train do not.
-    if arguments[0].startswith("ray::"):
-        return Purpose.TRAINER if "TrainWorker" in arguments[0] else Purpose.LEARNER
+    for purpose, pattern in _TOOLS:
+        if re.search(pattern, path):
+            return purpose
     names = [arguments[0], path, *filter(str.isalpha, named[1:])]
     words = " ".join(re.findall(r"[a-z]+", " ".join(map(os.path.basename, names)).lower()))
     return next((purpose for purpose, pattern in _PURPOSES if re.search(rf"\b({pattern})\b", words)), Purpose.SCRIPT)
@@ -102,12 +107,12 @@ def kernel_name(environment: Mapping[str, str], folder: str) -> str:
 
 def _in_folder(name: str, folder: str) -> str:
     place = os.path.basename(folder.removesuffix(" (deleted)"))
-    return " in ".join(clean(part, MAX_NAME_LENGTH) for part in (name, place) if part)
+    return " in ".join(filter(None, [clean(name, MAX_NAME_LENGTH), clean(place, MAX_NAME_LENGTH)]))
 
 
 def command_digest(arguments: Sequence[str], entries: Sequence[str], folder: str) -> str:
-    """It is stored and exported. Its 32 bits are too few to recover a secret from."""
-    variables = sorted(entry for entry in entries if not _INCIDENTAL.match(entry))
+    """It would confirm a guess at a secret, so `daemon/digests.py` keys it before it is stored or recorded."""
+    variables = sorted(filterfalse(_INCIDENTAL.match, entries))
     return f"{zlib.crc32(ascii([folder, arguments, variables]).encode()):08x}"
 
 
@@ -153,7 +158,7 @@ def _read(stat: Stat) -> Identity:
     arguments = _arguments(pid)
     spawned = "--multiprocessing-fork" in arguments
     entries = kernel.read_or_empty(f"/proc/{pid}/environ").split("\0")
-    environment = {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+    environment = dict(entry.partition("=")[::2] for entry in entries)
     purpose = _TENSORFLOW_TASKS.get(schedulers.tensorflow_task(environment)[0]) or purpose_of(arguments)
     hidden = not kernel.link(f"/proc/{pid}/exe")
     if not (hidden or processes.is_python(pid) or purpose is Purpose.TRAINER):
@@ -163,15 +168,17 @@ def _read(stat: Stat) -> Identity:
     of_parent = _arguments(stat.parent)
     named = of_parent if spawned else arguments
     folder = kernel.link(f"/proc/{pid}/cwd")
-    name = name_of(named, stat.name, folder)
+    name = name_of(named, ray.FULL_NAMES.get(stat.name, stat.name), folder)
     is_kernel = name.startswith("ipykernel")
     owner = schedulers.owner(user, kernel.read_or_empty(f"/proc/{pid}/cgroup"), environment, _slurm_job(stat))
+    # Ray's processes inherit the place that a launcher gave to their node.
+    placing = dict(ray.variables(pid)) if stat.name.startswith(ray.TITLE) else environment
     return Identity(
         uid=uid,
         owner=owner,
         purpose=purpose,
         hidden=hidden,
-        place=schedulers.place(environment, owner.pod_uid),
+        place=schedulers.place(placing, owner.pod_uid),
         command=hash(tuple(arguments)),
         command_digest=command_digest(named, entries, folder),
         is_worker=named == of_parent or bool(re.search(r"^ray::|\bpopen_loky", " ".join(arguments[:3]))),
@@ -191,3 +198,7 @@ def _read(stat: Stat) -> Identity:
 class Identities(Guarded[Identity]):
     def __init__(self) -> None:
         super().__init__(_read)
+
+    def of(self, stat: Stat, version: Hashable = None) -> Identity | None:
+        """A worker of Ray's gets its place as it runs, and then its process group starts threads."""
+        return super().of(stat, stat.threads if stat.name.startswith(ray.TITLE) else version)

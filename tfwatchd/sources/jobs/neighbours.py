@@ -7,7 +7,7 @@ import time
 from tfwatchd.core.frame import JobReading, Neighbour
 from tfwatchd.core.frame.missing import all_known
 from tfwatchd.core.text import clean
-from tfwatchd.sources.jobs import traffic, trees
+from tfwatchd.sources.jobs import ray, traffic, trees
 from tfwatchd.sources.linux import processes, sockets
 
 LOOK_SECONDS = 10
@@ -90,5 +90,9 @@ class Peers:
         if seconds == math.inf:  # it has just become idle, and the rates are from before its peer began to work
             neighbours.hurry()
         least = MIN_PEER_CORES / max(1, os.getloadavg()[0] / (os.cpu_count() or 1))  # on a crowded host each gets less
-        busy = [other for other in neighbours.of(job) if other.cpu_cores >= least]
+        busy = [
+            other
+            for other in neighbours.of(job)
+            if other.cpu_cores >= least and not ray.SERVICE_NAME.match(other.program)
+        ]
         return tuple(other for other in busy[:MAX_PEERS] if ends & sockets.held_by(other.pid))[:MAX_NEIGHBOURS]

@@ -62,13 +62,17 @@ def name_of(place: Output | Pane) -> str:
     return clean(place.path) if isinstance(place, Output) and not place.path.startswith("/proc/") else ""
 
 
-def path_of(pid: int, identities: Identities) -> str:
-    """Of the file that a live process prints to."""
+def places_of(pid: int, identities: Identities) -> tuple[Output | Pane, ...]:
+    """Where a live process prints."""
     stat = processes.read_stat(pid)
     if not (stat and (identity := identities.of(stat))):
-        return ""
-    places = of(stat, identity, identities, Outputs()).places
-    return next(filter(None, map(name_of, reversed(places))), "")
+        return ()
+    return of(stat, identity, identities, Outputs()).places
+
+
+def path_of(pid: int, identities: Identities) -> str:
+    """Of the file that a live process prints to."""
+    return next(filter(None, map(name_of, reversed(places_of(pid, identities)))), "")
 
 
 def texts(by_pid: Iterable[tuple[int, Iterable[Output | Pane]]]) -> list[Text]:

@@ -2,9 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable
+from operator import attrgetter
 
+from tfwatchd.sources.jobs import ray
 from tfwatchd.sources.jobs.identities import Identities, Identity
+from tfwatchd.sources.jobs.schedulers import Place
 from tfwatchd.sources.linux import kernel, processes, sockets
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.linux.table import ProcessTable
@@ -16,16 +19,37 @@ _COLLECTIVE_THREAD = re.compile(r"pt_nccl|pt_gloo|gloo_tcp")
 MIN_CPU_SECONDS = 0.05
 
 
+def _thread_names(stat: Stat) -> str:
+    tids = processes.numbered(f"/proc/{stat.pid}/task")
+    return "".join(kernel.read_or_empty(f"/proc/{stat.pid}/task/{tid}/comm") for tid in tids)
+
+
 def _communicates(stat: Stat) -> bool:
-    names = (f"/proc/{stat.pid}/task/{tid}/comm" for tid in processes.numbered(f"/proc/{stat.pid}/task"))
-    return any(_COLLECTIVE_THREAD.match(kernel.read_or_empty(name)) for name in names)
+    return bool(_COLLECTIVE_THREAD.search(_thread_names(stat)))
 
 
-def _has_met(stat: Stat, tasks: Iterable[Stat]) -> bool:
+def is_rank(stat: Stat, identity: Identity) -> bool:
+    """A launcher gives a place to anything that it starts, such as a simulation or another launcher."""
+    names = _thread_names(stat) if identity.place else ""
+    # JAX and TensorFlow reach their other ranks through gRPC.
+    return bool(_COLLECTIVE_THREAD.search(names)) or ("\ntf_" in names and "\ngrpc_" in names)
+
+
+def _connected_to(hub: Stat, stats: Iterable[Stat]) -> list[Stat]:
+    """With the hub itself."""
+    ends = sockets.far_ends(hub.pid)
+    return [stat for stat in stats if stat.pid == hub.pid or ends & sockets.held_by(stat.pid)]
+
+
+def _has_met(stat: Stat, tasks: Collection[Stat]) -> bool:
     """Whether it has a process group, or a connection to another of the tasks. One that is alone here may have any."""
-    others = [sockets.held_by(task.pid) for task in tasks if task.pid != stat.pid]
-    ends = sockets.far_ends(stat.pid)
-    return _communicates(stat) or bool(ends.intersection(set().union(*others)) if others else ends)
+    connections = _connected_to(stat, tasks)[1:] if len(tasks) > 1 else sockets.far_ends(stat.pid)
+    return _communicates(stat) or bool(connections)
+
+
+def _job_of(stat: Stat, uid: int, place: Place) -> Hashable:
+    network = kernel.link(f"/proc/{stat.pid}/ns/net") if place.is_private else ""
+    return uid, place.group, place.size, place.has_local_rank, network
 
 
 def _python(pid: int) -> Stat | None:
@@ -47,51 +71,54 @@ class Ranks:
     def around(self, stat: Stat) -> dict[int, Stat]:
         """The ranks of the job that the process is a rank of, by their numbers. Empty if it is none."""
         identity = self._identity(stat)
-        found = self._by_environment(stat, identity) if identity.place else {}
-        found = found if len(found) > 1 else self._by_threads(stat) or found
+        found = self._by_environment(stat, identity.uid, identity.place) if identity.place else {}
+        found = found if len(found) > 1 else self._by_threads(stat, identity) or found
         self._dropped["ranks"] += max(0, len(found) - MAX_RANKS)
         return dict(sorted(found.items())[:MAX_RANKS])
 
     def _identity(self, stat: Stat) -> Identity:
         return self._identities.of(stat) or Identity()
 
-    def _by_environment(self, stat: Stat, own: Identity) -> dict[int, Stat]:
-        assert own.place
-        network = kernel.link(f"/proc/{stat.pid}/ns/net")
-        members = {
-            member.pid: (member, identity.place)
-            for member in (stat, *filter(None, map(_python, self._table.pids)))
-            if (identity := self._identity(member)).place
-            and (identity.uid, identity.place.group, identity.place.size) == (own.uid, own.place.group, own.place.size)
-            and bool(identity.place.local_rank) == bool(own.place.local_rank)  # an operator gives the launcher a rank
-            and (not own.place.is_private or kernel.link(f"/proc/{member.pid}/ns/net") == network)
-        }
-        # A rank's helpers inherit its variables, and an earlier attempt may have left orphans.
-        tops = [
-            (member, place)
-            for member, place in members.values()
-            if member is stat or member.parent not in members or members[member.parent][1] != place
-        ]
-        tops.sort(key=lambda top: (top[0].pid != stat.pid, abs(top[0].start_ticks - stat.start_ticks)), reverse=True)
-        found = {place.rank: member for member, place in tops}
-        return {} if own.place.may_be_independent and not _has_met(stat, found.values()) else found
+    def _by_environment(self, stat: Stat, uid: int, own: Place) -> dict[int, Stat]:
+        job = _job_of(stat, uid, own)
+        members = {stat.pid: stat}
+        numbers = {stat.pid: own.rank}
+        for other in filter(None, map(_python, set(self._table.pids) - {stat.pid})):
+            identity = self._identity(other)
+            if identity.place and _job_of(other, identity.uid, identity.place) == job:
+                members[other.pid] = other
+                numbers[other.pid] = identity.place.rank
+        # A rank's helpers inherit its variables.
+        tops = [member for pid, member in members.items() if numbers.get(member.parent) != numbers[pid]]
+        # An earlier attempt may have left orphans, and two trials under Ray can have one name. The last counts.
+        fellows = set(map(attrgetter("pid"), self._at_its_store(stat)))
+        tops.sort(key=lambda top: (top.pid in fellows, -abs(top.start_ticks - stat.start_ticks)))
+        found = {numbers[member.pid]: member for member in (*tops, stat)}
+        return {} if own.may_be_independent and not _has_met(stat, found.values()) else found
 
-    def _by_threads(self, stat: Stat) -> dict[int, Stat]:
+    def _by_threads(self, stat: Stat, own: Identity) -> dict[int, Stat]:
         if not _communicates(stat):
             return {}
         parent = _python(stat.parent)
         if parent and _communicates(parent):  # as in Lightning, where the first rank starts the others
-            found = [parent, *self._communicating_children(parent)]
+            found = [parent, *self._communicating_children(parent.pid)]
         elif parent and self._is_spawned(stat, parent):
-            found = [child for child in self._communicating_children(parent) if self._is_spawned(child, parent)]
+            found = [child for child in self._communicating_children(parent.pid) if self._is_spawned(child, parent)]
         else:
-            found = [stat, *self._communicating_children(stat)]
-        return dict(enumerate(found)) if len(found) > 1 else {}
+            found = self._at_its_store(stat) or [stat, *self._communicating_children(stat.pid)]
+        # A launcher that starts one process a host leaves it to each to start as many ranks.
+        first = own.place.rank * len(found) if own.place else 0
+        return dict(enumerate(found, first)) if len(found) > 1 else {}
 
     def _is_spawned(self, child: Stat, parent: Stat) -> bool:
         identity = self._identity(child)
         return identity.spawned or identity.command == self._identity(parent).command
 
-    def _communicating_children(self, parent: Stat) -> list[Stat]:
-        found = filter(_communicates, filter(None, map(_python, self._table.children(parent.pid))))
+    def _at_its_store(self, stat: Stat) -> list[Stat]:
+        """Ray's workers are all children of one raylet. Those of one job are connected to its first rank."""
+        workers = self._communicating_children(stat.parent) if ray.TRAIN_NAME.match(stat.name) else []
+        return max((_connected_to(hub, workers) for hub in _connected_to(stat, workers)), key=len, default=[])
+
+    def _communicating_children(self, parent: int) -> list[Stat]:
+        found = filter(_communicates, filter(None, map(_python, self._table.children(parent))))
         return sorted(found, key=lambda child: (child.start_ticks, child.pid))

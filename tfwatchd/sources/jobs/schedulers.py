@@ -15,13 +15,16 @@ MAX_LABEL_LENGTH = 128
 POD_LOGS = "/proc/1/root/var/log/pods"
 # A cgroup's path as far as the first folder that is given to a user, a container or a job to name what lies below it.
 _GIVEN = re.compile(r"(?m)^(.*?/(user@\d+\.service|[^/\n]*[0-9a-f]{64}(\.scope)?|job_\d+|step_\w+))/.*")
+_INDEX = re.compile(r"[0-9]{1,3}")
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?|0\.0\.0\.0):\d+")
-# For each launcher but PyTorch's and TensorFlow's: the variables of the rank, the number of ranks, and the job's name.
+# For each launcher but TensorFlow's: the variables of the rank, the number of ranks, and the job's name.
 _LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "{MASTER_ADDR}:{MASTER_PORT}"),
     ("JAX_PROCESS_ID", "JAX_NUM_PROCESSES", "{JAX_COORDINATOR_ADDRESS}"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "mpi-{PMIX_NAMESPACE}"),
     ("HOROVOD_RANK", "HOROVOD_SIZE", "{HOROVOD_GLOO_RENDEZVOUS_ADDR}:{HOROVOD_GLOO_RENDEZVOUS_PORT}"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "slurm-{SLURM_JOB_ID}.{SLURM_STEP_ID}"),
+    ("RAY_RANK", "RAY_SIZE", "ray-{RAY_SESSION}.{RAY_JOB}.{RAY_RUN}"),  # from ray.variables
 )
 
 
@@ -31,7 +34,7 @@ class Place(NamedTuple):
     group: str  # the same on all of its hosts
     rank: int
     size: int
-    local_rank: str = ""
+    has_local_rank: bool = False  # an operator gives a rank to torchrun too, but no local one
 
     @property
     def may_be_independent(self) -> bool:
@@ -93,8 +96,8 @@ def _namespace_and_pod(uid: str) -> tuple[str, str]:
 
 def place(environment: Mapping[str, str], pod_uid: str = "") -> Place | None:
     """The innermost launcher counts: srun often starts one torchrun a host."""
-    others = (_launched_place(environment, *launcher) for launcher in _LAUNCHERS)
-    found = next(filter(None, [_pytorch_place(environment), _tensorflow_place(environment), *others]), None)
+    others = (_launched_place({"MASTER_PORT": "", **environment}, *launcher) for launcher in _LAUNCHERS)
+    found = next(filter(None, [_tensorflow_place(environment), *others]), None)
     if found is None or found.is_private:
         return found
     # An operator makes the address from the job's name, which a job in another namespace may have too.
@@ -106,13 +109,8 @@ def _launched_place(environment: Mapping[str, str], rank_name: str, size_name: s
     rank = _number(environment, rank_name, -1)
     size = _number(environment, size_name, 0)
     if rank >= 0 and size > 1 and set(re.findall(r"{(\w+)}", group)) <= environment.keys():
-        return Place(_label(group.format_map(environment)), rank, size)
+        return Place(_label(group.format_map(environment)), rank, size, "LOCAL_RANK" in environment)
     return None
-
-
-def _pytorch_place(environment: Mapping[str, str]) -> Place | None:
-    found = _launched_place({"MASTER_PORT": "", **environment}, "RANK", "WORLD_SIZE", "{MASTER_ADDR}:{MASTER_PORT}")
-    return found._replace(local_rank=_label(environment.get("LOCAL_RANK", ""))) if found else None
 
 
 def tensorflow_task(environment: Mapping[str, str]) -> tuple[str, int, list[str]]:
@@ -152,4 +150,4 @@ def granted_gpus(environment: Mapping[str, str]) -> tuple[str, ...]:
     """Indexes or UUIDs. CUDA_VISIBLE_DEVICES is no grant: it often lies about in a shell's profile."""
     indexes = environment.get("SLURM_STEP_GPUS") or environment.get("SLURM_JOB_GPUS", "")
     uuids = re.findall(r"GPU-[0-9a-f-]{36}", environment.get("NVIDIA_VISIBLE_DEVICES", ""))
-    return (*(index for index in indexes.split(",") if re.fullmatch(r"[0-9]{1,3}", index)), *uuids)[:64]
+    return (*filter(_INDEX.fullmatch, indexes.split(",")), *uuids)[:64]

@@ -13,7 +13,7 @@ from tfwatchd.sources.worker import Remembering
 
 class JobSource:
     def __init__(self, inherited: Iterable[JobReading], below: int, access: Access) -> None:
-        """With `below`, only that process and its descendants become jobs by using a GPU."""
+        """With `below`, only that process and its descendants become jobs without a log."""
         self._jobs = Jobs(inherited, access)
         self._below = below
         self._worker = Remembering("processes", JobsReport(), JobsReport.late)
@@ -27,7 +27,8 @@ class JobSource:
         self,
         table: ProcessTable,
         files: Sequence[LogFile],
-        gpu_pids: frozenset[int],
+        working_pids: frozenset[int],
+        driver_pids: frozenset[int],
         snapshot: Snapshot,
         remembered: Collection[tuple[str, str]],
     ) -> None:
@@ -35,10 +36,12 @@ class JobSource:
             if self._forgets:
                 self._forgets = False
                 self._jobs.forget()
-            watched = gpu_pids
-            if self._below and gpu_pids:
-                watched = gpu_pids.intersection([self._below, *table.descendants(self._below)])
-            return self._jobs.poll(table, files, watched, snapshot.max_sample_age, remembered, snapshot.steady_jobs)
+            watched = working_pids
+            if self._below:
+                watched = working_pids.intersection([self._below, *table.descendants(self._below)])
+            return self._jobs.poll(
+                table, files, watched, snapshot.max_sample_age, remembered, snapshot.steady_jobs, driver_pids
+            )
 
         self._worker.ask(poll)
 

@@ -1,4 +1,4 @@
-"""Makes jobs of the processes that write a run or use a GPU, and learns how they end."""
+"""Makes jobs of the processes that write a run, use a GPU or are ranks, and learns how they end."""
 
 import contextlib
 import time
@@ -82,23 +82,26 @@ class Jobs:
         self,
         table: ProcessTable,
         files: Iterable[LogFile],
-        gpu_pids: Collection[int] = (),
+        working_pids: Collection[int] = (),
         max_sample_age: Mapping[str, float] = {},
         remembered: Collection[tuple[str, str]] = (),
         steady_jobs: Collection[str] = (),
+        driver_pids: Collection[int] = (),
     ) -> JobsReport:
-        """`max_sample_age` says by key how old a job's reading may get. Its end is looked for every time."""
+        """`working_pids` use a GPU or are ranks. `driver_pids` are no jobs, whatever they log.
+
+        `max_sample_age` says by key how old a job's reading may get. Its end is looked for every time.
+        """
         by_path = {file.path: file for file in files}
         self._reader.begin_a_tick(table, steady_jobs)
         linked = {path for job in self._jobs.values() for path in job.links}
         found = list(self._linker.find(by_path, linked, remembered, self._reader.ranks))
         self._errors = []
         self._crashes = {}
+        exits = list(self._take_over())
         for file in by_path.values():
             if file.last_claim:
                 self._add_late(file, file.last_claim)
-        exits = list(self._take_over())
-        self._former = {key: job for key, job in self._former.items() if key not in self._jobs}
         for job in (*self._jobs.values(), *self._former.values()):
             with self._contained(job):
                 exits += filter(None, [self._check(job, by_path)])
@@ -106,7 +109,7 @@ class Jobs:
             if writer := self._job_of_writer(stat):
                 writer.links[link.file.path] = link
         self._read_all(job for key, job in self._jobs.items() if job.is_due(max_sample_age.get(key, 0)))
-        self._add_users_of_gpus(gpu_pids)
+        self._add_those_with_no_log(working_pids, driver_pids)
 
         jobs = self._jobs.values()
         self._dropped["exits"] += self._exits.watch(_by_importance([*jobs, *self._former.values()]))
@@ -156,19 +159,22 @@ class Jobs:
             unread = Error("processes", name, job.stat.key, pid=job.stat.pid, labels=(("pid", str(job.stat.pid)),))
             self._errors.append(Error.of_job("processes", name, last) if last else unread)
 
-    def _add_users_of_gpus(self, gpu_pids: Collection[int]) -> None:
-        """Also drops the jobs that have neither a log nor a GPU."""
-        unknown = set(gpu_pids).difference(*(job.pids for job in self._jobs.values()))
+    def _add_those_with_no_log(self, working_pids: Collection[int], driver_pids: Collection[int]) -> None:
+        """Also drops the drivers, and the jobs that have no log and need one."""
+        unknown = set(working_pids).difference(*(job.pids for job in self._jobs.values()))
         strangers = [stat for stat in processes.read_stats(unknown) if not stat.ended]
         if strangers:  # one may be the new child of a job that was passed over
             self._read_all(job for job in self._jobs.values() if job.cadence.ticks)
         # Parents first, so that their children are known by the time that their turn comes.
         for stat in sorted(strangers, key=lambda stat: stat.start_ticks):
             if not any(job.has(stat.pid) for job in self._jobs.values()):
-                self._read_all(filter(None, [self._add(stat)]))
+                # The first rank is the likeliest to log later, and the job then stays the same.
+                first = next(iter(self._reader.ranks.around(stat).values()), stat)
+                self._read_all(filter(None, [self._add(stat if first.key in self._jobs else first)]))
         for key, job in list(self._jobs.items()):
-            job.on_gpu |= not job.pids.isdisjoint(gpu_pids)
-            if not job.links and (not job.on_gpu or self._is_part_of_another(job)):
+            job.needs_no_log |= not job.pids.isdisjoint(working_pids)
+            has_no_claim = not job.links and (not job.needs_no_log or self._is_part_of_another(job))
+            if has_no_claim or job.stat.pid in driver_pids:
                 del self._jobs[key]
 
     def _is_part_of_another(self, job: Watched) -> bool:
@@ -208,6 +214,7 @@ class Jobs:
             if counts[uid] + 1 >= most:
                 return None
             del self._jobs[next(key for key, job in reversed(self._jobs.items()) if job.uid == greediest)]
+        self._former.pop(stat.key, None)
         self._jobs[stat.key] = Watched(stat, uid)
         return self._jobs[stat.key]
 
@@ -240,7 +247,8 @@ class Jobs:
             if not (restarted or was_stopped(job)) and now - job.gone_since < RESTART_SECONDS:
                 return None
         self._linker.release(job.links)
-        del (self._jobs if job.stat.key in self._jobs else self._former)[job.stat.key]
+        self._jobs.pop(job.stat.key, None)
+        self._former.pop(job.stat.key, None)
         workers = self._reader.failures(
             job, {stat.pid: stat for stat in job.others.values() if processes.is_alive(stat)}
         )

@@ -12,6 +12,7 @@ from typing import Any
 from tfwatchd.core.frame import JobReading, Space
 from tfwatchd.core.frame.missing import UNREAD, Missing, total
 from tfwatchd.core.text import clean
+from tfwatchd.sources.jobs import ray
 from tfwatchd.sources.linux import kernel, mounts, owners, processes, waits
 from tfwatchd.sources.linux.access import Access
 from tfwatchd.sources.linux.cgroups import Cgroups
@@ -49,6 +50,7 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
     loader_pids = tuple(stat.pid for stat in tree[1:] if stat.name == processes.LOADER_NAME)
     resident, anonymous, swapped = processes.total(tree, "status", "VmRSS:", "RssAnon:", "VmSwap:", scale=1024)
     read, written, disk_read = processes.total(tree, "io", "rchar:", "wchar:", "read_bytes:")
+    training_tid = ray.training_tid(root)
     return JobReading(
         key=root.key,
         pid=root.pid,
@@ -71,7 +73,8 @@ def read(tree: Sequence[Stat], threads: Threads, cgroups: Cgroups, dropped: Coun
         loader_pids=loader_pids,
         worker_cpus=len(worker_cpus(pids, loader_pids)) or UNREAD,
         shared_memory=_shared_memory(root),
-        awaited=waits.awaited(root, access),
+        awaited=waits.awaited(root._replace(pid=training_tid), access),
+        training_tid=training_tid,
     )
 
 

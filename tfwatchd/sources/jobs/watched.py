@@ -51,7 +51,7 @@ class Cadence:
 
 @dataclass
 class Watched:
-    stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU
+    stat: Stat  # its lead: the first process that was seen to write a run, or else to use a GPU or be a rank
     uid: int
     links: dict[str, Link] = field(default_factory=dict)
     identity: Identity = field(default_factory=Identity)
@@ -65,7 +65,7 @@ class Watched:
     wrapper: int = 0  # the pid of the `tfwatchd exec` that it runs under, if any
     wrapper_key: str = ""
     exec_receivers: tuple[str, ...] = ()
-    on_gpu: bool = False
+    needs_no_log: bool = False  # it has used a GPU, or met other ranks
     opens_gpu: bool = False
     survey_due: float = 0
     survey_delay_seconds: float = 1

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tfwatchd.core.dicts import only
 from tfwatchd.core.frame import JobReading, Role, RunReading, Series
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.formats.known import FORMATS
@@ -33,17 +34,17 @@ class Grouping:
     ) -> tuple[tuple[RunReading, ...], tuple[JobReading, ...] | Missing]:
         """`links` gives a job's key by a log's path, and `saved` goes by job key."""
         by_run: dict[str, list[LogFile]] = defaultdict(list)
-        by_job: dict[str | None, list[LogFile]] = defaultdict(list)
+        by_job: dict[str, list[LogFile]] = defaultdict(list)
         beside: dict[str, Saved] = {}
         for report in logs:
             beside |= report.saved
             for file in report.files:
                 by_run[file.run].append(file)
-                by_job[links.get(file.path)].append(file)
+                by_job[links.get(file.path, "")].append(file)
         by_run.pop("", None)
         runs = {path: _reading(path, files, beside.get(path, Saved())) for path, files in by_run.items()}
-        self._is_home = {path: self._is_home[path] for path in self._is_home.keys() & runs}
-        self._stepped = Counter({key: self._stepped[key] for key in self._stepped.keys() & by_job})
+        self._is_home = only(self._is_home, runs)
+        self._stepped = Counter(only(self._stepped, by_job))
         # While the processes cannot be read, their logs still are.
         if not isinstance(readings, Missing):
             self._jobs = readings

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 
 from watchdog import events
-from watchdog.observers.api import BaseObserver
 from watchdog.observers.inotify import InotifyObserver
 
 from tfwatchd.core.frame.missing import at_least
@@ -34,13 +33,12 @@ class Hints(events.FileSystemEventHandler):
         self._wake = wake
         self._lock = threading.Lock()
         self._paths: set[str] = set()
-        self._observer: BaseObserver | None = None
+        self._observer = InotifyObserver(timeout=60)
         # All of a user's programs share these, and an editor that finds none left stops working.
         if not at_least(kernel.number("/proc/sys/fs/inotify/max_user_watches"), 4 * folder_count):
             log.info("%s has too many folders for inotify; new runs there are found by polling", root)
             return
         try:
-            self._observer = InotifyObserver(timeout=60)
             self._observer.schedule(self, os.path.join(root, ""), recursive=True, event_filter=_WANTED)
             self._observer.start()
         except OSError as error:
@@ -65,6 +63,5 @@ class Hints(events.FileSystemEventHandler):
         return paths
 
     def close(self) -> None:
-        if self._observer:
-            with contextlib.suppress(OSError, RuntimeError):
-                self._observer.stop()
+        with contextlib.suppress(OSError, RuntimeError):
+            self._observer.stop()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history.progress import CONSOLES
 from tfwatchd.sources.jobs.identities import Identities
 from tfwatchd.sources.jobs.ranks import Ranks
@@ -54,6 +55,11 @@ class _Search:
     due: float = 0
     delay_seconds: float = 1
     after_wall_time: float = 0
+
+    def is_left_over(self, file: LogFile) -> bool:
+        """A launcher still holds the console when its ranks have ended, but the steps in it were theirs."""
+        assert file.writers
+        return file.writers[0].started_wall_time < self.after_wall_time and not known(file.series)
 
     def postpone(self, now: float) -> None:
         self.due = now + self.delay_seconds
@@ -110,13 +116,13 @@ class Linker:
         ranks: Ranks,
     ) -> Iterator[tuple[Stat, Link]]:
         now = time.monotonic()
-        self._searches = {path: self._searches.get(path) or _Search() for path in files if path not in linked}
+        self._searches = {path: self._searches.get(path, _Search()) for path in files if path not in linked}
         due = []
         for path, search in self._searches.items():
             file = files[path]
             if now < search.due:
                 continue
-            if file.writers and _may_link(file, file.writers[0], remembered):
+            if file.writers and _may_link(file, file.writers[0], remembered) and not search.is_left_over(file):
                 first, *others = file.writers
                 # The lines of unrelated jobs that share one console cannot be told apart.
                 if others and {other.key for other in others} - {rank.key for rank in ranks.around(first).values()}:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tfwatchd import bugs
+from tfwatchd.core.dicts import drop_oldest
 from tfwatchd.core.fairness import in_turns
 from tfwatchd.core.frame import Error, Series
 from tfwatchd.core.frame.missing import Missing
@@ -163,7 +164,8 @@ class LogDirs:
         run_names: RunNames | None = None,
     ) -> None:
         """Unless `everywhere`, a log outside the roots names no run."""
-        self._roots = [Root(path, wake) for path in roots]
+        self._counts: Counter[str] = Counter()
+        self._roots = [Root(path, wake, self._counts) for path in roots]
         self._hostname = hostname
         self._retire_seconds = retire_seconds
         self._everywhere = everywhere
@@ -171,9 +173,9 @@ class LogDirs:
         self._dropped: list[_File] = []  # in this poll
         self._dismissed: dict[str, tuple[int, float]] = {}  # size and time: followed again if either changes
         self._saved: dict[str, Saved] = {}  # by run
+        self._written: dict[str, _File] = {}  # at the last look
         self._saved_due = 0.0
         self._open_names: frozenset[str] = frozenset()
-        self._counts: Counter[str] = Counter()
         self._options = Options(self._counts, pattern)
         self._run_names = run_names or RunNames()
 
@@ -189,11 +191,12 @@ class LogDirs:
         self._retire()
         read = [file for file in self._files.values() if file.polled]
         self._look_around(read)
+        problems += [file.problem for file in read]
         return LogsReport(
             files=(*map(_File.describe, read), *filter(None, map(_File.last_reading, self._dropped))),
-            counts=self._counts + Counter(folders=sum(root.dropped_folders for root in self._roots)),
+            counts=+self._counts,
             older_files=max(0, sum(root.file_count for root in self._roots) - sum(file.walked for file in read)),
-            problem=next(iter(problems + [file.problem for file in read if file.problem]), ""),
+            problem=next(filter(None, problems), ""),
             saved=self._saved,
             roots=tuple(path for root in self._roots for path in (root.path, root.real_path)),
             errors=tuple(errors),
@@ -205,10 +208,11 @@ class LogDirs:
             root.close()
 
     def _look_around(self, files: list[_File]) -> None:
-        """For the disk and the checkpoints of each run that has a writer."""
+        """For the disk and the checkpoints of each run with a writer, and once more when that has ended."""
         written = {file.run: file for file in files if file.has_writer and file.run}
-        if written.keys() != self._saved.keys() or time.monotonic() >= self._saved_due:
-            self._saved = {run: _saved_beside(file, files) for run, file in written.items()}
+        if written.keys() != self._written.keys() or time.monotonic() >= self._saved_due:
+            self._saved = {run: _saved_beside(file, files) for run, file in (self._written | written).items()}
+            self._written = written
             self._saved_due = time.monotonic() + SURROUNDINGS_SECONDS
 
     def _find(self, found: Sequence[Found]) -> list[str]:
@@ -341,8 +345,7 @@ class LogDirs:
 
     def _dismiss(self, identity: Identity) -> None:
         path = self._files.pop(identity).tail.path
-        if len(self._dismissed) >= MAX_DISMISSED:
-            del self._dismissed[next(iter(self._dismissed))]
+        drop_oldest(self._dismissed, MAX_DISMISSED - 1)
         with contextlib.suppress(OSError):
             status = os.stat(path)
             self._dismissed[path] = (status.st_size, status.st_ctime)

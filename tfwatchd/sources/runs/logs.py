@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from tfwatchd.core.frame import SourceHealth
 from tfwatchd.core.frame.missing import UNREAD, known
@@ -42,10 +42,12 @@ class Logs:
         self._points: dict[str, str] = {}  # of the files that were found by their writers
 
     def ask(self, found: Sequence[Found], open_names: frozenset[str]) -> None:
-        table = mounts.read() if any(log.path not in self._points for log in found) else []
-        self._points = {log.path: self._points.get(log.path) or self._point(log, table) for log in found}
+        table = cache(mounts.read)  # read only for a new log
+        before = self._points
+        self._points = {}
         by_point: dict[str, list[Found]] = defaultdict(list)
         for log in found:
+            self._points[log.path] = before.get(log.path) or self._point(log, table())
             by_point[self._points[log.path]].append(log)
         for point, mount in self._mounts.items():
             mount.worker.ask(partial(mount.logs.poll, open_names, by_point[point]))

@@ -1,8 +1,8 @@
 """Finds the logs under one log directory, which may appear late or be replaced."""
 
+import contextlib
 import logging
 import os
-import stat
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -23,11 +23,11 @@ Found = tuple[str, os.stat_result]
 
 
 class Root:
-    def __init__(self, path: str, wake: Callable[[], None]) -> None:
+    def __init__(self, path: str, wake: Callable[[], None], dropped: Counter[str]) -> None:
         self.path = path
         self.real_path = path
         self.file_count = 0
-        self.dropped_folders = 0
+        self._dropped = dropped
         self.counts: Counter[str] = Counter()  # of the last whole walk
         self._wake = wake
         self._identity: tuple[int, int] | None = None
@@ -43,8 +43,10 @@ class Root:
 
     def find(self, deadline: float) -> Iterator[Found]:
         """Raises OSError if the directory is there, but cannot be read."""
-        if not self._check():
+        self._check()
+        if self.is_missing:
             return
+        os.scandir(self.path).close()
         hinted = self._hints.take() if self._hints else set()
         if self.path in hinted or len(self._walks) > 1000:
             self.walk_soon()
@@ -76,7 +78,7 @@ class Root:
             yield found
         if counts["unreadable_paths"] > self.counts["unreadable_paths"]:
             log.warning("%d paths under %s may not be read by this user", counts["unreadable_paths"], self.path)
-        self.dropped_folders += max(0, counts["skipped_folders"] - self.counts["skipped_folders"])
+        self._dropped["folders"] += max(0, counts["skipped_folders"] - self.counts["skipped_folders"])
         self.counts = counts
         self.file_count = file_count
 
@@ -89,12 +91,11 @@ class Root:
             self._hints = Hints(self.path, self.counts["folders"], self._wake)
             self.walk_soon()  # for what appeared between the walk and the watch
 
-    def _check(self) -> bool:
-        try:
-            status = os.stat(self.path)
-        except (FileNotFoundError, NotADirectoryError):
-            status = None
-        identity = (status.st_dev, status.st_ino) if status and stat.S_ISDIR(status.st_mode) else None
+    def _check(self) -> None:
+        identity = None
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(self.path + "/")  # only a directory answers to that
+            identity = status.st_dev, status.st_ino
         if identity != self._identity:
             self.close()
             self._identity = identity
@@ -107,9 +108,6 @@ class Root:
         if identity is None and not self.is_missing:
             log.warning("%s does not exist; waiting for it to appear", self.path)
         self.is_missing = identity is None
-        if identity:
-            os.scandir(self.path).close()
-        return identity is not None
 
     def close(self) -> None:
         if self._hints:

@@ -13,7 +13,7 @@ from tfwatchd.core.frame.stacks import Blocker, StackActivity, StackLocation
 from tfwatchd.core.text import clean
 from tfwatchd.sources.linux import kernel, processes
 from tfwatchd.sources.linux.access import Access
-from tfwatchd.sources.stacks import blockers, marks, py_spy
+from tfwatchd.sources.stacks import blockers, code, marks, py_spy
 from tfwatchd.sources.stacks.blockers import Blocked
 from tfwatchd.sources.stacks.marks import Call
 from tfwatchd.sources.stacks.py_spy import Thread, Unreadable
@@ -72,15 +72,16 @@ def _look(place: StackLocation, deadline: float, access: Access) -> Seen:
     reads = time.monotonic() < deadline
     problem = ""
     samples: list[list[Thread]] = []
+    threads: list[Thread] = []
     try:
         while reads and len(samples) < MAX_SAMPLES and not _agrees(samples, 0):
-            samples.append(py_spy.dump(place.pid))
+            threads = py_spy.dump(place.pid)
+            samples.append(threads)
     except Unreadable as error:
         problem = str(error)
-    main = blockers.of(place.pid, place.pid, reads, access)
-    if not (samples and samples[-1]):
-        return _seen(place, (), main, False)._replace(problem=problem)
-    threads = samples[-1]
+    if not threads:
+        return _seen(place, (), blockers.of(place.pid, place.pid, reads, access), False)._replace(problem=problem)
+    main = blockers.of(place.pid, _tids(place.pid).get(threads[0].tid, place.pid), reads, access)
     seen = _seen(place, marks.own_part(threads[0].stack), main, _agrees(samples, 0))
     is_exiting = seen.place.within is StackActivity.EXITING or marks.script_has_ended(threads[0].stack)
     others = [at for at, thread in enumerate(threads[1:], 1) if _has_work(thread.stack)]
@@ -118,8 +119,11 @@ def _agrees(samples: Sequence[list[Thread]], at: int) -> bool:
 
 def _tids(pid: int) -> dict[int | None, int]:
     """By the ids that a process in a container knows its threads by, and by ours."""
-    tids = processes.numbered(f"/proc/{pid}/task")
-    return {**{processes.inner_pid(tid): tid for tid in tids}, **{tid: tid for tid in tids}}
+    found: dict[int | None, int] = {}
+    for tid in processes.numbered(f"/proc/{pid}/task"):
+        found.setdefault(processes.inner_pid(tid), tid)
+        found[tid] = tid
+    return found
 
 
 def _has_work(stack: Sequence[Call]) -> bool:
@@ -148,6 +152,9 @@ def _seen(place: StackLocation, stack: Sequence[Call], blocked: Blocked, is_trus
     if stack:
         doing, blocked = _doing(place, stack, blocked)
         within = marks.work_of(marks.activities(stack))
+        place = replace(
+            place, in_own_code=code.is_in_own_code(stack), awaits_a_rank=code.awaits_a_rank(place.pid, stack[0])
+        )
     else:
         doing = _BY_BLOCKER.get(blocked.blocker, StackActivity.UNKNOWN)
         within = StackActivity.UNKNOWN

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from tfwatchd.core.frame.stacks import StackActivity
@@ -19,9 +20,15 @@ class Call(NamedTuple):
     def is_own(self) -> bool:
         return not _LIBRARY.search(self.file)
 
+    @property
+    def trains_for_ray(self) -> bool:
+        """Its thread counts as the main one, since a worker's real one only answers Ray's calls."""
+        return bool(re.search(r"/ray/train/.*:train_fn$", f"{self.file}:{self.function}"))
+
 
 Stack = tuple[Call, ...]
-OWN = "own"  # in place of a file: any that is not a library's
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[\d.]*t?/|^<")
+OWN = rf"^(?!.*({_LIBRARY.pattern}))"  # any file that is not a library's
 _BATCH = r"(?:\w+_)?(?:batch(?:es)?|data|samples?|examples?|shards?|records?|items?|images?|rows?)"
 # The file, the function, and the activity. A file matches by any part of its path, and a function by its whole name.
 MARKS = (
@@ -58,10 +65,9 @@ MARKS = (
 )
 # A TensorFlow graph can wait for its input without a Python frame to show for it.
 _OPAQUE = ("quick_execute", "_call_tf_sessionrun")
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[\d.]*t?/|^<")
 _WAITS = re.compile(r"/(threading|queue|selectors|subprocess)\.py|/(multiprocessing|concurrent/futures)/")
 _QUEUE = re.compile(r"/queues?\.py:get|/multiprocessing/pool\.py:(next|get)|/futures/_base\.py:result(_iterator)?")
-_COMPILED = [(file, re.compile(file), re.compile(function), StackActivity(doing)) for file, function, doing in MARKS]
+_COMPILED = [(re.compile(file), re.compile(function), StackActivity(doing)) for file, function, doing in MARKS]
 MAX_DEPTH = 200  # only the innermost calls of a deeper stack are kept
 SCRIPTS = ("<module>", "_run_module_as_main")
 _PHASES = (StackActivity.EVALUATING, StackActivity.SAVING, StackActivity.COMPILING, StackActivity.EXITING)
@@ -69,9 +75,8 @@ _PHASES = (StackActivity.EVALUATING, StackActivity.SAVING, StackActivity.COMPILI
 
 @lru_cache(4096)
 def _mark(file: str, function: str) -> StackActivity | None:
-    is_own = not _LIBRARY.search(file)
-    for name, files, functions, doing in _COMPILED:
-        if (is_own if name == OWN else files.search(file)) and functions.fullmatch(function):
+    for files, functions, doing in _COMPILED:
+        if files.search(file) and functions.fullmatch(function):
             return doing
     return None
 
@@ -101,12 +106,16 @@ def work_of(found: Sequence[StackActivity]) -> StackActivity:
     """A loader that an evaluation waits for is part of the evaluation."""
     phases = (doing for doing in reversed(found) if doing in _PHASES)
     inner = (doing for doing in found if doing not in (StackActivity.NETWORK, StackActivity.LOCK))
-    return next(phases, None) or next(inner, None) or next(iter(found), StackActivity.OTHER)
+    return next(chain(phases, inner, found), StackActivity.OTHER)
 
 
 def script_has_ended(main_stack: Sequence[Call]) -> bool:
     """Only exit handlers run in the main thread without the script's own frame below them."""
-    return 0 < len(main_stack) < MAX_DEPTH and main_stack[-1].function not in SCRIPTS
+    return 0 < len(main_stack) < MAX_DEPTH and main_stack[-1].function not in (*SCRIPTS, "_bootstrap")
+
+
+def is_on_the_network(stack: Sequence[Call]) -> bool:
+    return StackActivity.NETWORK in activities(stack)
 
 
 def is_opaque(stack: Sequence[Call]) -> bool:

@@ -1,7 +1,6 @@
 """Where a slow job's time goes, from a burst of samples."""
 
 import contextlib
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,15 +11,13 @@ from itertools import chain
 
 from tfwatchd.core.frame.missing import Missing, Reading, at_least
 from tfwatchd.core.frame.stacks import Profile, StackActivity
-from tfwatchd.formats.opening import open_for
-from tfwatchd.sources.linux import kernel, owners
 from tfwatchd.sources.stacks import dumps, marks, py_spy
+from tfwatchd.sources.stacks.code import source_lines
 from tfwatchd.sources.stacks.marks import Stack
 from tfwatchd.sources.stacks.py_spy import Unreadable
 
 MIN_SAMPLES = 50
 MAX_WORKERS = 2
-MAX_SOURCE_BYTES = 1 << 20
 # With this much time in what may or may not be a wait for input, there is no telling.
 UNSURE_RATIO = 0.2
 WORKERS_RATIO = 0.3
@@ -46,14 +43,17 @@ def take(profile: Profile, seconds: int, samples: int, workers: Sequence[int]) -
     waited = _input_wait_ratio(by_work, opaque)
     busy = list(chain.from_iterable(of_workers))
     in_workers = at_least(waited, WORKERS_RATIO) and len(busy) >= MIN_SAMPLES
-    hot, share = _hottest(busy if in_workers else stacks)
+    awaited = busy if in_workers else stacks
+    hot, share = _hottest(awaited)
     profile = replace(
         profile,
         shares={work: count / len(stacks) for work, count in by_work.items()},
         input_wait_ratio=waited,
         hot_key=f"{profile.pid}:hot:{dumps.digest(hot)}",  # not a dump's key, whose words say more of the same line
         hot_ratio=share,
+        steady_ratio=max(Counter(stacks).values()) / len(stacks),
         hot_in_workers=in_workers,
+        network_ratio=sum(map(cache(marks.is_on_the_network), awaited)) / len(awaited),
     )
     return profile, f"in {dumps.describe(hot)}"
 
@@ -65,20 +65,14 @@ def _busy_samples(pid: int, seconds: int, samples: int) -> list[Stack]:
     return []
 
 
-def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, int]:
+def _trains(samples: Sequence[Stack]) -> tuple[bool, bool, bool, int]:
     """That is the main thread, unless it only waits for the thread that does."""
     stacks = set(samples)
     is_main = any(stack[-1].function in marks.SCRIPTS for stack in stacks if stack)
     found = set().union(*map(marks.activities, stacks))
     is_parked = len(stacks) < 2 and all(map(marks.waits_for_a_task, stacks)) and StackActivity.INPUT_WAIT not in found
-    return is_main and not is_parked, StackActivity.TRAINING in found, len(samples)
-
-
-def source_lines(pid: int, file: str) -> list[bytes]:
-    path = f"/proc/{pid}/root" + os.path.join(kernel.link(f"/proc/{pid}/cwd"), file)
-    with contextlib.suppress(OSError), open_for(owners.of_process(pid), path) as source:
-        return source.read(MAX_SOURCE_BYTES).splitlines()
-    return []
+    is_rays = any(call.trains_for_ray for call in chain(*stacks))
+    return is_rays, is_main and not is_parked, StackActivity.TRAINING in found, len(samples)
 
 
 def _iterates_at(stack: Stack, lines: Callable[[str], list[bytes]]) -> int | None:

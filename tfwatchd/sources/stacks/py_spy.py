@@ -61,14 +61,17 @@ def _run(arguments: Sequence[str], pid: int, seconds: float) -> Any:
         raise Unreadable("py-spy is not installed")
     # Files, not pipes: their size is limited, and nothing need read them meanwhile.
     with open(os.memfd_create("stacks"), "rb") as answer, open(os.memfd_create("errors"), "rb") as errors:
-        is_record = arguments[0] == "record"
-        output = ["--output", f"/proc/self/fd/{answer.fileno()}"] if is_record else []
+        output = []
+        stdout = answer
+        if arguments[0] == "record":
+            output = ["--output", f"/proc/self/fd/{answer.fileno()}"]
+            stdout = errors
         command = [*_confinement(), path, *arguments, *output, "--nonblocking", "--full-filenames", "--pid", str(pid)]
         try:
             status = subprocess.run(
                 command,
                 stdin=subprocess.DEVNULL,
-                stdout=errors if is_record else answer,
+                stdout=stdout,
                 stderr=errors,
                 pass_fds=[answer.fileno()],
                 env={"PATH": "/usr/bin:/bin"},
@@ -84,8 +87,6 @@ def _run(arguments: Sequence[str], pid: int, seconds: float) -> Any:
             raise Unreadable("py-spy does not answer") from None
         except OSError as error:
             raise Unreadable(f"cannot start {command[0]}: {error.strerror}") from None
-        except (ValueError, RecursionError):
-            raise Unreadable("py-spy gave no stacks") from None
 
 
 def _reason(errors: bytes, status: int) -> str:
@@ -107,14 +108,18 @@ def _call(file: object, line: object, function: object) -> Call:
 def _parsing() -> Iterator[None]:
     try:
         yield
-    except (LookupError, TypeError, AttributeError):
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise Unreadable("py-spy gave no stacks") from None
 
 
 def _threads(pid: int, *options: str) -> list[Any]:
     # Without a pause it may not learn the names, but the interpreter lists its oldest thread last.
     found = _run(["dump", "--json", *options], pid, ANSWER_SECONDS)[::-1]
-    return sorted(found, key=lambda thread: thread["thread_name"] != "MainThread")
+    return sorted(found, key=lambda thread: (not _trains_for_ray(thread), thread["thread_name"] != "MainThread"))
+
+
+def _trains_for_ray(thread: Any) -> bool:
+    return any(_call(frame["filename"], 0, frame["name"]).trains_for_ray for frame in thread["frames"])
 
 
 def dump(pid: int) -> list[Thread]:

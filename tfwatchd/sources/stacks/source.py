@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tfwatchd import bugs
+from tfwatchd.core.dicts import only
 from tfwatchd.core.frame import JobReading, SourceHealth
 from tfwatchd.core.frame.missing import UNREAD, Reading
 from tfwatchd.core.frame.stacks import Dump, Profile, Request
@@ -54,7 +55,7 @@ class Stacks:
             return
         jobs = {job.key: job for job in readings}
         self._running = {key: thread for key, thread in self._running.items() if thread.is_alive()}
-        self._paid_until = {key: until for key, until in self._paid_until.items() if key in jobs}
+        self._paid_until = only(self._paid_until, jobs)
         self._words = {key: words for key, words in self._words.items() if key[0] in jobs}
         for request in requests:
             key = request.job_key, request.pid is None, request.is_routine
@@ -66,13 +67,16 @@ class Stacks:
                 self._start(key, request, job)
 
     def take(self) -> StacksReport:
-        answers = [self._answers.get() for _ in range(self._answers.qsize())]
-        self._words |= {(answer.job_key, type(answer)): words for answer, words in answers}
-        return StacksReport(
-            dumps=tuple(answer for answer, _ in answers if isinstance(answer, Dump)),
-            profiles=tuple(answer for answer, _ in answers if isinstance(answer, Profile)),
-            words=ChainMap(*reversed(self._words.values())),
-        )
+        new_dumps = []
+        new_profiles = []
+        for _ in range(self._answers.qsize()):
+            answer, words = self._answers.get()
+            self._words[answer.job_key, type(answer)] = words
+            if isinstance(answer, Dump):
+                new_dumps.append(answer)
+            else:
+                new_profiles.append(answer)
+        return StacksReport(tuple(new_dumps), tuple(new_profiles), ChainMap(*reversed(self._words.values())))
 
     def health(self) -> SourceHealth:
         # One job's stacks that cannot be read are advice, not blindness.

@@ -1,13 +1,13 @@
-"""Reads the loop counters of a job's own code. Nothing here goes into a frame."""
+"""Reads the loop counters of a job's code. Nothing here goes into a frame."""
 
 import contextlib
 import re
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import filterfalse
-from operator import attrgetter
 
-from tfwatchd.sources.stacks import profiles, py_spy
+from tfwatchd.sources.stacks import py_spy
+from tfwatchd.sources.stacks.code import source_lines
 from tfwatchd.sources.stacks.counters import NO_EPOCH, Sample, Variable
 from tfwatchd.sources.stacks.marks import Call
 
@@ -26,6 +26,8 @@ _ARGUMENT = r"(?:[^,=()\n]|\([^()\n]{0,80}\)){1,80}"
 _STRIDED = re.compile(rf"\bfor (\w+) in [\w.(]{{0,20}}range\({_ARGUMENT},{_ARGUMENT},{_ARGUMENT}\)")
 # Such a loop can hold a whole training, and that training's own counter may be out of sight.
 _REPEATS = re.compile(r"(?i)seed|fold|trial|attempt|retr|tries|restart|^runs?(_|$)|^rep")
+# A library also loops over layers and parameters, so its counter must be named for what it counts.
+_NAMED = re.compile(r"(?i)epoch|batch|step|iter")
 
 
 def place_of(call: Call) -> str:
@@ -60,13 +62,14 @@ class Variables:
 
     def _counters(self, stack: Mapping[Call, Mapping[str, int]]) -> dict[Variable, int]:
         found = {NO_EPOCH: 0}
-        for call in filter(attrgetter("is_own"), stack):
-            names = self._counted_in(call.file) & stack[call].keys()
-            found |= {Variable(place_of(call), name): stack[call][name] for name in names}
+        for call, numbers in stack.items():
+            for name in numbers if call.is_own else filter(_NAMED.search, numbers):
+                if name in self._counted_in(call.file):
+                    found[Variable(place_of(call), name)] = numbers[name]
         if len(self._of_training) < MAX_VARIABLES and any(map(_TRAINS.search, map(place_of, stack))):
             self._of_training.update(list(found)[:MAX_VARIABLES])
         return {key: found[key] for key in self._of_training & found.keys()}
 
     def _read_counted(self, file: str) -> set[str]:
-        code = b"\n".join(profiles.source_lines(self._pid, file)).decode(errors="replace")
+        code = b"\n".join(source_lines(self._pid, file)).decode(errors="replace")
         return set(filterfalse(_REPEATS.search, _COUNTED.findall(code))) - set(_STRIDED.findall(code))

@@ -34,7 +34,6 @@ function number(value) {
 }
 
 const percent = value => `${Math.round(100 * value)}%`;
-const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 function size(bytes) {
   const power = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes || 1) / 10)));
@@ -62,4 +61,19 @@ function clock(time, { day = false, seconds = true, zone = false, zones } = {}) 
   const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone: "UTC", ...(seconds && { second: "2-digit" }) };
   const text = new Date(1000 * (time + offsetAt(time, zones))).toLocaleString([], { ...parts, ...(day && { month: "short", day: "numeric" }) });
   return zone ? `${text} ${zoneName(time, zones)}` : text;
+}
+
+// The parts that the views share. A `data-key` keeps an element, with its focus, when those before it come and go.
+const link = (name, value) => `#${new URLSearchParams({ [name]: value })}`;
+const card = (key, level, ...children) => h("section", { class: `card ${level}`, "data-key": key }, children);
+const heading = text => h("h2", { tabindex: -1 }, text);
+const noteRow = (text, level = "") => h("li", { class: `note ${level}` }, text);
+const factsLine = facts => h("p", { class: "faint" }, facts.filter(Boolean).join(" · "));
+
+// The daemon puts commands between backticks.
+const withCode = text => text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
+function titledList(title, rows) {
+  if (!rows.length) return [];
+  return [h("h2", { "data-key": title }, title), h("ul", { class: "rows", "data-key": `${title}.` }, rows)];
 }

@@ -69,14 +69,15 @@ class Claims:
         return tuple(logs)
 
     def _held_by(self, suspect: Suspect, output: Console, known: _Known) -> list[Found]:
-        """A file that several hold is reached through the first."""
+        """A file that several hold is reached through the first that was seen, so a newcomer keeps its path."""
         logs = list(output.container_logs)
         for descriptor in (*output.files, *suspect.held):
             if descriptor.key not in self._known:
-                first, found = known.get(descriptor.key, (None, ()))
-                if first != descriptor or not found:
+                first, found = known.get(descriptor.key, (descriptor, ()))
+                if not (found and (first == descriptor or first.is_open())):
+                    first = descriptor
                     found = tuple(_logs(descriptor, descriptor in output.files))
-                self._known[descriptor.key] = descriptor, found
+                self._known[descriptor.key] = first, found
             logs += self._known[descriptor.key][1]
         return [log for log in dict.fromkeys(logs) if log.format != screen.NAME or output.unreadable]
 

@@ -19,6 +19,7 @@ MAX_PIPES = 3
 MAX_FILES = 4
 # By the start of the container's id.
 CONTAINER_LOGS = ("/var/lib/docker/containers/{id}*/{id}*-json.log", "/var/log/containers/*-{id}*.log")
+_MPIRUN = ("mpirun", "mpiexec", "orterun", "prterun", "prte")
 _UNREADABLE = (("pipe:", "a pipe"), ("socket:", "a socket"), ("/dev/null", "/dev/null"), ("/dev/", "a terminal"))
 
 
@@ -38,8 +39,12 @@ def of(stat: Stat, identity: Identity, identities: Identities) -> Console:
     found = Console(targets_of(stat.pid))
     wrapper = wrappers.above(stat)
     copies = {target: fd for fd, target in wrappers.notes(wrapper, wrappers.OUTPUT)}
+    # mpirun passes its ranks' output on.
+    relays = [above.pid for above in processes.ancestors(stat) if above.name in _MPIRUN]
     for fd, target in enumerate(found.targets, 1):
-        ends = list(_ends(stat.pid, fd, target, identity, identities, MAX_PIPES))
+        ends: list[tuple[int, int, str]] = []
+        for pid in (*relays, stat.pid):
+            ends += _ends(pid, fd, kernel.link(f"/proc/{pid}/fd/{fd}"), identity, identities, MAX_PIPES)
         # exec keeps a copy of what passes through it.
         if (copy := copies.get(target)) is not None:
             ends = [(wrapper, copy, kernel.link(f"/proc/{wrapper}/fd/{copy}"))]

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfwatchd.sources.jobs import wrappers
-from tfwatchd.sources.jobs.frameworks import Frameworks
+from tfwatchd.sources.jobs import ranks, ray, wrappers
+from tfwatchd.sources.jobs.frameworks import Frameworks, Loaded
 from tfwatchd.sources.jobs.identities import Identities, Identity
 from tfwatchd.sources.linux import kernel, mounts, processes
 from tfwatchd.sources.linux.processes import Stat
@@ -36,12 +36,18 @@ class Suspect(NamedTuple):
     has_framework: bool = False
     console: Console | None = None  # None if only its event files are of interest
     held: tuple[Descriptor, ...] = ()  # the other logs that it has open
+    is_rank: bool = False  # then it is a job, even with no log and no GPU
 
 
 class Findings(NamedTuple):
     files: tuple[Found, ...] = ()  # event files that are open for writing, to which `Discovery` adds the other logs
     suspects: tuple[Suspect, ...] = ()
     hidden: int = 0  # Python processes that this user may not inspect
+    driver_pids: frozenset[int] = frozenset()  # they log for the jobs that they wait for, and are none themselves
+
+    @property
+    def rank_pids(self) -> frozenset[int]:
+        return frozenset(suspect.stat.pid for suspect in self.suspects if suspect.is_rank)
 
 
 @dataclass
@@ -69,6 +75,7 @@ class Finder:
         self._identities = Identities()
         self._frameworks = Frameworks()
         self._seen: dict[int, _Seen] = {}
+        self._ray_drivers = ray.Drivers()
         self._held: dict[tuple[str, int | None, str], tuple[Descriptor, Found]] = {}
 
     def poll(self, table: ProcessTable, job_pids: Collection[int] = (), roots: Sequence[str] = ()) -> Findings:
@@ -77,7 +84,7 @@ class Finder:
         self._seen = {pid: self._seen.get(pid) or _Seen(in_job=bool(self._below)) for pid in pids}
         self._held = {key: (fd, found) for key, (fd, found) in self._held.items() if fd.is_open()}
         joined = set(job_pids)
-        suspects = []
+        suspects = {}
         hidden = 0
         for pid, seen in self._seen.items():  # in the order of their pids, so a writer comes before its loaders
             # A hung process does nothing that would earn it a second look.
@@ -91,9 +98,11 @@ class Finder:
                     seen.cpu_seconds = cpu_seconds
                     self._look(pid, seen)
             if seen.suspect:
-                suspects.append(seen.suspect._replace(held=tuple(filter(Descriptor.is_open, seen.suspect.held))))
+                suspects[pid] = seen.suspect._replace(held=tuple(filter(Descriptor.is_open, seen.suspect.held)))
             hidden += seen.hidden
-        return Findings(tuple(found for _, found in self._held.values()), tuple(suspects), hidden)
+        drivers = self._ray_drivers.waiting()
+        files = tuple(found for descriptor, found in self._held.values() if descriptor.pid not in drivers)
+        return Findings(files, tuple(suspects[pid] for pid in sorted(suspects.keys() - drivers)), hidden, drivers)
 
     def _look(self, pid: int, seen: _Seen) -> None:
         began = time.thread_time()
@@ -125,8 +134,8 @@ class Finder:
     def _suspect(self, stat: Stat, seen: _Seen, held: list[Descriptor]) -> Suspect | None:
         before = seen.suspect or Suspect(stat, Identity())
         identity = self._identities.of(stat)
-        has_framework = before.has_framework or self._frameworks.loaded_by(stat)
-        if identity is None or has_framework is None:
+        loaded = Loaded(framework=True) if before.has_framework else self._frameworks.loaded_by(stat)
+        if identity is None or loaded is None:
             seen.look_again()
             return seen.suspect
         console = before.console
@@ -137,14 +146,18 @@ class Finder:
             *targets,
             *(descriptor.target for descriptor in held),
         )
+        self._ray_drivers.note(stat, identity.uid, paths)
         is_under = any(kernel.is_under(path, root) for root in seen.roots for path in paths)
-        if not (console or seen.in_job or is_under or (self._everywhere and has_framework)):
+        looks_like_a_job = self._everywhere and (loaded.framework or loaded.numpy or wrappers.above(stat))
+        if not (console or seen.in_job or is_under or looks_like_a_job):
             return Suspect(stat, identity) if self._everywhere else None
         if console is None or console.targets != targets:
             console = consoles.of(stat, identity, self._identities)
         others = [
             descriptor
             for descriptor in held
-            if descriptor.fd > 2 and not descriptor.is_event_file and descriptor.target not in targets
+            if not (descriptor.is_event_file or descriptor.target in targets or ray.OWN_LOG.match(descriptor.target))
         ]
-        return Suspect(stat, identity, has_framework, console, tuple(others[:MAX_HELD]))
+        return Suspect(
+            stat, identity, loaded.framework, console, tuple(others[:MAX_HELD]), ranks.is_rank(stat, identity)
+        )

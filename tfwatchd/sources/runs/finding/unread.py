@@ -37,7 +37,7 @@ def find(
     parents = {suspect.stat.pid: suspect.stat.parent for suspect in suspects if suspect.has_framework}
     launchers = set(map(parents.get, members | leads))
     found = []
-    for stat, identity, has_framework, console, _ in in_turns(suspects, lambda suspect: suspect.identity.uid):
+    for stat, identity, has_framework, console, *_ in in_turns(suspects, lambda suspect: suspect.identity.uid):
         if not (has_framework and console and identity.purpose in _TRAINING) or stat.pid in read:
             continue
         stands_alone = stat.pid not in members | launchers and stat.parent not in parents
