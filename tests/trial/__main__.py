@@ -1,83 +1,106 @@
-"""Runs other people's training programs beside tfwatchd, each once healthy and once with a fault."""
+"""Runs other people's training programs beside tfwatchd: each with a fault, and then all at once with none."""
 
 import argparse
 import fnmatch
 import functools
+import importlib
 import os
 import sys
 import threading
 
-from tests.trial.programs import PROGRAMS
 from tests.trial.take import Take
 
 
-def play(takes, cores):
-    """A program that shares its core really is slowed, so each waits for one."""
-    free = threading.Semaphore(cores)
+def attempt(take, play):
+    try:
+        play()
+        print(f"{take.folder.name} played", file=sys.stderr)
+    except Exception as error:
+        print(f"{take.folder.name} failed: {error!r}", file=sys.stderr)
+
+
+def in_thread(work, *arguments):
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def play_faults(takes):
+    """A program that gets a neighbour on its core really is slowed, so each waits for its turn."""
+    core = threading.Semaphore()
 
     def one(take):
-        free_core = functools.cache(free.release)  # only once
-        try:
-            take.play(free_core)
-            print(f"{take.folder.name} played", file=sys.stderr)
-        except Exception as error:
-            print(f"{take.folder.name} failed: {error!r}", file=sys.stderr)
-        finally:
-            free_core()
+        free_core = functools.cache(core.release)  # only once
+        attempt(take, lambda: take.play_fault(free_core))
+        free_core()
 
-    threads = [threading.Thread(target=one, args=(take,), daemon=True) for take in takes]
+    threads = []
+    for take in takes:
+        core.acquire()
+        threads.append(in_thread(one, take))
     for thread in threads:
-        free.acquire()
-        thread.start()
+        thread.join()
+
+
+def play_healthy(takes, minutes):
+    together = threading.Barrier(len(takes))
+    threads = [in_thread(attempt, take, functools.partial(take.play_healthy, minutes, together)) for take in takes]
     for thread in threads:
         thread.join()
 
 
 def named(alerts):
-    return ", ".join(f"{each['labels']['alertname']} ({each['labels'].get('cause')})" for each in alerts)
+    return ", ".join(
+        "{alertname} ({cause}, {severity})".format_map({"cause": None} | each["labels"]) for each in alerts
+    )
 
 
-def report():
+def report(trial, programs):
     """Prints the latest result of each program as Markdown. Returns 1 unless all is right."""
     print("| program | fault | found | seconds to alert | right cause | alerts while healthy | healthy minutes |")
     print("|---" * 7 + "|")
-    found = right = planted = false = minutes = 0
-    for program in PROGRAMS:
+    found = right = minutes = 0
+    false = []
+    for program in programs:
         fault = program.fault
-        faulty, healthy = Take(program, fault).result(), Take(program, None).result()
-        planted += bool(fault.cause)
-        if not (faulty and healthy):
+        faulty = Take(trial, program, fault).result()
+        healthy = Take(trial, program, None).result() or {"seconds": 0, "false": []}
+        if not faulty:
             print(f"| {program.name} | {fault.name} | not run | | | | |")
             continue
         hit, alarms = faulty["hit"], healthy["false"] + faulty["false"]
-        cause = hit and hit["labels"].get("cause")
-        is_right = bool(hit) and cause == fault.cause
-        watched = healthy["seconds"] / 60 * healthy["seen"]  # a job that was never seen can raise no false alarm
+        is_right = bool(hit) and hit["labels"].get("cause") == fault.cause
         cells = (
             program.name,
             fault.name,
             (named([hit]) if hit else "**no**") + (f"; also {named(faulty['other'])}" if faulty["other"] else ""),
             f"{faulty['seconds']:.0f}" if hit else "",
-            "none planted" if fault.cause is None else "yes" if is_right else "**no**",
+            "yes" if is_right else "**no**",
             named(alarms) or "0",
-            f"{watched:.1f}" if healthy["seen"] else "not seen",
+            f"{healthy['seconds'] / 60:.1f}",
         )
         print("|", " | ".join(cells), "|")
-        found, right, false, minutes = found + bool(hit), right + is_right, false + len(alarms), minutes + watched
-    print(f"| **all** | | {found} of {len(PROGRAMS)} | | {right} of {planted} | {false} | {minutes:.1f} |")
-    return int(found < len(PROGRAMS) or right < planted or false > 0)
+        found, right, minutes = found + bool(hit), right + is_right, minutes + healthy["seconds"] / 60
+        false += alarms
+    pages, count = sum(each["labels"]["severity"] == "critical" for each in false), len(programs)
+    alarms = f"{pages} pages, {len(false) - pages} warnings"
+    print(f"| **all** | | {found} of {count} | | {right} of {count} | {alarms} | {minutes:.1f} |")
+    return int(right < count or bool(false))
 
 
 parser = argparse.ArgumentParser(prog="python -m tests.trial", description=__doc__)
-parser.add_argument("patterns", nargs="*", default=["*"], metavar="RUN", help="such as 'spacy-*' or '*-healthy'")
-parser.add_argument("--cores", type=int, default=os.cpu_count(), help="how many to keep busy")
+parser.add_argument("trial", choices=["first", "second"], help="which set of programs")
+parser.add_argument("patterns", nargs="*", default=["*"], metavar="RUN", help="such as 'flair-*' or '*-healthy'")
+parser.add_argument("--minutes", type=float, default=35, help="of the healthy runs")
 parser.add_argument("--no-play", action="store_true", help="only print the latest results")
-options = parser.parse_args()
-# The faults go first, since the wait for their alerts needs no core.
-takes = [Take(each, each.fault) for each in PROGRAMS] + [Take(each, None) for each in PROGRAMS]
+options = parser.parse_intermixed_args()
+programs = importlib.import_module(f"tests.trial.{options.trial}.programs").PROGRAMS
+takes = [Take(options.trial, each, fault) for each in programs for fault in (each.fault, None)]
 chosen = [take for take in takes if any(fnmatch.fnmatch(take.folder.name, each) for each in options.patterns)]
 if not chosen:
     parser.error(f"no such run; there are: {', '.join(take.folder.name for take in takes)}")
 if not options.no_play:
-    play(chosen, options.cores)
-sys.exit(report())
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # so that a fault can take the program's core
+    play_faults([take for take in chosen if take.fault])
+    play_healthy([take for take in chosen if not take.fault], options.minutes)
+sys.exit(report(options.trial, programs))

@@ -22,7 +22,8 @@ from tests.support.rig import REPOSITORY, Rig, free_port
 HOME = BUILD / "trial"
 WELL_SECONDS = 40  # of training before a fault
 FAULT_SECONDS = 150  # a later alert is a miss
-AFTER_SECONDS = 45  # in which the end of a healthy run could still be taken for a fault
+LOADING_SECONDS = 15  # for a program that holds its output back
+LONGER = 100  # than its length, so that no run ends by itself
 PIPE_BYTES = 4096  # the usual 64 KiB would take a bar a minute to fill
 
 
@@ -51,31 +52,64 @@ class Rows(BaseHTTPRequestHandler):
 
 
 class Take:
-    def __init__(self, program, fault):
-        self.program, self.fault = program, fault
-        self.folder = HOME / "runs" / f"{program.name}-{'fault' if fault else 'healthy'}"
+    def __init__(self, trial, program, fault):
+        self.trial, self.program, self.fault = trial, program, fault
+        self.folder = HOME / trial / "runs" / f"{program.name}-{'fault' if fault else 'healthy'}"
         self.work = self.folder / program.name
 
     def result(self):
         path = self.folder / "result.json"
         return json.loads(path.read_text()) if path.exists() else None
 
-    def play(self, free_core):
-        """Calls `free_core` once the program no longer needs one."""
+    @contextlib.contextmanager
+    def _running(self):
         shutil.rmtree(self.folder, ignore_errors=True)
-        shutil.copytree(HOME / "data", self.work)
+        shutil.copytree(HOME / self.trial / "data", self.work, symlinks=True)
         self.rig, self.server = Rig(self.folder), DataServer()
         try:
-            self._start()
-            began = time.monotonic()
-            if self.program.is_served:
-                free_core()
-            result = self._with_fault(free_core) if self.fault else self._healthy(free_core, began)
-            (self.folder / "status.json").write_text(json.dumps(self.rig.status(), indent=1))
-            (self.folder / "result.json").write_text(json.dumps(result, indent=1))
+            self.rig.isolate()
+            self._start_daemon()
+            yield
         finally:
             self.rig.close()
             self.server.shutdown()
+
+    def play_fault(self, free_core):
+        """Calls `free_core` once the program no longer needs one."""
+        with self._running():
+            self._start_job()
+            self._wait_for_training()
+            if self.program.is_served:
+                free_core()
+            self._trains_for(WELL_SECONDS)
+            false, onset, hit = self._alerts(), time.monotonic(), None
+            self.fault.plant(self)
+            if not self.fault.needs_core:
+                free_core()
+            while not hit and time.monotonic() < onset + FAULT_SECONDS:
+                time.sleep(0.5)
+                if self.job.poll() is not None:
+                    free_core()
+                caused = self._alerts()[len(false) :]
+                hit = next((each for each in caused if each["labels"]["alertname"] in self.fault.alerts), None)
+            other = [each for each in caused if each is not hit]
+            self._keep(seconds=time.monotonic() - onset, hit=hit, other=other, false=false)
+
+    def play_healthy(self, minutes, together):
+        """All runs start and end at the barrier `together`, so that each keeps its share of the CPU."""
+        with self._running():
+            together.wait(600)
+            self._start_job()
+            until, watched = time.monotonic() + minutes * 60, 0
+            while (before := time.monotonic()) < until:
+                self._trains_for(5)
+                if self.rig.status()["jobs"]:  # a job that is not seen can raise no false alarm
+                    watched += time.monotonic() - before
+            self._keep(seconds=watched, false=self._alerts())
+
+    def _keep(self, **result):
+        (self.folder / "status.json").write_text(json.dumps(self.rig.status(), indent=1))
+        (self.folder / "result.json").write_text(json.dumps(result, indent=1))
 
     def trainer(self):
         return psutil.Process(self.job.pid).children()[0]  # nsenter forks
@@ -89,13 +123,14 @@ class Take:
             number
         )
 
-    def _start(self):
-        rig, program = self.rig, self.program
-        rig.isolate()
+    def _start_daemon(self):
         recording = [sys.executable, REPOSITORY / "tests" / "lab" / "recording_daemon.py"]
-        rig.start_daemon("", program=recording, seconds=120, discover=True)
+        self.rig.start_daemon("", program=recording, seconds=120, discover=True)
+
+    def _start_job(self):
+        rig, program = self.rig, self.program
         environment = {name: value for name, value in rig.environment.items() if not name.startswith("PYTHON")} | {
-            "PATH": f"{HOME / 'venv' / 'bin'}:{os.environ['PATH']}",
+            "PATH": f"{HOME / self.trial / 'venv' / 'bin'}:{os.environ['PATH']}",
             "HOME": str(self.folder),
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
@@ -103,8 +138,11 @@ class Take:
             "no_proxy": "127.0.0.1",
             "DATA_URL": f"http://127.0.0.1:{self.server.server_port}",
         }
-        shutil.copy(Path(__file__).with_name("train.py"), self.work)
-        command = program.command.format(n=program.length * (10 if self.fault else 1), port=free_port())
+        shutil.copy(Path(__file__).parent / self.trial / "train.py", self.work)
+        command = program.command.format(n=program.length * LONGER, port=free_port())
+        if self.fault and self.fault.has_small_disk:
+            mount = ["mount", "--mkdir", "-t", "tmpfs", "-o", "size=256m", "disk", self.work / "out"]
+            assert rig.spawn("mount", mount).wait() == 0, rig.output("mount")
         pipe = {}
         if self.fault and self.fault.is_piped:
             self.reader = rig.spawn("tee", ["tee", "job.log"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
@@ -112,7 +150,12 @@ class Take:
             pipe = {"stdout": self.reader.stdin, "stderr": self.reader.stdin}
         command = ["env", f"--chdir={self.work}", *shlex.split(command)]
         self.job = rig.spawn("job", command, env=environment, stdin=subprocess.DEVNULL, **pipe)
-        rig.wait(lambda: re.search(program.begins, rig.output("job")) or self._trains_for(0.5), 300)
+
+    def _wait_for_training(self):
+        if begins := self.program.begins:
+            self.rig.wait(lambda: re.search(begins, self.rig.output("job")) or self._trains_for(0.5), 300)
+        else:
+            self._trains_for(LOADING_SECONDS)
 
     def _trains_for(self, seconds):
         time.sleep(seconds)
@@ -120,26 +163,3 @@ class Take:
 
     def _alerts(self):
         return [each for each in self.rig.receiver.alerts if each["status"] == "firing"]
-
-    def _healthy(self, free_core, began):
-        is_seen = False
-        while self.job.poll() is None:
-            is_seen = is_seen or bool(self.rig.status()["jobs"])
-            time.sleep(1)
-        seconds = time.monotonic() - began
-        assert self.job.returncode == 0, f"it failed; see {self.folder}/job.log"
-        free_core()
-        time.sleep(AFTER_SECONDS)
-        return {"seconds": seconds, "seen": is_seen, "false": self._alerts()}
-
-    def _with_fault(self, free_core):
-        self._trains_for(WELL_SECONDS)
-        false, onset, hit = self._alerts(), time.monotonic(), None
-        self.fault.plant(self)
-        free_core()
-        while not hit and time.monotonic() < onset + FAULT_SECONDS:
-            time.sleep(0.5)
-            caused = self._alerts()[len(false) :]
-            hit = next((each for each in caused if each["labels"]["alertname"] in self.fault.alerts), None)
-        other = [each for each in caused if each is not hit]
-        return {"seconds": time.monotonic() - onset, "hit": hit, "other": other, "false": false}

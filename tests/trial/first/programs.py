@@ -1,21 +1,9 @@
-"""Training programs that others wrote, and the faults that each is given."""
-
-from dataclasses import dataclass
+"""The programs of the first trial, with their faults."""
 
 from tests.trial import faults
+from tests.trial.program import Program
 
 BAR = r"\d{3}/\d+ \[[^]]*it/s"  # past the short bars that load a model
-
-
-@dataclass(frozen=True)
-class Program:
-    name: str
-    command: str  # {n} is its length
-    length: int  # for about a minute on one core
-    begins: str  # what it prints once it trains
-    fault: faults.Fault
-    is_served: bool = False  # it mostly waits for the data server, so it needs no core of its own
-
 
 PROGRAMS = (
     Program(
