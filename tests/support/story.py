@@ -201,8 +201,8 @@ class Story:
         self.scene = replace(self.scene, linked=False)
         return self.rests(seconds=TICK_SECONDS)
 
-    def loses_a_worker(self, wait_status, age_seconds=600):
-        self._child_exits = (ChildExit(PID + 9, age_seconds, wait_status),)
+    def loses_a_worker(self, wait_status, age_seconds=600, rank=None):
+        self._child_exits = (ChildExit(PID + 9, age_seconds, wait_status, rank),)
         return self
 
     def oom_kills(self):

@@ -5,11 +5,12 @@ import signal
 
 import pytest
 
-from tests.support.story import Story
+from tests.support.story import MIB, Story
 from tests.views.test_lists import Logs, Prints
-from tfwatchd.core.frame import Reason
+from tfwatchd.core.frame import Owner, Reason
 from tfwatchd.core.snapshot import Outputs
 from tfwatchd.notify import notice
+from tfwatchd.sources.gpus import readings
 from tfwatchd.views import explanations, incidents, rows, status, terminal
 
 
@@ -91,6 +92,32 @@ def test_an_alert_and_the_list_call_a_death_by_the_same_words(wait_status, reaso
     assert document["alerts"][0]["summary"].endswith(f" died: {words}.")
     assert document["rows"][0]["state"] == f"died 3 s ago: {words}"
     assert document["headline"] == "1 job needs attention. No job is running now."
+
+
+def on_many_hosts():
+    return Logs(job_fields=(("owner", Owner(group="node0:29500")),)).trains(1)
+
+
+DEATHS = {
+    "its /dev/shm is full": lambda: Logs(shm_free=40 * MIB).trains(1).loses_a_worker(signal.SIGBUS).exits(256),
+    "a loader worker died": lambda: Logs().trains(1).loses_a_worker(signal.SIGSEGV).exits(256),
+    "a rank died": lambda: Logs().trains(1).loses_a_worker(signal.SIGSEGV, rank=1).exits(256),
+    "out of host memory": lambda: Logs().trains(1).oom_kills().exits(signal.SIGKILL),
+    "a CUDA error": lambda: (
+        Logs().trains(1).trains(seconds=3, gpu_fields=(("errors", (readings.error(13),)),)).exits(256)
+    ),
+    "another host failed first": lambda: on_many_hosts().exits(256, reason=Reason.EXCEPTION, lost_a_peer=True),
+    "another host failed first, or did not answer in time": lambda: on_many_hosts().exits(
+        signal.SIGABRT, reason=Reason.COLLECTIVE_TIMEOUT, lost_a_peer=True
+    ),
+}
+
+
+@pytest.mark.parametrize("words", DEATHS)
+def test_the_list_gives_a_reason_that_neither_the_status_nor_the_output_shows(words):
+    document = DEATHS[words]().status()
+    assert document["alerts"][0]["summary"].endswith(f" died: {words}.")
+    assert document["rows"][0]["state"] == f"died 3 s ago: {words}"
 
 
 def test_a_death_is_trouble_until_the_job_is_started_again():

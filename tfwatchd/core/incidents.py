@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from tfwatchd.core.frame import Frame
+from tfwatchd.core.frame import Frame, Reason
 
 WHERE = "Where: "
 # Begins the last part of a detail. `error_lines` shows what follows it to anyone, and `stacks` all before it.
@@ -82,6 +82,7 @@ class Finding:
     about: About = About()  # noqa: RUF009
     is_certain: bool = True  # a guess wakes nobody, and nothing acts on it
     follows_another_host: bool = False  # which pages for the job
+    reason: Reason | None = None  # of a death, more exact than its label
 
     @property
     def severity(self) -> str:

@@ -55,10 +55,28 @@ MEANINGS = {
         "its disk is full",
         "Free some space or quota, and keep fewer checkpoints. The newest may be incomplete.",
     ),
+    Reason.SHM_FULL: Meaning(
+        How.DIED,
+        "its /dev/shm is full",
+        "Give it a few GB of /dev/shm (docker --shm-size, or an emptyDir in memory), or use fewer workers"
+        " or a lower prefetch_factor.",
+    ),
     Reason.LOADER_DIED: Meaning(
         How.DIED,
         "a loader worker died",
         "Give it more memory and a larger /dev/shm. Use num_workers=0 to see the worker's own error.",
+    ),
+    Reason.RANK_DIED: Meaning(How.DIED, "a rank died", "Read that rank's error, then restart the job."),
+    Reason.PEER_FAILED: Meaning(
+        How.DIED,
+        "another host failed first",
+        "Read the alert of the host with the first error. If there is none, look for a dead host or a network fault.",
+    ),
+    Reason.PEER_TIMEOUT: Meaning(
+        How.DIED,
+        "another host failed first, or did not answer in time",
+        "Read the alert of the host that hung or failed first. If every host only timed out, look for a network fault,"
+        " a branch that only some ranks take, or a save that outlasts the timeout of the process group.",
     ),
     Reason.MISSING_MODULE: Meaning(
         How.DIED, "a missing module", "Install the module, or activate the environment that has it."

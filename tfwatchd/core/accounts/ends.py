@@ -14,8 +14,6 @@ from tfwatchd.core.history import exits, saves
 from tfwatchd.core.incidents import Alert, Finding
 from tfwatchd.core.judge.case import Case
 
-BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL, "worker_died": Reason.LOADER_DIED}
-
 
 class End(NamedTuple):
     """Each is a field of the job's account."""
@@ -59,8 +57,9 @@ def of_job(case: Case, death: Finding | None, firing: Container[str]) -> End:
     step = progress.step_since(case.started_wall_time)
     end = of_exit(case.exit)._replace(step=step, total_steps=case.run.total_steps, unit=progress.unit)
     end = _with_checkpoint(_with_loss(end, case, firing), case)
-    if death and death.cause in BY_CAUSE:
-        end = end._replace(outcome=Outcome.DIED, reason=BY_CAUSE[death.cause])
+    # Its alert knows more than its status and its output do.
+    if death and death.reason and (death.is_certain or end.outcome is Outcome.DIED):
+        end = end._replace(outcome=Outcome.DIED, reason=death.reason)
     # A stall can give way, and the job finish, between two ticks.
     has_finished = (end.outcome, end.reason) == (Outcome.FINISHED, None)
     if case.verdict.alert is Alert.STALLED and not (has_finished or case.verdict.timeout.doubt):

@@ -7,13 +7,12 @@ from typing import NamedTuple
 from tfwatchd.core import causes
 from tfwatchd.core.alerts import evidence
 from tfwatchd.core.causes import crashed, oom_kill
-from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation, of_reason
 from tfwatchd.core.frame import Exit, FailedCommand, JobReading, Purpose, Reason
 from tfwatchd.core.history import exits
 from tfwatchd.core.incidents import About, Alert, Finding
 from tfwatchd.core.judge import kinds
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.reasons import MEANINGS
 from tfwatchd.core.text import duration
 
 # A crash closes the log on its way out. Long after that, only a job that holds a GPU may still be saving.
@@ -22,19 +21,8 @@ CLOSED_SECONDS = 120
 CAUGHT_SECONDS = 10
 _EXIT_1 = 1 << 8
 _VANISHED = Explanation("unknown", "", "", "Read the end of its output. If it stopped early by design, do nothing.")
-_AFTER_A_PEER = Explanation(
-    "crashed",
-    "another host failed first",
-    "it lost its connection to another rank",
-    "Read the alert of the host with the first error. If there is none, look for a dead host or a network fault.",
-)
-_AFTER_A_TIMEOUT = Explanation(
-    "crashed",
-    "another host failed first, or did not answer in time",
-    "it timed out while it waited for another rank",
-    "Read the alert of the host that hung or failed first. If every host only timed out, look for a network fault,"
-    " a branch that only some ranks take, or a save that outlasts the timeout of the process group.",
-)
+_AFTER_A_PEER = of_reason("crashed", Reason.PEER_FAILED, "it lost its connection to another rank")
+_AFTER_A_TIMEOUT = of_reason("crashed", Reason.PEER_TIMEOUT, "it timed out while it waited for another rank")
 
 
 class _Failure(NamedTuple):
@@ -78,6 +66,7 @@ def detect(case: Case) -> Finding | None:
         pid=case.exit.pid,
         is_certain=not failure.doubt,
         follows_another_host=follows,
+        reason=explanation.reason,
     )
 
 
@@ -89,7 +78,7 @@ def _follows_another_host(case: Case, ended: Exit, explanation: Explanation) -> 
 
 def of_command(failure: FailedCommand) -> Finding:
     reason = crashed.by_status_and_output(failure.wait_status, failure.reason)
-    explanation = crashed.of_reason(reason, exits.signal_of(failure.wait_status))
+    explanation = of_reason("crashed", crashed.by_signal(reason, exits.signal_of(failure.wait_status)), "")
     return Finding(
         Alert.DIED,
         f"exec {failure.wrapper_pid}",
@@ -100,6 +89,7 @@ def of_command(failure: FailedCommand) -> Finding:
         remedy=explanation.remedy,
         labels=(("reason", reason.label.value), ("name", failure.name), ("user", failure.user)),
         about=About(wrapper_key=failure.wrapper_key),
+        reason=explanation.reason,
     )
 
 
@@ -129,7 +119,7 @@ def _by_its_status(case: Case, ended: Exit, job: JobReading, status: int) -> _Fa
     # A container's SIGTERM goes to its first process only, and leaves no trace.
     if is_scheduled_kill and not job.wrapper_key and (job.survives_sigterm or not job.owner.slurm_job):
         return failure._replace(doubt="its scheduler may have stopped it, though no SIGTERM or cancellation was seen")
-    is_unexplained = not ended.reason and explanation.because == MEANINGS[Reason.EXCEPTION].words
+    is_unexplained = not ended.reason and explanation.reason is Reason.EXCEPTION
     if job.on_terminal and status == _EXIT_1 and is_unexplained:
         doubt = "on a terminal, Ctrl-C can look the same"
         return _Failure(replace(explanation, because=""), how, "died, or was interrupted", doubt)

@@ -3,11 +3,10 @@
 from signal import Signals
 
 from tfwatchd.core.causes import oom_kill
-from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation, of_reason
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.history import exits
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.reasons import MEANINGS
 
 # The error shows at the job's next call to the GPU, and its exit takes a while more.
 GPU_ERROR_SECONDS = 60
@@ -51,9 +50,4 @@ def by_signal(found: Reason, signal: int) -> Reason:
 
 
 def explain(case: Case) -> Explanation:
-    return of_reason(reason(case), case.exit_signal, gpu_error(case))
-
-
-def of_reason(found: Reason, signal: int, figures: str = "") -> Explanation:
-    meaning = MEANINGS[by_signal(found, signal)]
-    return Explanation("crashed", meaning.words, figures, meaning.advice or "")
+    return of_reason("crashed", by_signal(reason(case), case.exit_signal), gpu_error(case))

@@ -1,11 +1,10 @@
 """The file system under the run has no room left."""
 
-from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation, of_reason
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history.runs import Run
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.reasons import MEANINGS
 from tfwatchd.core.text import size
 
 FULL_BYTES = 1 << 20
@@ -24,4 +23,4 @@ def figures(run: Run) -> str:
 
 def explain(case: Case) -> Explanation | None:
     found = figures(case.run)
-    return Explanation("disk_full", MEANINGS[Reason.DISK_FULL].words, found, REMEDY) if found else None
+    return of_reason("disk_full", Reason.DISK_FULL, found, REMEDY) if found else None

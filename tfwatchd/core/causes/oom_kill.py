@@ -3,12 +3,11 @@
 from signal import Signals
 
 from tfwatchd.core.causes import swapping
-from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation, of_reason
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.history import exits
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.reasons import MEANINGS
 from tfwatchd.core.text import size
 
 # A large process takes a while to free its memory and go.
@@ -26,4 +25,4 @@ def explain(case: Case) -> Explanation | None:
     bound, more = swapping.memory_bound(case)
     held = "" if resident is None else f" ({size(resident)} resident in the last sample{bound})"
     figures = f"the kernel's out-of-memory killer ended it{held}"
-    return Explanation("oom_kill", MEANINGS[Reason.HOST_OOM].words, figures, swapping.remedy(case, more))
+    return of_reason("oom_kill", Reason.HOST_OOM, figures, swapping.remedy(case, more))

@@ -2,7 +2,8 @@
 
 from signal import Signals
 
-from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation, of_reason
+from tfwatchd.core.frame import Reason
 from tfwatchd.core.frame.missing import known
 from tfwatchd.core.judge import bottlenecks
 from tfwatchd.core.judge.case import Case
@@ -19,10 +20,5 @@ def explain(case: Case) -> Explanation | None:
         bottlenecks.shm_is_full(case) or (case.got_signal(Signals.SIGBUS) and space.free_bytes < LITTLE_ROOM_BYTES)
     ):
         return None
-    return Explanation(
-        "shm_full",
-        because="its /dev/shm is full",
-        figures=f"/dev/shm had {size(space.free_bytes)} of {size(space.total_bytes)} free in the last sample",
-        remedy="Give it a few GB of /dev/shm (docker --shm-size, or an emptyDir in memory), or use fewer workers"
-        " or a lower prefetch_factor.",
-    )
+    figures = f"/dev/shm had {size(space.free_bytes)} of {size(space.total_bytes)} free in the last sample"
+    return of_reason("shm_full", Reason.SHM_FULL, figures)

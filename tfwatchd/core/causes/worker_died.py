@@ -1,10 +1,9 @@
 """A loader process failed, and the job waits for its batch for ever, or dies of it."""
 
-from tfwatchd.core.causes.explanation import Explanation
+from tfwatchd.core.causes.explanation import Explanation, of_reason
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.history import exits
 from tfwatchd.core.judge.case import Case
-from tfwatchd.core.reasons import MEANINGS
 
 
 def explain(case: Case) -> Explanation | None:
@@ -18,11 +17,7 @@ def explain(case: Case) -> Explanation | None:
     if abs(case.job.exits.worker_monotonic_seconds - case.job.exits.oom_monotonic_seconds) <= exits.SAME_MOMENT_SECONDS:
         figures += ", just when the kernel's out-of-memory killer ended a process"
     if worker.rank is not None:
-        return Explanation("worker_died", "a rank died", figures, "Read that rank's error, then restart the job.")
+        return of_reason("worker_died", Reason.RANK_DIED, figures)
     remedy = "Restart it. To see what killed the worker (memory, a bad sample), load in the main process"
-    return Explanation(
-        "worker_died",
-        MEANINGS[Reason.LOADER_DIED].words,
-        figures,
-        remedy + case.fitting(".", pytorch=": num_workers=0."),
-    )
+    remedy += case.fitting(".", pytorch=": num_workers=0.")
+    return of_reason("worker_died", Reason.LOADER_DIED, figures, remedy)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfwatchd.core.accounts.ends import BY_CAUSE
 from tfwatchd.core.frame import Reason
 from tfwatchd.core.incidents import Finding
 from tfwatchd.core.reasons import MEANINGS, How
@@ -18,6 +17,8 @@ from tfwatchd.offline.runs.logs import SAME_END_SECONDS, Log, format_by_content,
 
 TAIL_BYTES = 1 << 20
 MAX_JOBS = 10
+# Formats 1 and 2 stored a death's cause, but not its reason.
+_BY_CAUSE = {"oom_kill": Reason.HOST_OOM, "disk_full": Reason.DISK_FULL, "worker_died": Reason.LOADER_DIED}
 _WANDB_CTRL_C = 255
 _NOT_TRAINING = re.compile(r"(?i)/(?![^/]*train)([^/]*[_.-])?(eval|test|infer|predict|export)[^/]*$")
 
@@ -87,7 +88,7 @@ def document(printed: Ending, death: Finding | None, exit_code: int | None) -> d
 def _by_status(death: Finding | None, exit_code: int | None, printed: Ending) -> Ending:
     if death:
         label = dict(death.labels).get("reason", Reason.EXCEPTION)
-        return Ending.of(Reason(BY_CAUSE.get(death.cause, label)))
+        return Ending.of(death.reason or Reason(_BY_CAUSE.get(death.cause, label)))
     if printed.how is How.STOPPED or exit_code is None:
         return printed
     if exit_code:
