@@ -107,3 +107,32 @@ def test_a_wait_for_other_hosts_is_lost_only_if_a_gpu_is_idle(gpu, share):
     (account,) = story.ledger.running
     assert account.seconds_by_share[share] == pytest.approx(180, rel=0.05)
     assert account.lost_seconds.keys() == {share} - {"unknown"}
+
+
+@pytest.mark.parametrize("gpu", [None, 0.95])
+@pytest.mark.parametrize("before_seconds", [120, 123, 126])
+def test_a_hang_that_gives_way_stays_a_stall(gpu, before_seconds):
+    story = Accounted(gpu=gpu).trains(seconds=before_seconds).rests(seconds=90).trains(minutes=1)
+    (account,) = story.ledger.running
+    assert account.lost_seconds == pytest.approx({"deadlock": 90}, abs=3)
+
+
+def test_a_slowdown_after_a_hang_does_not_take_the_hangs_time():
+    story = Accounted(loader_process=True).trains(minutes=2).rests(minutes=4).crawls(0.25, minutes=4, loader_cores=1)
+    (account,) = story.ledger.running
+    lost = dict(account.lost_seconds)
+    assert (lost.pop("deadlock"), sum(lost.values())) == pytest.approx((240, 180), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "pause", "lost"),
+    [
+        (None, {"seconds": 24}, {}),
+        (0.95, {"seconds": 24}, {"idle": 21}),
+        (0.95, {"minutes": 2, "loader_process": True, "loader_cores": 1}, {}),
+    ],
+)
+def test_a_pause_that_raises_no_alert_is_not_lost_as_a_slowdown_when_it_ends(gpu, pause, lost):
+    story = Accounted(gpu=gpu).trains(minutes=2).rests(**pause).trains(minutes=1)
+    (account,) = story.ledger.running
+    assert (story.alerts, account.lost_seconds) == ([], lost)

@@ -12,7 +12,7 @@ from tfwatchd.core.accounts.timeline import UNSEEN, Timeline, Use
 from tfwatchd.core.dicts import drop_oldest
 from tfwatchd.core.frame.missing import Missing, known_or
 from tfwatchd.core.incidents import Alert
-from tfwatchd.core.judge.verdict import IDLE, Phase
+from tfwatchd.core.judge.verdict import DEGRADED, IDLE, Phase, Verdict
 from tfwatchd.core.snapshot import NO_LOG, JobView, RunState, RunView, Snapshot
 
 # A job that is gone for this long has ended unseen.
@@ -39,8 +39,7 @@ class _Open:
         return End(self.outcome, step=self.account.step)
 
     def add(self, job: JobView, use: Use, step: int | None, gpus: float, now: float) -> None:
-        is_late = job.verdict.phase not in (Phase.TRAINING, Phase.STARTING) and use != UNSEEN
-        lasted_seconds = job.verdict.seconds if is_late else 0
+        lasted_seconds = job.verdict.seconds if _reaches_back(job.verdict) and use != UNSEEN else 0
         self.timeline.add(use, max(0, now - self.account.seen), gpus, lasted_seconds)
         self.account = replace(
             self.account,
@@ -173,6 +172,13 @@ def _prefix(snapshot: Snapshot) -> str:
     return f"{snapshot.frame.boot_id[:8]}-"
 
 
+def _reaches_back(verdict: Verdict) -> bool:
+    """Any pause looks like a slowdown just after it ends, so a slowdown counts only once its alert fires."""
+    if verdict.phase in DEGRADED:
+        return verdict.alert is not None
+    return verdict.phase not in (Phase.TRAINING, Phase.STARTING)
+
+
 def _continues(account: Account, earlier: Account, has_resumed: bool) -> bool:
     """A person who starts a command again from its first step may have edited the script, so that is a new run."""
     follows = -5 <= account.started - earlier.seen <= RESTART_SECONDS
@@ -201,7 +207,7 @@ def _use(job: JobView, run: RunView, causes: Mapping[Alert | None, str], redone_
         return Use(Share.DIVERGED)
     if Alert.GPU_IDLE in causes:
         return Use(Share.IDLE)
-    if verdict.slow_seconds and (verdict.alert or math.isfinite(verdict.timeout.seconds)):
+    if verdict.slow_seconds and verdict.alert:
         share = Share.INPUT_WAIT if verdict.phase is Phase.INPUT_BOUND else Share.SLOWED
         return Use(share, cause, round(job.slowed_ratio, 2))
     if verdict.phase is Phase.OTHER_WORK:

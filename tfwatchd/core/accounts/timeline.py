@@ -15,7 +15,12 @@ class Use(NamedTuple):
     ratio: float = 1  # of the time; the rest is training
 
 
-UNSEEN = Use(Share.UNKNOWN)  # which nothing that is seen later can name anew
+UNSEEN = Use(Share.UNKNOWN)
+
+
+def _is_final(use: Use) -> bool:
+    """Nothing that is seen later can name it anew. After a hang, the rates and the log still look slow for a while."""
+    return use == UNSEEN or use.share is Share.STALLED
 
 
 class Stretch(NamedTuple):
@@ -54,7 +59,7 @@ class Timeline:
 
     def _rename(self, use: Use, seconds: float) -> None:
         renamed = []
-        while seconds > 0 and self._stretches and self._stretches[-1].use != UNSEEN:
+        while seconds > 0 and self._stretches and not _is_final(self._stretches[-1].use):
             last = self._stretches.pop()
             if last.seconds > seconds:
                 self._stretches.append(last._replace(seconds=last.seconds - seconds))

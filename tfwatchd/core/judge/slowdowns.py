@@ -15,6 +15,7 @@ from tfwatchd.core.frame.missing import (
 from tfwatchd.core.frame.stacks import StackActivity
 from tfwatchd.core.history import input_pipeline
 from tfwatchd.core.history.progress import SEGMENTS_PER_WINDOW, rate_of, seconds_of
+from tfwatchd.core.incidents import Alert
 from tfwatchd.core.judge import bottlenecks, check, kinds
 from tfwatchd.core.judge.case import Case
 from tfwatchd.core.judge.usage import Usage
@@ -39,9 +40,9 @@ class _Limits(NamedTuple):
 
 
 def _limits(case: Case) -> _Limits:
-    """While an alert fires they are wider, so that a job near one does not flap."""
+    """While a slowdown's alert fires they are wider, so that a job near one does not flap."""
     given = case.thresholds
-    if case.verdict.alert:
+    if case.verdict.alert in (Alert.STARVED, Alert.SLOW):
         return _Limits(
             logged_seconds=given.recover_seconds,
             queue_ratio=2 * given.queue_low_ratio,
