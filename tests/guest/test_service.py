@@ -1,6 +1,7 @@
-"""The units under real systemd, in the guest, installed as the README says."""
+"""The units under real systemd, in the guest, installed as the manual says."""
 
 import re
+import shlex
 import subprocess
 import sys
 
@@ -24,13 +25,32 @@ plan() {{ echo "{{\\"logdir\\": \\"$2\\", \\"step_seconds\\": 0.2$3}}" > /run/ne
 train() {{ as_ada {sys.executable} -B tests/trainers/bare_loop.py /run/$1; }}
 wait_for() {{
     set +x
-    for _ in $(seq 100); do journalctl -t tfwatchd -t systemd -o cat | grep -q "$1" && set -x && return; sleep 3; done
+    for _ in $(seq 100); do
+        [ "$(journalctl -t tfwatchd -t systemd -o cat | grep -c "$1")" -ge ${{2:-1}} ] && set -x && return
+        sleep 3
+    done
     journalctl -t tfwatchd -t systemd -n 60; exit 1
 }}
 """
+RECEIVER = """
+import http.server
+
+class Receiver(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        print(self.rfile.read(int(self.headers["Content-Length"])).decode(), flush=True)
+        self.send_response(200)
+        self.end_headers()
+
+http.server.HTTPServer(("127.0.0.1", 8099), Receiver).serve_forever()
+"""
+RECIPE = re.search(r"### A fleet.*?```sh\n(.*?)```", (REPOSITORY / "docs/start.md").read_text(), re.DOTALL)[1]
+FLEET = f"""
+({sys.executable} -c {shlex.quote(RECEIVER)} > {guest.OUT}/received 2>/dev/null &)
+sudo() {{ "$@"; }}
+{RECIPE.replace("URL", "http://127.0.0.1:8099/")}
+"""
 SYSTEM = """
 mkswap -q /dev/vda; swapon /dev/vda
-systemd/install
 systemd-analyze verify tfwatchd.service
 systemd-analyze security tfwatchd | tail -1
 
@@ -40,7 +60,7 @@ wait_for '/home/ada/run is written by'
 wait_for '/tmp/run is written by'
 sleep 20
 plan home /home/ada/run ', "step": "crash"'
-wait_for 'TrainingDied: .*/home/ada/run) crashed'
+wait_for 'TrainingDied: .*/home/ada/run) died: '
 
 # Memory that cannot be swapped pushes out half of the job. With a tenth out, the disk keeps up and no step is late.
 mkdir /mnt/pinned; mount -t ramfs ramfs /mnt/pinned
@@ -51,7 +71,7 @@ pkill -u ada; wait; umount /mnt/pinned
 
 echo 'log_level = "debug"' >> /etc/tfwatchd/tfwatchd.toml
 systemctl reload tfwatchd
-wait_for 'the settings are reloaded'
+wait_for 'the settings are reloaded' 2
 kill -STOP $(systemctl show -P MainPID tfwatchd)
 wait_for 'Watchdog timeout'
 until [ "$(systemctl show -P NRestarts tfwatchd) $(systemctl is-active tfwatchd)" = "1 active" ]; do sleep 3; done
@@ -92,13 +112,15 @@ def wheels():
 
 
 def test_the_system_service_from_its_install_to_its_removal(tmp_path):
-    status, output = guest.run(PREAMBLE + SYSTEM, tmp_path, disk_iops=(200,), systemd=True, seconds=2400)
+    status, output = guest.run(PREAMBLE + FLEET + SYSTEM, tmp_path, disk_iops=(200,), systemd=True, seconds=2400)
     assert status == 0, output
     assert float(re.search(r"exposure level for tfwatchd.service: ([\d.]+)", output)[1]) < 4
     assert re.search(r"^VmSwap:\s+0 kB", output, re.MULTILINE)
     assert "could take the GPUs from these containers:\ndocker-1234.scope" in output
     assert "\nreleases: 1\n" in output
-    assert re.search(r"TrainingDied +crashed +/home/ada/run", output)
+    received = (tmp_path / "received").read_text()
+    assert ("TestAlert" in received, "TrainingDied" in received) == (True, True)
+    assert re.search(r"TrainingDied +a crash +/home/ada/run", output)
     assert "\nleft: end\n" in output
 
 
