@@ -4,9 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from tests.lab import keep
 from tests.support.story import RUN, Story
+from tfwatchd.core import engine
 from tfwatchd.core.accounts.ledger import Ledger
 from tfwatchd.core.frame import Owner
+from tfwatchd.core.state import State
+from tfwatchd.core.thresholds import Thresholds
 
 
 class Accounted(Story):
@@ -136,3 +140,15 @@ def test_a_pause_that_raises_no_alert_is_not_lost_as_a_slowdown_when_it_ends(gpu
     story = Accounted(gpu=gpu).trains(minutes=2).rests(**pause).trains(minutes=1)
     (account,) = story.ledger.running
     assert (story.alerts, account.lost_seconds) == ([], lost)
+
+
+def test_a_recorded_wait_for_input_is_lost_from_its_start_though_its_cause_is_not_known():
+    name = "slow_data_service_keras_fit-9"
+    state = State()
+    ledger = Ledger()
+    for frame in keep.load(name):
+        state, snapshot, *_ = engine.step(state, frame, Thresholds())
+        ledger.add(snapshot, 14)
+    (account,) = ledger.running
+    truth = keep.truths()[name]
+    assert account.lost_seconds == pytest.approx({"input_wait": truth["mended"] - truth["onset"]}, rel=0.1)

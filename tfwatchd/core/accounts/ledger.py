@@ -24,6 +24,8 @@ SHOWN_SECONDS = 86400
 RESUMED_FACTOR = 2
 _BY_STATE: dict[RunState | None, Outcome] = {RunState.STALLED: Outcome.STALLED, RunState.FINISHED: Outcome.FINISHED}
 _UNEXPLAINED_REST = Use(Share.UNKNOWN, "rest")
+# Not an alert's cause `unknown`, so that an alert which follows reaches back over it.
+_MEASURED_WAIT = Share.INPUT_WAIT.value
 
 
 @dataclass
@@ -217,4 +219,4 @@ def _use(job: JobView, run: RunView, causes: Mapping[Alert | None, str], redone_
         return Use(Share.STARTUP) if run is not NO_LOG or verdict.seconds < 600 else UNSEEN
     # The host may wait for its input while the GPU still has work.
     waited = round(min(known_or(run.input_wait_ratio, 0), 1 - busy), 1)
-    return Use(Share.INPUT_WAIT, ratio=waited) if waited > 0 else Use(Share.TRAINING)
+    return Use(Share.INPUT_WAIT, _MEASURED_WAIT, waited) if waited > 0 else Use(Share.TRAINING)
