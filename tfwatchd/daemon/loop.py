@@ -157,7 +157,7 @@ def _log_incident(incident: Incident, detail: str) -> None:
         remedy = finding.remedy_beside(detail)
         log.warning("%s: %s Evidence: %s Try: %s", finding.alert, summary, finding.evidence, remedy)
     else:
-        log.info("%s is resolved: %s (%s)", finding.alert, finding.run or finding.subject, incident.resolution)
+        log.info("%s is resolved (%s). It was: %s", finding.alert, incident.resolution, finding.summary)
 
 
 def _log_changes(before: Snapshot, after: Snapshot) -> None:
