@@ -28,7 +28,7 @@ bench: .venv/dev tools build/peer/ready
 soak: .venv/dev
 	$(BIN)/python -m tests.bench soak month
 
-FUZZ_TARGETS ?= records events graph chrome xplane recording config process request table wandb trainer_state console
+FUZZ_TARGETS ?= records events graph chrome xplane recording config process request table wandb trainer_state console ras
 fuzz: .venv/dev
 	$(PIP) atheris==3.0.0
 	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tests.fuzz $$target $(ARGS) || exit; done
