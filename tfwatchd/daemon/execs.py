@@ -19,16 +19,22 @@ KEPT_SECONDS = 600
 
 @dataclass
 class _Receipt:
-    file: IO[bytes]
+    file: IO[bytes] | None = None  # None while it cannot be opened
     needed_monotonic_seconds: float = 0
     last_word: float | None = None  # once exec has ended
 
     def read(self) -> float | None:
+        if self.file is None:
+            return receipts.NOTHING  # exec may be gone, and an alert had better come twice than never
         if self.last_word is None:
             self.last_word = receipts.last_word(self.file)
         if self.last_word is not None:
             self.file.close()
         return self.last_word
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
 
 
 class Execs:
@@ -48,7 +54,7 @@ class Execs:
             if job_key in needed:
                 receipt.needed_monotonic_seconds = now
             elif now - receipt.needed_monotonic_seconds > KEPT_SECONDS:
-                self._receipts.pop((job_key, mark)).file.close()
+                self._receipts.pop((job_key, mark)).close()
 
     def sends(self, notice: Notice, mark: str) -> bool:
         """Whether an exec still may send it, or has."""
@@ -61,18 +67,16 @@ class Execs:
         return notice.labels["alertname"] == Alert.DIED and notice.about.started_wall_time <= (until or 0)
 
     def _follow(self, job: JobReading, mark: str) -> None:
-        receipt = self._receipts.get((job.key, mark))
-        if receipt is None:
-            file = self._attempts.run(job.key, owners.of_process(job.pid), partial(_open, job, mark))
-            if file:
-                self._receipts[job.key, mark] = _Receipt(file)
+        receipt = self._receipts.setdefault((job.key, mark), _Receipt())
+        if receipt.file is None:
+            receipt.file = self._attempts.run(job.key, owners.of_process(job.pid), partial(_open, job, mark))
         elif receipt.read() is not None and processes.is_alive(job):  # it has outlived its exec
             receipt.last_word = receipts.NOTHING
 
 
 def _open(job: JobReading, mark: str) -> IO[bytes] | None:
-    stat = processes.read_stat(job.pid)
-    wrapper = wrappers.above(stat) if stat else 0
+    """The job itself may have ended since it was read."""
+    wrapper = wrappers.pid_of(job.wrapper_key)
     for fd, its_mark in wrappers.notes(wrapper, wrappers.RECEIVER):
         if its_mark == mark:
             return receipts.open_theirs(wrapper, fd)

@@ -33,8 +33,8 @@ def accounts(rig):
     return json.loads(subprocess.check_output([TFWATCHD, "report", "--json"], env=rig.environment))["jobs"]
 
 
-def start_beside_a_daemon(rig, *, state, program=(TFWATCHD,)):
-    rig.start_daemon()
+def start_beside_a_daemon(rig, *, state, program=(TFWATCHD,), daemon=(TFWATCHD,)):
+    rig.start_daemon(program=daemon)
     environment = rig.environment | {"XDG_STATE_HOME": str(rig.folder / state)}
     job = rig.spawn("job", wrapped(rig, *JOB, program=program), cwd=rig.logs, env=environment)
     rig.wait(lambda: any(job["step"] for job in rig.status()["jobs"]))
@@ -78,6 +78,25 @@ def test_a_death_that_cannot_be_delivered_in_time_is_sent_by_the_next_exec_and_b
 def test_the_daemon_sends_a_death_that_takes_exec_too(rig, state):
     job = start_beside_a_daemon(rig, state=state)
     os.killpg(job.pid, signal.SIGKILL)
+    rig.wait_for_alerts(1, 20)
+    rig.watch(1)
+    assert [alert[:2] for alert in rig.receiver.story] == [DIED[:2]]
+
+
+def test_the_daemon_sends_a_death_that_takes_exec_before_it_has_opened_the_receipt(rig):
+    gate = rig.folder / "gate"
+    late = patched(
+        "import os, time, tfwatchd.daemon.execs as e",
+        "follow = e.Execs.follow",
+        "def follow_late(self, snapshot, marks):",
+        f"    while snapshot.jobs and not os.path.exists({str(gate)!r}): time.sleep(0.05)",
+        "    follow(self, snapshot, marks)",
+        "e.Execs.follow = follow_late",
+    )
+    job = start_beside_a_daemon(rig, state="state", daemon=late)
+    os.killpg(job.pid, signal.SIGKILL)
+    job.wait()
+    gate.touch()
     rig.wait_for_alerts(1, 20)
     rig.watch(1)
     assert [alert[:2] for alert in rig.receiver.story] == [DIED[:2]]

@@ -48,6 +48,12 @@ def key_of(pid: int) -> str:
     return stat.key if stat else ""
 
 
+def pid_of(key: str) -> int:
+    """0 once that process is gone."""
+    pid = int(key.partition("-")[0] or 0)
+    return pid if key_of(pid) == key else 0
+
+
 def notes(pid: int, topic: str) -> Iterator[tuple[int, str]]:
     """With their descriptors."""
     if kernel.read_or_empty(f"/proc/{pid}/comm") != f"{NAME}\n":
