@@ -145,3 +145,8 @@ def test_exec_prints_an_alert_without_rich(rig):
     job = [sys.executable, "-c", "print('step 1 loss 0.5'); raise ValueError('planted')"]
     assert rig.spawn("exec", [*WITHOUT_RICH, "exec", "--", *job]).wait(60) == 1
     assert "tfwatchd: TrainingDied: " in rig.output("exec")
+
+
+def test_status_asks_a_daemon_without_importing_the_rules_or_the_sources():
+    code = "import sys, tfwatchd.cli.status; print(*{'tfwatchd.core.judge.case', 'psutil'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
