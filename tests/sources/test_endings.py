@@ -15,9 +15,11 @@ from tfwatchd.daemon import details
 from tfwatchd.daemon.settings import Settings
 from tfwatchd.formats.tfevents.names import origin
 from tfwatchd.sources.jobs import identities
+from tfwatchd.sources.jobs.reader import Reader
 from tfwatchd.sources.jobs.tracker import Jobs
+from tfwatchd.sources.linux import processes
 from tfwatchd.sources.linux.table import ProcessTable
-from tfwatchd.sources.runs.files import LogFile
+from tfwatchd.sources.runs.files import Found, LogFile
 
 HEADING = "Traceback (most recent call last):\n"
 SCRIPT = '  File "/home/ada/train.py", line 9, in <module>\n    main()\n'
@@ -194,3 +196,27 @@ def test_a_real_job_shows_its_terminal_and_whether_a_sigterm_could_pass_unseen(t
         process.wait()
         os.close(ours)
         os.close(theirs)
+
+
+def test_a_job_that_is_gone_just_after_it_was_found_keeps_its_error_and_its_log(tmp_path, monkeypatch):
+    path = tmp_path / "train.log"
+    path.write_text(steps(1, 20) + RAISED)
+    with path.open("a") as output:
+        process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=output)
+    stat = processes.read_stat(process.pid)
+    claim = Found(f"/proc/{stat.pid}/fd/1", str(path), "console", (stat,), identity=identities.Identities().of(stat))
+    file = LogFile(claim.path, str(path), path.stat().st_ino, 0, "", origin("", "here"), time.time(), "console")
+    survey = Reader.survey
+
+    def survey_too_late(reader, job):
+        process.communicate()
+        survey(reader, job)
+
+    monkeypatch.setattr(Reader, "survey", survey_too_late)
+    jobs = Jobs()
+    try:
+        assert jobs.poll(ProcessTable(), [file._replace(writers=(stat,), claim=claim)]).jobs
+        crash = wait_for(lambda: jobs.poll(ProcessTable(), []).crashes)[stat.pid]
+    finally:
+        jobs.close()
+    assert (crash.log_path, crash.error.line) == (str(path), ERROR.strip())

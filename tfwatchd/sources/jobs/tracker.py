@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tfwatchd import bugs
 from tfwatchd.core.fairness import in_turns
-from tfwatchd.core.frame import Error, Exit, JobReading, Output
+from tfwatchd.core.frame import Error, Exit, JobReading
 from tfwatchd.core.frame.missing import Missing, known
 from tfwatchd.core.history import exits
 from tfwatchd.formats.endings.crash_reason import Crash
@@ -27,7 +27,7 @@ from tfwatchd.sources.linux.exits import Exits
 from tfwatchd.sources.linux.processes import Stat
 from tfwatchd.sources.linux.table import ProcessTable
 from tfwatchd.sources.runs import links
-from tfwatchd.sources.runs.files import Found, LogFile
+from tfwatchd.sources.runs.files import LogFile
 from tfwatchd.sources.runs.links import Linker
 
 MAX_JOBS = 500
@@ -100,14 +100,14 @@ class Jobs:
         self._crashes = {}
         exits = list(self._take_over())
         for file in by_path.values():
-            if file.last_claim:
-                self._add_late(file, file.last_claim)
+            if file.is_late:
+                self._add_late(file)
         for job in (*self._jobs.values(), *self._former.values()):
             with self._contained(job):
                 exits += filter(None, [self._check(job, by_path)])
         for stat, link in found:
             if writer := self._job_of_writer(stat):
-                writer.links[link.file.path] = link
+                writer.add_link(link)
         self._read_all(job for key, job in self._jobs.items() if job.is_due(max_sample_age.get(key, 0)))
         self._add_those_with_no_log(working_pids, driver_pids)
 
@@ -192,16 +192,14 @@ class Jobs:
         ranks = {rank.key for rank in self._reader.ranks.around(stat).values()}
         return next((job for key, job in self._jobs.items() if key in ranks and job.links), None) or self._add(stat)
 
-    def _add_late(self, file: LogFile, claim: Found) -> None:
+    def _add_late(self, file: LogFile) -> None:
         """A process that held all of its output back shows only as it ends that it was a job."""
+        claim = file.claim
         if not (claim.writers and claim.identity) or file.owner not in (None, 0, claim.identity.uid):
             return
         if job := self._job_of_writer(claim.writers[0]):
-            job.links[file.path] = links.Link(file, None)
+            job.add_link(links.Link(file, None))
             if job.cadence.last is None:
-                job.uid = claim.identity.uid
-                job.identity = claim.identity
-                job.outputs[job.stat.pid] = Outputs(places=(Output(claim.inner_path, file.inode, job.uid),))
                 with self._contained(job):
                     job.cadence.last = self._reader.without_processes(job)
 

@@ -78,6 +78,15 @@ class Watched:
     gone_since: float | None = None  # while its exit status, or its launcher's answer, is awaited
     looks_gone: int = 0
 
+    def add_link(self, link: Link) -> None:
+        """Its writer may be gone before its first survey. Only the console's claim then says who it was."""
+        self.links[link.file.path] = link
+        claim = link.file.claim
+        if claim.is_descriptor and claim.identity and not self.outputs:
+            self.uid = claim.identity.uid
+            self.identity = claim.identity
+            self.outputs[self.stat.pid] = Outputs(places=(Output(claim.inner_path, link.file.inode, self.uid),))
+
     def is_due(self, seconds: float) -> bool:
         return self.cadence.is_due(time.monotonic(), processes.cpu_clock(self.stat.pid) or 0, self.open_files, seconds)
 

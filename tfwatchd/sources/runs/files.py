@@ -35,6 +35,9 @@ class Found(NamedTuple):
         return self.format == "console"
 
 
+UNCLAIMED = Found("")
+
+
 class Pane(NamedTuple):
     """Of tmux."""
 
@@ -69,7 +72,8 @@ class LogFile(NamedTuple):
     series: tuple[Series, ...] | Missing = ()  # what it gained in this tick
     queues: tuple[QueueFacts, ...] = ()
     slowest_op: SlowestOp | None = None
-    last_claim: Found | None = None  # if its first steps came only as its writer let go of it
+    claim: Found = UNCLAIMED  # by which it was found
+    is_late: bool = False  # its first steps came only as its writer let go of it
 
     @property
     def name(self) -> str:

@@ -25,7 +25,7 @@ from tfwatchd.formats.tfevents import names
 from tfwatchd.formats.tfevents.names import Origin
 from tfwatchd.sources.linux import kernel, owners, processes
 from tfwatchd.sources.runs import checkpoints
-from tfwatchd.sources.runs.files import Found, LogFile, LogsReport, Saved
+from tfwatchd.sources.runs.files import UNCLAIMED, Found, LogFile, LogsReport, Saved
 from tfwatchd.sources.runs.roots import Root
 from tfwatchd.sources.runs.run_names import RunName, RunNames
 
@@ -43,7 +43,6 @@ SURROUNDINGS_SECONDS = 5
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.ELOOP)
 # These hold their first step back for long, but nothing else writes them.
 _ONLY_OF_TRAINING = (events, wandb, trainer_state)
-_UNCLAIMED = Found("")
 
 Identity = tuple[int, int]  # of a file: its device and its inode
 
@@ -56,7 +55,7 @@ class _File:
     origin: Origin
     found: float
     walked: bool  # it lies under a log directory
-    claim: Found = _UNCLAIMED
+    claim: Found = UNCLAIMED
     has_writer: bool = False
     polled: float = 0
     problem: str = ""
@@ -103,6 +102,7 @@ class _File:
             series=Missing(self.problem) if self.problem else self.gained,
             queues=tail.reader.queues,
             slowest_op=tail.reader.slowest_op,
+            claim=claim,
         )
 
     def last_reading(self) -> LogFile | None:
@@ -119,7 +119,7 @@ class _File:
                     self.tail.path = path
                     series = tuple(self.tail.poll())
                     after = self.describe()._replace(path=before.path, writers=None, series=series)
-                    return after._replace(last_claim=claim if after.shows_training != before.shows_training else None)
+                    return after._replace(is_late=after.shows_training != before.shows_training)
         return None
 
 
@@ -236,7 +236,7 @@ class LogDirs:
                 claims[file.tail.path] = candidate
         for identity, file in list(self._files.items()):
             if file.run or file.tail.path in claims:
-                file.claim = claims.get(file.tail.path, _UNCLAIMED)
+                file.claim = claims.get(file.tail.path, UNCLAIMED)
                 file.has_writer = bool(file.claim.writers) or file.name in self._open_names
             else:
                 self._drop(identity)
