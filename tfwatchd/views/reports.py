@@ -12,7 +12,7 @@ from tfwatchd.core.frame import Reason
 from tfwatchd.core.reasons import How
 from tfwatchd.core.text import duration, listed, number, size
 from tfwatchd.views import accounts
-from tfwatchd.views.text import Block, Styled, Table, clock, count, show, sparkline
+from tfwatchd.views.text import Block, Styled, Table, clock, count, sentence, show, sparkline
 
 MAX_LISTED = 3
 SPARK_CELLS = 60
@@ -82,7 +82,7 @@ def verdict(run: Mapping[str, Any]) -> tuple[str, list[str]]:
     at = _at(run, _last_run(run)[1]["last_step"], run["total_steps"])
     if how == accounts.NOT_KNOWN:
         return level, [went, f"The log ends {at}, and does not say why. The job may still be running."]
-    ended = f"{how[0].upper()}{how[1:]} {at}{why}."
+    ended = sentence(f"{how} {at}{why}")
     return level, [ended] if went == _NO_STEP else [ended, went]
 
 
